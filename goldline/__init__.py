@@ -1,0 +1,1 @@
+"""Goldline: raw training data to a checked, versioned, tokenized dataset and a trained model."""

@@ -1,0 +1,110 @@
+"""A split's token ids: one flat stream over memory-mapped files, and the rows that lie in it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+Ids: TypeAlias = NDArray[np.integer[Any]]
+
+IGNORED = -100
+"""The label of a position that is no target, as transformers spells it."""
+
+
+def id_type(vocab_size: int) -> np.dtype[Any]:
+    """The narrowest stored type that holds every id below `vocab_size`."""
+    return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
+
+
+class TokenStream:
+    """Several arrays read as one. Indexes like a one-dimensional numpy array."""
+
+    def __init__(self, parts: Sequence[Ids], dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Ids:
+        return np.array(self[:], dtype=dtype)
+
+    @overload
+    def __getitem__(self, index: int) -> np.integer[Any]: ...
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Ids) -> Ids: ...
+    def __getitem__(self, index: int | slice | Sequence[int] | Ids) -> np.integer[Any] | Ids:
+        if not isinstance(index, slice):
+            return self._gather(np.asarray(index))[()]
+        start, stop, step = index.indices(len(self))
+        if step != 1:
+            return self._gather(np.arange(start, stop, step))
+        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
+        pieces = [
+            part[max(start - offset, 0) : stop - offset]
+            for part, offset in zip(self._parts[first : last + 1], self._starts[first:], strict=False)
+        ]
+        return np.concatenate([np.empty(0, self.dtype), *pieces])
+
+    def _gather(self, positions: Ids) -> Ids:
+        if positions.dtype == bool:
+            positions = np.flatnonzero(positions)
+        if ((positions < -len(self)) | (positions >= len(self))).any():
+            raise IndexError(f"index out of range for a stream of {len(self)} tokens")
+        positions = np.where(positions < 0, positions + len(self), positions)
+        owners = np.searchsorted(self._starts, positions, side="right") - 1
+        ids = np.empty(positions.shape, self.dtype)
+        for owner in np.unique(owners):
+            here = owners == owner
+            ids[here] = self._parts[owner][positions[here] - self._starts[owner]]
+        return ids
+
+
+@dataclass(frozen=True)
+class Example:
+    """One row's tokens."""
+
+    ids: Ids
+    targets: tuple[tuple[int, int], ...]
+    """The (start, stop) spans of `ids` that the model learns to write."""
+
+    @property
+    def prompt(self) -> Ids:
+        """Everything before the first target."""
+        return self.ids[: self.targets[0][0]] if self.targets else self.ids
+
+    def labels(self) -> NDArray[np.int64]:
+        """`ids` at the targets and `IGNORED` elsewhere; not shifted."""
+        labels = np.full(len(self.ids), IGNORED, np.int64)
+        for start, stop in self.targets:
+            labels[start:stop] = self.ids[start:stop]
+        return labels
+
+
+class Examples:
+    """The tokens of a split's rows, in the rows' order."""
+
+    def __init__(self, stream: TokenStream, rows: pa.Table) -> None:
+        self.lengths: NDArray[np.int64] = rows["token_count"].to_numpy().astype(np.int64)
+        self._stream = stream
+        self._starts = np.cumsum(self.lengths) - self.lengths
+        self._targets = rows["targets"].combine_chunks()
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, row: int) -> Example:
+        start = self._starts[row]
+        spans = self._targets[row].as_py()
+        return Example(
+            self._stream[start : start + self.lengths[row]],
+            tuple((span["start"], span["stop"]) for span in spans),
+        )

@@ -1,0 +1,1 @@
+"""What data looks like. Nothing here reads or writes a file."""

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.update(
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    DO_NOT_TRACK="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+os.environ.pop("PREFECT_API_URL", None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def lacking():
+    """Skips a test for want of something on a user's machine. CI must have everything, so there it fails."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def shared_data(lacking):
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        lacking(f"needs the public datasets in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def spider(shared_data):
+    return shared_data / "spider"
+
+
+@pytest.fixture(scope="session")
+def hub_model(lacking):
+    """Takes a Hub id and returns it, once the Hub has been seen to serve that model."""
+
+    def reach(name):
+        from huggingface_hub import hf_hub_download
+
+        try:
+            hf_hub_download(name, "config.json")
+        except Exception as error:
+            lacking(f"needs {name} from the Hugging Face Hub: {error}")
+        return name
+
+    return reach
