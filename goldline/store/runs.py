@@ -1,0 +1,164 @@
+"""A training run's folder, `STORE/NAME/runs/RUN/`, read without torch.
+
+RUN is the objective and a hash of the dataset version and of the settings that change the result. So
+running again finds the same folder and resumes, and other data or settings are another run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldline.errors import InputError, MissingFileError
+from goldline.schemas.manifest import fingerprint
+from goldline.schemas.run import Evaluation, RunRecord, StepMetrics
+from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.store.files import sha256_of
+from goldline.store.layout import Folder, local_path, parse_address
+
+RECORD = "run.json"
+EVALUATION = "evaluation.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """Only the place is held: each property reads what the folder holds now."""
+
+    path: Path
+
+    @classmethod
+    def of(cls, dataset: Dataset, settings: TrainSettings, origin: str | None = None) -> Run:
+        """The run of these settings on this version, begun or not.
+
+        `origin` is the hash of another run's checkpoint that it goes on from.
+        """
+        identity = settings.shaping() | {"dataset": dataset.version, "origin": origin}
+        if folder := model_folder(settings):
+            identity["model"] = model_hash(folder)
+        return cls(dataset.runs / f"{settings.objective}-{fingerprint(identity)[:12]}")
+
+    @classmethod
+    def open(cls, address: str | Path) -> Run:
+        """Open a run's folder, its `model` folder, or a dataset's newest run."""
+        path = local_path(address).resolve()
+        for folder in (path, path.parent) if path.name == "model" else (path,):
+            if cls(folder).started:
+                return cls(folder)
+        store, version = parse_address(address)
+        if not store.versions():
+            raise MissingFileError(
+                f"{address}: there is no run here. Name one as STORE/NAME/runs/RUN, or a dataset's newest "
+                "as STORE/NAME."
+            )
+        runs = runs_of(Dataset.open(address)) if version else _runs_in(store.runs.resolve())
+        if not runs:
+            raise InputError(f"{address}: the dataset has no run yet. `goldline train RECIPE` makes one.")
+        return runs[-1]
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def record_path(self) -> Path:
+        return self.path / RECORD
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def model(self) -> Path:
+        """The final model's folder."""
+        return self.path / "model"
+
+    @property
+    def started(self) -> bool:
+        return self.record_path.is_file()
+
+    @property
+    def finished(self) -> bool:
+        return self.started and self.record.finished and self.model.is_dir()
+
+    @property
+    def record(self) -> RunRecord:
+        return RunRecord.from_json(_text(self.record_path), str(self.record_path))
+
+    def dataset(self) -> Dataset:
+        """The very version that the run saw, found from the run's own place, so that copies work."""
+        record, folder = self.record, Folder(self.path.parent.parent)
+        if record.dataset_version not in folder.versions():
+            raise MissingFileError(
+                f"{self.path}: the run's dataset, {record.dataset}@{record.dataset_version}, is not in "
+                f"{folder.path}. Keep the run in the `runs` folder of a copy of that dataset."
+            )
+        return Dataset(folder.path, folder.manifest(record.dataset_version))
+
+    def metrics(self) -> list[StepMetrics]:
+        """One for each step so far."""
+        if not self.metrics_path.is_file():
+            return []
+        # What follows the last line break is being written, or was when the run was killed.
+        *lines, _ = _text(self.metrics_path).split("\n")
+        return [StepMetrics.from_json(line, f"{self.metrics_path}:{n}") for n, line in enumerate(lines, 1)]
+
+    def evaluation_folder(self, settings: EvaluateSettings) -> Path:
+        """Where that evaluation's scores, answers and prediction files lie, once it is done."""
+        dataset = self.dataset()
+        split = settings.split_among(dataset.manifest.rows)
+        if split is None:
+            wanted = settings.split or "test or validation"
+            raise InputError(
+                f"{dataset.address}: there are no {wanted} rows to score. In the recipe, give the split a "
+                "share under `split`, or pin a source to it."
+            )
+        return self.path / "evaluations" / f"{split}-{settings.limit or 'all'}-{settings.max_new_tokens}"
+
+    def evaluation(self, settings: EvaluateSettings) -> Evaluation | None:
+        """The stored result of that evaluation, if it has been done."""
+        path = self.evaluation_folder(settings) / EVALUATION
+        return _evaluation(path) if path.is_file() else None
+
+    def evaluations(self) -> list[Evaluation]:
+        """Oldest first."""
+        paths = (self.path / "evaluations").glob(f"[!.]*/{EVALUATION}")
+        return [_evaluation(path) for path in sorted(paths, key=_age)]
+
+
+def runs_of(dataset: Dataset) -> list[Run]:
+    """The runs that saw this version, the one that trained last at the end."""
+    return [run for run in _runs_in(dataset.runs) if run.record.dataset_version == dataset.version]
+
+
+def model_folder(settings: TrainSettings) -> Path | None:
+    """The starting model's folder, unless it is on the Hub or from scratch."""
+    if isinstance(settings.model, str) and (path := Path(settings.model).expanduser()).is_dir():
+        return path.absolute()
+    return None
+
+
+def model_hash(folder: Path) -> str:
+    """Stands for a model's configuration and weights, wherever they lie."""
+    patterns = ("config.json", "*.safetensors", "pytorch_model*.bin")
+    return fingerprint({path.name: sha256_of(path) for pattern in patterns for path in folder.glob(pattern)})
+
+
+def _runs_in(folder: Path) -> list[Run]:
+    return [Run(record.parent) for record in sorted(folder.glob(f"*/{RECORD}"), key=_age)]
+
+
+def _evaluation(path: Path) -> Evaluation:
+    return Evaluation.from_json(_text(path), str(path))
+
+
+def _age(path: Path) -> tuple[int, Path]:
+    return path.stat().st_mtime_ns, path
+
+
+def _text(path: Path) -> str:
+    return path.read_bytes().decode(errors="replace")

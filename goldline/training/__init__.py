@@ -1,0 +1,1 @@
+"""Training and evaluation on a published dataset, with the training libraries alone."""
