@@ -1,0 +1,144 @@
+"""Zip and tar archives. Only the content of regular files is ever written, and only inside one folder."""
+
+import hashlib
+import shutil
+import stat
+import tarfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from goldline.errors import InputError
+from goldline.sources.selection import is_hidden
+from goldline.sources.streams import decompressed, reading
+
+MOST_FILES = 1_000_000
+FREE_BYTES = 1 << 30
+MOST_EXPANSION = 200
+"""An archive may unpack to this many times its size, or to FREE_BYTES if that is more."""
+
+
+def _is_zip(head: bytes) -> bool:
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def is_archive(path: Path, name: str) -> bool:
+    with reading(path, name) as file:
+        head, _ = decompressed(file)
+    return _is_zip(head) or (head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257])
+
+
+def _inside(member: str, name: str) -> str:
+    path = PurePosixPath(member.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise InputError(f'{name}: "{member}" would lie outside the archive\'s folder. Pack the files anew.')
+    return str(path)
+
+
+def _refuse_link(member: str, name: str) -> None:
+    if not is_hidden(member):
+        raise InputError(
+            f'{name}: "{member}" is a link or a device, not a file. '
+            "Pack the files themselves (tar --dereference --hard-dereference), or unpack the archive yourself."
+        )
+
+
+def _zip_members(file: IO[bytes], name: str) -> Iterator[tuple[str, IO[bytes]]]:
+    with zipfile.ZipFile(file) as archive:
+        if "[Content_Types].xml" in archive.namelist() or "META-INF/manifest.xml" in archive.namelist():
+            raise InputError(f"{name}: this is an office document. Save it as CSV (UTF-8).")
+        for info in archive.infolist():
+            member = _inside(info.filename, name)
+            if stat.S_ISLNK(info.external_attr >> 16):
+                _refuse_link(member, name)
+            elif not info.filename.endswith(("/", "\\")):
+                try:
+                    content = archive.open(info)
+                except RuntimeError:
+                    raise InputError(
+                        f'{name}: "{member}" needs a password, or a compression that Python lacks. '
+                        "Unpack the archive yourself."
+                    ) from None
+                with content:
+                    yield member, content
+
+
+def _tar_members(stream: IO[bytes], name: str) -> Iterator[tuple[str, IO[bytes]]]:
+    with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictInfo) as archive:
+        for info in archive:
+            member = _inside(info.name, name)
+            if info.isfile() and (content := archive.extractfile(info)):
+                yield member, content
+            elif not info.isdir():
+                _refuse_link(member, name)
+    while stream.read(1 << 20):  # A compression's checksum comes last.
+        pass
+
+
+class _StrictInfo(tarfile.TarInfo):
+    """tarfile takes a damaged or missing header for the archive's end, and so would lose files unnoticed."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_StrictInfo":
+        try:
+            return super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            if buf == bytes(tarfile.BLOCKSIZE):
+                raise
+            raise tarfile.ReadError(str(error)) from None
+
+
+def members(path: Path, name: str) -> Iterator[tuple[str, IO[bytes]]]:
+    """Each file that isn't hidden: its path in the archive, and its content until the next is asked for."""
+    with reading(path, name) as file:
+        head, stream = decompressed(file)
+        found = _zip_members(file, name) if _is_zip(head) else _tar_members(stream, name)
+        yield from ((member, content) for member, content in found if not is_hidden(member))
+
+
+def _extract(path: Path, name: str, folder: Path) -> None:
+    limit = max(FREE_BYTES, MOST_EXPANSION * path.stat().st_size)
+    written = 0
+    with reading(path, name):
+        for count, (member, content) in enumerate(members(path, name), 1):
+            target = folder / member
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file = target.open("xb")
+            except (FileExistsError, NotADirectoryError):
+                raise InputError(f'{name}: "{member}" occurs twice. Pack the files anew.') from None
+            with file:
+                while written <= limit and (chunk := content.read(1 << 20)):
+                    written += file.write(chunk)
+            if written > limit or count > MOST_FILES:
+                raise InputError(
+                    f"{name}: the archive unpacks to more than {limit:,} bytes or {MOST_FILES:,} files. "
+                    "If you trust it, unpack it yourself and name the folder."
+                )
+
+
+def sha256_of(path: Path) -> str:
+    with reading(path, str(path)) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+
+
+def unpack(path: Path, name: str, cache: Path) -> Path:
+    """The folder that holds an archive's files. It appears whole or not at all, and is made once."""
+    from filelock import FileLock
+
+    folder = cache / "unpacked" / sha256_of(path)[:32]
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    draft = folder.with_suffix(".draft")
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                _extract(path, name, draft)
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return folder

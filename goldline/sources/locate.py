@@ -1,0 +1,152 @@
+"""From an address in a recipe to files on this machine."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from itertools import takewhile
+from pathlib import Path
+
+from goldline.errors import InputError, MissingFileError
+from goldline.progress import SILENT, Progress
+from goldline.sources import archives
+from goldline.sources.selection import choose, is_hidden, listed
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+_WILDCARD = re.compile(r"[*?[]")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    """The base name, or the path inside the folder, archive or glob's root. The same on every machine."""
+    path: Path
+
+
+def is_remote(address: str) -> bool:
+    return _SCHEME.match(address) is not None
+
+
+def locate(
+    address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
+) -> list[SourceFile]:
+    """The data files at an address, sorted by name. A relative path starts at `base`."""
+    if _is_glob(address, base):
+        _refuse_digest(address, sha256)
+        return _data_files(address, _matches(address, base), cache, progress)
+    found = _fetch(address, base, cache, sha256, progress)
+    if found.path.is_dir():
+        return _data_files(address, dict(_walk(found.path)), cache, progress)
+    if archives.is_archive(found.path, found.name):
+        folder = archives.unpack(found.path, found.name, cache)
+        return _data_files(found.name, dict(_walk(folder)), cache, progress)
+    return [found]
+
+
+def locate_folder(
+    address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
+) -> Path:
+    """A folder as it is, or an archive's content without the one folder that wraps it."""
+    found = _fetch(address, base, cache, sha256, progress)
+    if found.path.is_dir():
+        return found.path
+    if not archives.is_archive(found.path, found.name):
+        raise InputError(f"{found.name}: this is one file. Name the folder that holds it, or an archive.")
+    folder = archives.unpack(found.path, found.name, cache)
+    while len(inside := list(folder.iterdir())) == 1 and inside[0].is_dir():
+        folder = inside[0]
+    return folder
+
+
+def _local(address: str, base: Path) -> Path:
+    return base / os.path.expanduser(address)  # noqa: PTH111 (pathlib's raises for a file named ~old.json)
+
+
+def _is_glob(address: str, base: Path) -> bool:
+    return not is_remote(address) and bool(_WILDCARD.search(address)) and not _local(address, base).exists()
+
+
+def _refuse_digest(address: str, sha256: str | None) -> None:
+    if sha256:
+        raise InputError(f"{address}: sha256 is for one file or archive, not a folder or glob. Remove it.")
+
+
+def _fetch(address: str, base: Path, cache: Path, sha256: str | None, progress: Progress) -> SourceFile:
+    if sha256 is not None:
+        sha256 = sha256.strip().lower().removeprefix("sha256:")
+        if not re.fullmatch(r"[0-9a-f]{64}", sha256):
+            raise InputError(
+                f'"{sha256}" is not a sha256. It has 64 hexadecimal digits, as `sha256sum` prints.'
+            )
+    if scheme := _SCHEME.match(address):
+        if scheme[1].lower() not in ("http", "https"):
+            raise InputError(
+                f"{scheme[0]} addresses are not supported. Download the data, and give its path or an https:// address."
+            )
+        from goldline.sources.download import download
+
+        path = download(address, cache, sha256, progress)
+        return SourceFile(path.name, path)
+    path = _local(address, base)
+    if not address.strip():
+        raise InputError("A path is empty. Name a file, folder, glob, archive or https:// address.")
+    if not path.exists():
+        beside = [found.name for found in path.parent.glob("*")]
+        close = get_close_matches(path.name, beside, n=1)
+        advice = f'Did you mean "{close[0]}"?' if close else "Check the path."
+        raise MissingFileError(f"{path}: there is no such file or folder. {advice}")
+    if path.is_dir():
+        _refuse_digest(address, sha256)
+    elif sha256 and (actual := archives.sha256_of(path)) != sha256:
+        raise InputError(
+            f"{path}: its sha256 is {actual}, not {sha256}. If the file was meant to change, update sha256."
+        )
+    return SourceFile(path.name, path)
+
+
+def _walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
+    """Links are followed, except those back to a folder above."""
+    if (real := folder.resolve()) in above:
+        return
+    try:
+        inside = [path for path in folder.iterdir() if not is_hidden(path.name)]
+    except OSError as error:
+        raise InputError(f"{folder}: can't be listed ({error.strerror}). Check its permissions.") from None
+    for path in inside:
+        if path.is_dir():
+            yield from _walk(path, f"{prefix}{path.name}/", above | {real})
+        else:
+            yield prefix + path.name, path
+
+
+def _matches(address: str, base: Path) -> dict[str, Path]:
+    parts = _local(address, Path()).parts
+    fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
+    while base.joinpath(*parts[: len(fixed) + 1]).is_dir() and len(fixed) < len(parts) - 1:
+        fixed.append(parts[len(fixed)])  # A folder with brackets in its name.
+    root, files = base.joinpath(*fixed), {}
+    for match in glob.glob("/".join(parts[len(fixed) :]), root_dir=root, recursive=True):  # noqa: PTH207
+        path, name = root / match, Path(match).as_posix()
+        files.update(_walk(path, f"{name}/") if path.is_dir() else [(name, path)])
+    if not files:
+        raise MissingFileError(f"{_local(address, base)}: no file matches. Check the pattern.")
+    return files
+
+
+def _data_files(where: str, files: dict[str, Path], cache: Path, progress: Progress) -> list[SourceFile]:
+    """Archives among the files are unpacked, and named like folders."""
+    expanded = dict(files)
+    for name in choose(files)[0]:
+        if archives.is_archive(files[name], name):
+            expanded.update(_walk(archives.unpack(expanded.pop(name), name, cache), f"{name}/"))
+    data, others = choose(expanded)
+    if not data:
+        holds = f"It holds only {listed(others)}" if others else "It is empty"
+        raise InputError(
+            f"{where}: there is no data file here. {holds}. Name the file itself, or another place."
+        )
+    if others:
+        progress.say(f"{where}: passed over as not data: {listed(others)}")
+    return [SourceFile(name.encode(errors="backslashreplace").decode(), expanded[name]) for name in data]
