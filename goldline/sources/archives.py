@@ -40,7 +40,7 @@ def _refuse_link(member: str, name: str) -> None:
     if not is_hidden(member):
         raise InputError(
             f'{name}: "{member}" is a link or a device, not a file. '
-            "Pack the files themselves (tar --dereference --hard-dereference), or unpack the archive yourself."
+            "Pack the files themselves, or unpack the archive yourself and name the folder."
         )
 
 

@@ -22,7 +22,7 @@ _READ_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV and TSV."
 _MISTAKES = {
     r"SQLite format 3\0": "this is an SQLite database, not a file of records.",
     r"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
-    r"(?i)\s*<(!doctype|html|\?xml)": "this is a web page or XML. If it has a link to the data, use that link.",
+    r"(?i)\s*<(!doctype|html|\?xml)": "this is a web page or XML. If it links to the data, use that link.",
 }
 
 

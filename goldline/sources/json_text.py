@@ -75,9 +75,8 @@ def read_document(text: str, name: str) -> tuple[Frame, Iterator[Entry]]:
         document = _decode(text)
     except json.JSONDecodeError as error:
         advice = "Mend it there" if text[error.pos :].strip() else "The file seems cut short: get it again"
-        raise InputError(
-            f"{name}: invalid JSON at line {error.lineno}, column {error.colno}: {_complaint(error)}. {advice}."
-        ) from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{name}: invalid JSON at {place}: {_complaint(error)}. {advice}.") from None
     except RecursionError:
         raise InputError(f"{name}: invalid JSON: values are nested too deeply. Flatten them.") from None
     start = _skip(text, 0)

@@ -15,6 +15,7 @@ from goldline.sources import archives
 from goldline.sources.selection import choose, is_hidden, listed
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
+_DATABASES = (".sqlite", ".sqlite3", ".db")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -48,16 +49,18 @@ def locate(
 def locate_folder(
     address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
 ) -> Path:
-    """A folder as it is, or an archive's content without the one folder that wraps it."""
+    """A folder of databases as it is, or that of an archive, below the folders that only wrap it."""
     found = _fetch(address, base, cache, sha256, progress)
     if found.path.is_dir():
         return found.path
     if not archives.is_archive(found.path, found.name):
         raise InputError(f"{found.name}: this is one file. Name the folder that holds it, or an archive.")
     folder = archives.unpack(found.path, found.name, cache)
-    while len(inside := list(folder.iterdir())) == 1 and inside[0].is_dir():
+    while True:
+        inside = [path for path in folder.iterdir() if path.is_dir() or path.suffix.lower() in _DATABASES]
+        if len(inside) != 1 or not inside[0].is_dir():
+            return folder
         folder = inside[0]
-    return folder
 
 
 def _local(address: str, base: Path) -> Path:
@@ -83,7 +86,8 @@ def _fetch(address: str, base: Path, cache: Path, sha256: str | None, progress: 
     if scheme := _SCHEME.match(address):
         if scheme[1].lower() not in ("http", "https"):
             raise InputError(
-                f"{scheme[0]} addresses are not supported. Download the data, and give its path or an https:// address."
+                f"{scheme[0]} addresses are not supported. "
+                "Download the data, and give its path or an https:// address."
             )
         from goldline.sources.download import download
 

@@ -1,0 +1,54 @@
+"""The `goldline` command. Each command imports its libraries when it is called, so that help is quick."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+import typer
+
+from goldline.cli import audit, datasets, pipeline, runs
+from goldline.cli.terminal import err
+from goldline.errors import InputError
+
+app = typer.Typer(
+    help="Turn raw training data into a checked, versioned, tokenized dataset, and train a model on it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    pipeline.run,
+    pipeline.build,
+    pipeline.train,
+    runs.evaluate,
+    runs.predict,
+    audit.audit,
+    datasets.show,
+    datasets.why,
+    datasets.query,
+    datasets.report,
+    datasets.verify,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    """Exit 2 for a mistake in the input, recipe or call, and 1 for any other failure."""
+    for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"):
+        os.environ.setdefault(name, "1")
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        app(prog_name="goldline")
+    except InputError as error:
+        err.print(str(error))
+        sys.exit(2)
+    except OSError as error:
+        err.print(str(error))
+        sys.exit(1)
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """Unwind, so that the server and the workers are stopped too."""
+    sys.exit(128 + number)

@@ -1,0 +1,103 @@
+"""Finding a kind's fields among the columns of a user's file."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.errors import InputError
+from goldline.sources.cells import as_text, is_nested
+from goldline.sources.records import Records, read_records
+
+BLANK = r"^[\s\p{Z}\p{Cf}]*$"
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    aliases: tuple[str, ...] = ()
+    """In lower case."""
+    required: bool = False
+    """A file with no such column is an error."""
+    nested: bool = False
+    """May hold a list or an object, which is kept as JSON text."""
+    unless_nested: tuple[str, ...] = ()
+    """Aliases that mean something else where they hold a list or an object."""
+
+
+@dataclass(frozen=True)
+class Picked:
+    """Consecutive records of one file."""
+
+    table: pa.Table
+    """`position`, each field as text (null where blank), and `problem`: why the record can't be used."""
+    extras: dict[str, pa.Array]
+    """The columns that no field took."""
+
+
+def read_fields(
+    path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]
+) -> Iterator[Picked]:
+    """Read a file in batches. `columns` names the column of a field that its aliases don't find."""
+    seen: dict[str, None] = {}
+    for records in read_records(path, name):
+        seen |= dict.fromkeys(records.table.column_names)
+        yield _pick(records, name, fields, columns)
+    for field in fields:
+        wanted = _names(field, columns)
+        if seen and (field.required or field.name in columns) and not set(wanted) & set(map(_key, seen)):
+            raise InputError(
+                f"{name}: no column holds the {field.name}: none is called {' or '.join(wanted)}. "
+                f"The file has: {', '.join(seen)}. Rename one, or name it in the recipe's source, as in "
+                f"`columns: {{{field.name}: COLUMN}}`."
+            )
+
+
+def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
+    table = records.table
+    given = {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
+    extras, problems = dict(given), records.problems
+    picked = {"position": pa.array(range(records.first, records.first + len(problems)), pa.int64())}
+    for field in fields:
+        candidates = {}
+        for name in (name for name in given if _key(name) in _names(field, columns)):
+            text, nested = as_text(given[name]), is_nested(given[name])
+            extras.pop(name, None)
+            if not field.nested and pc.any(nested).as_py():
+                if _key(name) in field.unless_nested and field.name not in columns:
+                    extras[name] = pc.if_else(nested, text, None)
+                else:
+                    problem = f'"{name}" holds a list or an object, not text'
+                    problems = pc.coalesce(problems, pc.if_else(nested, problem, None))
+                text = pc.if_else(nested, None, text)
+            candidates[name] = pc.if_else(pc.match_substring_regex(text, BLANK), None, text)
+        picked[field.name] = _agreed(field, candidates, records, file)
+    return Picked(pa.table(picked | {"problem": problems}), extras)
+
+
+def _agreed(field: Field, candidates: Mapping[str, pa.Array], records: Records, file: str) -> pa.Array:
+    """Each record's value from whichever column has one."""
+    merged = pa.nulls(len(records.problems), pa.string())
+    for name, values in candidates.items():
+        if (row := pc.index(pc.not_equal(merged, values), True).as_py()) >= 0:
+            other = next(other for other, column in candidates.items() if column[row].is_valid)
+            raise InputError(
+                f'{file}: "{other}" and "{name}" could each be the {field.name}, and they differ at position '
+                f"{records.first + row}. Remove one, or choose in the recipe's source, as in "
+                f"`columns: {{{field.name}: {other}}}`."
+            )
+        merged = pc.coalesce(merged, values)
+    return merged
+
+
+def _names(field: Field, columns: Mapping[str, str]) -> tuple[str, ...]:
+    if field.name in columns:
+        return (_key(columns[field.name]),)
+    taken = set(map(_key, columns.values()))
+    return tuple(name for name in (field.name, *field.aliases) if name not in taken) or (field.name,)
+
+
+def _key(name: str) -> str:
+    return name.strip().casefold()

@@ -1,0 +1,120 @@
+"""What a kind of data supplies to the stages, which are the same for every kind.
+
+Each method that takes `rows` gets dropped rows too, and gives back as many rows in the same order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
+
+import pyarrow as pa
+
+from goldline.kinds.fields import Field
+from goldline.progress import Progress
+from goldline.schemas.manifest import Json
+from goldline.schemas.recipe import Places, Section
+from goldline.store.dataset import Dataset
+from goldline.tokenizing.encoder import Encoder
+
+if TYPE_CHECKING:
+    from pandera.pyarrow import DataFrameSchema
+
+
+@dataclass(frozen=True)
+class Attachment:
+    """A file besides the sources that a dataset depends on. The dataset gets its own copy."""
+
+    role: str
+    label: str
+    suffix: str
+    files: Sequence[Path]
+    """A change to any of these is a change to the attachment."""
+    copy_to: Callable[[Path], object]
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A file of Goldline's own, which doesn't change."""
+
+    path: Path
+    sha256: str
+
+
+Attached: TypeAlias = Mapping[tuple[str, str], Stored]
+"""The dataset's copies, by role and label."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    rows: pa.Table
+    findings: pa.Table
+    """As `schemas.tables.ROW_FINDINGS`."""
+
+
+@dataclass(frozen=True)
+class Keys:
+    """Three texts for each row; null where the row lacks what one is made of."""
+
+    group: pa.Array
+    """Rows with the same one share a split."""
+    leak: pa.Array
+    """The same one in two splits is a leak."""
+    duplicate: pa.Array
+    """The same one twice in a split is a duplicate."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    rows: pa.Table
+    """With `targets`, and with marks on rows that were shortened or could not be encoded."""
+    ids: pa.Array
+    """A list of token ids for each row; empty for a row that needs none."""
+
+
+class Kind(Protocol):
+    Settings: ClassVar[type[Section]]
+    """The recipe's section that is named after the kind."""
+    fields: ClassVar[Sequence[Field]]
+    """One of them is `id`."""
+    derived: ClassVar[Sequence[str]]
+    """Columns that the kind adds and the dataset stores."""
+    judged: ClassVar[Sequence[str]]
+    """Columns that `judge` reads."""
+    attached_by: ClassVar[str | None]
+    """The field whose values name attachments."""
+    shard_rows: ClassVar[int]
+    """The most rows that are worth one task."""
+
+    def __init__(self, settings: Section, places: Places) -> None: ...
+
+    def shaping(self) -> dict[str, Json]:
+        """The settings that change the data. No paths."""
+
+    def engines(self) -> dict[str, str]:
+        """Versions of the programs that change the data."""
+
+    def schema(self) -> DataFrameSchema:
+        """What a valid record's fields look like."""
+
+    def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
+        """Find the files that the rows name, and any that the settings name."""
+
+    def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
+        """The slow part of the filter, on one shard."""
+
+    def judge(self, checked: Checked, attached: Attached) -> Checked:
+        """The part of the filter that sees all rows at once. Marks the rows to drop."""
+
+    def keys(self, rows: pa.Table) -> Keys: ...
+
+    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+        """What a tokenizer should be trained on. These rows are all kept train rows."""
+
+    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded: ...
+
+    @classmethod
+    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+        """For `goldline predict`: a file's records, each with its `prompt_ids` or else its `problem`."""

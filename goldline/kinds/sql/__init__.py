@@ -1,0 +1,1 @@
+"""Text-to-SQL: a question, its database and its gold query."""

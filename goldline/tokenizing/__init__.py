@@ -1,0 +1,1 @@
+"""Tokenizers and chat templates, without transformers: importing it would bring in torch."""

@@ -1,0 +1,108 @@
+"""Prompts and answers to token ids.
+
+A user's text stays text: the characters `<eos>` in a question never become the end token.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from goldline.schemas.manifest import TokenizerSummary
+from goldline.tokenizing.chat import ChatTemplate
+from goldline.tokenizing.vocabulary import TEMPLATE, Vocabulary
+
+SHIELD = "\U0010fffd"
+"""A private character, put inside a special token's text while the template is rendered."""
+
+JOINT_CHARACTERS = 8
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    ids: list[int]
+    gap: str
+    """Spaces that the template puts before the answer. They belong to the answer's first token."""
+
+
+class Encoder:
+    def __init__(self, vocabulary: Vocabulary, context: int) -> None:
+        self.context = context
+        self._vocabulary = vocabulary
+        self._specials = vocabulary.special_tokens
+        self._chat = ChatTemplate(vocabulary.files[TEMPLATE], self._specials)
+        self._tokenizer, self._plain = vocabulary.tokenizer(), vocabulary.tokenizer()
+        self._plain.encode_special_tokens = True
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        names = {token.content for token in added if token.special} | {self._specials["eos_token"]}
+        self._special = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})")
+
+    @classmethod
+    def stored(cls, files: dict[str, str], summary: TokenizerSummary) -> Self:
+        return cls(Vocabulary(files, summary.name, summary.revision, summary.trained), summary.context)
+
+    def prompt(self, system: str | None, user: str) -> Prompt:
+        """Everything before the answer, with one BOS at most."""
+        before, _ = self._chat.around_answer(system and self._shield(system), self._shield(user))
+        text = before.rstrip(" ")
+        if SHIELD not in text:
+            ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+        else:
+            ids = []
+            for number, piece in enumerate(self._special.split(text)):
+                ids += [self._id(piece)] if number % 2 else self._text(_unshield(piece))
+        if ids[: len(self._opening)] != self._opening:
+            ids = self._opening + ids
+        return Prompt(_unshield(text), ids, before[len(text) :])
+
+    def answer(self, prompt: Prompt, text: str) -> list[int]:
+        """The answer and its end token.
+
+        Some tokenizers put a space before a text's first word, so the answer is encoded behind the
+        prompt's last characters, unless a token then spans the two.
+        """
+        tail = prompt.text[-JOINT_CHARACTERS:]
+        known, joint = self._text(tail), self._text(tail + prompt.gap + text)
+        ids = joint[len(known) :] if joint[: len(known)] == known else self._text(prompt.gap + text)
+        return [*ids, self.stop_ids[0]]
+
+    @cached_property
+    def stop_ids(self) -> list[int]:
+        """The token that closes an answer in the chat template, and the tokenizer's end token."""
+        _, after = self._chat.around_answer(None, "?")
+        closing = self._special.match(after.lstrip())
+        names = [closing[0]] if closing else []
+        return [self._id(name) for name in dict.fromkeys([*names, self._specials["eos_token"]])]
+
+    def summary(self) -> TokenizerSummary:
+        vocabulary = self._vocabulary
+        return TokenizerSummary(
+            vocabulary.name,
+            vocabulary.revision,
+            vocabulary.trained,
+            vocab_size=max(self._tokenizer.get_vocab().values()) + 1,
+            context=self.context,
+            stop_ids=self.stop_ids,
+            pad_id=self._id(self._specials.get("pad_token", self._specials["eos_token"])),
+        )
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        """The BOS that the tokenizer puts before any text, if it does."""
+        encoding = self._tokenizer.encode("a")
+        return [encoding.ids[0]] if encoding.special_tokens_mask[:1] == [1] else []
+
+    def _text(self, text: str) -> list[int]:
+        return list(self._plain.encode(text, add_special_tokens=False).ids)
+
+    def _id(self, token: str) -> int:
+        return int(self._tokenizer.token_to_id(token))
+
+    def _shield(self, text: str) -> str:
+        doubled = text.replace(SHIELD, SHIELD * 2)
+        return self._special.sub(lambda found: found[0][0] + SHIELD + found[0][1:], doubled)
+
+
+def _unshield(text: str) -> str:
+    return re.sub(f"{SHIELD}({SHIELD}?)", r"\1", text)

@@ -1,0 +1,120 @@
+"""The recipe: what to build and train. A kind's own section is defined with the kind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeAlias
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from goldline.schemas.train import EvaluateSettings, TrainSettings
+
+DEFAULT_SHARE = 0.02
+DEFAULT_VOCABULARY = 16_000
+SMALLEST_VOCABULARY = 260
+"""Every byte, and the four special tokens."""
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+OneOrMore = BeforeValidator(_listed)
+"""Lets a single value stand for a list of one."""
+
+Share: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+Text: TypeAlias = Annotated[str, Field(min_length=1)]
+Checksum: TypeAlias = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Source(Section):
+    path: Text
+    """A file, folder, glob, archive or URL. A relative path starts at the recipe's folder."""
+    split: Literal["train", "validation", "test"] | None = None
+    """Pins every row of the source."""
+    columns: dict[str, Text] = {}
+    """A field's column, where its aliases don't find it."""
+    sha256: Checksum | None = None
+    """What the file or archive must hash to."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_path(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str) else value
+
+
+class SplitSettings(Section):
+    validation: Share | None = None
+    test: Share | None = None
+    """The share of the groups that each takes. By default 2%, or none where a source is pinned to it."""
+    seed: int = 1337
+    group: Text | None = None
+    """Rows with the same value in this column share a split. By default the kind decides."""
+
+
+class TokenizerSettings(Section):
+    name: Text | None = None
+    """A Hub id, a folder or a `tokenizer.json`."""
+    revision: Text | None = None
+    """A Hub tokenizer's branch, tag or commit."""
+    train: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] | None = None
+    """Train a byte-level BPE of at most this many entries on the train split."""
+    chat_template: Text | None = None
+    """Jinja that takes the place of the tokenizer's own."""
+    context: Annotated[int, Field(ge=1)] | None = None
+    """The same as `train.context`, for a recipe that doesn't train."""
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> Self:
+        if self.name and self.train:
+            raise ValueError("it has both `name` and `train`. Keep one of them.")
+        if self.revision and not self.name:
+            raise ValueError("`revision` goes with a Hub id. Give `name` too, or remove it.")
+        return self
+
+
+class Recipe(Section):
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100)]
+    """The dataset's folder in the store."""
+    kind: str
+    sources: Annotated[list[Source], OneOrMore, Field(min_length=1)]
+    where: Text | None = None
+    """A DuckDB expression over a record's columns. Rows for which it isn't true are dropped."""
+    max_invalid: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """The share of a source that may be invalid."""
+    split: SplitSettings = SplitSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    train: TrainSettings | None = None
+    evaluate: EvaluateSettings = EvaluateSettings()
+    store: Text = ".goldline"
+    workers: Annotated[int, Field(ge=1)] | None = None
+    """Processes that work on shards. By default one for each core."""
+
+    def share(self, split: str) -> float:
+        """The share of unpinned groups that a held-out split takes."""
+        given: float | None = getattr(self.split, split)
+        if given is not None:
+            return given
+        return 0.0 if any(source.split == split for source in self.sources) else DEFAULT_SHARE
+
+
+Key: TypeAlias = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where a recipe lies, and the line of each of its keys, for messages."""
+
+    file: str
+    folder: Path
+    lines: Mapping[Key, int] = field(default_factory=dict)
+
+    def of(self, *key: str | int) -> str:
+        """`FILE:LINE` of the key, or else of the nearest section around it."""
+        while key and key not in self.lines:
+            key = key[:-1]
+        return f"{self.file}:{self.lines[key]}" if key else self.file

@@ -1,0 +1,22 @@
+"""The columns of the tables that every kind of dataset has."""
+
+import pyarrow as pa
+
+STAGES = ("validate", "filter", "split", "tokenize")
+"""The stages that can drop a row, in order."""
+
+ORIGIN = [("row_id", pa.string()), ("source", pa.string()), ("position", pa.int64())]
+
+TARGETS = pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))
+
+ROWS = pa.schema([*ORIGIN, ("split", pa.string()), ("token_count", pa.int64()), ("targets", TARGETS)])
+"""A stored row has these, then its kind's columns, then the user's."""
+
+LEDGER = pa.schema([*ORIGIN, *((name, pa.string()) for name in ("fate", "stage", "reason", "detail"))])
+
+FINDING = [(name, pa.string()) for name in ("check", "verdict", "detail", "proof", "shows", "suggestion")]
+
+FINDINGS = pa.schema([*ORIGIN, *FINDING])
+
+ROW_FINDINGS = pa.schema([("row", pa.int64()), *FINDING])
+"""Findings during a build: `row` counts from the start of the table that they are about."""

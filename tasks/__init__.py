@@ -1,0 +1,1 @@
+"""The stages of a build: plain functions from stored files to stored files."""
