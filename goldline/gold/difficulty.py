@@ -9,6 +9,8 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
+from goldline.gold.scopes import own_nodes
+
 DIFFICULTIES = ("easy", "medium", "hard", "extra")
 
 
@@ -50,30 +52,24 @@ def _breadth(select: exp.Expr) -> int:
     where, having, group = (select.args.get(clause) for clause in ("where", "having", "group"))
     # Spider's scorer takes a negated condition, and an AND or OR in HAVING, for an aggregate.
     aggregates = (
-        sum(any(map(_is_aggregate, _own_nodes(column))) for column in select.expressions)
-        + sum(map(_is_aggregate, _own_nodes(select.args.get("order"))))
-        + sum(map(_is_negation, [*_own_nodes(where), *_own_nodes(having)]))
-        + sum(isinstance(node, exp.Connector) for node in _own_nodes(having))
+        sum(any(map(_is_aggregate, own_nodes(column))) for column in select.expressions)
+        + sum(map(_is_aggregate, own_nodes(select.args.get("order"))))
+        + sum(map(_is_negation, [*own_nodes(where), *own_nodes(having)]))
+        + sum(isinstance(node, exp.Connector) for node in own_nodes(having))
     )
     return (
         (aggregates > 1)
         + (isinstance(select, exp.Select) and len(select.expressions) > 1)
-        + any(isinstance(node, exp.Connector) for node in _own_nodes(where))
+        + any(isinstance(node, exp.Connector) for node in own_nodes(where))
         + (group is not None and len(group.expressions) > 1)
     )
 
 
 def _condition_nodes(select: exp.Expr) -> Iterator[exp.Expr]:
     for join in select.args.get("joins") or ():
-        yield from _own_nodes(join.args.get("on"))
-    yield from _own_nodes(select.args.get("where"))
-    yield from _own_nodes(select.args.get("having"))
-
-
-def _own_nodes(part: exp.Expr | None) -> Iterator[exp.Expr]:
-    """The nodes of one part of a query, down to its subqueries but not into them."""
-    if part is not None:
-        yield from part.walk(prune=lambda node: isinstance(node, exp.Select | exp.SetOperation))
+        yield from own_nodes(join.args.get("on"))
+    yield from own_nodes(select.args.get("where"))
+    yield from own_nodes(select.args.get("having"))
 
 
 def _is_aggregate(node: exp.Expr) -> bool:

@@ -26,11 +26,11 @@ def break_ties(sql: str, keys: Sequence[str]) -> str:
     return f"{sql[:at]}{',' if 'order' in outer else ' ORDER BY'} {', '.join(keys)}{sql[at:]}"
 
 
-def with_ties(answer: Answer, sql: str, run: Callable[[str], Answer | None]) -> Answer:
+def with_ties(answer: Answer, sql: str, run: Callable[[str], Answer | None], collated: bool = True) -> Answer:
     """The answer of `sql` with its runs of tied rows. `run` gives the answer of any other query."""
     if answer.ties is None or len(answer.rows) < 2:
         return answer
-    up, down = (run(break_ties(sql, last_keys(len(answer.columns), way))) for way in (False, True))
+    up, down = (run(break_ties(sql, last_keys(len(answer.columns), way, collated))) for way in (False, True))
     if not up or not down or not len(up.rows) == len(down.rows) == len(answer.rows):
         return answer
     return replace(answer, ties=tie_sizes(up.rows, down.rows))

@@ -1,7 +1,10 @@
 """SQL as SQLite's tokens: what can be known and changed without parsing it."""
 
 import re
+import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -114,3 +117,19 @@ def script(*steps: tuple[str, str]) -> str:
 def quote(name: str) -> str:
     """A table's or column's name as SQL, whatever characters it has."""
     return '"' + name.replace('"', '""') + '"'
+
+
+def name_sql(name: str) -> str:
+    """A name as SQL, in quotes only if it needs them."""
+    plain = name.isascii() and name.isidentifier() and not _is_keyword(name.lower())
+    return name if plain else quote(name)
+
+
+@cache
+def _is_keyword(word: str) -> bool:
+    """SQLite is asked, since its keywords change with its version."""
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            return bool(connection.execute(f"SELECT {word} FROM (SELECT 7 AS {word})").fetchone() != (7,))
+        except sqlite3.Error:
+            return True

@@ -1,0 +1,5 @@
+"""The checks. Importing a module registers its checks."""
+
+from goldline.gold.checks import bare, cuts, groups, joins, literals, logic, numbers, order, plain
+
+__all__ = ["bare", "cuts", "groups", "joins", "literals", "logic", "numbers", "order", "plain"]

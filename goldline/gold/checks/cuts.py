@@ -1,0 +1,175 @@
+"""Places where a query keeps only its first rows: a LIMIT, or a subquery used as one value.
+
+More ORDER BY keys only settle what the query left open, so two ways of adding them must give one answer.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from sqlglot import exp
+
+from goldline.gold.answers import same_multiset
+from goldline.gold.editing import text
+from goldline.gold.findings import Verdict
+from goldline.gold.ordering import break_ties
+from goldline.gold.probing import Gold, Proof, Variant, check
+from goldline.gold.scopes import aggregates_of, terms_of
+
+_TURNS = 8
+"""How many of the tied rows get their turn at the cut, besides the first and the last."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    check: str
+    query: exp.Expr | None
+    """The query whose order decides. None for the outer one, if it was not parsed."""
+    offset: str = ""
+
+
+@check("tie-at-limit", Verdict.UNDETERMINED)
+def tie_at_limit(gold: Gold) -> Iterator[Proof]:
+    return _examine(gold, "tie-at-limit", "LIMIT cuts through rows that tie, and the choice changes the answer")
+
+
+@check("limit-without-order", Verdict.UNDETERMINED)
+def limit_without_order(gold: Gold) -> Iterator[Proof]:
+    return _examine(gold, "limit-without-order", "LIMIT keeps some rows of a larger result that has no order")
+
+
+@check("scalar-subquery", Verdict.UNDETERMINED)
+def scalar_subquery(gold: Gold) -> Iterator[Proof]:
+    return _examine(gold, "scalar-subquery", "A subquery that is used as one value returns several")
+
+
+def _examine(gold: Gold, name: str, detail: str) -> Iterator[Proof]:
+    for cut in cuts_of(gold):
+        if cut.check == name:
+            where = "." if cut.query is None or cut.query is gold.tree else f": {text(cut.query)}"
+            for proof in gold.disagreement(detail + where, _variants(gold, cut)):
+                yield _with_candidates(gold, cut, proof)
+
+
+def cuts_of(gold: Gold) -> Iterator[Cut]:
+    if gold.tree is None and gold.limited:
+        yield Cut("limit-without-order" if gold.answer.ties is None else "tie-at-limit", None)
+    for query in gold.nodes:
+        if not isinstance(query, exp.Select | exp.SetOperation) or _has_one_row(query):
+            continue
+        limit, offset = query.args.get("limit"), query.args.get("offset")
+        scalar = _is_one_value(query) and not (limit and limit.expression.name == "1")
+        if scalar or limit:
+            sorter = _sorter(gold, query)
+            name = "tie-at-limit" if sorter.args.get("order") else "limit-without-order"
+            yield Cut("scalar-subquery" if scalar else name, sorter, text(offset.expression) if offset else "")
+
+
+def is_settled(gold: Gold, cut: Cut) -> bool:
+    """Whether sorting both ways has tried all that matters at this cut."""
+    if cut.query is None or cut.offset:
+        return False
+    if cut.query is gold.tree:
+        return True
+    if cut.check != "scalar-subquery" and not cut.query.args.get("limit"):
+        return False
+    alone = _alone(gold, cut.query)
+    width = len(gold.scopes.outputs(cut.query))
+    if alone is None or not width:
+        return False
+    up, down = (gold.run(break_ties(alone, gold.tie_keys(width, way))) for way in (False, True))
+    kept = 1 if cut.check == "scalar-subquery" else None
+    return bool(up and down and same_multiset(up.rows[:kept], down.rows[:kept]))
+
+
+def _variants(gold: Gold, cut: Cut) -> Iterator[Variant]:
+    outer = cut.query is None or cut.query is gold.tree
+    if not outer and is_settled(gold, cut):
+        return
+    width = len(gold.answer.columns if outer or not cut.query else gold.scopes.outputs(cut.query))
+
+    def sorted_by(title: str, keys: list[str]) -> Variant:
+        if outer or cut.query is None:
+            return Variant(title, break_ties(gold.written, keys))
+        return Variant(title, gold.draft().sort_further(cut.query, keys).sql())
+
+    if not width or not (outer or gold.faithful):
+        return
+    yield sorted_by("Where the order is open, the smallest row first", gold.tie_keys(width, False))
+    yield sorted_by("Where the order is open, the largest row first", gold.tie_keys(width, True))
+    if isinstance(cut.query, exp.Select) and not is_settled(gold, cut):
+        for turn in range(1 if outer else _TURNS):
+            for descending in (False, True):
+                keys = [_rotation(gold, cut, cut.query, turn, descending), *gold.tie_keys(width, False)]
+                yield sorted_by("Where the order is open, another row at the cut", keys)
+
+
+def _rotation(gold: Gold, cut: Cut, select: exp.Select, turn: int, descending: bool) -> str:
+    """A key that turns each run of tied rows, so that its nth smallest or largest row lands on the cut.
+
+    Sorting both ways isn't enough: behind an OFFSET both can give the middle row, and in a subquery the
+    middle row can be the one that changes the answer.
+    """
+    terms = terms_of(select, "order")
+    keys = [text(gold.scopes.meant(select, term.this)) for term in terms]
+    order = ", ".join(text(term).replace(text(term.this), key, 1) for term, key in zip(terms, keys, strict=True))
+    tied = f"PARTITION BY {', '.join(keys)}" if keys else ""
+    values = ", ".join(text(value) + " DESC" * descending for _, value in gold.scopes.outputs(select))
+    size = f"count(*) OVER ({tied})"
+    place = f"row_number() OVER ({tied} ORDER BY {values}) - 1 + {turn} * ({size} - 1)"
+    if cut.offset:
+        place += f" + max(0, ({cut.offset}) + 1 - rank() OVER ({order and 'ORDER BY '}{order}))"
+    return f"({place}) % {size}"
+
+
+def _with_candidates(gold: Gold, cut: Cut, proof: Proof) -> Proof:
+    """Add the rows around the cut, with the keys on which they tie."""
+    select = cut.query
+    if not isinstance(select, exp.Select) or not (terms := terms_of(select, "order")):
+        return proof
+    draft = gold.draft()
+    for term in terms:
+        draft[select].append("expressions", exp.Var(this=text(gold.scopes.meant(select, term.this))))
+    limit = select.args.get("limit")
+    count = limit.expression.to_py() if limit and limit.expression.is_int else 1
+    draft[select].set("limit", exp.Limit(expression=exp.Literal.number(count + 4)))
+    # These rows only illustrate, so a probe that can't give them is no gap in the checks.
+    before = gold.failed, gold.over_budget
+    rows = gold.run(text(draft[select]))
+    gold.failed, gold.over_budget = before
+    if rows is None:
+        return proof
+    return replace(proof, shows=(rows.shown("The rows at the cut, with their keys", max(count - 5, 0)), *proof.shows))
+
+
+def _alone(gold: Gold, query: exp.Expr) -> str | None:
+    """A subquery as SQL of its own. None if it reads a row of the query around it, or a common table."""
+    selects = list(query.find_all(exp.Select))
+    inside = [source for select in selects for source in gold.scopes.sources(select)]
+    if any(source.query and isinstance(source.node, exp.Table) for source in inside):
+        return None
+    bounds = map(gold.scopes.bind, query.find_all(exp.Column))
+    return None if any(bound and bound.source not in inside for bound in bounds) else text(query)
+
+
+def _sorter(gold: Gold, query: exp.Expr) -> exp.Expr:
+    """The query, or the sorted subquery that it only reads through: SQLite keeps that order."""
+    if isinstance(query, exp.Select) and not any(map(query.args.get, ("order", "group", "joins"))):
+        for source in gold.scopes.sources(query):
+            if source.query and source.query.args.get("order"):
+                return source.query
+    return query
+
+
+def _has_one_row(query: exp.Expr) -> bool:
+    return isinstance(query, exp.Select) and not query.args.get("group") and bool(aggregates_of(query))
+
+
+def _is_one_value(query: exp.Expr) -> bool:
+    around = query
+    while isinstance(around.parent, exp.Subquery):
+        around = around.parent
+    if around is query or around.parent is None or around.arg_key == "query":
+        return False
+    if isinstance(around.parent, exp.Join):
+        return around.arg_key == "on"
+    return not isinstance(around.parent, exp.From | exp.CTE | exp.SetOperation | exp.Exists | exp.Table)

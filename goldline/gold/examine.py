@@ -1,0 +1,77 @@
+"""Every check on one gold query."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Self
+
+from goldline.gold import checks
+from goldline.gold.catalog import Catalog
+from goldline.gold.difficulty import difficulty_of
+from goldline.gold.editing import parse
+from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
+from goldline.gold.probing import REGISTERED, Gold, Proof, as_finding
+from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.spelling import script
+
+_EXPLAIN_NO_ANSWER = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
+
+
+@dataclass(frozen=True)
+class Examined:
+    findings: tuple[Finding, ...]
+    answer: str | None = None
+    """As `Answer.to_json` writes it. None if the gold gave none."""
+    parsed: bool | None = None
+    """Whether it got the checks that need a parse. None if it didn't run."""
+    difficulty: str | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        for finding in fields["findings"]:
+            finding["verdict"] = Verdict(finding["verdict"])
+            finding["shows"] = tuple(Shown(**shown) for shown in finding["shows"])
+        return cls(**fields | {"findings": tuple(Finding(**finding) for finding in fields["findings"])})
+
+
+def examine(sql: str, sandbox: Sandbox, catalog: Catalog) -> Examined:
+    try:
+        gold = Gold(sql, sandbox.run(sql), sandbox, catalog)
+    except Refused as refusal:
+        # A proof is meant to be pasted, so one that would write, or never end, is left out.
+        proof = script(("The gold", sql)) if refusal.check == "error" else ""
+        return Examined((as_finding(refusal.check, Proof(refusal.detail, proof)),), difficulty=label(sql))
+    unfinished = ["the ties of its order"] if gold.over_budget else []
+    for name in (name for name in CHECKS if name in REGISTERED):
+        if _applies(gold, name):
+            before = gold.over_budget
+            try:
+                proof_found = next(REGISTERED[name](gold), None)
+            except RecursionError:
+                unfinished.append(name)
+                continue
+            if proof_found:
+                gold.findings.append(as_finding(name, proof_found))
+            elif gold.over_budget > before:
+                unfinished.append(name)
+    if unfinished:
+        detail = f"The probes ran out of their budget for: {', '.join(unfinished)}. Raise the limit on steps."
+        gold.findings.append(as_finding("not-checked", Proof(detail, "")))
+    difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else label(gold.written)
+    return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None, difficulty)
+
+
+def _applies(gold: Gold, name: str) -> bool:
+    if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
+        return name in _EXPLAIN_NO_ANSWER
+    # With random() in it, any two probes may differ, and would prove nothing.
+    return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not checks.order.uses_chance(gold)
+
+
+def label(sql: str) -> str | None:
+    """Spider's difficulty label, if the query can be parsed."""
+    tree = parse(sql)
+    return None if tree is None else difficulty_of(tree)

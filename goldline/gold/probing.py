@@ -1,0 +1,179 @@
+"""One gold query under examination. Running probes, their budget and their proofs are shared by all checks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from sqlglot import exp
+
+from goldline.gold.answers import Answer, same_rows
+from goldline.gold.catalog import Catalog
+from goldline.gold.editing import Draft, parse
+from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
+from goldline.gold.ordering import break_ties, last_keys, with_ties
+from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.scopes import Scopes
+from goldline.gold.spelling import one_line, script, tokens
+
+PROBE_BUDGET = 2
+"""The probes of one gold may together do this many times the work that the gold itself may."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A finding, before it has its check's name."""
+
+    detail: str
+    sql: str
+    shows: tuple[Shown, ...] = ()
+    suggestion: str | None = None
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A way to run the gold that is as right as any other."""
+
+    title: str
+    sql: str
+
+
+class Gold:
+    def __init__(self, sql: str, answer: Answer, sandbox: Sandbox, catalog: Catalog) -> None:
+        self.sandbox, self.catalog = sandbox, catalog
+        self.scopes = Scopes(catalog)
+        self.written = one_line(sql)
+        has_views = any(table.is_view for table in catalog.tables)
+        self.sql = sandbox.spell_out_views(self.written) if has_views else self.written
+        """With its views written out, so that the checks see into them."""
+        self.tokens = tokens(self.sql)
+        self.words = {token.key for token in self.tokens if token.kind == "word"}
+        self.findings: list[Finding] = []
+        self.over_budget = 0
+        """How many probes went unanswered for want of steps or memory."""
+        self.failed = 0
+        """How many probes SQLite refused."""
+        self._steps_left = PROBE_BUDGET * sandbox.limits.steps
+        self._answers: dict[tuple[str, int, bool], Answer | Refused] = {}
+        self.answer = self.with_ties(answer, self.written)
+
+    @cached_property
+    def tree(self) -> exp.Expr | None:
+        return parse(self.sql)
+
+    @cached_property
+    def nodes(self) -> list[exp.Expr]:
+        return list(self.tree.dfs()) if self.tree else []
+
+    @cached_property
+    def selects(self) -> list[exp.Select]:
+        return [node for node in self.nodes if isinstance(node, exp.Select)]
+
+    @cached_property
+    def collated(self) -> bool:
+        """Whether different texts may compare as equal."""
+        declared = (sql or "" for _, _, sql in self.sandbox.schema.values())
+        return "collate" in self.words or any("collate" in sql.lower() for sql in declared)
+
+    @cached_property
+    def limited(self) -> bool:
+        """Whether the outer query has a LIMIT."""
+        return any(token.depth == 0 and token.key == "limit" for token in self.tokens)
+
+    @cached_property
+    def faithful(self) -> bool:
+        """Whether the tree, written out unchanged, still gives the gold's answer."""
+        if self.tree is None:
+            return False
+        return not self._differs(self.draft().sql())
+
+    def draft(self) -> Draft:
+        assert self.tree is not None
+        return Draft(self.tree)
+
+    def run(self, sql: str, *, seed: int = 0, backwards: bool = False) -> Answer | None:
+        """A probe's answer. None if SQLite refuses it, or if it is over the budget."""
+        key = (sql, seed, backwards)
+        if key not in self._answers:
+            try:
+                if self._steps_left <= 0:
+                    raise Refused("timeout", "")
+                self._answers[key] = self.sandbox.run(sql, steps=self._steps_left, seed=seed, backwards=backwards)
+                self._steps_left -= self.sandbox.steps
+            except Refused as refusal:
+                self._answers[key] = refusal
+                self._steps_left -= self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
+        if isinstance(answer := self._answers[key], Answer):
+            return answer
+        self.failed += answer.check == "error"
+        self.over_budget += answer.check != "error"
+        return None
+
+    def with_ties(self, answer: Answer, sql: str) -> Answer:
+        return with_ties(answer, sql, self.run, self.collated)
+
+    def tie_keys(self, width: int, descending: bool) -> list[str]:
+        return last_keys(width, descending, self.collated)
+
+    def disagreement(self, detail: str, variants: Iterable[Variant]) -> Iterator[Proof]:
+        """A proof, if two of the variants give different answers."""
+        first: tuple[Variant, Answer] | None = None
+        for variant in variants:
+            if (answer := self.run(variant.sql)) is None:
+                continue
+            if first is None:
+                first = variant, answer
+            elif answer.rows != first[1].rows and not same_rows(self.with_ties(first[1], first[0].sql), answer):
+                steps = [(first[0].title, first[0].sql), (variant.title, variant.sql)]
+                yield Proof(detail, script(*steps), side_by_side(first[0].title, first[1], variant.title, answer))
+                return
+
+    def repair(self, detail: str, draft: Draft, *grounds: tuple[str, str]) -> Iterator[Proof]:
+        """A proof, if the repaired query has another answer. `grounds` are titled queries that show why."""
+        sql = draft.sql()
+        if not self._differs(sql) or not self.faithful or (answer := self.run(sql)) is None:
+            return
+        shows = [found.shown(title) for title, query in grounds if (found := self.run(query))]
+        steps = [*grounds, ("As written", self.written), ("Repaired", sql)]
+        both = side_by_side("As written", self.answer, "Repaired", answer)
+        yield Proof(detail, script(*steps), (*shows, *both), sql)
+
+    def _differs(self, sql: str) -> bool:
+        """Whether a query's answer is another than the gold's, and not by the luck of a tie at its LIMIT."""
+        answer = self.run(sql)
+        if answer is None or same_rows(self.answer, answer):
+            return False
+        if not self.limited:
+            return True
+        keys = self.tie_keys(len(answer.columns), False)
+        ours, theirs = self.run(break_ties(self.written, keys)), self.run(break_ties(sql, keys))
+        return not (ours and theirs and same_rows(ours, theirs))
+
+
+def side_by_side(title: str, answer: Answer, other_title: str, other: Answer) -> tuple[Shown, Shown]:
+    """Two answers, from shortly before the first row in which they differ."""
+    pairs = enumerate(zip(answer.rows, other.rows, strict=False))
+    parting = next((row for row, (one, two) in pairs if one != two), min(len(answer.rows), len(other.rows)))
+    start = parting - 2 if parting >= 8 else 0
+    return answer.shown(title, start), other.shown(other_title, start)
+
+
+Check: TypeAlias = Callable[[Gold], Iterator[Proof]]
+
+REGISTERED: dict[str, Check] = {}
+
+
+def check(name: str, verdict: Verdict) -> Callable[[Check], Check]:
+    """Register a check. Its first proof becomes the finding. Its name and meaning stand in `findings.py`."""
+    if CHECKS[name] != verdict:
+        raise ValueError(f"{name} is listed as {CHECKS[name]}")
+
+    def register(function: Check) -> Check:
+        REGISTERED[name] = function
+        return function
+
+    return register
+
+
+def as_finding(name: str, proof: Proof) -> Finding:
+    return Finding(name, CHECKS[name], proof.detail, proof.sql, proof.shows, proof.suggestion)

@@ -1,0 +1,15 @@
+"""Versions of code, for the keys of cached work."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+
+@cache
+def code_digest(*packages: str) -> str:
+    """A hash of the source of some of Goldline's packages. No one has to remember to raise a number."""
+    digest = hashlib.sha256()
+    for package in packages:
+        for path in sorted((Path(__file__).parent / package).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
