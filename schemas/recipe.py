@@ -1,12 +1,14 @@
 """The recipe: what to build and train. A kind's own section is defined with the kind."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeAlias
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from goldline.errors import InputError
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 
 DEFAULT_SHARE = 0.02
@@ -118,3 +120,11 @@ class Places:
         while key and key not in self.lines:
             key = key[:-1]
         return f"{self.file}:{self.lines[key]}" if key else self.file
+
+    @contextmanager
+    def blaming(self, *key: str | int) -> Iterator[None]:
+        """Put the key's line before the message of any mistake that the block finds."""
+        try:
+            yield
+        except InputError as error:
+            raise type(error)(f"{self.of(*key)}: {error}") from error

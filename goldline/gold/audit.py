@@ -1,5 +1,6 @@
 """The audit of many questions: each different gold is examined once, on as many cores as asked for."""
 
+import gc
 import json
 import multiprocessing
 import sys
@@ -13,10 +14,10 @@ import pyarrow as pa
 
 from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
-from goldline.gold.catalog import read_catalog
 from goldline.gold.databases import stays_inside
 from goldline.gold.examine import Examined, examine, label
 from goldline.gold.findings import Finding, Verdict
+from goldline.gold.probing import Site
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.stored import mismatch
 from goldline.progress import SILENT, Progress
@@ -55,8 +56,8 @@ class _Job:
         known = cache.get(self.queries) if cache else {}
         if missing := [sql for sql in self.queries if sql not in known]:
             with Sandbox(self.database.path, self.limits) as sandbox:
-                catalog = read_catalog(sandbox)
-                fresh = {sql: examine(sql, sandbox, catalog) for sql in missing}
+                site = Site(sandbox)
+                fresh = {sql: examine(sql, site) for sql in missing}
             if cache:
                 cache.put(fresh)
             known |= fresh
@@ -121,11 +122,17 @@ def _results(jobs: Sequence[_Job], workers: int) -> Iterator[dict[str, Examined]
         return
     # A forked worker needn't import anything again. Only Linux forks safely.
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(min(workers, len(jobs)), context)
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _collect_seldom)
     try:
         yield from pool.map(_Job.__call__, jobs)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _collect_seldom() -> None:
+    """Parse trees are many small objects, which set off the garbage collector all the time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def _of_record(name: str | None, sql: str | None, stored: str | None, examined: Examined | None) -> Examined:

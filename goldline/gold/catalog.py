@@ -20,6 +20,16 @@ class Column:
     type: str
     """As declared; it may be empty."""
 
+    @property
+    def affinity(self) -> str:
+        """What SQLite converts a value to: a `number`, `text`, or `none`."""
+        declared = self.type.upper()
+        if "INT" in declared:
+            return "number"
+        if any(word in declared for word in ("CHAR", "CLOB", "TEXT")):
+            return "text"
+        return "none" if "BLOB" in declared or not declared else "number"
+
 
 @dataclass(frozen=True)
 class ForeignKey:

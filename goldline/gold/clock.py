@@ -1,7 +1,7 @@
 """Stopping the clock, so that a query about "now" has the same answer on every day and in every time zone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from goldline.gold.spelling import Token, tokens
@@ -31,7 +31,7 @@ def at_moment(sql: str, moment: Moment = STOPPED) -> str:
     return sql
 
 
-def _edits(found: list[Token], moment: Moment) -> Iterator[tuple[int, int, str]]:
+def _edits(found: Sequence[Token], moment: Moment) -> Iterator[tuple[int, int, str]]:
     now = f"'{moment.utc}'"
     settings = {"now": now, "localtime": f"'{moment.zone:+} hours'", "utc": f"'{-moment.zone:+} hours'"}
     calls: list[tuple[str, int]] = []  # each open parenthesis: the word before it, and its index

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import sqlglot
 from sqlglot import ErrorLevel, exp
@@ -52,8 +53,10 @@ class Draft:
     def __getitem__(self, node: exp.Expr) -> exp.Expr:
         return self._twins[id(node)]
 
+    @cached_property
     def sql(self) -> str:
-        return _written(self._copy.copy())
+        """Ask for it after the last change."""
+        return _written(self._copy)
 
     def replace(self, node: exp.Expr, sql: str) -> "Draft":
         self[node].replace(raw(sql))

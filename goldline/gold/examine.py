@@ -4,13 +4,12 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from goldline.gold import checks
-from goldline.gold.catalog import Catalog
+from goldline.gold import checks  # noqa: F401 (importing them registers them)
 from goldline.gold.difficulty import difficulty_of
 from goldline.gold.editing import parse
 from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
-from goldline.gold.probing import REGISTERED, Gold, Proof, as_finding
-from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.probing import REGISTERED, Gold, Proof, Site, as_finding
+from goldline.gold.sandbox import Refused
 from goldline.gold.spelling import script
 
 _EXPLAIN_NO_ANSWER = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
@@ -37,9 +36,9 @@ class Examined:
         return cls(**fields | {"findings": tuple(Finding(**finding) for finding in fields["findings"])})
 
 
-def examine(sql: str, sandbox: Sandbox, catalog: Catalog) -> Examined:
+def examine(sql: str, site: Site) -> Examined:
     try:
-        gold = Gold(sql, sandbox.run(sql), sandbox, catalog)
+        gold = Gold(sql, site.sandbox.run(sql), site)
     except Refused as refusal:
         # A proof is meant to be pasted, so one that would write, or never end, is left out.
         proof = script(("The gold", sql)) if refusal.check == "error" else ""
@@ -68,7 +67,7 @@ def _applies(gold: Gold, name: str) -> bool:
     if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
         return name in _EXPLAIN_NO_ANSWER
     # With random() in it, any two probes may differ, and would prove nothing.
-    return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not checks.order.uses_chance(gold)
+    return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not gold.uses_chance
 
 
 def label(sql: str) -> str | None:

@@ -82,3 +82,5 @@ CHECKS: Mapping[str, Verdict] = {name: verdict for verdict, names in _BY_VERDICT
 """Every check, in order of precedence: a dropped question's reason is the first that it fails."""
 
 MEANINGS: Mapping[str, str] = {name: line for lines in _BY_VERDICT.values() for name, line in lines.items()}
+
+DEFAULT_DROP = (Verdict.UNUSABLE.value, Verdict.UNDETERMINED.value)

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from itertools import pairwise
+from typing import TypeAlias, TypeVar
 
 from sqlglot import exp
 
 from goldline.gold.answers import Answer, same_rows
-from goldline.gold.catalog import Catalog
+from goldline.gold.catalog import read_catalog
 from goldline.gold.editing import Draft, parse
 from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
 from goldline.gold.ordering import break_ties, last_keys, with_ties
 from goldline.gold.sandbox import Refused, Sandbox
 from goldline.gold.scopes import Scopes
 from goldline.gold.spelling import one_line, script, tokens
+
+Node = TypeVar("Node", bound=exp.Expr)
 
 PROBE_BUDGET = 2
 """The probes of one gold may together do this many times the work that the gold itself may."""
@@ -38,9 +41,20 @@ class Variant:
     sql: str
 
 
+class Site:
+    """A database that is open for many golds."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox, self.catalog = sandbox, read_catalog(sandbox)
+        self.collated = any("collate" in (sql or "").lower() for _, _, sql in sandbox.schema.values())
+        self.facts: dict[str, tuple[Answer, int]] = {}
+        """Answers about the data itself, and the steps that each took."""
+
+
 class Gold:
-    def __init__(self, sql: str, answer: Answer, sandbox: Sandbox, catalog: Catalog) -> None:
-        self.sandbox, self.catalog = sandbox, catalog
+    def __init__(self, sql: str, answer: Answer, site: Site) -> None:
+        sandbox, catalog = site.sandbox, site.catalog
+        self.sandbox, self.catalog, self._facts = sandbox, catalog, site.facts
         self.scopes = Scopes(catalog)
         self.written = one_line(sql)
         has_views = any(table.is_view for table in catalog.tables)
@@ -48,6 +62,8 @@ class Gold:
         """With its views written out, so that the checks see into them."""
         self.tokens = tokens(self.sql)
         self.words = {token.key for token in self.tokens if token.kind == "word"}
+        self.collated = site.collated or "collate" in self.words
+        """Whether different texts may compare as equal."""
         self.findings: list[Finding] = []
         self.over_budget = 0
         """How many probes went unanswered for want of steps or memory."""
@@ -67,13 +83,11 @@ class Gold:
 
     @cached_property
     def selects(self) -> list[exp.Select]:
-        return [node for node in self.nodes if isinstance(node, exp.Select)]
+        return self.all(exp.Select)
 
-    @cached_property
-    def collated(self) -> bool:
-        """Whether different texts may compare as equal."""
-        declared = (sql or "" for _, _, sql in self.sandbox.schema.values())
-        return "collate" in self.words or any("collate" in sql.lower() for sql in declared)
+    def all(self, *shapes: type[Node]) -> list[Node]:
+        """The nodes of these classes, the outer ones first. None if the gold was not parsed."""
+        return [node for node in self.nodes if type(node) in shapes]  # type: ignore[misc]
 
     @cached_property
     def limited(self) -> bool:
@@ -81,11 +95,16 @@ class Gold:
         return any(token.depth == 0 and token.key == "limit" for token in self.tokens)
 
     @cached_property
+    def uses_chance(self) -> bool:
+        calls = (name.content.lower() for name, after in pairwise(self.tokens) if after.text == "(")
+        return any(name in ("random", "randomblob") for name in calls)
+
+    @cached_property
     def faithful(self) -> bool:
         """Whether the tree, written out unchanged, still gives the gold's answer."""
         if self.tree is None:
             return False
-        return not self._differs(self.draft().sql())
+        return not self._differs(self.draft().sql)
 
     def draft(self) -> Draft:
         assert self.tree is not None
@@ -109,6 +128,23 @@ class Gold:
         self.over_budget += answer.check != "error"
         return None
 
+    def fact(self, sql: str) -> Answer | None:
+        """A small probe that other golds on this database may ask too.
+
+        Each of them pays its steps, so that a verdict doesn't depend on which gold came first.
+        """
+        key = (sql, 0, False)
+        if key in self._answers:
+            return self.run(sql)
+        if sql in self._facts and self._facts[sql][1] < self._steps_left:
+            self._answers[key] = self._facts[sql][0]
+            self._steps_left -= self._facts[sql][1]
+        elif answer := self.run(sql):
+            self._facts[sql] = answer, self.sandbox.steps
+        else:
+            return None
+        return self.run(sql)
+
     def with_ties(self, answer: Answer, sql: str) -> Answer:
         return with_ties(answer, sql, self.run, self.collated)
 
@@ -130,7 +166,7 @@ class Gold:
 
     def repair(self, detail: str, draft: Draft, *grounds: tuple[str, str]) -> Iterator[Proof]:
         """A proof, if the repaired query has another answer. `grounds` are titled queries that show why."""
-        sql = draft.sql()
+        sql = draft.sql
         if not self._differs(sql) or not self.faithful or (answer := self.run(sql)) is None:
             return
         shows = [found.shown(title) for title, query in grounds if (found := self.run(query))]

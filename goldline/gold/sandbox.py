@@ -8,7 +8,7 @@ import random
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -117,6 +117,11 @@ class Sandbox:
             self._connection.execute(f"EXPLAIN {_single_query(sql, found)}").close()
         return self._tables(found)
 
+    def tables_named(self, sql: str) -> frozenset[str]:
+        """Those of them that the query names itself, and doesn't only reach through a view."""
+        named = {token.content.lower() for token in tokens(sql)}
+        return frozenset(name for name in self.tables_read(sql) if name.lower() in named)
+
     def spell_out_views(self, sql: str) -> str:
         """The same query with each view that it reads written out as a common table expression."""
         return with_tables(sql, list(self._views(self.tables_read(sql))))
@@ -183,7 +188,7 @@ class Sandbox:
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
-    def _tables(self, found: list[Token]) -> frozenset[str]:
+    def _tables(self, found: Sequence[Token]) -> frozenset[str]:
         read = self._read
         if any(token.key in ("using", "natural") for token in found):
             # The authorizer is not told of a table that supplies only the columns of such a join.
@@ -269,7 +274,7 @@ class Sandbox:
         return self._random.randbytes(size)
 
 
-def _single_query(sql: str, found: list[Token]) -> str:
+def _single_query(sql: str, found: Sequence[Token]) -> str:
     """The text up to the query's last token. The authorizer is the guard; this gives the plainer message."""
     if not found:
         raise Refused("error", "There is no query.")

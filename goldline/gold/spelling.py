@@ -4,18 +4,19 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 _TOKEN = re.compile(
     r"""
-    (?P<gap>    [ \t\n\f\r\ufeff]+ | --[^\n]* | /\*.*?(?:\*/|\Z) )
-  | (?P<string> '[^']*(?:''[^']*)*' )
-  | (?P<quoted> "[^"]*(?:""[^"]*)*" | `[^`]*(?:``[^`]*)*` | \[[^\]]*\] )
-  | (?P<number> [xX]'[0-9a-fA-F]*' | 0[xX][0-9a-fA-F]+ | (?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)? )
-  | (?P<word>   (?:[\w$]|[^\x00-\x7f])+ )
-  | (?P<symbol> ->> | -> | \|\| | << | >> | <> | [<>=!]= | . )
+    (?: [ \t\n\f\r\ufeff]+ | --[^\n]* | /\*.*?(?:\*/|\Z) )*+
+    (?: (?P<number> [xX]'[0-9a-fA-F]*' | 0[xX][0-9a-fA-F]+ | (?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)? )
+      | (?P<word>   [0-9A-Za-z_$\x80-\U0010ffff]+ )
+      | (?P<string> '[^']*(?:''[^']*)*' )
+      | (?P<quoted> "[^"]*(?:""[^"]*)*" | `[^`]*(?:``[^`]*)*` | \[[^\]]*\] )
+      | (?P<symbol> ->> | -> | \|\| | << | >> | <> | [<>=!]= | . )
+      | \Z )
     """,
     re.VERBOSE | re.DOTALL,
 )
@@ -30,15 +31,12 @@ class Token(NamedTuple):
     start: int
     depth: int
     """How many parentheses are open around it."""
+    key: str
+    """The text in lower case, to compare with a keyword or a symbol."""
 
     @property
     def stop(self) -> int:
         return self.start + len(self.text)
-
-    @property
-    def key(self) -> str:
-        """The text in lower case, to compare with a keyword or a symbol."""
-        return self.text.lower()
 
     @property
     def content(self) -> str:
@@ -48,14 +46,15 @@ class Token(NamedTuple):
         return self.text[1:-1].replace(self.text[-1] * 2, self.text[-1])
 
 
-def tokens(sql: str) -> list[Token]:
+@lru_cache(maxsize=64)
+def tokens(sql: str) -> Sequence[Token]:
     """The tokens of any text, without spaces, comments and the semicolons at its end."""
     found, depth = [], 0
     for match in _TOKEN.finditer(sql):
-        if (kind := match.lastgroup or "gap") != "gap":
-            text = match.group()
+        if kind := match.lastgroup:
+            text = match[kind]
             depth -= text == ")"
-            found.append(Token(kind, text, match.start(), depth))
+            found.append(Token(kind, text, match.start(kind), depth, text.lower()))
             depth += text == "("
     while found and found[-1].text == ";":
         found.pop()

@@ -8,12 +8,11 @@ import pyarrow as pa
 
 from goldline.gold.answers import Answer, same_rows
 from goldline.gold.audit import findings_table
-from goldline.gold.findings import CHECKS, Finding, Verdict
+from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.gold.probing import side_by_side
 from goldline.gold.spelling import one_line, script
 from goldline.schemas.folding import fold
 
-DEFAULT_DROP = (Verdict.UNUSABLE.value, Verdict.UNDETERMINED.value)
 ALWAYS_DROPPED = ("missing-database", "no-gold")
 """Without these there is no example to make."""
 
@@ -67,8 +66,8 @@ def judge(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAU
         connection.register("findings", pa.concat_tables([findings, conflicts]))
         checks = {"checks": list(CHECKS)}
         return Judged(
-            connection.execute(RANKED, checks).to_arrow_table().cast(findings.schema),
-            connection.execute(VERDICTS, checks | {"drop": [*drop, *ALWAYS_DROPPED]}).to_arrow_table(),
+            connection.sql(RANKED, params=checks).to_arrow_table().cast(findings.schema),
+            connection.sql(VERDICTS, params=checks | {"drop": [*drop, *ALWAYS_DROPPED]}).to_arrow_table(),
         )
 
 

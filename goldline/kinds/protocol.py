@@ -99,8 +99,8 @@ class Kind(Protocol):
     def schema(self) -> DataFrameSchema:
         """What a valid record's fields look like."""
 
-    def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        """Find the files that the rows name, and any that the settings name."""
+    def attachments(self, wanted: Sequence[str] | None, cache: Path, progress: Progress) -> list[Attachment]:
+        """Find the files that the rows name, and any that the settings name. None: no row is read yet."""
 
     def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
         """The slow part of the filter, on one shard."""

@@ -6,9 +6,9 @@ This module needs pyarrow, numpy and tokenizers alone, so it works on a bare tra
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -101,6 +101,15 @@ class Dataset:
     def tokenizer(self) -> Tokenizer:
         tokenizer: Tokenizer = Tokenizer.from_file(str(self.paths("tokenizer", "tokenizer.json")[0]))
         return tokenizer
+
+    def tokenizer_files(self) -> dict[str, str]:
+        """The text of each of the tokenizer's files."""
+        return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.stored("tokenizer")}
+
+    def settings(self, section: str) -> dict[str, Any]:
+        """One section of the recipe's settings that shaped the data."""
+        found = self.manifest.settings.get(section)
+        return dict(found) if isinstance(found, Mapping) else {}
 
     def save_tokenizer(self, folder: Path) -> None:
         """Write the tokenizer and its chat template into a folder, for transformers to load."""

@@ -53,12 +53,10 @@ def _examine(gold: Gold, name: str, detail: str) -> Iterator[Proof]:
 def cuts_of(gold: Gold) -> Iterator[Cut]:
     if gold.tree is None and gold.limited:
         yield Cut("limit-without-order" if gold.answer.ties is None else "tie-at-limit", None)
-    for query in gold.nodes:
-        if not isinstance(query, exp.Select | exp.SetOperation) or _has_one_row(query):
-            continue
+    for query in gold.all(exp.Select, exp.Union, exp.Intersect, exp.Except):
         limit, offset = query.args.get("limit"), query.args.get("offset")
         scalar = _is_one_value(query) and not (limit and limit.expression.name == "1")
-        if scalar or limit:
+        if (scalar or limit) and not _has_one_row(query):
             sorter = _sorter(gold, query)
             name = "tie-at-limit" if sorter.args.get("order") else "limit-without-order"
             yield Cut("scalar-subquery" if scalar else name, sorter, text(offset.expression) if offset else "")
@@ -90,7 +88,7 @@ def _variants(gold: Gold, cut: Cut) -> Iterator[Variant]:
     def sorted_by(title: str, keys: list[str]) -> Variant:
         if outer or cut.query is None:
             return Variant(title, break_ties(gold.written, keys))
-        return Variant(title, gold.draft().sort_further(cut.query, keys).sql())
+        return Variant(title, gold.draft().sort_further(cut.query, keys).sql)
 
     if not width or not (outer or gold.faithful):
         return

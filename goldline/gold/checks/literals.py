@@ -20,7 +20,7 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
     """All such literals are repaired at once, since one alone may leave the answer empty."""
     misses = []
     for column, value in _comparisons(gold):
-        if (origin := gold.scopes.origin(column)) and _is_string(gold, value):
+        if _is_string(gold, value) and (origin := gold.scopes.origin(column)):
             table, name = name_sql(origin[0].name), name_sql(origin[1].name)
             if spellings := _spellings(gold, table, name, value.name):
                 misses.append((column, value, table, name, ", ".join(map(literal, spellings)), len(spellings)))
@@ -39,10 +39,10 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
 
 
 def _comparisons(gold: Gold) -> Iterator[tuple[exp.Expr, exp.Expr]]:
-    for node in gold.nodes:
+    for node in gold.all(exp.EQ, exp.NEQ, exp.In):
         if isinstance(node, exp.EQ | exp.NEQ):
             yield from ((node.this, node.expression), (node.expression, node.this))
-        elif isinstance(node, exp.In):
+        else:
             yield from ((node.this, value) for value in node.expressions)
 
 
@@ -54,7 +54,7 @@ def _is_string(gold: Gold, node: exp.Expr) -> bool:
 
 def _spellings(gold: Gold, table: str, column: str, wanted: str) -> list[str]:
     """The stored values that differ from `wanted` only in case and spaces; none if it is stored itself."""
-    exact = gold.run(f"SELECT 1 FROM {table} WHERE {column} = {literal(wanted)} LIMIT 1")
+    exact = gold.fact(f"SELECT 1 FROM {table} WHERE {column} = {literal(wanted)} LIMIT 1")
     if exact is None or exact.rows or not (squeezed := _squeezed(wanted)):
         return []
     # LIKE folds only ASCII, so any other character is left open here and compared below.

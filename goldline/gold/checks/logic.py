@@ -12,7 +12,7 @@ from goldline.gold.scopes import aggregates_of, selects_of, terms_of
 
 @check("null-first", Verdict.SUSPECT)
 def null_first(gold: Gold) -> Iterator[Proof]:
-    for query in gold.nodes:
+    for query in gold.all(exp.Select, exp.Union, exp.Intersect, exp.Except, exp.Window):
         ranks = query.args.get("limit") or isinstance(query, exp.Window)
         for term in terms_of(query, "order")[:1] if ranks else ():
             if not term.args.get("desc") and "nulls" not in gold.words and not isinstance(term.this, exp.Count):
@@ -22,8 +22,8 @@ def null_first(gold: Gold) -> Iterator[Proof]:
 
 @check("not-in-null", Verdict.SUSPECT)
 def not_in_null(gold: Gold) -> Iterator[Proof]:
-    for node in gold.nodes:
-        if isinstance(node, exp.In) and (query := node.args.get("query")) and _is_negated(node):
+    for node in gold.all(exp.In):
+        if (query := node.args.get("query")) and _is_negated(node):
             draft = gold.draft()
             for select in selects_of(query):
                 clause = "having" if aggregates_of(select) else "where"
@@ -42,8 +42,8 @@ def _is_negated(node: exp.Expr) -> bool:
 @check("and-or-precedence", Verdict.SUSPECT)
 def and_or_precedence(gold: Gold) -> Iterator[Proof]:
     """An OR between two tests of one column, beside an AND that only one of them is bound to."""
-    for node in gold.nodes:
-        if isinstance(node, exp.Or) and not isinstance(node.parent, exp.Or):
+    for node in gold.all(exp.Or):
+        if not isinstance(node.parent, exp.Or):
             first, *middle, last = (_chain(branch, exp.And) for branch in _chain(node, exp.Or))
             before, after = first[:-1], last[1:]
             choices = [first[-1], *(test for branch in middle for test in branch), last[0]]

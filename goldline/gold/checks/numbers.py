@@ -38,7 +38,7 @@ def text_as_number(gold: Gold) -> Iterator[Proof]:
             if placeholders and isinstance(node.parent, exp.Ordered):
                 draft[node.parent].set("nulls_first", False)
         # '9' and 9 are different answers, but that is not the fault which is looked for.
-        if (repaired := gold.run(draft.sql())) and not same_rows(_numeric(gold.answer), _numeric(repaired)):
+        if (repaired := gold.run(draft.sql)) and not same_rows(_numeric(gold.answer), _numeric(repaired)):
             missing = f", with {', '.join(map(literal, placeholders))} for a missing one" if placeholders else ""
             top = f"SELECT DISTINCT {name} FROM {source} ORDER BY {name} DESC LIMIT 5"
             detail = f"{source}.{name} holds numbers as text{missing}; read as numbers they give another answer."
@@ -47,12 +47,12 @@ def text_as_number(gold: Gold) -> Iterator[Proof]:
 
 def _ranked(gold: Gold) -> Iterator[tuple[exp.Expr, exp.Expr | Bound]]:
     """Each place where a value is sorted, compared by size or averaged, and what stands there."""
-    for node in gold.nodes:
+    for node in gold.all(exp.Column, exp.Select):
         if isinstance(node, exp.Column):
             in_window = isinstance(node.parent, exp.Ordered) and node.find_ancestor(exp.Window)
             if in_window or isinstance(node.parent, (exp.Min, exp.Max, exp.Avg, *_INEQUALITIES)):
                 yield node, node
-        elif isinstance(node, exp.Select):
+        else:
             yield from ((term.this, gold.scopes.meant(node, term.this)) for term in terms_of(node, "order"))
 
 
@@ -65,12 +65,12 @@ def _placeholders(gold: Gold, table: str, column: str) -> list[str] | None:
     is_number = f"{value} GLOB '*[0-9]*' AND ltrim({value}, '-+') NOT GLOB '*[^0-9.]*'"
     is_number += f" AND {value} NOT GLOB '0[0-9]*' AND {value} NOT GLOB '*.*.*'"
     words = f"SELECT DISTINCT {column} FROM {table} WHERE typeof({column}) = 'text' AND NOT ({is_number})"
-    found = gold.run(f"{words} LIMIT {len(_PLACEHOLDERS)}")
+    found = gold.fact(f"{words} LIMIT {len(_PLACEHOLDERS)}")
     others = sorted(str(word) for (word,) in found.rows) if found else []
     if found is None or any(word.strip().lower() not in _PLACEHOLDERS for word in others):
         return None
     kind = "" if others else f" AND typeof({column}) = 'text'"
-    numbers = gold.run(f"SELECT 1 FROM {table} WHERE {is_number}{kind} LIMIT 1")
+    numbers = gold.fact(f"SELECT 1 FROM {table} WHERE {is_number}{kind} LIMIT 1")
     return others if numbers and numbers.rows else None
 
 
@@ -86,8 +86,8 @@ def _numeric(answer: Answer) -> Answer:
 
 @check("integer-division", Verdict.SUSPECT)
 def integer_division(gold: Gold) -> Iterator[Proof]:
-    for node in gold.nodes:
-        if isinstance(node, exp.Div) and not _means_to_round(node):
+    for node in gold.all(exp.Div):
+        if not _means_to_round(node):
             draft = gold.draft().replace(node.this, f"CAST({text(node.this)} AS REAL)")
             yield from gold.repair(f"{text(node)} divides integers, so the remainder is lost.", draft)
 

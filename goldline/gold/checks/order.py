@@ -32,16 +32,11 @@ def volatile(gold: Gold) -> Iterator[Proof]:
     if at_moment(gold.sql) != gold.sql:
         moments = (Variant(f"At {moment.utc} UTC", at_moment(gold.sql, moment)) for moment in (STOPPED, *_LATER))
         yield from gold.disagreement("The answer depends on the day or time at which it is run.", moments)
-    for seed in _SEEDS if uses_chance(gold) else ():
+    for seed in _SEEDS if gold.uses_chance else ():
         if (again := gold.run(gold.written, seed=seed)) and not same_rows(gold.answer, again):
             proof = script(("One run", gold.written), ("Another run", gold.written))
             shows = side_by_side("One run", gold.answer, "Another run", again)
             yield Proof("The answer depends on random().", proof, shows)
-
-
-def uses_chance(gold: Gold) -> bool:
-    calls = zip(gold.tokens, gold.tokens[1:], strict=False)
-    return any(name.key in ("random", "randomblob") and after.text == "(" for name, after in calls)
 
 
 @check("order-dependent", Verdict.UNDETERMINED)
@@ -51,6 +46,8 @@ def order_dependent(gold: Gold) -> Iterator[Proof]:
         return
     for select in gold.selects:
         yield from bare.disagreements(gold, select, bare.unselected(gold, select))
+    if not _is_open(gold):
+        return
     if (other := gold.run(gold.written, backwards=True)) and not same_rows(gold.answer, other):
         proof = script(
             ("As stored", gold.written),
@@ -59,12 +56,11 @@ def order_dependent(gold: Gold) -> Iterator[Proof]:
             ("Back to normal", "PRAGMA reverse_unordered_selects = OFF"),
         )
         yield Proof(_DETAIL, proof, side_by_side("As stored", gold.answer, "Backwards", other))
-    if _is_open(gold):
-        yield from gold.disagreement(_DETAIL, _shuffles(gold))
+    yield from gold.disagreement(_DETAIL, _shuffles(gold))
 
 
 def _is_open(gold: Gold) -> bool:
-    """Whether order could still matter. Shuffling sorts whole tables, so it is kept for these queries."""
+    """Whether order could still matter. Shuffling sorts whole tables, so only these queries get it."""
     if gold.tree is None or gold.failed or gold.words & {"over", *_ROW_IDS, *ORDERED_AGGREGATES}:
         return True
     if gold.collated and gold.words & {"distinct", "group", "min", "max", "union", "intersect", "except"}:
@@ -84,7 +80,7 @@ def _sorts_by_unselected(gold: Gold, select: exp.Select) -> bool:
 
 def _shuffles(gold: Gold) -> Iterator[Variant]:
     """The gold over common tables that hide the stored ones, and hold their rows in other orders."""
-    hidden = {node.alias.lower() for node in gold.nodes if isinstance(node, exp.CTE)}
+    hidden = {node.alias.lower() for node in gold.all(exp.CTE)}
     read = map(gold.catalog.table, sorted(gold.sandbox.tables_read(gold.sql)))
     tables = [table for table in read if table and not table.is_view and table.name.lower() not in hidden]
 

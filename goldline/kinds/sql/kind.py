@@ -1,0 +1,169 @@
+"""The `sql` kind, as the stages see it."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sqlite3
+from collections.abc import Iterator, Sequence
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.errors import InputError
+from goldline.gold.databases import copy_standalone, files_of, find_databases
+from goldline.gold.sandbox import Limits
+from goldline.gold.spelling import normalize, one_line
+from goldline.kinds import marks
+from goldline.kinds.fields import Field
+from goldline.kinds.protocol import Attached, Attachment, Checked, Encoded, Keys
+from goldline.kinds.sql import corrections
+from goldline.kinds.sql.encoding import encode_questions, question_of
+from goldline.kinds.sql.prompt import Prompter, Template
+from goldline.kinds.sql.questions import FIELDS, NEVER_BLANK, read_questions
+from goldline.kinds.sql.settings import SqlSettings
+from goldline.progress import Progress
+from goldline.schemas.folding import fold
+from goldline.schemas.manifest import Json
+from goldline.schemas.recipe import Places, Section
+from goldline.sources.locate import locate, locate_folder
+from goldline.store.dataset import Dataset
+from goldline.tokenizing.encoder import Encoder
+
+if TYPE_CHECKING:
+    from pandera.pyarrow import DataFrameSchema
+
+DATABASE, CORRECTIONS = "database", ("corrections", "corrections")
+
+
+class Sql:
+    Settings: ClassVar[type[Section]] = SqlSettings
+    fields: ClassVar[Sequence[Field]] = FIELDS
+    derived: ClassVar[Sequence[str]] = ("verdict", "answer", "prompt")
+    judged: ClassVar[Sequence[str]] = (
+        *("question", "database", "evidence", "gold_sql", "difficulty"),
+        *("answer", "parsed", "audited", "decision"),
+    )
+    attached_by: ClassVar[str | None] = "database"
+    shard_rows: ClassVar[int] = 1000
+
+    def __init__(self, settings: Section, places: Places) -> None:
+        assert isinstance(settings, SqlSettings)
+        self._settings, self._places = settings, places
+        self._template()
+
+    def shaping(self) -> dict[str, Json]:
+        settings = self._settings.model_dump(exclude={"databases", "databases_sha256", "corrections"})
+        labels = sorted({label.strip().lower() for label in self._settings.difficulty})
+        return settings | {"difficulty": labels, "drop": sorted(set(self._settings.drop))}
+
+    def engines(self) -> dict[str, str]:
+        return {"sqlite": sqlite3.sqlite_version, "sqlglot": version("sqlglot")}
+
+    def schema(self) -> DataFrameSchema:
+        from pandera.pyarrow import Column, DataFrameSchema
+
+        return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS})
+
+    def attachments(self, wanted: Sequence[str] | None, cache: Path, progress: Progress) -> list[Attachment]:
+        settings, places = self._settings, self._places
+        with places.blaming("sql", "databases"):
+            folder = locate_folder(settings.databases, places.folder, cache, settings.databases_sha256, progress)
+            found = {} if wanted is None else find_databases(folder, wanted)
+        attachments = [
+            Attachment(DATABASE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
+            for name, path in found.items()
+        ]
+        if settings.corrections:
+            with places.blaming("sql", "corrections"):
+                file, *others = locate(settings.corrections, places.folder, cache, None, progress)
+                if others:
+                    raise InputError("this is several files. Name one file of corrections.")
+                corrections.read_corrections(file.path, file.name)
+            suffix = "".join(file.path.suffixes[-2:])
+            attachments.append(Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path)))
+        return attachments
+
+    def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
+        from goldline.gold.audit import Database, audit_questions
+
+        audited = marks.kept(rows)
+        rows = corrections.apply(rows, self._corrections(attached))
+        databases = {name: Database(file.path, file.sha256) for (role, name), file in attached.items() if role == DATABASE}
+        asked = marks.put(rows, database=pc.if_else(audited, rows["database"], None))
+        found = audit_questions(asked, databases, Limits(**self._settings.limits.model_dump()), cache)
+        difficulty = pc.coalesce(rows["difficulty"], found.answers["difficulty"])
+        added = {"answer": found.answers["answer"], "parsed": found.answers["parsed"], "audited": audited}
+        return Checked(marks.put(rows, difficulty=difficulty, **added), found.findings)
+
+    def judge(self, checked: Checked, attached: Attached) -> Checked:
+        from goldline.kinds.sql import selection
+
+        corrections.check_ids(checked.rows, self._corrections(attached))
+        judged = selection.by_verdict(checked, self._settings.drop, self._places)
+        return Checked(selection.by_difficulty(judged.rows, self._settings.difficulty, self._places), judged.findings)
+
+    def keys(self, rows: pa.Table) -> Keys:
+        groups, leaks, duplicates = [], [], []
+        names = ["question", "database", "evidence", "gold_sql", "first_sql"]
+        for question, database, evidence, sql, first in zip(*(rows[n].to_pylist() for n in names), strict=True):
+            asked = fold(question) if question else None
+            # The gold as it came decides the group, so that a correction doesn't move its row.
+            groups.append(json.dumps([database, normalize(first) if first else asked]))
+            leaks.append(asked)
+            duplicates.append(json.dumps([asked, database, fold(evidence or ""), normalize(sql or "")]))
+        return Keys(*(pa.array(keys, pa.string()) for keys in (groups, leaks, duplicates)))
+
+    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+        prompter = Prompter(self._settings, self._template(), _databases(attached))
+        for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
+            yield from (self._settings.system or "", prompter.whole(question_of(record)), one_line(record["gold_sql"]))
+
+    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
+        if (self._settings.answer_tokens or 0) >= encoder.context:
+            raise InputError(
+                f"{self._places.of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
+                f"context of {encoder.context:,}. Lower it."
+            )
+        databases = _databases(attached)
+        return encode_questions(rows, databases, Prompter(self._settings, self._template(), databases), encoder)
+
+    @classmethod
+    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+        questions = read_questions(path, optional=["gold_sql"])
+        records = questions.to_pylist()
+        wanted = {record["database"] for record in records if record["database"]}
+        if attachments:
+            databases = find_databases(attachments, wanted)
+        else:
+            databases = {f.label: dataset.path(f) for f in dataset.manifest.stored(DATABASE) if f.label in wanted}
+        settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
+        prompter = Prompter(settings, Template(settings.template, dataset.address), databases)
+        encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
+        prompts, problems = [], []
+        for record in records:
+            problem, ids = record["problem"], []
+            if not problem and record["database"] not in databases:
+                problem = f'there is no database "{record["database"]}". Name its folder with --databases'
+            if not problem:
+                fitted = prompter.fit(question_of(record), encoder)
+                ids, problem = (fitted.prompt.ids, None) if fitted.fits else ([], "the prompt fills the whole context")
+            prompts.append(ids)
+            problems.append(problem)
+        asked = questions.select(["position", "id", "database", "question"])
+        return marks.put(asked, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=pa.array(problems, pa.string()))
+
+    def _template(self) -> Template:
+        return Template(self._settings.template, self._places.of("sql", "template"))
+
+    def _corrections(self, attached: Attached) -> list[corrections.Correction]:
+        name = self._settings.corrections
+        return corrections.read_corrections(attached[CORRECTIONS].path, name) if name else []
+
+
+def _databases(attached: Attached) -> dict[str, Path]:
+    return {name: file.path for (role, name), file in attached.items() if role == DATABASE}
