@@ -42,6 +42,7 @@ class Finding:
 
 _BY_VERDICT = {
     Verdict.UNUSABLE: {
+        "invalid": "The record can't be read, or has no question or no database.",
         "missing-database": "The question's database is not in the folder of databases.",
         "no-gold": "The record has no gold SQL.",
         "error": "SQLite refuses the query.",

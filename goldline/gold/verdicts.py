@@ -13,7 +13,7 @@ from goldline.gold.probing import side_by_side
 from goldline.gold.spelling import one_line, script
 from goldline.schemas.folding import fold
 
-ALWAYS_DROPPED = ("missing-database", "no-gold")
+ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")
 """Without these there is no example to make."""
 
 RIVALS = """

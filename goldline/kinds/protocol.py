@@ -84,7 +84,7 @@ class Kind(Protocol):
     judged: ClassVar[Sequence[str]]
     """Columns that `judge` reads."""
     attached_by: ClassVar[str | None]
-    """The field whose values name attachments."""
+    """The field whose values name attachments. Their role is the field's name."""
     shard_rows: ClassVar[int]
     """The most rows that are worth one task."""
 
@@ -99,8 +99,11 @@ class Kind(Protocol):
     def schema(self) -> DataFrameSchema:
         """What a valid record's fields look like."""
 
-    def attachments(self, wanted: Sequence[str] | None, cache: Path, progress: Progress) -> list[Attachment]:
-        """Find the files that the rows name, and any that the settings name. None: no row is read yet."""
+    def check_paths(self, cache: Path) -> None:
+        """Fail if a local file that the settings name is missing."""
+
+    def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
+        """Find the files that the rows name, and any that the settings name."""
 
     def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
         """The slow part of the filter, on one shard."""

@@ -18,6 +18,10 @@ class Folder:
         return self.path / "latest.json"
 
     @property
+    def files(self) -> Path:
+        return self.path / "files"
+
+    @property
     def runs(self) -> Path:
         return self.path / "runs"
 

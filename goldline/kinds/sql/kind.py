@@ -30,7 +30,7 @@ from goldline.progress import Progress
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import Places, Section
-from goldline.sources.locate import locate, locate_folder
+from goldline.sources.locate import is_remote, locate, locate_folder
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
@@ -69,11 +69,20 @@ class Sql:
 
         return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS})
 
-    def attachments(self, wanted: Sequence[str] | None, cache: Path, progress: Progress) -> list[Attachment]:
+    def check_paths(self, cache: Path) -> None:
+        settings, places = self._settings, self._places
+        if not is_remote(settings.databases):
+            with places.blaming("sql", "databases"):
+                locate_folder(settings.databases, places.folder, cache)
+        if settings.corrections and not is_remote(settings.corrections):
+            with places.blaming("sql", "corrections"):
+                locate(settings.corrections, places.folder, cache)
+
+    def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         settings, places = self._settings, self._places
         with places.blaming("sql", "databases"):
             folder = locate_folder(settings.databases, places.folder, cache, settings.databases_sha256, progress)
-            found = {} if wanted is None else find_databases(folder, wanted)
+            found = find_databases(folder, wanted)
         attachments = [
             Attachment(DATABASE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
             for name, path in found.items()

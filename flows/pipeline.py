@@ -1,0 +1,86 @@
+"""The flow: build, train and evaluate, or some of these."""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from prefect import flow
+from prefect.artifacts import create_table_artifact
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+
+from goldline.flows import stages
+from goldline.flows.runner import Tasks
+from goldline.flows.stages import Step
+from goldline.progress import Progress
+from goldline.schemas.run import MOMENTS, Evaluation
+from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
+from goldline.tasks import train
+from goldline.tasks.plan import Plan
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    data: Plan | Dataset
+    """What to build, or what is built already."""
+    train: TrainSettings | None = None
+    evaluate: EvaluateSettings | None = None
+    resume_from: Run | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    dataset: Dataset
+    run: Run | None = None
+    evaluation: Evaluation | None = None
+
+
+def run_flow(command: str, job: Job, progress: Progress, on_dataset: Callable[[Dataset], None]) -> Outcome:
+    """Do the job as one flow run."""
+    outcomes = []
+
+    # The job is not a parameter, since Prefect would copy all of it into its database.
+    @flow(name=f"goldline-{command}", flow_run_name=job.name, persist_result=False)
+    def pipeline() -> None:
+        outcomes.append(_do(job, progress, on_dataset))
+
+    try:
+        pipeline()
+    finally:
+        # Task states and logs are sent in the background, and must arrive while the server is still there.
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
+    return outcomes[0]
+
+
+def _do(job: Job, progress: Progress, on_dataset: Callable[[Dataset], None]) -> Outcome:
+    with ExitStack() as closing:
+        tasks = Tasks(job.data.workers if isinstance(job.data, Plan) else 1, closing)
+        dataset = stages.build(job.data, tasks, progress) if isinstance(job.data, Plan) else job.data
+    counts = dataset.manifest.rows | {f"dropped: {why}": n for why, n in dataset.manifest.reasons.items()}
+    _artifact(dataset, "rows", [{"rows": name, "count": count} for name, count in counts.items()])
+    on_dataset(dataset)
+    if job.train is None:
+        return Outcome(dataset)
+    run = tasks.one(Step("train", job.name), partial(train.train, dataset, job.train, progress, job.resume_from))
+    if job.evaluate is None:
+        return Outcome(dataset, run)
+    if job.evaluate.split is None and job.evaluate.split_among(dataset.manifest.rows) is None:
+        progress.say("The model is not scored, since the dataset has no test or validation rows.")
+        return Outcome(dataset, run)
+    scoring = partial(train.evaluate, run, job.evaluate, progress, job.train.device)
+    evaluation = tasks.one(Step("evaluate", job.name), scoring)
+    moments = {moment: getattr(evaluation, moment) for moment in MOMENTS}
+    lines = [{"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()]
+    _artifact(dataset, "scores", lines)
+    return Outcome(dataset, run, evaluation)
+
+
+def _artifact(dataset: Dataset, subject: str, table: list[dict[str, object]] | list[dict[str, str]]) -> None:
+    key = re.sub("[^a-z0-9]+", "-", f"goldline {dataset.name} {subject}".lower())
+    create_table_artifact(list(table), key=key, description=f"Version {dataset.version}")

@@ -1,0 +1,102 @@
+"""download: from the recipe's addresses to files on this machine, each with its checksum."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from goldline.errors import InputError
+from goldline.kinds.protocol import Attached, Attachment, Stored
+from goldline.progress import Progress
+from goldline.sources.locate import is_remote, locate
+from goldline.store.files import draft_of, sha256_of, sync
+from goldline.tasks.plan import Plan
+
+
+@dataclass(frozen=True)
+class Input:
+    """One file of records."""
+
+    name: str
+    """Its `source` in the ledger."""
+    file: Stored
+    number: int
+    """Which of the recipe's sources it belongs to."""
+    pinned: str | None
+    columns: Mapping[str, str]
+
+    def identity(self) -> list[object]:
+        return [self.name, self.file.sha256, self.pinned, self.columns]
+
+
+def download(plan: Plan, progress: Progress) -> list[Input]:
+    inputs, seen = [], dict[Path, int]()
+    for number, source in enumerate(plan.recipe.sources):
+        with plan.places.blaming("sources", number):
+            for found in locate(source.path, plan.places.folder, plan.workspace.root, source.sha256, progress):
+                if seen.setdefault(found.path.resolve(), number) != number:
+                    earlier = plan.places.of("sources", seen[found.path.resolve()])
+                    raise InputError(f"{found.name} is also in the source at {earlier}. Name each file once.")
+                file = Stored(found.path, plan.workspace.digest(found.path))
+                inputs.append(Input(found.name, file, number, source.split, source.columns))
+    return _told_apart(inputs, plan)
+
+
+def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
+    """Files of one name get as many of the folders above them as it takes."""
+    above = [list(_folders_above(one, plan.recipe.sources[one.number].path)) for one in inputs]
+    while repeated := {name for name, count in Counter(one.name for one in inputs).items() if count > 1}:
+        growing = [n for n, one in enumerate(inputs) if one.name in repeated and above[n]]
+        if not growing:
+            raise InputError(f"{plan.places.of('sources')}: two files are called {min(repeated)}. Rename one.")
+        for n in growing:
+            inputs[n] = replace(inputs[n], name=f"{above[n].pop()}/{inputs[n].name}")
+    return inputs
+
+
+def _folders_above(one: Input, address: str) -> Sequence[str]:
+    written = PurePosixPath(urlsplit(address).path if is_remote(address) else address)
+    parts = [part for part in written.parts if part not in ("/", "..") and not set(part) & set("*?[")]
+    return parts[:-1] if parts[-1:] == [one.name] else parts
+
+
+@dataclass(frozen=True)
+class Copies:
+    attached: Attached
+    origins: list[list[object]]
+    """What the user's files held when they were copied."""
+
+
+def origin_of(attachment: Attachment, plan: Plan) -> list[object]:
+    return [attachment.role, attachment.label, *map(plan.workspace.digest, attachment.files)]
+
+
+def attach(plan: Plan, wanted: Sequence[str], progress: Progress) -> Copies:
+    """Copy the files that rows name into the dataset. Later stages read the copies, which can't change."""
+    attached, origins = {}, []
+    for attachment in plan.kind.attachments(wanted, plan.workspace.root, progress):
+        origin = origin_of(attachment, plan)
+        attached[attachment.role, attachment.label] = _copy(attachment, origin, plan)
+        origins.append(origin)
+    return Copies(attached, origins)
+
+
+def _copy(attachment: Attachment, origin: list[object], plan: Plan) -> Stored:
+    def place(digest: str) -> Path:
+        return plan.folder.files / f"{attachment.role}-{digest[:16]}{attachment.suffix}"
+
+    digest = str(origin[-1])
+    if len(attachment.files) == 1 and place(digest).is_file() and plan.workspace.digest(place(digest)) == digest:
+        return Stored(place(digest), digest)
+    draft = draft_of(place(digest))
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        attachment.copy_to(draft)
+        if origin_of(attachment, plan) != origin:
+            raise InputError(f"{attachment.files[0]}: it changed while it was copied. Stop its writer, and build again.")
+        digest = sha256_of(draft)
+        sync(draft)
+        return Stored(draft.replace(place(digest)), digest)
+    finally:
+        draft.unlink(missing_ok=True)

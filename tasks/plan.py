@@ -1,0 +1,130 @@
+"""A recipe with its paths, defaults and tokenizer resolved: all that a stage needs to know."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from goldline.errors import InputError, ModelError
+from goldline.kinds.protocol import Kind
+from goldline.schemas.manifest import Json
+from goldline.schemas.recipe import DEFAULT_VOCABULARY, Places, Recipe
+from goldline.schemas.train import TrainSettings
+from goldline.store.layout import Folder, local_path
+from goldline.tasks.recipe import Read, read_recipe
+from goldline.tasks.workspace import Workspace
+from goldline.tokenizing.pretrained import load_pretrained
+from goldline.tokenizing.vocabulary import Vocabulary
+
+DEFAULT_CONTEXT = 2048
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    kind: Kind
+    places: Places
+    store: Path
+    workers: int
+    pretrained: Vocabulary | None
+    """None where a tokenizer is to be trained."""
+    context: int
+    retrain_tokenizer: bool = False
+
+    @property
+    def folder(self) -> Folder:
+        return Folder(self.store / self.recipe.name)
+
+    @property
+    def workspace(self) -> Workspace:
+        return Workspace(self.store / ".cache")
+
+    @property
+    def vocabulary_size(self) -> int | None:
+        return None if self.pretrained else self.recipe.tokenizer.train or DEFAULT_VOCABULARY
+
+    def settings(self) -> dict[str, Json]:
+        """Those that change the data. Where and how fast are not among them."""
+        recipe = self.recipe
+        shares = {split: recipe.share(split) for split in ("validation", "test")}
+        return {
+            "where": recipe.where,
+            "split": recipe.split.model_dump() | shares,
+            "tokenizer": {"train": self.vocabulary_size, "chat_template": recipe.tokenizer.chat_template},
+            "context": self.context,
+            recipe.kind: self.kind.shaping(),
+        }
+
+
+def make_plan(
+    recipe: str | Path | Mapping[str, object],
+    store: str | Path | None = None,
+    workers: int | None = None,
+    retrain_tokenizer: bool = False,
+) -> Plan:
+    read = read_recipe(recipe)
+    pretrained = _pretrained(read)
+    folder = store_of(read, store)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: the store can't be made ({error.strerror}). Choose another folder.") from None
+    workers = workers or read.recipe.workers or cores()
+    context = _context(read, pretrained)
+    return Plan(read.recipe, read.kind, read.places, folder, workers, pretrained, context, retrain_tokenizer)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def store_of(read: Read, store: str | Path | None) -> Path:
+    if store:
+        return local_path(store).absolute()
+    with read.places.blaming("store"):
+        return read.places.folder / local_path(read.recipe.store)
+
+
+def training_of(read: Read | Plan) -> TrainSettings | None:
+    """The `train` section, with a model's folder made absolute."""
+    train = read.recipe.train
+    if train is None or not isinstance(train.model, str):
+        return train
+    with read.places.blaming("train", "model"):
+        return replace(train, model=_path_or_hub_id(train.model, read.places))
+
+
+def _path_or_hub_id(name: str, places: Places) -> str:
+    path = places.folder / Path(name).expanduser()
+    if path.exists():
+        return str(path)
+    if name.startswith((".", "/", "~")):
+        raise ModelError(f"{path}: there is no such folder or file. Check the path.")
+    return name
+
+
+def _pretrained(read: Read) -> Vocabulary | None:
+    settings, train = read.recipe.tokenizer, training_of(read)
+    if settings.name:
+        with read.places.blaming("tokenizer", "name"):
+            name = _path_or_hub_id(settings.name, read.places)
+            same = train.revision if train and train.model == name else None
+            return load_pretrained(name, settings.revision or same, settings.chat_template)
+    if train is None or not isinstance(train.model, str):
+        return None
+    if settings.train:
+        raise InputError(
+            f"{read.places.of('tokenizer', 'train')}: a pretrained model can't read a new tokenizer's ids. "
+            "Remove `tokenizer.train`, or train a model from scratch."
+        )
+    with read.places.blaming("train", "model"):
+        return load_pretrained(train.model, train.revision, settings.chat_template)
+
+
+def _context(read: Read, pretrained: Vocabulary | None) -> int:
+    train = read.recipe.train
+    given = {context for context in (train and train.context, read.recipe.tokenizer.context) if context}
+    if len(given) > 1:
+        raise InputError(f"{read.places.of('tokenizer', 'context')}: this differs from `train.context`. Keep one.")
+    longest = pretrained.longest if pretrained else None
+    return given.pop() if given else min(DEFAULT_CONTEXT, longest or DEFAULT_CONTEXT)

@@ -1,0 +1,56 @@
+"""The recipe's `where`: a DuckDB expression over one record."""
+
+import re
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.errors import InputError
+from goldline.kinds import marks
+from goldline.kinds.fields import Field
+from goldline.tasks import extras
+
+UNSTEADY = """
+    SELECT DISTINCT function_name FROM duckdb_functions() WHERE stability != 'CONSISTENT'
+"""
+_CLOCKS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+
+
+def record_columns(rows: pa.Table, fields: Sequence[Field], types: extras.Types) -> pa.Table:
+    """A record as its owner knows it: the fields under all their names, and its own columns."""
+    columns = {field.name: rows[field.name] for field in fields}
+    columns |= extras.beside(columns, extras.typed(rows, types))
+    taken = set(map(str.lower, columns))
+    aliases = {alias: rows[field.name] for field in fields for alias in field.aliases}
+    others = aliases | {"source": rows["source"]}
+    return pa.table(columns | {name: column for name, column in others.items() if name not in taken})
+
+
+def drop_unwanted(rows: pa.Table, where: str, fields: Sequence[Field], types: extras.Types) -> pa.Table:
+    records = record_columns(rows, fields, types)
+    with duckdb.connect(config={"enable_external_access": False}) as connection:
+        _refuse_unsteady(where, {name for (name,) in connection.sql(UNSTEADY).fetchall()})
+        try:
+            # Cells of an invalid record need not be fit for the expression.
+            valid = connection.from_arrow(records.filter(marks.kept(rows)))
+            result = valid.select(duckdb.SQLExpression(where)).to_arrow_table()
+        except duckdb.Error as error:
+            listed = ", ".join(f"{field.name} ({field.type})" for field in records.schema)
+            raise InputError(f"`where` fails: {str(error).splitlines()[0]}\nThe columns are: {listed}.") from None
+    kept = marks.kept(rows).combine_chunks()
+    if result.schema.types != [pa.bool_()] or len(result) != pc.sum(kept).as_py():
+        raise InputError("`where` must be true or false for each record, such as `year >= 2020`. Mend it.")
+    holds = pc.replace_with_mask(kept, kept, pc.fill_null(result.column(0), False).combine_chunks())
+    return marks.drop(rows, "filter", "where", pc.if_else(holds, None, f"Not true of it: {where}"))
+
+
+def _refuse_unsteady(where: str, functions: set[str]) -> None:
+    code = re.sub(r"""'[^']*'|"[^"]*\"""", "", where).lower()
+    calls, words = set(re.findall(r"(\w+)\s*\(", code)), set(re.findall(r"\w+", code))
+    for name in sorted(calls & (functions | {"over"}) | words & (_CLOCKS | {"over"})):
+        raise InputError(
+            f"`where` uses {name}, so it depends on more than the record, and a version could not be built "
+            "again. Write a fixed value, or sample with `hash(question) % 10 = 0`."
+        )
