@@ -1,9 +1,7 @@
 """The flow: build, train and evaluate, or some of these."""
 
 import re
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 
 from prefect import flow
@@ -12,42 +10,24 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 
 from goldline.flows import stages
+from goldline.flows.job import Job, Outcome
 from goldline.flows.runner import Tasks
 from goldline.flows.stages import Step
 from goldline.progress import Progress
-from goldline.schemas.run import MOMENTS, Evaluation
-from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.schemas.run import MOMENTS
 from goldline.store.dataset import Dataset
-from goldline.store.runs import Run
 from goldline.tasks import train
 from goldline.tasks.plan import Plan
 
 
-@dataclass(frozen=True)
-class Job:
-    name: str
-    data: Plan | Dataset
-    """What to build, or what is built already."""
-    train: TrainSettings | None = None
-    evaluate: EvaluateSettings | None = None
-    resume_from: Run | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    dataset: Dataset
-    run: Run | None = None
-    evaluation: Evaluation | None = None
-
-
-def run_flow(command: str, job: Job, progress: Progress, on_dataset: Callable[[Dataset], None]) -> Outcome:
+def run_flow(job: Job, progress: Progress) -> Outcome:
     """Do the job as one flow run."""
     outcomes = []
 
     # The job is not a parameter, since Prefect would copy all of it into its database.
-    @flow(name=f"goldline-{command}", flow_run_name=job.name, persist_result=False)
+    @flow(name=f"goldline-{job.command}", flow_run_name=job.name, persist_result=False)
     def pipeline() -> None:
-        outcomes.append(_do(job, progress, on_dataset))
+        outcomes.append(_do(job, progress))
 
     try:
         pipeline()
@@ -58,16 +38,17 @@ def run_flow(command: str, job: Job, progress: Progress, on_dataset: Callable[[D
     return outcomes[0]
 
 
-def _do(job: Job, progress: Progress, on_dataset: Callable[[Dataset], None]) -> Outcome:
+def _do(job: Job, progress: Progress) -> Outcome:
     with ExitStack() as closing:
         tasks = Tasks(job.data.workers if isinstance(job.data, Plan) else 1, closing)
         dataset = stages.build(job.data, tasks, progress) if isinstance(job.data, Plan) else job.data
     counts = dataset.manifest.rows | {f"dropped: {why}": n for why, n in dataset.manifest.reasons.items()}
     _artifact(dataset, "rows", [{"rows": name, "count": count} for name, count in counts.items()])
-    on_dataset(dataset)
     if job.train is None:
         return Outcome(dataset)
-    run = tasks.one(Step("train", job.name), partial(train.train, dataset, job.train, progress, job.resume_from))
+    run = tasks.one(
+        Step("train", job.name), partial(train.train, dataset, job.train, progress, job.resume_from)
+    )
     if job.evaluate is None:
         return Outcome(dataset, run)
     if job.evaluate.split is None and job.evaluate.split_among(dataset.manifest.rows) is None:
@@ -76,7 +57,9 @@ def _do(job: Job, progress: Progress, on_dataset: Callable[[Dataset], None]) -> 
     scoring = partial(train.evaluate, run, job.evaluate, progress, job.train.device)
     evaluation = tasks.one(Step("evaluate", job.name), scoring)
     moments = {moment: getattr(evaluation, moment) for moment in MOMENTS}
-    lines = [{"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()]
+    lines = [
+        {"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()
+    ]
     _artifact(dataset, "scores", lines)
     return Outcome(dataset, run, evaluation)
 

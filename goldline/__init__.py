@@ -1,1 +1,48 @@
-"""Goldline: raw training data to a checked, versioned, tokenized dataset and a trained model."""
+"""Goldline: raw training data to a checked, versioned, tokenized dataset and a trained model.
+
+What is named in `__all__` is public. Each name imports its libraries when it is first used, so that a
+training machine needs none of the build's.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from goldline.errors import InputError
+
+if TYPE_CHECKING:
+    from goldline.api import build, load_model_and_tokenizer, open
+    from goldline.kinds.sql.loaders import (
+        filter_questions_by_difficulty,
+        load_question_prompts,
+        validate_no_data_leak,
+    )
+    from goldline.store.dataset import Dataset
+
+__all__ = [
+    "Dataset",
+    "InputError",
+    "build",
+    "filter_questions_by_difficulty",
+    "load_model_and_tokenizer",
+    "load_question_prompts",
+    "open",
+    "validate_no_data_leak",
+]
+
+_HOMES = {
+    **dict.fromkeys(("Dataset", "build", "load_model_and_tokenizer", "open"), "api"),
+    **dict.fromkeys(
+        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"),
+        "kinds.sql.loaders",
+    ),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'goldline' has no attribute '{name}'")
+    return getattr(import_module(f"goldline.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

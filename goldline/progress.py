@@ -1,8 +1,11 @@
 """How long work tells its caller how far it is, without knowing what the caller shows."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
+
+LOG_EVERY_SECONDS = 30
 
 
 class Advance(Protocol):
@@ -16,6 +19,29 @@ class Progress(Protocol):
 
     def say(self, message: str) -> None:
         """One line that the user should see, such as a resumed step."""
+
+
+class Lines:
+    """For a log file: a line now and then while work lasts, and none for work that is soon done."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write = write
+
+    @contextmanager
+    def bar(self, title: str, total: int) -> Iterator[Advance]:
+        count, last = 0, time.monotonic()
+
+        def advance(done: int = 1, status: str = "") -> None:
+            nonlocal count, last
+            count += done
+            if time.monotonic() - last >= LOG_EVERY_SECONDS:
+                last = time.monotonic()
+                self.say(f"{title}: {count:,} of {total:,} {status}".rstrip())
+
+        yield advance
+
+    def say(self, message: str) -> None:
+        self._write(message)
 
 
 class Silent:

@@ -36,7 +36,11 @@ def kind_inputs(plan: Plan, attached: Attached, shard: Shard | None = None) -> l
     """What a kind's work depends on besides rows. A shard doesn't depend on what only others name."""
     field = plan.kind.attached_by
     named = set(shard.read([field])[field].to_pylist()) if shard and field else None
-    used = [(*key, file.sha256) for key, file in attached.items() if not named or key[0] != field or key[1] in named]
+    used = [
+        (*key, file.sha256)
+        for key, file in attached.items()
+        if not named or key[0] != field or key[1] in named
+    ]
     return [plan.kind.shaping(), plan.kind.engines(), sorted(used)]
 
 

@@ -1,10 +1,10 @@
 """A recipe with its paths, defaults and tokenizer resolved: all that a stage needs to know."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from goldline.cores import cores
 from goldline.errors import InputError, ModelError
 from goldline.kinds.protocol import Kind
 from goldline.schemas.manifest import Json
@@ -68,14 +68,12 @@ def make_plan(
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: the store can't be made ({error.strerror}). Choose another folder.") from None
+        raise InputError(
+            f"{folder}: the store can't be made ({error.strerror}). Choose another folder."
+        ) from None
     workers = workers or read.recipe.workers or cores()
     context = _context(read, pretrained)
     return Plan(read.recipe, read.kind, read.places, folder, workers, pretrained, context, retrain_tokenizer)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def store_of(read: Read, store: str | Path | None) -> Path:
@@ -125,6 +123,8 @@ def _context(read: Read, pretrained: Vocabulary | None) -> int:
     train = read.recipe.train
     given = {context for context in (train and train.context, read.recipe.tokenizer.context) if context}
     if len(given) > 1:
-        raise InputError(f"{read.places.of('tokenizer', 'context')}: this differs from `train.context`. Keep one.")
+        raise InputError(
+            f"{read.places.of('tokenizer', 'context')}: this differs from `train.context`. Keep one."
+        )
     longest = pretrained.longest if pretrained else None
     return given.pop() if given else min(DEFAULT_CONTEXT, longest or DEFAULT_CONTEXT)

@@ -53,7 +53,9 @@ def read_recipe(recipe: str | Path | Mapping[str, object]) -> Read:
     sections = {name: data.pop(name) for name in KINDS if name in data}
     checked = _validated(Recipe, data, places, ())
     if checked.kind not in KINDS:
-        raise InputError(f'{places.of("kind")}: there is no kind "{checked.kind}". {nearest(checked.kind, KINDS)}')
+        raise InputError(
+            f'{places.of("kind")}: there is no kind "{checked.kind}". {nearest(checked.kind, KINDS)}'
+        )
     for other in sections.keys() - {checked.kind}:
         raise InputError(f"{places.of(other)}: this section is not for the kind {checked.kind}. Remove it.")
     shape = KINDS[checked.kind]
@@ -72,7 +74,9 @@ def _parse(path: Path) -> tuple[dict[str, Any], Places]:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise MissingFileError(f"{path}: the recipe can't be read ({error.strerror}). Check the path.") from None
+        raise MissingFileError(
+            f"{path}: the recipe can't be read ({error.strerror}). Check the path."
+        ) from None
     try:
         node, data = yaml.compose(content, _Loader), yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:

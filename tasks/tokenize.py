@@ -26,12 +26,16 @@ def choose_vocabulary(
     if plan.pretrained:
         return plan.pretrained
     if kept := _earlier(inputs, plan):
-        progress.say("Keeping the dataset's tokenizer, so that its models stay usable. --retrain-tokenizer replaces it.")
+        progress.say(
+            "Keeping the dataset's tokenizer, so that its models stay usable. --retrain-tokenizer replaces it."
+        )
         return kept
 
     def texts() -> Iterator[str]:
         for rows in (shard.read() for shard in shards):
-            yield from plan.kind.texts(rows.filter(pc.and_(marks.kept(rows), pc.equal(rows["split"], "train"))), attached)
+            yield from plan.kind.texts(
+                rows.filter(pc.and_(marks.kept(rows), pc.equal(rows["split"], "train"))), attached
+            )
 
     def make(folder: Path) -> None:
         assert plan.vocabulary_size
@@ -63,9 +67,15 @@ def _earlier(inputs: Sequence[Input], plan: Plan) -> Vocabulary | None:
 def tokenize(shard: Shard, attached: Attached, vocabulary: Vocabulary, plan: Plan) -> Shard:
     def work(rows: pa.Table) -> pa.Table:
         encoded = plan.kind.encode(rows, attached, Encoder(vocabulary, plan.context))
-        untaught = pc.and_(pc.equal(pc.list_value_length(encoded.rows["targets"]), 0), marks.kept(encoded.rows))
-        rows = marks.drop(encoded.rows, "tokenize", "no-target", pc.if_else(untaught, "It has no token to learn.", None))
-        return marks.put(rows, ids=encoded.ids, token_count=pc.list_value_length(encoded.ids).cast(pa.int64()))
+        untaught = pc.and_(
+            pc.equal(pc.list_value_length(encoded.rows["targets"]), 0), marks.kept(encoded.rows)
+        )
+        rows = marks.drop(
+            encoded.rows, "tokenize", "no-target", pc.if_else(untaught, "It has no token to learn.", None)
+        )
+        return marks.put(
+            rows, ids=encoded.ids, token_count=pc.list_value_length(encoded.ids).cast(pa.int64())
+        )
 
     inputs = [vocabulary.digest, plan.context, kind_inputs(plan, attached, shard)]
     return plan.workspace.change("tokenize", shard, inputs, work)

@@ -1,5 +1,11 @@
 """train and evaluate. torch is imported only when one of these is called, so a build never loads it."""
 
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from goldline.errors import InputError
 from goldline.progress import Progress
 from goldline.schemas.run import Evaluation
 from goldline.schemas.train import EvaluateSettings, TrainSettings
@@ -14,7 +20,9 @@ def check_model(settings: TrainSettings, context: int) -> None:
     models.check_model(settings, context)
 
 
-def train(dataset: Dataset, settings: TrainSettings, progress: Progress, resume_from: Run | None = None) -> Run:
+def train(
+    dataset: Dataset, settings: TrainSettings, progress: Progress, resume_from: Run | None = None
+) -> Run:
     from goldline.training import loop
 
     return loop.train(dataset, settings, progress, resume_from)
@@ -24,3 +32,35 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: s
     from goldline.training import evaluation
 
     return evaluation.evaluate(run, settings, progress, device)
+
+
+def predict(
+    run: Run,
+    questions: Path | Mapping[str, str],
+    databases: Path | None,
+    settings: EvaluateSettings,
+    progress: Progress,
+    device: str,
+) -> list[dict[str, object]]:
+    """For one record, or each of a file in order: its `sql` and the whole `reply`, or else its `problem`."""
+    from goldline.gold.extraction import extract_sql
+    from goldline.kinds.registry import KINDS
+
+    dataset = run.dataset()
+    with tempfile.TemporaryDirectory() as folder:
+        path = questions if isinstance(questions, Path) else Path(folder, "question.jsonl")
+        if not isinstance(questions, Path):
+            path.write_text(json.dumps(questions))
+        records = KINDS[dataset.manifest.kind].ask(dataset, path, databases).to_pylist()
+    if all(record["problem"] for record in records):
+        raise InputError(f"No question can be asked. At position 0: {records[0]['problem']}.")
+    from goldline.training import devices, evaluation, generation
+
+    model = evaluation.final_model(run).to(devices.choose_device(device))  # type: ignore[arg-type]
+    replies = generation.complete(
+        model, dataset, [record.pop("prompt_ids") for record in records], settings, progress
+    )
+    for record, reply in zip(records, replies, strict=True):
+        answer = {"sql": extract_sql(reply.text), "reply": reply.text, "cut_off": not reply.ended}
+        record |= dict.fromkeys(answer) if record["problem"] else answer
+    return list(records)

@@ -54,11 +54,17 @@ class Validated:
 
 def validate(one: Input, plan: Plan) -> Validated:
     with plan.places.blaming("sources", one.number):
-        files = plan.workspace.once("validate", [one.identity(), plan.recipe.kind], lambda to: _read(one, plan, to))
+        files = plan.workspace.once(
+            "validate", [one.identity(), plan.recipe.kind], lambda to: _read(one, plan, to)
+        )
     summary = json.loads(files["summary.json"].path.read_bytes())
     invalid, records = summary["invalid"], summary["records"]
     if invalid == records or invalid > max(FEW_INVALID, plan.recipe.max_invalid * records):
-        advice = "Mend the file" if invalid == records else f"Mend them, or raise `max_invalid` from {plan.recipe.max_invalid}"
+        advice = (
+            "Mend the file"
+            if invalid == records
+            else f"Mend them, or raise `max_invalid` from {plan.recipe.max_invalid}"
+        )
         head = f"{plan.places.of('sources', one.number)}: {one.name} has {invalid:,} invalid records in {records:,}."
         raise InputError("\n".join([f"{head} {advice}.", *summary["examples"]]))
     shards = [
@@ -77,7 +83,9 @@ def _read(one: Input, plan: Plan, folder: Path) -> None:
         for picked in read_fields(one.file.path, one.name, kind.fields, one.columns):
             types.append({name: extras.type_of(column) for name, column in picked.extras.items()})
             counted.append(len(picked.table))
-            yield marks.put(picked.table, **{extras.PREFIX + n: as_text(column) for n, column in picked.extras.items()})
+            yield marks.put(
+                picked.table, **{extras.PREFIX + n: as_text(column) for n, column in picked.extras.items()}
+            )
 
     spans, identities, examples, wanted, invalid = [], [], [], set[str](), 0
     for table in _resliced(batches(), kind.shard_rows):
@@ -96,7 +104,9 @@ def _read(one: Input, plan: Plan, folder: Path) -> None:
     if plan.workspace.digest(one.file.path) != one.file.sha256:
         raise InputError(f"{one.name} changed while it was read. Build again once it is written.")
     summary = {"records": sum(counted), "invalid": invalid, "examples": examples[:3], "shards": spans}
-    (folder / "summary.json").write_text(json.dumps(summary | {"extras": extras.unified(types), "wanted": sorted(wanted)}))
+    (folder / "summary.json").write_text(
+        json.dumps(summary | {"extras": extras.unified(types), "wanted": sorted(wanted)})
+    )
 
 
 def _resliced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:

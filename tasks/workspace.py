@@ -67,7 +67,9 @@ def read_all(shards: Sequence[Shard], names: Sequence[str]) -> pa.Table:
 def write_changes(before: pa.Table, after: pa.Table, path: Path) -> None:
     if len(before) != len(after):
         raise RuntimeError(f"A stage turned {len(before)} rows into {len(after)}. It may only mark them.")
-    changed = [name for name in after.column_names if name not in before.column_names or after[name] != before[name]]
+    changed = [
+        name for name in after.column_names if name not in before.column_names or after[name] != before[name]
+    ]
     pq.write_table(after.select(changed or after.column_names[:1]).combine_chunks(), path)
 
 
@@ -84,7 +86,9 @@ class Workspace:
         draft.mkdir(parents=True)
         try:
             make(draft)
-            (draft / _INDEX).write_text(json.dumps({path.name: sha256_of(path) for path in sorted(draft.iterdir())}))
+            (draft / _INDEX).write_text(
+                json.dumps({path.name: sha256_of(path) for path in sorted(draft.iterdir())})
+            )
             folder.mkdir(exist_ok=True)
             # Another build may be writing the same bytes here, or reading them, so no file is ever absent.
             for path in sorted(draft.iterdir(), key=lambda path: path.name == _INDEX):
@@ -140,4 +144,7 @@ def _spans(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
 
 
 def _listed(folder: Path) -> dict[str, Stored]:
-    return {name: Stored(folder / name, digest) for name, digest in json.loads((folder / _INDEX).read_bytes()).items()}
+    return {
+        name: Stored(folder / name, digest)
+        for name, digest in json.loads((folder / _INDEX).read_bytes()).items()
+    }

@@ -4,23 +4,47 @@ Markup is off everywhere, so that brackets in a user's text stay text.
 """
 
 import json
-import time
+import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from decimal import Decimal
+from pathlib import Path
 
 from rich import progress as rich_progress
 from rich.console import Console
 
-from goldline.progress import Advance, Progress
+from goldline.errors import InputError
+from goldline.progress import Advance, Lines, Progress
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
-LOG_EVERY_SECONDS = 30
-
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, allow_nan=False))
+    print(json.dumps(_plain(value)))
+
+
+def _plain(value: object) -> object:
+    """JSON has no NaN, decimals, dates or bytes."""
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return value.hex() if isinstance(value, bytes) else str(value)
+
+
+def check_writable(path: Path, reading: Path | None = None) -> None:
+    """Fail before the work, not after it."""
+    if reading and path.exists() and reading.exists() and path.samefile(reading):
+        raise InputError(f"{path}: this is the file being read. Name another, so that no record is lost.")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: no file can be written here. Name another.")
 
 
 class Bars:
@@ -41,30 +65,10 @@ class Bars:
         err.print(message)
 
 
-class Lines:
-    """For a log file: a line now and then while work lasts, and none for work that is soon done."""
-
-    @contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Advance]:
-        count, last = 0, time.monotonic()
-
-        def advance(done: int = 1, status: str = "") -> None:
-            nonlocal count, last
-            count += done
-            if time.monotonic() - last >= LOG_EVERY_SECONDS:
-                last = time.monotonic()
-                self.say(f"{title}: {count:,} of {total:,} {status}".rstrip())
-
-        yield advance
-
-    def say(self, message: str) -> None:
-        err.print(message)
-
-
 @contextmanager
 def bars() -> Iterator[Progress]:
     if not err.is_terminal:
-        yield Lines()
+        yield Lines(err.print)
         return
     with rich_progress.Progress(
         rich_progress.SpinnerColumn(),

@@ -117,11 +117,15 @@ class Gold:
             try:
                 if self._steps_left <= 0:
                     raise Refused("timeout", "")
-                self._answers[key] = self.sandbox.run(sql, steps=self._steps_left, seed=seed, backwards=backwards)
+                self._answers[key] = self.sandbox.run(
+                    sql, steps=self._steps_left, seed=seed, backwards=backwards
+                )
                 self._steps_left -= self.sandbox.steps
             except Refused as refusal:
                 self._answers[key] = refusal
-                self._steps_left -= self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
+                self._steps_left -= (
+                    self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
+                )
         if isinstance(answer := self._answers[key], Answer):
             return answer
         self.failed += answer.check == "error"
@@ -159,9 +163,13 @@ class Gold:
                 continue
             if first is None:
                 first = variant, answer
-            elif answer.rows != first[1].rows and not same_rows(self.with_ties(first[1], first[0].sql), answer):
+            elif answer.rows != first[1].rows and not same_rows(
+                self.with_ties(first[1], first[0].sql), answer
+            ):
                 steps = [(first[0].title, first[0].sql), (variant.title, variant.sql)]
-                yield Proof(detail, script(*steps), side_by_side(first[0].title, first[1], variant.title, answer))
+                yield Proof(
+                    detail, script(*steps), side_by_side(first[0].title, first[1], variant.title, answer)
+                )
                 return
 
     def repair(self, detail: str, draft: Draft, *grounds: tuple[str, str]) -> Iterator[Proof]:

@@ -61,7 +61,7 @@ class Refused(Exception):
 class Sandbox:
     """One database, open for reading. Use it from one thread at a time."""
 
-    def __init__(self, path: Path, limits: Limits = Limits()) -> None:  # noqa: B008
+    def __init__(self, path: Path, limits: Limits = Limits()) -> None:
         self.limits = limits
         self.steps = 0
         """The work of the latest query, to the nearest thousand."""

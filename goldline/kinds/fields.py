@@ -51,13 +51,15 @@ def read_fields(
             raise InputError(
                 f"{name}: no column holds the {field.name}: none is called {' or '.join(wanted)}. "
                 f"The file has: {', '.join(seen)}. Rename one, or name it in the recipe's source, as in "
-                f"`columns: {{{field.name}: COLUMN}}`."
+                f"`columns: {{{field.name}: COLUMN}}` (for an audit, --column {field.name}=COLUMN)."
             )
 
 
 def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
     table = records.table
-    given = {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
+    given = {
+        name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
+    }
     extras, problems = dict(given), records.problems
     picked = {"position": pa.array(range(records.first, records.first + len(problems)), pa.int64())}
     for field in fields:

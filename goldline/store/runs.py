@@ -51,7 +51,7 @@ class Run:
                 f"{address}: there is no run here. Name one as STORE/NAME/runs/RUN, or a dataset's newest "
                 "as STORE/NAME."
             )
-        runs = runs_of(Dataset.open(address)) if version else _runs_in(store.runs.resolve())
+        runs = runs_of(Dataset.open(address)) if version else runs_in(store.runs.resolve())
         if not runs:
             raise InputError(f"{address}: the dataset has no run yet. `goldline train RECIPE` makes one.")
         return runs[-1]
@@ -132,7 +132,7 @@ class Run:
 
 def runs_of(dataset: Dataset) -> list[Run]:
     """The runs that saw this version, the one that trained last at the end."""
-    return [run for run in _runs_in(dataset.runs) if run.record.dataset_version == dataset.version]
+    return [run for run in runs_in(dataset.runs) if run.record.dataset_version == dataset.version]
 
 
 def model_folder(settings: TrainSettings) -> Path | None:
@@ -148,7 +148,7 @@ def model_hash(folder: Path) -> str:
     return fingerprint({path.name: sha256_of(path) for pattern in patterns for path in folder.glob(pattern)})
 
 
-def _runs_in(folder: Path) -> list[Run]:
+def runs_in(folder: Path) -> list[Run]:
     return [Run(record.parent) for record in sorted(folder.glob(f"*/{RECORD}"), key=_age)]
 
 

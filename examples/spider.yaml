@@ -1,0 +1,20 @@
+# Spider's questions, to fine-tune a small chat model. docs/spider.md says where to get the data.
+# Paths start at this file's folder: unpack Spider here as spider_data, link it, or change the paths.
+name: spider
+kind: sql
+sources:
+  - path: spider_data/train_spider.json
+  - path: spider_data/dev.json
+    split: test
+sql:
+  databases: spider_data/database
+train:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  context: 1024
+  steps: 100 # About 30 minutes on two cores. On a GPU, try 2400.
+  batch_size: 4
+  learning_rate: 0.0002
+  checkpoint_every: 50
+evaluate:
+  limit: 260 # Remove this to score all of dev.json.
+  max_new_tokens: 128

@@ -1,0 +1,109 @@
+"""What a command is asked to do. Mistakes are found, and finished work is seen, before Prefect starts."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from goldline.errors import InputError
+from goldline.progress import Progress
+from goldline.schemas.recipe import Places
+from goldline.schemas.run import Evaluation
+from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
+from goldline.tasks import freshness, train
+from goldline.tasks.plan import Plan, make_plan, store_of, training_of
+from goldline.tasks.recipe import read_recipe
+
+
+@dataclass(frozen=True)
+class Job:
+    command: str
+    name: str
+    places: Places
+    data: Plan | Dataset
+    """What to build, or what is built already."""
+    train: TrainSettings | None = None
+    evaluate: EvaluateSettings | None = None
+    resume_from: Run | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    dataset: Dataset
+    run: Run | None = None
+    evaluation: Evaluation | None = None
+    up_to_date: bool = False
+    """The dataset needed no build."""
+
+
+def to_build(recipe: Path, store: str | None, workers: int | None, retrain_tokenizer: bool) -> Job:
+    plan = make_plan(recipe, store, workers, retrain_tokenizer)
+    freshness.check_paths(plan)
+    return Job("build", plan.recipe.name, plan.places, plan)
+
+
+def to_run(
+    recipe: Path, store: str | None, workers: int | None, retrain_tokenizer: bool, resume_from: str | None
+) -> Job:
+    job = to_build(recipe, store, workers, retrain_tokenizer)
+    assert isinstance(job.data, Plan)
+    other = Run.open(resume_from) if resume_from else None
+    return replace(
+        job, command="run", train=training_of(job.data), evaluate=job.data.recipe.evaluate, resume_from=other
+    )
+
+
+def to_train(recipe: Path, dataset: str | None, store: str | None, resume_from: str | None) -> Job:
+    read = read_recipe(recipe)
+    if (settings := training_of(read)) is None:
+        raise InputError(
+            f"{recipe}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`."
+        )
+    data = Dataset.open(dataset or store_of(read, store) / read.recipe.name)
+    return Job(
+        "train",
+        read.recipe.name,
+        read.places,
+        data,
+        settings,
+        None,
+        Run.open(resume_from) if resume_from else None,
+    )
+
+
+def perform(job: Job, progress: Progress) -> Outcome:
+    current = freshness.current(job.data, progress) if isinstance(job.data, Plan) else None
+    job = replace(job, data=current or job.data)
+    return replace(
+        _done_already(job, progress) or _as_flow_run(job, progress), up_to_date=current is not None
+    )
+
+
+def _done_already(job: Job, progress: Progress) -> Outcome | None:
+    if isinstance(job.data, Plan) or job.resume_from:
+        return None
+    if job.train is None:
+        return Outcome(job.data)
+    if not (run := Run.of(job.data, job.train)).finished:
+        return None
+    scored = job.evaluate is not None and job.evaluate.split_among(job.data.manifest.rows) is not None
+    evaluation = run.evaluation(job.evaluate) if job.evaluate and scored else None
+    if scored and evaluation is None:
+        return None
+    progress.say(f"The run {run.name} is trained already.")
+    return Outcome(job.data, run, evaluation)
+
+
+def _as_flow_run(job: Job, progress: Progress) -> Outcome:
+    from goldline.flows.server import prefect_server
+
+    with prefect_server() as wait_for_it:
+        if job.train:
+            context = job.data.context if isinstance(job.data, Plan) else job.data.manifest.tokenizer.context
+            with progress.bar("check the model", 1), job.places.blaming("train", "model"):
+                train.check_model(job.train, context)
+        with progress.bar("start Prefect", 1):
+            from goldline.flows.pipeline import run_flow
+
+            wait_for_it()
+        return run_flow(job, progress)

@@ -1,0 +1,39 @@
+"""Goldline from Python."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from goldline.progress import SILENT
+from goldline.store.dataset import Dataset
+
+
+def build(
+    recipe: str | Path | Mapping[str, object],
+    *,
+    store: str | Path | None = None,
+    retrain_tokenizer: bool = False,
+) -> Dataset:
+    """Build and publish a recipe's dataset, in this process and without Prefect.
+
+    `recipe` is a YAML file, or the same content as a mapping. The version is the one that the command gives.
+    """
+    from goldline.flows import stages
+    from goldline.tasks import freshness, plan
+
+    planned = plan.make_plan(recipe, store, retrain_tokenizer=retrain_tokenizer)
+    return freshness.current(planned, SILENT) or stages.build(planned, stages.Inline(), SILENT)
+
+
+def open(dataset: str | Path) -> Dataset:
+    """Open `STORE/NAME`, which is the latest version, or `STORE/NAME@VERSION`."""
+    return Dataset.open(dataset)
+
+
+def load_model_and_tokenizer(
+    model_name: str, *, revision: str | None = None, torch_dtype: object = None
+) -> tuple[Any, Any]:
+    """A causal language model and its tokenizer, from the Hub or a folder. RuntimeError if either won't load."""
+    from goldline.training import models
+
+    return models.load_model_and_tokenizer(model_name, revision, torch_dtype)

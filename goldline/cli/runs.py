@@ -1,0 +1,77 @@
+"""evaluate and predict: using a trained model."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from goldline.cli.options import Device, Json, RunAddress
+from goldline.cli.terminal import bars, err, out, print_json
+from goldline.schemas.train import EvaluateSettings
+
+MaxNewTokens = Annotated[int, Option(min=1, help="Where an answer that hasn't ended is cut off.")]
+BatchSize = Annotated[int, Option(min=1, help="Answers written at once.")]
+
+
+def evaluate(
+    run: RunAddress,
+    split: Annotated[str | None, Option(help="test or validation. By default test, if it has rows.")] = None,
+    limit: Annotated[int | None, Option(min=1, help="Score a fixed sample of this many records.")] = None,
+    max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
+    batch_size: BatchSize = EvaluateSettings.batch_size,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Score a run's model on a held-out split, before and after its training."""
+    from goldline.cli import summaries
+    from goldline.store.runs import Run
+    from goldline.tasks import train
+
+    opened, settings = Run.open(run), EvaluateSettings(split, limit, max_new_tokens, batch_size)
+    with bars() as progress:
+        evaluation = opened.evaluation(settings) or train.evaluate(opened, settings, progress, device)
+    if json:
+        print_json(asdict(evaluation))
+        return
+    before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
+    rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
+    out.print(
+        f"{summaries.evaluation_text(evaluation)}\n\nAudited questions by difficulty:\n{summaries.aligned(rows)}"
+    )
+    out.print(
+        f"\nAnswers, also for Spider's and BIRD's scorers: {summaries.nearby(opened.evaluation_folder(settings))}"
+    )
+
+
+def predict(
+    run: RunAddress,
+    questions: Annotated[
+        str, Argument(metavar="INPUT", help="A file of questions; or, with --database, one question.")
+    ],
+    database: Annotated[
+        str | None, Option(metavar="NAME", help="The database that INPUT, a question, is about.")
+    ] = None,
+    databases: Annotated[
+        Path | None, Option(metavar="DIR", help="By default the dataset's own databases.")
+    ] = None,
+    max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
+    batch_size: BatchSize = EvaluateSettings.batch_size,
+    device: Device = "auto",
+    json: Json = False,
+) -> None:
+    """Write SQL for new questions, one line for each."""
+    from goldline.store.runs import Run
+    from goldline.tasks import train
+
+    opened, settings = Run.open(run), EvaluateSettings(None, None, max_new_tokens, batch_size)
+    asked = {"question": questions, "database": database} if database else Path(questions)
+    with bars() as progress:
+        records = train.predict(opened, asked, databases, settings, progress, device)
+    for record in records:
+        if json:
+            print_json(record)
+            continue
+        if record["problem"] or record["cut_off"]:
+            err.print(f"Position {record['position']}: {record['problem'] or 'the answer was cut off'}.")
+        print(" ".join(str(record["sql"] or "").splitlines()))

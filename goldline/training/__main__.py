@@ -1,0 +1,83 @@
+"""Train and score on a copied dataset folder, with only the training libraries installed."""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from goldline.errors import InputError
+from goldline.progress import Lines
+from goldline.schemas.train import DEVICES, EvaluateSettings, TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
+
+_TRAIN = {"revision": str, "steps": int, "batch_size": int, "learning_rate": float, "weight_decay": float}
+_TRAIN |= {"seed": int, "checkpoint_every": int, "micro_batch_tokens": int}
+_EVALUATE = {"split": str, "limit": int, "max_new_tokens": int, "batch_size": int}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument("dataset", help="STORE/NAME or STORE/NAME@VERSION")
+    parser.add_argument(
+        "--model", required=True, type=_model, help="a Hub id, a folder, or an architecture as JSON"
+    )
+    parser.add_argument("--device", choices=DEVICES, default="auto")
+    for name, kind in _TRAIN.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=f"as the recipe's train.{name}")
+    for name, kind in _EVALUATE.items():
+        parser.add_argument(
+            f"--evaluate-{name.replace('_', '-')}", type=kind, help=f"as the recipe's evaluate.{name}"
+        )
+    parser.add_argument("--no-evaluate", action="store_true", default=False, help="train only")
+    parser.add_argument(
+        "--resume-from",
+        metavar="RUN",
+        default=None,
+        help="go on from another run, which may have seen other data",
+    )
+    return parser
+
+
+def _model(text: str) -> str | dict[str, Any]:
+    return dict(json.loads(text)) if text.lstrip().startswith("{") else text
+
+
+def main() -> None:
+    given = vars(_parser().parse_args())
+    progress = Lines(lambda line: print(line, file=sys.stderr))
+    try:
+        training = TrainSettings(
+            **{name: given[name] for name in ("model", "device", *_TRAIN) if name in given}
+        )
+        scoring = EvaluateSettings(
+            **{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given}
+        )
+        dataset = Dataset.open(given["dataset"])
+        from goldline.training import evaluation, loop
+
+        run = loop.train(
+            dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None
+        )
+        scores = (
+            None if given["no_evaluate"] else evaluation.evaluate(run, scoring, progress, training.device)
+        )
+    except InputError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    print(
+        json.dumps(
+            {
+                "run": str(run.path),
+                **json.loads(run.record.to_json()),
+                "evaluation": scores and asdict(scores),
+            }
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,20 @@
+"""What the ledger's words mean. The gold audit's checks, which are reasons too, are in `gold.findings`."""
+
+REASONS = {
+    "invalid": "The record can't be read, or lacks a field that it needs.",
+    "where": "The recipe's `where` is not true of it.",
+    "reviewed": "The file of corrections drops it.",
+    "difficulty": "Its difficulty is not one that the recipe asks for.",
+    "leak": "It also stands in a more protected split.",
+    "duplicate": "It repeats another row of its split.",
+    "too-long": "It doesn't fit the context.",
+    "lost-table": "Its gold reads a table that the prompt has no room for.",
+    "no-target": "It has no token to learn.",
+}
+
+NOTES = {
+    "shortened": "The prompt lost its least relevant tables, to fit the context.",
+    "corrected": "The file of corrections gave it another gold.",
+    "kept": "The file of corrections keeps it despite a finding.",
+    "unparsed": "The gold runs but could not be parsed, so it got only some of the checks.",
+}
