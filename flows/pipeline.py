@@ -1,6 +1,7 @@
 """The flow: build, train and evaluate, or some of these."""
 
 import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 
@@ -20,22 +21,24 @@ from goldline.tasks import train
 from goldline.tasks.plan import Plan
 
 
+_jobs: list[Callable[[], Outcome]] = []
+"""The job is no parameter of the flow, since Prefect would copy it into its database and to each worker."""
+
+
+def _pipeline() -> Outcome:
+    return _jobs.pop()()
+
+
 def run_flow(job: Job, progress: Progress) -> Outcome:
     """Do the job as one flow run."""
-    outcomes = []
-
-    # The job is not a parameter, since Prefect would copy all of it into its database.
-    @flow(name=f"goldline-{job.command}", flow_run_name=job.name, persist_result=False)
-    def pipeline() -> None:
-        outcomes.append(_do(job, progress))
-
+    _jobs.append(partial(_do, job, progress))
+    name = f"goldline-{job.command}"
     try:
-        pipeline()
+        return flow(name=name, flow_run_name=job.name, description=__doc__, persist_result=False)(_pipeline)()
     finally:
         # Task states and logs are sent in the background, and must arrive while the server is still there.
         EventsWorker.drain_all()
         APILogWorker.drain_all()
-    return outcomes[0]
 
 
 def _do(job: Job, progress: Progress) -> Outcome:

@@ -4,6 +4,7 @@ transformers' `generate` takes penalties from a model's own settings, and keeps 
 until the last one ends. This loop does neither.
 """
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -67,11 +68,13 @@ def _greedy(
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     answers: list[list[int]] = [[] for _ in prompts]
     writing, cache = list(range(len(prompts))), None
+    # transformers renamed it, within the versions that Goldline supports.
+    cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     with mixed_precision(model.device):
         while True:
-            given = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
+            given = {"attention_mask": mask, "position_ids": positions, cache_name: cache}
             result = model(input_ids=ids, **given, use_cache=True, logits_to_keep=1)
-            ids, cache = result.logits[:, -1].argmax(-1, keepdim=True), result.past_key_values
+            ids, cache = result.logits[:, -1].argmax(-1, keepdim=True), result[cache_name]
             for row, token in zip(writing, ids[:, 0].tolist(), strict=True):
                 answers[row].append(token)
             on = [
