@@ -11,10 +11,10 @@ sql:
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   context: 1024
-  steps: 100 # About 30 minutes on two cores. On a GPU, try 2400.
+  steps: 120 # About 30 minutes on two cores. On a GPU, try 2400 with a batch_size of 16.
   batch_size: 4
   learning_rate: 0.0002
-  checkpoint_every: 50
+  checkpoint_every: 60
 evaluate:
   limit: 260 # Remove this to score all of dev.json.
   max_new_tokens: 128
