@@ -8,10 +8,8 @@ import duckdb
 import pyarrow as pa
 
 from goldline.errors import InputError
-from goldline.schemas.manifest import FATES
 from goldline.store.dataset import Dataset
-
-VIEWS = ("ledger", "rows", "findings")
+from goldline.store.views import VIEWS, connected
 
 LINES_OF_A_ROW = """
     SELECT * FROM ledger
@@ -29,24 +27,6 @@ class Story:
     ledger: pa.Table
     row: pa.Table
     findings: pa.Table
-
-
-@contextmanager
-def connected(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The three views, and no way to any other file. `rows` has the dropped ones too, and `fate`."""
-    import pyarrow.dataset as files
-
-    def scan(role: str, label: str | None = None) -> files.Dataset:
-        return files.dataset([str(path) for path in dataset.paths(role, label)], format="parquet")
-
-    with duckdb.connect(config={"enable_external_access": False}) as connection:
-        connection.register("ledger", scan("ledger"))
-        connection.register("findings", scan("findings"))
-        for fate in FATES:
-            connection.register(f"{fate}_rows", scan("rows", fate))
-        each = (f"SELECT *, '{fate}' AS fate FROM {fate}_rows" for fate in FATES)
-        connection.execute(f"CREATE TEMP VIEW rows AS {' UNION ALL '.join(each)}")
-        yield connection
 
 
 @contextmanager

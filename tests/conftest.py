@@ -51,3 +51,18 @@ def hub_model(lacking):
         return name
 
     return reach
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    """Keeps the audit's verdicts out of the user's cache, and leaves the Hub's cache where it is."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def shop(tmp_path):
+    from tests.shop import Shop
+
+    return Shop(tmp_path / "shop")

@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Address, Json
 from goldline.cli.terminal import check_writable, err, out, print_json
 from goldline.errors import InputError
+from goldline.schemas.manifest import SPLITS
 
 if TYPE_CHECKING:
     from goldline.store.dataset import Dataset
@@ -66,7 +67,7 @@ def show(dataset: Address, json: Json = False) -> None:
     parts = [
         summaries.dataset_text(manifest),
         f"Sources:\n{summaries.aligned(sources)}",
-        f"Tokens: {', '.join(f'{count:,} {split}' for split, count in manifest.tokens.items())}\n"
+        f"Tokens: {', '.join(f'{manifest.tokens[split]:,} {split}' for split in SPLITS)}\n"
         f"Tokenizer: {origin}; {tokenizer.vocab_size:,} ids; context {tokenizer.context:,}",
         f"Versions, oldest first:\n{summaries.aligned(versions)}",
     ]

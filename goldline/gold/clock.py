@@ -50,5 +50,6 @@ def _edits(found: Sequence[Token], moment: Moment) -> Iterator[tuple[int, int, s
         elif token.key in _KEYWORDS and before not in (".", "as"):
             yield token.start, token.stop, f"{_KEYWORDS[token.key]}({now})"
         elif token.text[0] in "'\"" and token.content.lower() in settings:
-            if before in ("(", ",") and any(name in _FUNCTIONS for name, _ in calls):
+            is_argument = before in ("(", ",") and any(name in _FUNCTIONS for name, _ in calls)
+            if is_argument:
                 yield token.start, token.stop, settings[token.content.lower()]

@@ -112,6 +112,11 @@ def group_by_name(gold: Gold) -> Iterator[Proof]:
         if key in groups or not (key.name in using or any(key in pair for pair in equalities(gold, select))):
             continue
         table, names = name_sql(source.table.name), ", ".join(name_sql(one.name) for one in groups)
+        # Where most rows share their name with others, it names a category, and grouping by it is meant.
+        distinct = f"SELECT count(*) FROM (SELECT DISTINCT {names} FROM {table})"
+        mostly_unique = gold.fact(f"SELECT 2 * ({distinct}) >= count(*) FROM {table}")
+        if not mostly_unique or mostly_unique.rows != ((1,),):
+            continue
         draft = gold.draft()
         draft[select].args["group"].append("expressions", exp.Var(this=key.sql))
         shared = f"SELECT {names}, count(*) FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 10"

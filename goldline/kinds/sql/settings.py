@@ -23,9 +23,9 @@ class SqlSettings(Section):
     """The folder of SQLite files, or an archive of it; a path or a URL."""
     databases_sha256: Checksum | None = None
     """What that archive must hash to."""
-    difficulty: Annotated[list[Text], OneOrMore] = []
+    difficulty: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
     """The labels to keep; by default all. Sources pinned to test stay whole."""
-    drop: Annotated[list[str], OneOrMore] = list(DEFAULT_DROP)
+    drop: Annotated[list[str], OneOrMore] = Field(default=list(DEFAULT_DROP))
     """The verdicts and checks that drop a row."""
     corrections: Text | None = None
     """A file of reviewed corrections and decisions."""

@@ -1,0 +1,41 @@
+# Every target sets up .venv first, from the pinned versions.
+PYTHON ?= python3
+RECIPE ?= examples/library/recipe.yaml
+BIN := .venv/bin
+READY := .venv/ready
+
+.PHONY: run test quick lint setup bench pin
+
+run: $(READY)
+	$(BIN)/goldline run "$(RECIPE)"
+
+test: $(READY)
+	$(BIN)/pytest -n 2 --dist loadfile
+
+quick: $(READY)
+	$(BIN)/pytest -n 2 -m "not slow"
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+setup: $(READY)
+
+# SPIDER is the folder that holds dev.json, train_spider.json and database.
+SPIDER ?= examples/spider_data
+bench: $(READY)
+	$(BIN)/python -m benchmarks.audit "$(SPIDER)"
+	$(BIN)/python -m benchmarks.report
+
+$(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Goldline needs Python 3.11 or later: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
+	touch $@
+
+# Pins what is installed now. torch's own needs differ by platform, and are left to it.
+pin:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' | grep -Ev '^(nvidia-|cuda-|triton)' > requirements.txt

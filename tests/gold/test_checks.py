@@ -1,0 +1,153 @@
+import pytest
+
+from goldline.gold.findings import CHECKS, Verdict
+from goldline.gold.probing import REGISTERED
+from tests.gold.proofs import answers_of, bag, findings_of
+from tests.shop import make_database
+
+JOINED = "customers AS c JOIN orders AS o ON c.id = o.customer_id"
+
+UNDETERMINED = [
+    ("tie-at-limit", "SELECT name FROM customers ORDER BY age DESC LIMIT 1"),
+    ("tie-at-limit", "SELECT name, age AS years FROM customers ORDER BY years DESC LIMIT 1;"),
+    ("tie-at-limit", "SELECT name, age FROM customers ORDER BY 2 DESC LIMIT 1 -- the oldest"),
+    ("tie-at-limit", "SELECT * FROM customers ORDER BY age DESC LIMIT 1, 2"),
+    # Three orders tie, and the offset lands on the middle one.
+    ("tie-at-limit", "SELECT id FROM orders ORDER BY size LIMIT 1 OFFSET 2"),
+    ("tie-at-limit", "SELECT DISTINCT name, age FROM customers ORDER BY age DESC LIMIT 1"),
+    ("tie-at-limit", "SELECT total FROM orders WHERE customer_id = (SELECT id FROM customers ORDER BY age DESC LIMIT 1)"),
+    # Only the middle one of three tied rows changes the answer.
+    ("tie-at-limit", "SELECT (SELECT id FROM orders WHERE size = 2 ORDER BY size LIMIT 1) = 3, 'x' FROM returns"),
+    ("tie-at-limit", "WITH top AS (SELECT * FROM customers ORDER BY age DESC LIMIT 1) SELECT name FROM top"),
+    ("tie-at-limit", "SELECT name FROM oldest"),
+    ("tie-at-limit", "SELECT name, age FROM customers UNION SELECT 'Zed', 1 ORDER BY age DESC LIMIT 1"),
+    ("tie-at-limit", "SELECT name FROM (SELECT * FROM customers ORDER BY age DESC) LIMIT 1"),
+    ("tie-at-limit", "SELECT town, (SELECT name FROM customers WHERE town = c.town ORDER BY age LIMIT 1) FROM customers c"),
+    ("limit-without-order", "SELECT name FROM customers LIMIT 2"),
+    ("limit-without-order", "SELECT sum(total) FROM (SELECT total FROM orders LIMIT 2)"),
+    ("bare-column", "SELECT name, count(*) FROM customers GROUP BY town"),
+    ("bare-column", "SELECT name, count(*) FROM customers"),
+    ("bare-column", "SELECT * FROM customers GROUP BY town"),
+    ("bare-column", "SELECT upper(name), town AS place FROM customers GROUP BY place"),
+    ("bare-column", "SELECT name, max(age) FROM customers"),
+    ("bare-column", "SELECT name, max(age), min(age) FROM customers WHERE town = 'Oak'"),
+    ("bare-column", f"SELECT c.name, max(o.size) FROM {JOINED} WHERE o.size < 4"),
+    ("bare-column", "SELECT n FROM (SELECT name AS n, count(*) FROM customers GROUP BY town)"),
+    ("scalar-subquery", "SELECT total FROM orders WHERE customer_id = (SELECT id FROM customers WHERE name = 'Ada')"),
+    ("scalar-subquery", "SELECT name, (SELECT total FROM orders WHERE customer_id = c.id) FROM customers AS c"),
+    ("order-dependent", "SELECT group_concat(name) FROM customers"),
+    ("order-dependent", "SELECT name, row_number() OVER (ORDER BY age) FROM customers"),
+    ("order-dependent", "SELECT town FROM customers GROUP BY town HAVING age > 25"),
+    ("order-dependent", "SELECT cause FROM returns WHERE rowid = 2"),
+    ("volatile", "SELECT strftime('%Y', 'now') - age FROM customers"),
+    ("volatile", "SELECT CURRENT_DATE"),
+]
+
+SUSPECT = [
+    ("literal-not-found", "SELECT name FROM customers WHERE town IN ('elm ', 'Ash')", [[b"Ada"], [b"Ada"], [b"Bo"]]),
+    ("literal-not-found", 'WITH c AS (SELECT town AS t FROM customers) SELECT count(*) FROM c WHERE t != "OAK"', [[3]]),
+    ("text-as-number", "SELECT max(points) FROM customers", [[80]]),
+    ("text-as-number", "SELECT name FROM customers WHERE points > 8", [[b"Ada"], [b"Bo"], [b"Cy"]]),
+    ("text-as-number", "SELECT name, points AS p FROM customers ORDER BY p LIMIT 1", [[b"Eli", b"7"]]),
+    ("null-first", "SELECT town FROM customers ORDER BY age LIMIT 1", [[b"Oak"]]),
+    ("not-in-null", "SELECT name FROM customers WHERE id NOT IN (SELECT customer_id FROM orders)", [[b"Cy"], [b"Eli"]]),
+    ("join-without-condition", "SELECT DISTINCT name FROM customers, orders WHERE total > 5", [[b"Ada"]]),
+    ("join-off-key", "SELECT sum(o.size) FROM customers c JOIN orders o ON c.id = o.id WHERE town = 'Elm'", [[5]]),
+    ("join-fanout", "SELECT sum(size) FROM orders JOIN returns ON order_id = id", [[5]]),
+    ("join-fanout", f"SELECT c.town FROM {JOINED}", [[b"Elm"], [b"Elm"], [b"Ash"]]),
+    ("missing-zero-groups", f"SELECT c.id FROM {JOINED} GROUP BY o.customer_id HAVING count(*) < 2", [[2], [3], [4], [5]]),
+    ("group-by-name", f"SELECT c.name, count(*) FROM {JOINED} GROUP BY c.name", [[b"Ada", 2], [b"Ada", 1], [b"Bo", 1]]),
+    ("integer-division", "SELECT sum(size) / count(*) FROM orders", [[2.2]]),
+    ("and-or-precedence", "SELECT name FROM customers WHERE age > 25 AND town = 'Elm' OR town = 'Oak'", [[b"Ada"], [b"Bo"], [b"Cy"]]),
+]
+
+SOUND = [
+    'SELECT name FROM customers WHERE town = "Elm"',
+    "SELECT town FROM customers ORDER BY age DESC LIMIT 1",
+    "SELECT name FROM customers ORDER BY age DESC LIMIT 2",
+    "SELECT name FROM customers ORDER BY age DESC",
+    "SELECT name FROM customers LIMIT 50",
+    "SELECT sum(total), avg(total) FROM orders",
+    "SELECT name, min(age) FROM customers",
+    "SELECT town, max(age), count(*) FROM customers",
+    f"SELECT c.name, count(*) FROM {JOINED} GROUP BY o.customer_id",
+    "SELECT name FROM customers WHERE age = (SELECT age FROM customers WHERE town = 'Elm')",
+    "SELECT (SELECT total FROM orders ORDER BY total DESC)",
+    "SELECT total FROM (SELECT total FROM orders ORDER BY total DESC) LIMIT 1",
+    "SELECT name FROM customers WHERE EXISTS (SELECT total FROM orders LIMIT 1)",
+    "SELECT group_concat(total) FROM (SELECT total FROM orders ORDER BY total)",
+    "SELECT name, rank() OVER (ORDER BY age DESC), count(*) OVER (PARTITION BY town) FROM customers",
+    "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n LIMIT 5) SELECT x FROM n",
+    "SELECT date('2020-01-31', '+1 day'), 'now', 'random()'",
+    "SELECT name FROM customers WHERE rowid = 2",
+    "SELECT age / 10 * 10, count(*) FROM customers GROUP BY 1",
+    "SELECT name FROM customers WHERE (age > 25 AND town = 'Elm') OR town = 'Oak'",
+    "SELECT count(*) FILTER (WHERE age > 25), max(age, 3) FROM customers GROUP BY age",
+]
+
+
+@pytest.mark.parametrize(("check", "sql"), UNDETERMINED)
+def test_an_undetermined_gold_has_a_proof_with_two_answers(shop, check, sql):
+    found = findings_of(shop.database, sql)
+    assert [name for name in found if CHECKS[name] != Verdict.SUSPECT] == [check]
+    one, other = answers_of(shop.database, found[check].proof)
+    assert bag(one) != bag(other)
+
+
+@pytest.mark.parametrize(("check", "sql", "repaired"), SUSPECT)
+def test_a_suspect_gold_gets_the_repair_that_was_worked_out_by_hand(shop, check, sql, repaired):
+    finding = findings_of(shop.database, sql)[check]
+    assert bag(answers_of(shop.database, finding.suggestion + ";")[0]) == bag(repaired)
+    *_, written, mended = answers_of(shop.database, finding.proof)
+    assert bag(written) != bag(mended)
+
+
+@pytest.mark.parametrize("sql", SOUND)
+def test_these_are_not_faults(shop, sql):
+    assert findings_of(shop.database, sql) == {}
+
+
+@pytest.mark.parametrize(
+    ("sql", "checks"),
+    [
+        ("SELECT name FROM customers WHERE age > 99", ["empty"]),
+        ("SELECT name FROM customers WHERE town = 'elm'", ["empty", "literal-not-found"]),
+        ("SELECT max(age), NULL FROM customers WHERE age > 99", ["null-answer"]),
+        ("SELECT count(*) FROM customers WHERE age > 99", ["zero-count"]),
+        ("SELECT nothing_here FROM customers", ["error"]),
+        ("SELECT name FROM customers ORDER BY random() LIMIT 1", ["volatile"]),
+    ],
+)
+def test_faults_of_the_answer(shop, sql, checks):
+    assert list(findings_of(shop.database, sql)) == checks
+
+
+def test_a_gold_that_cannot_be_parsed_gets_the_checks_that_need_no_parse(shop, monkeypatch):
+    monkeypatch.setattr("goldline.gold.probing.parse", lambda sql: None)
+    assert list(findings_of(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == ["tie-at-limit"]
+    assert list(findings_of(shop.database, "SELECT name FROM customers GROUP BY town")) == ["order-dependent"]
+    assert findings_of(shop.database, "SELECT name FROM customers ORDER BY age") == {}
+
+
+def test_a_probe_over_its_budget_gives_not_checked(tmp_path):
+    rows = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n LIMIT 50000) SELECT x FROM n"
+    database = make_database(tmp_path / "big.db", f"CREATE TABLE t AS {rows}")
+    assert list(findings_of(database, "SELECT x FROM t LIMIT 1", steps=10_000)) == ["not-checked"]
+    assert list(findings_of(database, "SELECT x FROM t LIMIT 1")) == ["limit-without-order"]
+
+
+def test_odd_names_bytes_and_collations(tmp_path):
+    database = make_database(
+        tmp_path / "odd.db",
+        '''CREATE TABLE "order" ("a ""b" TEXT COLLATE NOCASE, "group" INT);
+        INSERT INTO "order" VALUES ('x', 1), ('X', 1), (CAST(x'ff41' AS TEXT), 2)''',
+    )
+    assert findings_of(database, 'SELECT * FROM "order"') == {}
+    assert list(findings_of(database, 'SELECT DISTINCT [a "b] FROM `order`')) == ["order-dependent"]
+    assert list(findings_of(database, 'SELECT [a "b] FROM `order` GROUP BY "group"')) == ["bare-column"]
+    assert list(findings_of(database, 'SELECT * FROM "order" ORDER BY "group" LIMIT 1')) == ["tie-at-limit"]
+
+
+def test_every_listed_check_has_code():
+    elsewhere = {"invalid", "missing-database", "no-gold", "answer-mismatch", "conflicting-gold", "not-checked"}
+    assert CHECKS.keys() - REGISTERED.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}
