@@ -1,9 +1,9 @@
 """One gold query under examination. Running probes, their budget and their proofs are shared by all checks."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import TypeAlias, TypeVar
 
 from sqlglot import exp
@@ -155,22 +155,20 @@ class Gold:
     def tie_keys(self, width: int, descending: bool) -> list[str]:
         return last_keys(width, descending, self.collated)
 
-    def disagreement(self, detail: str, variants: Iterable[Variant]) -> Iterator[Proof]:
-        """A proof, if two of the variants give different answers."""
-        first: tuple[Variant, Answer] | None = None
-        for variant in variants:
-            if (answer := self.run(variant.sql)) is None:
-                continue
-            if first is None:
-                first = variant, answer
-            elif answer.rows != first[1].rows and not same_rows(
-                self.with_ties(first[1], first[0].sql), answer
-            ):
-                steps = [(first[0].title, first[0].sql), (variant.title, variant.sql)]
-                yield Proof(
-                    detail, script(*steps), side_by_side(first[0].title, first[1], variant.title, answer)
-                )
-                return
+    def disagreement(self, detail: str, variants: Iterable[Variant], in_order: bool = True) -> Iterator[Proof]:
+        """A proof, if two of the variants give different answers.
+
+        `in_order` is off for variants that sort the outer query further than the gold does.
+        """
+        answers = ((variant, answer) for variant in variants if (answer := self.run(variant.sql)))
+        for first, ours in islice(answers, 1):
+            for other, theirs in answers:
+                if ours.rows == theirs.rows:
+                    continue
+                if not same_rows(self.with_ties(ours, first.sql) if in_order else replace(ours, ties=None), theirs):
+                    proof = script((first.title, first.sql), (other.title, other.sql))
+                    yield Proof(detail, proof, side_by_side(first.title, ours, other.title, theirs))
+                    return
 
     def repair(self, detail: str, draft: Draft, *grounds: tuple[str, str]) -> Iterator[Proof]:
         """A proof, if the repaired query has another answer. `grounds` are titled queries that show why."""

@@ -47,8 +47,9 @@ def scalar_subquery(gold: Gold) -> Iterator[Proof]:
 def _examine(gold: Gold, name: str, detail: str) -> Iterator[Proof]:
     for cut in cuts_of(gold):
         if cut.check == name:
-            where = "." if cut.query is None or cut.query is gold.tree else f": {text(cut.query)}"
-            for proof in gold.disagreement(detail + where, _variants(gold, cut)):
+            inner = None if cut.query is gold.tree else cut.query
+            where = f": {text(inner)}" if inner else "."
+            for proof in gold.disagreement(detail + where, _variants(gold, cut), in_order=inner is not None):
                 yield _with_candidates(gold, cut, proof)
 
 

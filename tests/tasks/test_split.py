@@ -1,0 +1,70 @@
+import pytest
+
+from goldline import InputError
+from tests.shop import ledger, make_database, outcomes, question, sound
+
+SHARES = {"validation": 0.2, "test": 0.2}
+
+
+def test_adding_removing_and_reordering_rows_moves_none(shop):
+    before = outcomes(shop.build(sound(range(100)), split=SHARES))
+    after = outcomes(shop.build(sound(range(200, 20, -1)), split=SHARES))
+    assert all(after[name] == before[name] for name in before.keys() & after.keys())
+    assert 10 <= list(before.values()).count("test") <= 30
+    assert outcomes(shop.build(sound(range(100)), split=SHARES | {"seed": 1})) != before
+
+
+def test_wordings_of_one_gold_share_a_split(shop):
+    again = [question(f"Again {n}?", f"select COUNT(*)+{n}  from `orders`;", id=f"again{n}") for n in range(30)]
+    found = outcomes(shop.build([*sound(range(30)), *again], split=SHARES))
+    assert [found[f"q{n}"] for n in range(30)] == [found[f"again{n}"] for n in range(30)]
+
+
+def test_a_chosen_column_groups_rows(shop):
+    records = [record | {"author": n % 20} for n, record in enumerate(sound(range(60)))]
+    found = outcomes(shop.build(records, split=SHARES | {"group": "author"}))
+    assert all(found[f"q{n}"] == found[f"q{n % 20}"] for n in range(60))
+    with pytest.raises(InputError, match="position 60 has no author"):
+        shop.build([*records, *sound([99])], split=SHARES | {"group": "author"})
+    with pytest.raises(InputError, match='Did you mean "author"'):
+        shop.build(records, split={"group": "autor"})
+
+
+def test_leaks_lose_to_the_held_out_copy_even_if_that_was_dropped(shop):
+    make_database(shop.databases / "other.db")
+    train = [
+        question("HOW  many\u00a0\uff4frders?", id="folded", db_id="other"),
+        question("Who is over 99?", id="of-dropped"),
+        *sound([1]),
+    ]
+    test = [question("How many orders?", id="t1"), question("Who is over 99?", "SELECT 1 WHERE 0", id="t2")]
+    dataset = shop.build(train, test)
+    assert outcomes(dataset) == {"folded": "leak", "of-dropped": "leak", "q1": "train", "t1": "test", "t2": "empty"}
+    assert "test.jsonl:t1" in ledger(dataset)["folded"]["detail"]
+
+
+def test_a_duplicate_needs_the_same_database_evidence_and_gold(shop):
+    make_database(shop.databases / "other.db")
+    records = [
+        question("How many?", id="a"),
+        question("how many?", "select COUNT(*) from orders", id="b"),
+        question("How many?", id="database", db_id="other"),
+        question("How many?", id="evidence", evidence="Count orders."),
+        question("How many?", "SELECT count(id) FROM orders", id="gold"),
+    ]
+    found = outcomes(shop.build(records))
+    assert sorted([found["a"], found["b"]]) == ["duplicate", "train"]
+    assert [found[name] for name in ("database", "evidence", "gold")] == ["train"] * 3
+    assert outcomes(shop.build(records[::-1])) == found
+
+
+def test_a_pinned_split_takes_no_other_rows_unless_its_share_is_given(shop):
+    assert shop.build(sound(range(200)), sound([999]), split={}).manifest.rows["test"] == 1
+    assert shop.build(sound(range(200)), sound([999]), split={"test": 0.1}).manifest.rows["test"] > 1
+
+
+def test_a_requested_split_that_is_empty_is_an_error(shop):
+    with pytest.raises(InputError, match=r"validation split is empty.*Raise `split.validation`"):
+        shop.build(sound(range(3)), split={"validation": 0.0001})
+    with pytest.raises(InputError, match=r"train split is empty.*leak \(1\)"):
+        shop.build(sound([1]), sound([1]))

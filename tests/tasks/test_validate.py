@@ -1,0 +1,82 @@
+import pytest
+
+import goldline
+from goldline import InputError
+from tests.shop import ledger, outcomes, question, sound
+
+
+def test_a_bad_record_costs_one_row_and_names_its_cause(shop):
+    bad = ['{"question": "cut', "[1]", question(" "), question(["a"]), {"question": "Where?", "query": "SELECT 1"}]
+    lines = shop.build([*sound([0]), *bad, *sound([1])]).ledger().to_pylist()
+    assert [(line["position"], line["fate"]) for line in lines] == list(enumerate(["train", *["dropped"] * 5, "train"]))
+    causes = ["line 2", "not a JSON object", "question is missing", "holds a list", "database is missing"]
+    for line, cause in zip(lines[1:6], causes, strict=True):
+        assert (line["stage"], line["reason"]) == ("validate", "invalid")
+        assert cause in line["detail"]
+    assert len({line["row_id"] for line in lines}) == 7
+
+
+def test_too_many_invalid_records_stop_the_build(shop):
+    records = [*sound(range(20)), *[question("")] * 11]
+    assert shop.build(records[:-1]).manifest.reasons == {"invalid": 10}
+    with pytest.raises(InputError, match=r"(?s)11 invalid records in 31.*max_invalid.*position 20"):
+        shop.build(records)
+    assert shop.build(records, max_invalid=0.5).manifest.reasons == {"invalid": 11}
+
+
+def test_ids_do_not_depend_on_position(shop):
+    records = [question(f"Q{n}", **({"id": name} if name else {})) for n, name in enumerate(["a", "a", "a#2", "007", None])]
+
+    def ids(dataset):
+        rows = dataset.rows("train")
+        return dict(zip(rows["question"].to_pylist(), rows["row_id"].to_pylist(), strict=True))
+
+    forwards = ids(shop.build(records))
+    assert forwards == ids(shop.build(records[::-1]))
+    assert len(set(forwards.values())) == 5
+    assert (forwards["Q2"], forwards["Q3"]) == ("a#2", "007")
+
+
+def test_own_columns_are_kept_and_where_filters_on_them(shop):
+    more = [{"score": 1, "tag": "007", "split": "x"}, {"score": 2.5, "meta": {"a": [1]}}, {}]
+    records = [record | extra for record, extra in zip(sound(range(3)), more, strict=True)]
+    dataset = shop.build(records, where="score >= 1 AND db_id = 'shop'")
+    assert outcomes(dataset) == {"q0": "train", "q1": "train", "q2": "where"}
+    assert dataset.rows("train", ["score", "tag", "meta", "split_"]).to_pydict() == {
+        "score": [1.0, 2.5],
+        "tag": ["007", None],
+        "meta": [None, '{"a":[1]}'],
+        "split_": ["x", None],
+    }
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("scoer > 1", "The columns are: id"),
+        ("id = 'none'", "no record is left"),
+        ("random() < 0.5", "uses random"),
+        ("length(id)", "true or false"),
+        ("true; DROP TABLE x", "fails"),
+    ],
+)
+def test_a_bad_where_is_an_error(shop, where, message):
+    with pytest.raises(InputError, match=message):
+        shop.build(sound(range(3)), where=where)
+
+
+def test_columns_can_be_named_and_rivals_are_an_error(shop):
+    shop.write("a.jsonl", [{"utterance": "Hm?", "db": "shop", "query": "SELECT 1", "SQL": "SELECT 2"}])
+    with pytest.raises(InputError, match='"query" and "SQL"'):
+        shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance"}}])
+    dataset = shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance", "gold_sql": "SQL"}}])
+    assert dataset.rows("train", ["question", "gold_sql"]).to_pylist() == [{"question": "Hm?", "gold_sql": "SELECT 2"}]
+
+
+def test_files_of_one_name_are_told_apart_and_one_file_twice_is_an_error(shop):
+    shop.write("a/data.jsonl", sound([1]))
+    shop.write("b/data.jsonl", sound([2]))
+    lines = ledger(goldline.build(shop.recipe(sources=["a/data.jsonl", "b"])))
+    assert [line["source"] for line in lines.values()] == ["a/data.jsonl", "b/data.jsonl"]
+    with pytest.raises(InputError, match="Name each file once"):
+        shop.build(sources=["a", "*/data.jsonl"])
