@@ -20,7 +20,6 @@ from goldline.store.dataset import Dataset
 from goldline.tasks import train
 from goldline.tasks.plan import Plan
 
-
 _jobs: list[Callable[[], Outcome]] = []
 """The job is no parameter of the flow, since Prefect would copy it into its database and to each worker."""
 

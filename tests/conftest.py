@@ -2,18 +2,16 @@ import os
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
 
 os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     AWS_EC2_METADATA_DISABLED="true",
+    # Tests run side by side, and torch's threads slow each other down badly when cores are short.
+    OMP_NUM_THREADS="1",
 )
 os.environ.pop("PREFECT_API_URL", None)
-
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
-settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
 

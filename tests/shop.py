@@ -35,7 +35,10 @@ def question(text, sql="SELECT count(*) FROM orders", **more):
 
 
 def sound(numbers):
-    return [question(f"What is the order count plus {n}?", f"SELECT count(*) + {n} FROM orders", id=f"q{n}") for n in numbers]
+    return [
+        question(f"What is the order count plus {n}?", f"SELECT count(*) + {n} FROM orders", id=f"q{n}")
+        for n in numbers
+    ]
 
 
 def command(*arguments, cwd=None, **options):
@@ -63,7 +66,12 @@ class Shop:
             sources.append({"path": self.write("train.jsonl", train).name})
         if test is not None:
             sources.append({"path": self.write("test.jsonl", test).name, "split": "test"})
-        recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": {"databases": "databases", **(sql or {})}}
+        recipe = {
+            "name": "shop",
+            "kind": "sql",
+            "sources": sources,
+            "sql": {"databases": "databases", **(sql or {})},
+        }
         recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, **keys}
         recipe |= {"train": training} if training else {}
         path = self.folder / "recipe.yaml"

@@ -155,7 +155,9 @@ class Gold:
     def tie_keys(self, width: int, descending: bool) -> list[str]:
         return last_keys(width, descending, self.collated)
 
-    def disagreement(self, detail: str, variants: Iterable[Variant], in_order: bool = True) -> Iterator[Proof]:
+    def disagreement(
+        self, detail: str, variants: Iterable[Variant], in_order: bool = True
+    ) -> Iterator[Proof]:
         """A proof, if two of the variants give different answers.
 
         `in_order` is off for variants that sort the outer query further than the gold does.
@@ -165,7 +167,9 @@ class Gold:
             for other, theirs in answers:
                 if ours.rows == theirs.rows:
                     continue
-                if not same_rows(self.with_ties(ours, first.sql) if in_order else replace(ours, ties=None), theirs):
+                if not same_rows(
+                    self.with_ties(ours, first.sql) if in_order else replace(ours, ties=None), theirs
+                ):
                     proof = script((first.title, first.sql), (other.title, other.sql))
                     yield Proof(detail, proof, side_by_side(first.title, ours, other.title, theirs))
                     return

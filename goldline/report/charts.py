@@ -35,7 +35,12 @@ def histogram(lengths: NDArray[np.int64]) -> Histogram:
     counts = np.bincount((lengths - low) // size)
     width = WIDTH / len(counts)
     bins = [
-        Bin(n * width, width, max(1.0, HEIGHT * count / counts.max()), f"{low + n * size:,} to {low + (n + 1) * size - 1:,} tokens: {count:,} rows")
+        Bin(
+            n * width,
+            width,
+            max(1.0, HEIGHT * count / counts.max()),
+            f"{low + n * size:,} to {low + (n + 1) * size - 1:,} tokens: {count:,} rows",
+        )
         for n, count in enumerate(counts)
         if count
     ]

@@ -15,6 +15,7 @@ VIEWS = ("ledger", "rows", "findings")
 @contextmanager
 def connected(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
     """The three views, and no way to any other file. `rows` has the dropped ones too, and `fate`."""
+
     def scan(role: str, label: str | None = None) -> files.Dataset:
         return files.dataset([str(path) for path in dataset.paths(role, label)], format="parquet")
 

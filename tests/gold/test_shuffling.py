@@ -19,7 +19,9 @@ def tables(rng):
         return rng.choice([*values, *values, None])
 
     return {
-        "t (a INT, b INT, c TEXT)": [(cell(1, 2, 3), cell(1, 2, 3, 4), cell(*"xyz")) for _ in range(rng.randint(3, 7))],
+        "t (a INT, b INT, c TEXT)": [
+            (cell(1, 2, 3), cell(1, 2, 3, 4), cell(*"xyz")) for _ in range(rng.randint(3, 7))
+        ],
         "u (a INT, d INT)": [(cell(1, 2, 3), cell(5, 6, 7)) for _ in range(rng.randint(2, 5))],
     }
 
@@ -52,17 +54,27 @@ def query(rng, nest=2):
     window = rng.choice(["row_number()", "rank()", f"lag({column()})", f"sum({column()})"])
     shapes = [
         lambda: f"SELECT {rng.choice(['', 'DISTINCT'])} {column()} AS v FROM {source}{cut(column())}",
-        lambda: f"SELECT {rng.choice([column, fold])()} AS v FROM {source} GROUP BY {column()}{cut(rng.choice([column, fold])())}",
+        lambda: (
+            f"SELECT {rng.choice([column, fold])()} AS v FROM {source} GROUP BY {column()}{cut(rng.choice([column, fold])())}"
+        ),
         lambda: f"SELECT {column()} || {fold()} AS v FROM {source}",
-        lambda: f"SELECT {fold()} AS v FROM {source} GROUP BY {column()} HAVING {rng.choice([column, fold])()} > 1",
+        lambda: (
+            f"SELECT {fold()} AS v FROM {source} GROUP BY {column()} HAVING {rng.choice([column, fold])()} > 1"
+        ),
         lambda: f"SELECT group_concat({column()}) AS v FROM {source} GROUP BY {column()}",
         lambda: f"SELECT {column()} || {window} OVER (ORDER BY {column()}) AS v FROM {source}",
     ]
     nested = [
-        lambda: f"SELECT {column()} AS v FROM {source} WHERE {column()} {rng.choice(['=', '>', 'IN'])} ({query(rng, nest - 1)})",
-        lambda: f"SELECT {rng.choice(['v', 'sum(v)', 'max(v)'])} AS v FROM ({query(rng, nest - 1)}){cut('1')}",
+        lambda: (
+            f"SELECT {column()} AS v FROM {source} WHERE {column()} {rng.choice(['=', '>', 'IN'])} ({query(rng, nest - 1)})"
+        ),
+        lambda: (
+            f"SELECT {rng.choice(['v', 'sum(v)', 'max(v)'])} AS v FROM ({query(rng, nest - 1)}){cut('1')}"
+        ),
         lambda: f"WITH w AS ({query(rng, nest - 1)}) SELECT count(*) AS v FROM w JOIN t ON v = b",
-        lambda: f"SELECT v FROM ({query(rng, nest - 1)}) {rng.choice(['UNION', 'EXCEPT', 'UNION ALL'])} SELECT a FROM u{cut('1')}",
+        lambda: (
+            f"SELECT v FROM ({query(rng, nest - 1)}) {rng.choice(['UNION', 'EXCEPT', 'UNION ALL'])} SELECT a FROM u{cut('1')}"
+        ),
         lambda: f"SELECT (SELECT d FROM u WHERE u.a = t.a{cut(rng.choice(['d', 'd > 5']))}) AS v FROM t",
     ]
     return rng.choice(shapes + nested * bool(nest))()
@@ -86,5 +98,7 @@ def test_whenever_shuffling_changes_the_answer_the_gold_is_dropped(tmp_path, see
             assert any(finding.verdict != Verdict.SUSPECT for finding in found), sql
         for finding in (finding for finding in found if finding.verdict == Verdict.UNDETERMINED):
             one, other = answers_of(database, finding.proof)
-            assert one != other, sql
+            # A proof at the outer LIMIT sorts the rows itself, so another order of them shows nothing.
+            at_the_outer_limit = "limit" in finding.check and "SELECT" not in finding.detail
+            assert bag(one) != bag(other) if at_the_outer_limit else one != other, sql
     assert changed

@@ -40,7 +40,11 @@ def inspected(monkeypatch):
     """The first position of each shard that is audited, with shards of five rows."""
     firsts, inspect = [], Sql.inspect
     monkeypatch.setattr(Sql, "shard_rows", 5)
-    monkeypatch.setattr(Sql, "inspect", lambda self, rows, *rest: firsts.append(rows["position"][0].as_py()) or inspect(self, rows, *rest))
+    monkeypatch.setattr(
+        Sql,
+        "inspect",
+        lambda self, rows, *rest: firsts.append(rows["position"][0].as_py()) or inspect(self, rows, *rest),
+    )
     return firsts
 
 
@@ -64,7 +68,9 @@ def test_a_kill_leaves_the_published_version_whole(shop, before):
     killed.communicate()
     assert killed.returncode == 9
     assert goldline.open(shop.dataset).version == first.version
-    assert all(goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in Folder(shop.dataset).versions())
+    assert all(
+        goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in Folder(shop.dataset).versions()
+    )
     assert goldline.build(recipe).manifest.rows["train"] == 9
 
 
@@ -100,7 +106,11 @@ def test_a_changed_database_is_seen(shop):
 
 def test_damage_is_refused_by_readers_and_mended_by_a_build(shop):
     dataset = shop.build(sound(range(5)))
-    for path in (*dataset.paths("rows", "train"), *dataset.paths("database"), *shop.folder.glob(".goldline/.cache/*/*/*.parquet")):
+    for path in (
+        *dataset.paths("rows", "train"),
+        *dataset.paths("database"),
+        *shop.folder.glob(".goldline/.cache/*/*/*.parquet"),
+    ):
         path.write_bytes(b"damaged")
     assert len(goldline.open(shop.dataset).verify()) == 2
     with pytest.raises(InputError, match="does not match its checksum"):

@@ -1,0 +1,77 @@
+import json
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from goldline.cli import app
+from tests.shop import command, question, sound
+
+RECORDS = [
+    *sound([1]),
+    question("Oldest?", "SELECT name FROM oldest"),
+    '{"question": "cut',
+    question("Most points?", "SELECT max(points) FROM customers"),
+    question("Outside?", db_id="../shop"),
+]
+
+
+def test_json_has_one_line_for_each_record_whatever_the_workers_and_the_cache(shop):
+    path = shop.write("q.jsonl", [*RECORDS, *sound(range(2, 60))])
+    flags = (["--workers", 1, "--no-cache"], ["--workers", 2], [])
+    first, *others = (
+        command("audit", path, "--databases", shop.databases, "--json", *more) for more in flags
+    )
+    assert [(one.returncode, one.stdout, one.stderr) for one in others] == [(0, first.stdout, "")] * 2
+    lines = list(map(json.loads, first.stdout.splitlines()))
+    assert [line["position"] for line in lines] == list(range(63))
+    assert [line["verdict"] for line in lines[:5]] == [
+        "ok",
+        "undetermined",
+        "unusable",
+        "suspect",
+        "unusable",
+    ]
+    assert lines[1]["findings"][0].keys() >= {"check", "detail", "proof"}
+
+
+def test_a_cached_verdict_is_used_until_the_database_changes(shop, monkeypatch):
+    call = [
+        "audit",
+        str(shop.write("q.jsonl", RECORDS)),
+        "--databases",
+        str(shop.databases),
+        "--workers",
+        "1",
+    ]
+    monkeypatch.setitem(sys.modules, "pandas", __import__("pandas"))
+    first = CliRunner().invoke(app, call)
+    monkeypatch.setattr("goldline.gold.audit.examine", lambda *_: pytest.fail("examined again"))
+    assert CliRunner().invoke(app, call).stdout == first.stdout
+    shop.database.write_bytes(shop.database.read_bytes().replace(b"Eli", b"Ely"))
+    with pytest.raises(pytest.fail.Exception):
+        CliRunner().invoke(app, call)
+
+
+def test_summary_fail_on_and_out(shop):
+    path, out = shop.write("q.jsonl", RECORDS), shop.folder / "clean.jsonl"
+    result = command("audit", path, "--databases", shop.databases, "--fail-on", "undetermined", "--out", out)
+    assert result.returncode == 1
+    assert "5 questions: 1 ok, 1 suspect, 1 undetermined, 2 unusable" in result.stdout
+    assert list(map(json.loads, out.read_text().splitlines())) == [RECORDS[0], RECORDS[3]]
+    assert command("audit", out, "--databases", shop.databases, "--fail-on", "undetermined").returncode == 0
+    assert command("audit", out, "--databases", shop.databases, "--fail-on", "suspect").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--databases", "absent"], "does not exist"),
+        (["--databases", "databases", "--fail-on", "unusabel"], 'Did you mean "unusable"'),
+        (["--databases", "databases", "--report", "q.jsonl"], "the file being read"),
+    ],
+)
+def test_a_mistake_exits_2(shop, flags, message):
+    result = command("audit", shop.write("q.jsonl", RECORDS), *flags, cwd=shop.folder)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr

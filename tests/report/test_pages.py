@@ -1,0 +1,101 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from goldline.progress import SILENT
+from goldline.report.pages import write_report
+from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.tasks.train import evaluate, train
+from tests.shop import TINY, command, question, sound
+
+pytestmark = pytest.mark.slow
+
+MARKUP = '</script><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
+RECORDS = [
+    *sound(range(6)),
+    question(MARKUP, f"SELECT name, '{MARKUP}' FROM oldest", id=MARKUP),
+    question("Who has the most points?", "SELECT max(points) FROM customers"),
+    question(""),
+    *(question(f"Nobody {n}?", f"SELECT {n} WHERE 0") for n in range(30)),
+]
+
+
+@pytest.fixture(scope="module")
+def browser(lacking):
+    if not (
+        program := next(
+            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+        )
+    ):
+        lacking("needs Chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """Fails its test on a script error, or on a request for anything but the report."""
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+def test_a_datasets_report(shop, page):
+    dataset = shop.build(RECORDS, sound([1]))
+    run = train(dataset, TrainSettings(TINY, steps=3), SILENT)
+    evaluate(run, EvaluateSettings(max_new_tokens=2), SILENT)
+    assert command("report", shop.dataset, "--out", out := shop.folder / "report.html").returncode == 0
+    page.goto(out.as_uri())
+    expect(page.locator("#funnel td:nth-child(3)")).to_have_text(["40", "39", "8", "7", "7"])
+    expect(page.locator("#reasons .tag")).to_have_text(["empty", "invalid", "leak", "tie-at-limit"])
+    expect(page.locator("#splits svg")).to_have_count(2)
+    assert len(page.locator("#loss polyline").get_attribute("points").split()) == 3
+    expect(page.locator("#scores")).to_contain_text("0.0%")
+
+    entries = page.locator("#findings details")
+    expect(entries).to_have_count(25)
+    page.click("#findings button")
+    expect(entries).to_have_count(32)
+    page.select_option("#findings [name=verdict]", "undetermined")
+    entries.locator("summary").click()
+    for text in (MARKUP, "'Ada'", "'Bo'", "Proof"):
+        expect(entries.get_by_text(text).first).to_be_visible()
+    expect(page.locator("img")).to_have_count(0)
+    page.select_option("#findings [name=verdict]", "")
+    page.fill("#findings input", "MOST points")
+    expect(entries).to_contain_text(["Suggested repair"])
+    page.select_option("#dropped select", "leak")
+    expect(page.locator("#dropped details")).to_contain_text(["test.jsonl:q1"])
+    expect(page.locator(".sample")).to_have_count(0)
+
+
+def test_a_sample_says_so_and_keeps_rare_causes(shop, page, monkeypatch):
+    monkeypatch.setattr("goldline.report.lists.MOST_ENTRIES", 6)
+    write_report(shop.build(RECORDS), None, out := shop.folder / "report.html")
+    page.goto(out.as_uri())
+    expect(page.locator("#findings .sample")).to_contain_text("sample: 6 of 32")
+    assert set(page.locator("#findings .tag").all_inner_texts()) == {
+        "empty",
+        "tie-at-limit",
+        "text-as-number",
+    }
+
+
+def test_an_audits_report(shop, page):
+    out = shop.folder / "report.html"
+    assert (
+        command(
+            "audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out
+        ).returncode
+        == 0
+    )
+    page.goto(out.as_uri())
+    expect(page.locator("h1")).to_have_text("<b>.jsonl")
+    expect(page.locator(".tile strong")).to_have_text(["39", "6", "1", "1", "31"])
+    page.select_option("#findings [name=check]", "text-as-number")
+    expect(page.locator("#findings summary")).to_contain_text(["position 7"])
