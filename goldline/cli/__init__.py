@@ -34,11 +34,21 @@ for command in (
     app.command()(command)
 
 
+class _WithoutPandas:
+    """pyarrow and DuckDB import pandas if it is installed, which takes a quarter of a small audit's time."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name, name=name)
+
+
 def main() -> None:
     """Exit 2 for a mistake in the input, recipe or call, and 1 for any other failure."""
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")
     signal.signal(signal.SIGTERM, _terminate)
+    if sys.argv[1:2] == ["audit"]:
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         app(prog_name="goldline")
     except InputError as error:

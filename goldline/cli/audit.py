@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -58,8 +57,6 @@ def audit(
         raise InputError(f'--drop can\'t be "{name}". {nearest(name, [*_FAULTS, *CHECKS])}')
     for path in filter(None, (out_path, report)):
         check_writable(path, questions)
-    # pyarrow and DuckDB import pandas if it is installed, which takes a third of a small audit's time.
-    sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     from goldline.cores import cores
     from goldline.sources.rewrite import rewrite
     from goldline.tasks.audit import audit_file

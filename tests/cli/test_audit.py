@@ -1,5 +1,4 @@
 import json
-import sys
 
 import pytest
 from typer.testing import CliRunner
@@ -44,7 +43,6 @@ def test_a_cached_verdict_is_used_until_the_database_changes(shop, monkeypatch):
         "--workers",
         "1",
     ]
-    monkeypatch.setitem(sys.modules, "pandas", __import__("pandas"))
     first = CliRunner().invoke(app, call)
     monkeypatch.setattr("goldline.gold.audit.examine", lambda *_: pytest.fail("examined again"))
     assert CliRunner().invoke(app, call).stdout == first.stdout

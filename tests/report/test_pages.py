@@ -49,7 +49,8 @@ def test_a_datasets_report(shop, page):
     dataset = shop.build(RECORDS, sound([1]))
     run = train(dataset, TrainSettings(TINY, steps=3), SILENT)
     evaluate(run, EvaluateSettings(max_new_tokens=2), SILENT)
-    assert command("report", shop.dataset, "--out", out := shop.folder / "report.html").returncode == 0
+    out = shop.folder / "report.html"
+    assert command("report", shop.dataset, "--out", out).returncode == 0
     page.goto(out.as_uri())
     expect(page.locator("#funnel td:nth-child(3)")).to_have_text(["40", "39", "8", "7", "7"])
     expect(page.locator("#reasons .tag")).to_have_text(["empty", "invalid", "leak", "tie-at-limit"])
