@@ -82,7 +82,9 @@ def on_a_large_database(work: Path) -> None:
     records = [{"question": sql, "db_id": "large", "query": sql} for sql in LARGE_QUERIES]
     (work / "large.json").write_text(json.dumps(records))
     result = measure(audit(work / "large.json", work))
-    print(f"{path.stat().st_size / 1e9:.2f} GB database: {result.seconds:.0f} s, peak {result.bytes / 1e6:.0f} MB (target: 1000)")
+    print(
+        f"{path.stat().st_size / 1e9:.2f} GB database: {result.seconds:.0f} s, peak {result.bytes / 1e6:.0f} MB (target: 1000)"
+    )
     for sql, line in zip(LARGE_QUERIES, map(json.loads, result.output.splitlines()), strict=True):
         print(f"  {' '.join(finding['check'] for finding in line['findings']) or 'ok':24}{sql}")
 
@@ -95,7 +97,9 @@ def main(folder: str) -> None:
         work = Path(name)
         ours, theirs = in_turns([audit(spider / "dev.json", databases)], attestql(dev, databases, work))
         print(f"dev: goldline {ours:.2f} s, AttestQL {theirs:.2f} s: {theirs / ours:.1f} times as fast (target: 5)")
-        (both := work / "all.json").write_text(json.dumps([{key: one[key] for key in ("question", "db_id", "query")} for one in train + dev]))
+        (both := work / "all.json").write_text(
+            json.dumps([{key: one[key] for key in ("question", "db_id", "query")} for one in train + dev])
+        )
         ours, plain = in_turns([audit(both, databases)], [[sys.executable, "-c", PLAIN_LOOP, both, databases]])
         print(f"all: goldline {ours:.2f} s, plain loop {plain:.2f} s: {ours / plain:.1f} times as long (target: 8)")
         on_a_large_database(work)

@@ -35,9 +35,7 @@ def plain_loop(dataset: Dataset, settings: TrainSettings, device: torch.device) 
     model = starting_model(settings, dataset).model.to(device).train()
     optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
     seconds = []
-    for batch in islice(
-        dataset.loader("train", batch_size=settings.batch_size, epochs=settings.steps), settings.steps
-    ):
+    for batch in islice(dataset.loader("train", batch_size=settings.batch_size, epochs=settings.steps), settings.steps):
         began = time.perf_counter()
         with mixed_precision(device):
             loss = model(
@@ -67,9 +65,7 @@ def main(address: str, steps: str = "60", batch_size: str = "32") -> None:
         copy = shutil.copytree(address, Path(folder, "copy"), ignore=shutil.ignore_patterns("runs"))
         dataset = Dataset.open(copy)
         loader = dataset.loader("train", batch_size=settings.batch_size, epochs=settings.steps)
-        tokens = [
-            int(loader.examples.lengths[rows].sum()) for rows in islice(loader.row_numbers(), settings.steps)
-        ]
+        tokens = [int(loader.examples.lengths[rows].sum()) for rows in islice(loader.row_numbers(), settings.steps)]
         print(f"{describe(device)}, torch {torch.__version__}, {steps} steps of {batch_size} rows")
         ours = [
             count / line.tokens_per_second

@@ -56,27 +56,17 @@ def to_run(
 def to_train(recipe: Path, dataset: str | None, store: str | None, resume_from: str | None) -> Job:
     read = read_recipe(recipe)
     if (settings := training_of(read)) is None:
-        raise InputError(
-            f"{recipe}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`."
-        )
+        raise InputError(f"{recipe}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`.")
     data = Dataset.open(dataset or store_of(read, store) / read.recipe.name)
     return Job(
-        "train",
-        read.recipe.name,
-        read.places,
-        data,
-        settings,
-        None,
-        Run.open(resume_from) if resume_from else None,
+        "train", read.recipe.name, read.places, data, settings, None, Run.open(resume_from) if resume_from else None
     )
 
 
 def perform(job: Job, progress: Progress) -> Outcome:
     current = freshness.current(job.data, progress) if isinstance(job.data, Plan) else None
     job = replace(job, data=current or job.data)
-    return replace(
-        _done_already(job, progress) or _as_flow_run(job, progress), up_to_date=current is not None
-    )
+    return replace(_done_already(job, progress) or _as_flow_run(job, progress), up_to_date=current is not None)
 
 
 def _done_already(job: Job, progress: Progress) -> Outcome | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 from prefect import flow
 from prefect.artifacts import create_table_artifact
@@ -48,9 +49,7 @@ def _do(job: Job, progress: Progress) -> Outcome:
     _artifact(dataset, "rows", [{"rows": name, "count": count} for name, count in counts.items()])
     if job.train is None:
         return Outcome(dataset)
-    run = tasks.one(
-        Step("train", job.name), partial(train.train, dataset, job.train, progress, job.resume_from)
-    )
+    run = tasks.one(Step("train", job.name), partial(train.train, dataset, job.train, progress, job.resume_from))
     if job.evaluate is None:
         return Outcome(dataset, run)
     if job.evaluate.split is None and job.evaluate.split_among(dataset.manifest.rows) is None:
@@ -59,13 +58,11 @@ def _do(job: Job, progress: Progress) -> Outcome:
     scoring = partial(train.evaluate, run, job.evaluate, progress, job.train.device)
     evaluation = tasks.one(Step("evaluate", job.name), scoring)
     moments = {moment: getattr(evaluation, moment) for moment in MOMENTS}
-    lines = [
-        {"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()
-    ]
+    lines = [{"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()]
     _artifact(dataset, "scores", lines)
     return Outcome(dataset, run, evaluation)
 
 
-def _artifact(dataset: Dataset, subject: str, table: list[dict[str, object]] | list[dict[str, str]]) -> None:
+def _artifact(dataset: Dataset, subject: str, table: list[dict[str, Any]]) -> None:
     key = re.sub("[^a-z0-9]+", "-", f"goldline {dataset.name} {subject}".lower())
-    create_table_artifact(list(table), key=key, description=f"Version {dataset.version}")
+    create_table_artifact(table, key=key, description=f"Version {dataset.version}")

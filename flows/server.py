@@ -68,9 +68,7 @@ def prefect_server() -> Iterator[Callable[[], None]]:
             )
         door.close()
         before = dict(os.environ)
-        direct = ",".join(
-            filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"])
-        )
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         os.environ.update(PREFECT_API_URL=url, PREFECT_HOME=home, no_proxy=direct)
         try:
             yield lambda: _wait(server, url, log)
@@ -100,9 +98,7 @@ def _wait(server: "subprocess.Popen[bytes]", url: str, log: Path) -> None:
     except httpx.HTTPError as error:
         time.sleep(0.5 if server.poll() is None else 0)
         tail = log.read_text(errors="replace")[-2000:]
-        raise OSError(
-            f"The temporary Prefect server did not start ({error}). Its log ends:\n{tail}"
-        ) from None
+        raise OSError(f"The temporary Prefect server did not start ({error}). Its log ends:\n{tail}") from None
 
 
 def _serve(descriptor: int) -> None:

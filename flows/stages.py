@@ -62,9 +62,7 @@ def build(plan: Plan, runner: Runner, progress: Progress) -> Dataset:
 
     choose = partial(tokenize.choose_vocabulary, shards, inputs, attached, plan, progress)
     vocabulary = one("tokenize", "tokenizer", choose)
-    shards = each(
-        "tokenize", [(s.label, partial(tokenize.tokenize, s, attached, vocabulary, plan)) for s in shards]
-    )
+    shards = each("tokenize", [(s.label, partial(tokenize.tokenize, s, attached, vocabulary, plan)) for s in shards])
     split.check_splits(shards, plan, progress)
 
     made = publish.Made(sources, shards, filtered.findings, attached, vocabulary)

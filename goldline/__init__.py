@@ -11,11 +11,7 @@ from goldline.errors import InputError
 
 if TYPE_CHECKING:
     from goldline.api import build, load_model_and_tokenizer, open
-    from goldline.kinds.sql.loaders import (
-        filter_questions_by_difficulty,
-        load_question_prompts,
-        validate_no_data_leak,
-    )
+    from goldline.kinds.sql.loaders import filter_questions_by_difficulty, load_question_prompts, validate_no_data_leak
     from goldline.store.dataset import Dataset
 
 __all__ = [
@@ -32,8 +28,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Dataset", "build", "load_model_and_tokenizer", "open"), "api"),
     **dict.fromkeys(
-        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"),
-        "kinds.sql.loaders",
+        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"), "kinds.sql.loaders"
     ),
 }
 

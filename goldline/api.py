@@ -9,10 +9,7 @@ from goldline.store.dataset import Dataset
 
 
 def build(
-    recipe: str | Path | Mapping[str, object],
-    *,
-    store: str | Path | None = None,
-    retrain_tokenizer: bool = False,
+    recipe: str | Path | Mapping[str, object], *, store: str | Path | None = None, retrain_tokenizer: bool = False
 ) -> Dataset:
     """Build and publish a recipe's dataset, in this process and without Prefect.
 

@@ -54,7 +54,8 @@ class RunRecord:
     def from_json(cls, text: str, where: str) -> Self:
         with _reading(text, where) as data:
             del data["tokens_per_second"]
-            return cls(**data | {"settings": TrainSettings(**data["settings"])})
+            data["settings"] = TrainSettings(**data["settings"])
+            return cls(**data)
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,8 @@ class Evaluation:
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
         with _reading(text, where) as data:
-            return cls(**data | {moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
+            data.update({moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
+            return cls(**data)
 
 
 @contextmanager

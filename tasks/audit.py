@@ -42,9 +42,7 @@ def audit_file(
         name: Database(file, fingerprint(list(map(sha256_of, files_of(file)))) if cache else None)
         for name, file in find_databases(folder, questions["database"].to_pylist()).items()
     }
-    audited = audit_questions(
-        marks.put(questions, database=names), databases, limits, cache, workers, progress
-    )
+    audited = audit_questions(marks.put(questions, database=names), databases, limits, cache, workers, progress)
     problems = enumerate(questions["problem"].to_pylist())
     invalid = findings_table((row, Finding("invalid", Verdict.UNUSABLE, why)) for row, why in problems if why)
     findings = pa.concat_tables([audited.findings, invalid])

@@ -34,9 +34,7 @@ def download(plan: Plan, progress: Progress) -> list[Input]:
     inputs, seen = [], dict[Path, int]()
     for number, source in enumerate(plan.recipe.sources):
         with plan.places.blaming("sources", number):
-            for found in locate(
-                source.path, plan.places.folder, plan.workspace.root, source.sha256, progress
-            ):
+            for found in locate(source.path, plan.places.folder, plan.workspace.root, source.sha256, progress):
                 if seen.setdefault(found.path.resolve(), number) != number:
                     earlier = plan.places.of("sources", seen[found.path.resolve()])
                     raise InputError(f"{found.name} is also in the source at {earlier}. Name each file once.")
@@ -51,9 +49,7 @@ def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
     while repeated := {name for name, count in Counter(one.name for one in inputs).items() if count > 1}:
         growing = [n for n, one in enumerate(inputs) if one.name in repeated and above[n]]
         if not growing:
-            raise InputError(
-                f"{plan.places.of('sources')}: two files are called {min(repeated)}. Rename one."
-            )
+            raise InputError(f"{plan.places.of('sources')}: two files are called {min(repeated)}. Rename one.")
         for n in growing:
             inputs[n] = replace(inputs[n], name=f"{above[n].pop()}/{inputs[n].name}")
     return inputs
@@ -91,11 +87,7 @@ def _copy(attachment: Attachment, origin: list[object], plan: Plan) -> Stored:
         return plan.folder.files / f"{attachment.role}-{digest[:16]}{attachment.suffix}"
 
     digest = str(origin[-1])
-    if (
-        len(attachment.files) == 1
-        and place(digest).is_file()
-        and plan.workspace.digest(place(digest)) == digest
-    ):
+    if len(attachment.files) == 1 and place(digest).is_file() and plan.workspace.digest(place(digest)) == digest:
         return Stored(place(digest), digest)
     draft = draft_of(place(digest))
     draft.parent.mkdir(parents=True, exist_ok=True)

@@ -36,11 +36,7 @@ def kind_inputs(plan: Plan, attached: Attached, shard: Shard | None = None) -> l
     """What a kind's work depends on besides rows. A shard doesn't depend on what only others name."""
     field = plan.kind.attached_by
     named = set(shard.read([field])[field].to_pylist()) if shard and field else None
-    used = [
-        (*key, file.sha256)
-        for key, file in attached.items()
-        if not named or key[0] != field or key[1] in named
-    ]
+    used = [(*key, file.sha256) for key, file in attached.items() if not named or key[0] != field or key[1] in named]
     return [plan.kind.shaping(), plan.kind.engines(), sorted(used)]
 
 
@@ -69,8 +65,7 @@ def judge(inspected: Sequence[Inspected], attached: Attached, plan: Plan) -> Fil
         rows = read_all(shards, [*origin, "pinned", *marks.MARKS, *plan.kind.judged])
         if not pc.any(marks.kept(rows)).as_py():
             raise InputError(
-                f"{plan.places.of('where')}: no record is left: {marks.tally_text(rows['reason'])}. "
-                "Widen the filter."
+                f"{plan.places.of('where')}: no record is left: {marks.tally_text(rows['reason'])}. Widen the filter."
             )
         checked = plan.kind.judge(Checked(rows, _all_findings(inspected)), attached)
         write_by_shard(rows, checked.rows, shards, folder)

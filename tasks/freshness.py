@@ -14,16 +14,9 @@ from goldline.tasks.plan import Plan
 from goldline.tasks.workspace import makers
 
 
-def remember(
-    dataset: Dataset, inputs: Sequence[Input], wanted: Sequence[str], origins: object, plan: Plan
-) -> None:
+def remember(dataset: Dataset, inputs: Sequence[Input], wanted: Sequence[str], origins: object, plan: Plan) -> None:
     """Note what a version was built from. The note is no part of the version, and may be deleted."""
-    note = {
-        "plan": _digest(plan),
-        "inputs": _digest_of(inputs),
-        "wanted": wanted,
-        "origins": fingerprint(origins),
-    }
+    note = {"plan": _digest(plan), "inputs": _digest_of(inputs), "wanted": wanted, "origins": fingerprint(origins)}
     write_text(plan.folder.builds / f"{dataset.version}.json", json.dumps(note))
 
 

@@ -68,9 +68,7 @@ def make_plan(
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{folder}: the store can't be made ({error.strerror}). Choose another folder."
-        ) from None
+        raise InputError(f"{folder}: the store can't be made ({error.strerror}). Choose another folder.") from None
     workers = workers or read.recipe.workers or cores()
     context = _context(read, pretrained)
     return Plan(read.recipe, read.kind, read.places, folder, workers, pretrained, context, retrain_tokenizer)
@@ -123,8 +121,6 @@ def _context(read: Read, pretrained: Vocabulary | None) -> int:
     train = read.recipe.train
     given = {context for context in (train and train.context, read.recipe.tokenizer.context) if context}
     if len(given) > 1:
-        raise InputError(
-            f"{read.places.of('tokenizer', 'context')}: this differs from `train.context`. Keep one."
-        )
+        raise InputError(f"{read.places.of('tokenizer', 'context')}: this differs from `train.context`. Keep one.")
     longest = pretrained.longest if pretrained else None
     return given.pop() if given else min(DEFAULT_CONTEXT, longest or DEFAULT_CONTEXT)

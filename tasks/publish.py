@@ -59,9 +59,7 @@ class _Files:
             draft.unlink(missing_ok=True)
 
     def adopt(self, role: str, label: str, file: Stored) -> None:
-        self.written.append(
-            StoredFile(role, label, f"files/{file.path.name}", file.sha256, file.path.stat().st_size)
-        )
+        self.written.append(StoredFile(role, label, f"files/{file.path.name}", file.sha256, file.path.stat().st_size))
 
     def add_table(self, role: str, label: str, table: pa.Table) -> None:
         self.add(role, label, ".parquet", partial(pq.write_table, table.combine_chunks(), compression="zstd"))
@@ -112,9 +110,7 @@ def publish(made: Made, plan: Plan) -> Dataset:
             fates[fate] += len(mine)
             tokens[fate] += pc.sum(mine["token_count"]).as_py() or 0
         reasons.update(marks.tally(rows["reason"]))
-        notes.update(
-            marks.tally(pc.list_flatten(pc.split_pattern(rows["notes"].filter(marks.kept(rows)), " ")))
-        )
+        notes.update(marks.tally(pc.list_flatten(pc.split_pattern(rows["notes"].filter(marks.kept(rows)), " "))))
     read = Counter({source.input.name: source.records for source in made.sources})
     if accounted != read or fates.total() != read.total() or reasons.total() != fates[DROPPED]:
         raise RuntimeError(
@@ -154,9 +150,7 @@ def _check_positions(rows: pa.Table, shard: Shard, first: int) -> None:
 
 def _as_stored(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Table:
     names = [*(one.name for one in plan.kind.fields), *plan.kind.derived]
-    table = marks.put(
-        rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in names}, input_ids=rows["ids"]
-    )
+    table = marks.put(rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in names}, input_ids=rows["ids"])
     own = extras.beside([*table.column_names, "labels", "fate"], extras.typed(rows, types))
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | own)
 

@@ -38,9 +38,7 @@ def querying(dataset: Dataset, sql: str) -> Iterator[pa.RecordBatchReader]:
                 raise InputError(f"Give one query that reads {', '.join(VIEWS)}. A dataset can't be changed.")
             yield connection.sql(sql).to_arrow_reader(10_000)
         except (duckdb.Error, pa.ArrowException) as error:
-            raise InputError(
-                f"{error}\nThe views are {', '.join(VIEWS)}; `DESCRIBE rows` lists the columns."
-            ) from None
+            raise InputError(f"{error}\nThe views are {', '.join(VIEWS)}; `DESCRIBE rows` lists the columns.") from None
 
 
 def story_of(dataset: Dataset, name: str) -> Story:

@@ -40,7 +40,7 @@ for _tag, _pattern in {
     "float": r"-?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]{1,2})",
     "merge": "<<",
 }.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)  # type: ignore[no-untyped-call]
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_pattern})$"), None)
 
 
 def read_recipe(recipe: str | Path | Mapping[str, object]) -> Read:
@@ -53,9 +53,7 @@ def read_recipe(recipe: str | Path | Mapping[str, object]) -> Read:
     sections = {name: data.pop(name) for name in KINDS if name in data}
     checked = _validated(Recipe, data, places, ())
     if checked.kind not in KINDS:
-        raise InputError(
-            f'{places.of("kind")}: there is no kind "{checked.kind}". {nearest(checked.kind, KINDS)}'
-        )
+        raise InputError(f'{places.of("kind")}: there is no kind "{checked.kind}". {nearest(checked.kind, KINDS)}')
     for other in sections.keys() - {checked.kind}:
         raise InputError(f"{places.of(other)}: this section is not for the kind {checked.kind}. Remove it.")
     shape = KINDS[checked.kind]
@@ -74,9 +72,7 @@ def _parse(path: Path) -> tuple[dict[str, Any], Places]:
     try:
         content = path.read_bytes()
     except OSError as error:
-        raise MissingFileError(
-            f"{path}: the recipe can't be read ({error.strerror}). Check the path."
-        ) from None
+        raise MissingFileError(f"{path}: the recipe can't be read ({error.strerror}). Check the path.") from None
     try:
         node, data = yaml.compose(content, _Loader), yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -84,7 +80,7 @@ def _parse(path: Path) -> tuple[dict[str, Any], Places]:
         raise InputError(f"{path}:{line}: this is not valid YAML: {error.problem}. Mend that line.") from None
     except yaml.YAMLError:
         raise InputError(f"{path}: this is not a text file. Name a recipe in YAML.") from None
-    if not isinstance(data, dict):
+    if node is None or not isinstance(data, dict):
         raise InputError(f"{path}: this is not a recipe. A recipe is YAML with `name`, `kind` and `sources`.")
     return data, Places(str(path), path.absolute().parent, dict(_lines(node, (), path)))
 
@@ -142,9 +138,9 @@ def _keys(shape: type, key: Key) -> list[str]:
     for part in key:
         if isinstance(part, str):
             shape = next(_sections(typing.get_type_hints(shape)[part]))
-    if issubclass(shape, BaseModel):
-        return list(shape.model_fields)
-    return [field.name for field in dataclasses.fields(shape)]
+    if dataclasses.is_dataclass(shape):
+        return [field.name for field in dataclasses.fields(shape)]
+    return list(shape.model_fields) if issubclass(shape, BaseModel) else []
 
 
 def _sections(hint: Any) -> Iterator[type]:

@@ -65,13 +65,9 @@ def assign(shard: Shard, types: extras.Types, plan: Plan) -> Shard:
                 f"{plan.places.of('split', 'group')}: {shard.source} position {rows['position'][row]} has no "
                 f"{plan.recipe.split.group}, so it has no group. Give it one, or drop such records with `where`."
             )
-        return marks.put(
-            rows, split=splits, leak_key=_digests(keys.leak), duplicate_key=_digests(keys.duplicate)
-        )
+        return marks.put(rows, split=splits, leak_key=_digests(keys.leak), duplicate_key=_digests(keys.duplicate))
 
-    return plan.workspace.change(
-        "assign", shard, [plan.settings()["split"], plan.recipe.split.group and types], work
-    )
+    return plan.workspace.change("assign", shard, [plan.settings()["split"], plan.recipe.split.group and types], work)
 
 
 def drop_matches(shards: Sequence[Shard], plan: Plan) -> list[Shard]:
@@ -81,16 +77,7 @@ def drop_matches(shards: Sequence[Shard], plan: Plan) -> list[Shard]:
     """
 
     def make(folder: Path) -> None:
-        names = [
-            "source",
-            "row_id",
-            "split",
-            "content",
-            "tiebreak",
-            "leak_key",
-            "duplicate_key",
-            *marks.MARKS,
-        ]
+        names = ["source", "row_id", "split", "content", "tiebreak", "leak_key", "duplicate_key", *marks.MARKS]
         rows = read_all(shards, names)
         with duckdb.connect(config={"temp_directory": str(folder / "spill")}) as connection:
             connection.register("rows", marks.put(rows, row=pa.array(range(len(rows)), pa.int64())))
@@ -112,9 +99,7 @@ def check_splits(shards: Sequence[Shard], plan: Plan, progress: Progress | None 
         if reasons := marks.tally_text(rows["reason"].filter(pc.equal(rows["split"], split))):
             cause = f"All its rows were dropped: {reasons}. {_advice(reasons)}"
         else:
-            change = (
-                "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
-            )
+            change = "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
             cause = f"No group falls into it. {change}, or change `split.seed` or `split.group`."
         if asked:
             raise InputError(f"{plan.places.of('split', split)}: the {split} split is empty. {cause}")
@@ -134,9 +119,7 @@ def _chosen_groups(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Chunke
     columns = {name.lower(): records[name] for name in records.column_names}
     name = (plan.recipe.split.group or "").strip().lower()
     if name not in columns:
-        raise InputError(
-            f'{plan.places.of("split", "group")}: there is no column "{name}". {nearest(name, columns)}'
-        )
+        raise InputError(f'{plan.places.of("split", "group")}: there is no column "{name}". {nearest(name, columns)}')
     return columns[name]
 
 

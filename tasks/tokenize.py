@@ -67,15 +67,11 @@ def _earlier(inputs: Sequence[Input], plan: Plan) -> Vocabulary | None:
 def tokenize(shard: Shard, attached: Attached, vocabulary: Vocabulary, plan: Plan) -> Shard:
     def work(rows: pa.Table) -> pa.Table:
         encoded = plan.kind.encode(rows, attached, Encoder(vocabulary, plan.context))
-        untaught = pc.and_(
-            pc.equal(pc.list_value_length(encoded.rows["targets"]), 0), marks.kept(encoded.rows)
-        )
+        untaught = pc.and_(pc.equal(pc.list_value_length(encoded.rows["targets"]), 0), marks.kept(encoded.rows))
         rows = marks.drop(
             encoded.rows, "tokenize", "no-target", pc.if_else(untaught, "It has no token to learn.", None)
         )
-        return marks.put(
-            rows, ids=encoded.ids, token_count=pc.list_value_length(encoded.ids).cast(pa.int64())
-        )
+        return marks.put(rows, ids=encoded.ids, token_count=pc.list_value_length(encoded.ids).cast(pa.int64()))
 
     inputs = [vocabulary.digest, plan.context, kind_inputs(plan, attached, shard)]
     return plan.workspace.change("tokenize", shard, inputs, work)

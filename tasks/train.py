@@ -20,9 +20,7 @@ def check_model(settings: TrainSettings, context: int) -> None:
     models.check_model(settings, context)
 
 
-def train(
-    dataset: Dataset, settings: TrainSettings, progress: Progress, resume_from: Run | None = None
-) -> Run:
+def train(dataset: Dataset, settings: TrainSettings, progress: Progress, resume_from: Run | None = None) -> Run:
     from goldline.training import loop
 
     return loop.train(dataset, settings, progress, resume_from)
@@ -56,10 +54,8 @@ def predict(
         raise InputError(f"No question can be asked. At position 0: {records[0]['problem']}.")
     from goldline.training import devices, evaluation, generation
 
-    model = evaluation.final_model(run).to(devices.choose_device(device))  # type: ignore[arg-type]
-    replies = generation.complete(
-        model, dataset, [record.pop("prompt_ids") for record in records], settings, progress
-    )
+    model = evaluation.final_model(run).to(devices.choose_device(device))
+    replies = generation.complete(model, dataset, [record.pop("prompt_ids") for record in records], settings, progress)
     for record, reply in zip(records, replies, strict=True):
         answer = {"sql": extract_sql(reply.text), "reply": reply.text, "cut_off": not reply.ended}
         record |= dict.fromkeys(answer) if record["problem"] else answer

@@ -54,9 +54,7 @@ class Validated:
 
 def validate(one: Input, plan: Plan) -> Validated:
     with plan.places.blaming("sources", one.number):
-        files = plan.workspace.once(
-            "validate", [one.identity(), plan.recipe.kind], lambda to: _read(one, plan, to)
-        )
+        files = plan.workspace.once("validate", [one.identity(), plan.recipe.kind], lambda to: _read(one, plan, to))
     summary = json.loads(files["summary.json"].path.read_bytes())
     invalid, records = summary["invalid"], summary["records"]
     if invalid == records or invalid > max(FEW_INVALID, plan.recipe.max_invalid * records):
@@ -83,9 +81,7 @@ def _read(one: Input, plan: Plan, folder: Path) -> None:
         for picked in read_fields(one.file.path, one.name, kind.fields, one.columns):
             types.append({name: extras.type_of(column) for name, column in picked.extras.items()})
             counted.append(len(picked.table))
-            yield marks.put(
-                picked.table, **{extras.PREFIX + n: as_text(column) for n, column in picked.extras.items()}
-            )
+            yield marks.put(picked.table, **{extras.PREFIX + n: as_text(column) for n, column in picked.extras.items()})
 
     spans, identities, examples, wanted, invalid = [], [], [], set[str](), 0
     for table in _resliced(batches(), kind.shard_rows):

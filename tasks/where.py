@@ -38,9 +38,7 @@ def drop_unwanted(rows: pa.Table, where: str, fields: Sequence[Field], types: ex
             result = valid.select(duckdb.SQLExpression(where)).to_arrow_table()
         except duckdb.Error as error:
             listed = ", ".join(f"{field.name} ({field.type})" for field in records.schema)
-            raise InputError(
-                f"`where` fails: {str(error).splitlines()[0]}\nThe columns are: {listed}."
-            ) from None
+            raise InputError(f"`where` fails: {str(error).splitlines()[0]}\nThe columns are: {listed}.") from None
     kept = marks.kept(rows).combine_chunks()
     if result.schema.types != [pa.bool_()] or len(result) != pc.sum(kept).as_py():
         raise InputError("`where` must be true or false for each record, such as `year >= 2020`. Mend it.")

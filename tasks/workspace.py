@@ -48,7 +48,7 @@ class Shard:
         return fingerprint([part.sha256 for part in self.parts])
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        wanted, columns = None if names is None else list(names), {}
+        wanted, columns = None if names is None else list(names), dict[str, pa.ChunkedArray]()
         for part in reversed(self.parts):
             with pq.ParquetFile(part.path) as file:
                 new = [name for name in file.schema_arrow.names if name not in columns]
@@ -67,9 +67,7 @@ def read_all(shards: Sequence[Shard], names: Sequence[str]) -> pa.Table:
 def write_changes(before: pa.Table, after: pa.Table, path: Path) -> None:
     if len(before) != len(after):
         raise RuntimeError(f"A stage turned {len(before)} rows into {len(after)}. It may only mark them.")
-    changed = [
-        name for name in after.column_names if name not in before.column_names or after[name] != before[name]
-    ]
+    changed = [name for name in after.column_names if name not in before.column_names or after[name] != before[name]]
     pq.write_table(after.select(changed or after.column_names[:1]).combine_chunks(), path)
 
 
@@ -86,9 +84,7 @@ class Workspace:
         draft.mkdir(parents=True)
         try:
             make(draft)
-            (draft / _INDEX).write_text(
-                json.dumps({path.name: sha256_of(path) for path in sorted(draft.iterdir())})
-            )
+            (draft / _INDEX).write_text(json.dumps({path.name: sha256_of(path) for path in sorted(draft.iterdir())}))
             folder.mkdir(exist_ok=True)
             # Another build may be writing the same bytes here, or reading them, so no file is ever absent.
             for path in sorted(draft.iterdir(), key=lambda path: path.name == _INDEX):
@@ -144,7 +140,4 @@ def _spans(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
 
 
 def _listed(folder: Path) -> dict[str, Stored]:
-    return {
-        name: Stored(folder / name, digest)
-        for name, digest in json.loads((folder / _INDEX).read_bytes()).items()
-    }
+    return {name: Stored(folder / name, digest) for name, digest in json.loads((folder / _INDEX).read_bytes()).items()}

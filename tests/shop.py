@@ -66,12 +66,7 @@ class Shop:
             sources.append({"path": self.write("train.jsonl", train).name})
         if test is not None:
             sources.append({"path": self.write("test.jsonl", test).name, "split": "test"})
-        recipe = {
-            "name": "shop",
-            "kind": "sql",
-            "sources": sources,
-            "sql": {"databases": "databases", **(sql or {})},
-        }
+        recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": {"databases": "databases", **(sql or {})}}
         recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, **keys}
         recipe |= {"train": training} if training else {}
         path = self.folder / "recipe.yaml"

@@ -46,9 +46,7 @@ def test_it_runs_the_example_beside_a_users_own_flows_and_tasks(tmp_path, lackin
     recipe.write_text(recipe.read_text().replace("steps: 600", "steps: 2").replace("tokens: 64", "tokens: 2"))
 
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(project)}}
-    assert str(home) in call(
-        home / "bin" / "python", "-c", "import goldline.flows as f; print(f.__file__)", **options
-    )
+    assert str(home) in call(home / "bin" / "python", "-c", "import goldline.flows as f; print(f.__file__)", **options)
     summary = call(home / "bin" / "goldline", "run", "recipe.yaml", **options)
     assert "586 records read" in summary
     assert "Execution accuracy" in summary

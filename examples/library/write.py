@@ -79,32 +79,22 @@ TRAIN_FAULTS = [
     # empty, which literal-not-found explains: the town is stored with a capital.
     record("Who lives in oxmere?", "SELECT name FROM members WHERE town = 'oxmere'"),
     # null-answer: an average over no rows.
-    record(
-        "How long are books from before 1900 on average?", "SELECT avg(pages) FROM books WHERE year < 1900"
-    ),
+    record("How long are books from before 1900 on average?", "SELECT avg(pages) FROM books WHERE year < 1900"),
     # not-read-only
     record("Forget the loans that ran over 30 days.", "DELETE FROM loans WHERE days > 30"),
     # missing-database
     record("How many maps does the archive hold?", "SELECT count(*) FROM maps", database="archive"),
     # tie-at-limit: every genre has eight books.
-    record(
-        "Which genre has the most books?",
-        "SELECT genre FROM books GROUP BY genre ORDER BY count(*) DESC LIMIT 1",
-    ),
+    record("Which genre has the most books?", "SELECT genre FROM books GROUP BY genre ORDER BY count(*) DESC LIMIT 1"),
     # limit-without-order: any three would do.
     record("Name three of our members.", "SELECT name FROM members LIMIT 3"),
     # bare-column: a genre has many titles.
-    record(
-        "Give a title and the book count for each genre.", "SELECT title, count(*) FROM books GROUP BY genre"
-    ),
+    record("Give a title and the book count for each genre.", "SELECT title, count(*) FROM books GROUP BY genre"),
     # conflicting-gold: one question, two readings.
     record("How big is the collection?", "SELECT count(*) FROM books"),
     record("How big is the collection?", "SELECT sum(pages) FROM books"),
     # literal-not-found: the poetry books are missed.
-    record(
-        "How many books are poetry or travel?",
-        "SELECT count(*) FROM books WHERE genre IN ('Poetry', 'travel')",
-    ),
+    record("How many books are poetry or travel?", "SELECT count(*) FROM books WHERE genre IN ('Poetry', 'travel')"),
     # text-as-number: shelves are stored as text, so '9' comes after '12'.
     record("What is the highest shelf number?", "SELECT max(shelf) FROM books"),
     # missing-zero-groups: the inner join leaves out the members who never borrowed.
@@ -129,10 +119,7 @@ TEST_FAULTS = [
     # error: the table is called authors.
     record("How many writers are there?", "SELECT count(*) FROM writers"),
     # tie-at-limit: every town has four members.
-    record(
-        "Which town has the most members?",
-        "SELECT town FROM members GROUP BY town ORDER BY count(*) DESC LIMIT 1",
-    ),
+    record("Which town has the most members?", "SELECT town FROM members GROUP BY town ORDER BY count(*) DESC LIMIT 1"),
     # literal-not-found: the count is 0 only because of the capital.
     record("How many Mystery titles do we own?", "SELECT count(*) FROM books WHERE genre = 'Mystery'"),
 ]
@@ -147,15 +134,7 @@ def fill(database: sqlite3.Connection, rng: random.Random) -> None:
     tables = {
         "authors": [(n + 1, name, COUNTRIES[n % len(COUNTRIES)]) for n, name in enumerate(AUTHORS)],
         "books": [
-            (
-                n + 1,
-                title,
-                rng.randint(1, len(AUTHORS)),
-                GENRES[n % len(GENRES)],
-                years[n],
-                pages[n],
-                n // 4 + 1,
-            )
+            (n + 1, title, rng.randint(1, len(AUTHORS)), GENRES[n % len(GENRES)], years[n], pages[n], n // 4 + 1)
             for n, title in enumerate(TITLES)
         ],
         "members": [(n + 1, name, TOWNS[n % len(TOWNS)], ages[n]) for n, name in enumerate(MEMBERS)],

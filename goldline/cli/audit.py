@@ -22,9 +22,7 @@ _FAULTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
 
 
 def audit(
-    questions: Annotated[
-        Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")
-    ],
+    questions: Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")],
     databases: Annotated[Path, Option(metavar="DIR", help="The folder of their SQLite databases.")],
     json: Json = False,
     fail_on: Annotated[
@@ -34,16 +32,13 @@ def audit(
         Path | None, Option("--out", help="Write the clean questions, in the form they came in.")
     ] = None,
     drop: Annotated[
-        list[str] | None,
-        Option(help="A verdict or check that --out leaves out. By default unusable and undetermined."),
+        list[str] | None, Option(help="A verdict or check that --out leaves out. By default unusable and undetermined.")
     ] = None,
     report: Annotated[Path | None, Option(help="Write the findings as one HTML file.")] = None,
     column: Annotated[
         list[str] | None, Option(metavar="FIELD=COLUMN", help="A column that the aliases don't find.")
     ] = None,
-    max_steps: Annotated[
-        int, Option(min=1, help="The work limit of a query, in SQLite's steps.")
-    ] = Limits.steps,
+    max_steps: Annotated[int, Option(min=1, help="The work limit of a query, in SQLite's steps.")] = Limits.steps,
     max_rows: Annotated[int, Option(min=1, help="The most rows of an answer.")] = Limits.rows,
     max_bytes: Annotated[int, Option(min=1, help="The most bytes of an answer.")] = Limits.bytes,
     workers: Workers = None,
@@ -118,14 +113,10 @@ def _print_summary(found: Audit) -> None:
     checks = Counter(found.findings["check"].to_pylist())
     parts = [f"{verdicts.total():,} questions: " + ", ".join(f"{verdicts[one]:,} {one}" for one in Verdict)]
     for verdict in reversed(Verdict):
-        if lines := [
-            (count, name, MEANINGS[name]) for name, count in checks.most_common() if CHECKS[name] == verdict
-        ]:
+        if lines := [(count, name, MEANINGS[name]) for name, count in checks.most_common() if CHECKS[name] == verdict]:
             parts.append(f"{verdict.capitalize()}:\n{aligned(lines)}")
     if unparsed := found.questions["parsed"].to_pylist().count(False):
         parts.append(f"Could not be parsed, and so got only the checks that need no parse: {unparsed:,}.")
     if checks:
-        parts.append(
-            "A question can have several findings. --report FILE.html and --json give each with its proof."
-        )
+        parts.append("A question can have several findings. --report FILE.html and --json give each with its proof.")
     out.print("\n\n".join(parts))

@@ -17,17 +17,7 @@ if TYPE_CHECKING:
     from goldline.store.dataset import Dataset
 
 _SHOWN_ROWS = 200
-_NOT_THE_RECORD = (
-    "row_id",
-    "source",
-    "position",
-    "split",
-    "fate",
-    "token_count",
-    "targets",
-    "answer",
-    "prompt",
-)
+_NOT_THE_RECORD = ("row_id", "source", "position", "split", "fate", "token_count", "targets", "answer", "prompt")
 
 
 def _open(address: str) -> Dataset:
@@ -60,9 +50,7 @@ def show(dataset: Address, json: Json = False) -> None:
         if tokenizer.trained
         else "from disk"
     )
-    sources = [
-        (one.records, one.name, f"pinned to {one.pinned}" if one.pinned else "") for one in manifest.sources
-    ]
+    sources = [(one.records, one.name, f"pinned to {one.pinned}" if one.pinned else "") for one in manifest.sources]
     versions = [(one, "latest" if one == folder.latest() else "") for one in folder.versions()]
     parts = [
         summaries.dataset_text(manifest),
@@ -73,9 +61,7 @@ def show(dataset: Address, json: Json = False) -> None:
     ]
     for run in runs:
         scores = map(summaries.evaluation_text, run.evaluations()[-1:])
-        parts.append(
-            "\n".join([f"Run {summaries.nearby(run.path)}", summaries.run_text(run.record), *scores])
-        )
+        parts.append("\n".join([f"Run {summaries.nearby(run.path)}", summaries.run_text(run.record), *scores]))
     out.print("\n\n".join(parts))
 
 
@@ -101,9 +87,7 @@ def why(
         if value is not None and name not in _NOT_THE_RECORD
     ]
     out.print(
-        "\n\n".join(
-            filter(None, [head.rstrip(), summaries.aligned(fields), *map(summaries.finding_text, findings)])
-        )
+        "\n\n".join(filter(None, [head.rstrip(), summaries.aligned(fields), *map(summaries.finding_text, findings)]))
     )
 
 
@@ -120,9 +104,7 @@ def query(
     with querying(_open(dataset), sql) as batches:
         names = batches.schema.names
         if json and len(set(names)) < len(names):
-            raise InputError(
-                "Two columns of the result have one name, which JSON can't hold. Rename one with AS."
-            )
+            raise InputError("Two columns of the result have one name, which JSON can't hold. Rename one with AS.")
         for batch in batches:
             total += len(batch)
             for record in batch.to_pylist() if json else ():

@@ -7,12 +7,8 @@ from typer import Argument, Option
 
 Recipe = Annotated[Path, Argument(metavar="RECIPE", help="A recipe, in YAML.")]
 Address = Annotated[str, Argument(metavar="DATASET", help="STORE/NAME, or STORE/NAME@VERSION.")]
-RunAddress = Annotated[
-    str, Argument(metavar="RUN", help="STORE/NAME/runs/RUN, or STORE/NAME for its newest run.")
-]
-Store = Annotated[
-    str | None, Option(metavar="URI", help="Where datasets are published, in place of the recipe's.")
-]
+RunAddress = Annotated[str, Argument(metavar="RUN", help="STORE/NAME/runs/RUN, or STORE/NAME for its newest run.")]
+Store = Annotated[str | None, Option(metavar="URI", help="Where datasets are published, in place of the recipe's.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Processes. By default one for each core.")]
 Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]

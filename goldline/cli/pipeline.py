@@ -51,9 +51,7 @@ def build(
 
 def train(
     recipe: Recipe,
-    dataset: Annotated[
-        str | None, Option(metavar="DATASET", help="By default the recipe's latest version.")
-    ] = None,
+    dataset: Annotated[str | None, Option(metavar="DATASET", help="By default the recipe's latest version.")] = None,
     store: Store = None,
     resume_from: ResumeFrom = None,
     json: Json = False,

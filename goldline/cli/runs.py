@@ -36,9 +36,7 @@ def evaluate(
         return
     before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
     rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
-    out.print(
-        f"{summaries.evaluation_text(evaluation)}\n\nAudited questions by difficulty:\n{summaries.aligned(rows)}"
-    )
+    out.print(f"{summaries.evaluation_text(evaluation)}\n\nAudited questions by difficulty:\n{summaries.aligned(rows)}")
     out.print(
         f"\nAnswers, also for Spider's and BIRD's scorers: {summaries.nearby(opened.evaluation_folder(settings))}"
     )
@@ -52,9 +50,7 @@ def predict(
     database: Annotated[
         str | None, Option(metavar="NAME", help="The database that INPUT, a question, is about.")
     ] = None,
-    databases: Annotated[
-        Path | None, Option(metavar="DIR", help="By default the dataset's own databases.")
-    ] = None,
+    databases: Annotated[Path | None, Option(metavar="DIR", help="By default the dataset's own databases.")] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
     device: Device = "auto",

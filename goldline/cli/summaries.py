@@ -45,9 +45,7 @@ def dataset_text(manifest: Manifest) -> str:
         ("Kept, with a note", manifest.notes, NOTES),
     ):
         if found:
-            lines = aligned(
-                (count, name, meanings.get(name, "")) for name, count in _largest_first(found).items()
-            )
+            lines = aligned((count, name, meanings.get(name, "")) for name, count in _largest_first(found).items())
             parts.append(f"{title}:\n{lines}")
     return "\n\n".join(parts)
 
@@ -63,18 +61,13 @@ def evaluation_text(evaluation: Evaluation) -> str:
     records = f"{evaluation.records:,} {evaluation.split} records"
     title = f"Execution accuracy on {f'a sample of {evaluation.sample:,} of ' if evaluation.sample else ''}{records}:"
     moments = [(moment, getattr(evaluation, moment)) for moment in MOMENTS]
-    rows = [
-        ("", "audited questions", "whole file"),
-        *((name, s.audited, s.whole_file) for name, s in moments),
-    ]
+    rows = [("", "audited questions", "whole file"), *((name, s.audited, s.whole_file) for name, s in moments)]
     lines = [title, aligned(rows)]
     if evaluation.unscorable:
         lines.append(f"  Not scored, for want of a database or of gold that runs: {evaluation.unscorable:,}.")
     if any(scores.cut_off for _, scores in moments):
         cut = ", ".join(f"{scores.cut_off:,} {name}" for name, scores in moments)
-        lines.append(
-            f"  Answers cut off, at {evaluation.max_new_tokens:,} tokens or the context's end: {cut}."
-        )
+        lines.append(f"  Answers cut off, at {evaluation.max_new_tokens:,} tokens or the context's end: {cut}.")
     return "\n".join(lines)
 
 

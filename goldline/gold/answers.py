@@ -41,9 +41,7 @@ class Answer:
     def shown(self, title: str, start: int = 0) -> Shown:
         """A few rows from `start` on, for a person to read."""
         rows = tuple(tuple(map(_shortened, row)) for row in self.rows[start : start + _SHOWN_ROWS])
-        return Shown(
-            f"{title} (from row {start + 1})" if start else title, self.columns, rows, len(self.rows)
-        )
+        return Shown(f"{title} (from row {start + 1})" if start else title, self.columns, rows, len(self.rows))
 
 
 def literal(value: Cell) -> str:
@@ -97,9 +95,7 @@ def _transposed(rows: Sequence[Row]) -> list[Row]:
     return list(zip(*rows, strict=True))
 
 
-def _pairings(
-    wanted: list[Row], free: list[Row], agree: Callable[[list[Row], list[Row]], bool]
-) -> Iterator[bool]:
+def _pairings(wanted: list[Row], free: list[Row], agree: Callable[[list[Row], list[Row]], bool]) -> Iterator[bool]:
     """Pair columns one at a time, backing out where the rows so far disagree. Yields True on a whole pairing."""
     stack: list[tuple[list[Row], list[Row]]] = [([], free)]
     while stack:

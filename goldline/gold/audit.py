@@ -73,9 +73,7 @@ def audit_questions(
     progress: Progress = SILENT,
 ) -> Audited:
     """Audit a table with `database`, `gold_sql` and `gold_answer`. Rows with no `database` are passed over."""
-    rows = list(
-        zip(*(questions[name].to_pylist() for name in ("database", "gold_sql", "gold_answer")), strict=True)
-    )
+    rows = list(zip(*(questions[name].to_pylist() for name in ("database", "gold_sql", "gold_answer")), strict=True))
     wanted: dict[str, dict[str, None]] = defaultdict(dict)
     for name, sql, _ in rows:
         if sql and name in databases:
@@ -88,12 +86,8 @@ def audit_questions(
             advance(len(found))
     results = [_of_record(name, sql, stored, examined.get((name, sql))) for name, sql, stored in rows]
     types = {"answer": pa.string(), "parsed": pa.bool_(), "difficulty": pa.string()}
-    answers = pa.table(
-        {name: pa.array([getattr(one, name) for one in results], kind) for name, kind in types.items()}
-    )
-    return Audited(
-        answers, findings_table((row, one) for row, found in enumerate(results) for one in found.findings)
-    )
+    answers = pa.table({name: pa.array([getattr(one, name) for one in results], kind) for name, kind in types.items()})
+    return Audited(answers, findings_table((row, one) for row, found in enumerate(results) for one in found.findings))
 
 
 def findings_table(findings: Iterable[tuple[int, Finding]]) -> pa.Table:

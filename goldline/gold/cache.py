@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import asdict
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-
-import sqlglot
 
 from goldline.gold.examine import Examined
 from goldline.gold.sandbox import Limits
@@ -17,7 +16,7 @@ from goldline.versions import code_digest
 
 @cache
 def _examiner() -> list[str]:
-    return [code_digest("gold", "schemas"), sqlite3.sqlite_version, sqlglot.__version__]
+    return [code_digest("gold", "schemas"), sqlite3.sqlite_version, version("sqlglot")]
 
 
 class VerdictCache:

@@ -84,9 +84,7 @@ def _read_table(sandbox: Sandbox, name: str, is_view: bool) -> Table:
     links = sorted(sandbox.pragma("foreign_key_list", name), key=lambda row: (-row[0], row[1]))
     keys = [list(rows) for _, rows in groupby(links, key=lambda row: row[0])]
     foreign_keys = tuple(
-        ForeignKey(
-            tuple(row[3] for row in key), key[0][2], tuple(row[4] for row in key if row[4] is not None)
-        )
+        ForeignKey(tuple(row[3] for row in key), key[0][2], tuple(row[4] for row in key if row[4] is not None))
         for key in keys
     )
     return Table(name, is_view, tuple(column for _, column in listed), primary_key, foreign_keys)

@@ -41,9 +41,7 @@ def _edits(found: Sequence[Token], moment: Moment) -> Iterator[tuple[int, int, s
             calls.append((before, index))
         elif token.text == ")" and calls:
             name, opened = calls.pop()
-            commas = any(
-                inner.text == "," and inner.depth == token.depth + 1 for inner in found[opened:index]
-            )
+            commas = any(inner.text == "," and inner.depth == token.depth + 1 for inner in found[opened:index])
             # With no time among its arguments, a date function reads the clock.
             if name in _FUNCTIONS and (before == "(" or (name == "strftime" and not commas)):
                 yield token.start, token.start, now if before == "(" else f", {now}"

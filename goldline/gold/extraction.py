@@ -11,7 +11,9 @@ _TAGGED = re.compile(r"<(answer|sql|solution)>(.*?)(?:</\1>|\Z)", re.DOTALL | re
 _FENCED = re.compile(
     r"```(?:(?!select\b|with\b)[\w+-]*[ \t]*\r?\n|sql(?:ite)?\b)?(.*?)(?:```|\Z)", re.DOTALL | re.IGNORECASE
 )
-_QUERY = r"select\b|values\s*\(|with\s+(?:recursive\s+)?(?:\w+|\"[^\"]*\"|`[^`]*`|\[[^\]]*\])\s*(?:\([^()]*\)\s*)?as\s*(?:not\s+)?(?:materialized\s*)?\("
+_NAME = r'(?:\w+|"[^"]*"|`[^`]*`|\[[^\]]*\])'
+_COMMON_TABLE = rf"with\s+(?:recursive\s+)?{_NAME}\s*(?:\([^()]*\)\s*)?as\s*(?:not\s+)?(?:materialized\s*)?\("
+_QUERY = rf"select\b|values\s*\(|{_COMMON_TABLE}"
 _STARTS = (
     re.compile(rf"^[ \t]*(?={_QUERY})", re.IGNORECASE | re.MULTILINE),
     re.compile(r"\b(?=SELECT\b|WITH\b)"),

@@ -117,15 +117,11 @@ class Gold:
             try:
                 if self._steps_left <= 0:
                     raise Refused("timeout", "")
-                self._answers[key] = self.sandbox.run(
-                    sql, steps=self._steps_left, seed=seed, backwards=backwards
-                )
+                self._answers[key] = self.sandbox.run(sql, steps=self._steps_left, seed=seed, backwards=backwards)
                 self._steps_left -= self.sandbox.steps
             except Refused as refusal:
                 self._answers[key] = refusal
-                self._steps_left -= (
-                    self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
-                )
+                self._steps_left -= self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
         if isinstance(answer := self._answers[key], Answer):
             return answer
         self.failed += answer.check == "error"
@@ -155,9 +151,7 @@ class Gold:
     def tie_keys(self, width: int, descending: bool) -> list[str]:
         return last_keys(width, descending, self.collated)
 
-    def disagreement(
-        self, detail: str, variants: Iterable[Variant], in_order: bool = True
-    ) -> Iterator[Proof]:
+    def disagreement(self, detail: str, variants: Iterable[Variant], in_order: bool = True) -> Iterator[Proof]:
         """A proof, if two of the variants give different answers.
 
         `in_order` is off for variants that sort the outer query further than the gold does.
@@ -167,9 +161,7 @@ class Gold:
             for other, theirs in answers:
                 if ours.rows == theirs.rows:
                     continue
-                if not same_rows(
-                    self.with_ties(ours, first.sql) if in_order else replace(ours, ties=None), theirs
-                ):
+                if not same_rows(self.with_ties(ours, first.sql) if in_order else replace(ours, ties=None), theirs):
                     proof = script((first.title, first.sql), (other.title, other.sql))
                     yield Proof(detail, proof, side_by_side(first.title, ours, other.title, theirs))
                     return

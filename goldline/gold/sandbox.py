@@ -182,8 +182,7 @@ class Sandbox:
             action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE)
             or (action == sqlite3.SQLITE_FUNCTION and two not in _UNSAFE_FUNCTIONS)
             # SQLite asks for these two itself, to open json_each and to search a full-text table.
-            or (action, one)
-            in ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
+            or (action, one) in ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
             or self._trusted
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
@@ -201,9 +200,7 @@ class Sandbox:
             if kind == "view":
                 found = tokens(sql)
                 body = next(token for token in found if token.depth == 0 and token.key == "as")
-                columns = next(
-                    (sql[t.start : body.start] for t in found[: found.index(body)] if t.text == "("), ""
-                )
+                columns = next((sql[t.start : body.start] for t in found[: found.index(body)] if t.text == "("), "")
                 yield f"{quote(name)}{one_line(columns)} AS ({one_line(sql[body.stop :])})"
 
     @contextmanager
@@ -231,9 +228,7 @@ class Sandbox:
         try:
             yield
         except MemoryError:
-            raise Refused(
-                "too-large", f"The query needs more than {_HEAP_BYTES >> 20} MB of memory."
-            ) from None
+            raise Refused("too-large", f"The query needs more than {_HEAP_BYTES >> 20} MB of memory.") from None
         except (sqlite3.Error, ValueError) as error:
             raise self._refusal(error) from None
 

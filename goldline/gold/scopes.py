@@ -96,10 +96,11 @@ class Scopes:
         """What a term of GROUP BY or ORDER BY stands for, if it is an ordinal or an alias."""
         outputs = self.outputs(select)
         if term.is_int and 1 <= term.to_py() <= len(outputs):
-            return outputs[term.to_py() - 1][1]
+            return outputs[int(term.to_py()) - 1][1]
         sorts = isinstance(term.parent, exp.Ordered)
         if isinstance(term, exp.Column) and not term.table and (sorts or not self.bind(term)):
-            for item in select.expressions:
+            items: list[exp.Expr] = select.expressions
+            for item in items:
                 if item.alias and item.alias.lower() == term.name.lower():
                     return item.unalias()
         return term

@@ -32,10 +32,7 @@ def _values(stored: str) -> Iterator[object]:
     yield stored
     for read in (json.loads, ast.literal_eval):
         value: object = stored
-        with (
-            suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-            warnings.catch_warnings(),
-        ):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             value = read(stored.strip())
         yield value

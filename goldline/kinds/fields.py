@@ -37,9 +37,7 @@ class Picked:
     """The columns that no field took."""
 
 
-def read_fields(
-    path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]
-) -> Iterator[Picked]:
+def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Iterator[Picked]:
     """Read a file in batches. `columns` names the column of a field that its aliases don't find."""
     seen: dict[str, None] = {}
     for records in read_records(path, name):
@@ -57,9 +55,7 @@ def read_fields(
 
 def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
     table = records.table
-    given = {
-        name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)
-    }
+    given = {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
     extras, problems = dict(given), records.problems
     picked = {"position": pa.array(range(records.first, records.first + len(problems)), pa.int64())}
     for field in fields:

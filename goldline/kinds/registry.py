@@ -3,6 +3,4 @@
 from goldline.kinds.protocol import Kind
 from goldline.kinds.sql.kind import Sql
 
-KINDS: dict[str, type[Kind]] = {
-    "sql": Sql,
-}
+KINDS: dict[str, type[Kind]] = {"sql": Sql}

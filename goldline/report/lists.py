@@ -48,15 +48,12 @@ def dropped(connection: duckdb.DuckDBPyConnection) -> Listing:
 
 def _listing(connection: duckdb.DuckDBPyConnection, view: str, cause: str, order: str) -> Listing:
     present = connection.table("rows").columns
-    subject = (
-        ", ".join(f"rows.{name}" for name in (*SUBJECT, "fate") if name in present) or "NULL AS question"
-    )
+    subject = ", ".join(f"rows.{name}" for name in (*SUBJECT, "fate") if name in present) or "NULL AS question"
     parts = {"view": view, "cause": cause, "order": order, "subject": subject, "most": MOST_ENTRIES}
     entries = connection.sql(SAMPLE.format(**parts)).to_arrow_table().to_pylist()
     counts = dict(connection.sql(COUNTS.format(**parts)).fetchall())
     return Listing(
-        [{key: _shown(key, value) for key, value in entry.items() if value is not None} for entry in entries],
-        counts,
+        [{key: _shown(key, value) for key, value in entry.items() if value is not None} for entry in entries], counts
     )
 
 

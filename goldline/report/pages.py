@@ -49,9 +49,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         "dataset.html",
         title=manifest.name,
         manifest=manifest,
-        funnel=list(
-            _funnel(manifest.rows["read"], {f"after {stage}": drops.get(stage, 0) for stage in STAGES})
-        ),
+        funnel=list(_funnel(manifest.rows["read"], {f"after {stage}": drops.get(stage, 0) for stage in STAGES})),
         splits={split: charts.histogram(found) if len(found) else None for split, found in lengths.items()},
         findings=findings,
         dropped=dropped,
@@ -70,9 +68,7 @@ def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out:
         connection.execute(AUDITED_ROWS)
         listing = lists.findings(connection)
     verdicts = Counter(questions["verdict"].to_pylist())
-    worst_first = {
-        f"without {verdict}": verdicts[verdict] for verdict in reversed(Verdict) if verdict != Verdict.OK
-    }
+    worst_first = {f"without {verdict}": verdicts[verdict] for verdict in reversed(Verdict) if verdict != Verdict.OK}
     page = _render(
         "audit.html",
         title=title,
@@ -98,10 +94,5 @@ def _render(template: str, **values: object) -> str:
     )
     environment.filters["grouped"] = "{:,}".format
     meanings = {**MEANINGS, **REASONS, **NOTES}
-    environment.globals |= {
-        "meanings": meanings,
-        "checks": CHECKS,
-        "width": charts.WIDTH,
-        "height": charts.HEIGHT,
-    }
+    environment.globals |= {"meanings": meanings, "checks": CHECKS, "width": charts.WIDTH, "height": charts.HEIGHT}
     return environment.get_template(template).render(values)

@@ -6,8 +6,9 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, cast
 
 from goldline.errors import InputError
 from goldline.sources.selection import is_hidden
@@ -120,7 +121,7 @@ def _extract(path: Path, name: str, folder: Path) -> None:
 
 def sha256_of(path: Path) -> str:
     with reading(path, str(path)) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(cast(BufferedReader, file), "sha256").hexdigest()
 
 
 def unpack(path: Path, name: str, cache: Path) -> Path:

@@ -102,9 +102,7 @@ def _names(header: _Row, name: str) -> list[str]:
     while names and not names[-1]:
         names.pop()
     if repeated := [column for column, count in Counter(filter(None, names)).items() if count > 1]:
-        raise InputError(
-            f'{name}:{header.line}: the header has "{repeated[0]}" twice. Give each column its own name.'
-        )
+        raise InputError(f'{name}:{header.line}: the header has "{repeated[0]}" twice. Give each column its own name.')
     return names
 
 

@@ -124,10 +124,7 @@ class _Download:
                     failures += 1
 
     def _attempt(self, client: httpx.Client) -> Path:
-        current, partial = (
-            _Version.load(self.folder / "current.json"),
-            _Version.load(self.folder / "part.json"),
-        )
+        current, partial = (_Version.load(self.folder / "current.json"), _Version.load(self.folder / "part.json"))
         offset = self.received if partial.exact else 0
         cached = None if offset or self.sha256 else self.copy(current.sha256)
         headers = {"Range": f"bytes={offset}-", "If-Range": partial.exact} if offset else {}
@@ -210,9 +207,7 @@ def download(address: str, cache: Path, sha256: str | None, progress: Progress) 
         raise InputError("An http(s) address has no valid host and port. Write it as https://HOST/PATH.")
     # A signed address changes its query each time; with a checksum, the query can't make it another file.
     key = f"{url.path} {sha256}" if sha256 else str(url.copy_with(fragment=None))
-    job = _Download(
-        url, cache / "downloads" / hashlib.sha256(key.encode()).hexdigest()[:32], sha256, progress
-    )
+    job = _Download(url, cache / "downloads" / hashlib.sha256(key.encode()).hexdigest()[:32], sha256, progress)
     job.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(job.folder / "lock"):
         return job.copy(sha256) or job.run()

@@ -80,14 +80,11 @@ def _fetch(address: str, base: Path, cache: Path, sha256: str | None, progress: 
     if sha256 is not None:
         sha256 = sha256.strip().lower().removeprefix("sha256:")
         if not re.fullmatch(r"[0-9a-f]{64}", sha256):
-            raise InputError(
-                f'"{sha256}" is not a sha256. It has 64 hexadecimal digits, as `sha256sum` prints.'
-            )
+            raise InputError(f'"{sha256}" is not a sha256. It has 64 hexadecimal digits, as `sha256sum` prints.')
     if scheme := _SCHEME.match(address):
         if scheme[1].lower() not in ("http", "https"):
             raise InputError(
-                f"{scheme[0]} addresses are not supported. "
-                "Download the data, and give its path or an https:// address."
+                f"{scheme[0]} addresses are not supported. Download the data, and give its path or an https:// address."
             )
         from goldline.sources.download import download
 
@@ -130,7 +127,7 @@ def _matches(address: str, base: Path) -> dict[str, Path]:
     fixed = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
     while base.joinpath(*parts[: len(fixed) + 1]).is_dir() and len(fixed) < len(parts) - 1:
         fixed.append(parts[len(fixed)])  # A folder with brackets in its name.
-    root, files = base.joinpath(*fixed), {}
+    root, files = base.joinpath(*fixed), dict[str, Path]()
     for match in glob.glob("/".join(parts[len(fixed) :]), root_dir=root, recursive=True):  # noqa: PTH207
         path, name = root / match, Path(match).as_posix()
         files.update(_walk(path, f"{name}/") if path.is_dir() else [(name, path)])
@@ -148,9 +145,7 @@ def _data_files(where: str, files: dict[str, Path], cache: Path, progress: Progr
     data, others = choose(expanded)
     if not data:
         holds = f"It holds only {listed(others)}" if others else "It is empty"
-        raise InputError(
-            f"{where}: there is no data file here. {holds}. Name the file itself, or another place."
-        )
+        raise InputError(f"{where}: there is no data file here. {holds}. Name the file itself, or another place.")
     if others:
         progress.say(f"{where}: passed over as not data: {listed(others)}")
     return [SourceFile(name.encode(errors="backslashreplace").decode(), expanded[name]) for name in data]

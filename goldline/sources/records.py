@@ -135,9 +135,7 @@ def read_records(path: Path, name: str | None = None) -> Iterator[Records]:
     """Every record of a file, in batches of about BATCH_BYTES. Messages call the file `name`."""
     name, first = name or str(path), 0
     with forms.opened(path, name) as file:
-        batches = (
-            _columnar_batches(file, name) if isinstance(file, ColumnarFile) else _text_batches(file.entries)
-        )
+        batches = _columnar_batches(file, name) if isinstance(file, ColumnarFile) else _text_batches(file.entries)
         for table, problems in batches:
             yield Records(first, table, problems)
             first += len(problems)

@@ -24,11 +24,7 @@ def rewrite(path: Path, keep: Sequence[bool], out: Path) -> None:
     if out.exists() and out.samefile(path):
         raise InputError(f"{out}: this is the file being read. Name another, so that no record is lost.")
     with forms.opened(path, str(path)) as file, _writing(out) as target:
-        count = (
-            _copy_columnar(file, keep, target)
-            if isinstance(file, ColumnarFile)
-            else _copy_text(file, keep, target)
-        )
+        count = _copy_columnar(file, keep, target) if isinstance(file, ColumnarFile) else _copy_text(file, keep, target)
         if count != len(keep):
             raise InputError(f"{path}: the file has {count:,} records now, not {len(keep):,}. Run again.")
 

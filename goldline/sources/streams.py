@@ -77,9 +77,7 @@ def reading(path: Path, name: str) -> Iterator[IO[bytes]]:
     except (FileNotFoundError, NotADirectoryError):
         raise MissingFileError(f"{path}: there is no such file. Check the path.") from None
     except OSError as error:
-        raise InputError(
-            f"{path}: can't be read ({error.strerror}). Name a file that you may read."
-        ) from None
+        raise InputError(f"{path}: can't be read ({error.strerror}). Name a file that you may read.") from None
     with file:
         try:
             yield file

@@ -104,9 +104,7 @@ class Dataset:
 
     def tokenizer_files(self) -> dict[str, str]:
         """The text of each of the tokenizer's files."""
-        return {
-            file.label: self.path(file).read_bytes().decode() for file in self.manifest.stored("tokenizer")
-        }
+        return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.stored("tokenizer")}
 
     def settings(self, section: str) -> dict[str, Any]:
         """One section of the recipe's settings that shaped the data."""

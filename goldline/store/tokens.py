@@ -105,6 +105,5 @@ class Examples:
         start = self._starts[row]
         spans = self._targets[row].as_py()
         return Example(
-            self._stream[start : start + self.lengths[row]],
-            tuple((span["start"], span["stop"]) for span in spans),
+            self._stream[start : start + self.lengths[row]], tuple((span["start"], span["stop"]) for span in spans)
         )

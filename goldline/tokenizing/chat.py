@@ -46,9 +46,7 @@ class ChatTemplate:
         turns = {"system": system, "user": user, "assistant": ANSWER}
         messages = [{"role": role, "content": content} for role, content in turns.items() if content]
         try:
-            text = self._template.render(
-                messages=messages, add_generation_prompt=False, enable_thinking=False
-            )
+            text = self._template.render(messages=messages, add_generation_prompt=False, enable_thinking=False)
         except (TemplateError, TypeError) as error:
             raise InputError(f"The chat template refuses the conversation: {error}. {ADVICE}") from None
         for role, content in turns.items():

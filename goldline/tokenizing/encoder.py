@@ -97,7 +97,9 @@ class Encoder:
         return list(self._plain.encode(text, add_special_tokens=False).ids)
 
     def _id(self, token: str) -> int:
-        return int(self._tokenizer.token_to_id(token))
+        number = self._tokenizer.token_to_id(token)
+        assert number is not None, "special tokens are checked when a tokenizer is loaded"
+        return number
 
     def _shield(self, text: str) -> str:
         doubled = text.replace(SHIELD, SHIELD * 2)

@@ -30,9 +30,7 @@ def load_pretrained(name: str, revision: str | None, chat_template: str | None) 
     if path.is_file() and path.name != TOKENIZER:
         return _assemble(name, {TOKENIZER: path}, chat_template)
     folder = path.parent if path.is_file() else path
-    return _assemble(
-        name, {file: folder / file for file in FILES if (folder / file).is_file()}, chat_template
-    )
+    return _assemble(name, {file: folder / file for file in FILES if (folder / file).is_file()}, chat_template)
 
 
 def _from_hub(name: str, revision: str | None) -> tuple[str, dict[str, Path]]:
@@ -55,11 +53,7 @@ def _from_hub(name: str, revision: str | None) -> tuple[str, dict[str, Path]]:
 
 
 def _assemble(
-    where: str,
-    paths: Mapping[str, Path],
-    chat_template: str | None,
-    name: str | None = None,
-    commit: str | None = None,
+    where: str, paths: Mapping[str, Path], chat_template: str | None, name: str | None = None, commit: str | None = None
 ) -> Vocabulary:
     if TOKENIZER not in paths:
         raise ModelError(
@@ -73,20 +67,14 @@ def _assemble(
             for file in (CONFIG, SPECIALS, MODEL_CONFIG)
         )
     except Exception as error:  # tokenizers raises no narrower class
-        raise ModelError(
-            f"{where}: the tokenizer can't be read ({error}). Save or fetch it again."
-        ) from error
+        raise ModelError(f"{where}: the tokenizer can't be read ({error}). Save or fetch it again.") from error
 
     own_template = config.pop("chat_template", None)
     if isinstance(own_template, list):
         own_template = {entry["name"]: entry["template"] for entry in own_template}.get("default")
     if TEMPLATE in paths:
         own_template = paths[TEMPLATE].read_text(encoding="utf-8")
-    config = {
-        "tokenizer_class": GENERIC_CLASS,
-        **config,
-        **_special_tokens(tokenizer, specials | config, model),
-    }
+    config = {"tokenizer_class": GENERIC_CLASS, **config, **_special_tokens(tokenizer, specials | config, model)}
     config.pop("name_or_path", None)
     if not config.get("eos_token"):
         raise ModelError(
@@ -95,14 +83,10 @@ def _assemble(
         )
     limits = [config.get("model_max_length"), model.get("max_position_embeddings"), model.get("n_positions")]
     longest = min((limit for limit in limits if isinstance(limit, int)), default=None)
-    return Vocabulary(
-        files_of(tokenizer, config, chat_template or own_template), name, commit, longest=longest
-    )
+    return Vocabulary(files_of(tokenizer, config, chat_template or own_template), name, commit, longest=longest)
 
 
-def _special_tokens(
-    tokenizer: Tokenizer, config: Mapping[str, Any], model: Mapping[str, Any]
-) -> dict[str, str | None]:
+def _special_tokens(tokenizer: Tokenizer, config: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, str | None]:
     """From the tokenizer's own settings, or else the model's, or else the usual spellings."""
     found = {}
     for role, usual in USUAL_NAMES.items():
@@ -112,10 +96,6 @@ def _special_tokens(
         if role in config:
             candidates = [named]
         else:
-            candidates = (
-                [tokenizer.id_to_token(number)] if isinstance(number, int) and number >= 0 else [*usual]
-            )
-        found[role] = next(
-            (one for one in candidates if one and tokenizer.token_to_id(one) is not None), None
-        )
+            candidates = [tokenizer.id_to_token(number)] if isinstance(number, int) and number >= 0 else [*usual]
+        found[role] = next((one for one in candidates if one and tokenizer.token_to_id(one) is not None), None)
     return found

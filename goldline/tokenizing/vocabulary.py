@@ -36,9 +36,7 @@ class Vocabulary:
     def special_tokens(self) -> dict[str, str]:
         """Such as `eos_token`."""
         config = json.loads(self.files[CONFIG])
-        return {
-            key: value for key, value in config.items() if key.endswith("_token") and isinstance(value, str)
-        }
+        return {key: value for key, value in config.items() if key.endswith("_token") and isinstance(value, str)}
 
     def tokenizer(self) -> Tokenizer:
         tokenizer: Tokenizer = Tokenizer.from_str(self.files[TOKENIZER])

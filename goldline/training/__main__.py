@@ -22,22 +22,15 @@ def _parser() -> argparse.ArgumentParser:
         "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
     )
     parser.add_argument("dataset", help="STORE/NAME or STORE/NAME@VERSION")
-    parser.add_argument(
-        "--model", required=True, type=_model, help="a Hub id, a folder, or an architecture as JSON"
-    )
+    parser.add_argument("--model", required=True, type=_model, help="a Hub id, a folder, or an architecture as JSON")
     parser.add_argument("--device", choices=DEVICES, default="auto")
     for name, kind in _TRAIN.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=f"as the recipe's train.{name}")
     for name, kind in _EVALUATE.items():
-        parser.add_argument(
-            f"--evaluate-{name.replace('_', '-')}", type=kind, help=f"as the recipe's evaluate.{name}"
-        )
+        parser.add_argument(f"--evaluate-{name.replace('_', '-')}", type=kind, help=f"as the recipe's evaluate.{name}")
     parser.add_argument("--no-evaluate", action="store_true", default=False, help="train only")
     parser.add_argument(
-        "--resume-from",
-        metavar="RUN",
-        default=None,
-        help="go on from another run, which may have seen other data",
+        "--resume-from", metavar="RUN", default=None, help="go on from another run, which may have seen other data"
     )
     return parser
 
@@ -50,32 +43,18 @@ def main() -> None:
     given = vars(_parser().parse_args())
     progress = Lines(lambda line: print(line, file=sys.stderr))
     try:
-        training = TrainSettings(
-            **{name: given[name] for name in ("model", "device", *_TRAIN) if name in given}
-        )
-        scoring = EvaluateSettings(
-            **{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given}
-        )
+        training = TrainSettings(**{name: given[name] for name in ("model", "device", *_TRAIN) if name in given})
+        scoring = EvaluateSettings(**{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given})
         dataset = Dataset.open(given["dataset"])
         from goldline.training import evaluation, loop
 
-        run = loop.train(
-            dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None
-        )
-        scores = (
-            None if given["no_evaluate"] else evaluation.evaluate(run, scoring, progress, training.device)
-        )
+        run = loop.train(dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None)
+        scores = None if given["no_evaluate"] else evaluation.evaluate(run, scoring, progress, training.device)
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
     print(
-        json.dumps(
-            {
-                "run": str(run.path),
-                **json.loads(run.record.to_json()),
-                "evaluation": scores and asdict(scores),
-            }
-        )
+        json.dumps({"run": str(run.path), **json.loads(run.record.to_json()), "evaluation": scores and asdict(scores)})
     )
 
 

@@ -42,9 +42,7 @@ class Checkpoint:
 
     def restore(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
         weights, state = load_file(self.path / WEIGHTS), _tensors(model)
-        if {name: one.shape for name, one in weights.items()} != {
-            name: one.shape for name, one in state.items()
-        }:
+        if {name: one.shape for name, one in weights.items()} != {name: one.shape for name, one in state.items()}:
             raise InputError(f"{self.path}: the checkpoint is of another model. Use the recipe that made it.")
         model.load_state_dict(weights, strict=False)
         moments: dict[int, dict[str, torch.Tensor]] = {}
@@ -59,13 +57,9 @@ def save(run: Run, record: RunRecord, model: torch.nn.Module, optimizer: torch.o
     state = optimizer.state_dict()["state"]
     with whole_folder(run.checkpoints / f"step-{record.steps_done:08}") as folder:
         save_file(_tensors(model), folder / WEIGHTS)
-        save_file(
-            {f"{n}.{name}": tensor for n in state for name, tensor in state[n].items()}, folder / OPTIMIZER
-        )
+        save_file({f"{n}.{name}": tensor for n in state for name, tensor in state[n].items()}, folder / OPTIMIZER)
         (folder / RECORD).write_text(record.to_json())
-        (folder / SUMS).write_text(
-            json.dumps({path.name: sha256_of(path) for path in sorted(folder.iterdir())})
-        )
+        (folder / SUMS).write_text(json.dumps({path.name: sha256_of(path) for path in sorted(folder.iterdir())}))
     for old in _steps(run)[:-KEPT]:
         shutil.rmtree(old)
 

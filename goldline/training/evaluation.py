@@ -26,9 +26,7 @@ from goldline.training.scoring import Marked, Marker, Question, scores_of, write
 _COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty", "answer")
 
 
-def evaluate(
-    run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto"
-) -> Evaluation:
+def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> Evaluation:
     if stored := run.evaluation(settings):
         return stored
     dataset, record = run.dataset(), run.record
@@ -47,19 +45,13 @@ def evaluate(
                 if moment == "after"
                 else starting_model(record.settings, dataset, record.model_commit).model
             )
-            model.to(choose_device(device))  # type: ignore[arg-type]
+            model.to(choose_device(device))
             replies = complete(model, dataset, prompts, settings, progress, f"evaluate {moment} training")
             del model
             scores[moment] = _score(questions, golds, replies, marker, folder / moment)
         sample = len(questions) if len(questions) < len(records) else None
         evaluation = Evaluation(
-            split,
-            len(records),
-            sample,
-            golds.count(None),
-            settings.max_new_tokens,
-            scores["before"],
-            scores["after"],
+            split, len(records), sample, golds.count(None), settings.max_new_tokens, scores["before"], scores["after"]
         )
         (folder / EVALUATION).write_text(evaluation.to_json())
     return evaluation
@@ -82,18 +74,14 @@ def held_out(dataset: Dataset, split: str) -> list[Question]:
         examples = dataset.examples(fate)
         for row, record in enumerate(dataset.rows(fate, [*_COLUMNS, "split"]).to_pylist()):
             if record.pop("split") == split:
-                questions.append(
-                    Question(**record, audited=fate == split, prompt=examples[row].prompt.tolist())
-                )
+                questions.append(Question(**record, audited=fate == split, prompt=examples[row].prompt.tolist()))
     order = {source.name: number for number, source in enumerate(dataset.manifest.sources)}
     return sorted(questions, key=lambda question: (order[question.source], question.position))
 
 
 def _sample(questions: list[Question], limit: int | None) -> list[Question]:
     """Chosen by id, so that it spans the file's databases, and stays much the same when the file grows."""
-    ranked = sorted(
-        range(len(questions)), key=lambda n: hashlib.sha256(questions[n].row_id.encode()).digest()
-    )
+    ranked = sorted(range(len(questions)), key=lambda n: hashlib.sha256(questions[n].row_id.encode()).digest())
     return [questions[number] for number in sorted(ranked[:limit])]
 
 

@@ -37,9 +37,7 @@ def complete(
     tokenizer, stops = dataset.tokenizer(), set(dataset.manifest.tokenizer.stop_ids)
     longest = longest_input(model) or 2**62
     rooms = [min(settings.max_new_tokens, longest - len(prompt)) for prompt in prompts]
-    order = sorted(
-        (n for n, room in enumerate(rooms) if room > 0 and prompts[n]), key=lambda n: -len(prompts[n])
-    )
+    order = sorted((n for n, room in enumerate(rooms) if room > 0 and prompts[n]), key=lambda n: -len(prompts[n]))
     completions = [Completion("", False)] * len(prompts)
     model.eval()
     with progress.bar(title, len(order)) as advance, within_memory("evaluate.batch_size"):
@@ -55,16 +53,10 @@ def complete(
 
 
 @torch.no_grad()
-def _greedy(
-    model: PreTrainedModel, prompts: list[Sequence[int]], rooms: list[int], stops: set[int]
-) -> list[list[int]]:
+def _greedy(model: PreTrainedModel, prompts: list[Sequence[int]], rooms: list[int], stops: set[int]) -> list[list[int]]:
     width = max(map(len, prompts))
-    ids = torch.tensor(
-        [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts], device=model.device
-    )
-    mask = torch.tensor(
-        [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=model.device
-    )
+    ids = torch.tensor([[0] * (width - len(prompt)) + list(prompt) for prompt in prompts], device=model.device)
+    mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=model.device)
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     answers: list[list[int]] = [[] for _ in prompts]
     writing, cache = list(range(len(prompts))), None
@@ -78,19 +70,12 @@ def _greedy(
             for row, token in zip(writing, ids[:, 0].tolist(), strict=True):
                 answers[row].append(token)
             on = [
-                at
-                for at, row in enumerate(writing)
-                if answers[row][-1] not in stops and len(answers[row]) < rooms[row]
+                at for at, row in enumerate(writing) if answers[row][-1] not in stops and len(answers[row]) < rooms[row]
             ]
             if not on:
                 return answers
             if len(on) < len(writing):
                 keep = torch.tensor(on, device=model.device)
                 cache.reorder_cache(keep)
-                writing, ids, mask, positions = (
-                    [writing[at] for at in on],
-                    ids[keep],
-                    mask[keep],
-                    positions[keep],
-                )
+                writing, ids, mask, positions = ([writing[at] for at in on], ids[keep], mask[keep], positions[keep])
             mask, positions = torch.nn.functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1

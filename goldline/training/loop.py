@@ -35,9 +35,7 @@ def train(
 ) -> Run:
     """Train, or go on from the run's last checkpoint. `resume_from` is a run that may have seen other data."""
     if not dataset.manifest.rows["train"]:
-        raise InputError(
-            f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split."
-        )
+        raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
     origin = _origin(resume_from, dataset, settings, progress) if resume_from else None
     run = Run.of(dataset, settings, origin.digest if origin else None)
     if run.finished:
@@ -54,24 +52,16 @@ def train(
         checkpoint = own or origin
         start = starting_model(settings, dataset, checkpoint.record.model_commit if checkpoint else None)
         parameters = sum(weights.numel() for weights in start.model.parameters())
-        record = RunRecord(
-            dataset.name, dataset.version, settings, start.commit, parameters, describe(device)
-        )
+        record = RunRecord(dataset.name, dataset.version, settings, start.commit, parameters, describe(device))
         with within_memory("train.micro_batch_tokens"):
-            model = start.model.to(device)  # type: ignore[arg-type]
+            model = start.model.to(device)
             optimizer = _optimizer(model, settings)
             if checkpoint:
                 checkpoint.restore(model, optimizer)
                 was = checkpoint.record
-                came_from = (
-                    was.resumed_from if own else f"{was.dataset}@{was.dataset_version} step {was.steps_done}"
-                )
+                came_from = was.resumed_from if own else f"{was.dataset}@{was.dataset_version} step {was.steps_done}"
                 record = replace(
-                    record,
-                    steps_done=was.steps_done,
-                    seconds=was.seconds,
-                    tokens=was.tokens,
-                    resumed_from=came_from,
+                    record, steps_done=was.steps_done, seconds=was.seconds, tokens=was.tokens, resumed_from=came_from
                 )
                 progress.say(f"Resuming from step {was.steps_done:,} of {settings.steps:,}.")
             else:
@@ -108,10 +98,7 @@ def _take_steps(
     most_tokens = settings.micro_batch_tokens or (16_384 if model.device.type == "cuda" else 2048)
     write_text(run.metrics_path, "".join(line.to_json() for line in run.metrics() if line.step <= done))
     model.train()
-    with (
-        run.metrics_path.open("a", buffering=1) as log,
-        progress.bar("train", settings.steps - done) as advance,
-    ):
+    with run.metrics_path.open("a", buffering=1) as log, progress.bar("train", settings.steps - done) as advance:
         for step, rows in zip(range(done + 1, settings.steps + 1), loader.row_numbers(), strict=False):
             began, rate = time.perf_counter(), learning_rate(step, settings)
             _seed(model.device, settings.seed, step)
@@ -127,9 +114,7 @@ def _take_steps(
                     f"At step {step:,} the loss or its gradient is not finite. Lower `train.learning_rate`."
                 )
             tokens, seconds = int(loader.examples.lengths[rows].sum()), time.perf_counter() - began
-            record = replace(
-                record, steps_done=step, seconds=record.seconds + seconds, tokens=record.tokens + tokens
-            )
+            record = replace(record, steps_done=step, seconds=record.seconds + seconds, tokens=record.tokens + tokens)
             saves = step % settings.checkpoint_every == 0 or step == settings.steps
             held_out = _validation_loss(model, dataset, most_tokens) if saves else None
             log.write(StepMetrics(step, mean, rate, tokens / seconds, gradient, held_out).to_json())
@@ -152,10 +137,7 @@ def _seed(device: torch.device, seed: int, step: int) -> None:
 def _optimizer(model: PreTrainedModel, settings: TrainSettings) -> torch.optim.Optimizer:
     matrices = [weights for weights in model.parameters() if weights.ndim > 1]
     others = [weights for weights in model.parameters() if weights.ndim <= 1]
-    groups = [
-        {"params": matrices, "weight_decay": settings.weight_decay},
-        {"params": others, "weight_decay": 0.0},
-    ]
+    groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": others, "weight_decay": 0.0}]
     return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
 
 
@@ -167,9 +149,7 @@ def _validation_loss(model: PreTrainedModel, dataset: Dataset, most_tokens: int)
     if not len(fitting):
         return None
     model.eval()
-    loss = sft.mean_loss(
-        model, loader, np.random.default_rng(0).permutation(fitting)[:VALIDATION_ROWS], most_tokens
-    )
+    loss = sft.mean_loss(model, loader, np.random.default_rng(0).permutation(fitting)[:VALIDATION_ROWS], most_tokens)
     model.train()
     return float(loss)
 
@@ -179,9 +159,7 @@ def _origin(other: Run, dataset: Dataset, settings: TrainSettings, progress: Pro
     if checkpoint is None:
         raise InputError(f"{other.path} has no whole checkpoint to go on from. Name another run.")
     if other.dataset().tokenizer_files() != dataset.tokenizer_files():
-        raise InputError(
-            f"{other.path} was trained with another tokenizer than {dataset.address} has. Train anew."
-        )
+        raise InputError(f"{other.path} was trained with another tokenizer than {dataset.address} has. Train anew.")
     if (done := checkpoint.record.steps_done) >= settings.steps:
         raise InputError(f"{other.path} has done {done:,} steps already. Set `train.steps` above that.")
     return checkpoint
@@ -190,12 +168,7 @@ def _origin(other: Run, dataset: Dataset, settings: TrainSettings, progress: Pro
 def _mention_other_data(run: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> None:
     for other in runs_in(dataset.runs):
         was = other.record
-        if (
-            other != run
-            and was.steps_done
-            and not was.finished
-            and was.settings.shaping() == settings.shaping()
-        ):
+        if other != run and was.steps_done and not was.finished and was.settings.shaping() == settings.shaping():
             progress.say(
                 f"{other.path} stopped on version {was.dataset_version}, so this run on {dataset.version} starts "
                 "anew. To go on from it with the new data, name it with --resume-from."
@@ -209,9 +182,7 @@ def _alone_in(run: Run) -> Iterator[None]:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InputError(
-                f"{run.path}: another process is training this run. Wait for it, or stop it."
-            ) from None
+            raise InputError(f"{run.path}: another process is training this run. Wait for it, or stop it.") from None
         for left_by_a_kill in (*run.path.glob(".*.draft"), *run.checkpoints.glob(".*.draft")):
             shutil.rmtree(left_by_a_kill, ignore_errors=True)
         yield

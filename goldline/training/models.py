@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers.utils.hub import cached_file
 
 from goldline.errors import InputError, ModelError, nearest
 from goldline.schemas.manifest import TokenizerSummary
@@ -60,14 +61,10 @@ def starting_model(settings: TrainSettings, dataset: Dataset, commit: str | None
     if folder := model_folder(settings):
         found = model_hash(folder)
         if commit not in (None, found):
-            raise ModelError(
-                f"{folder}: the model has changed since the run began from it. Put the old one back."
-            )
+            raise ModelError(f"{folder}: the model has changed since the run began from it. Put the old one back.")
     else:
         with _loading(settings.model):
-            config = transformers.utils.cached_file(
-                settings.model, "config.json", revision=commit or settings.revision
-            )
+            config = cached_file(settings.model, "config.json", revision=commit or settings.revision)
         folder = Path(str(config)).parent
         found = folder.name
     model = load_pretrained(settings.model, None if model_folder(settings) else found)
@@ -76,22 +73,20 @@ def starting_model(settings: TrainSettings, dataset: Dataset, commit: str | None
     return Start(model, found)
 
 
-def load_pretrained(
-    name: str | Path, revision: str | None = None, dtype: object = torch.float32
-) -> PreTrainedModel:
+def load_pretrained(name: str | Path, revision: str | None = None, dtype: object = torch.float32) -> PreTrainedModel:
     _quiet()
     with _loading(str(name)):
-        model, loading = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             name, revision=revision, dtype=dtype, output_loading_info=True
         )
     # transformers would go on with random values in their place.
-    if missing := sorted(loading["missing_keys"]):
+    if missing := sorted(loaded[1]["missing_keys"]):
         raise ModelError(
             f'The model "{name}" lacks {len(missing)} of the tensors of a causal language model, such as '
             f"{missing[0]}. Choose a model that writes text, or save this one again."
         )
-    loaded: PreTrainedModel = model
-    return loaded
+    model: PreTrainedModel = loaded[0]
+    return model
 
 
 def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
@@ -108,9 +103,7 @@ def longest_input(model: PreTrainedModel) -> int | None:
     return longest
 
 
-def _from_scratch(
-    fields: Mapping[str, Any], tokenizer: TokenizerSummary | None, context: int
-) -> PreTrainedModel:
+def _from_scratch(fields: Mapping[str, Any], tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
     _quiet()
     given = dict(fields)
     model_type = given.pop("model_type", "llama")
@@ -121,9 +114,7 @@ def _from_scratch(
         raise ModelError(f'A {model_type} model has no field "{name}". {nearest(name, known)}')
     for name in ARCHITECTURE_FIELDS:
         if not isinstance(given.get(name), int) or given[name] < 1:
-            raise ModelError(
-                f"A model from scratch needs `{name}`, a whole number above 0. Add it to `train.model`."
-            )
+            raise ModelError(f"A model from scratch needs `{name}`, a whole number above 0. Add it to `train.model`.")
     defaults: dict[str, Any] = {"max_position_embeddings": context, "tie_word_embeddings": True}
     if tokenizer:
         if given.get("vocab_size", tokenizer.vocab_size) < tokenizer.vocab_size:
@@ -132,9 +123,7 @@ def _from_scratch(
         ids = {"bos_token_id": None, "pad_token_id": None, "eos_token_id": tokenizer.stop_ids[0]}
         defaults |= ids | {"vocab_size": tokenizer.vocab_size}
     with _loading(f"{model_type}, from scratch", "Check the fields of `train.model`."):
-        model: PreTrainedModel = AutoModelForCausalLM.from_config(
-            AutoConfig.for_model(model_type, **defaults | given)
-        )
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **defaults | given))
         if tokenizer is None:
             model(torch.zeros((1, 1), dtype=torch.long))  # Shapes that don't fit each other show only in use.
     return model
@@ -142,9 +131,7 @@ def _from_scratch(
 
 def _check_context(model: PreTrainedModel, context: int) -> None:
     if (longest := longest_input(model)) and longest < context:
-        raise ModelError(
-            f"The model takes {longest:,} tokens, and the context is {context:,}. Lower `train.context`."
-        )
+        raise ModelError(f"The model takes {longest:,} tokens, and the context is {context:,}. Lower `train.context`.")
 
 
 def _check_vocabulary(name: str, commit: str, model: PreTrainedModel, dataset: Dataset) -> None:
@@ -152,24 +139,24 @@ def _check_vocabulary(name: str, commit: str, model: PreTrainedModel, dataset: D
     embeddings = len(model.get_input_embeddings().state_dict()["weight"])
     differs = embeddings < dataset.manifest.tokenizer.vocab_size
     try:
-        path = transformers.utils.cached_file(name, "tokenizer.json", revision=commit)
+        path = cached_file(name, "tokenizer.json", revision=commit)
     except OSError:
         path = None
     if path:
-        own, ours = (
-            json.loads(text)["model"]["vocab"]
-            for text in (Path(path).read_bytes(), dataset.tokenizer().to_str())
-        )
-        differs = differs or (
-            own.items() - ours.items()
-            if isinstance(own, dict) and isinstance(ours, dict)
-            else len(own) != len(ours)
-        )
+        own, ours = (_entries(text) for text in (Path(path).read_bytes(), dataset.tokenizer().to_str()))
+        differs = differs or not own <= ours
     if differs:
         raise ModelError(
             f'{dataset.address} was tokenized for another model than "{name}". '
             "Remove `tokenizer` from the recipe, so that it is the model's own, and build again."
         )
+
+
+def _entries(tokenizer_json: str | bytes) -> set[tuple[str, int]]:
+    vocabulary = json.loads(tokenizer_json)["model"]["vocab"]
+    if isinstance(vocabulary, dict):
+        return set(vocabulary.items())
+    return {(piece, number) for number, (piece, _) in enumerate(vocabulary)}
 
 
 def _quiet() -> None:
@@ -183,8 +170,6 @@ def _loading(
 ) -> Iterator[None]:
     try:
         yield
-    except (
-        Exception
-    ) as error:  # transformers passes on whatever the Hub, safetensors or a model's code raises.
+    except Exception as error:  # transformers passes on whatever the Hub, safetensors or a model's code raises.
         cause = " ".join(str(error).split())[:300]
         raise ModelError(f'The model "{name}" can\'t be loaded: {cause}\n{advice}') from error

@@ -60,9 +60,7 @@ class Marker:
         answer = self._run(question, sql)
         if isinstance(answer, Refused):
             return Marked(sql, answer.detail, False if question.audited else None, False)
-        return Marked(
-            sql, None, matches(gold, answer) if question.audited else None, matches_plainly(gold, answer)
-        )
+        return Marked(sql, None, matches(gold, answer) if question.audited else None, matches_plainly(gold, answer))
 
     def _run(self, question: Question, sql: str) -> Answer | Refused:
         with Sandbox(self._dataset.paths("database", question.database)[0], self._limits) as sandbox:
@@ -94,10 +92,7 @@ def write_for_scorers(folder: Path, questions: Sequence[Question], queries: Sequ
     names = [" ".join((question.database or "").split()) for question in questions]
     lines = list(map(_line, queries))
     golds = [f"{_line(one.gold_sql or '')}\t{name}\n" for one, name in zip(questions, names, strict=True)]
-    bird = {
-        str(n): f"{sql}\t----- bird -----\t{name}"
-        for n, (sql, name) in enumerate(zip(lines, names, strict=True))
-    }
+    bird = {str(n): f"{sql}\t----- bird -----\t{name}" for n, (sql, name) in enumerate(zip(lines, names, strict=True))}
     (folder / "gold.sql").write_text("".join(golds), encoding="utf-8")
     (folder / "spider.sql").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     (folder / "bird.json").write_text(json.dumps(bird, indent=1) + "\n")

@@ -42,17 +42,13 @@ def summed_loss(model: PreTrainedModel, batch: dict[str, NDArray[np.int64]]) -> 
         for array in (batch["input_ids"][:, :-1], places, wanted[places])
     )
     # A hook, rather than a call of the head, keeps whatever the model does to its logits afterwards.
-    hook = model.get_output_embeddings().register_forward_pre_hook(
-        lambda _, given: (given[0].flatten(0, 1)[None, at],)
-    )
+    hook = model.get_output_embeddings().register_forward_pre_hook(lambda _, given: (given[0].flatten(0, 1)[None, at],))
     with hook, mixed_precision(model.device):
         logits = model(input_ids=inputs, use_cache=False).logits[0]
     return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
 
 
-def mean_loss(
-    model: PreTrainedModel, loader: Loader, rows: NDArray[np.int64], most_tokens: int
-) -> torch.Tensor:
+def mean_loss(model: PreTrainedModel, loader: Loader, rows: NDArray[np.int64], most_tokens: int) -> torch.Tensor:
     """The mean over all the rows' targets, however they are grouped. Adds its gradient, if gradients are on."""
     groups = micro_batches(rows, loader.examples.lengths, most_tokens, PASS_COST[model.device.type])
     batches = list(map(loader.collate, groups))

@@ -18,31 +18,16 @@ RECORDS = [
 def test_json_has_one_line_for_each_record_whatever_the_workers_and_the_cache(shop):
     path = shop.write("q.jsonl", [*RECORDS, *sound(range(2, 60))])
     flags = (["--workers", 1, "--no-cache"], ["--workers", 2], [])
-    first, *others = (
-        command("audit", path, "--databases", shop.databases, "--json", *more) for more in flags
-    )
+    first, *others = (command("audit", path, "--databases", shop.databases, "--json", *more) for more in flags)
     assert [(one.returncode, one.stdout, one.stderr) for one in others] == [(0, first.stdout, "")] * 2
     lines = list(map(json.loads, first.stdout.splitlines()))
     assert [line["position"] for line in lines] == list(range(63))
-    assert [line["verdict"] for line in lines[:5]] == [
-        "ok",
-        "undetermined",
-        "unusable",
-        "suspect",
-        "unusable",
-    ]
+    assert [line["verdict"] for line in lines[:5]] == ["ok", "undetermined", "unusable", "suspect", "unusable"]
     assert lines[1]["findings"][0].keys() >= {"check", "detail", "proof"}
 
 
 def test_a_cached_verdict_is_used_until_the_database_changes(shop, monkeypatch):
-    call = [
-        "audit",
-        str(shop.write("q.jsonl", RECORDS)),
-        "--databases",
-        str(shop.databases),
-        "--workers",
-        "1",
-    ]
+    call = ["audit", str(shop.write("q.jsonl", RECORDS)), "--databases", str(shop.databases), "--workers", "1"]
     first = CliRunner().invoke(app, call)
     monkeypatch.setattr("goldline.gold.audit.examine", lambda *_: pytest.fail("examined again"))
     assert CliRunner().invoke(app, call).stdout == first.stdout

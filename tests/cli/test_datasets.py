@@ -11,12 +11,9 @@ from tests.shop import question, sound
 @pytest.fixture
 def ask(shop):
     shop.build(
-        [*sound([1, 2]), question("[bold]Oldest?", "SELECT name FROM oldest", id="tie")],
-        [question("Held?", id="q1")],
+        [*sound([1, 2]), question("[bold]Oldest?", "SELECT name FROM oldest", id="tie")], [question("Held?", id="q1")]
     )
-    return lambda name, *rest: CliRunner().invoke(
-        app, [name, str(shop.dataset), *rest], catch_exceptions=False
-    )
+    return lambda name, *rest: CliRunner().invoke(app, [name, str(shop.dataset), *rest], catch_exceptions=False)
 
 
 def test_show(ask):
@@ -26,9 +23,7 @@ def test_show(ask):
 
 def test_why_gives_the_fate_and_the_proof(ask):
     text = ask("why", "tie").stdout
-    assert all(
-        part in text for part in ("dropped in filter as tie-at-limit", "[bold]Oldest?", "'Bo'", "Proof")
-    )
+    assert all(part in text for part in ("dropped in filter as tie-at-limit", "[bold]Oldest?", "'Bo'", "Proof"))
     with pytest.raises(InputError, match=r"SOURCE:ID: .*test.jsonl:q1"):
         ask("why", "q1")
     with pytest.raises(InputError, match="no row has the id"):
@@ -38,7 +33,10 @@ def test_why_gives_the_fate_and_the_proof(ask):
 
 
 def test_query_reads_the_three_views_and_nothing_else(ask, shop):
-    sql = 'SELECT l.fate, "check", sum(position) AS total FROM ledger l JOIN rows USING (source, position) LEFT JOIN findings USING (source, position) GROUP BY ALL ORDER BY 1'
+    sql = """
+        SELECT l.fate, "check", sum(position) AS total
+        FROM ledger l JOIN rows USING (source, position) LEFT JOIN findings USING (source, position)
+        GROUP BY ALL ORDER BY 1"""
     assert list(map(json.loads, ask("query", sql, "--json").stdout.splitlines())) == [
         {"fate": "dropped", "check": "tie-at-limit", "total": 2},
         {"fate": "test", "check": None, "total": 0},

@@ -47,10 +47,7 @@ def free_url():
 def server(tmp_path_factory):
     """The environment of a user who has started a Prefect server."""
     url = free_url()
-    environment = os.environ | {
-        "PREFECT_API_URL": url,
-        "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect")),
-    }
+    environment = os.environ | {"PREFECT_API_URL": url, "PREFECT_HOME": str(tmp_path_factory.mktemp("prefect"))}
     start = [
         sys.executable,
         "-m",
@@ -83,9 +80,7 @@ def listed(server, what, **filters):
 
 
 def test_a_run_shows_its_stages_by_name_and_its_model_answers(shop, server):
-    recipe = shop.recipe(
-        sound(range(5)), sound([9]), training=TRAINING, evaluate={"max_new_tokens": 4}, name="named"
-    )
+    recipe = shop.recipe(sound(range(5)), sound([9]), training=TRAINING, evaluate={"max_new_tokens": 4}, name="named")
     result = command("run", recipe, "--json", env=server)
     assert (result.returncode, result.stderr) == (0, "")
     summary = json.loads(result.stdout)
@@ -97,17 +92,12 @@ def test_a_run_shows_its_stages_by_name_and_its_model_answers(shop, server):
 
     stages = {"download", "validate", "filter", "split", "tokenize", "publish", "train", "evaluate"}
     assert eventually(lambda: finished() == stages), finished()
-    assert {"goldline-named-rows", "goldline-named-scores"} <= {
-        one["key"] for one in listed(server, "artifacts")
-    }
+    assert {"goldline-named-rows", "goldline-named-scores"} <= {one["key"] for one in listed(server, "artifacts")}
     scores = command("evaluate", summary["run"], "--max-new-tokens", 4, "--json")
     assert json.loads(scores.stdout) == summary["evaluation"]
-    asked = shop.write(
-        "new.jsonl", [{"question": "Who?", "db": "shop"}, {"question": "Who?", "db": "absent"}]
-    )
+    asked = shop.write("new.jsonl", [{"question": "Who?", "db": "shop"}, {"question": "Who?", "db": "absent"}])
     answered, refused = map(
-        json.loads,
-        command("predict", summary["run"], asked, "--json", "--max-new-tokens", 4).stdout.splitlines(),
+        json.loads, command("predict", summary["run"], asked, "--json", "--max-new-tokens", 4).stdout.splitlines()
     )
     assert (answered["problem"], refused["sql"]) == (None, None)
     assert isinstance(answered["sql"], str)

@@ -29,6 +29,5 @@ def answers_of(database, proof):
 def bag(rows):
     """The rows without their order, and floats without their last digits."""
     return sorted(
-        repr([float(f"{cell:.9g}") if isinstance(cell, int | float) else cell for cell in row])
-        for row in rows
+        repr([float(f"{cell:.9g}") if isinstance(cell, int | float) else cell for cell in row]) for row in rows
     )

@@ -23,11 +23,7 @@ def compared(shop, gold, prediction, comparison=matches):
         (BY_AGE, f"{BY_AGE}, name DESC", True),
         (BY_AGE, "SELECT age AS a, name FROM customers ORDER BY age DESC, name", True),
         (BY_AGE, "SELECT name, age FROM customers ORDER BY age", False),
-        (
-            "SELECT name FROM customers ORDER BY age DESC",
-            "SELECT name FROM customers ORDER BY age DESC, id DESC",
-            True,
-        ),
+        ("SELECT name FROM customers ORDER BY age DESC", "SELECT name FROM customers ORDER BY age DESC, id DESC", True),
         ("SELECT * FROM (SELECT id FROM orders ORDER BY id)", "SELECT id FROM orders ORDER BY id DESC", True),
         ("SELECT id, 6 - id FROM orders", "SELECT id, id FROM orders", False),
         ("SELECT count(*) FROM orders", "SELECT count(*) * 1.0000001 FROM orders", True),
@@ -39,11 +35,7 @@ def compared(shop, gold, prediction, comparison=matches):
         ("SELECT age FROM customers", "SELECT coalesce(age, 0) FROM customers", False),
         ("SELECT age FROM customers", "SELECT coalesce(age, 'None') FROM customers", False),
         ("SELECT id FROM orders WHERE 0", "SELECT id FROM orders WHERE 0", False),
-        (
-            "SELECT x'ff', CAST(x'ff' AS TEXT) FROM orders",
-            "SELECT x'ff', CAST(x'ff' AS TEXT) FROM orders",
-            True,
-        ),
+        ("SELECT x'ff', CAST(x'ff' AS TEXT) FROM orders", "SELECT x'ff', CAST(x'ff' AS TEXT) FROM orders", True),
     ],
 )
 def test_comparing_answers(shop, gold, prediction, right):

@@ -20,10 +20,7 @@ UNDETERMINED = [
         "SELECT total FROM orders WHERE customer_id = (SELECT id FROM customers ORDER BY age DESC LIMIT 1)",
     ),
     # Only the middle one of three tied rows changes the answer.
-    (
-        "tie-at-limit",
-        "SELECT (SELECT id FROM orders WHERE size = 2 ORDER BY size LIMIT 1) = 3, 'x' FROM returns",
-    ),
+    ("tie-at-limit", "SELECT (SELECT id FROM orders WHERE size = 2 ORDER BY size LIMIT 1) = 3, 'x' FROM returns"),
     ("tie-at-limit", "WITH top AS (SELECT * FROM customers ORDER BY age DESC LIMIT 1) SELECT name FROM top"),
     ("tie-at-limit", "SELECT name FROM oldest"),
     ("tie-at-limit", "SELECT name, age FROM customers UNION SELECT 'Zed', 1 ORDER BY age DESC LIMIT 1"),
@@ -42,14 +39,8 @@ UNDETERMINED = [
     ("bare-column", "SELECT name, max(age), min(age) FROM customers WHERE town = 'Oak'"),
     ("bare-column", f"SELECT c.name, max(o.size) FROM {JOINED} WHERE o.size < 4"),
     ("bare-column", "SELECT n FROM (SELECT name AS n, count(*) FROM customers GROUP BY town)"),
-    (
-        "scalar-subquery",
-        "SELECT total FROM orders WHERE customer_id = (SELECT id FROM customers WHERE name = 'Ada')",
-    ),
-    (
-        "scalar-subquery",
-        "SELECT name, (SELECT total FROM orders WHERE customer_id = c.id) FROM customers AS c",
-    ),
+    ("scalar-subquery", "SELECT total FROM orders WHERE customer_id = (SELECT id FROM customers WHERE name = 'Ada')"),
+    ("scalar-subquery", "SELECT name, (SELECT total FROM orders WHERE customer_id = c.id) FROM customers AS c"),
     ("order-dependent", "SELECT group_concat(name) FROM customers"),
     ("order-dependent", "SELECT name, row_number() OVER (ORDER BY age) FROM customers"),
     ("order-dependent", "SELECT town FROM customers GROUP BY town HAVING age > 25"),
@@ -59,31 +50,15 @@ UNDETERMINED = [
 ]
 
 SUSPECT = [
-    (
-        "literal-not-found",
-        "SELECT name FROM customers WHERE town IN ('elm ', 'Ash')",
-        [[b"Ada"], [b"Ada"], [b"Bo"]],
-    ),
-    (
-        "literal-not-found",
-        'WITH c AS (SELECT town AS t FROM customers) SELECT count(*) FROM c WHERE t != "OAK"',
-        [[3]],
-    ),
+    ("literal-not-found", "SELECT name FROM customers WHERE town IN ('elm ', 'Ash')", [[b"Ada"], [b"Ada"], [b"Bo"]]),
+    ("literal-not-found", 'WITH c AS (SELECT town AS t FROM customers) SELECT count(*) FROM c WHERE t != "OAK"', [[3]]),
     ("text-as-number", "SELECT max(points) FROM customers", [[80]]),
     ("text-as-number", "SELECT name FROM customers WHERE points > 8", [[b"Ada"], [b"Bo"], [b"Cy"]]),
     ("text-as-number", "SELECT name, points AS p FROM customers ORDER BY p LIMIT 1", [[b"Eli", b"7"]]),
     ("null-first", "SELECT town FROM customers ORDER BY age LIMIT 1", [[b"Oak"]]),
-    (
-        "not-in-null",
-        "SELECT name FROM customers WHERE id NOT IN (SELECT customer_id FROM orders)",
-        [[b"Cy"], [b"Eli"]],
-    ),
+    ("not-in-null", "SELECT name FROM customers WHERE id NOT IN (SELECT customer_id FROM orders)", [[b"Cy"], [b"Eli"]]),
     ("join-without-condition", "SELECT DISTINCT name FROM customers, orders WHERE total > 5", [[b"Ada"]]),
-    (
-        "join-off-key",
-        "SELECT sum(o.size) FROM customers c JOIN orders o ON c.id = o.id WHERE town = 'Elm'",
-        [[5]],
-    ),
+    ("join-off-key", "SELECT sum(o.size) FROM customers c JOIN orders o ON c.id = o.id WHERE town = 'Elm'", [[5]]),
     ("join-fanout", "SELECT sum(size) FROM orders JOIN returns ON order_id = id", [[5]]),
     ("join-fanout", f"SELECT c.town FROM {JOINED}", [[b"Elm"], [b"Elm"], [b"Ash"]]),
     (
@@ -91,11 +66,7 @@ SUSPECT = [
         f"SELECT c.id FROM {JOINED} GROUP BY o.customer_id HAVING count(*) < 2",
         [[2], [3], [4], [5]],
     ),
-    (
-        "group-by-name",
-        f"SELECT c.name, count(*) FROM {JOINED} GROUP BY c.name",
-        [[b"Ada", 2], [b"Ada", 1], [b"Bo", 1]],
-    ),
+    ("group-by-name", f"SELECT c.name, count(*) FROM {JOINED} GROUP BY c.name", [[b"Ada", 2], [b"Ada", 1], [b"Bo", 1]]),
     ("integer-division", "SELECT sum(size) / count(*) FROM orders", [[2.2]]),
     (
         "and-or-precedence",
@@ -167,9 +138,7 @@ def test_faults_of_the_answer(shop, sql, checks):
 
 def test_a_gold_that_cannot_be_parsed_gets_the_checks_that_need_no_parse(shop, monkeypatch):
     monkeypatch.setattr("goldline.gold.probing.parse", lambda sql: None)
-    assert list(findings_of(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == [
-        "tie-at-limit"
-    ]
+    assert list(findings_of(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == ["tie-at-limit"]
     assert list(findings_of(shop.database, "SELECT name FROM customers GROUP BY town")) == ["order-dependent"]
     assert findings_of(shop.database, "SELECT name FROM customers ORDER BY age") == {}
 
@@ -194,12 +163,5 @@ def test_odd_names_bytes_and_collations(tmp_path):
 
 
 def test_every_listed_check_has_code():
-    elsewhere = {
-        "invalid",
-        "missing-database",
-        "no-gold",
-        "answer-mismatch",
-        "conflicting-gold",
-        "not-checked",
-    }
+    elsewhere = {"invalid", "missing-database", "no-gold", "answer-mismatch", "conflicting-gold", "not-checked"}
     assert CHECKS.keys() - REGISTERED.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}

@@ -19,9 +19,7 @@ def tables(rng):
         return rng.choice([*values, *values, None])
 
     return {
-        "t (a INT, b INT, c TEXT)": [
-            (cell(1, 2, 3), cell(1, 2, 3, 4), cell(*"xyz")) for _ in range(rng.randint(3, 7))
-        ],
+        "t (a INT, b INT, c TEXT)": [(cell(1, 2, 3), cell(1, 2, 3, 4), cell(*"xyz")) for _ in range(rng.randint(3, 7))],
         "u (a INT, d INT)": [(cell(1, 2, 3), cell(5, 6, 7)) for _ in range(rng.randint(2, 5))],
     }
 
@@ -51,30 +49,26 @@ def query(rng, nest=2):
         order = rng.choice(["", f" ORDER BY {key}", f" ORDER BY {key} DESC"])
         return order + rng.choice(["", " LIMIT 1", " LIMIT 2", " LIMIT 1 OFFSET 1", " LIMIT 2 OFFSET 2"])
 
+    def either():
+        return rng.choice([column, fold])()
+
+    def inner():
+        return query(rng, nest - 1)
+
     window = rng.choice(["row_number()", "rank()", f"lag({column()})", f"sum({column()})"])
     shapes = [
         lambda: f"SELECT {rng.choice(['', 'DISTINCT'])} {column()} AS v FROM {source}{cut(column())}",
-        lambda: (
-            f"SELECT {rng.choice([column, fold])()} AS v FROM {source} GROUP BY {column()}{cut(rng.choice([column, fold])())}"
-        ),
+        lambda: f"SELECT {either()} AS v FROM {source} GROUP BY {column()}{cut(either())}",
         lambda: f"SELECT {column()} || {fold()} AS v FROM {source}",
-        lambda: (
-            f"SELECT {fold()} AS v FROM {source} GROUP BY {column()} HAVING {rng.choice([column, fold])()} > 1"
-        ),
+        lambda: f"SELECT {fold()} AS v FROM {source} GROUP BY {column()} HAVING {either()} > 1",
         lambda: f"SELECT group_concat({column()}) AS v FROM {source} GROUP BY {column()}",
         lambda: f"SELECT {column()} || {window} OVER (ORDER BY {column()}) AS v FROM {source}",
     ]
     nested = [
-        lambda: (
-            f"SELECT {column()} AS v FROM {source} WHERE {column()} {rng.choice(['=', '>', 'IN'])} ({query(rng, nest - 1)})"
-        ),
-        lambda: (
-            f"SELECT {rng.choice(['v', 'sum(v)', 'max(v)'])} AS v FROM ({query(rng, nest - 1)}){cut('1')}"
-        ),
-        lambda: f"WITH w AS ({query(rng, nest - 1)}) SELECT count(*) AS v FROM w JOIN t ON v = b",
-        lambda: (
-            f"SELECT v FROM ({query(rng, nest - 1)}) {rng.choice(['UNION', 'EXCEPT', 'UNION ALL'])} SELECT a FROM u{cut('1')}"
-        ),
+        lambda: f"SELECT {column()} AS v FROM {source} WHERE {column()} {rng.choice(['=', '>', 'IN'])} ({inner()})",
+        lambda: f"SELECT {rng.choice(['v', 'sum(v)', 'max(v)'])} AS v FROM ({inner()}){cut('1')}",
+        lambda: f"WITH w AS ({inner()}) SELECT count(*) AS v FROM w JOIN t ON v = b",
+        lambda: f"SELECT v FROM ({inner()}) {rng.choice(['UNION', 'EXCEPT', 'UNION ALL'])} SELECT a FROM u{cut('1')}",
         lambda: f"SELECT (SELECT d FROM u WHERE u.a = t.a{cut(rng.choice(['d', 'd > 5']))}) AS v FROM t",
     ]
     return rng.choice(shapes + nested * bool(nest))()

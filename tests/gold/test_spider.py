@@ -15,9 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def audits(spider):
     return {
-        name: audit_file(
-            spider / name, spider / "database", {}, list(DEFAULT_DROP), Limits(), None, 1, SILENT
-        )
+        name: audit_file(spider / name, spider / "database", {}, list(DEFAULT_DROP), Limits(), None, 1, SILENT)
         for name in ("dev.json", "train_spider.json")
     }
 
@@ -25,21 +23,14 @@ def audits(spider):
 def test_dev_agrees_with_the_reference(spider, audits):
     reference = json.loads((spider / "dev_reference.json").read_text())
     pairs = list(zip(reference, audits["dev.json"].questions.to_pylist(), strict=True))
-    assert [
-        want for want, got in pairs if want["gold"] != "sound" and got["verdict"] not in DEFAULT_DROP
-    ] == []
+    assert [want for want, got in pairs if want["gold"] != "sound" and got["verdict"] not in DEFAULT_DROP] == []
     assert sum(want["difficulty"] == got["difficulty"] for want, got in pairs) >= 1025
     assert sum(got["verdict"] == "suspect" for _, got in pairs) <= 0.15 * len(pairs)
 
 
 def test_the_counts_that_a_plain_script_finds(audits):
     checks = Counter(check for audit in audits.values() for check in audit.findings["check"].to_pylist())
-    assert [checks[name] for name in ("missing-database", "error", "empty", "null-answer")] == [
-        158,
-        3,
-        303,
-        14,
-    ]
+    assert [checks[name] for name in ("missing-database", "error", "empty", "null-answer")] == [158, 3, 303, 14]
     assert checks["tie-at-limit"] >= 42 + 235
 
 

@@ -11,11 +11,7 @@ from tests.shop import question
 def test_the_difficulty_filter_ignores_case_and_keeps_all_when_empty():
     records = [{"difficulty": "Easy"}, {"hardness": "hard"}, {}, {"query": "SELECT a FROM t"}]
     assert filter_questions_by_difficulty(records, ["EASY"]) == [records[0], records[3]]
-    assert (
-        filter_questions_by_difficulty(records, None)
-        == filter_questions_by_difficulty(records, [])
-        == records
-    )
+    assert filter_questions_by_difficulty(records, None) == filter_questions_by_difficulty(records, []) == records
 
 
 def test_broken_gold_is_left_out_with_one_warning_and_its_namesake_stays(shop):
@@ -54,14 +50,13 @@ def test_a_leak_is_counted_with_three_examples(shop):
     train = shop.write("a.jsonl", [{"question_text": f"question {n}?"} for n in range(5)])
     assert validate_no_data_leak(train, shop.write("b.jsonl", [{"question": "Other?"}])) is None
     with pytest.raises(ValueError, match="4 of the questions") as error:
-        validate_no_data_leak(
-            train, shop.write("b.jsonl", [{"question": f"QUESTION  {n}?"} for n in range(1, 9)])
-        )
+        validate_no_data_leak(train, shop.write("b.jsonl", [{"question": f"QUESTION  {n}?"} for n in range(1, 9)]))
     assert str(error.value).count("QUESTION") == 3
 
 
 def test_the_loaders_import_neither_torch_nor_prefect(shop):
-    code = "import goldline, sys; goldline.load_model_and_tokenizer; goldline.load_question_prompts(sys.argv[1], None, sys.argv[2]); print(*sys.modules)"
+    code = "import goldline, sys; goldline.load_model_and_tokenizer; "
+    code += "goldline.load_question_prompts(sys.argv[1], None, sys.argv[2]); print(*sys.modules)"
     modules = subprocess.check_output(
         [sys.executable, "-c", code, shop.write("q.jsonl", [question("Hm?")]), shop.databases], text=True
     )

@@ -20,9 +20,7 @@ def test_each_broken_gold_is_dropped_under_its_checks_name(shop):
         "no-gold": question("Blank?", " "),
         "error": question("Corrupt?", db_id="corrupt"),
         "not-read-only": question("Drop?", "DROP TABLE orders"),
-        "timeout": question(
-            "Ever?", "WITH n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT sum(x) FROM n"
-        ),
+        "timeout": question("Ever?", "WITH n(x) AS (SELECT 1 UNION ALL SELECT x FROM n) SELECT sum(x) FROM n"),
         "too-large": question("All?", "SELECT * FROM orders, customers"),
         "null-answer": question("Null?", "SELECT NULL"),
         "answer-mismatch": question("Stored?", gold_answer=[[6]]),
@@ -36,12 +34,7 @@ def test_each_broken_gold_is_dropped_under_its_checks_name(shop):
 
 
 def test_drop_takes_verdicts_and_checks(shop):
-    assert outcomes(shop.build(MIXED)) == {
-        "q1": "train",
-        "tie": "tie-at-limit",
-        "suspect": "train",
-        "empty": "empty",
-    }
+    assert outcomes(shop.build(MIXED)) == {"q1": "train", "tie": "tie-at-limit", "suspect": "train", "empty": "empty"}
     dataset = shop.build(MIXED, sql={"drop": ["unusable", "text-as-number"]})
     assert outcomes(dataset) == {"q1": "train", "tie": "train", "suspect": "text-as-number", "empty": "empty"}
     assert dataset.findings()["row_id"].to_pylist() == ["tie", "suspect", "empty"]
@@ -71,8 +64,7 @@ def test_difficulty_prefers_a_records_own_label_and_leaves_test_whole(shop):
     found = outcomes(shop.build(train, test, sql={"difficulty": ["Easy"]}))
     assert found == {"own": "difficulty", "derived": "train", "test": "test"}
     with pytest.raises(
-        InputError,
-        match=r'recipe.yaml:4: no question has difficulty "simple".\ntrain.jsonl has: easy \(1\), hard',
+        InputError, match=r'recipe.yaml:4: no question has difficulty "simple".\ntrain.jsonl has: easy \(1\), hard'
     ):
         shop.build(train, test, sql={"difficulty": "simple"})
     with pytest.raises(InputError, match='difficulty "hrad"'):
@@ -106,6 +98,4 @@ def test_corrections_replace_keep_and_drop(shop):
 )
 def test_a_bad_correction_is_an_error(shop, fix, message):
     with pytest.raises(InputError, match=message):
-        shop.build(
-            MIXED, [question("Held?", id="q1")], sql={"corrections": shop.write("fixes.jsonl", [fix]).name}
-        )
+        shop.build(MIXED, [question("Held?", id="q1")], sql={"corrections": shop.write("fixes.jsonl", [fix]).name})

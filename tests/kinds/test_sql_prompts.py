@@ -13,10 +13,7 @@ def parts(dataset, split="train", row=0):
     """The text of a row's prompt, and of its targets."""
     example, tokenizer = dataset.examples(split)[row], dataset.tokenizer()
     labels = example.labels()
-    return [
-        tokenizer.decode(ids.tolist(), skip_special_tokens=False)
-        for ids in (example.prompt, labels[labels >= 0])
-    ]
+    return [tokenizer.decode(ids.tolist(), skip_special_tokens=False) for ids in (example.prompt, labels[labels >= 0])]
 
 
 def test_only_the_answer_and_its_end_are_targets(shop):
@@ -30,11 +27,7 @@ def test_only_the_answer_and_its_end_are_targets(shop):
 
 
 def test_template_system_prompt_and_sample_values(shop):
-    sql = {
-        "template": "{{ database }}|{{ question }}|{{ schema }}",
-        "system": "Be brief.",
-        "sample_values": 2,
-    }
+    sql = {"template": "{{ database }}|{{ question }}|{{ schema }}", "system": "Be brief.", "sample_values": 2}
     prompt, _ = parts(shop.build([question("{{ 1 + 1 }}?")], sql=sql))
     assert prompt.startswith("<bos>Be brief.\nshop|{{ 1 + 1 }}?|CREATE")
     assert "town text /* 'Elm', 'Oak' */" in prompt
@@ -49,12 +42,10 @@ def test_special_tokens_in_a_users_text_stay_text(shop):
 
 def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop):
     filler = "".join(
-        f"CREATE TABLE filler{n} (alpha{n} TEXT, beta TEXT); INSERT INTO filler{n} VALUES (1, 2);"
-        for n in range(9)
+        f"CREATE TABLE filler{n} (alpha{n} TEXT, beta TEXT); INSERT INTO filler{n} VALUES (1, 2);" for n in range(9)
     )
     make_database(
-        shop.databases / "wide.db",
-        f"{filler} CREATE TABLE zebras (stripes INT); INSERT INTO zebras VALUES (3)",
+        shop.databases / "wide.db", f"{filler} CREATE TABLE zebras (stripes INT); INSERT INTO zebras VALUES (3)"
     )
     wide = {"db_id": "wide"}
     train = [
@@ -79,9 +70,7 @@ def test_a_tokenizer_is_trained_on_train_alone_and_kept_by_a_refresh(shop):
     assert not any("ylo" in token for token in first.tokenizer().get_vocab())
     recipe = shop.recipe([*sound(range(9)), question("Quizzical quizzical?")], held_out, tokenizer=large)
     assert goldline.build(recipe).tokenizer_files() == first.tokenizer_files()
-    assert any(
-        "uizz" in token for token in goldline.build(recipe, retrain_tokenizer=True).tokenizer().get_vocab()
-    )
+    assert any("uizz" in token for token in goldline.build(recipe, retrain_tokenizer=True).tokenizer().get_vocab())
 
 
 def test_a_local_tokenizer_gives_one_bos_wide_ids_and_a_version_that_follows_its_content(shop):
@@ -94,9 +83,7 @@ def test_a_local_tokenizer_gives_one_bos_wide_ids_and_a_version_that_follows_its
     dataset = shop.build(sound([1]), tokenizer={"name": "tokenizer"})
     ids = dataset.tokens("train")[:]
     assert (ids.dtype, ids.max(), ids.tolist().count(1)) == (np.uint32, tokenizer.token_to_id("plus"), 1)
-    (folder / "chat_template.jinja").write_text(
-        "{% for m in messages %}[{{ m.role }}]{{ m.content }}<eos>{% endfor %}"
-    )
+    (folder / "chat_template.jinja").write_text("{% for m in messages %}[{{ m.role }}]{{ m.content }}<eos>{% endfor %}")
     assert parts(shop.build(sound([1]), tokenizer={"name": "tokenizer"}))[0].endswith("<eos>[assistant]")
 
 
@@ -105,16 +92,9 @@ def test_a_hub_chat_model_gets_the_ids_that_transformers_gives(shop, hub_model):
     from transformers import AutoTokenizer
 
     name = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
-    dataset = shop.build(
-        [question("How many?")], tokenizer={"name": name}, sql={"template": "{{ question }}"}
-    )
-    chat = [
-        {"role": "user", "content": "How many?"},
-        {"role": "assistant", "content": "SELECT count(*) FROM orders"},
-    ]
+    dataset = shop.build([question("How many?")], tokenizer={"name": name}, sql={"template": "{{ question }}"})
+    chat = [{"role": "user", "content": "How many?"}, {"role": "assistant", "content": "SELECT count(*) FROM orders"}]
     reference = AutoTokenizer.from_pretrained(name).apply_chat_template(chat, return_dict=True)["input_ids"]
-    assert (
-        dataset.tokens("train")[:].tolist() == reference[:-1]
-    )  # The line break after the end token is left out.
+    assert dataset.tokens("train")[:].tolist() == reference[:-1]  # The line break after the end token is left out.
     assert parts(dataset)[1] == "SELECT count(*) FROM orders<|im_end|>"
     assert len(dataset.manifest.tokenizer.revision) == 40

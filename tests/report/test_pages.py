@@ -23,11 +23,7 @@ RECORDS = [
 
 @pytest.fixture(scope="module")
 def browser(lacking):
-    if not (
-        program := next(
-            filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-        )
-    ):
+    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
         lacking("needs Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
@@ -80,19 +76,13 @@ def test_a_sample_says_so_and_keeps_rare_causes(shop, page, monkeypatch):
     write_report(shop.build(RECORDS), None, out := shop.folder / "report.html")
     page.goto(out.as_uri())
     expect(page.locator("#findings .sample")).to_contain_text("sample: 6 of 32")
-    assert set(page.locator("#findings .tag").all_inner_texts()) == {
-        "empty",
-        "tie-at-limit",
-        "text-as-number",
-    }
+    assert set(page.locator("#findings .tag").all_inner_texts()) == {"empty", "tie-at-limit", "text-as-number"}
 
 
 def test_an_audits_report(shop, page):
     out = shop.folder / "report.html"
     assert (
-        command(
-            "audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out
-        ).returncode
+        command("audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out).returncode
         == 0
     )
     page.goto(out.as_uri())

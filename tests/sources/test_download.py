@@ -19,15 +19,7 @@ class Handler(BaseHTTPRequestHandler):
         fault = server.faults.pop(0) if server.faults else None
         tag = f'"{hashlib.sha256(server.content).hexdigest()}"'
         start = int(asked["Range"][6:-1]) if asked["If-Range"] == tag else 0
-        status = (
-            fault
-            if isinstance(fault, int)
-            else 304
-            if asked["If-None-Match"] == tag
-            else 206
-            if start
-            else 200
-        )
+        status = fault if isinstance(fault, int) else 304 if asked["If-None-Match"] == tag else 206 if start else 200
         body = server.content[start:] if status in (200, 206) else b""
         self.send_response(status)
         self.send_header("ETag", tag)
@@ -56,13 +48,7 @@ def test_a_download_retries_and_resumes(server, tmp_path):
     server.faults = [503, "cut", 429, "cut"]
     path = download(server.url, tmp_path, hashlib.sha256(server.content).hexdigest(), SILENT)
     assert path.read_bytes() == server.content
-    assert [asked["Range"] for asked in server.requests] == [
-        None,
-        None,
-        "bytes=1000-",
-        "bytes=1000-",
-        "bytes=2000-",
-    ]
+    assert [asked["Range"] for asked in server.requests] == [None, None, "bytes=1000-", "bytes=1000-", "bytes=2000-"]
 
 
 def test_a_mistake_is_not_retried_and_a_lasting_failure_is_transient(server, tmp_path):

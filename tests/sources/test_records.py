@@ -15,11 +15,7 @@ from goldline.sources.locate import locate
 from goldline.sources.records import read_records
 from goldline.sources.rewrite import rewrite
 
-RECORDS = [
-    {"id": "007", "text": 'a, "b"\nc é'},
-    {"id": "NA", "text": "2024-01-01"},
-    {"id": "3", "text": "null"},
-]
+RECORDS = [{"id": "007", "text": 'a, "b"\nc é'}, {"id": "NA", "text": "2024-01-01"}, {"id": "3", "text": "null"}]
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
 
 
@@ -57,9 +53,7 @@ FORMS = {
 
 
 def read(path):
-    batches = [
-        {name: as_text(one.table[name]) for name in one.table.column_names} for one in read_records(path)
-    ]
+    batches = [{name: as_text(one.table[name]) for name in one.table.column_names} for one in read_records(path)]
     return [record for batch in batches for record in pa.table(batch).to_pylist()]
 
 
@@ -78,9 +72,7 @@ def test_chosen_records_are_written_in_the_form_they_came_in(tmp_path, name):
 
 
 def test_a_bad_line_costs_only_itself(tmp_path):
-    (path := tmp_path / "a.jsonl").write_bytes(
-        b'{"a": 1}\n{"a": \n{"a": "\xff"}\n{"a": 1, "a": 2}\n{"a": 1.50}\n'
-    )
+    (path := tmp_path / "a.jsonl").write_bytes(b'{"a": 1}\n{"a": \n{"a": "\xff"}\n{"a": 1, "a": 2}\n{"a": 1.50}\n')
     assert [record["a"] for record in read(path)] == ["1", None, None, None, "1.50"]
     assert next(read_records(path)).problems.null_count == 2
 
@@ -99,10 +91,7 @@ def test_folders_globs_and_archives_give_their_data_files(tmp_path):
     with tarfile.open(tmp_path / "data.tgz", "w:gz") as archive:
         archive.add(tmp_path / "data", ".")
     for address in ("data", "data/**/*.jsonl", "data.tgz"):
-        assert [file.name for file in locate(address, tmp_path, tmp_path / "cache")] == [
-            "a.jsonl",
-            "deep/b.jsonl",
-        ]
+        assert [file.name for file in locate(address, tmp_path, tmp_path / "cache")] == ["a.jsonl", "deep/b.jsonl"]
 
 
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):

@@ -68,9 +68,7 @@ def test_a_kill_leaves_the_published_version_whole(shop, before):
     killed.communicate()
     assert killed.returncode == 9
     assert goldline.open(shop.dataset).version == first.version
-    assert all(
-        goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in Folder(shop.dataset).versions()
-    )
+    assert all(goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in Folder(shop.dataset).versions())
     assert goldline.build(recipe).manifest.rows["train"] == 9
 
 

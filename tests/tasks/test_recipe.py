@@ -15,10 +15,7 @@ HEAD = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql:\n  databases: databa
         (HEAD + "spilt: {}\n", r':6: unknown key "spilt". Did you mean "split"'),
         (HEAD + "train:\n  model: m\n  step: 3\n", r':8: unknown key "step". Did you mean "steps"'),
         (HEAD + "train:\n  model: m\n  steps: 0\n", r":8: in `train`, steps is 0"),
-        (
-            HEAD.replace("[train.jsonl]", "[{path: a, splt: test}]"),
-            r':3: unknown key "splt". Did you mean "split"',
-        ),
+        (HEAD.replace("[train.jsonl]", "[{path: a, splt: test}]"), r':3: unknown key "splt". Did you mean "split"'),
         (HEAD.replace("[train.jsonl]", "[{path: a, columns: {questoin: q}}]"), r'no field "questoin"'),
         (HEAD + "  drop: [emtpy]\n", r':6: .*Did you mean "empty"'),
         (HEAD + "  template: '{{ schema }}'\n", r":6: the template leaves out the question"),
@@ -40,9 +37,7 @@ def test_a_mistake_is_named_with_its_line(tmp_path, text, message):
 
 
 def test_yaml_keeps_text_as_text_and_reads_exponents(tmp_path):
-    (tmp_path / "r.yaml").write_text(
-        HEAD.replace("shop", "2024-01-01") + "train: {model: no, learning_rate: 1e-4}"
-    )
+    (tmp_path / "r.yaml").write_text(HEAD.replace("shop", "2024-01-01") + "train: {model: no, learning_rate: 1e-4}")
     recipe = read_recipe(tmp_path / "r.yaml").recipe
     assert (recipe.name, recipe.train.model, recipe.train.learning_rate) == ("2024-01-01", "no", 0.0001)
 
@@ -54,9 +49,4 @@ def test_a_mapping_with_only_the_required_keys_builds(shop, monkeypatch):
         {"name": "shop", "kind": "sql", "sources": "train.jsonl", "sql": {"databases": "databases"}}
     )
     assert dataset.manifest.rows["read"] == 5
-    assert dataset.manifest.settings["split"] == {
-        "validation": 0.02,
-        "test": 0.02,
-        "seed": 1337,
-        "group": None,
-    }
+    assert dataset.manifest.settings["split"] == {"validation": 0.02, "test": 0.02, "seed": 1337, "group": None}

@@ -15,9 +15,7 @@ def test_adding_removing_and_reordering_rows_moves_none(shop):
 
 
 def test_wordings_of_one_gold_share_a_split(shop):
-    again = [
-        question(f"Again {n}?", f"select COUNT(*)+{n}  from `orders`;", id=f"again{n}") for n in range(30)
-    ]
+    again = [question(f"Again {n}?", f"select COUNT(*)+{n}  from `orders`;", id=f"again{n}") for n in range(30)]
     found = outcomes(shop.build([*sound(range(30)), *again], split=SHARES))
     assert [found[f"q{n}"] for n in range(30)] == [found[f"again{n}"] for n in range(30)]
 
@@ -41,13 +39,7 @@ def test_leaks_lose_to_the_held_out_copy_even_if_that_was_dropped(shop):
     ]
     test = [question("How many orders?", id="t1"), question("Who is over 99?", "SELECT 1 WHERE 0", id="t2")]
     dataset = shop.build(train, test)
-    assert outcomes(dataset) == {
-        "folded": "leak",
-        "of-dropped": "leak",
-        "q1": "train",
-        "t1": "test",
-        "t2": "empty",
-    }
+    assert outcomes(dataset) == {"folded": "leak", "of-dropped": "leak", "q1": "train", "t1": "test", "t2": "empty"}
     assert "test.jsonl:t1" in ledger(dataset)["folded"]["detail"]
 
 

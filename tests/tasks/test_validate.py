@@ -6,17 +6,9 @@ from tests.shop import ledger, outcomes, question, sound
 
 
 def test_a_bad_record_costs_one_row_and_names_its_cause(shop):
-    bad = [
-        '{"question": "cut',
-        "[1]",
-        question(" "),
-        question(["a"]),
-        {"question": "Where?", "query": "SELECT 1"},
-    ]
+    bad = ['{"question": "cut', "[1]", question(" "), question(["a"]), {"question": "Where?", "query": "SELECT 1"}]
     lines = shop.build([*sound([0]), *bad, *sound([1])]).ledger().to_pylist()
-    assert [(line["position"], line["fate"]) for line in lines] == list(
-        enumerate(["train", *["dropped"] * 5, "train"])
-    )
+    assert [(line["position"], line["fate"]) for line in lines] == list(enumerate(["train", *["dropped"] * 5, "train"]))
     causes = ["line 2", "not a JSON object", "question is missing", "holds a list", "database is missing"]
     for line, cause in zip(lines[1:6], causes, strict=True):
         assert (line["stage"], line["reason"]) == ("validate", "invalid")
@@ -34,8 +26,7 @@ def test_too_many_invalid_records_stop_the_build(shop):
 
 def test_ids_do_not_depend_on_position(shop):
     records = [
-        question(f"Q{n}", **({"id": name} if name else {}))
-        for n, name in enumerate(["a", "a", "a#2", "007", None])
+        question(f"Q{n}", **({"id": name} if name else {})) for n, name in enumerate(["a", "a", "a#2", "007", None])
     ]
 
     def ids(dataset):
@@ -80,12 +71,8 @@ def test_columns_can_be_named_and_rivals_are_an_error(shop):
     shop.write("a.jsonl", [{"utterance": "Hm?", "db": "shop", "query": "SELECT 1", "SQL": "SELECT 2"}])
     with pytest.raises(InputError, match='"query" and "SQL"'):
         shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance"}}])
-    dataset = shop.build(
-        sources=[{"path": "a.jsonl", "columns": {"question": "utterance", "gold_sql": "SQL"}}]
-    )
-    assert dataset.rows("train", ["question", "gold_sql"]).to_pylist() == [
-        {"question": "Hm?", "gold_sql": "SELECT 2"}
-    ]
+    dataset = shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance", "gold_sql": "SQL"}}])
+    assert dataset.rows("train", ["question", "gold_sql"]).to_pylist() == [{"question": "Hm?", "gold_sql": "SELECT 2"}]
 
 
 def test_files_of_one_name_are_told_apart_and_one_file_twice_is_an_error(shop):

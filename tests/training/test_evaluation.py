@@ -44,8 +44,7 @@ def test_a_model_learns_rows_that_it_is_then_asked_in_other_words(shop):
     rows = [question(f"{n} {word}", sql) for word, sql in golds.items() for n in range(9)]
     dataset = shop.build(rows[1:-1], [rows[0], rows[-1]], sql={"template": "{{ question }}"})
     result = evaluation.evaluate(
-        train(dataset, TrainSettings(TINY, steps=120, learning_rate=0.01)),
-        EvaluateSettings(max_new_tokens=30),
+        train(dataset, TrainSettings(TINY, steps=120, learning_rate=0.01)), EvaluateSettings(max_new_tokens=30)
     )
     assert (result.before.audited.correct, result.after.audited.correct, result.after.cut_off) == (0, 2, 0)
 
@@ -58,12 +57,10 @@ def test_batched_answers_equal_those_that_transformers_generates_one_by_one(shop
     prompts = [list(range(5, 5 + length)) for length in (3, 17, 9, 20)]
     *answers, too_long = complete(model, dataset, prompts, EvaluateSettings(max_new_tokens=8))
     for prompt, answer in zip(prompts, answers, strict=False):
-        ids = model.generate(
-            torch.tensor([prompt]), do_sample=False, max_new_tokens=min(8, 20 - len(prompt))
-        )[0, len(prompt) :]
-        assert answer.text == dataset.tokenizer().decode(
-            ids.tolist(), skip_special_tokens=False
-        ).removesuffix("<eos>")
+        ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=min(8, 20 - len(prompt)))[
+            0, len(prompt) :
+        ]
+        assert answer.text == dataset.tokenizer().decode(ids.tolist(), skip_special_tokens=False).removesuffix("<eos>")
     assert too_long == Completion("", False)
 
 

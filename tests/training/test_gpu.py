@@ -25,9 +25,7 @@ SETTINGS = TrainSettings(MODEL, steps=600, batch_size=16, learning_rate=0.002, c
 @pytest.fixture
 def dataset(tmp_path):
     if copied := os.environ.get("GOLDLINE_GPU_DATASET"):
-        return goldline.open(
-            shutil.copytree(copied, tmp_path / "copy", ignore=shutil.ignore_patterns("runs"))
-        )
+        return goldline.open(shutil.copytree(copied, tmp_path / "copy", ignore=shutil.ignore_patterns("runs")))
     return goldline.build(ROOT / "examples" / "library" / "recipe.yaml", store=tmp_path)
 
 

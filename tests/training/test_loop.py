@@ -19,9 +19,7 @@ from goldline.training.loop import train
 from goldline.training.models import check_model, starting_model
 from tests.shop import TINY, Shop, question, sound
 
-SETTINGS = TrainSettings(
-    TINY | {"attention_dropout": 0.1}, steps=9, batch_size=3, checkpoint_every=2, device="cpu"
-)
+SETTINGS = TrainSettings(TINY | {"attention_dropout": 0.1}, steps=9, batch_size=3, checkpoint_every=2, device="cpu")
 
 BARE_MACHINE = """
 import runpy, sys
@@ -63,11 +61,7 @@ def interrupted(dataset, monkeypatch, after):
 
 @pytest.mark.parametrize("most_tokens", [1, 100_000])
 def test_loss_and_gradient_equal_those_of_transformers_on_the_padded_batch(dataset, most_tokens):
-    model, loader, rows = (
-        starting_model(SETTINGS, dataset).model.eval(),
-        dataset.loader("train"),
-        np.arange(7),
-    )
+    model, loader, rows = (starting_model(SETTINGS, dataset).model.eval(), dataset.loader("train"), np.arange(7))
     reference = model(**{name: torch.from_numpy(array) for name, array in loader.collate(rows).items()}).loss
     expected = torch.autograd.grad(reference, list(model.parameters()))
     torch.testing.assert_close(sft.mean_loss(model, loader, rows, most_tokens), reference.detach())
@@ -105,9 +99,7 @@ def test_the_final_model_loads_in_transformers_and_can_start_another_run(dataset
     run = train(dataset, SETTINGS)
     model, tokenizer = goldline.load_model_and_tokenizer(str(run.model), torch_dtype=torch.bfloat16)
     assert model.dtype == torch.bfloat16
-    chat = [
-        {"role": "user", "content": dataset.rows("train")["prompt"][0].as_py().removeprefix("<bos>")[:-1]}
-    ]
+    chat = [{"role": "user", "content": dataset.rows("train")["prompt"][0].as_py().removeprefix("<bos>")[:-1]}]
     ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_dict=True)["input_ids"]
     assert ids == dataset.examples("train")[0].prompt.tolist()
     assert train(dataset, replace(SETTINGS, model=str(run.model))).metrics()[0].loss < run.metrics()[0].loss

@@ -9,15 +9,7 @@ from goldline.gold.checks.joins import equalities
 from goldline.gold.editing import all_of, text
 from goldline.gold.findings import Verdict
 from goldline.gold.probing import Gold, Proof, Variant, check
-from goldline.gold.scopes import (
-    Bound,
-    Source,
-    aggregates_of,
-    conditions_of,
-    is_aggregate,
-    joins_plainly,
-    terms_of,
-)
+from goldline.gold.scopes import Bound, Source, aggregates_of, conditions_of, is_aggregate, joins_plainly, terms_of
 from goldline.gold.spelling import name_sql
 
 
@@ -45,9 +37,7 @@ def is_settled(gold: Gold, select: exp.Select) -> bool:
     if not selected(gold, select):
         return True
     values = [value for _, value in gold.scopes.outputs(select) if _bare(gold, select, [value])]
-    shown_as_they_are = (
-        select is gold.tree and not select.args.get("distinct") and all(map(gold.scopes.bind, values))
-    )
+    shown_as_they_are = select is gold.tree and not select.args.get("distinct") and all(map(gold.scopes.bind, values))
     return shown_as_they_are and (joins_plainly(select) or not _lone_extreme(select))
 
 
@@ -55,9 +45,7 @@ def disagreements(gold: Gold, select: exp.Select, columns: list[Bound]) -> Itera
     for column in columns:
         name = column.sql
         if extreme := _lone_extreme(select):
-            detail = (
-                f"Rows tie for {text(extreme)}, and differ in {name}, which is not grouped or aggregated."
-            )
+            detail = f"Rows tie for {text(extreme)}, and differ in {name}, which is not grouped or aggregated."
             variants = _reading_in_order(gold, select, column)
         else:
             detail = f"{name} is neither grouped nor aggregated, and has several values in one group."
@@ -96,8 +84,7 @@ def _one_row_a_group(gold: Gold, select: exp.Select, source: Source, grouped: se
                 keys.append(ours)
     table = name_sql(source.table.name)
     probes = (
-        f"SELECT count(*) = count(DISTINCT {name}) FROM {table}"
-        for name in sorted(name_sql(k.name) for k in keys)
+        f"SELECT count(*) = count(DISTINCT {name}) FROM {table}" for name in sorted(name_sql(k.name) for k in keys)
     )
     return any((unique := gold.fact(probe)) and unique.rows == ((1,),) for probe in probes)
 
@@ -109,9 +96,7 @@ def _same_type(gold: Gold, one: Bound, other: Bound) -> bool:
 
 
 def _lone_extreme(select: exp.Select) -> exp.Expr | None:
-    extremes = {
-        text(call).lower(): call for call in aggregates_of(select) if isinstance(call, exp.Min | exp.Max)
-    }
+    extremes = {text(call).lower(): call for call in aggregates_of(select) if isinstance(call, exp.Min | exp.Max)}
     return next(iter(extremes.values())) if len(extremes) == 1 else None
 
 

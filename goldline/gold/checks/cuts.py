@@ -29,9 +29,7 @@ class Cut:
 
 @check("tie-at-limit", Verdict.UNDETERMINED)
 def tie_at_limit(gold: Gold) -> Iterator[Proof]:
-    return _examine(
-        gold, "tie-at-limit", "LIMIT cuts through rows that tie, and the choice changes the answer"
-    )
+    return _examine(gold, "tie-at-limit", "LIMIT cuts through rows that tie, and the choice changes the answer")
 
 
 @check("limit-without-order", Verdict.UNDETERMINED)
@@ -62,9 +60,7 @@ def cuts_of(gold: Gold) -> Iterator[Cut]:
         if (scalar or limit) and not _has_one_row(query):
             sorter = _sorter(gold, query)
             name = "tie-at-limit" if sorter.args.get("order") else "limit-without-order"
-            yield Cut(
-                "scalar-subquery" if scalar else name, sorter, text(offset.expression) if offset else ""
-            )
+            yield Cut("scalar-subquery" if scalar else name, sorter, text(offset.expression) if offset else "")
 
 
 def is_settled(gold: Gold, cut: Cut) -> bool:
@@ -114,9 +110,7 @@ def _rotation(gold: Gold, cut: Cut, select: exp.Select, turn: int, descending: b
     """
     terms = terms_of(select, "order")
     keys = [text(gold.scopes.meant(select, term.this)) for term in terms]
-    order = ", ".join(
-        text(term).replace(text(term.this), key, 1) for term, key in zip(terms, keys, strict=True)
-    )
+    order = ", ".join(text(term).replace(text(term.this), key, 1) for term, key in zip(terms, keys, strict=True))
     tied = f"PARTITION BY {', '.join(keys)}" if keys else ""
     values = ", ".join(text(value) + " DESC" * descending for _, value in gold.scopes.outputs(select))
     size = f"count(*) OVER ({tied})"
@@ -143,9 +137,7 @@ def _with_candidates(gold: Gold, cut: Cut, proof: Proof) -> Proof:
     gold.failed, gold.over_budget = before
     if rows is None:
         return proof
-    return replace(
-        proof, shows=(rows.shown("The rows at the cut, with their keys", max(count - 5, 0)), *proof.shows)
-    )
+    return replace(proof, shows=(rows.shown("The rows at the cut, with their keys", max(count - 5, 0)), *proof.shows))
 
 
 def _alone(gold: Gold, query: exp.Expr) -> str | None:

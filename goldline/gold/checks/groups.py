@@ -35,25 +35,15 @@ def missing_zero_groups(gold: Gold) -> Iterator[Proof]:
             continue
         owner, equal = shown[0].source, equalities(gold, select)
         # A group by the other table's copy of the key would gather all those with none under NULL.
-        own = {
-            theirs: ours
-            for pair in equal
-            for ours in pair
-            for theirs in pair - {ours}
-            if ours.source is owner
-        }
-        if not all(one.source is owner or one in own for one in groups) or not (
-            outer := _outer(gold, select, owner)
-        ):
+        own = {theirs: ours for pair in equal for ours in pair for theirs in pair - {ours} if ours.source is owner}
+        if not all(one.source is owner or one in own for one in groups) or not (outer := _outer(gold, select, owner)):
             continue
         sources, where, counted = outer
         draft = gold.draft().read_from(select, sources, where)
         for term, group in zip(terms_of(select, "group"), groups, strict=True):
             draft.replace(term, own.get(group, group).sql)
         for call in aggregates_of(select):
-            if isinstance(call, exp.Count) and all(
-                one.source is owner for one in gold.scopes.used(call, select)
-            ):
+            if isinstance(call, exp.Count) and all(one.source is owner for one in gold.scopes.used(call, select)):
                 draft.replace(call, f"count({counted.sql})")
         name = owner.table.name if owner.table else owner.alias
         yield from gold.repair(f"The inner join leaves out the rows of {name} that have a count of 0.", draft)
@@ -69,9 +59,7 @@ def _seeks_few(gold: Gold, select: exp.Select) -> bool:
         if isinstance(test, exp.GT | exp.GTE) and is_count(test.expression):
             return True
     first = terms_of(select, "order")[:1] if select.args.get("limit") else []
-    return any(
-        not t.args.get("desc") and isinstance(gold.scopes.meant(select, t.this), exp.Count) for t in first
-    )
+    return any(not t.args.get("desc") and isinstance(gold.scopes.meant(select, t.this), exp.Count) for t in first)
 
 
 def _outer(gold: Gold, select: exp.Select, owner: Source) -> tuple[str, str, Bound] | None:
@@ -81,12 +69,8 @@ def _outer(gold: Gold, select: exp.Select, owner: Source) -> tuple[str, str, Bou
     where = [one for one, used in waiting if all(bound.source is owner for bound in used)]
     while others := [source for source in gold.scopes.sources(select) if source not in joined]:
         for source in others:
-            on = [
-                (one, used) for one, used in waiting if {bound.source for bound in used} - joined == {source}
-            ]
-            links = [
-                b for _, used in on if len({b.source for b in used}) > 1 for b in used if b.source is source
-            ]
+            on = [(one, used) for one, used in waiting if {bound.source for bound in used} - joined == {source}]
+            links = [b for _, used in on if len({b.source for b in used}) > 1 for b in used if b.source is source]
             if links:
                 break
         else:

@@ -44,11 +44,7 @@ def join_off_key(gold: Gold) -> Iterator[Proof]:
         for pair, condition in equal.items():
             one, other = sorted(pair, key=lambda bound: bound.sql)
             keys = _keys(one.source, other.source) if one.source.table != other.source.table else []
-            if (
-                keys
-                and not any(part in equal for key in keys for part in key)
-                and not _share_a_parent(one, other)
-            ):
+            if keys and not any(part in equal for key in keys for part in key) and not _share_a_parent(one, other):
                 detail = f"The join is on {text(condition)}, but the declared key is {_equal(keys[0])}."
                 yield from gold.repair(detail, gold.draft().replace(condition, _equal(keys[0])))
 
@@ -60,11 +56,7 @@ def join_fanout(gold: Gold) -> Iterator[Proof]:
         sources = gold.scopes.sources(select)
         if len(sources) < 2 or not joins_plainly(select) or not (harm := _harm_of_repeats(gold, select)):
             continue
-        parts = [
-            *result_parts(select),
-            *terms_of(select, "group"),
-            *(v for _, v in gold.scopes.outputs(select)),
-        ]
+        parts = [*result_parts(select), *terms_of(select, "group"), *(v for _, v in gold.scopes.outputs(select))]
         needed = {bound.source for part in parts for bound in gold.scopes.used(part, select)}
         shown = [source for source in sources if source in needed]
         if not 0 < len(shown) < len(sources) or not all(source.table for source in shown):
@@ -90,16 +82,14 @@ def _harm_of_repeats(gold: Gold, select: exp.Select) -> str | None:
     if any(isinstance(call, exp.Count) and (groups or not call.find(exp.Column)) for call in calls):
         return None
     inflated = [
-        call
-        for call in calls
-        if isinstance(call, exp.Count | exp.Sum | exp.Avg) and not call.find(exp.Distinct)
+        call for call in calls if isinstance(call, exp.Count | exp.Sum | exp.Avg) and not call.find(exp.Distinct)
     ]
     return f"so {text(inflated[0])} takes some of them more than once" if inflated else None
 
 
 def equalities(gold: Gold, select: exp.Select) -> dict[Pair, exp.Expr]:
     """The conditions that set a column of one source equal to a column of another."""
-    found = {}
+    found: dict[Pair, exp.Expr] = {}
     for condition in conditions_of(select) if joins_of(select) else ():
         if isinstance(condition, exp.EQ):
             one, other = gold.scopes.bind(condition.this), gold.scopes.bind(condition.expression)

@@ -23,9 +23,7 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
         if _is_string(gold, value) and (origin := gold.scopes.origin(column)):
             table, name = name_sql(origin[0].name), name_sql(origin[1].name)
             if spellings := _spellings(gold, table, name, value.name):
-                misses.append(
-                    (column, value, table, name, ", ".join(map(literal, spellings)), len(spellings))
-                )
+                misses.append((column, value, table, name, ", ".join(map(literal, spellings)), len(spellings)))
     if not misses:
         return
     draft, details, grounds = gold.draft(), [], []
@@ -33,9 +31,7 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
         if count == 1 or isinstance(value.parent, exp.In):
             draft.replace(value, stored)
         elif value.parent:
-            draft.replace(
-                value.parent, f"{text(column)} {'NOT ' * isinstance(value.parent, exp.NEQ)}IN ({stored})"
-            )
+            draft.replace(value.parent, f"{text(column)} {'NOT ' * isinstance(value.parent, exp.NEQ)}IN ({stored})")
         details.append(f"{table}.{name} has no {literal(value.name)}, but has {stored}.")
         listing = f"SELECT DISTINCT {name} FROM {table} WHERE {name} IN ({literal(value.name)}, {stored})"
         grounds.append((f"How {table}.{name} spells it", listing))
@@ -65,9 +61,7 @@ def _spellings(gold: Gold, table: str, column: str, wanted: str) -> list[str]:
     pattern = "%" + re.sub(r"[^a-z0-9]+", "%", squeezed) + "%"
     near = f"replace({column}, ' ', '') LIKE {literal(pattern)}"
     similar = f"length(replace({column}, ' ', '')) <= {len(wanted) + 4}"
-    found = gold.run(
-        f"SELECT DISTINCT {column} FROM {table} WHERE {near} AND {similar} ORDER BY 1 LIMIT 10000"
-    )
+    found = gold.run(f"SELECT DISTINCT {column} FROM {table} WHERE {near} AND {similar} ORDER BY 1 LIMIT 10000")
     values = [value for (value,) in found.rows if isinstance(value, str)] if found else []
     return [value for value in values if _squeezed(value) == squeezed][:_MOST_SPELLINGS]
 

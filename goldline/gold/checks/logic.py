@@ -15,15 +15,9 @@ def null_first(gold: Gold) -> Iterator[Proof]:
     for query in gold.all(exp.Select, exp.Union, exp.Intersect, exp.Except, exp.Window):
         ranks = query.args.get("limit") or isinstance(query, exp.Window)
         for term in terms_of(query, "order")[:1] if ranks else ():
-            if (
-                not term.args.get("desc")
-                and "nulls" not in gold.words
-                and not isinstance(term.this, exp.Count)
-            ):
+            if not term.args.get("desc") and "nulls" not in gold.words and not isinstance(term.this, exp.Count):
                 draft = gold.draft().replace(term, f"{text(term)} NULLS LAST")
-                yield from gold.repair(
-                    f"A NULL in {text(term.this)} sorts first, and so wins as the smallest.", draft
-                )
+                yield from gold.repair(f"A NULL in {text(term.this)} sorts first, and so wins as the smallest.", draft)
 
 
 @check("not-in-null", Verdict.SUSPECT)
@@ -53,9 +47,7 @@ def and_or_precedence(gold: Gold) -> Iterator[Proof]:
             first, *middle, last = (_chain(branch, exp.And) for branch in _chain(node, exp.Or))
             before, after = first[:-1], last[1:]
             choices = [first[-1], *(test for branch in middle for test in branch), last[0]]
-            subjects = {
-                frozenset(map(gold.scopes.bind, test.find_all(exp.Column))) - {None} for test in choices
-            }
+            subjects = {frozenset(map(gold.scopes.bind, test.find_all(exp.Column))) - {None} for test in choices}
             if bool(before) != bool(after) and len(choices) == len(middle) + 2 and len(subjects) == 1:
                 either = f"({' OR '.join(map(text, choices))})"
                 detail = f"AND binds before OR, so {all_of([*before, *after])} holds for only one side of {either}."

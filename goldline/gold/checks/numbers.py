@@ -39,13 +39,9 @@ def text_as_number(gold: Gold) -> Iterator[Proof]:
                 draft[node.parent].set("nulls_first", False)
         # '9' and 9 are different answers, but that is not the fault which is looked for.
         if (repaired := gold.run(draft.sql)) and not same_rows(_numeric(gold.answer), _numeric(repaired)):
-            missing = (
-                f", with {', '.join(map(literal, placeholders))} for a missing one" if placeholders else ""
-            )
+            missing = f", with {', '.join(map(literal, placeholders))} for a missing one" if placeholders else ""
             top = f"SELECT DISTINCT {name} FROM {source} ORDER BY {name} DESC LIMIT 5"
-            detail = (
-                f"{source}.{name} holds numbers as text{missing}; read as numbers they give another answer."
-            )
+            detail = f"{source}.{name} holds numbers as text{missing}; read as numbers they give another answer."
             yield from gold.repair(detail, draft, ("The largest values, as SQLite sorts them", top))
 
 

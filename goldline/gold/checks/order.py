@@ -30,9 +30,7 @@ _DETAIL = "The answer changes when the same rows are stored in another order."
 @check("volatile", Verdict.UNDETERMINED)
 def volatile(gold: Gold) -> Iterator[Proof]:
     if at_moment(gold.sql) != gold.sql:
-        moments = (
-            Variant(f"At {moment.utc} UTC", at_moment(gold.sql, moment)) for moment in (STOPPED, *_LATER)
-        )
+        moments = (Variant(f"At {moment.utc} UTC", at_moment(gold.sql, moment)) for moment in (STOPPED, *_LATER))
         yield from gold.disagreement("The answer depends on the day or time at which it is run.", moments)
     for seed in _SEEDS if gold.uses_chance else ():
         if (again := gold.run(gold.written, seed=seed)) and not same_rows(gold.answer, again):
@@ -97,9 +95,7 @@ def _shuffles(gold: Gold) -> Iterator[Variant]:
     for multiplier in _MULTIPLIERS:
         yield stored("With the rows shuffled", f"row_number() OVER () * {multiplier} % 65537")
     named = {token.content.lower() for token in gold.tokens}
-    columns = [
-        (table, column.name) for table in tables for column in table.columns if column.name.lower() in named
-    ]
+    columns = [(table, column.name) for table in tables for column in table.columns if column.name.lower() in named]
     for table, column in columns[:_MOST_SORT_COLUMNS]:
         for way in ("", " DESC"):
             order = f"{name_sql(column)} COLLATE BINARY{way}"

@@ -31,23 +31,17 @@ class Correction:
 
 def read_corrections(path: Path, name: str) -> list[Correction]:
     found: dict[str, Correction] = {}
-    for record in (
-        record for picked in read_fields(path, name, FIELDS, {}) for record in picked.table.to_pylist()
-    ):
+    for record in (record for picked in read_fields(path, name, FIELDS, {}) for record in picked.table.to_pylist()):
         where, decision = f"{name}, position {record['position']}", (record["decision"] or "").strip().lower()
         if problem := record["problem"] or (None if record["id"] else "it has no id"):
             raise InputError(f"{where}: {problem}. Mend or remove this correction.")
         if decision and decision not in DECISIONS:
             raise InputError(f'{where}: the decision can\'t be "{decision}". {nearest(decision, DECISIONS)}')
         if not decision and not record["gold_sql"]:
-            raise InputError(
-                f"{where}: the correction changes nothing. Give it a `decision` or a `gold_sql`."
-            )
+            raise InputError(f"{where}: the correction changes nothing. Give it a `decision` or a `gold_sql`.")
         if record["id"] in found:
             raise InputError(f'{where}: "{record["id"]}" is corrected twice. Keep one of the two.')
-        found[record["id"]] = Correction(
-            where, record["id"], decision or None, record["gold_sql"], record["note"]
-        )
+        found[record["id"]] = Correction(where, record["id"], decision or None, record["gold_sql"], record["note"])
     return list(found.values())
 
 
@@ -70,9 +64,7 @@ def apply(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:
         ),
         decision=texts(one.decision if one else None for one in found),
     )
-    dropped = texts(
-        (one.note or "Dropped in review.") if one and one.decision == "drop" else None for one in found
-    )
+    dropped = texts((one.note or "Dropped in review.") if one and one.decision == "drop" else None for one in found)
     rows = marks.drop(rows, "filter", "reviewed", dropped)
     was = texts(f"the gold was: {sql}" if new else None for new, sql in zip(changed, before, strict=True))
     return marks.note(rows, "filter", "corrected", was)
@@ -84,9 +76,7 @@ def check_ids(rows: pa.Table, corrections: Sequence[Correction]) -> None:
     for source, row_id in _origins(rows) if corrections else ():
         names = [name for name in (row_id, f"{source}:{row_id}") if name in named]
         if len(names) > 1:
-            raise InputError(
-                f'The corrections name one row twice, as "{names[0]}" and "{names[1]}". Keep one.'
-            )
+            raise InputError(f'The corrections name one row twice, as "{names[0]}" and "{names[1]}". Keep one.')
         for name in names:
             named[name].append(f"{source}:{row_id}")
     for one in corrections:
@@ -96,9 +86,7 @@ def check_ids(rows: pa.Table, corrections: Sequence[Correction]) -> None:
                 "Look it up with `goldline query`, or remove the correction."
             )
         if len(named[one.id]) > 1:
-            raise InputError(
-                f'{one.where}: "{one.id}" is in several sources. Write {" or ".join(named[one.id])}.'
-            )
+            raise InputError(f'{one.where}: "{one.id}" is in several sources. Write {" or ".join(named[one.id])}.')
 
 
 def _for_rows(rows: pa.Table, corrections: Sequence[Correction]) -> Iterator[Correction | None]:

@@ -30,9 +30,7 @@ def question_of(record: Mapping[str, Any]) -> Question:
     return Question(record["question"], record["evidence"], record["database"])
 
 
-def encode_questions(
-    rows: pa.Table, databases: Mapping[str, Path], prompter: Prompter, encoder: Encoder
-) -> Encoded:
+def encode_questions(rows: pa.Table, databases: Mapping[str, Path], prompter: Prompter, encoder: Encoder) -> Encoded:
     names = ["question", "evidence", "database", "gold_sql", "split", "reason", "answer"]
     done = [_encode(record, databases, prompter, encoder) for record in rows.select(names).to_pylist()]
 
@@ -46,9 +44,7 @@ def encode_questions(
     return Encoded(rows, pa.array([row.ids for row in done], pa.list_(pa.uint32())))
 
 
-def _encode(
-    record: Mapping[str, Any], databases: Mapping[str, Path], prompter: Prompter, encoder: Encoder
-) -> _Row:
+def _encode(record: Mapping[str, Any], databases: Mapping[str, Path], prompter: Prompter, encoder: Encoder) -> _Row:
     """A held-out row gets its tokens even if it was dropped, since the whole file is scored too."""
     trains = record["split"] == "train"
     if (record["reason"] and trains) or not (record["question"] and record["gold_sql"]):
@@ -59,13 +55,10 @@ def _encode(
     start = len(fitted.prompt.ids)
     ids = fitted.prompt.ids + encoder.answer(fitted.prompt, one_line(record["gold_sql"]))
     if trains and len(ids) > encoder.context:
-        detail = f"The prompt takes {start:,} tokens and the answer {len(ids) - start:,}; the context is {encoder.context:,}."
+        taken = f"The prompt takes {start:,} tokens and the answer {len(ids) - start:,}"
+        detail = f"{taken}; the context is {encoder.context:,}."
         return _Row(reason="too-long", detail=detail)
-    if (
-        trains
-        and fitted.lost
-        and (needed := _needed(databases[record["database"]], record["gold_sql"], fitted.lost))
-    ):
+    if trains and fitted.lost and (needed := _needed(databases[record["database"]], record["gold_sql"], fitted.lost)):
         detail = f"The gold reads {', '.join(needed)}, for which a context of {encoder.context:,} tokens has no room."
         return _Row(reason="lost-table", detail=detail)
     shortened = f"the prompt leaves out {', '.join(fitted.lost)}." if fitted.lost else None

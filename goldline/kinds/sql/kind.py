@@ -67,9 +67,7 @@ class Sql:
     def schema(self) -> DataFrameSchema:
         from pandera.pyarrow import Column, DataFrameSchema
 
-        return DataFrameSchema(
-            {f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS}
-        )
+        return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS})
 
     def check_paths(self, cache: Path) -> None:
         settings, places = self._settings, self._places
@@ -83,9 +81,7 @@ class Sql:
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         settings, places = self._settings, self._places
         with places.blaming("sql", "databases"):
-            folder = locate_folder(
-                settings.databases, places.folder, cache, settings.databases_sha256, progress
-            )
+            folder = locate_folder(settings.databases, places.folder, cache, settings.databases_sha256, progress)
             found = find_databases(folder, wanted)
         attachments = [
             Attachment(DATABASE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
@@ -98,9 +94,7 @@ class Sql:
                     raise InputError("this is several files. Name one file of corrections.")
                 corrections.read_corrections(file.path, file.name)
             suffix = "".join(file.path.suffixes[-2:])
-            attachments.append(
-                Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path))
-            )
+            attachments.append(Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path)))
         return attachments
 
     def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
@@ -109,9 +103,7 @@ class Sql:
         audited = marks.kept(rows)
         rows = corrections.apply(rows, self._corrections(attached))
         databases = {
-            name: Database(file.path, file.sha256)
-            for (role, name), file in attached.items()
-            if role == DATABASE
+            name: Database(file.path, file.sha256) for (role, name), file in attached.items() if role == DATABASE
         }
         asked = marks.put(rows, database=pc.if_else(audited, rows["database"], None))
         found = audit_questions(asked, databases, Limits(**self._settings.limits.model_dump()), cache)
@@ -124,16 +116,12 @@ class Sql:
 
         corrections.check_ids(checked.rows, self._corrections(attached))
         judged = selection.by_verdict(checked, self._settings.drop, self._places)
-        return Checked(
-            selection.by_difficulty(judged.rows, self._settings.difficulty, self._places), judged.findings
-        )
+        return Checked(selection.by_difficulty(judged.rows, self._settings.difficulty, self._places), judged.findings)
 
     def keys(self, rows: pa.Table) -> Keys:
         groups, leaks, duplicates = [], [], []
         names = ["question", "database", "evidence", "gold_sql", "first_sql"]
-        for question, database, evidence, sql, first in zip(
-            *(rows[n].to_pylist() for n in names), strict=True
-        ):
+        for question, database, evidence, sql, first in zip(*(rows[n].to_pylist() for n in names), strict=True):
             asked = fold(question) if question else None
             # The gold as it came decides the group, so that a correction doesn't move its row.
             groups.append(json.dumps([database, normalize(first) if first else asked]))
@@ -144,11 +132,7 @@ class Sql:
     def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
         prompter = Prompter(self._settings, self._template(), _databases(attached))
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
-            yield from (
-                self._settings.system or "",
-                prompter.whole(question_of(record)),
-                one_line(record["gold_sql"]),
-            )
+            yield from (self._settings.system or "", prompter.whole(question_of(record)), one_line(record["gold_sql"]))
 
     def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
         if (self._settings.answer_tokens or 0) >= encoder.context:
@@ -157,9 +141,7 @@ class Sql:
                 f"context of {encoder.context:,}. Lower it."
             )
         databases = _databases(attached)
-        return encode_questions(
-            rows, databases, Prompter(self._settings, self._template(), databases), encoder
-        )
+        return encode_questions(rows, databases, Prompter(self._settings, self._template(), databases), encoder)
 
     @classmethod
     def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
@@ -169,9 +151,7 @@ class Sql:
         if attachments:
             databases = find_databases(attachments, wanted)
         else:
-            databases = {
-                f.label: dataset.path(f) for f in dataset.manifest.stored(DATABASE) if f.label in wanted
-            }
+            databases = {f.label: dataset.path(f) for f in dataset.manifest.stored(DATABASE) if f.label in wanted}
         settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
         prompter = Prompter(settings, Template(settings.template, dataset.address), databases)
         encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
@@ -182,9 +162,7 @@ class Sql:
                 problem = f'there is no database "{record["database"]}". Name its folder with --databases'
             if not problem:
                 fitted = prompter.fit(question_of(record), encoder)
-                ids, problem = (
-                    (fitted.prompt.ids, None) if fitted.fits else ([], "the prompt fills the whole context")
-                )
+                ids, problem = (fitted.prompt.ids, None) if fitted.fits else ([], "the prompt fills the whole context")
             prompts.append(ids)
             problems.append(problem)
         asked = questions.select(["position", "id", "database", "question"])

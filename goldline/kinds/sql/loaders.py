@@ -20,9 +20,7 @@ from goldline.schemas.folding import fold
 Record = TypeVar("Record", bound=Mapping[str, Any])
 
 
-def filter_questions_by_difficulty(
-    questions: Iterable[Record], allowed: Collection[str] | None
-) -> list[Record]:
+def filter_questions_by_difficulty(questions: Iterable[Record], allowed: Collection[str] | None) -> list[Record]:
     """The questions whose difficulty is allowed, whatever its case. `None` or `[]` keeps all.
 
     A record with no label of its own gets Spider's, from its gold SQL.
@@ -42,9 +40,7 @@ def load_question_prompts(
     records = filter_questions_by_difficulty(table.to_pylist(), allowed)
     if not records:
         labels = pa.array([_difficulty(record) or "none" for record in table.to_pylist()])
-        raise InputError(
-            f"{path}: no question matches the difficulty filter {allowed}. It has: {tally_text(labels)}."
-        )
+        raise InputError(f"{path}: no question matches the difficulty filter {allowed}. It has: {tally_text(labels)}.")
     if db_dir is not None:
         records = _without_unusable(path, pa.Table.from_pylist(records, table.schema), Path(db_dir))
     return [{"prompt": record["question"]} for record in records]
@@ -53,8 +49,7 @@ def load_question_prompts(
 def validate_no_data_leak(train_path: str | Path, eval_path: str | Path) -> None:
     """Raise ValueError if a question stands in both files, whatever its case, spacing and Unicode form."""
     train, held_out = (
-        _with_text(Path(path), ("database", "gold_sql"))["question"].to_pylist()
-        for path in (train_path, eval_path)
+        _with_text(Path(path), ("database", "gold_sql"))["question"].to_pylist() for path in (train_path, eval_path)
     )
     seen = set(map(fold, train))
     if leaks := list({fold(question): question for question in held_out if fold(question) in seen}.values()):
@@ -77,12 +72,8 @@ def _with_text(path: Path, optional: Collection[str]) -> pa.Table:
     table = read_questions(path, optional=[*optional, "question"])
     usable = table.filter(pc.is_valid(table["question"]))
     if not len(usable):
-        cause = next(
-            filter(None, table["problem"].to_pylist()), "no record has a `question` or `question_text`"
-        )
-        raise InputError(
-            f"{path}: there is no usable question text: {cause}. Check that it is the right file."
-        )
+        cause = next(filter(None, table["problem"].to_pylist()), "no record has a `question` or `question_text`")
+        raise InputError(f"{path}: there is no usable question text: {cause}. Check that it is the right file.")
     if lost := len(table) - len(usable):
         warnings.warn(
             f"{path}: left out {lost:,} of {len(table):,} records, which have no question text.", stacklevel=3

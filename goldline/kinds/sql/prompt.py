@@ -49,16 +49,10 @@ class Template:
         for name in sorted(used - {*VARIABLES}):
             raise InputError(f'{where}: the template has no variable "{name}". {nearest(name, VARIABLES)}')
         if "question" not in used:
-            raise InputError(
-                f"{where}: the template leaves out the question. Write {{{{ question }}}} in it."
-            )
+            raise InputError(f"{where}: the template leaves out the question. Write {{{{ question }}}} in it.")
 
     def render(self, question: Question, schema: str) -> str:
-        values = {
-            "question": question.text,
-            "evidence": question.evidence or "",
-            "database": question.database,
-        }
+        values = {"question": question.text, "evidence": question.evidence or "", "database": question.database}
         try:
             return self._template.render(values, schema=schema)
         except (TemplateError, TypeError) as error:
@@ -78,9 +72,7 @@ class Prompter:
 
     def fit(self, question: Question, encoder: Encoder) -> Fitted:
         """With as many of the most relevant tables as leave room for the answer, and at least one."""
-        room = encoder.context - (
-            self._settings.answer_tokens or min(MOST_ANSWER_TOKENS, encoder.context // 4)
-        )
+        room = encoder.context - (self._settings.answer_tokens or min(MOST_ANSWER_TOKENS, encoder.context // 4))
         prompt = encoder.prompt(self._settings.system, self.whole(question))
         if len(prompt.ids) <= room:
             return Fitted(prompt, [], True)

@@ -24,9 +24,7 @@ NEVER_BLANK = ("question", "database")
 """A record without one of these is invalid. One without gold gets the audit's `no-gold`."""
 
 
-def read_questions(
-    path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = ()
-) -> pa.Table:
+def read_questions(path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = ()) -> pa.Table:
     """Every record's `position` and fields, and its `problem` if it is invalid.
 
     `optional` names required fields that this caller can do without.

@@ -86,9 +86,7 @@ def _sample(value: Cell) -> str:
     if isinstance(value, bytes):
         return "a blob"
     if isinstance(value, str):
-        value = " ".join(
-            value.encode(errors="replace").decode().replace("*/", "* /").replace("\0", " ").split()
-        )
+        value = " ".join(value.encode(errors="replace").decode().replace("*/", "* /").replace("\0", " ").split())
         value = value if len(value) <= _SAMPLE_CHARACTERS else value[:_SAMPLE_CHARACTERS] + "…"
     return literal(value)
 

@@ -63,13 +63,9 @@ def by_difficulty(rows: pa.Table, allowed: Sequence[str], places: Places) -> pa.
             for source in pc.unique(rows["source"].filter(open_to_it)).to_pylist()
         ]
         names = " or ".join(f'"{label}"' for label in unknown or wanted)
-        raise InputError(
-            "\n".join([f"{places.of('sql', 'difficulty')}: no question has difficulty {names}.", *lines])
-        )
+        raise InputError("\n".join([f"{places.of('sql', 'difficulty')}: no question has difficulty {names}.", *lines]))
     details = pc.binary_join_element_wise("Its difficulty is ", pc.fill_null(labels, "unknown"), ".", "")
-    return marks.drop(
-        rows, "filter", "difficulty", pc.if_else(pc.and_not(open_to_it, matches), details, None)
-    )
+    return marks.drop(rows, "filter", "difficulty", pc.if_else(pc.and_not(open_to_it, matches), details, None))
 
 
 def _where(flags: pa.ChunkedArray, detail: str) -> pa.ChunkedArray:
