@@ -82,9 +82,8 @@ def on_a_large_database(work: Path) -> None:
     records = [{"question": sql, "db_id": "large", "query": sql} for sql in LARGE_QUERIES]
     (work / "large.json").write_text(json.dumps(records))
     result = measure(audit(work / "large.json", work))
-    print(
-        f"{path.stat().st_size / 1e9:.2f} GB database: {result.seconds:.0f} s, peak {result.bytes / 1e6:.0f} MB (target: 1000)"
-    )
+    size, peak = path.stat().st_size / 1e9, result.bytes / 1e9
+    print(f"{size:.2f} GB database: {result.seconds:.0f} s, peak memory {peak:.2f} GB (target: 1)")
     for sql, line in zip(LARGE_QUERIES, map(json.loads, result.output.splitlines()), strict=True):
         print(f"  {' '.join(finding['check'] for finding in line['findings']) or 'ok':24}{sql}")
 

@@ -1,5 +1,8 @@
 """What the ledger's words mean. The gold audit's checks, which are reasons too, are in `gold.findings`."""
 
+DIFFICULTIES = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")
+"""Spider's and BIRD's labels, from the easiest."""
+
 REASONS = {
     "invalid": "The record can't be read, or lacks a field that it needs.",
     "where": "The recipe's `where` is not true of it.",

@@ -11,8 +11,6 @@ from sqlglot import exp
 
 from goldline.gold.scopes import own_nodes
 
-DIFFICULTIES = ("easy", "medium", "hard", "extra")
-
 
 def difficulty_of(tree: exp.Expr) -> str:
     """The label of a query that was parsed with sqlglot's `sqlite` dialect."""

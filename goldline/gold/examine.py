@@ -43,24 +43,24 @@ def examine(sql: str, site: Site) -> Examined:
         # A proof is meant to be pasted, so one that would write, or never end, is left out.
         proof = script(("The gold", sql)) if refusal.check == "error" else ""
         return Examined((as_finding(refusal.check, Proof(refusal.detail, proof)),), difficulty=label(sql))
-    unfinished = ["the ties of its order"] if gold.over_budget else []
-    for name in (name for name in CHECKS if name in REGISTERED):
-        if _applies(gold, name):
-            before = gold.over_budget
-            try:
-                proof_found = next(REGISTERED[name](gold), None)
-            except RecursionError:
-                unfinished.append(name)
-                continue
-            if proof_found:
-                gold.findings.append(as_finding(name, proof_found))
-            elif gold.over_budget > before:
-                unfinished.append(name)
-    if unfinished:
-        detail = f"The probes ran out of their budget for: {', '.join(unfinished)}. Raise the limit on steps."
-        gold.findings.append(as_finding("not-checked", Proof(detail, "")))
+    gaps = ["The search for its ties ran out of its budget."] if gold.over_budget else []
+    gaps += filter(None, (_run(gold, name) for name in CHECKS if name in REGISTERED and _applies(gold, name)))
+    if gaps:
+        gold.findings.append(as_finding("not-checked", Proof(" ".join(gaps), "")))
     difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else label(gold.written)
     return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None, difficulty)
+
+
+def _run(gold: Gold, name: str) -> str | None:
+    """Add the check's finding, if it has one. Returns why it could not tell, if it couldn't."""
+    before = gold.over_budget
+    try:
+        proof = next(REGISTERED[name](gold), None)
+    except Exception as error:  # Syntax that a check didn't foresee must not cost the other questions.
+        return f"{name} failed on this query ({type(error).__name__})."
+    if proof:
+        gold.findings.append(as_finding(name, proof))
+    return f"{name} ran out of its budget." if not proof and gold.over_budget > before else None
 
 
 def _applies(gold: Gold, name: str) -> bool:

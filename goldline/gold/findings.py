@@ -74,7 +74,7 @@ _BY_VERDICT = {
         "group-by-name": "Grouping by a name merges different entities.",
         "integer-division": "A division of integers drops the remainder.",
         "and-or-precedence": "AND binds before OR, and parentheses would change the answer.",
-        "not-checked": "A probe ran out of its budget.",
+        "not-checked": "A check could not finish, most often because its probes ran out of their budget.",
         "zero-count": "The answer is a single 0, which many wrong queries give too.",
     },
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 from goldline.gold.answers import Answer, matches, matches_plainly
 from goldline.gold.sandbox import Limits, Refused, Sandbox
 from goldline.gold.spelling import one_line
+from goldline.schemas.reasons import DIFFICULTIES
 from goldline.schemas.run import Score, Scores
 from goldline.store.dataset import Dataset
 
@@ -78,10 +79,11 @@ def scores_of(questions: Sequence[Question], marks: Sequence[Marked], cut_off: i
     for question, mark in zip(questions, marks, strict=True):
         if mark.correct is not None:
             by_difficulty[(question.difficulty or "unknown").strip().lower()].append(mark.correct)
+    labels = [*DIFFICULTIES, *sorted(by_difficulty.keys() - {*DIFFICULTIES})]
     return Scores(
         audited=score([mark.correct for mark in marks]),
         whole_file=score([mark.plainly_correct for mark in marks]),
-        by_difficulty={label: score(results) for label, results in sorted(by_difficulty.items())},
+        by_difficulty={label: score(results) for label in labels if (results := by_difficulty.get(label))},
         errors=sum(mark.error is not None for mark in marks),
         cut_off=cut_off,
     )

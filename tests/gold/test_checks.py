@@ -29,6 +29,7 @@ UNDETERMINED = [
         "tie-at-limit",
         "SELECT town, (SELECT name FROM customers WHERE town = c.town ORDER BY age LIMIT 1) FROM customers c",
     ),
+    ("tie-at-limit", "SELECT id, size FROM orders UNION SELECT 9, 9 ORDER BY size LIMIT 1 OFFSET 2"),
     ("limit-without-order", "SELECT name FROM customers LIMIT 2"),
     ("limit-without-order", "SELECT sum(total) FROM (SELECT total FROM orders LIMIT 2)"),
     ("bare-column", "SELECT name, count(*) FROM customers GROUP BY town"),
@@ -47,6 +48,7 @@ UNDETERMINED = [
     ("order-dependent", "SELECT cause FROM returns WHERE rowid = 2"),
     ("volatile", "SELECT strftime('%Y', 'now') - age FROM customers"),
     ("volatile", "SELECT CURRENT_DATE"),
+    ("volatile", "SELECT name FROM customers ORDER BY random() LIMIT 1"),
 ]
 
 SUSPECT = [
@@ -81,6 +83,7 @@ SOUND = [
     "SELECT name FROM customers ORDER BY age DESC LIMIT 2",
     "SELECT name FROM customers ORDER BY age DESC",
     "SELECT name FROM customers LIMIT 50",
+    "SELECT id, size FROM orders UNION SELECT 9, 9 ORDER BY 2 DESC LIMIT 1 OFFSET 1",
     "SELECT sum(total), avg(total) FROM orders",
     "SELECT name, min(age) FROM customers",
     "SELECT town, max(age), count(*) FROM customers",
@@ -129,7 +132,7 @@ def test_these_are_not_faults(shop, sql):
         ("SELECT max(age), NULL FROM customers WHERE age > 99", ["null-answer"]),
         ("SELECT count(*) FROM customers WHERE age > 99", ["zero-count"]),
         ("SELECT nothing_here FROM customers", ["error"]),
-        ("SELECT name FROM customers ORDER BY random() LIMIT 1", ["volatile"]),
+        ("SELECT hex(randomblob(4))", ["volatile"]),
     ],
 )
 def test_faults_of_the_answer(shop, sql, checks):
@@ -160,6 +163,13 @@ def test_odd_names_bytes_and_collations(tmp_path):
     assert list(findings_of(database, 'SELECT DISTINCT [a "b] FROM `order`')) == ["order-dependent"]
     assert list(findings_of(database, 'SELECT [a "b] FROM `order` GROUP BY "group"')) == ["bare-column"]
     assert list(findings_of(database, 'SELECT * FROM "order" ORDER BY "group" LIMIT 1')) == ["tie-at-limit"]
+
+
+def test_a_check_that_fails_costs_only_a_not_checked(shop, monkeypatch):
+    monkeypatch.setitem(REGISTERED, "null-first", lambda gold: gold.no_such_thing)
+    found = findings_of(shop.database, "SELECT name FROM oldest")
+    assert list(found) == ["tie-at-limit", "not-checked"]
+    assert "null-first failed" in found["not-checked"].detail
 
 
 def test_every_listed_check_has_code():

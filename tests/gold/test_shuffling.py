@@ -86,7 +86,7 @@ def test_whenever_shuffling_changes_the_answer_the_gold_is_dropped(tmp_path, see
     changed = 0
     for sql in (query(rng) for _ in range(QUERIES)):
         found = findings_of(database, sql).values()
-        assert "error" not in [finding.check for finding in found], sql
+        assert not {"error", "not-checked"} & {finding.check for finding in found}, sql
         if len({tuple(bag(answers_of(path, sql + ";")[0])) for path in (database, *shuffled)}) > 1:
             changed += 1
             assert any(finding.verdict != Verdict.SUSPECT for finding in found), sql

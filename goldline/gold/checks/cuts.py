@@ -5,6 +5,7 @@ More ORDER BY keys only settle what the query left open, so two ways of adding t
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from sqlglot import exp
 
@@ -13,7 +14,7 @@ from goldline.gold.editing import text
 from goldline.gold.findings import Verdict
 from goldline.gold.ordering import break_ties
 from goldline.gold.probing import Gold, Proof, Variant, check
-from goldline.gold.scopes import aggregates_of, terms_of
+from goldline.gold.scopes import aggregates_of, selects_of, terms_of
 
 _TURNS = 8
 """How many of the tied rows get their turn at the cut, besides the first and the last."""
@@ -95,29 +96,48 @@ def _variants(gold: Gold, cut: Cut) -> Iterator[Variant]:
         return
     yield sorted_by("Where the order is open, the smallest row first", gold.tie_keys(width, False))
     yield sorted_by("Where the order is open, the largest row first", gold.tie_keys(width, True))
-    if isinstance(cut.query, exp.Select) and not is_settled(gold, cut):
-        for turn in range(1 if outer else _TURNS):
-            for descending in (False, True):
-                keys = [_rotation(gold, cut, cut.query, turn, descending), *gold.tie_keys(width, False)]
-                yield sorted_by("Where the order is open, another row at the cut", keys)
+    if cut.query is None or is_settled(gold, cut):
+        return
+    title, outputs = "Where the order is open, another row at the cut", gold.scopes.outputs(cut.query)
+    terms = terms_of(cut.query, "order")
+    meant = [gold.scopes.meant(next(selects_of(cut.query)), term.this) for term in terms]
+    values, keys = [text(value) for _, value in outputs], list(map(text, meant))
+    if compound := isinstance(cut.query, exp.SetOperation):
+        # A set operation can be sorted only by its own columns, so it is read through a common table.
+        names = [f"c{number}" for number in range(1, width + 1)]
+        own = {name.lower(): column for (name, _), column in zip(outputs, names, strict=False)}
+        own |= dict(zip(map(str.lower, values), names, strict=False))
+        values, keys = names, [own.get(key.lower(), key) for key in keys]
+    order = [text(term).replace(text(term.this), key, 1) for term, key in zip(terms, keys, strict=True)]
+    for turn, descending in product(range(1 if outer else _TURNS), (False, True)):
+        turned = [_rotation(cut, keys, order, values, turn, descending), *gold.tie_keys(width, False)]
+        yield (
+            Variant(title, _wrapped(gold, cut.query, values, order + turned)) if compound else sorted_by(title, turned)
+        )
 
 
-def _rotation(gold: Gold, cut: Cut, select: exp.Select, turn: int, descending: bool) -> str:
+def _rotation(cut: Cut, keys: list[str], order: list[str], values: list[str], turn: int, descending: bool) -> str:
     """A key that turns each run of tied rows, so that its nth smallest or largest row lands on the cut.
 
     Sorting both ways isn't enough: behind an OFFSET both can give the middle row, and in a subquery the
     middle row can be the one that changes the answer.
     """
-    terms = terms_of(select, "order")
-    keys = [text(gold.scopes.meant(select, term.this)) for term in terms]
-    order = ", ".join(text(term).replace(text(term.this), key, 1) for term, key in zip(terms, keys, strict=True))
     tied = f"PARTITION BY {', '.join(keys)}" if keys else ""
-    values = ", ".join(text(value) + " DESC" * descending for _, value in gold.scopes.outputs(select))
     size = f"count(*) OVER ({tied})"
-    place = f"row_number() OVER ({tied} ORDER BY {values}) - 1 + {turn} * ({size} - 1)"
+    within = ", ".join(value + " DESC" * descending for value in values)
+    place = f"row_number() OVER ({tied} ORDER BY {within}) - 1 + {turn} * ({size} - 1)"
     if cut.offset:
-        place += f" + max(0, ({cut.offset}) + 1 - rank() OVER ({order and 'ORDER BY '}{order}))"
+        ranked = f"ORDER BY {', '.join(order)}" if order else ""
+        place += f" + max(0, ({cut.offset}) + 1 - rank() OVER ({ranked}))"
     return f"({place}) % {size}"
+
+
+def _wrapped(gold: Gold, compound: exp.Expr, names: list[str], order: list[str]) -> str:
+    whole = compound.copy()
+    _, *ends = (whole.args.pop(clause, None) for clause in ("order", "limit", "offset"))
+    sql = f"WITH cut({', '.join(names)}) AS ({text(whole)}) SELECT * FROM cut ORDER BY {', '.join(order)}"
+    sql = " ".join([sql, *(text(end) for end in ends if end)])
+    return sql if compound is gold.tree else gold.draft().replace(compound, sql).sql
 
 
 def _with_candidates(gold: Gold, cut: Cut, proof: Proof) -> Proof:

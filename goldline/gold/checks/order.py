@@ -9,6 +9,7 @@ from goldline.gold.catalog import Table
 from goldline.gold.checks import bare, cuts
 from goldline.gold.clock import STOPPED, Moment, at_moment
 from goldline.gold.findings import Verdict
+from goldline.gold.ordering import break_ties
 from goldline.gold.probing import Gold, Proof, Variant, check, side_by_side
 from goldline.gold.scopes import ORDERED_AGGREGATES, terms_of
 from goldline.gold.spelling import name_sql, script, with_tables
@@ -20,6 +21,7 @@ _LATER = (
     Moment("2126-03-14 15:09:26"),
 )
 _SEEDS = range(1, 9)
+_DRAWS = (1, -2, 6_917_529_027_641_081_857)
 _ROW_IDS = {"rowid", "oid", "_rowid_"}
 _MULTIPLIERS = (40503, 27146, 48271, 16807, 55109, 9973)
 """Each gives a shuffle that plain SQL can repeat: a row's number times this, modulo a prime."""
@@ -34,9 +36,22 @@ def volatile(gold: Gold) -> Iterator[Proof]:
         yield from gold.disagreement("The answer depends on the day or time at which it is run.", moments)
     for seed in _SEEDS if gold.uses_chance else ():
         if (again := gold.run(gold.written, seed=seed)) and not same_rows(gold.answer, again):
-            proof = script(("One run", gold.written), ("Another run", gold.written))
-            shows = side_by_side("One run", gold.answer, "Another run", again)
-            yield Proof("The answer depends on random().", proof, shows)
+            detail = "The answer depends on random()."
+            yield from gold.disagreement(detail, _fixed_draws(gold), in_order=False)
+            proof = script(("One run", gold.written), ("Another run, which may need a few tries", gold.written))
+            yield Proof(detail, proof, side_by_side("One run", gold.answer, "Another run", again))
+
+
+def _fixed_draws(gold: Gold) -> Iterator[Variant]:
+    """With a number in place of random(), a proof shows the same two answers every time."""
+    calls = [(name, close) for name, _, close in zip(*(gold.tokens[n:] for n in range(3)), strict=False)]
+    spans = [(name.start, close.stop) for name, close in calls if name.key == "random" and close.text == ")"]
+    for draw in _DRAWS if spans else ():
+        sql = gold.sql
+        for start, stop in reversed(spans):
+            sql = f"{sql[:start]}(0 + {draw}){sql[stop:]}"  # In ORDER BY, a bare number would name a column.
+        keys = gold.tie_keys(len(gold.answer.columns), descending=draw < 0)
+        yield Variant(f"If random() gives {draw}", break_ties(sql, keys))
 
 
 @check("order-dependent", Verdict.UNDETERMINED)

@@ -6,14 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.errors import InputError
-from goldline.gold.difficulty import DIFFICULTIES
 from goldline.gold.verdicts import judge
 from goldline.kinds import marks
 from goldline.kinds.protocol import Checked
+from goldline.schemas.reasons import DIFFICULTIES
 from goldline.schemas.recipe import Places
-
-USUAL_LABELS = (*DIFFICULTIES, "simple", "moderate", "challenging")
-"""Spider's and BIRD's. One of these may be absent from the data; any other absent label is a typo."""
 
 
 def by_verdict(checked: Checked, drop: Sequence[str], places: Places) -> Checked:
@@ -56,7 +53,8 @@ def by_difficulty(rows: pa.Table, allowed: Sequence[str], places: Places) -> pa.
     open_to_it = pc.fill_null(pc.not_equal(rows["pinned"], "test"), True)
     matches = pc.is_in(labels, pa.array(wanted))
     present = marks.tally(labels)
-    unknown = [label for label in wanted if label not in present and label not in USUAL_LABELS]
+    # A usual label may be absent from the data. Any other absent label is a typo.
+    unknown = [label for label in wanted if label not in present and label not in DIFFICULTIES]
     if unknown or (pc.any(open_to_it).as_py() and not pc.any(pc.and_(matches, open_to_it)).as_py()):
         lines = [
             f"{source} has: {marks.tally_text(labels.filter(pc.equal(rows['source'], source))) or 'no labels'}."
