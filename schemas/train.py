@@ -44,7 +44,7 @@ class TrainSettings:
     checkpoint_every: int = 100
     """Steps between checkpoints."""
     micro_batch_tokens: int | None = None
-    """The most tokens in one pass through the model. By default 2,048, or 16,384 on CUDA."""
+    """The most tokens in one pass through the model. By default 2,048, or on CUDA 256 for each GiB of memory."""
     device: str = "auto"
     """auto, cpu, cuda or mps."""
 

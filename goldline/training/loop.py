@@ -21,7 +21,7 @@ from goldline.store.files import write_text
 from goldline.store.runs import Run, runs_in
 from goldline.training import checkpoints, sft
 from goldline.training.checkpoints import Checkpoint
-from goldline.training.devices import choose_device, describe, within_memory
+from goldline.training.devices import choose_device, describe, usual_pass_tokens, within_memory
 from goldline.training.models import save_model, starting_model
 
 WARM_UP_SHARE = 0.05
@@ -95,7 +95,7 @@ def _take_steps(
     loader = dataset.loader(
         "train", batch_size=settings.batch_size, seed=settings.seed, epochs=settings.steps, start=done
     )
-    most_tokens = settings.micro_batch_tokens or (16_384 if model.device.type == "cuda" else 2048)
+    most_tokens = settings.micro_batch_tokens or usual_pass_tokens(model.device)
     write_text(run.metrics_path, "".join(line.to_json() for line in run.metrics() if line.step <= done))
     model.train()
     with run.metrics_path.open("a", buffering=1) as log, progress.bar("train", settings.steps - done) as advance:

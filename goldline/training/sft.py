@@ -14,7 +14,7 @@ from goldline.store.loader import Loader
 from goldline.store.tokens import IGNORED
 from goldline.training.devices import mixed_precision
 
-PASS_COST = {"cuda": 8192, "mps": 512, "cpu": 96}
+PASS_COST = {"cuda": 24_000, "mps": 512, "cpu": 96}
 """About how many tokens take as long as one more pass through the model does."""
 
 
