@@ -52,6 +52,8 @@ def audit(
         raise InputError(f'--drop can\'t be "{name}". {nearest(name, [*_FAULTS, *CHECKS])}')
     for path in filter(None, (out_path, report)):
         check_writable(path, questions)
+        if path.is_file() and (path.suffix in (".sqlite", ".sqlite3", ".db")):
+            raise InputError(f"{path}: this is a database, which would be lost. Name another file.")
     from goldline.cores import cores
     from goldline.sources.rewrite import rewrite
     from goldline.tasks.audit import audit_file

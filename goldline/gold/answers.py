@@ -147,4 +147,7 @@ def _pair_up(ours: list[tuple[float, ...]], theirs: list[tuple[float, ...]]) -> 
 def _close(one: float, other: float) -> bool:
     if isinstance(one, int) and isinstance(other, int):
         return one == other
-    return math.isclose(one, other, rel_tol=TOLERANCE)
+    try:
+        return math.isclose(one, other, rel_tol=TOLERANCE)
+    except OverflowError:  # A stored answer can hold an integer that no float reaches.
+        return False

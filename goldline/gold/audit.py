@@ -4,6 +4,7 @@ import gc
 import json
 import multiprocessing
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -14,7 +15,7 @@ import pyarrow as pa
 
 from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
-from goldline.gold.databases import stays_inside
+from goldline.gold.databases import copy_standalone, files_of, stays_inside
 from goldline.gold.examine import Examined, examine, label
 from goldline.gold.findings import Finding, Verdict
 from goldline.gold.probing import Site
@@ -78,9 +79,13 @@ def audit_questions(
     for name, sql, _ in rows:
         if sql and name in databases:
             wanted[name][sql] = None
-    jobs = list(_jobs(wanted, databases, limits, cache))
     examined: dict[tuple[str, str], Examined] = {}
-    with progress.bar("audit", sum(map(len, wanted.values()))) as advance:
+    with (
+        progress.bar("audit", sum(map(len, wanted.values()))) as advance,
+        tempfile.TemporaryDirectory(prefix="goldline-") as folder,
+    ):
+        whole = {name: _standalone(databases[name], Path(folder, str(number))) for number, name in enumerate(wanted)}
+        jobs = list(_jobs(wanted, whole, limits, cache))
         for job, found in zip(jobs, _results(jobs, workers), strict=True):
             examined |= {(job.name, sql): one for sql, one in found.items()}
             advance(len(found))
@@ -102,6 +107,14 @@ def findings_table(findings: Iterable[tuple[int, Finding]]) -> pa.Table:
 def _valid(text: str) -> str:
     """A name or value from a database may hold bytes that aren't UTF-8."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def _standalone(database: Database, spare: Path) -> Database:
+    """A write-ahead log is folded into a copy once, and not by each job."""
+    if len(files_of(database.path)) == 1:
+        return database
+    copy_standalone(database.path, spare)
+    return replace(database, path=spare)
 
 
 def _jobs(

@@ -7,7 +7,11 @@ from functools import cached_property
 import sqlglot
 from sqlglot import ErrorLevel, exp
 
+from goldline.gold.answers import literal
 from goldline.gold.scopes import Bound, terms_of
+from goldline.gold.spelling import tokens
+
+_CAST = "goldline_cast"
 
 # sqlglot warns of syntax that it doesn't know. Such a query is counted as not parsed.
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
@@ -15,10 +19,28 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 def parse(sql: str) -> exp.Expr | None:
     try:
-        tree = sqlglot.parse_one(sql, dialect="sqlite")
+        tree = sqlglot.parse_one(_hiding_types(sql), dialect="sqlite")
     except Exception:  # Beside its own errors, sqlglot raises whatever odd arguments cause in its builders.
         return None
+    for call in reversed(list(tree.find_all(exp.Anonymous))) if "cast" in sql.lower() else ():
+        if call.name == _CAST:
+            value, name = call.expressions
+            call.replace(exp.Cast(this=value, to=exp.DataType(this=exp.DataType.Type.USERDEFINED, kind=name.name)))
     return tree if isinstance(tree, exp.Query) else None
+
+
+def _hiding_types(sql: str) -> str:
+    """Each CAST as a call with its type in a string. sqlglot would write NUMERIC back as REAL, and DATE as date()."""
+    found, edits = tokens(sql) if "cast" in sql.lower() else (), []
+    for index, token in enumerate(found[:-1]):
+        if token.key == "cast" and found[index + 1].text == "(":
+            close = next(one for one in found[index + 2 :] if one.depth == token.depth)
+            word = next(one for one in found[index + 2 :] if one.depth == token.depth + 1 and one.key == "as")
+            name = literal(sql[word.stop : close.start].strip())
+            edits += [(token.start, token.stop, _CAST), (word.start, close.start, f", {name}")]
+    for start, stop, new in sorted(edits, reverse=True):
+        sql = sql[:start] + new + sql[stop:]
+    return sql
 
 
 def text(node: exp.Expr | Bound) -> str:

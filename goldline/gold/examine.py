@@ -48,7 +48,7 @@ def examine(sql: str, site: Site) -> Examined:
     if gaps:
         gold.findings.append(as_finding("not-checked", Proof(" ".join(gaps), "")))
     difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else label(gold.written)
-    return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None, difficulty)
+    return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None and not gold.misread, difficulty)
 
 
 def _run(gold: Gold, name: str) -> str | None:

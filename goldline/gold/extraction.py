@@ -1,6 +1,8 @@
 """The SQL in a model's reply."""
 
 import re
+import sqlite3
+from contextlib import closing
 
 from goldline.gold.spelling import one_line, tokens
 
@@ -19,25 +21,44 @@ _STARTS = (
     re.compile(r"\b(?=SELECT\b|WITH\b)"),
     re.compile(rf":\s*`?(?={_QUERY})", re.IGNORECASE),
 )
+_PROSE = re.compile(r"\n\s*(?=[A-Z][a-z]+[ :,]|\*\*|#|[-*] |\d\. )")
 
 
 def extract_sql(reply: str) -> str:
-    """One query on one line, out of any reasoning tags, code fences and prose. Empty if there is none."""
-    text = reply if _is_bare(reply) else _unwrapped(reply)
-    if not _is_bare(text) and (start := next(filter(None, (found.search(text) for found in _STARTS)), None)):
-        in_backticks = text[: start.end()].endswith("`")
-        text = text[start.end() :]
-        text = text.partition("`")[0] if in_backticks else re.split(r"\n\s*\n(?=[A-Z][a-z]+ [a-z])", text)[0]
-    end = next((token.start for token in tokens(text) if token.text == ";"), len(text))
-    return one_line(text[:end])
+    """One query on one line, out of any reasoning tags, code fences and prose. Empty if there is none.
+
+    Lines are cut off only where they read as prose and the rest is valid, so a broken query stays broken.
+    """
+    if _is_query(whole := _first_statement(reply)) and "```" not in re.sub(r"'[^']*'|\"[^\"]*\"", "", reply):
+        return whole
+    text = _unwrapped(reply)
+    tails = [_from(text, start.end()) for pattern in _STARTS if (start := pattern.search(text))]
+    for tail in (text, *tails):
+        for end in [len(tail), *reversed([prose.start() for prose in _PROSE.finditer(tail)])]:
+            if _is_query(sql := _first_statement(tail[:end])):
+                return sql
+    return _first_statement(tails[0] if tails else text)
 
 
-def _is_bare(text: str) -> bool:
-    """Whether the text is a query and nothing else, so that tags or fences in its strings are its own."""
-    query = one_line(text)
-    outside = re.sub(r"'[^']*'|\"[^\"]*\"", "", text)
-    wrapped = re.search(r"```|</\w+>|\n\s*\n[A-Z][a-z]+ [a-z]", outside)
-    return bool(re.match(_QUERY, query, re.IGNORECASE)) and not wrapped
+def _from(text: str, start: int) -> str:
+    return text[start:].partition("`")[0] if text[:start].endswith("`") else text[start:]
+
+
+def _first_statement(text: str) -> str:
+    return one_line(text[: next((token.start for token in tokens(text) if token.text == ";"), len(text))])
+
+
+def _is_query(sql: str) -> bool:
+    """Whether SQLite finds no fault in its syntax. Nothing is run."""
+    if not re.match(_QUERY, sql, re.IGNORECASE):
+        return False
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.set_authorizer(lambda *_: sqlite3.SQLITE_DENY)
+        try:
+            connection.execute(sql)
+        except (sqlite3.Error, ValueError) as error:
+            return not re.search("syntax error|incomplete input|unrecognized token", str(error))
+    return True
 
 
 def _unwrapped(reply: str) -> str:

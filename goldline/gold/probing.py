@@ -67,6 +67,8 @@ class Gold:
         self.findings: list[Finding] = []
         self.over_budget = 0
         """How many probes went unanswered for want of steps or memory."""
+        self.misread = False
+        """Whether the tree was found to mean something else than the gold."""
         self.failed = 0
         """How many probes SQLite refused."""
         self._steps_left = PROBE_BUDGET * sandbox.limits.steps
@@ -104,7 +106,9 @@ class Gold:
         """Whether the tree, written out unchanged, still gives the gold's answer."""
         if self.tree is None:
             return False
-        return not self._differs(self.draft().sql)
+        sql = self.draft().sql
+        self.misread = self._differs(sql) or (self.run(sql) is None and not self.over_budget)
+        return not self.misread
 
     def draft(self) -> Draft:
         assert self.tree is not None

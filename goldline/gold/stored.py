@@ -39,6 +39,8 @@ def _values(stored: str) -> Iterator[object]:
 
 
 def _tables(value: object) -> Iterator[tuple[Row, ...]]:
+    if isinstance(value, dict) and isinstance(value.get("rows"), list):
+        value = value["rows"]
     items = list(value) if isinstance(value, list | tuple) else [value]
     for rows in (list(map(_cells, items)), [items]):
         if all(isinstance(cell, int | float | str | bytes | None) for row in rows for cell in row):

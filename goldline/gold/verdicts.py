@@ -20,7 +20,7 @@ RIVALS = """
     SELECT list("row" ORDER BY gold_sql, "row") AS rows
     FROM questions
     WHERE answer IS NOT NULL AND "row" NOT IN (SELECT "row" FROM findings WHERE verdict = 'unusable')
-    GROUP BY database, question, evidence
+    GROUP BY database, question, evidence, pinned
     HAVING count(DISTINCT answer) > 1
 """
 
@@ -53,8 +53,12 @@ class Judged:
 
 
 def judge(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAULT_DROP) -> Judged:
-    """Judge a table with `question`, `database`, `evidence`, `gold_sql` and `answer`."""
+    """Judge a table with `question`, `database`, `evidence`, `gold_sql` and `answer`.
+
+    Rows that are `pinned` to different splits are no rivals: that is a leak, and the held-out copy stays.
+    """
     columns = {name: questions[name] for name in ("database", "gold_sql", "answer")}
+    columns["pinned"] = questions["pinned"] if "pinned" in questions.column_names else pa.repeat("", len(questions))
     for name in ("question", "evidence"):
         columns[name] = pa.array([fold(text or "") for text in questions[name].to_pylist()], pa.string())
     questions = pa.table(columns | {"row": pa.array(range(len(questions)), pa.int64())})

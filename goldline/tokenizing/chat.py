@@ -47,7 +47,7 @@ class ChatTemplate:
         messages = [{"role": role, "content": content} for role, content in turns.items() if content]
         try:
             text = self._template.render(messages=messages, add_generation_prompt=False, enable_thinking=False)
-        except (TemplateError, TypeError) as error:
+        except Exception as error:  # A template can raise whatever Python does.
             raise InputError(f"The chat template refuses the conversation: {error}. {ADVICE}") from None
         for role, content in turns.items():
             if content and content.strip() not in text:

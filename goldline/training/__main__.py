@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from goldline.errors import InputError
@@ -36,7 +37,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _model(text: str) -> str | dict[str, Any]:
-    return dict(json.loads(text)) if text.lstrip().startswith("{") else text
+    if text.lstrip().startswith("{"):
+        return dict(json.loads(text))
+    return str(Path(text).resolve()) if Path(text).is_dir() else text
 
 
 def main() -> None:

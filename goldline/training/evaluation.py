@@ -29,7 +29,8 @@ _COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", 
 def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> Evaluation:
     if stored := run.evaluation(settings):
         return stored
-    dataset, record = run.dataset(), run.record
+    _check_finished(run)
+    dataset = run.dataset()
     split = settings.split_among(dataset.manifest.rows)
     assert split, "asking for the stored evaluation refuses a dataset with nothing to score"
     records = held_out(dataset, split)
@@ -39,12 +40,8 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
     prompts = [question.prompt if gold else [] for question, gold in zip(questions, golds, strict=True)]
     scores = {}
     with whole_folder(run.evaluation_folder(settings)) as folder:
-        for moment in reversed(MOMENTS):
-            model = (
-                final_model(run)
-                if moment == "after"
-                else starting_model(record.settings, dataset, record.model_commit).model
-            )
+        for moment, load in zip(MOMENTS, (_starting_model, final_model), strict=True):
+            model = load(run)
             model.to(choose_device(device))
             replies = complete(model, dataset, prompts, settings, progress, f"evaluate {moment} training")
             del model
@@ -57,14 +54,22 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
     return evaluation
 
 
+def _starting_model(run: Run) -> PreTrainedModel:
+    return starting_model(run.record.settings, run.dataset(), run.record.model_commit).model
+
+
 def final_model(run: Run) -> PreTrainedModel:
+    _check_finished(run)
+    return load_pretrained(run.model)
+
+
+def _check_finished(run: Run) -> None:
     if not run.finished:
         record = run.record
         raise InputError(
             f"{run.path}: the run has no final model; it stands at step {record.steps_done:,} of "
             f"{record.settings.steps:,}. `goldline train RECIPE` finishes it."
         )
-    return load_pretrained(run.model)
 
 
 def held_out(dataset: Dataset, split: str) -> list[Question]:

@@ -62,6 +62,8 @@ def starting_model(settings: TrainSettings, dataset: Dataset, commit: str | None
         found = model_hash(folder)
         if commit not in (None, found):
             raise ModelError(f"{folder}: the model has changed since the run began from it. Put the old one back.")
+    elif Path(settings.model).is_absolute():
+        raise ModelError(f"{settings.model}: the starting model's folder is not there. Put it there, or link it.")
     else:
         with _loading(settings.model):
             config = cached_file(settings.model, "config.json", revision=commit or settings.revision)

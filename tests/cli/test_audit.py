@@ -52,6 +52,7 @@ def test_summary_fail_on_and_out(shop):
         (["--databases", "absent"], "does not exist"),
         (["--databases", "databases", "--fail-on", "unusabel"], 'Did you mean "unusable"'),
         (["--databases", "databases", "--report", "q.jsonl"], "the file being read"),
+        (["--databases", "databases", "--out", "databases/shop.sqlite"], "this is a database"),
     ],
 )
 def test_a_mistake_exits_2(shop, flags, message):

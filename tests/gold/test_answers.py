@@ -54,6 +54,8 @@ def test_the_plain_comparison_takes_empty_answers_and_one_order_only(shop):
         (((5,),), "[[5.0]]", True),
         (((5,),), "[(5,)]", True),
         (((5,),), "6", False),
+        (((5.5,),), str(10**400), False),
+        (((5,),), '{"columns": ["n"], "rows": [[5]]}', True),
         ((("007",),), "007", True),
         ((("a",), ("b",)), '["b", "a"]', True),
         ((("a", 1),), '[{"name": "a", "n": 1}]', True),
@@ -81,6 +83,8 @@ def test_a_stored_answer_in_its_usual_forms(rows, stored, fits):
         "The query is SELECT a FROM t; it lists them.",
         "With this schema, use: `SELECT a FROM t` to list them.",
         "SELECT a FROM t\n\nThis query lists them.",
+        "SELECT a FROM t\nExplanation: it's short.\n\n**Note**: more",
+        "Select the names with this query:\n\nSELECT a FROM t;",
     ],
 )
 def test_the_query_is_taken_out_of_a_reply(reply):
@@ -90,4 +94,6 @@ def test_the_query_is_taken_out_of_a_reply(reply):
 def test_extraction_leaves_a_querys_own_text_alone_and_takes_nothing_from_an_open_thought():
     sql = "WITH x AS (SELECT '<think>; ```  </think>' AS a) SELECT a FROM x"
     assert extract_sql(sql) == sql
+    assert extract_sql("```sql\nSELECT a\n\nFrom t\n```") == "SELECT a From t"
+    assert extract_sql("SELECT a FROM t\nWHERE a IN (SELECT 1") == "SELECT a FROM t WHERE a IN (SELECT 1"
     assert extract_sql("<think>Perhaps SELECT a FROM t") == ""

@@ -68,3 +68,12 @@ def test_a_requested_split_that_is_empty_is_an_error(shop):
         shop.build(sound(range(3)), split={"validation": 0.0001})
     with pytest.raises(InputError, match=r"train split is empty.*leak \(1\)"):
         shop.build(sound([1]), sound([1]))
+
+
+def test_a_train_row_with_another_gold_cannot_knock_out_a_test_row(shop):
+    train = [*sound([1]), question("How big?", "SELECT sum(size) FROM orders", id="rival")]
+    assert outcomes(shop.build(train, [question("How big?", id="held")])) == {
+        "q1": "train",
+        "rival": "leak",
+        "held": "test",
+    }

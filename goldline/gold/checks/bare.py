@@ -32,19 +32,20 @@ def unselected(gold: Gold, select: exp.Select) -> list[Bound]:
 
 def is_settled(gold: Gold, select: exp.Select) -> bool:
     """Whether trying the smallest and the largest value of each bare column has tried all that matters."""
-    if unselected(gold, select):
+    unknown = any(not source.columns or {"", "*"} & {*source.columns} for source in gold.scopes.sources(select))
+    if unselected(gold, select) or (unknown and (select.args.get("group") or aggregates_of(select))):
         return False
     if not selected(gold, select):
         return True
     values = [value for _, value in gold.scopes.outputs(select) if _bare(gold, select, [value])]
     shown_as_they_are = select is gold.tree and not select.args.get("distinct") and all(map(gold.scopes.bind, values))
-    return shown_as_they_are and (joins_plainly(select) or not _lone_extreme(select))
+    return shown_as_they_are and (joins_plainly(select) or not _lone_extreme(gold, select))
 
 
 def disagreements(gold: Gold, select: exp.Select, columns: list[Bound]) -> Iterator[Proof]:
     for column in columns:
         name = column.sql
-        if extreme := _lone_extreme(select):
+        if extreme := _lone_extreme(gold, select):
             detail = f"Rows tie for {text(extreme)}, and differ in {name}, which is not grouped or aggregated."
             variants = _reading_in_order(gold, select, column)
         else:
@@ -95,8 +96,15 @@ def _same_type(gold: Gold, one: Bound, other: Bound) -> bool:
     return len(kinds) == 1 and None not in kinds
 
 
-def _lone_extreme(select: exp.Select) -> exp.Expr | None:
-    extremes = {text(call).lower(): call for call in aggregates_of(select) if isinstance(call, exp.Min | exp.Max)}
+def _lone_extreme(gold: Gold, select: exp.Select) -> exp.Expr | None:
+    def meaning(call: exp.Expr) -> tuple[object, ...]:
+        """The same however its columns are spelled."""
+        nodes = (node for node in call.dfs(lambda node: isinstance(node, exp.Column)) if type(node) is not exp.Paren)
+        return tuple(
+            gold.scopes.bind(node) or (node.key, node.name.lower() if node.is_leaf() else "") for node in nodes
+        )
+
+    extremes = {meaning(call): call for call in aggregates_of(select) if isinstance(call, exp.Min | exp.Max)}
     return next(iter(extremes.values())) if len(extremes) == 1 else None
 
 

@@ -26,6 +26,8 @@ class Cut:
     query: exp.Expr | None
     """The query whose order decides. None for the outer one, if it was not parsed."""
     offset: str = ""
+    further_out: bool = False
+    """The cut is made by a query that reads this one."""
 
 
 @check("tie-at-limit", Verdict.UNDETERMINED)
@@ -61,20 +63,20 @@ def cuts_of(gold: Gold) -> Iterator[Cut]:
         if (scalar or limit) and not _has_one_row(query):
             sorter = _sorter(gold, query)
             name = "tie-at-limit" if sorter.args.get("order") else "limit-without-order"
-            yield Cut("scalar-subquery" if scalar else name, sorter, text(offset.expression) if offset else "")
+            if sorter.args.get("order") or _reads_stored_rows(gold, query):
+                skipped = text(offset.expression) if offset else ""
+                yield Cut("scalar-subquery" if scalar else name, sorter, skipped, sorter is not query)
 
 
 def is_settled(gold: Gold, cut: Cut) -> bool:
     """Whether sorting both ways has tried all that matters at this cut."""
-    if cut.query is None or cut.offset:
+    if cut.query is None or cut.offset or cut.further_out:
         return False
     if cut.query is gold.tree:
         return True
-    if cut.check != "scalar-subquery" and not cut.query.args.get("limit"):
-        return False
     alone = _alone(gold, cut.query)
     width = len(gold.scopes.outputs(cut.query))
-    if alone is None or not width:
+    if alone is None or not width or not gold.faithful:
         return False
     up, down = (gold.run(break_ties(alone, gold.tie_keys(width, way))) for way in (False, True))
     kept = 1 if cut.check == "scalar-subquery" else None
@@ -174,9 +176,21 @@ def _sorter(gold: Gold, query: exp.Expr) -> exp.Expr:
     """The query, or the sorted subquery that it only reads through: SQLite keeps that order."""
     if isinstance(query, exp.Select) and not any(map(query.args.get, ("order", "group", "joins"))):
         for source in gold.scopes.sources(query):
-            if source.query and source.query.args.get("order"):
-                return source.query
+            if source.query and (inner := _sorter(gold, source.query)).args.get("order"):
+                return inner
     return query
+
+
+def _reads_stored_rows(gold: Gold, query: exp.Expr) -> bool:
+    """Rows that a query makes up itself, as a recursive one does, come in the order of their making."""
+    common = {node.alias.lower(): node for node in gold.all(exp.CTE)}
+    waiting = [query]
+    while waiting:
+        for table in waiting.pop().find_all(exp.Table):
+            if gold.catalog.table(table.name):
+                return True
+            waiting += filter(None, [common.pop(table.name.lower(), None)])
+    return False
 
 
 def _has_one_row(query: exp.Expr) -> bool:
@@ -187,8 +201,10 @@ def _is_one_value(query: exp.Expr) -> bool:
     around = query
     while isinstance(around.parent, exp.Subquery):
         around = around.parent
-    if around is query or around.parent is None or around.arg_key == "query":
+    if around is query or around.parent is None:
         return False
+    if around.arg_key == "query":
+        return around is not query.parent  # SQLite reads IN ((SELECT ...)) as a list of one value.
     if isinstance(around.parent, exp.Join):
         return around.arg_key == "on"
     return not isinstance(around.parent, exp.From | exp.CTE | exp.SetOperation | exp.Exists | exp.Table)

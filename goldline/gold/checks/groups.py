@@ -83,9 +83,9 @@ def _outer(gold: Gold, select: exp.Select, owner: Source) -> tuple[str, str, Bou
 
 @check("group-by-name", Verdict.SUSPECT)
 def group_by_name(gold: Gold) -> Iterator[Proof]:
-    """Grouping by the name of the entity that a join points to. With no join, namesakes are often the point."""
+    """Grouping by the name of an entity that is measured. Where it is only counted, namesakes are the point."""
     for select in gold.selects:
-        groups = _groups(gold, select) if joins_of(select) else []
+        groups = _groups(gold, select)
         if not groups or not all(one.source is groups[0].source and _NAME.search(one.name) for one in groups):
             continue
         source = groups[0].source
@@ -93,7 +93,8 @@ def group_by_name(gold: Gold) -> Iterator[Proof]:
             continue
         key = Bound(source, source.table.primary_key[0].lower())
         using = {name.name.lower() for join in joins_of(select) for name in join.args.get("using") or ()}
-        if key in groups or not (key.name in using or any(key in pair for pair in equalities(gold, select))):
+        pointed_to = key.name in using or any(key in pair for pair in equalities(gold, select))
+        if key in groups or not (pointed_to or any(isinstance(call, exp.Sum) for call in aggregates_of(select))):
             continue
         table, names = name_sql(source.table.name), ", ".join(name_sql(one.name) for one in groups)
         # Where most rows share their name with others, it names a category, and grouping by it is meant.

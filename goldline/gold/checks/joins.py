@@ -1,4 +1,4 @@
-"""Joins that pair the wrong rows, or repeat the right ones."""
+"""Joins that pair the wrong rows."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -11,12 +11,8 @@ from goldline.gold.probing import Gold, Proof, check
 from goldline.gold.scopes import (
     Bound,
     Source,
-    aggregates_of,
     conditions_of,
     joins_of,
-    joins_plainly,
-    result_parts,
-    terms_of,
 )
 
 Pair = frozenset[Bound]
@@ -33,7 +29,7 @@ def join_without_condition(gold: Gold) -> Iterator[Proof]:
             islands |= dict.fromkeys(joined, joined)
         for one, other in combinations(islands, 2):
             if other not in islands[one] and (keys := _keys(one, other) or _namesakes(one, other)):
-                detail = f"Nothing joins {_named(one)} to {_named(other)}, so each row meets every row."
+                detail = f"Nothing joins {named(one)} to {named(other)}, so each row meets every row."
                 yield from gold.repair(detail, gold.draft().require(select, _equal(keys[0])))
 
 
@@ -46,45 +42,10 @@ def join_off_key(gold: Gold) -> Iterator[Proof]:
             keys = _keys(one.source, other.source) if one.source.table != other.source.table else []
             if keys and not any(part in equal for key in keys for part in key) and not _share_a_parent(one, other):
                 detail = f"The join is on {text(condition)}, but the declared key is {_equal(keys[0])}."
-                yield from gold.repair(detail, gold.draft().replace(condition, _equal(keys[0])))
-
-
-@check("join-fanout", Verdict.SUSPECT)
-def join_fanout(gold: Gold) -> Iterator[Proof]:
-    """A table that is joined only to choose rows, and repeats them too. The repair counts each once."""
-    for select in gold.selects:
-        sources = gold.scopes.sources(select)
-        if len(sources) < 2 or not joins_plainly(select) or not (harm := _harm_of_repeats(gold, select)):
-            continue
-        parts = [*result_parts(select), *terms_of(select, "group"), *(v for _, v in gold.scopes.outputs(select))]
-        needed = {bound.source for part in parts for bound in gold.scopes.used(part, select)}
-        shown = [source for source in sources if source in needed]
-        if not 0 < len(shown) < len(sources) or not all(source.table for source in shown):
-            continue
-        if len(shown) > 1 and not aggregates_of(select):
-            continue  # Each row may stand for a link between the two, such as one loan.
-        conditions = conditions_of(select)
-        ids = ", ".join(map(_row_id, shown))
-        chosen = f"SELECT {ids} FROM {_listed(sources)} WHERE {all_of(conditions) or 1}"
-        among = [one for one in conditions if {b.source for b in gold.scopes.used(one, select)} <= needed]
-        where = all_of([*among, f"{ids if len(shown) == 1 else f'({ids})'} IN ({chosen})"])
-        detail = f"The join repeats rows of {' and '.join(map(_named, shown))}, {harm}."
-        yield from gold.repair(detail, gold.draft().read_from(select, _listed(shown), where))
-
-
-def _harm_of_repeats(gold: Gold, select: exp.Select) -> str | None:
-    calls = aggregates_of(select)
-    groups = [gold.scopes.meant(select, term) for term in terms_of(select, "group")]
-    if not calls and not groups:
-        lists = select is gold.tree and not select.args.get("distinct")
-        return "so the answer lists some of them twice" if lists else None
-    # count(*), or a count per entity, is most often meant to count the joined rows.
-    if any(isinstance(call, exp.Count) and (groups or not call.find(exp.Column)) for call in calls):
-        return None
-    inflated = [
-        call for call in calls if isinstance(call, exp.Count | exp.Sum | exp.Avg) and not call.find(exp.Distinct)
-    ]
-    return f"so {text(inflated[0])} takes some of them more than once" if inflated else None
+                draft = gold.draft().replace(condition, _equal(keys[0]))
+                if isinstance(join := condition.parent, exp.Join) and condition.arg_key == "using":
+                    draft[join].set("on", draft[join].args.pop("using")[0])
+                yield from gold.repair(detail, draft)
 
 
 def equalities(gold: Gold, select: exp.Select) -> dict[Pair, exp.Expr]:
@@ -95,6 +56,13 @@ def equalities(gold: Gold, select: exp.Select) -> dict[Pair, exp.Expr]:
             one, other = gold.scopes.bind(condition.this), gold.scopes.bind(condition.expression)
             if one and other and one.source is not other.source:
                 found[frozenset((one, other))] = condition
+    sources = gold.scopes.sources(select)
+    for join, source in zip(joins_of(select), sources[1:], strict=False):
+        for name in using if len(using := join.args.get("using") or ()) == 1 else ():
+            shared = name.name.lower()
+            for earlier in [one for one in sources if shared in map(str.lower, one.columns)][:1]:
+                if earlier is not source and shared in map(str.lower, source.columns):
+                    found[frozenset((Bound(earlier, shared), Bound(source, shared)))] = name
     return found
 
 
@@ -138,14 +106,5 @@ def _equal(key: list[Pair]) -> str:
     return all_of(" = ".join(sorted(bound.sql for bound in pair)) for pair in key)
 
 
-def _row_id(source: Source) -> str:
-    key = source.table.primary_key if source.table else ()
-    return source.sql(key[0]) if len(key) == 1 else source.sql("rowid")
-
-
-def _listed(sources: list[Source]) -> str:
-    return ", ".join(text(source.node) for source in sources)
-
-
-def _named(source: Source) -> str:
+def named(source: Source) -> str:
     return source.table.name if source.table else source.alias

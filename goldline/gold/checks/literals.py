@@ -20,8 +20,9 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
     """All such literals are repaired at once, since one alone may leave the answer empty."""
     misses = []
     for column, value in _comparisons(gold):
-        if _is_string(gold, value) and (origin := gold.scopes.origin(column)):
-            table, name = name_sql(origin[0].name), name_sql(origin[1].name)
+        if _is_string(gold, value) and (origin := gold.scopes.origin(_inside(column))):
+            table = name_sql(origin[0].name)
+            name = text(column).replace(text(_inside(column)), name_sql(origin[1].name))
             if spellings := _spellings(gold, table, name, value.name):
                 misses.append((column, value, table, name, ", ".join(map(literal, spellings)), len(spellings)))
     if not misses:
@@ -30,20 +31,27 @@ def literal_not_found(gold: Gold) -> Iterator[Proof]:
     for column, value, table, name, stored, count in misses:
         if count == 1 or isinstance(value.parent, exp.In):
             draft.replace(value, stored)
-        elif value.parent:
+        elif isinstance(value.parent, exp.EQ | exp.NEQ):
             draft.replace(value.parent, f"{text(column)} {'NOT ' * isinstance(value.parent, exp.NEQ)}IN ({stored})")
-        details.append(f"{table}.{name} has no {literal(value.name)}, but has {stored}.")
+        details.append(f"In {table}, {name} has no {literal(value.name)}, but has {stored}.")
         listing = f"SELECT DISTINCT {name} FROM {table} WHERE {name} IN ({literal(value.name)}, {stored})"
-        grounds.append((f"How {table}.{name} spells it", listing))
+        grounds.append((f"How {table} spells it", listing))
     yield from gold.repair(" ".join(dict.fromkeys(details)), draft, *dict.fromkeys(grounds))
 
 
 def _comparisons(gold: Gold) -> Iterator[tuple[exp.Expr, exp.Expr]]:
-    for node in gold.all(exp.EQ, exp.NEQ, exp.In):
-        if isinstance(node, exp.EQ | exp.NEQ):
-            yield from ((node.this, node.expression), (node.expression, node.this))
-        else:
+    for node in gold.all(exp.EQ, exp.NEQ, exp.Is, exp.NullSafeEQ, exp.In, exp.Case):
+        if isinstance(node, exp.In):
             yield from ((node.this, value) for value in node.expressions)
+        elif not isinstance(node, exp.Case):
+            yield from ((node.this, node.expression), (node.expression, node.this))
+        elif node.this:
+            yield from ((node.this, branch.this) for branch in node.args["ifs"])
+
+
+def _inside(node: exp.Expr) -> exp.Expr:
+    """The column within lower(), upper() and trim()."""
+    return _inside(node.this) if isinstance(node, exp.Lower | exp.Upper | exp.Trim) else node
 
 
 def _is_string(gold: Gold, node: exp.Expr) -> bool:

@@ -23,6 +23,10 @@ def null_first(gold: Gold) -> Iterator[Proof]:
 @check("not-in-null", Verdict.SUSPECT)
 def not_in_null(gold: Gold) -> Iterator[Proof]:
     for node in gold.all(exp.In):
+        values = [text(value) for value in node.expressions if not isinstance(value, exp.Null)]
+        if len(values) < len(node.expressions) and _is_negated(node):
+            draft = gold.draft().replace(node, f"{text(node.this)} IN ({', '.join(values)})")
+            yield from gold.repair("The list holds a NULL, so NOT IN is true for no row.", draft)
         if (query := node.args.get("query")) and _is_negated(node):
             draft = gold.draft()
             for select in selects_of(query):

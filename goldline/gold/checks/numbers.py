@@ -50,7 +50,8 @@ def _ranked(gold: Gold) -> Iterator[tuple[exp.Expr, exp.Expr | Bound]]:
     for node in gold.all(exp.Column, exp.Select):
         if isinstance(node, exp.Column):
             in_window = isinstance(node.parent, exp.Ordered) and node.find_ancestor(exp.Window)
-            if in_window or isinstance(node.parent, (exp.Min, exp.Max, exp.Avg, *_INEQUALITIES)):
+            around = node.parent.parent if isinstance(node.parent, exp.Distinct) else node.parent
+            if in_window or isinstance(around, (exp.Min, exp.Max, exp.Avg, *_INEQUALITIES)):
                 yield node, node
         else:
             yield from ((term.this, gold.scopes.meant(node, term.this)) for term in terms_of(node, "order"))
@@ -87,12 +88,12 @@ def _numeric(answer: Answer) -> Answer:
 @check("integer-division", Verdict.SUSPECT)
 def integer_division(gold: Gold) -> Iterator[Proof]:
     for node in gold.all(exp.Div):
-        if not _means_to_round(node):
+        if not _means_to_round(gold, node):
             draft = gold.draft().replace(node.this, f"CAST({text(node.this)} AS REAL)")
             yield from gold.repair(f"{text(node)} divides integers, so the remainder is lost.", draft)
 
 
-def _means_to_round(division: exp.Div) -> bool:
+def _means_to_round(gold: Gold, division: exp.Div) -> bool:
     """As in `year / 10 * 10`, or a division that rows are grouped by."""
     around = division.parent
     while isinstance(around, exp.Paren):
@@ -100,5 +101,5 @@ def _means_to_round(division: exp.Div) -> bool:
     if isinstance(around, exp.Mul) and division.expression in (around.this, around.expression):
         return not division.find(exp.AggFunc)
     select = division.find_ancestor(exp.Select)
-    groups = terms_of(select, "group") if select else []
-    return bool(groups) and not division.find(exp.AggFunc) and not division.find_ancestor(exp.AggFunc)
+    groups = [gold.scopes.meant(select, term) for term in terms_of(select, "group")] if select else []
+    return any(isinstance(group, exp.Expr) and division in group.find_all(exp.Div) for group in groups)

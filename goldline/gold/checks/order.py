@@ -1,6 +1,7 @@
 """Answers that depend on something besides the data: the order of the stored rows, chance, or the clock."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from sqlglot import exp
 
@@ -61,8 +62,27 @@ def order_dependent(gold: Gold) -> Iterator[Proof]:
         return
     for select in gold.selects:
         yield from bare.disagreements(gold, select, bare.unselected(gold, select))
-    if not _is_open(gold):
-        return
+    if _is_open(gold):
+        yield from _backwards(gold)
+        yield from gold.disagreement(_DETAIL, _shuffles(gold))
+    elif _decides_by_float_sum(gold):
+        detail = "A sum of floats has other last digits in another order of rows, and those decide the answer."
+        yield from gold.disagreement(detail, islice(_shuffles(gold), 3))
+
+
+def _decides_by_float_sum(gold: Gold) -> bool:
+    if not gold.words & {"limit", "having"}:
+        return False
+    for call in gold.all(exp.Sum, exp.Avg):
+        origin = gold.scopes.origin(call.this)
+        if not origin or "INT" not in origin[1].type.upper():
+            return True
+    return "total" in gold.words
+
+
+def _backwards(gold: Gold) -> Iterator[Proof]:
+    if any(token.depth and token.key == "order" for token in gold.tokens):
+        return  # SQLite would read a sorted subquery from its end too, which no order of stored rows does.
     if (other := gold.run(gold.written, backwards=True)) and not same_rows(gold.answer, other):
         proof = script(
             ("As stored", gold.written),
@@ -71,12 +91,13 @@ def order_dependent(gold: Gold) -> Iterator[Proof]:
             ("Back to normal", "PRAGMA reverse_unordered_selects = OFF"),
         )
         yield Proof(_DETAIL, proof, side_by_side("As stored", gold.answer, "Backwards", other))
-    yield from gold.disagreement(_DETAIL, _shuffles(gold))
 
 
 def _is_open(gold: Gold) -> bool:
     """Whether order could still matter. Shuffling sorts whole tables, so only these queries get it."""
-    if gold.tree is None or gold.failed or gold.words & {"over", *_ROW_IDS, *ORDERED_AGGREGATES}:
+    if gold.tree is None or gold.misread or gold.failed or gold.words & {"over", *_ROW_IDS, *ORDERED_AGGREGATES}:
+        return True
+    if any(table.args.get("joins") for table in gold.all(exp.Table)):  # A join in parentheses.
         return True
     if gold.collated and gold.words & {"distinct", "group", "min", "max", "union", "intersect", "except"}:
         return True

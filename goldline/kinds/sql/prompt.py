@@ -55,7 +55,7 @@ class Template:
         values = {"question": question.text, "evidence": question.evidence or "", "database": question.database}
         try:
             return self._template.render(values, schema=schema)
-        except (TemplateError, TypeError) as error:
+        except Exception as error:  # A template can raise whatever Python does.
             raise InputError(f"{self._where}: the template fails: {error}. Mend it.") from None
 
 
