@@ -62,7 +62,7 @@ def _measured_on_both_sides(gold: Gold, select: exp.Select) -> Iterator[Proof]:
     """As in the sum of the orders' totals beside that of their items' prices."""
     sources = gold.scopes.sources(select)
     read = [(call, {bound.source for bound in gold.scopes.used(call, select)}) for call in aggregates_of(select)]
-    measures = [(call, *owners) for call, owners in read if len(owners) == 1]
+    measures = [(call, next(iter(owners))) for call, owners in read if len(owners) == 1]
     if len({owner for _, owner in measures}) < 2 or not all(source.table for source in sources):
         return
     groups = [text(gold.scopes.meant(select, term)) for term in terms_of(select, "group")]
