@@ -19,16 +19,16 @@ from benchmarks.processes import GOLDLINE, Command, in_turns, measure
 
 PLAIN_LOOP = """
 import json, os, sqlite3, sys
+connections = {}
 for record in json.load(open(sys.argv[1])):
     path = "{0}/{1}/{1}.sqlite".format(sys.argv[2], record["db_id"])
-    if os.path.exists(path):
-        connection = sqlite3.connect(f"file:{path}?mode=ro", uri=True)
-        connection.text_factory = bytes
-        try:
-            connection.execute(record["query"]).fetchall()
-        except sqlite3.Error:
-            pass
-        connection.close()
+    if path not in connections and os.path.exists(path):
+        connections[path] = sqlite3.connect(f"file:{path}?mode=ro", uri=True)
+        connections[path].text_factory = bytes
+    try:
+        connections[path].execute(record["query"]).fetchall()
+    except (sqlite3.Error, KeyError):
+        pass
 """
 
 LARGE_DATABASE = """
