@@ -21,6 +21,8 @@ class Field:
     """In lower case."""
     required: bool = False
     """A file with no such column is an error."""
+    trimmed: bool = False
+    """A name or a label: spaces around it are no part of it."""
     nested: bool = False
     """May hold a list or an object, which is kept as JSON text."""
     unless_nested: tuple[str, ...] = ()
@@ -70,6 +72,7 @@ def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping
                     problem = f'"{name}" holds a list or an object, not text'
                     problems = pc.coalesce(problems, pc.if_else(nested, problem, None))
                 text = pc.if_else(nested, None, text)
+            text = pc.utf8_trim_whitespace(text) if field.trimmed else text
             candidates[name] = pc.if_else(pc.match_substring_regex(text, BLANK), None, text)
         picked[field.name] = _agreed(field, candidates, records, file)
     return Picked(pa.table(picked | {"problem": problems}), extras)

@@ -41,7 +41,7 @@ class _Layout:
     fit: tuple[bool, bool, float]
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
+def _rows(lines: Iterable[str], separator: str, spaced: bool = False) -> Iterator[_Row]:
     """A stray quote costs its own line: the lines that it swallowed are read again."""
     source, again, taken, number = iter(lines), deque[str](), list[str](), 1
 
@@ -52,7 +52,7 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[_Row]:
 
     while True:
         try:
-            for cells in csv.reader(feed(), delimiter=separator, strict=True):
+            for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=spaced):
                 yield _Row(number, "".join(taken), cells)
                 number += len(taken)
                 taken.clear()
@@ -136,7 +136,11 @@ def read_table(lines: Iterator[str], name: str) -> tuple[Frame, Iterator[Entry]]
     sample += islice(lines, _SAMPLE_LINES)
     layout = max((_layout(sample, separator) for separator in SEPARATORS), key=lambda layout: layout.fit)
     header = layout.header
-    rows = _rows(chain(sample, lines), layout.separator)
+    # Where the header has a space after each separator, that space is no part of a value.
+    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    if spaced:
+        header = next(_rows([header.text], layout.separator, spaced))._replace(line=header.line)
+    rows = _rows(chain(sample, lines), layout.separator, spaced)
     body = (row for row in rows if row.line > header.line and not row.blank)
     head = "".join(sample[: header.line - 1]) + header.text
     return Frame(head), _entries(body, _names(header, name), layout)

@@ -46,6 +46,7 @@ FORMS = {
     "lines.jsonl.gz": gzip.compress(LINES.encode()),
     "lines.jsonl.zst": pa.compress(LINES.encode(), "zstd", asbytes=True),
     "titled.csv": f"My export\r\n\r\n{table(';')}".encode(),
+    "spaced.csv": 'id, text\n007, "a, ""b""\nc é"\nNA, 2024-01-01\n3, null\n'.encode(),
     "tabs.tsv": table("\t").encode(),
     "table.parquet": parquet(),
     "one.zip": zipped({"inner/a.jsonl": LINES, "README.md": "Notes"}),

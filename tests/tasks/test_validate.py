@@ -68,7 +68,7 @@ def test_a_bad_where_is_an_error(shop, where, message):
 
 
 def test_columns_can_be_named_and_rivals_are_an_error(shop):
-    shop.write("a.jsonl", [{"utterance": "Hm?", "db": "shop", "query": "SELECT 1", "SQL": "SELECT 2"}])
+    shop.write("a.jsonl", [{"utterance": "Hm?", "db": " shop ", "query": "SELECT 1", "SQL": "SELECT 2"}])
     with pytest.raises(InputError, match='"query" and "SQL"'):
         shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance"}}])
     dataset = shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance", "gold_sql": "SQL"}}])

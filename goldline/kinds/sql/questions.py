@@ -13,10 +13,10 @@ from goldline.kinds.fields import Field, read_fields
 FIELDS = (
     Field("id", ("question_id",)),
     Field("question", ("question_text",), required=True),
-    Field("database", ("db_id", "database_name", "db"), required=True),
+    Field("database", ("db_id", "database_name", "db"), required=True, trimmed=True),
     Field("gold_sql", ("query", "sql"), required=True, unless_nested=("sql",)),
     Field("evidence"),
-    Field("difficulty", ("hardness",)),
+    Field("difficulty", ("hardness",), trimmed=True),
     Field("gold_answer", nested=True),
 )
 
