@@ -1,10 +1,11 @@
 """A build's steps as Prefect tasks, named for their stages."""
 
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from multiprocessing import parent_process
+from multiprocessing import active_children, parent_process
 from typing import Any
 
 from prefect import Task
@@ -27,6 +28,11 @@ def _perform(work: Callable[[], Result]) -> Result:
         # A pool's workers would wait for ever if the flow's process were killed.
         threading.Thread(target=lambda: (parent.join(), os._exit(1)), daemon=True).start()  # type: ignore[func-returns-value]
     return work()
+
+
+def _end_workers_if_interrupted(kind: object, error: BaseException | None, traceback: object) -> None:
+    for worker in active_children() if error and not isinstance(error, Exception) else ():
+        worker.kill()
 
 
 def _is_transient(task: object, task_run: TaskRun, state: State[Any]) -> bool:
@@ -61,7 +67,13 @@ class Tasks:
     def each(self, jobs: Sequence[tuple[Step, Callable[[], Result]]]) -> Iterator[Result]:
         if self._workers < 2 or len(jobs) < WORTH_PROCESSES:
             return (self.one(step, work) for step, work in jobs)
-        if self._pool is None:
-            self._pool = self._closing.enter_context(ProcessPoolTaskRunner(min(self._workers, len(jobs))))
-        futures = [self._pool.submit(task_for(step), {"work": work}) for step, work in jobs]
+        # Workers inherit the blocked signal, so Ctrl-C reaches this process alone, which then ends them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            if self._pool is None:
+                self._pool = self._closing.enter_context(ProcessPoolTaskRunner(min(self._workers, len(jobs))))
+                self._closing.push(_end_workers_if_interrupted)
+            futures = [self._pool.submit(task_for(step), {"work": work}) for step, work in jobs]
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return (future.result() for future in futures)
