@@ -10,11 +10,11 @@ from sqlglot import exp
 
 from goldline.gold.answers import Answer, same_rows
 from goldline.gold.catalog import read_catalog
-from goldline.gold.editing import Draft, parse
+from goldline.gold.editing import Draft, parse, text
 from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
 from goldline.gold.ordering import break_ties, last_keys, with_ties
 from goldline.gold.sandbox import Refused, Sandbox
-from goldline.gold.scopes import Scopes
+from goldline.gold.scopes import Scopes, terms_of
 from goldline.gold.spelling import one_line, script, tokens
 
 Node = TypeVar("Node", bound=exp.Expr)
@@ -73,7 +73,11 @@ class Gold:
         """How many probes SQLite refused."""
         self._steps_left = PROBE_BUDGET * sandbox.limits.steps
         self._answers: dict[tuple[str, int, bool], Answer | Refused] = {}
-        self.answer = self.with_ties(answer, self.written)
+        try:
+            sorted_sql = self._rounding_sums() if answer.ties and len(answer.rows) > 1 else self.written
+        except Exception:  # Syntax that the tree can't be edited for must not cost the other questions.
+            sorted_sql, self.misread = self.written, True
+        self.answer = self.with_ties(answer, sorted_sql)
 
     @cached_property
     def tree(self) -> exp.Expr | None:
@@ -109,6 +113,19 @@ class Gold:
         sql = self.draft().sql
         self.misread = self._differs(sql) or (self.run(sql) is None and not self.over_budget)
         return not self.misread
+
+    def _rounding_sums(self) -> str:
+        """The gold, sorted so that sums of floats which differ only in their last digits tie."""
+        tree, scopes = self.tree, self.scopes
+        terms = terms_of(tree, "order") if isinstance(tree, exp.Select) else []
+        keys = [(term.this, scopes.meant(tree, term.this)) for term in terms if tree]
+        sums = [(node, text(key)) for node, key in keys if isinstance(key, exp.Expr) and key.find(exp.Sum, exp.Avg)]
+        if not sums:
+            return self.written
+        draft = self.draft()
+        for node, key in sums:
+            draft.replace(node, f"CASE typeof({key}) WHEN 'real' THEN printf('%.12g', {key}) + 0 ELSE {key} END")
+        return draft.sql if self.run(draft.sql) else self.written
 
     def draft(self) -> Draft:
         assert self.tree is not None

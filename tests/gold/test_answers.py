@@ -7,6 +7,7 @@ from goldline.gold.probing import Site
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.stored import mismatch
 
+SPENT = "SELECT customer_id FROM orders GROUP BY customer_id"
 BY_AGE = "SELECT name, age FROM customers ORDER BY age DESC"
 
 
@@ -21,6 +22,9 @@ def compared(shop, gold, prediction, comparison=matches):
         ("SELECT name FROM customers", "SELECT name FROM customers ORDER BY name DESC", True),
         ("SELECT name FROM customers", "SELECT DISTINCT name FROM customers", False),
         (BY_AGE, f"{BY_AGE}, name DESC", True),
+        # 0.1 + 0.2 against 0.3.
+        (f"{SPENT} ORDER BY sum(total)", f"{SPENT} ORDER BY round(sum(total), 2), customer_id", True),
+        (f"{SPENT} ORDER BY sum(total)", f"{SPENT} ORDER BY sum(total) DESC", False),
         (BY_AGE, "SELECT age AS a, name FROM customers ORDER BY age DESC, name", True),
         (BY_AGE, "SELECT name, age FROM customers ORDER BY age", False),
         ("SELECT name FROM customers ORDER BY age DESC", "SELECT name FROM customers ORDER BY age DESC, id DESC", True),

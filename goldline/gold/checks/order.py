@@ -67,7 +67,7 @@ def order_dependent(gold: Gold) -> Iterator[Proof]:
         yield from gold.disagreement(_DETAIL, _shuffles(gold))
     elif _decides_by_float_sum(gold):
         detail = "A sum of floats has other last digits in another order of rows, and those decide the answer."
-        yield from gold.disagreement(detail, islice(_shuffles(gold), 3))
+        yield from gold.disagreement(detail, islice(_shuffles(gold), 2 + len(_MULTIPLIERS)), in_order=False)
 
 
 def _decides_by_float_sum(gold: Gold) -> bool:
