@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from goldline.gold.spelling import Token, tokens
+from goldline.gold.spelling import Token, spliced, tokens
 
 _FUNCTIONS = {"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"}
 _KEYWORDS = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}
@@ -26,9 +26,7 @@ def at_moment(sql: str, moment: Moment = STOPPED) -> str:
     """The query with `moment` written wherever it would read the clock or the time zone."""
     if not _MAY_READ_CLOCK.search(sql):
         return sql
-    for start, stop, text in sorted(_edits(tokens(sql), moment), reverse=True):
-        sql = sql[:start] + text + sql[stop:]
-    return sql
+    return spliced(sql, _edits(tokens(sql), moment))
 
 
 def _edits(found: Sequence[Token], moment: Moment) -> Iterator[tuple[int, int, str]]:

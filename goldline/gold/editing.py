@@ -9,7 +9,7 @@ from sqlglot import ErrorLevel, exp
 
 from goldline.gold.answers import literal
 from goldline.gold.scopes import Bound, terms_of
-from goldline.gold.spelling import tokens
+from goldline.gold.spelling import spliced, tokens
 
 _CAST = "goldline_cast"
 
@@ -38,9 +38,7 @@ def _hiding_types(sql: str) -> str:
             word = next(one for one in found[index + 2 :] if one.depth == token.depth + 1 and one.key == "as")
             name = literal(sql[word.stop : close.start].strip())
             edits += [(token.start, token.stop, _CAST), (word.start, close.start, f", {name}")]
-    for start, stop, new in sorted(edits, reverse=True):
-        sql = sql[:start] + new + sql[stop:]
-    return sql
+    return spliced(sql, edits)
 
 
 def text(node: exp.Expr | Bound) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -106,6 +106,13 @@ def with_tables(sql: str, definitions: Sequence[str]) -> str:
         return f"WITH {', '.join(definitions)} {sql}"
     at = (second if second.key == "recursive" else first).stop
     return f"{sql[:at]} {', '.join(definitions)},{sql[at:]}"
+
+
+def spliced(sql: str, edits: Iterable[tuple[int, int, str]]) -> str:
+    """The text with each (start, stop) span replaced. The spans must not overlap."""
+    for start, stop, new in sorted(edits, reverse=True):
+        sql = sql[:start] + new + sql[stop:]
+    return sql
 
 
 def script(*steps: tuple[str, str]) -> str:

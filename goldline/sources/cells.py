@@ -88,15 +88,6 @@ def is_nested(column: pa.Array | pa.ChunkedArray) -> pa.BooleanArray:
     return column.is_valid() if pa.types.is_nested(column.type) else arrays.booleans([False] * len(column))
 
 
-def is_text(column: pa.Array | pa.ChunkedArray) -> pa.BooleanArray:
-    """Which cells hold a string. Older Parquet writers store strings as bytes, so those count."""
-    column = _flat(column)
-    if (texts := _json_texts(column)) is not None:
-        return _matching(texts, '^"')
-    textual = _is_string(column.type) or _is_binary(column.type)
-    return column.is_valid() if textual else arrays.booleans([False] * len(column))
-
-
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column that SQL can compare: numbers or booleans if every value is one and fits, or else text."""
     column = _flat(column)

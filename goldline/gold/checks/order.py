@@ -13,7 +13,7 @@ from goldline.gold.findings import Verdict
 from goldline.gold.ordering import break_ties
 from goldline.gold.probing import Gold, Proof, Variant, check, side_by_side
 from goldline.gold.scopes import ORDERED_AGGREGATES, terms_of
-from goldline.gold.spelling import name_sql, script, with_tables
+from goldline.gold.spelling import name_sql, script, spliced, with_tables
 
 _LATER = (
     Moment("2026-01-02 13:47:21", 9),
@@ -48,9 +48,8 @@ def _fixed_draws(gold: Gold) -> Iterator[Variant]:
     calls = [(name, close) for name, _, close in zip(*(gold.tokens[n:] for n in range(3)), strict=False)]
     spans = [(name.start, close.stop) for name, close in calls if name.key == "random" and close.text == ")"]
     for draw in _DRAWS if spans else ():
-        sql = gold.sql
-        for start, stop in reversed(spans):
-            sql = f"{sql[:start]}(0 + {draw}){sql[stop:]}"  # In ORDER BY, a bare number would name a column.
+        # In ORDER BY, a bare number would name a column.
+        sql = spliced(gold.sql, ((start, stop, f"(0 + {draw})") for start, stop in spans))
         keys = gold.tie_keys(len(gold.answer.columns), descending=draw < 0)
         yield Variant(f"If random() gives {draw}", break_ties(sql, keys))
 
