@@ -4,7 +4,7 @@ RECIPE ?= examples/library/recipe.yaml
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test quick lint setup bench pin
+.PHONY: run test quick lint setup bench bench-text bench-sql pin
 
 run: $(READY)
 	$(BIN)/goldline run "$(RECIPE)"
@@ -25,9 +25,22 @@ setup: $(READY)
 
 # SPIDER is the folder that holds dev.json, train_spider.json and database.
 SPIDER ?= examples/spider_data
-bench: $(READY)
+bench: bench-text bench-sql
+
+bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.audit "$(SPIDER)"
 	$(BIN)/python -m benchmarks.report
+
+# TEXT is the folders from which a gigabyte of prose, code and documentation is gathered.
+PEERS := .venv/peers
+TEXT ?= ../shared/data/text .venv $(shell $(PYTHON) -c 'import sys; print(sys.base_prefix)') /usr/include /usr/share /usr/lib
+bench-text: $(READY) $(PEERS)/ready
+	$(BIN)/python -u -m benchmarks.text $(PEERS)/bin/python $(TEXT)
+
+$(PEERS)/ready:
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet 'datatrove[io,processing]==0.10.*' 'tokenizers<1' 'xxhash<3.6' spacy datasets gigatoken
+	touch $@
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Goldline needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -4,10 +4,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldline.errors import InputError
+from goldline.flows.workers import Workers
+from goldline.lean import importing
 from goldline.progress import Progress
 from goldline.schemas.recipe import Places
 from goldline.schemas.run import Evaluation
 from goldline.schemas.train import EvaluateSettings, TrainSettings
+from goldline.sources import cutting
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
 from goldline.tasks import freshness, train
@@ -25,6 +28,8 @@ class Job:
     train: TrainSettings | None = None
     evaluate: EvaluateSettings | None = None
     resume_from: Run | None = None
+    size: int = 0
+    """The bytes of the local sources."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,7 @@ class Outcome:
 
 def to_build(recipe: Path, store: str | None, workers: int | None, retrain_tokenizer: bool) -> Job:
     plan = make_plan(recipe, store, workers, retrain_tokenizer)
-    freshness.check_paths(plan)
-    return Job("build", plan.recipe.name, plan.places, plan)
+    return Job("build", plan.recipe.name, plan.places, plan, size=freshness.check_paths(plan))
 
 
 def to_run(
@@ -87,13 +91,15 @@ def _done_already(job: Job, progress: Progress) -> Outcome | None:
 def _as_flow_run(job: Job, progress: Progress) -> Outcome:
     from goldline.flows.server import prefect_server
 
-    with prefect_server() as wait_for_it:
+    with prefect_server() as wait_for_it, Workers(job.data.workers if isinstance(job.data, Plan) else 1) as workers:
+        if isinstance(job.data, Plan) and job.size > cutting.MOST_BYTES:
+            workers.start()
         if job.train:
             context = job.data.context if isinstance(job.data, Plan) else job.data.manifest.tokenizer.context
             with progress.bar("check the model", 1), job.places.blaming("train", "model"):
                 train.check_model(job.train, context)
         with progress.bar("start Prefect", 1):
-            from goldline.flows.pipeline import run_flow
-
+            with importing():
+                from goldline.flows.pipeline import run_flow
             wait_for_it()
-        return run_flow(job, progress)
+        return run_flow(job, workers, progress)

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
 
-from prefect import flow
+from prefect import flow, get_run_logger
 from prefect.artifacts import create_table_artifact
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
@@ -15,7 +15,8 @@ from goldline.flows import stages
 from goldline.flows.job import Job, Outcome
 from goldline.flows.runner import Tasks
 from goldline.flows.stages import Step
-from goldline.progress import Progress
+from goldline.flows.workers import Workers
+from goldline.progress import Advance, Progress
 from goldline.schemas.run import MOMENTS
 from goldline.store.dataset import Dataset
 from goldline.tasks import train
@@ -29,9 +30,9 @@ def _pipeline() -> Outcome:
     return _jobs.pop()()
 
 
-def run_flow(job: Job, progress: Progress) -> Outcome:
+def run_flow(job: Job, workers: Workers, progress: Progress) -> Outcome:
     """Do the job as one flow run."""
-    _jobs.append(partial(_do, job, progress))
+    _jobs.append(partial(_do, job, workers, progress))
     name = f"goldline-{job.command}"
     try:
         return flow(name=name, flow_run_name=job.name, description=__doc__, persist_result=False)(_pipeline)()
@@ -41,9 +42,24 @@ def run_flow(job: Job, progress: Progress) -> Outcome:
         APILogWorker.drain_all()
 
 
-def _do(job: Job, progress: Progress) -> Outcome:
+class _Logged:
+    """What the user is told goes to the flow run's log too."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._log = progress, get_run_logger()
+
+    def bar(self, title: str, total: int) -> AbstractContextManager[Advance]:
+        return self._progress.bar(title, total)
+
+    def say(self, message: str) -> None:
+        self._log.info("%s", message)
+        self._progress.say(message)
+
+
+def _do(job: Job, workers: Workers, shown: Progress) -> Outcome:
+    progress = _Logged(shown)
     with ExitStack() as closing:
-        tasks = Tasks(job.data.workers if isinstance(job.data, Plan) else 1, closing)
+        tasks = Tasks(workers, closing)
         dataset = stages.build(job.data, tasks, progress) if isinstance(job.data, Plan) else job.data
     counts = dataset.manifest.rows | {f"dropped: {why}": n for why, n in dataset.manifest.reasons.items()}
     _artifact(dataset, "rows", [{"rows": name, "count": count} for name, count in counts.items()])

@@ -6,18 +6,22 @@ terminal. This one starts while the command imports its libraries, logs to a fil
 
 import os
 import socket
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
 
 from goldline.errors import InputError
+from goldline.lean import importing
+from goldline.store.files import replacing, user_cache
 
 START_SECONDS = 180
 
@@ -36,6 +40,11 @@ _TEMPORARY = {
     "PREFECT__SERVER_EPHEMERAL": "1",
     "PREFECT__SERVER_FINAL": "1",
     "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
+    # These file task runs and events for a UI that this server lacks, at a twentieth of a second for each task.
+    **{
+        f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false"
+        for name in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS")
+    },
 }
 
 
@@ -54,6 +63,8 @@ def prefect_server() -> Iterator[Callable[[], None]]:
     ):
         url = f"http://127.0.0.1:{door.getsockname()[1]}/api"
         log = Path(home, "server.log")
+        database, blank = Path(home, "prefect.db"), user_cache() / f"prefect-{version('prefect')}.db"
+        _copy_database(blank, database)
         own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
         with log.open("wb") as output:
             server = subprocess.Popen(
@@ -70,14 +81,31 @@ def prefect_server() -> Iterator[Callable[[], None]]:
         before = dict(os.environ)
         direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
         os.environ.update(PREFECT_API_URL=url, PREFECT_HOME=home, no_proxy=direct)
+
+        def wait() -> None:
+            _wait(server, url, log)
+            _copy_database(database, blank)
+
         try:
-            yield lambda: _wait(server, url, log)
+            yield wait
         finally:
             # Its database is about to be deleted, so it has nothing to save.
             server.kill()
             server.communicate()
             os.environ.clear()
             os.environ.update(before)
+
+
+def _copy_database(source: Path, target: Path) -> None:
+    """The first server's database is kept while it is still empty, which spares later ones a hundred migrations."""
+    if source.is_file() and not target.exists():
+        with (
+            suppress(OSError, sqlite3.Error),
+            replacing(target) as draft,
+            closing(sqlite3.connect(source)) as original,
+            closing(sqlite3.connect(draft)) as copy,
+        ):
+            original.backup(copy)
 
 
 def _check_reachable(url: str) -> None:
@@ -107,9 +135,11 @@ def _serve(descriptor: int) -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    import uvicorn
+    with importing():
+        import uvicorn
+        from prefect.server.api.server import create_app
 
-    config = uvicorn.Config("prefect.server.api.server:create_app", factory=True, log_level="warning")
+        config = uvicorn.Config(create_app(), log_level="warning")
     uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
 
 

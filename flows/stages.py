@@ -1,15 +1,35 @@
 """The order of a build's stages. A runner decides where each piece of work runs; this module needs no Prefect."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
 from goldline.progress import Progress
 from goldline.store.dataset import Dataset
-from goldline.tasks import download, extras, filter, freshness, publish, split, tokenize, validate
+from goldline.tasks import (
+    download,
+    extras,
+    filter,
+    freshness,
+    identify,
+    match,
+    pack,
+    publish,
+    split,
+    tokenize,
+    validate,
+)
 from goldline.tasks.plan import Plan
+from goldline.tasks.shards import PART, Shard, patched, summary_of
+from goldline.tasks.workspace import Files, Work, Workspace
+from goldline.tokenizing.encoder import encoder_for
 
 Result = TypeVar("Result")
+
+WORTH_A_TASK, MOST_IN_A_TASK = 0.25, 200
+"""Small pieces of work share a task until they weigh this much, or are this many."""
 
 
 class Step(NamedTuple):
@@ -25,47 +45,89 @@ class Runner(Protocol):
         """Run anywhere, at once if possible. The results keep the jobs' order."""
 
 
-class Inline:
-    def one(self, step: Step, work: Callable[[], Result]) -> Result:
-        return work()
+@dataclass(frozen=True)
+class _Doer:
+    workspace: Workspace
+    runner: Runner
+    progress: Progress
 
-    def each(self, jobs: Sequence[tuple[Step, Callable[[], Result]]]) -> Iterator[Result]:
-        return (work() for _, work in jobs)
+    def one(self, stage: str, label: str, work: Callable[[], Result]) -> Result:
+        with self.progress.bar(f"{stage} {label}", 1):
+            return self.runner.one(Step(stage, label), work)
+
+    def once(self, stage: str, work: Work) -> Files:
+        return self.one(stage, work.label, partial(self.workspace.once, work))
+
+    def each(self, stage: str, works: Sequence[Work]) -> list[Files]:
+        """Work that is done already becomes no task."""
+        found = list(map(self.workspace.find, works))
+        batches = list(_batches([work for work, files in zip(works, found, strict=True) if files is None]))
+        labels = [batch[0].label + f" and {len(batch) - 1} more" * (len(batch) > 1) for batch in batches]
+        jobs = [(Step(stage, label), partial(_do, self.workspace, b)) for label, b in zip(labels, batches, strict=True)]
+        fresh: list[Files] = []
+        with self.progress.bar(stage, sum(map(len, batches))) as advance:
+            for results in self.runner.each(jobs):
+                fresh += results
+                advance(len(results))
+        made = iter(fresh)
+        return [next(made) if files is None else files for files in found]
+
+
+def _batches(works: Sequence[Work]) -> Iterator[list[Work]]:
+    batch: list[Work] = []
+    for work in works:
+        batch.append(work)
+        if work is works[-1] or len(batch) == MOST_IN_A_TASK or sum(one.weight for one in batch) >= WORTH_A_TASK:
+            yield batch
+            batch = []
+
+
+def _do(workspace: Workspace, works: Sequence[Work]) -> list[Files]:
+    return list(map(workspace.do, works))
+
+
+def _plus(shards: Sequence[Shard], results: Sequence[Files]) -> list[Shard]:
+    return [shard.plus(files[PART]) for shard, files in zip(shards, results, strict=True)]
 
 
 def build(plan: Plan, runner: Runner, progress: Progress) -> Dataset:
-    def one(stage: str, label: str, work: Callable[[], Result]) -> Result:
-        with progress.bar(f"{stage} {label}", 1):
-            return runner.one(Step(stage, label), work)
+    do = _Doer(plan.workspace, runner, progress)
+    inputs = do.one("download", "sources", partial(download.download, plan, progress))
 
-    def each(stage: str, jobs: Sequence[tuple[str, Callable[[], Result]]]) -> list[Result]:
-        results = []
-        with progress.bar(stage, len(jobs)) as advance:
-            for result in runner.each([(Step(stage, label), work) for label, work in jobs]):
-                results.append(result)
-                advance()
-        return results
-
-    inputs = one("download", "sources", partial(download.download, plan, progress))
-    sources = each("validate", [(file.name, partial(validate.validate, file, plan)) for file in inputs])
+    pieces = [validate.reading(one, plan) for one in inputs]
+    read = iter(do.each("validate", [work for works in pieces for work in works]))
+    sources = [validate.gather(one, list(islice(read, len(w))), plan) for one, w in zip(inputs, pieces, strict=True)]
     shards = [shard for source in sources for shard in source.shards]
+    identify.check_invalid(sources, shards, plan)
+    shards = patched(shards, do.once("validate", identify.naming(shards)))
     types = extras.unified(source.extras for source in sources)
     wanted = sorted({name for source in sources for name in source.wanted})
-    copies = one("download", "attachments", partial(download.attach, plan, wanted, progress))
+    copies = do.one("download", "attachments", partial(download.attach, plan, wanted, progress))
     attached = copies.attached
 
-    inspected = each("filter", [(s.label, partial(filter.inspect, s, attached, types, plan)) for s in shards])
-    filtered = one("filter", "verdicts", partial(filter.judge, inspected, attached, plan))
+    inspected = do.each("filter", [filter.inspecting(shard, attached, types, plan) for shard in shards])
+    shards = _plus(shards, inspected)
+    identify.check_invalid(sources, shards, plan)
+    filtered = do.one("filter", "verdicts", partial(filter.judge, shards, inspected, attached, plan))
 
-    shards = each("split", [(s.label, partial(split.assign, s, types, plan)) for s in filtered.shards])
-    shards = one("split", "leaks and duplicates", partial(split.drop_matches, shards, plan))
+    shards = filtered.shards
+    shards = _plus(shards, do.each("split", [split.assigning(shard, attached, types, plan) for shard in shards]))
+    matches = do.once("split", match.matching(shards, plan))
+    for warning in summary_of(matches):
+        progress.say(warning)
+    split.check_splits(patched(shards, matches), plan)
 
-    choose = partial(tokenize.choose_vocabulary, shards, inputs, attached, plan, progress)
-    vocabulary = one("tokenize", "tokenizer", choose)
-    shards = each("tokenize", [(s.label, partial(tokenize.tokenize, s, attached, vocabulary, plan)) for s in shards])
+    choose = partial(tokenize.choose_vocabulary, patched(shards, matches), inputs, attached, plan, progress)
+    vocabulary = do.one("tokenize", "tokenizer", choose)
+    # The matches are laid over the shards afterwards, so that a new copy of an old row has no shard tokenized again.
+    tokenized = do.each("tokenize", [tokenize.tokenizing(shard, attached, vocabulary, plan) for shard in shards])
+    tokenize.report_engines(tokenized, progress)
+    shards = patched(_plus(shards, tokenized), matches)
     split.check_splits(shards, plan, progress)
 
-    made = publish.Made(sources, shards, filtered.findings, attached, vocabulary)
-    dataset = one("publish", plan.recipe.name, partial(publish.publish, made, plan))
+    tokenizer = encoder_for(vocabulary, plan.context).summary(plan.kind.layout)
+    packs = do.each("publish", list(pack.packing(shards, types, tokenizer.vocab_size, plan)))
+    made = publish.Made(sources, packs, filtered.findings, attached, vocabulary, tokenizer)
+    dataset = do.one("publish", plan.recipe.name, partial(publish.publish, made, plan))
     freshness.remember(dataset, inputs, wanted, copies.origins, plan)
     return dataset

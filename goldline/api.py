@@ -9,17 +9,23 @@ from goldline.store.dataset import Dataset
 
 
 def build(
-    recipe: str | Path | Mapping[str, object], *, store: str | Path | None = None, retrain_tokenizer: bool = False
+    recipe: str | Path | Mapping[str, object],
+    *,
+    store: str | Path | None = None,
+    workers: int | None = None,
+    retrain_tokenizer: bool = False,
 ) -> Dataset:
-    """Build and publish a recipe's dataset, in this process and without Prefect.
+    """Build and publish a recipe's dataset, without Prefect.
 
     `recipe` is a YAML file, or the same content as a mapping. The version is the one that the command gives.
     """
     from goldline.flows import stages
+    from goldline.flows.workers import Workers
     from goldline.tasks import freshness, plan
 
-    planned = plan.make_plan(recipe, store, retrain_tokenizer=retrain_tokenizer)
-    return freshness.current(planned, SILENT) or stages.build(planned, stages.Inline(), SILENT)
+    planned = plan.make_plan(recipe, store, workers, retrain_tokenizer)
+    with Workers(planned.workers) as runner:
+        return freshness.current(planned, SILENT) or stages.build(planned, runner, SILENT)
 
 
 def open(dataset: str | Path) -> Dataset:

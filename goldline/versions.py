@@ -7,9 +7,10 @@ from pathlib import Path
 
 @cache
 def code_digest(*packages: str) -> str:
-    """A hash of the source of some of Goldline's packages. No one has to remember to raise a number."""
+    """A hash of the source of some of Goldline's packages or files. No one has to remember to raise a number."""
     digest = hashlib.sha256()
     for package in packages:
-        for path in sorted((Path(__file__).parent / package).rglob("*.py")):
+        root = Path(__file__).parent / package
+        for path in [root] if root.is_file() else sorted(root.rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()

@@ -1,6 +1,10 @@
 """What counts as the same text."""
 
+import re
 import unicodedata
+from functools import cache
+
+_SPACE = re.compile(r"\s")
 
 
 def fold(text: str) -> str:
@@ -9,7 +13,16 @@ def fold(text: str) -> str:
     Invisible format characters, such as zero-width spaces and soft hyphens, go too. Punctuation
     stays: `a < b` and `a > b` are different questions.
     """
-    if not text.isascii():
-        text = "".join(char for char in text if unicodedata.category(char) != "Cf")
-        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    return " ".join(text.lower().split())
+    return " ".join((text.lower() if text.isascii() else fold_characters(text)).split())
+
+
+def fold_characters(text: str) -> str:
+    """As `fold`, but each blank character becomes a space of its own."""
+    if not text.isprintable():
+        text = _SPACE.sub(" ", text.translate({ord(char): None for char in set(text) if _is_invisible(char)}))
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).lower()
+
+
+@cache
+def _is_invisible(char: str) -> bool:
+    return unicodedata.category(char) == "Cf"

@@ -7,7 +7,7 @@ path or machine name, and its version is the hash of the rest of it.
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -19,6 +19,9 @@ SPLITS = ("train", "validation", "test")
 """From least to most protected."""
 DROPPED = "dropped"
 FATES = (*SPLITS, DROPPED)
+
+EXAMPLES, STREAM = "examples", "stream"
+"""How tokens are trained on: row by row, or in blocks that run across rows."""
 
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 Part = TypeVar("Part")
@@ -50,6 +53,14 @@ class SourceSummary:
     name: str
     records: int
     pinned: str | None
+    revision: str | None = None
+    """The Hub commit."""
+    number: int = 0
+    """Which of the recipe's sources it belongs to."""
+    weight: float | None = None
+    """That source's."""
+    tokens: dict[str, int] = field(default_factory=dict)
+    """By split. A split's stream has them in the order of the sources."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,8 @@ class TokenizerSummary:
     stop_ids: list[int]
     """Ids that end an answer. The first is the one that train rows end with."""
     pad_id: int
+    sha256: str | None = None
+    """Of `tokenizer.json`. It is an input of the version, like a source, also where a refresh kept it."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +100,7 @@ class Manifest:
     tokenizer: TokenizerSummary
     files: list[StoredFile]
     """The nth `rows` file of a fate goes with its nth `tokens` file."""
+    layout: str = EXAMPLES
     format: int = FORMAT
 
     @cached_property
@@ -133,5 +147,5 @@ def version_of(content: Mapping[str, object]) -> str:
 
 def _part(shape: type[Part], data: dict[str, Any]) -> Part:
     """Fields that a later release added within the same format are passed over."""
-    known = {field.name for field in fields(shape)}  # type: ignore[arg-type]
+    known = {one.name for one in fields(shape)}  # type: ignore[arg-type]
     return shape(**{key: value for key, value in data.items() if key in known})

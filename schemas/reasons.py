@@ -10,7 +10,10 @@ REASONS = {
     "difficulty": "Its difficulty is not one that the recipe asks for.",
     "leak": "It also stands in a more protected split.",
     "duplicate": "It repeats another row of its split.",
-    "too-long": "It doesn't fit the context.",
+    "near-duplicate": "It is nearly the same as another row of its split.",
+    "contaminated": "It shares a passage with a benchmark that the recipe names.",
+    "too-short": "It is blank, or shorter than the recipe allows.",
+    "too-long": "It doesn't fit the context, or is longer than the recipe allows.",
     "lost-table": "Its gold reads a table that the prompt has no room for.",
     "no-target": "It has no token to learn.",
 }
@@ -19,5 +22,6 @@ NOTES = {
     "shortened": "The prompt lost its least relevant tables, to fit the context.",
     "corrected": "The file of corrections gave it another gold.",
     "kept": "The file of corrections keeps it despite a finding.",
+    "retokenized": "It has both text and token ids, and the text was used.",
     "unparsed": "The gold runs but could not be parsed, so it got only some of the checks.",
 }

@@ -33,20 +33,43 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-class Source(Section):
+class Address(Section):
+    """Where records come from."""
+
     path: Text
     """A file, folder, glob, archive or URL. A relative path starts at the recipe's folder."""
-    split: Literal["train", "validation", "test"] | None = None
-    """Pins every row of the source."""
-    columns: dict[str, Text] = {}
-    """A field's column, where its aliases don't find it."""
     sha256: Checksum | None = None
     """What the file or archive must hash to."""
+    config: Text | None = None
+    revision: Text | None = None
+    from_split: Text | None = None
+    limit: Annotated[int, Field(ge=1)] | None = None
+    """For a Hub dataset: its subset, its branch, tag or commit, its split, and how many rows to take."""
+
+    @property
+    def on_hub(self) -> bool:
+        return self.path.startswith("hf://")
+
+    @model_validator(mode="after")
+    def _fitting_keys(self) -> Self:
+        for key in ("sha256",) if self.on_hub else ("config", "revision", "from_split", "limit"):
+            if getattr(self, key) is not None:
+                raise ValueError(f"{key} is {'not' if self.on_hub else 'only'} for hf:// addresses. Remove it.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
     def _bare_path(cls, value: object) -> object:
         return {"path": value} if isinstance(value, str) else value
+
+
+class Source(Address):
+    split: Literal["train", "validation", "test"] | None = None
+    """Pins every row of the source."""
+    columns: dict[str, Text] = {}
+    """A field's column, where its aliases don't find it."""
+    weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """Its share of a stream's train blocks, against the other sources' weights."""
 
 
 class SplitSettings(Section):

@@ -9,7 +9,9 @@ ORIGIN = [("row_id", pa.string()), ("source", pa.string()), ("position", pa.int6
 
 TARGETS = pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))
 
-ROWS = pa.schema([*ORIGIN, ("split", pa.string()), ("token_count", pa.int64()), ("targets", TARGETS)])
+ROWS = pa.schema(
+    [*ORIGIN, ("split", pa.string()), ("token_count", pa.int64()), ("targets", TARGETS), ("record_hash", pa.string())]
+)
 """A stored row has these, then its kind's columns, then the user's."""
 
 LEDGER = pa.schema([*ORIGIN, *((name, pa.string()) for name in ("fate", "stage", "reason", "detail"))])

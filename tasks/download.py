@@ -9,38 +9,50 @@ from urllib.parse import urlsplit
 from goldline.errors import InputError
 from goldline.kinds.protocol import Attached, Attachment, Stored
 from goldline.progress import Progress
-from goldline.sources.locate import is_remote, locate
+from goldline.sources.locate import SourceFile, is_remote, locate_source
+from goldline.sources.pieces import Document, Documents, Piece, Whole
 from goldline.store.files import draft_of, sha256_of, sync
 from goldline.tasks.plan import Plan
 
 
 @dataclass(frozen=True)
 class Input:
-    """One file of records."""
+    """One file of records, or the documents of one of the recipe's sources."""
 
     name: str
     """Its `source` in the ledger."""
-    file: Stored
+    content: Piece
     number: int
     """Which of the recipe's sources it belongs to."""
     pinned: str | None
     columns: Mapping[str, str]
+    revision: str | None
 
     def identity(self) -> list[object]:
-        return [self.name, self.file.sha256, self.pinned, self.columns]
+        return [self.name, self.content.digest, self.number, self.pinned, self.columns, self.revision]
 
 
 def download(plan: Plan, progress: Progress) -> list[Input]:
     inputs, seen = [], dict[Path, int]()
     for number, source in enumerate(plan.recipe.sources):
         with plan.places.blaming("sources", number):
-            for found in locate(source.path, plan.places.folder, plan.workspace.root, source.sha256, progress):
-                if seen.setdefault(found.path.resolve(), number) != number:
-                    earlier = plan.places.of("sources", seen[found.path.resolve()])
-                    raise InputError(f"{found.name} is also in the source at {earlier}. Name each file once.")
-                file = Stored(found.path, plan.workspace.digest(found.path))
-                inputs.append(Input(found.name, file, number, source.split, source.columns))
+            for found in locate_source(source, plan.places.folder, plan.workspace.root, progress, plan.kind.prose):
+                for file in found.documents or [found]:
+                    if (earlier := seen.setdefault(file.path.resolve(), number)) != number:
+                        where = plan.places.of("sources", earlier)
+                        raise InputError(f"{file.name} is also in the source at {where}. Name each file once.")
+                content = _content(found, plan)
+                inputs.append(Input(found.name, content, number, source.split, source.columns, found.revision))
     return _told_apart(inputs, plan)
+
+
+def _content(found: SourceFile, plan: Plan) -> Piece:
+    def measured(path: Path) -> tuple[Path, str, int]:
+        return path, plan.workspace.digest(path), path.stat().st_size
+
+    if found.documents:
+        return Documents([Document(one.name, *measured(one.path)) for one in found.documents])
+    return Whole(*measured(found.path))
 
 
 def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
@@ -69,7 +81,8 @@ class Copies:
 
 
 def origin_of(attachment: Attachment, plan: Plan) -> list[object]:
-    return [attachment.role, attachment.label, *map(plan.workspace.digest, attachment.files)]
+    digests = [plan.workspace.digest(path, sha256_of) for path in attachment.files]
+    return [attachment.role, attachment.label, attachment.settings, *digests]
 
 
 def attach(plan: Plan, wanted: Sequence[str], progress: Progress) -> Copies:
@@ -87,7 +100,11 @@ def _copy(attachment: Attachment, origin: list[object], plan: Plan) -> Stored:
         return plan.folder.files / f"{attachment.role}-{digest[:16]}{attachment.suffix}"
 
     digest = str(origin[-1])
-    if len(attachment.files) == 1 and place(digest).is_file() and plan.workspace.digest(place(digest)) == digest:
+    if (
+        len(attachment.files) == 1
+        and place(digest).is_file()
+        and plan.workspace.digest(place(digest), sha256_of) == digest
+    ):
         return Stored(place(digest), digest)
     draft = draft_of(place(digest))
     draft.parent.mkdir(parents=True, exist_ok=True)

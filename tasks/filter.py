@@ -1,12 +1,13 @@
 """filter: the recipe's `where`, then the kind's own checks, first by shard and then over all rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from goldline.errors import InputError
 from goldline.kinds import marks
@@ -14,16 +15,12 @@ from goldline.kinds.protocol import Attached, Checked, Stored
 from goldline.schemas.tables import FINDINGS, ORIGIN
 from goldline.tasks import extras
 from goldline.tasks.plan import Plan
+from goldline.tasks.shards import PART, Shard, read_all, read_table, spans, write_changes, write_table
 from goldline.tasks.where import drop_unwanted
-from goldline.tasks.workspace import Shard, plus_each, read_all, write_by_shard, write_changes
+from goldline.tasks.workspace import Files, Work
+from goldline.tokenizing.encoder import encoder_for
 
-_FINDINGS = "findings.parquet"
-
-
-@dataclass(frozen=True)
-class Inspected:
-    shard: Shard
-    findings: Stored
+_FINDINGS = "findings.arrow"
 
 
 @dataclass(frozen=True)
@@ -36,52 +33,53 @@ def kind_inputs(plan: Plan, attached: Attached, shard: Shard | None = None) -> l
     """What a kind's work depends on besides rows. A shard doesn't depend on what only others name."""
     field = plan.kind.attached_by
     named = set(shard.read([field])[field].to_pylist()) if shard and field else None
-    used = [(*key, file.sha256) for key, file in attached.items() if not named or key[0] != field or key[1] in named]
+    used = [(*key, file.digest) for key, file in attached.items() if not named or key[0] != field or key[1] in named]
     return [plan.kind.shaping(), plan.kind.engines(), sorted(used)]
 
 
-def inspect(shard: Shard, attached: Attached, types: extras.Types, plan: Plan) -> Inspected:
-    where = plan.recipe.where
-
-    def make(folder: Path) -> None:
-        rows = before = shard.read()
-        if where:
-            with plan.places.blaming("where"):
-                rows = drop_unwanted(rows, where, plan.kind.fields, types)
-        checked = plan.kind.inspect(rows, attached, plan.workspace.root / "verdicts")
-        write_changes(before, checked.rows, folder / "rows.parquet")
-        pq.write_table(checked.findings, folder / _FINDINGS)
-
-    inputs = [shard.digest, where and [where, types], kind_inputs(plan, attached, shard)]
-    files = plan.workspace.once("inspect", inputs, make)
-    return Inspected(shard.plus(files["rows.parquet"]), files[_FINDINGS])
+def inspecting(shard: Shard, attached: Attached, types: extras.Types, plan: Plan) -> Work:
+    where, field = plan.recipe.where, plan.kind.tokenized
+    tokenized = field is not None and shard.read([field])[field].null_count < shard.count
+    tokenizer = plan.pretrained.digest if tokenized and plan.pretrained else None
+    inputs = [where and [where, types], tokenizer, kind_inputs(plan, attached, shard)]
+    return shard.work("inspect", inputs, partial(_inspect, shard, attached, types, tokenized, plan))
 
 
-def judge(inspected: Sequence[Inspected], attached: Attached, plan: Plan) -> Filtered:
-    shards = [one.shard for one in inspected]
+def _inspect(shard: Shard, attached: Attached, types: extras.Types, tokenized: bool, plan: Plan, folder: Path) -> None:
+    rows = before = shard.read()
+    if plan.recipe.where:
+        with plan.places.blaming("where"):
+            rows = drop_unwanted(rows, plan.recipe.where, plan.kind.fields, types)
+    encoder = encoder_for(plan.pretrained, plan.context) if tokenized and plan.pretrained else None
+    checked = plan.kind.inspect(rows, attached, plan.workspace.root / "verdicts", encoder)
+    write_changes(before, checked.rows, folder / PART)
+    write_table(checked.findings, folder / _FINDINGS)
+
+
+def judge(shards: Sequence[Shard], inspected: Sequence[Files], attached: Attached, plan: Plan) -> Filtered:
+    reasons = Counter[str]()
+    for shard in shards:
+        reasons.update(marks.tally(shard.read(["reason"])["reason"]))
+    if reasons.total() == sum(shard.count for shard in shards):
+        raise InputError(f"{plan.places.of('where')}: no record is left: {marks.listed(reasons)}. Widen the filter.")
+    findings = [files[_FINDINGS] for files in inspected]
+    inputs = [[shard.digest for shard in shards], [file.digest for file in findings], kind_inputs(plan, attached)]
+    files = plan.workspace.once(Work("judge", "verdicts", inputs, partial(_judge, shards, findings, attached, plan)))
+    judged = [shard.plus(files[f"{n}.arrow"]) if plan.kind.judged else shard for n, shard in enumerate(shards)]
+    return Filtered(judged, files[_FINDINGS])
+
+
+def _judge(shards: Sequence[Shard], found: Sequence[Stored], attached: Attached, plan: Plan, folder: Path) -> None:
+    if not plan.kind.judged:
+        write_table(FINDINGS.empty_table(), folder / _FINDINGS)
+        return
     origin = [name for name, _ in ORIGIN]
-
-    def make(folder: Path) -> None:
-        rows = read_all(shards, [*origin, "pinned", *marks.MARKS, *plan.kind.judged])
-        if not pc.any(marks.kept(rows)).as_py():
-            raise InputError(
-                f"{plan.places.of('where')}: no record is left: {marks.tally_text(rows['reason'])}. Widen the filter."
-            )
-        checked = plan.kind.judge(Checked(rows, _all_findings(inspected)), attached)
-        write_by_shard(rows, checked.rows, shards, folder)
-        about = rows.select(origin).take(checked.findings["row"])
-        findings = marks.put(checked.findings, **{name: about[name] for name in origin})
-        pq.write_table(findings.select(FINDINGS.names).cast(FINDINGS).combine_chunks(), folder / _FINDINGS)
-
-    inputs = [[(one.shard.digest, one.findings.sha256) for one in inspected], kind_inputs(plan, attached)]
-    files = plan.workspace.once("judge", inputs, make)
-    return Filtered(plus_each(shards, files), files[_FINDINGS])
-
-
-def _all_findings(inspected: Sequence[Inspected]) -> pa.Table:
-    tables, start = [], 0
-    for one in inspected:
-        table = pq.ParquetFile(one.findings.path).read()
-        tables.append(marks.put(table, row=pc.add(table["row"], start)))
-        start += one.shard.count
-    return pa.concat_tables(tables)
+    rows = read_all(shards, [*origin, "pinned", *marks.MARKS, *plan.kind.judged])
+    tables = zip((read_table(file.path) for file in found), spans(shards), strict=True)
+    findings = pa.concat_tables(marks.put(table, row=pc.add(table["row"], start)) for table, (start, _) in tables)
+    checked = plan.kind.judge(Checked(rows, findings), attached)
+    for number, (start, stop) in enumerate(spans(shards)):
+        write_changes(rows[start:stop], checked.rows[start:stop], folder / f"{number}.arrow")
+    about = rows.select(origin).take(checked.findings["row"])
+    findings = marks.put(checked.findings, **{name: about[name] for name in origin})
+    write_table(findings.select(FINDINGS.names).cast(FINDINGS), folder / _FINDINGS)

@@ -17,6 +17,7 @@ from goldline.tasks.workspace import makers
 def remember(dataset: Dataset, inputs: Sequence[Input], wanted: Sequence[str], origins: object, plan: Plan) -> None:
     """Note what a version was built from. The note is no part of the version, and may be deleted."""
     note = {"plan": _digest(plan), "inputs": _digest_of(inputs), "wanted": wanted, "origins": fingerprint(origins)}
+    note["files"] = _files_digest(dataset, plan)
     write_text(plan.folder.builds / f"{dataset.version}.json", json.dumps(note))
 
 
@@ -34,25 +35,34 @@ def current(plan: Plan, progress: Progress) -> Dataset | None:
     attachments = plan.kind.attachments(note["wanted"], plan.workspace.root, progress)
     if note["origins"] != fingerprint([origin_of(attachment, plan) for attachment in attachments]):
         return None
-    for file in dataset.manifest.files:
-        path = dataset.folder / file.path
-        if not path.is_file() or plan.workspace.digest(path) != file.sha256:
-            return None
-    return dataset
+    return dataset if note["files"] == _files_digest(dataset, plan) else None
 
 
-def check_paths(plan: Plan) -> None:
-    """Fail now on a local file that is missing. Downloads wait for the flow, which shows and retries them."""
+def check_paths(plan: Plan) -> int:
+    """Fail now on a local file that is missing. Downloads wait for the flow, which shows and retries them.
+
+    Returns the size of the local sources.
+    """
+    size = 0
     for number, source in enumerate(plan.recipe.sources):
         if not is_remote(source.path):
             with plan.places.blaming("sources", number):
-                locate(source.path, plan.places.folder, plan.workspace.root)
+                found = locate(source.path, plan.places.folder, plan.workspace.root, prose=plan.kind.prose)
+            size += sum(
+                one.path.stat().st_size for file in found for one in file.documents or [file] if one.path.exists()
+            )
     plan.kind.check_paths(plan.workspace.root)
+    return size
+
+
+def _files_digest(dataset: Dataset, plan: Plan) -> str:
+    paths = [dataset.folder / file.path for file in dataset.manifest.files]
+    return fingerprint([path.is_file() and plan.workspace.digest(path) for path in paths])
 
 
 def _digest(plan: Plan) -> str:
     tokenizer = plan.pretrained.digest if plan.pretrained else None
-    asked = [plan.recipe.max_invalid, plan.recipe.split.model_dump()]
+    asked = [plan.recipe.max_invalid, plan.recipe.split.model_dump(), [one.weight for one in plan.recipe.sources]]
     return fingerprint([plan.recipe.kind, plan.settings(), asked, plan.kind.engines(), tokenizer, makers()])
 
 

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 from goldline.errors import InputError, MissingFileError, nearest
 from goldline.kinds.protocol import Kind
 from goldline.kinds.registry import KINDS
+from goldline.schemas.manifest import STREAM
 from goldline.schemas.recipe import Key, Places, Recipe
 
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -63,6 +64,10 @@ def read_recipe(recipe: str | Path | Mapping[str, object]) -> Read:
         for name in (name for name in source.columns if name not in fields):
             where = places.of("sources", number, "columns", name)
             raise InputError(f'{where}: {checked.kind} has no field "{name}". {nearest(name, fields)}')
+    for number, source in enumerate(checked.sources):
+        if source.weight and kind.layout != STREAM:
+            where = places.of("sources", number, "weight")
+            raise InputError(f"{where}: weights mix streams of text, and {checked.kind} has none. Remove it.")
     if checked.share("validation") + checked.share("test") >= 1:
         raise InputError(f"{places.of('split')}: validation and test leave nothing for train. Lower them.")
     return Read(checked, kind, places)

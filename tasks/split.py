@@ -1,103 +1,84 @@
-"""split: each row's split, from its group alone; then leaks and duplicates are dropped."""
+"""split: each row's split, from its group alone, and the keys by which rows are matched."""
 
 import hashlib
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
-import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import Texts, flat
 from goldline.errors import InputError, nearest
 from goldline.kinds import marks
+from goldline.kinds.protocol import Attached
+from goldline.matching import sketches
 from goldline.progress import Progress
-from goldline.schemas.manifest import SPLITS
+from goldline.schemas.manifest import EXAMPLES, SPLITS
 from goldline.schemas.recipe import Recipe
 from goldline.tasks import extras
+from goldline.tasks.filter import kind_inputs
 from goldline.tasks.plan import Plan
+from goldline.tasks.shards import PART, Shard, write_changes
 from goldline.tasks.where import record_columns
-from goldline.tasks.workspace import Shard, plus_each, read_all, write_by_shard
-
-MATCHES = """
-    WITH ranked AS (
-        SELECT *, list_position($splits, split) AS protection, source || ':' || row_id AS name FROM rows
-    ), leaks AS (
-        -- A held-out row that a filter dropped still counts, since people score on the whole file.
-        SELECT *, first({'name': name, 'split': split, 'protection': protection, 'reason': reason}) OVER (
-            PARTITION BY leak_key
-            ORDER BY protection DESC NULLS LAST, reason IS NOT NULL, content, tiebreak, name
-        ) AS guarded
-        FROM ranked
-    ), repeats AS (
-        SELECT *, leak_key IS NOT NULL AND guarded.protection > protection AS leaks, first(name) OVER (
-            PARTITION BY split, duplicate_key, reason IS NULL ORDER BY content, tiebreak, name
-        ) AS survivor
-        FROM leaks
-    )
-    SELECT
-        CASE WHEN leaks THEN 'leak' ELSE 'duplicate' END AS reason,
-        CASE
-            WHEN leaks THEN 'Also in ' || guarded.split || ', as ' || guarded.name
-                || coalesce(' (itself dropped: ' || guarded.reason || ')', '')
-            WHEN duplicate_key IS NOT NULL AND survivor != name THEN 'The same as ' || survivor
-        END AS detail
-    FROM repeats
-    ORDER BY "row"
-"""
+from goldline.tasks.workspace import Work
 
 
-def split_of(group: str, recipe: Recipe) -> str:
+def splits_of(groups: pa.Array, recipe: Recipe) -> pa.Array:
     """Test takes the bottom of the hash's range and validation the top, so neither moves the other."""
-    place = int.from_bytes(hashlib.sha256(f"{recipe.split.seed}:{group}".encode()).digest()[:6]) / 2**48
-    if place < recipe.share("test"):
-        return "test"
-    return "validation" if place >= 1 - recipe.share("validation") else "train"
+    seeded = Texts.of(pc.binary_join_element_wise(str(recipe.split.seed), groups, ":")).array().view(pa.large_binary())
+    hashes = np.frombuffer(b"".join([hashlib.sha256(key).digest() for key in seeded.to_pylist()]), ">u8")[::4]
+    places = (hashes >> np.uint64(16)) / 2**48
+    chosen = np.where(places < recipe.share("test"), 2, places >= 1 - recipe.share("validation"))
+    return pc.if_else(groups.is_valid(), pa.array(SPLITS).take(chosen), None)
 
 
-def assign(shard: Shard, types: extras.Types, plan: Plan) -> Shard:
-    def work(rows: pa.Table) -> pa.Table:
-        keys = plan.kind.keys(rows)
-        groups = _chosen_groups(rows, types, plan) if plan.recipe.split.group else keys.group
-        by_group = [None if group is None else split_of(group, plan.recipe) for group in groups.to_pylist()]
-        splits = pc.coalesce(rows["pinned"], pa.array(by_group, pa.string()))
-        if (row := pc.index(pc.and_(marks.kept(rows), pc.is_null(splits)), True).as_py()) >= 0:
-            raise InputError(
-                f"{plan.places.of('split', 'group')}: {shard.source} position {rows['position'][row]} has no "
-                f"{plan.recipe.split.group}, so it has no group. Give it one, or drop such records with `where`."
-            )
-        return marks.put(rows, split=splits, leak_key=_digests(keys.leak), duplicate_key=_digests(keys.duplicate))
-
-    return plan.workspace.change("assign", shard, [plan.settings()["split"], plan.recipe.split.group and types], work)
+def assigning(shard: Shard, attached: Attached, types: extras.Types, plan: Plan) -> Work:
+    inputs = [plan.settings()["split"], plan.recipe.split.group and types, kind_inputs(plan, attached, shard)]
+    return shard.work("assign", inputs, partial(_assign, shard, attached, types, plan))
 
 
-def drop_matches(shards: Sequence[Shard], plan: Plan) -> list[Shard]:
-    """Drop each row that also occurs in a more protected split, and each repeat within a split.
-
-    The held-out copy is the one that stays, so a refresh never changes what a score was measured on.
-    """
-
-    def make(folder: Path) -> None:
-        names = ["source", "row_id", "split", "content", "tiebreak", "leak_key", "duplicate_key", *marks.MARKS]
-        rows = read_all(shards, names)
-        with duckdb.connect(config={"temp_directory": str(folder / "spill")}) as connection:
-            connection.register("rows", marks.put(rows, row=pa.array(range(len(rows)), pa.int64())))
-            found = connection.sql(MATCHES, params={"splits": list(SPLITS)}).to_arrow_table()
-        write_by_shard(rows, marks.drop(rows, "split", found["reason"], found["detail"]), shards, folder)
-
-    matched = plus_each(shards, plan.workspace.once("match", [shard.digest for shard in shards], make))
-    check_splits(matched, plan)
-    return matched
+def _assign(shard: Shard, attached: Attached, types: extras.Types, plan: Plan, folder: Path) -> None:
+    before, chosen = shard.read(), plan.recipe.split.group
+    keys = plan.kind.keys(before, attached)
+    splits = pc.coalesce(
+        before["pinned"], splits_of(_column(before, types, plan) if chosen else keys.group, plan.recipe)
+    )
+    if (row := pc.index(pc.and_(marks.kept(before), pc.is_null(splits)), True).as_py()) >= 0:
+        raise InputError(
+            f"{plan.places.of('split', 'group')}: {shard.source} position {shard.first + row} has no "
+            f"{chosen}, so it has no group. Give it one, or drop such records with `where`."
+        )
+    rows = marks.put(
+        before,
+        split=splits,
+        group=keys.group,
+        leak_key=keys.leak,
+        duplicate_key=keys.duplicate,
+        sketch=pa.nulls(len(before), sketches.TYPE) if keys.sketch is None else keys.sketch,
+        version=pa.nulls(len(before), pa.string()) if keys.version is None else keys.version,
+    )
+    if keys.contamination is not None:
+        rows = marks.drop(
+            rows, "split", "contaminated", pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
+        )
+    write_changes(before, rows, folder / PART)
 
 
 def check_splits(shards: Sequence[Shard], plan: Plan, progress: Progress | None = None) -> None:
     """A split that was asked for must have rows. One that only has its default share may be empty."""
-    rows, recipe = read_all(shards, ["split", "reason"]), plan.recipe
-    kept = marks.tally(rows["split"].filter(marks.kept(rows)))
+    recipe, reasons = plan.recipe, defaultdict[str, Counter[str]](Counter)
+    for shard in shards:
+        counted = shard.read(["split", "reason"]).group_by(["split", "reason"]).aggregate([([], "count_all")])
+        for line in counted.to_pylist():
+            reasons[line["split"]][line["reason"] or ""] += line["count_all"]
     pins = {source.split for source in recipe.sources}
-    for split in (split for split in SPLITS if split not in kept):
+    for split in (split for split in SPLITS if "" not in reasons[split]):
         asked = split in pins or (None in pins if split == "train" else bool(getattr(recipe.split, split)))
-        if reasons := marks.tally_text(rows["reason"].filter(pc.equal(rows["split"], split))):
-            cause = f"All its rows were dropped: {reasons}. {_advice(reasons)}"
+        if reasons[split]:
+            cause = f"All its rows were dropped: {marks.listed(reasons[split])}. {_advice(reasons[split], plan)}"
         else:
             change = "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
             cause = f"No group falls into it. {change}, or change `split.seed` or `split.group`."
@@ -107,22 +88,17 @@ def check_splits(shards: Sequence[Shard], plan: Plan, progress: Progress | None 
             progress.say(f"The {split} split is empty. {cause}")
 
 
-def _advice(reasons: str) -> str:
-    if "too-long" in reasons or "lost-table" in reasons:
+def _advice(reasons: Counter[str], plan: Plan) -> str:
+    if plan.kind.layout == EXAMPLES and reasons.keys() & {"too-long", "lost-table"}:
         return "Raise `train.context`."
     return "Check the filters and the sources, or give the split more rows."
 
 
-def _chosen_groups(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.ChunkedArray:
+def _column(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Array:
     # As text, so that a column which becomes float once more records come moves no row.
     records = record_columns(rows, plan.kind.fields, dict.fromkeys(types, "string"))
     columns = {name.lower(): records[name] for name in records.column_names}
     name = (plan.recipe.split.group or "").strip().lower()
     if name not in columns:
         raise InputError(f'{plan.places.of("split", "group")}: there is no column "{name}". {nearest(name, columns)}')
-    return columns[name]
-
-
-def _digests(keys: pa.Array) -> pa.Array:
-    hashed = [None if key is None else hashlib.sha256(key.encode()).digest()[:16] for key in keys.to_pylist()]
-    return pa.array(hashed, pa.binary())
+    return flat(columns[name])

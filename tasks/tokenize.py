@@ -1,12 +1,15 @@
 """tokenize: choose or train the tokenizer, and give each row its ids."""
 
-import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import Indices, Texts
 from goldline.errors import InputError
 from goldline.kinds import marks
 from goldline.kinds.protocol import Attached
@@ -15,9 +18,17 @@ from goldline.store.dataset import Dataset
 from goldline.tasks.download import Input
 from goldline.tasks.filter import kind_inputs
 from goldline.tasks.plan import Plan
-from goldline.tasks.workspace import Shard
-from goldline.tokenizing.encoder import Encoder
+from goldline.tasks.shards import PART, Shard, summary_of, write_changes, write_summary
+from goldline.tasks.workspace import Files, Work
+from goldline.tokenizing.encoder import encoder_for
 from goldline.tokenizing.vocabulary import Vocabulary
+
+SAMPLE_BYTES = 48 << 20
+"""About the most that a tokenizer is trained on: the train rows with the lowest content hashes."""
+SAMPLE_ROWS = 400
+"""A row gives no more to the sample than leaves room for this many, if there are as many."""
+_RANKS = 1 << 24
+_PIECE_CHARACTERS = 1 << 16
 
 
 def choose_vocabulary(
@@ -25,53 +36,86 @@ def choose_vocabulary(
 ) -> Vocabulary:
     if plan.pretrained:
         return plan.pretrained
-    if kept := _earlier(inputs, plan):
+    if kept := _earlier(inputs, plan, progress):
         progress.say(
             "Keeping the dataset's tokenizer, so that its models stay usable. --retrain-tokenizer replaces it."
         )
         return kept
 
-    def texts() -> Iterator[str]:
-        for rows in (shard.read() for shard in shards):
-            yield from plan.kind.texts(
-                rows.filter(pc.and_(marks.kept(rows), pc.equal(rows["split"], "train"))), attached
-            )
-
     def make(folder: Path) -> None:
         assert plan.vocabulary_size
-        trained = Vocabulary.train(texts(), plan.vocabulary_size, plan.recipe.tokenizer.chat_template)
-        (folder / "files.json").write_text(json.dumps(trained.files))
+        trained = Vocabulary.train(
+            _sample(shards, attached, plan), plan.vocabulary_size, plan.recipe.tokenizer.chat_template
+        )
+        write_summary(folder, trained.files)
 
     key = [[shard.digest for shard in shards], plan.settings()["tokenizer"], kind_inputs(plan, attached)]
-    files = plan.workspace.once("vocabulary", key, make)
-    return Vocabulary(json.loads(files["files.json"].path.read_bytes()), trained=True)
+    return Vocabulary(summary_of(plan.workspace.once(Work("vocabulary", "tokenizer", key, make))), trained=True)
 
 
-def _earlier(inputs: Sequence[Input], plan: Plan) -> Vocabulary | None:
+def _trained_on(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.and_kleene(marks.kept(rows), pc.equal(rows["split"], "train")).fill_null(False)
+
+
+def _ranks(rows: pa.Table) -> Indices:
+    """From 0 to `_RANKS`: the start of each row's content hash."""
+    hashes = bytes.fromhex(Texts.of(rows["content"]).data.tobytes().decode())
+    return np.frombuffer(hashes, ">u4")[::4].astype(np.int64) >> 8
+
+
+def _sample(shards: Sequence[Shard], attached: Attached, plan: Plan) -> Iterator[str]:
+    def train_rows() -> Iterator[pa.Table]:
+        for rows in (shard.read(["reason", "split", "content", "size"]) for shard in shards):
+            yield rows.filter(_trained_on(rows))
+
+    total = sum(pc.sum(rows["size"]).as_py() or 0 for rows in train_rows())
+    most = SAMPLE_BYTES // (min(sum(map(len, train_rows())), SAMPLE_ROWS) if total > SAMPLE_BYTES else 1)
+    sizes = np.zeros(_RANKS, np.int32)
+    for rows in train_rows():
+        np.add.at(sizes, _ranks(rows), np.minimum(rows["size"].to_numpy(), most).astype(np.int32))
+    used = np.flatnonzero(sizes)
+    last = used[max(int(np.searchsorted(np.cumsum(sizes[used]), SAMPLE_BYTES, "right")) - 1, 0)]
+    for rows in (shard.read() for shard in shards):
+        for text in plan.kind.texts(rows.filter(pc.and_(_trained_on(rows), _ranks(rows) <= last)), attached):
+            # The trainer takes a hundred times a text's size while it reads it.
+            starts = range(0, min(len(text), most), _PIECE_CHARACTERS)
+            yield from (text[at : min(at + _PIECE_CHARACTERS, most)] for at in starts)
+
+
+def _earlier(inputs: Sequence[Input], plan: Plan, progress: Progress) -> Vocabulary | None:
     """The latest version's tokenizer, unless rows that it was trained on may now be held out."""
     if plan.retrain_tokenizer:
         return None
     try:
         latest = Dataset.open(plan.folder.path)
         before, now = latest.manifest, plan.settings()
+        if before.kind != plan.recipe.kind or before.settings["tokenizer"] != now["tokenizer"]:
+            return None
         held_out = {(one.name, one.pinned) for one in inputs if one.pinned not in (None, "train")}
-        if any(before.settings[key] != now[key] for key in ("tokenizer", "split")):
-            return None
-        if not held_out <= {(source.name, source.pinned) for source in before.sources}:
-            return None
-        return Vocabulary(latest.tokenizer_files(), trained=True)
-    except InputError:  # There is no version yet, or it is damaged and this build replaces it.
-        return None
+        if before.settings["split"] == now["split"] and held_out <= {(one.name, one.pinned) for one in before.sources}:
+            return Vocabulary(latest.tokenizer_files(), trained=True)
+        progress.say("Training a new tokenizer, since the splits have changed and the old one may know held-out rows.")
+    except InputError as error:
+        if plan.folder.versions():
+            progress.say(f"Training a new tokenizer, since the dataset's own can't be read. {error}")
+    return None
 
 
-def tokenize(shard: Shard, attached: Attached, vocabulary: Vocabulary, plan: Plan) -> Shard:
-    def work(rows: pa.Table) -> pa.Table:
-        encoded = plan.kind.encode(rows, attached, Encoder(vocabulary, plan.context))
-        untaught = pc.and_(pc.equal(pc.list_value_length(encoded.rows["targets"]), 0), marks.kept(encoded.rows))
-        rows = marks.drop(
-            encoded.rows, "tokenize", "no-target", pc.if_else(untaught, "It has no token to learn.", None)
-        )
-        return marks.put(rows, ids=encoded.ids, token_count=pc.list_value_length(encoded.ids).cast(pa.int64()))
-
+def tokenizing(shard: Shard, attached: Attached, vocabulary: Vocabulary, plan: Plan) -> Work:
     inputs = [vocabulary.digest, plan.context, kind_inputs(plan, attached, shard)]
-    return plan.workspace.change("tokenize", shard, inputs, work)
+    return shard.work("tokenize", inputs, partial(_tokenize, shard, attached, vocabulary, plan))
+
+
+def _tokenize(shard: Shard, attached: Attached, vocabulary: Vocabulary, plan: Plan, folder: Path) -> None:
+    before = shard.read()
+    encoded = plan.kind.encode(before, attached, encoder_for(vocabulary, plan.context))
+    untaught = pc.equal(pc.list_value_length(encoded.rows["targets"]), 0)
+    rows = marks.drop(encoded.rows, "tokenize", "no-target", pc.if_else(untaught, "It has no token to learn.", None))
+    write_changes(before, marks.put(rows, ids=encoded.ids), folder / PART)
+    write_summary(folder, encoded.engines)
+
+
+def report_engines(results: Sequence[Files], progress: Progress) -> None:
+    engines = sum((Counter(summary_of(files)) for files in results), Counter[str]())
+    if engines:
+        progress.say(f"Rows tokenized: {', '.join(f'{count:,} by {name}' for name, count in engines.most_common())}.")

@@ -1,44 +1,35 @@
-"""validate: a file's records as shards, each record with its id, and marked if it is invalid."""
+"""validate: each piece of a source as shards, with its invalid records marked."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from xxhash import xxh3_128_hexdigest
 
+from goldline.arrays import Texts, mixed
 from goldline.errors import InputError
 from goldline.kinds import marks
-from goldline.kinds.fields import read_fields
+from goldline.kinds.fields import check_columns, pick
 from goldline.kinds.protocol import Kind
+from goldline.sources import cutting
 from goldline.sources.cells import as_text
+from goldline.sources.pieces import Piece, cut
 from goldline.tasks import extras
 from goldline.tasks.download import Input
 from goldline.tasks.plan import Plan
-from goldline.tasks.workspace import Shard
+from goldline.tasks.shards import Shard, summary_of, write_summary, write_table
+from goldline.tasks.workspace import Files, Work
 
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
-
-FEW_INVALID = 10
-"""This many invalid records never stop a build."""
-
-ROW_IDS = """
-    WITH named AS (
-        SELECT position, content, tiebreak, coalesce(id, content[:16]) AS name FROM records
-    ), numbered AS (
-        SELECT *, row_number() OVER (PARTITION BY name ORDER BY content, tiebreak, position) AS nth FROM named
-    )
-    SELECT CASE WHEN nth = 1 THEN name ELSE name || $separator || nth END AS row_id
-    FROM numbered
-    ORDER BY position
-"""
 
 
 @dataclass(frozen=True)
@@ -52,89 +43,137 @@ class Validated:
     """The attachments that its rows name."""
 
 
-def validate(one: Input, plan: Plan) -> Validated:
+@dataclass
+class _Summary:
+    """Of one piece."""
+
+    records: int = 0
+    lines: int = 0
+    columns: list[str] = field(default_factory=list)
+    extras: extras.Types = field(default_factory=dict)
+    wanted: list[str] = field(default_factory=list)
+    shards: list[tuple[int, int, float]] = field(default_factory=list)
+    """The count, size and weight of each."""
+
+
+def reading(one: Input, plan: Plan) -> list[Work]:
     with plan.places.blaming("sources", one.number):
-        files = plan.workspace.once("validate", [one.identity(), plan.recipe.kind], lambda to: _read(one, plan, to))
-    summary = json.loads(files["summary.json"].path.read_bytes())
-    invalid, records = summary["invalid"], summary["records"]
-    if invalid == records or invalid > max(FEW_INVALID, plan.recipe.max_invalid * records):
-        advice = (
-            "Mend the file"
-            if invalid == records
-            else f"Mend them, or raise `max_invalid` from {plan.recipe.max_invalid}"
-        )
-        head = f"{plan.places.of('sources', one.number)}: {one.name} has {invalid:,} invalid records in {records:,}."
-        raise InputError("\n".join([f"{head} {advice}.", *summary["examples"]]))
-    shards = [
-        Shard(one.name, first, count, (files[f"{first}.parquet"], files[f"{first}-ids.parquet"]))
-        for first, count in summary["shards"]
-    ]
-    return Validated(one, records, shards, summary["extras"], summary["wanted"])
+        pieces = cut(one.content, one.name)
+    works = []
+    for number, piece in enumerate(pieces):
+        label = one.name if len(pieces) == 1 else f"{one.name} {number + 1} of {len(pieces)}"
+        inputs = [piece.digest, one.name, one.pinned, one.columns, plan.recipe.kind]
+        make = partial(_read, replace(one, content=piece), number, plan)
+        works.append(Work("validate", label, inputs, make, piece.size / cutting.MOST_BYTES))
+    return works
 
 
-def _read(one: Input, plan: Plan, folder: Path) -> None:
-    kind, schema = plan.kind, plan.kind.schema()
-    types: list[extras.Types] = []
-    counted: list[int] = []
-
-    def batches() -> Iterator[pa.Table]:
-        for picked in read_fields(one.file.path, one.name, kind.fields, one.columns):
-            types.append({name: extras.type_of(column) for name, column in picked.extras.items()})
-            counted.append(len(picked.table))
-            yield marks.put(picked.table, **{extras.PREFIX + n: as_text(column) for n, column in picked.extras.items()})
-
-    spans, identities, examples, wanted, invalid = [], [], [], set[str](), 0
-    for table in _resliced(batches(), kind.shard_rows):
-        rows = _as_rows(table, one, kind, schema)
-        spans.append((rows["position"][0].as_py(), len(rows)))
-        pq.write_table(rows, folder / f"{spans[-1][0]}.parquet")
-        identities.append(rows.select(["position", "id", "content", "tiebreak"]))
-        bad = rows.filter(pc.invert(marks.kept(rows))).select(["position", "detail"])
-        invalid += len(bad)
-        examples += [f"  position {row['position']}: {row['detail']}" for row in bad.slice(0, 3).to_pylist()]
-        if kind.attached_by:
-            wanted.update(pc.unique(rows[kind.attached_by].drop_null()).to_pylist())
-    ids = _row_ids(pa.concat_tables(identities))
-    for first, count in spans:
-        pq.write_table(ids.slice(first, count).combine_chunks(), folder / f"{first}-ids.parquet")
-    if plan.workspace.digest(one.file.path) != one.file.sha256:
-        raise InputError(f"{one.name} changed while it was read. Build again once it is written.")
-    summary = {"records": sum(counted), "invalid": invalid, "examples": examples[:3], "shards": spans}
-    (folder / "summary.json").write_text(
-        json.dumps(summary | {"extras": extras.unified(types), "wanted": sorted(wanted)})
-    )
+def gather(one: Input, pieces: Sequence[Files], plan: Plan) -> Validated:
+    """A source, from the results of its pieces in order."""
+    summaries = [_Summary(**summary_of(files)) for files in pieces]
+    shards, first, lines = [], 0, 0
+    for files, summary in zip(pieces, summaries, strict=True):
+        for number, (count, size, weight) in enumerate(summary.shards):
+            shards.append(Shard(one.name, first, count, size, weight, lines, (files[f"{number}.arrow"],)))
+            first += count
+        lines += summary.lines
+    with plan.places.blaming("sources", one.number):
+        if not shards:
+            raise InputError(f"{one.name}: the file has no records. Check that it is the right one.")
+        seen = dict.fromkeys(name for summary in summaries for name in summary.columns)
+        check_columns(list(seen), one.name, plan.kind.fields, one.columns)
+    types = extras.unified(summary.extras for summary in summaries)
+    wanted = sorted({name for summary in summaries for name in summary.wanted})
+    return Validated(one, sum(summary.records for summary in summaries), shards, types, wanted)
 
 
-def _resliced(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    """Shards begin at fixed positions, so that appending to a file leaves its earlier shards as they were."""
-    waiting = None
+def _read(one: Input, number: int, plan: Plan, folder: Path) -> None:
+    kind, schema, summary, wanted = plan.kind, plan.kind.schema(), _Summary(), set[str]()
+    where = f"{one.name}, counting from its piece {number + 1}" if number else one.name
+    with plan.places.blaming("sources", one.number):
+        tables = (_with_hashes(table, kind) for table in _tables(one.content, where, one, kind, summary))
+        for table, weight in _resliced(tables, kind.shard_rows):
+            rows = _as_rows(table, one, kind, schema)
+            write_table(rows, folder / f"{len(summary.shards)}.arrow")
+            summary.shards.append((len(rows), pc.sum(rows["size"]).as_py(), weight))
+            if kind.attached_by:
+                wanted.update(pc.unique(rows[kind.attached_by].drop_null()).to_pylist())
+    write_summary(folder, asdict(replace(summary, wanted=sorted(wanted))))
+
+
+def _tables(piece: Piece, where: str, one: Input, kind: Kind, summary: _Summary) -> Iterator[pa.Table]:
+    for records in piece.read(one.name):
+        summary.lines += records.lines
+        summary.records += len(records.problems)
+        summary.columns += [name for name in records.table.column_names if name not in summary.columns]
+        if len(records.problems):
+            picked = pick(records, where, kind.fields, one.columns)
+            types = {name: extras.type_of(column) for name, column in picked.extras.items()}
+            summary.extras = extras.unified([summary.extras, types])
+            own = {extras.PREFIX + name: as_text(column) for name, column in picked.extras.items()}
+            yield marks.put(picked.table.drop_columns("position"), **own)
+
+
+def _own_columns(table: pa.Table) -> list[str]:
+    return sorted(n for n in table.column_names if n.startswith(extras.PREFIX) and table[n].null_count < len(table))
+
+
+def _with_hashes(table: pa.Table, kind: Kind) -> pa.Table:
+    content, size = _hashes(table.select([one.name for one in kind.fields if one.name != "id"]))
+    tiebreak, more = _hashes(table.select(["id", *_own_columns(table)]))
+    return marks.put(table, content=content, tiebreak=tiebreak, size=pa.array(size + more))
+
+
+def _hashes(table: pa.Table) -> tuple[pa.Array, np.ndarray]:
+    """Of each row's names and values, and their size. A null counts as absent, so a new column changes no row."""
+    pieces, sizes = [pa.repeat("", len(table))], np.zeros(len(table), np.int64)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count < len(column):
+            size = pc.binary_length(column)
+            sizes += size.fill_null(0).to_numpy()
+            pieces += [pc.binary_join_element_wise(json.dumps(name), size.cast(pa.string()), "", ":"), column]
+    joined = pc.binary_join_element_wise(*pieces, "", null_handling="replace")
+    cells = Texts.of(joined).array().view(pa.large_binary()).to_pylist()
+    digits = np.frombuffer("".join(map(xxh3_128_hexdigest, cells)).encode(), np.uint8)
+    return Texts(digits, 32 * np.arange(len(table) + 1)).array().cast(pa.string()), sizes
+
+
+def _resliced(tables: Iterable[pa.Table], most_rows: int) -> Iterator[tuple[pa.Table, float]]:
+    """Shards and their weights. The records decide where a shard ends, so an insertion leaves most as they were."""
+    most, waiting = cutting.MOST_BYTES, list[pa.Table]()
+
+    def weights(table: pa.Table) -> np.ndarray:
+        return np.maximum(np.asarray(table["size"], np.int64), most // most_rows)
+
+    held = 0
     for table in tables:
-        waiting = table if waiting is None else pa.concat_tables([waiting, table], promote_options="default")
-        while len(waiting) >= size:
-            yield waiting.slice(0, size)
-            waiting = waiting.slice(size)
+        waiting.append(table)
+        if (held := held + weights(table).sum()) > most:
+            joined, start = pa.concat_tables(waiting, promote_options="default"), 0
+            hashes = mixed(np.frombuffer(Texts.of(joined["content"]).data, "<u8")[::4])
+            for stop in cutting.cuts(weights(joined), hashes, most):
+                yield joined[start:stop], weights(joined[start:stop]).sum() / most
+                start = stop
+            waiting, held = [joined[start:]], weights(joined[start:]).sum()
     if waiting:
-        yield waiting
+        yield pa.concat_tables(waiting, promote_options="default"), held / most
 
 
 def _as_rows(table: pa.Table, one: Input, kind: Kind, schema: DataFrameSchema) -> pa.Table:
-    fields = [field.name for field in kind.fields]
-    own = [name for name in sorted(table.column_names) if name.startswith(extras.PREFIX)]
-    own = [name for name in own if table[name].null_count < len(table)]
+    fields = [one.name for one in kind.fields]
     problems = pc.coalesce(table["problem"], *_violations(table.select(fields), schema))
 
     def constant(value: str | None) -> pa.Array:
         return pa.repeat(pa.scalar(value, pa.string()), len(table))
 
     rows = marks.put(
-        table.select(["position", *fields, *own]),
+        table.select([*fields, *_own_columns(table), "content", "tiebreak", "size"]),
+        row_id=pc.coalesce(table["id"], pc.utf8_slice_codeunits(table["content"], 0, 16)),
         source=constant(one.name),
         pinned=constant(one.pinned),
-        content=_hashes(table.select([name for name in fields if name != "id"])),
-        tiebreak=_hashes(table.select(["id", *own])),
         **dict.fromkeys(marks.MARKS, constant(None)),
     )
-    return marks.drop(rows, "validate", "invalid", problems).combine_chunks()
+    return marks.drop(rows, "validate", "invalid", problems)
 
 
 def _violations(fields: pa.Table, schema: DataFrameSchema) -> Iterator[pa.Array]:
@@ -151,27 +190,4 @@ def _violations(fields: pa.Table, schema: DataFrameSchema) -> Iterator[pa.Array]
             else:
                 # On Arrow, pandera's failure cases have no reliable index, but its mask is whole.
                 passed = error.check_output.to_native()["check_output"]
-                yield pc.if_else(passed, None, f"{name} {error.check.error}")
-
-
-def _hashes(table: pa.Table) -> pa.ChunkedArray:
-    """Of each row's names and values. A null counts as absent, so a new column changes no other row."""
-    pieces = [pa.repeat("", len(table))]
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        size = pc.binary_length(column).cast(pa.string())
-        pieces.append(pc.fill_null(pc.binary_join_element_wise(json.dumps(name), size, column, ":"), ""))
-    with duckdb.connect() as connection:
-        joined = connection.from_arrow(pa.table({"text": pc.binary_join_element_wise(*pieces, "")}))
-        return joined.select("sha256(text)[:32]").to_arrow_table().column(0)
-
-
-def _row_ids(records: pa.Table) -> pa.Table:
-    """A repeated id gets `#2`, `#3` and so on, or more `#` where a record's own id has that form."""
-    separator = "#"
-    with duckdb.connect() as connection:
-        connection.register("records", records)
-        while True:
-            ids = connection.sql(ROW_IDS, params={"separator": separator}).to_arrow_table()
-            if pc.count_distinct(ids["row_id"]).as_py() == len(ids):
-                return ids
-            separator += "#"
+                yield pc.if_else(passed, None, f"{name or ''} {error.check.error}".lstrip())

@@ -1,24 +1,27 @@
-"""Finished work, kept by what it was made from, and the shards that stages hand to each other."""
+"""Finished work, kept by what it was made from."""
 
 import json
+import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TypeAlias
 
 from goldline.kinds.protocol import Stored
 from goldline.schemas.manifest import fingerprint
-from goldline.store.files import draft_of, sha256_of, write_text
+from goldline.sources.pieces import digest_of
+from goldline.store.files import draft_of
 from goldline.versions import code_digest
 
+Files: TypeAlias = dict[str, Stored]
+"""By name."""
+Hasher: TypeAlias = Callable[[Path], str]
+
 _INDEX = "index.json"
-_PART = "part.parquet"
 _HASH_AGAIN_BYTES = 1 << 20
 _SETTLED_NANOSECONDS = 2 * 10**9
 
@@ -26,118 +29,93 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 @cache
 def makers() -> list[str]:
     """The code and the libraries that shape a result."""
-    packages = ("tasks", "kinds", "gold", "sources", "tokenizing", "schemas", "store")
-    return [code_digest(*packages), *map(version, ("pyarrow", "duckdb", "pandera", "tokenizers", "jinja2"))]
+    code = ("tasks", "kinds", "gold", "matching", "sources", "tokenizing", "schemas", "store", "arrays.py")
+    libraries = ("pyarrow", "duckdb", "pandera", "tokenizers", "gigatoken", "jinja2")
+    return [code_digest(*code), *map(version, libraries)]
 
 
 @dataclass(frozen=True)
-class Shard:
-    """Consecutive records of one source. Each stage adds a part: a file of new or changed columns."""
+class Work:
+    """Something to do unless it was done before. It can be sent to another process."""
 
-    source: str
-    first: int
-    count: int
-    parts: tuple[Stored, ...]
-
-    @property
-    def label(self) -> str:
-        return f"{self.source} {self.first}-{self.first + self.count - 1}"
-
-    @property
-    def digest(self) -> str:
-        return fingerprint([part.sha256 for part in self.parts])
-
-    def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        wanted, columns = None if names is None else list(names), dict[str, pa.ChunkedArray]()
-        for part in reversed(self.parts):
-            with pq.ParquetFile(part.path) as file:
-                new = [name for name in file.schema_arrow.names if name not in columns]
-                table = file.read([name for name in new if wanted is None or name in wanted])
-            columns |= dict(zip(table.column_names, table.columns, strict=True))
-        return pa.table(columns).select(wanted or sorted(columns))
-
-    def plus(self, part: Stored) -> "Shard":
-        return replace(self, parts=(*self.parts, part))
-
-
-def read_all(shards: Sequence[Shard], names: Sequence[str]) -> pa.Table:
-    return pa.concat_tables(shard.read(dict.fromkeys(names)) for shard in shards)
-
-
-def write_changes(before: pa.Table, after: pa.Table, path: Path) -> None:
-    if len(before) != len(after):
-        raise RuntimeError(f"A stage turned {len(before)} rows into {len(after)}. It may only mark them.")
-    changed = [name for name in after.column_names if name not in before.column_names or after[name] != before[name]]
-    pq.write_table(after.select(changed or after.column_names[:1]).combine_chunks(), path)
+    name: str
+    label: str
+    inputs: object
+    """All that the result depends on, as JSON."""
+    make: Callable[[Path], object]
+    """Writes the result's files into a folder."""
+    weight: float = 1.0
+    """As a share of a full shard's work."""
 
 
 @dataclass(frozen=True)
 class Workspace:
     root: Path
 
-    def once(self, stage: str, inputs: object, make: Callable[[Path], object]) -> dict[str, Stored]:
-        """The files that `make` writes into a folder. It is called only if these inputs are new."""
-        folder = self.root / stage / fingerprint([inputs, makers()])[:32]
-        if files := self._whole(folder):
-            return files
+    def find(self, work: Work) -> Files | None:
+        """The work's files, if it is done and they are whole."""
+        folder = self._folder(work)
+        try:
+            files = {name: Stored(folder / name, digest) for name, digest in json.loads((folder / _INDEX).read_bytes())}
+            return files if all(self.digest(file.path) == file.digest for file in files.values()) else None
+        except (OSError, ValueError):
+            return None
+
+    def do(self, work: Work) -> Files:
+        folder = self._folder(work)
         draft = draft_of(folder)
         draft.mkdir(parents=True)
         try:
-            make(draft)
-            (draft / _INDEX).write_text(json.dumps({path.name: sha256_of(path) for path in sorted(draft.iterdir())}))
+            work.make(draft)
+            files = {path.name: Stored(folder / path.name, digest_of(path)) for path in sorted(draft.iterdir())}
+            (draft / _INDEX).write_text(json.dumps([(name, file.digest) for name, file in files.items()]))
             folder.mkdir(exist_ok=True)
             # Another build may be writing the same bytes here, or reading them, so no file is ever absent.
-            for path in sorted(draft.iterdir(), key=lambda path: path.name == _INDEX):
-                path.replace(folder / path.name)
+            for name, file in files.items():
+                (draft / name).replace(file.path)
+                self.vouch(file)
+            (draft / _INDEX).replace(folder / _INDEX)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
-        return _listed(folder)
+        return files
 
-    def change(self, stage: str, shard: Shard, inputs: object, work: Callable[[pa.Table], pa.Table]) -> Shard:
-        """The shard with the columns that `work` adds or changes."""
+    def once(self, work: Work) -> Files:
+        return self.do(work) if (files := self.find(work)) is None else files
 
-        def make(folder: Path) -> None:
-            rows = shard.read()
-            write_changes(rows, work(rows), folder / _PART)
-
-        return shard.plus(self.once(stage, [shard.digest, inputs], make)[_PART])
-
-    def digest(self, path: Path) -> str:
-        """A file's SHA-256. A large file is read again only if its size, times or inode have changed."""
-        status = path.stat()
-        # Within the clock's resolution, a file can change again and keep its times.
-        if status.st_size < _HASH_AGAIN_BYTES or time.time_ns() - status.st_ctime_ns < _SETTLED_NANOSECONDS:
-            return sha256_of(path)
-        state = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        note = self.root / "digests" / fingerprint(state)[:32]
-        if not note.is_file():
-            write_text(note, sha256_of(path))
-        return note.read_text()
-
-    def _whole(self, folder: Path) -> dict[str, Stored]:
+    def digest(self, path: Path, hasher: Hasher = digest_of) -> str:
+        """A file's hash. A large file is read again only if its size, times or inode have changed."""
         try:
-            files = _listed(folder)
-            return files if all(self.digest(file.path) == file.sha256 for file in files.values()) else {}
-        except (OSError, ValueError):
-            return {}
+            status = path.stat()
+        except OSError:
+            return hasher(path)  # Which says what is wrong.
+        if status.st_size < _HASH_AGAIN_BYTES:
+            return hasher(path)
+        note = self._note(status, hasher)
+        if note.is_file() and (noted := note.read_text()):
+            return noted
+        # Within the clock's resolution, a file can change again and keep its times.
+        settled, digest = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS, hasher(path)
+        if settled:
+            _write(note, digest)
+        return digest
+
+    def vouch(self, file: Stored) -> None:
+        """Note the hash of a file that Goldline has just written or linked, and that no one else writes to."""
+        if (status := file.path.stat()).st_size >= _HASH_AGAIN_BYTES:
+            _write(self._note(status, digest_of), file.digest)
+
+    def _folder(self, work: Work) -> Path:
+        return self.root / work.name / fingerprint([work.inputs, makers()])[:32]
+
+    def _note(self, status: os.stat_result, hasher: Hasher) -> Path:
+        # Work is not flushed to disk, so what was noted before the machine last started may not hold.
+        started = round(time.time() - time.monotonic(), -2)
+        state = [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        return self.root / "digests" / fingerprint([state, started, hasher.__name__])[:32]
 
 
-def write_by_shard(before: pa.Table, after: pa.Table, shards: Sequence[Shard], folder: Path) -> None:
-    """Store what a step over all rows has changed, as one part for each shard."""
-    for number, (start, count) in enumerate(_spans(shards)):
-        write_changes(before.slice(start, count), after.slice(start, count), folder / f"{number}.parquet")
-
-
-def plus_each(shards: Sequence[Shard], files: dict[str, Stored]) -> list[Shard]:
-    return [shard.plus(files[f"{number}.parquet"]) for number, shard in enumerate(shards)]
-
-
-def _spans(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
-    start = 0
-    for shard in shards:
-        yield start, shard.count
-        start += shard.count
-
-
-def _listed(folder: Path) -> dict[str, Stored]:
-    return {name: Stored(folder / name, digest) for name, digest in json.loads((folder / _INDEX).read_bytes()).items()}
+def _write(note: Path, digest: str) -> None:
+    note.parent.mkdir(parents=True, exist_ok=True)
+    draft = draft_of(note)
+    draft.write_text(digest)
+    draft.replace(note)

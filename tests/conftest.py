@@ -64,3 +64,16 @@ def shop(tmp_path):
     from tests.shop import Shop
 
     return Shop(tmp_path / "shop")
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    from tests.corpus import Corpus
+
+    return Corpus(tmp_path / "corpus")
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Of 8 to 16 kB, in builds with one worker."""
+    monkeypatch.setattr("goldline.sources.cutting.MOST_BYTES", 16_000)

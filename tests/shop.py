@@ -7,6 +7,10 @@ import sys
 from contextlib import closing
 
 import goldline
+from goldline.flows import stages
+from goldline.flows.workers import Workers
+from goldline.progress import Lines
+from goldline.tasks.plan import make_plan
 
 SCHEMA = """
 CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT, town TEXT, age INTEGER, points TEXT);
@@ -67,7 +71,7 @@ class Shop:
         if test is not None:
             sources.append({"path": self.write("test.jsonl", test).name, "split": "test"})
         recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": {"databases": "databases", **(sql or {})}}
-        recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, **keys}
+        recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, "workers": 1, **keys}
         recipe |= {"train": training} if training else {}
         path = self.folder / "recipe.yaml"
         path.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in recipe.items()))
@@ -75,6 +79,12 @@ class Shop:
 
     def build(self, *records, **keys):
         return goldline.build(self.recipe(*records, **keys))
+
+
+def build_saying(recipe):
+    """The dataset, and all that the build told its user."""
+    said = []
+    return stages.build(make_plan(recipe), Workers(1), Lines(said.append)), "\n".join(said)
 
 
 def ledger(dataset):

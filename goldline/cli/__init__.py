@@ -7,9 +7,10 @@ from types import FrameType
 
 import typer
 
-from goldline.cli import audit, datasets, pipeline, runs
+from goldline.cli import audit, datasets, handoff, pipeline, runs
 from goldline.cli.terminal import err
 from goldline.errors import InputError
+from goldline.lean import without_pandas
 
 app = typer.Typer(
     help="Turn raw training data into a checked, versioned, tokenized dataset, and train a model on it.",
@@ -30,16 +31,10 @@ for command in (
     datasets.query,
     datasets.report,
     datasets.verify,
+    handoff.diff,
+    handoff.export,
 ):
     app.command()(command)
-
-
-class _WithoutPandas:
-    """pyarrow and DuckDB import pandas if it is installed, which takes a quarter of a small audit's time."""
-
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name, name=name)
 
 
 def main() -> None:
@@ -48,7 +43,7 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     signal.signal(signal.SIGTERM, _terminate)
     if sys.argv[1:2] == ["audit"]:
-        sys.meta_path.insert(0, _WithoutPandas())
+        without_pandas()
     try:
         app(prog_name="goldline")
     except InputError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -56,9 +55,10 @@ def audit(
             raise InputError(f"{path}: this is a database, which would be lost. Name another file.")
     from goldline.cores import cores
     from goldline.sources.rewrite import rewrite
+    from goldline.store.files import user_cache
     from goldline.tasks.audit import audit_file
 
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "goldline", "verdicts")
+    cache = user_cache() / "verdicts"
     with bars() as progress:
         limits = Limits(max_steps, max_rows, max_bytes)
         found = audit_file(

@@ -17,7 +17,18 @@ if TYPE_CHECKING:
     from goldline.store.dataset import Dataset
 
 _SHOWN_ROWS = 200
-_NOT_THE_RECORD = ("row_id", "source", "position", "split", "fate", "token_count", "targets", "answer", "prompt")
+_NOT_THE_RECORD = (
+    "row_id",
+    "source",
+    "position",
+    "split",
+    "fate",
+    "token_count",
+    "targets",
+    "record_hash",
+    "answer",
+    "prompt",
+)
 
 
 def _open(address: str) -> Dataset:

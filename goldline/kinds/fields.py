@@ -7,6 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import flat
 from goldline.errors import InputError
 from goldline.sources.cells import as_text, is_nested
 from goldline.sources.records import Records, read_records
@@ -21,6 +22,12 @@ class Field:
     """In lower case."""
     required: bool = False
     """A file with no such column is an error."""
+    instead: str | None = None
+    """Another field whose column will do in place of a required one."""
+    may_be_blank: bool = False
+    """A blank value stays as it is, where it would otherwise count as missing."""
+    stored: bool = True
+    """The dataset's rows have it."""
     trimmed: bool = False
     """A name or a label: spaces around it are no part of it."""
     nested: bool = False
@@ -44,10 +51,17 @@ def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping
     seen: dict[str, None] = {}
     for records in read_records(path, name):
         seen |= dict.fromkeys(records.table.column_names)
-        yield _pick(records, name, fields, columns)
+        yield pick(records, name, fields, columns)
+    check_columns(list(seen), name, fields, columns)
+
+
+def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> None:
+    """`seen` are the columns of a whole file."""
+    found = {field.name for field in fields if set(_names(field, columns)) & set(map(_key, seen))}
     for field in fields:
         wanted = _names(field, columns)
-        if seen and (field.required or field.name in columns) and not set(wanted) & set(map(_key, seen)):
+        needed = (field.required and field.instead not in found) or field.name in columns
+        if seen and needed and field.name not in found:
             raise InputError(
                 f"{name}: no column holds the {field.name}: none is called {' or '.join(wanted)}. "
                 f"The file has: {', '.join(seen)}. Rename one, or name it in the recipe's source, as in "
@@ -55,13 +69,13 @@ def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping
             )
 
 
-def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
+def pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
     table = records.table
-    given = {name: column.combine_chunks() for name, column in zip(table.column_names, table.columns, strict=True)}
+    given = {name: flat(column) for name, column in zip(table.column_names, table.columns, strict=True)}
     extras, problems = dict(given), records.problems
-    picked = {"position": pa.array(range(records.first, records.first + len(problems)), pa.int64())}
+    picked = {"position": pa.arange(records.first, records.first + len(problems))}
     for field in fields:
-        candidates = {}
+        candidates, blanks = {}, []
         for name in (name for name in given if _key(name) in _names(field, columns)):
             text, nested = as_text(given[name]), is_nested(given[name])
             extras.pop(name, None)
@@ -73,13 +87,19 @@ def _pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping
                     problems = pc.coalesce(problems, pc.if_else(nested, problem, None))
                 text = pc.if_else(nested, None, text)
             text = pc.utf8_trim_whitespace(text) if field.trimmed else text
-            candidates[name] = pc.if_else(pc.match_substring_regex(text, BLANK), None, text)
-        picked[field.name] = _agreed(field, candidates, records, file)
+            candidates[name] = text
+            if pc.any(blank := pc.match_substring_regex(text, BLANK)).as_py():
+                candidates[name] = pc.if_else(blank, None, text)
+                blanks += [text] if field.may_be_blank else []
+        agreed = _agreed(field, candidates, records, file)
+        picked[field.name] = pc.coalesce(agreed, *blanks) if blanks else agreed
     return Picked(pa.table(picked | {"problem": problems}), extras)
 
 
 def _agreed(field: Field, candidates: Mapping[str, pa.Array], records: Records, file: str) -> pa.Array:
     """Each record's value from whichever column has one."""
+    if len(candidates) == 1:
+        return next(iter(candidates.values()))
     merged = pa.nulls(len(records.problems), pa.string())
     for name, values in candidates.items():
         if (row := pc.index(pc.not_equal(merged, values), True).as_py()) >= 0:

@@ -4,6 +4,9 @@ No stage removes a row from its table. It marks the row, and the ledger is made 
 can't be lost on the way.
 """
 
+from collections.abc import Mapping
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,6 +26,8 @@ def kept(rows: pa.Table) -> pa.ChunkedArray:
 def drop(rows: pa.Table, stage: str, reasons: pa.Array | str, details: pa.Array) -> pa.Table:
     """Drop each row that has a detail. A row that is dropped already keeps its first reason."""
     now = pc.and_(kept(rows), pc.is_valid(details))
+    if not pc.any(now).as_py():
+        return rows
     marks = {"stage": stage, "reason": reasons, "detail": details}
     return put(rows, **{name: pc.if_else(now, value, rows[name]) for name, value in marks.items()})
 
@@ -38,6 +43,13 @@ def note(rows: pa.Table, stage: str, name: str, details: pa.Array) -> pa.Table:
     return put(rows, **{column: pc.if_else(now, value, rows[column]) for column, value in marks.items()})
 
 
+def details_at(count: int, details: Mapping[int, str]) -> pa.Array:
+    """A column of `count` details that are null but for these rows."""
+    places = np.full(count, len(details))
+    places[list(details)] = range(len(details))
+    return pa.array([*details.values(), None], pa.string()).take(places)
+
+
 def tally(values: pa.Array | pa.ChunkedArray) -> dict[str, int]:
     """How often each value occurs, the most frequent first. Nulls are left out."""
     counts = [(entry["values"], entry["counts"]) for entry in pc.value_counts(values.drop_null()).to_pylist()]
@@ -45,7 +57,11 @@ def tally(values: pa.Array | pa.ChunkedArray) -> dict[str, int]:
 
 
 def tally_text(values: pa.Array | pa.ChunkedArray) -> str:
-    return ", ".join(f"{value} ({count:,})" for value, count in tally(values).items())
+    return listed(tally(values))
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{value} ({count:,})" for value, count in sorted(counts.items(), key=lambda n: (-n[1], n[0])))
 
 
 def _after(earlier: pa.ChunkedArray, later: pa.Array | str) -> pa.ChunkedArray:

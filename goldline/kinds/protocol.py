@@ -1,12 +1,13 @@
 """What a kind of data supplies to the stages, which are the same for every kind.
 
-Each method that takes `rows` gets dropped rows too, and gives back as many rows in the same order.
+Each method that takes `rows` gets dropped rows too, and gives back as many rows in the same order. Only `judge`
+is told their positions, so that work on a shard stays good when records are put before it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
 
@@ -33,6 +34,8 @@ class Attachment:
     files: Sequence[Path]
     """A change to any of these is a change to the attachment."""
     copy_to: Callable[[Path], object]
+    settings: Json = None
+    """What else the copy depends on."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Stored:
     """A file of Goldline's own, which doesn't change."""
 
     path: Path
-    sha256: str
+    digest: str
+    """For an attachment, its SHA-256."""
 
 
 Attached: TypeAlias = Mapping[tuple[str, str], Stored]
@@ -56,14 +60,23 @@ class Checked:
 
 @dataclass(frozen=True)
 class Keys:
-    """Three texts for each row; null where the row lacks what one is made of."""
+    """For each row; null where the row lacks what one is made of."""
 
     group: pa.Array
-    """Rows with the same one share a split."""
+    """Rows with the same text here share a split."""
     leak: pa.Array
-    """The same one in two splits is a leak."""
+    """The same digest in two splits is a leak."""
     duplicate: pa.Array
-    """The same one twice in a split is a duplicate."""
+    """The same digest twice in a split is a duplicate."""
+    sketch: pa.Array | None = None
+    """For the near check, as `matching.sketches` makes them."""
+    version: pa.Array | None = None
+    """Rows of one group that differ here are versions of one thing, and no near duplicates.
+
+    Those for which it isn't empty never stand in two splits.
+    """
+    contamination: pa.Array | None = None
+    """Why the row must not be trained on."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,8 @@ class Encoded:
     """With `targets`, and with marks on rows that were shortened or could not be encoded."""
     ids: pa.Array
     """A list of token ids for each row; empty for a row that needs none."""
+    engines: Mapping[str, int] = field(default_factory=dict)
+    """For the log: how many rows each tokenizer library did, where there is a choice."""
 
 
 class Kind(Protocol):
@@ -82,11 +97,21 @@ class Kind(Protocol):
     derived: ClassVar[Sequence[str]]
     """Columns that the kind adds and the dataset stores."""
     judged: ClassVar[Sequence[str]]
-    """Columns that `judge` reads."""
+    """Columns that `judge` reads, of all rows at once and in memory. With none, the kind has no findings."""
     attached_by: ClassVar[str | None]
     """The field whose values name attachments. Their role is the field's name."""
     shard_rows: ClassVar[int]
     """The most rows that are worth one task."""
+    layout: ClassVar[str]
+    """`EXAMPLES` or `STREAM`, of `schemas.manifest`."""
+    prose: ClassVar[bool]
+    """A `.txt` or `.md` file is one record, with an `id` and a `text`."""
+    tokenized: ClassVar[str | None]
+    """The field that may hold ready token ids. A shard that has some is inspected with the recipe's tokenizer."""
+    regrouping: ClassVar[str]
+    """What to do about a group that is too large, as the end of a sentence."""
+    similarity: float | None
+    """From which on two sketches are near duplicates. None where there is no near check."""
 
     def __init__(self, settings: Section, places: Places) -> None: ...
 
@@ -105,13 +130,13 @@ class Kind(Protocol):
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         """Find the files that the rows name, and any that the settings name."""
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
+    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
         """The slow part of the filter, on one shard."""
 
     def judge(self, checked: Checked, attached: Attached) -> Checked:
         """The part of the filter that sees all rows at once. Marks the rows to drop."""
 
-    def keys(self, rows: pa.Table) -> Keys: ...
+    def keys(self, rows: pa.Table, attached: Attached) -> Keys: ...
 
     def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
         """What a tokenizer should be trained on. These rows are all kept train rows."""

@@ -2,5 +2,6 @@
 
 from goldline.kinds.protocol import Kind
 from goldline.kinds.sql.kind import Sql
+from goldline.kinds.text.kind import Text
 
-KINDS: dict[str, type[Kind]] = {"sql": Sql}
+KINDS: dict[str, type[Kind]] = {"sql": Sql, "text": Text}

@@ -11,6 +11,9 @@ MOST_CHARACTERS = 4000
 SUBJECT = ("question", "database", "gold_sql")
 """The columns of a row that are shown with it, where its kind has them."""
 
+EXCERPT_CHARACTERS = 500
+"""Of a row's `text`."""
+
 SAMPLE = """
     WITH chosen AS (
         SELECT * FROM {view}
@@ -48,7 +51,8 @@ def dropped(connection: duckdb.DuckDBPyConnection) -> Listing:
 
 def _listing(connection: duckdb.DuckDBPyConnection, view: str, cause: str, order: str) -> Listing:
     present = connection.table("rows").columns
-    subject = ", ".join(f"rows.{name}" for name in (*SUBJECT, "fate") if name in present) or "NULL AS question"
+    shown = [f"rows.{name}" for name in (*SUBJECT, "fate") if name in present]
+    subject = ", ".join(shown + [f"left(rows.text::VARCHAR, {EXCERPT_CHARACTERS}) AS text"] * ("text" in present))
     parts = {"view": view, "cause": cause, "order": order, "subject": subject, "most": MOST_ENTRIES}
     entries = connection.sql(SAMPLE.format(**parts)).to_arrow_table().to_pylist()
     counts = dict(connection.sql(COUNTS.format(**parts)).fetchall())

@@ -8,7 +8,7 @@ import math
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.sources import arrays
+from goldline import arrays
 from goldline.sources.values import Written, encode
 
 _NO_TEXT = pa.nulls(1, pa.string())[0]
@@ -17,7 +17,7 @@ _EXACT_IN_FLOAT = r"^-?(\d{1,15}|\d+[.eE].*|Infinity)$"
 
 def _flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        column = column.combine_chunks() if column.num_chunks else pa.nulls(0, column.type)
+        column = arrays.flat(column) if column.num_chunks else pa.nulls(0, column.type)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
@@ -35,6 +35,10 @@ def _is_string(kind: pa.DataType) -> bool:
 
 def _is_binary(kind: pa.DataType) -> bool:
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(kind)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
 def _matching(texts: pa.StringArray, pattern: str) -> pa.BooleanArray:
@@ -75,6 +79,8 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.StringArray:
     kind = column.type
     if pa.types.is_floating(kind):
         return pc.if_else(pc.is_nan(column), _NO_TEXT, column.cast(pa.string()))
+    if _is_list(kind) and pa.types.is_integer(kind.value_type) and not pc.list_flatten(column).null_count:
+        return pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ","), "]", "")
     if pa.types.is_nested(kind) or _is_binary(kind) or isinstance(kind, pa.BaseExtensionType):
         return arrays.strings([_text_of(value) for value in column.to_pylist(maps_as_pydicts="strict")])
     return column.cast(pa.string())
@@ -85,7 +91,7 @@ def is_nested(column: pa.Array | pa.ChunkedArray) -> pa.BooleanArray:
     column = _flat(column)
     if (texts := _json_texts(column)) is not None:
         return _matching(texts, r"^[\[{]")
-    return column.is_valid() if pa.types.is_nested(column.type) else arrays.booleans([False] * len(column))
+    return column.is_valid() if pa.types.is_nested(column.type) else pa.nulls(len(column)).is_valid()
 
 
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from goldline.errors import InputError
 
-_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
+PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1\x15", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 _PIECE_BYTES = 1 << 20
 _PIECE_ROWS = 1024
 
@@ -23,20 +23,20 @@ class ColumnarFile:
 
 
 def recognizes(head: bytes) -> bool:
-    return head.startswith((_PARQUET, _ARROW_FILE, _ARROW_STREAM))
+    return head.startswith((PARQUET, _ARROW_FILE, _ARROW_STREAM))
 
 
 def _piece_rows(rows: int, size: int) -> int:
     return max(1, min(_PIECE_ROWS, rows * _PIECE_BYTES // max(size, 1)))
 
 
-def _parquet(file: IO[bytes]) -> ColumnarFile:
+def _parquet(file: IO[bytes], groups: range | None) -> ColumnarFile:
     import pyarrow.parquet as pq
 
     parquet = pq.ParquetFile(file, buffer_size=_PIECE_BYTES, pre_buffer=False)
 
     def pieces() -> Iterator[pa.RecordBatch]:
-        for index in range(parquet.num_row_groups):
+        for index in groups or range(parquet.num_row_groups):
             group = parquet.metadata.row_group(index)
             rows = _piece_rows(group.num_rows, group.total_byte_size)
             yield from parquet.iter_batches(rows, row_groups=[index], use_threads=False)
@@ -61,8 +61,9 @@ def _arrow(head: bytes, file: IO[bytes]) -> ColumnarFile:
 
 
 @contextmanager
-def opened(head: bytes, file: IO[bytes], name: str) -> Iterator[ColumnarFile]:
+def opened(head: bytes, file: IO[bytes], name: str, groups: range | None = None) -> Iterator[ColumnarFile]:
+    """`groups` are the row groups to read, of a Parquet file."""
     try:
-        yield _parquet(file) if head.startswith(_PARQUET) else _arrow(head, file)
+        yield _parquet(file, groups) if head.startswith(PARQUET) else _arrow(head, file)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"{name}: the file is damaged or cut short ({error}). Get it again.") from None

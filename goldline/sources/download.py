@@ -70,7 +70,7 @@ def _moment(date: str) -> float | None:
         return None
 
 
-def _retry_after(response: httpx.Response) -> float:
+def retry_after(response: httpx.Response) -> float:
     value = response.headers.get("Retry-After", "").strip()
     return float(value) if value.isdecimal() else (_moment(value) or 0.0) - time.time()
 
@@ -156,7 +156,7 @@ class _Download:
         status = response.status_code
         answer = f"the server answered {status} {httpx.codes.get_reason_phrase(status)}".strip()
         if status in (408, 429) or status >= 500:
-            raise _Retry(answer, _retry_after(response))
+            raise _Retry(answer, retry_after(response))
         if status == 206 or (status == 416 and offset):
             follows = response.headers.get("Content-Range", "").startswith(f"bytes {offset}-")
             sent = _Version.of(response).exact

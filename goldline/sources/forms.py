@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from goldline.errors import InputError
 from goldline.sources import archives, columnar, delimited, json_text
@@ -18,6 +18,9 @@ from goldline.sources.selection import LINES, choose, listed, suffix_of
 from goldline.sources.streams import HEAD, decompressed, encoding_of, escapes_for, reading
 
 _SAMPLE_LINES = 12
+_WHOLE_BYTES = 8 << 20
+"""A JSON array in a larger file is read as a stream."""
+_LINES = Frame()
 _READ_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV and TSV."
 _MISTAKES = {
     r"SQLite format 3\0": "this is an SQLite database, not a file of records.",
@@ -32,6 +35,8 @@ class TextFile:
     entries: Iterator[Entry]
     encoding: str
     mark: bytes
+    utf8_lines: bool = False
+    """JSON Lines that can be parted at the byte for LF."""
 
 
 def _only_member(path: Path, name: str) -> str:
@@ -55,7 +60,7 @@ def _read_text(text: io.TextIOWrapper, name: str, suffix: str) -> tuple[Frame, I
     if not sample:
         raise InputError(f"{name}: the file is empty. Check that it was written whole.")
     if json_text.are_lines(sample, suffix in LINES):
-        return Frame(), json_text.read_lines(chain(taken, text))
+        return _LINES, json_text.read_lines(chain(taken, text))
     start = "".join(line[:HEAD] for line in sample).lstrip()
     opens_json = re.match(r'\{\s*["}]|\[\s*([{\]]|$)', start)
     if opens_json or (start[0] in "[{" and suffix not in (".csv", ".tsv")):
@@ -68,7 +73,7 @@ def _read_text(text: io.TextIOWrapper, name: str, suffix: str) -> tuple[Frame, I
     return delimited.read_table(chain(taken, text), name)
 
 
-def _open_text(head: bytes, stream: IO[bytes], name: str, suffix: str) -> TextFile:
+def _open_text(head: bytes, stream: IO[bytes], name: str, suffix: str, streaming: bool) -> TextFile:
     encoding, mark = encoding_of(head)
     start = head[len(mark) :].decode(encoding, errors="replace")
     for pattern, mistake in _MISTAKES.items():
@@ -80,27 +85,52 @@ def _open_text(head: bytes, stream: IO[bytes], name: str, suffix: str) -> TextFi
     # A lone CR ends a line only in files that have no LF: elsewhere it is part of its record.
     newline = "\n" if "\n" in start or "\r" not in start else ""
     text = io.TextIOWrapper(stream, encoding, escapes_for(encoding), newline)
-    return TextFile(*_read_text(text, name, suffix), encoding, mark)
+    if streaming and re.match(r"\s*\[\s*\{", start):
+        return TextFile(Frame(), json_text.read_array(text, name), encoding, mark)
+    frame, entries = _read_text(text, name, suffix)
+    return TextFile(frame, entries, encoding, mark, frame is _LINES and encoding == "utf-8" and newline == "\n")
 
 
 @contextmanager
-def opened(path: Path, name: str) -> Iterator[TextFile | columnar.ColumnarFile]:
-    with ExitStack() as stack:
-        source = file = stack.enter_context(reading(path, name))
-        suffix = suffix_of(name)
-        if archives.is_archive(path, name):
-            wanted, inside = _only_member(path, name), archives.members(path, name)
-            source = next(content for member, content in inside if member == wanted)
-            suffix = suffix_of(wanted)
-        head, stream = decompressed(source)
-        if not columnar.recognizes(head):
-            yield _open_text(head, stream, name, suffix)
+def content(path: Path, name: str) -> Iterator[tuple[bytes, IO[bytes], str]]:
+    """What a file holds under any packing: its first bytes, all its bytes, and its extension."""
+    with reading(path, name) as source:
+        if not archives.is_archive(path, name):
+            yield *decompressed(source), suffix_of(name)
             return
-        with path.open("rb") as probe:
-            packed = probe.read(HEAD) != head
-        if packed:  # These formats are read from their end.
+        wanted, inside = _only_member(path, name), archives.members(path, name)
+        yield *decompressed(next(stream for member, stream in inside if member == wanted)), suffix_of(wanted)
+
+
+def _is_packed(path: Path, head: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(HEAD) != head
+
+
+@contextmanager
+def opened(path: Path, name: str, streaming: bool = False) -> Iterator[TextFile | columnar.ColumnarFile]:
+    """With `streaming`, a large JSON array comes without its frame."""
+    with content(path, name) as (head, stream, suffix), ExitStack() as stack:
+        if not columnar.recognizes(head):
+            yield _open_text(head, stream, name, suffix, streaming and path.stat().st_size > _WHOLE_BYTES)
+            return
+        file: IO[bytes]
+        if _is_packed(path, head):  # These formats are read from their end.
             file = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(stream, file)
-        file.seek(0)
+            file.seek(0)
+        else:
+            file = stack.enter_context(path.open("rb"))
         with columnar.opened(head, file, name) as table:
             yield table
+
+
+def seekable_form(path: Path, name: str) -> Literal["lines", "parquet"] | None:
+    """Which of the forms that can be read from the middle a file has."""
+    with content(path, name) as (head, _, _):
+        if _is_packed(path, head):
+            return None
+    with opened(path, name, streaming=True) as file:
+        if isinstance(file, TextFile):
+            return "lines" if file.utf8_lines else None
+        return "parquet" if head.startswith(columnar.PARQUET) else None

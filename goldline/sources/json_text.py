@@ -1,14 +1,18 @@
-"""JSON Lines, read as a stream, and JSON documents, which are held in memory as text."""
+"""JSON Lines and large arrays, read as streams, and other JSON documents, which are held in memory as text."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import IO
 
 from goldline.errors import InputError
 from goldline.sources.entries import Entry, Frame
 from goldline.sources.values import decode_at
 
 HOLDERS = ("examples", "data", "rows", "questions")
+_WINDOW = 1 << 22
+_LONGEST_TOKEN = 16
+"""A mistake this near the end of what was read may only be a word or an escape cut in two."""
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -28,8 +32,8 @@ def _complaint(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + re.sub(r"( starting)? at$", "", error.msg[1:])
 
 
-def read_lines(lines: Iterable[str]) -> Iterator[Entry]:
-    for number, line in enumerate(lines, 1):
+def read_lines(lines: Iterable[str], first: int = 1) -> Iterator[Entry]:
+    for number, line in enumerate(lines, first):
         # Files that were joined with `cat` have a byte-order mark at the start of each part.
         content = line.removeprefix("\ufeff").rstrip()
         if not content:
@@ -86,6 +90,30 @@ def read_document(text: str, name: str) -> tuple[Frame, Iterator[Entry]]:
             return Frame(), iter([Entry(text, document)])
         start = _start_of(holder, text, start)
     return _elements(text, start)
+
+
+def read_array(stream: IO[str], name: str) -> Iterator[Entry]:
+    """The records of an array, with a window of the text in memory."""
+    text = stream.read(_WINDOW)
+    start, lines, ended, closed = _skip(text, 0) + 1, 1, False, False
+    while not closed:
+        try:
+            value, end = decode_at(text, _skip(text, start))
+            if text[(after := _skip(text, end)) : after + 1] not in (",", "]"):
+                raise json.JSONDecodeError("Expecting ',' delimiter", text, after)
+            yield Entry(text[start:end].lstrip(), value)
+            start, closed = after + 1, text[after] == "]"
+        except json.JSONDecodeError as error:
+            if ended or not (error.pos + _LONGEST_TOKEN >= len(text) or error.msg.startswith("Unterminated")):
+                advice = "The file seems cut short: get it again" if ended else "Mend it there"
+                place = f"line {lines + error.lineno - 1}"
+                raise InputError(f"{name}: invalid JSON at {place}: {_complaint(error)}. {advice}.") from None
+            more = stream.read(max(_WINDOW, len(text) - start))
+            text, start, lines, ended = text[start:] + more, 0, lines + text.count("\n", 0, start), not more
+        except RecursionError:
+            raise InputError(f"{name}: invalid JSON: values are nested too deeply. Flatten them.") from None
+    if text[start:].strip() or any(rest.strip() for rest in iter(lambda: stream.read(_WINDOW), "")):
+        raise InputError(f"{name}: invalid JSON: more text follows the array. Put each array in a file of its own.")
 
 
 def _holder(members: dict[str, object], name: str) -> str | None:

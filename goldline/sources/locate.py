@@ -11,8 +11,9 @@ from pathlib import Path
 
 from goldline.errors import InputError, MissingFileError
 from goldline.progress import SILENT, Progress
+from goldline.schemas.recipe import Address
 from goldline.sources import archives
-from goldline.sources.selection import choose, is_hidden, listed
+from goldline.sources.selection import PROSE, choose, is_hidden, listed, prose_among, suffix_of
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _DATABASES = (".sqlite", ".sqlite3", ".db")
@@ -24,6 +25,10 @@ class SourceFile:
     name: str
     """The base name, or the path inside the folder, archive or glob's root. The same on every machine."""
     path: Path
+    documents: tuple["SourceFile", ...] = ()
+    """Files of prose that are one record each. Then `path` is the folder that holds them, or the only one."""
+    revision: str | None = None
+    """The Hub commit."""
 
 
 def is_remote(address: str) -> bool:
@@ -31,19 +36,51 @@ def is_remote(address: str) -> bool:
 
 
 def locate(
-    address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
+    address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT, prose: bool = False
 ) -> list[SourceFile]:
-    """The data files at an address, sorted by name. A relative path starts at `base`."""
+    """The data files at an address, sorted by name. A relative path starts at `base`.
+
+    With `prose`, a file of prose is a document, and all the address's documents come as one source.
+    """
     if _is_glob(address, base):
         _refuse_digest(address, sha256)
-        return _data_files(address, _matches(address, base), cache, progress)
-    found = _fetch(address, base, cache, sha256, progress)
-    if found.path.is_dir():
-        return _data_files(address, dict(_walk(found.path)), cache, progress)
-    if archives.is_archive(found.path, found.name):
-        folder = archives.unpack(found.path, found.name, cache)
-        return _data_files(found.name, dict(_walk(folder)), cache, progress)
-    return [found]
+        found, files = SourceFile(address, base), _matches(address, base)
+    elif (found := _fetch(address, base, cache, sha256, progress)).path.is_dir():
+        found, files = SourceFile(address, found.path), dict(_walk(found.path))
+    elif archives.is_archive(found.path, found.name):
+        files = dict(_walk(archives.unpack(found.path, found.name, cache)))
+    elif prose and suffix_of(found.name) in PROSE:
+        files = {found.name: found.path}
+    else:
+        return [found]
+    return (prose and _documents(found, files, progress)) or _data_files(found.name, files, cache, progress)
+
+
+def locate_source(source: Address, base: Path, cache: Path, progress: Progress, prose: bool) -> list[SourceFile]:
+    """As `locate`, and from the Hub too."""
+    if not source.on_hub:
+        return locate(source.path, base, cache, source.sha256, progress, prose)
+    from goldline.sources.hub import fetch
+
+    revision, files = fetch(source, cache, progress)
+    return [SourceFile(name, path, revision=revision) for name, path in files.items()]
+
+
+def _documents(found: SourceFile, files: dict[str, Path], progress: Progress) -> list[SourceFile]:
+    from goldline.sources.documents import holds_records
+
+    names = prose_among(files)
+    if all(holds_records(files[name], name) for name in names):
+        return []
+    if others := sorted(set(files) - set(names)):
+        progress.say(f"{found.name}: passed over as not documents: {listed(others)}")
+    named = [part for part in Path(found.name).parts if part not in ("/", "..", "~") and not set(part) & set("*?")]
+    documents = tuple(SourceFile(_as_text(name), files[name]) for name in names)
+    return [SourceFile(_as_text(named[-1]) if named else "documents", found.path, documents)]
+
+
+def _as_text(name: str) -> str:
+    return name.encode(errors="backslashreplace").decode()
 
 
 def locate_folder(
@@ -83,9 +120,7 @@ def _fetch(address: str, base: Path, cache: Path, sha256: str | None, progress: 
             raise InputError(f'"{sha256}" is not a sha256. It has 64 hexadecimal digits, as `sha256sum` prints.')
     if scheme := _SCHEME.match(address):
         if scheme[1].lower() not in ("http", "https"):
-            raise InputError(
-                f"{scheme[0]} addresses are not supported. Download the data, and give its path or an https:// address."
-            )
+            raise InputError(f"{scheme[0]} addresses are not supported here. Give a path or an https:// address.")
         from goldline.sources.download import download
 
         path = download(address, cache, sha256, progress)
@@ -148,4 +183,4 @@ def _data_files(where: str, files: dict[str, Path], cache: Path, progress: Progr
         raise InputError(f"{where}: there is no data file here. {holds}. Name the file itself, or another place.")
     if others:
         progress.say(f"{where}: passed over as not data: {listed(others)}")
-    return [SourceFile(name.encode(errors="backslashreplace").decode(), expanded[name]) for name in data]
+    return [SourceFile(_as_text(name), expanded[name]) for name in data]

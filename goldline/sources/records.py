@@ -4,23 +4,31 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import pyarrow as pa
 
+from goldline import arrays
 from goldline.errors import InputError
-from goldline.sources import arrays, forms
+from goldline.sources import columnar, forms, json_blocks, json_text
 from goldline.sources.columnar import ColumnarFile
 from goldline.sources.entries import Entry
+from goldline.sources.streams import HEAD, reading
 from goldline.sources.values import BadRecord, encode, object_of
 
 BATCH_BYTES = 8 << 20
 MOST_RECORD_BYTES = 1 << 30
 _CELL_BYTES = 16
 """What a cell counts for besides its content, so that a batch of tiny or absent cells ends too."""
-_BAD_TEXT = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
+BAD_TEXT = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
 
 _Cells = dict[str, bytes | None]
-_Batch = tuple[pa.Table, pa.StringArray]
+
+
+class _Batch(NamedTuple):
+    table: pa.Table
+    problems: pa.StringArray
+    lines: int = 0
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Records:
     table: pa.Table
     problems: pa.StringArray
     """Why a record couldn't be read, or null. Such a record's cells are all null."""
+    lines: int = 0
+    """In JSON Lines, the line breaks that were passed since the batch before."""
 
 
 class _Json(bytes):
@@ -54,7 +64,7 @@ def _cells(entry: Entry) -> _Cells:
             else:
                 cells[key] = None if value is None else _Json(encode(value).encode())
         except UnicodeEncodeError:
-            raise BadRecord(f'"{key.encode(errors="replace").decode()}" {_BAD_TEXT}') from None
+            raise BadRecord(f'"{key.encode(errors="replace").decode()}" {BAD_TEXT}') from None
         except RecursionError:
             raise BadRecord(f'"{key}" is nested too deeply') from None
     return cells
@@ -70,7 +80,7 @@ def _column(cells: list[bytes | None]) -> pa.Array:
 def _batch(rows: list[_Cells], names: Iterable[str], problems: list[str | None]) -> _Batch:
     causes = arrays.strings(problems)
     columns = {name: _column([row.get(name) for row in rows]) for name in names}
-    return pa.table(columns) if columns else pa.table({"": causes}).select([]), causes
+    return _Batch(pa.table(columns) if columns else pa.table({"": causes}).select([]), causes)
 
 
 def _text_batches(entries: Iterable[Entry]) -> Iterator[_Batch]:
@@ -105,15 +115,15 @@ def _is_sound(data: pa.Table | pa.ChunkedArray) -> bool:
 def _checked(table: pa.Table) -> _Batch:
     """Parquet and Arrow don't make sure that their strings are UTF-8."""
     if _is_sound(table):
-        return table.combine_chunks(), pa.nulls(table.num_rows, pa.string())
+        return _Batch(table.combine_chunks(), pa.nulls(table.num_rows, pa.string()))
     nothing = pa.table([pa.nulls(1, field.type) for field in table.schema], names=table.column_names)
     rows, problems = [], list[str | None]()
     for position in range(table.num_rows):
         row = table.take([position])
         broken = [name for name in row.column_names if not _is_sound(row[name])]
         rows.append(nothing if broken else row.cast(nothing.schema))
-        problems.append(f'"{broken[0]}" {_BAD_TEXT}' if broken else None)
-    return pa.concat_tables(rows).combine_chunks(), arrays.strings(problems)
+        problems.append(f'"{broken[0]}" {BAD_TEXT}' if broken else None)
+    return _Batch(pa.concat_tables(rows).combine_chunks(), arrays.strings(problems))
 
 
 def _columnar_batches(file: ColumnarFile, name: str) -> Iterator[_Batch]:
@@ -131,13 +141,49 @@ def _columnar_batches(file: ColumnarFile, name: str) -> Iterator[_Batch]:
         yield _checked(pa.Table.from_batches(pieces))
 
 
+def line_batches(stream: IO[bytes]) -> Iterator[_Batch]:
+    """Of JSON Lines in UTF-8."""
+    passed = 0
+    for block in json_blocks.blocks(stream):
+        if (table := json_blocks.parse_flat(block)) is not None:
+            count = len(table)
+            yield _Batch(table, pa.nulls(count, pa.string()), count)
+        else:
+            lines = json_blocks.lines_of(block)
+            count = len(lines) - 1
+            yield from _text_batches(json_text.read_lines(lines, passed + 1))
+            yield _batch([], [], [])._replace(lines=count)
+        passed += count
+
+
+def numbered(batches: Iterable[_Batch]) -> Iterator[Records]:
+    first = 0
+    for batch in batches:
+        yield Records(first, *batch)
+        first += len(batch.problems)
+
+
+def read_row_groups(path: Path, name: str, groups: range) -> Iterator[Records]:
+    """Some of a Parquet file's."""
+    with reading(path, name) as file, columnar.opened(file.read(HEAD), file, name, groups) as opened:
+        yield from numbered(_columnar_batches(opened, name))
+
+
+def _batches(path: Path, name: str) -> Iterator[_Batch]:
+    with forms.opened(path, name, streaming=True) as file:
+        if isinstance(file, ColumnarFile):
+            yield from _columnar_batches(file, name)
+        elif file.utf8_lines:
+            with forms.content(path, name) as (_, stream, _):
+                yield from line_batches(stream)
+        else:
+            yield from _text_batches(file.entries)
+
+
 def read_records(path: Path, name: str | None = None) -> Iterator[Records]:
-    """Every record of a file, in batches of about BATCH_BYTES. Messages call the file `name`."""
-    name, first = name or str(path), 0
-    with forms.opened(path, name) as file:
-        batches = _columnar_batches(file, name) if isinstance(file, ColumnarFile) else _text_batches(file.entries)
-        for table, problems in batches:
-            yield Records(first, table, problems)
-            first += len(problems)
-    if not first:
+    """Every record of a file, in batches of at most about BATCH_BYTES. Messages call the file `name`."""
+    name, records = name or str(path), None
+    for records in numbered(batch for batch in _batches(path, name) if len(batch.problems)):
+        yield records
+    if records is None:
         raise InputError(f"{name}: the file has no records. Check that it is the right one.")

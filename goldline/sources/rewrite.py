@@ -11,8 +11,9 @@ from typing import IO, cast
 
 import pyarrow as pa
 
+from goldline import arrays
 from goldline.errors import InputError
-from goldline.sources import arrays, forms
+from goldline.sources import forms
 from goldline.sources.columnar import ColumnarFile
 from goldline.sources.streams import escapes_for
 

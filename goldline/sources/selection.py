@@ -8,7 +8,7 @@ from goldline.sources.streams import COMPRESSED
 
 LINES = (".jsonl", ".ndjson", ".jsonlines")
 _DATA = (*LINES, ".json", ".csv", ".tsv", ".parquet", ".arrow", ".feather")
-_PROSE = (".txt", ".md", ".rst")
+PROSE = (".txt", ".md", ".markdown", ".rst")
 _PAPERWORK = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|makefile)\b|_success$")
 _BOOKKEEPING = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "desktop.ini")
 _OTHER = re.compile(
@@ -39,8 +39,16 @@ def choose(names: Iterable[str]) -> tuple[list[str], list[str]]:
     visible = sorted(name for name in names if not is_hidden(name))
     data = [name for name in visible if _may_be_data(name)]
     if any(suffix_of(name) in _DATA for name in data):
-        data = [name for name in data if suffix_of(name) not in _PROSE]
+        data = [name for name in data if suffix_of(name) not in PROSE]
     return data, sorted(set(visible) - set(data))
+
+
+def prose_among(names: Iterable[str]) -> list[str]:
+    """The files that are documents: all the prose, unless there are tables."""
+    visible = sorted(name for name in names if not is_hidden(name))
+    if any(suffix_of(name) in _DATA and _may_be_data(name) for name in visible):
+        return []
+    return [name for name in visible if suffix_of(name) in PROSE]
 
 
 def listed(names: list[str], most: int = 8) -> str:

@@ -26,7 +26,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, UnicodeError)
+DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, UnicodeError)
 
 
 class _Replayed(io.RawIOBase):
@@ -81,7 +81,7 @@ def reading(path: Path, name: str) -> Iterator[IO[bytes]]:
     with file:
         try:
             yield file
-        except _DAMAGE as error:
+        except DAMAGE as error:
             if isinstance(error, OSError) and error.errno:  # A full disk is not the file's fault.
                 raise
             raise InputError(f"{name}: the file is damaged or cut short ({error}). Get it again.") from None

@@ -6,7 +6,9 @@ This module needs pyarrow, numpy and tokenizers alone, so it works on a bare tra
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +17,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
+from goldline.arrays import Indices, offsets_of
+from goldline.cores import cores
 from goldline.errors import InputError, nearest
-from goldline.schemas.manifest import FATES, SPLITS, Manifest, StoredFile
+from goldline.schemas.manifest import FATES, SPLITS, STREAM, Manifest, StoredFile
+from goldline.store.blocks import BlockLoader, Corpus
 from goldline.store.files import sha256_of
 from goldline.store.layout import Folder, parse_address
 from goldline.store.loader import Loader
@@ -75,8 +80,11 @@ class Dataset:
 
     def tokens(self, split: str) -> TokenStream:
         """The ids of a split's rows, end to end."""
-        parts = [np.load(path, mmap_mode="r") for path in self.paths("tokens", _fate(split))]
-        return TokenStream(parts, id_type(self.manifest.tokenizer.vocab_size))
+        return TokenStream(self.paths("tokens", _fate(split)), id_type(self.manifest.tokenizer.vocab_size))
+
+    def offsets(self, split: str) -> Indices:
+        """The document index: row n of a split is `tokens[offsets[n] : offsets[n + 1]]`."""
+        return offsets_of(self.rows(split, ["token_count"]).column(0).to_numpy())
 
     def examples(self, split: str) -> Examples:
         """The ids and target spans of each row of a split."""
@@ -89,14 +97,51 @@ class Dataset:
         batch_size: int = 8,
         seed: int = 1337,
         shuffle: bool = True,
-        epochs: int = 1,
+        epochs: int | None = 1,
         start: int = 0,
-    ) -> Loader:
-        """Padded batches of a split, from batch number `start` on."""
+        context: int | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+        worker: int = 0,
+        workers: int = 1,
+        state: Mapping[str, object] | None = None,
+    ) -> Loader | BlockLoader:
+        """Batches of a split, from batch number `start` on: (x, y) blocks of a stream, or else padded rows."""
         if split not in SPLITS:
             raise InputError(f'There is no split "{split}" to load. {nearest(split, SPLITS)}')
-        pad_id = self.manifest.tokenizer.pad_id
-        return Loader(self.examples(split), pad_id, batch_size, seed, shuffle, epochs, start)
+        if self.manifest.layout != STREAM:
+            if epochs is None or (context, rank, world_size, worker, workers, state) != (None, 0, 1, 0, 1, None):
+                raise InputError(
+                    f"{self.address}: its rows are loaded whole, with batch_size, seed, shuffle, a number of epochs "
+                    "and start. Leave out the other arguments."
+                )
+            return Loader(
+                self.examples(split), self.manifest.tokenizer.pad_id, batch_size, seed, shuffle, epochs, start
+            )
+        if start < 0 or (start and state is not None):
+            raise InputError("Give either a `start` of 0 or more, or a `state`.")
+        blocks = BlockLoader(
+            self.tokens(split),
+            self.corpora(split),
+            f"{self.name}@{self.version} {split}",
+            self.manifest.tokenizer.context if context is None else context,
+            *(batch_size, seed, shuffle, epochs, rank, world_size, worker, workers),
+            position=start * batch_size * world_size,
+        )
+        return blocks if state is None else blocks.resumed(state)
+
+    def corpora(self, split: str) -> list[Corpus]:
+        """The whole stream; or, for train where the recipe has weights, the part from each of its sources."""
+        sources = self.manifest.sources
+        if split != "train" or not any(one.weight for one in sources):
+            return [Corpus("the split", 0, self.manifest.tokens[split])]
+        corpora, start = [], 0
+        for first, *rest in (list(files) for _, files in groupby(sources, lambda one: one.number)):
+            tokens = sum(one.tokens[split] for one in (first, *rest))
+            if tokens or first.weight:
+                corpora.append(Corpus(first.name, start, tokens, first.weight or 1.0))
+            start += tokens
+        return corpora
 
     def tokenizer(self) -> Tokenizer:
         tokenizer: Tokenizer = Tokenizer.from_file(str(self.paths("tokenizer", "tokenizer.json")[0]))
@@ -118,22 +163,30 @@ class Dataset:
             shutil.copyfile(self.path(file), folder / Path(file.label).name)
 
     def to_datasets(self) -> datasets.DatasetDict:
-        """The splits that have rows, each row with its `input_ids` and `labels`."""
+        """The splits that have rows, each row with its `input_ids`, and its `labels` where only some are targets."""
         import datasets
 
-        splits = {}
-        for split in SPLITS:
-            if self.manifest.rows[split]:
-                examples = self.examples(split)
-                each = [examples[row] for row in range(len(examples))]
-                table = self.rows(split)
-                table = table.append_column("input_ids", pa.array([one.ids.astype(np.int64) for one in each]))
-                table = table.append_column("labels", pa.array([one.labels() for one in each]))
-                splits[split] = datasets.Dataset(table, fingerprint=f"{self.version}-{split}")
-        return datasets.DatasetDict(splits)
+        splits = (split for split in SPLITS if self.manifest.rows[split])
+        tables = {split: pa.concat_tables(self.with_ids(split)) for split in splits}
+        return datasets.DatasetDict(
+            {split: datasets.Dataset(table, fingerprint=f"{self.version}-{split}") for split, table in tables.items()}
+        )
+
+    def with_ids(self, split: str) -> Iterator[pa.Table]:
+        """A split's rows, a file at a time, with `input_ids`; and with `labels`, unless every token is a target."""
+        for rows, tokens in zip(self.paths("rows", _fate(split)), self.paths("tokens", split), strict=True):
+            table, ids = pq.ParquetFile(rows).read(), np.load(tokens).astype(np.int32)
+            offsets = offsets_of(table["token_count"].to_numpy())
+            table = table.append_column("input_ids", pa.ListArray.from_arrays(offsets, ids))
+            if self.manifest.layout != STREAM:
+                examples = Examples(TokenStream([tokens], ids.dtype), table)
+                labels = [examples[row].labels() for row in range(len(table))]
+                table = table.append_column("labels", pa.array(labels, pa.list_(pa.int64())))
+            yield table
 
     def paths(self, role: str, label: str | None = None) -> list[Path]:
-        return [self.path(file) for file in self.manifest.stored(role, label)]
+        with ThreadPoolExecutor(cores()) as checking:
+            return list(checking.map(self.path, self.manifest.stored(role, label)))
 
     def path(self, file: StoredFile) -> Path:
         """Where a file of the manifest lies. Raises if it is not the file that was published."""

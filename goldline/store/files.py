@@ -44,3 +44,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_bytes(text.encode())
+
+
+def user_cache() -> Path:
+    """For what is worth keeping and belongs to no store."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "goldline"

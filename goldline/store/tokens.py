@@ -1,7 +1,11 @@
 """A split's token ids: one flat stream over memory-mapped files, and the rows that lie in it."""
 
+import resource
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
 from typing import Any, TypeAlias, overload
 
 import numpy as np
@@ -19,16 +23,27 @@ def id_type(vocab_size: int) -> np.dtype[Any]:
     return np.dtype("<u2" if vocab_size <= 1 << 16 else "<u4")
 
 
-class TokenStream:
-    """Several arrays read as one. Indexes like a one-dimensional numpy array."""
+def _most_open() -> int:
+    """Each mapped file holds a descriptor, and a process may have only so many."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return min(limit // 4, 16_000) if limit > 0 else 16_000
 
-    def __init__(self, parts: Sequence[Ids], dtype: np.dtype[Any]) -> None:
+
+class TokenStream:
+    """Several `.npy` files read as one array. Indexes like a one-dimensional numpy array."""
+
+    def __init__(self, paths: Sequence[Path], dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
-        self._parts = parts
-        self._starts = np.cumsum([0, *map(len, parts)])
+        self._paths = paths
+        self._mapped: dict[int, Ids] = {}
+        self._starts = [0, *accumulate(len(self._part(number)) for number in range(len(paths)))]
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another process maps the files anew, where pickle would copy them."""
+        return vars(self) | {"_mapped": {}}
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return self._starts[-1]
 
     @property
     def shape(self) -> tuple[int]:
@@ -47,12 +62,32 @@ class TokenStream:
         start, stop, step = index.indices(len(self))
         if step != 1:
             return self._gather(np.arange(start, stop, step))
-        first, last = np.searchsorted(self._starts, [start, stop - 1], side="right") - 1
-        pieces = [
-            part[max(start - offset, 0) : stop - offset]
-            for part, offset in zip(self._parts[first : last + 1], self._starts[first:], strict=False)
-        ]
-        return np.concatenate([np.empty(0, self.dtype), *pieces])
+        ids = np.empty(max(stop - start, 0), self.dtype)
+        self._copy(start, ids)
+        return ids
+
+    def windows(self, starts: Sequence[int], size: int) -> Ids:
+        """One row of `size` ids from each start."""
+        ids = np.empty((len(starts), size), self.dtype)
+        for start, row in zip(starts, ids, strict=True):
+            self._copy(start, row)
+        return ids
+
+    def _copy(self, start: int, out: Ids) -> None:
+        while len(out):
+            number = bisect_right(self._starts, start) - 1
+            inside = start - self._starts[number]
+            piece = self._part(number)[inside : inside + len(out)]
+            out[: len(piece)] = piece
+            start, out = start + len(piece), out[len(piece) :]
+
+    def _part(self, number: int) -> Ids:
+        if (part := self._mapped.get(number)) is None:
+            if len(self._mapped) >= _most_open():
+                self._mapped.pop(next(iter(self._mapped)), None)
+            # A plain array over the mapping, since slicing a `memmap` takes ten times as long.
+            part = self._mapped[number] = np.asarray(np.load(self._paths[number], mmap_mode="r"))
+        return part
 
     def _gather(self, positions: Ids) -> Ids:
         if positions.dtype == bool:
@@ -64,7 +99,7 @@ class TokenStream:
         ids = np.empty(positions.shape, self.dtype)
         for owner in np.unique(owners):
             here = owners == owner
-            ids[here] = self._parts[owner][positions[here] - self._starts[owner]]
+            ids[here] = self._part(owner)[positions[here] - self._starts[owner]]
         return ids
 
 

@@ -3,14 +3,18 @@
 A user's text stays text: the characters `<eos>` in a question never become the end token.
 """
 
+import hashlib
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
-from goldline.schemas.manifest import TokenizerSummary
+from tokenizers import Tokenizer
+
+from goldline.schemas.manifest import STREAM, TokenizerSummary
 from goldline.tokenizing.chat import ChatTemplate
-from goldline.tokenizing.vocabulary import TEMPLATE, Vocabulary
+from goldline.tokenizing.documents import Documents
+from goldline.tokenizing.vocabulary import TEMPLATE, TOKENIZER, Vocabulary
 
 SHIELD = "\U0010fffd"
 """A private character, put inside a special token's text while the template is rendered."""
@@ -31,12 +35,6 @@ class Encoder:
         self.context = context
         self._vocabulary = vocabulary
         self._specials = vocabulary.special_tokens
-        self._chat = ChatTemplate(vocabulary.files[TEMPLATE], self._specials)
-        self._tokenizer, self._plain = vocabulary.tokenizer(), vocabulary.tokenizer()
-        self._plain.encode_special_tokens = True
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        names = {token.content for token in added if token.special} | {self._specials["eos_token"]}
-        self._special = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})")
 
     @classmethod
     def stored(cls, files: dict[str, str], summary: TokenizerSummary) -> Self:
@@ -75,16 +73,41 @@ class Encoder:
         names = [closing[0]] if closing else []
         return [self._id(name) for name in dict.fromkeys([*names, self._specials["eos_token"]])]
 
-    def summary(self) -> TokenizerSummary:
-        vocabulary = self._vocabulary
+    @cached_property
+    def documents(self) -> Documents:
+        return Documents(self._vocabulary)
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return self._vocabulary.tokenizer()
+
+    @cached_property
+    def _plain(self) -> Tokenizer:
+        tokenizer = self._vocabulary.tokenizer()
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    @cached_property
+    def _chat(self) -> ChatTemplate:
+        return ChatTemplate(self._vocabulary.files[TEMPLATE], self._specials)
+
+    @cached_property
+    def _special(self) -> re.Pattern[str]:
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        names = {token.content for token in added if token.special} | {self._specials["eos_token"]}
+        return re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})")
+
+    def summary(self, layout: str) -> TokenizerSummary:
+        vocabulary, end = self._vocabulary, self._specials["eos_token"]
         return TokenizerSummary(
             vocabulary.name,
             vocabulary.revision,
             vocabulary.trained,
             vocab_size=max(self._tokenizer.get_vocab().values()) + 1,
             context=self.context,
-            stop_ids=self.stop_ids,
-            pad_id=self._id(self._specials.get("pad_token", self._specials["eos_token"])),
+            stop_ids=[self._id(end)] if layout == STREAM else self.stop_ids,
+            pad_id=self._id(self._specials.get("pad_token", end)),
+            sha256=hashlib.sha256(vocabulary.files[TOKENIZER].encode()).hexdigest(),
         )
 
     @cached_property
@@ -104,6 +127,12 @@ class Encoder:
     def _shield(self, text: str) -> str:
         doubled = text.replace(SHIELD, SHIELD * 2)
         return self._special.sub(lambda found: found[0][0] + SHIELD + found[0][1:], doubled)
+
+
+@lru_cache(maxsize=1)
+def encoder_for(vocabulary: Vocabulary, context: int) -> Encoder:
+    """A process keeps its encoder from shard to shard, since making one takes most of a second."""
+    return Encoder(vocabulary, context)
 
 
 def _unshield(text: str) -> str:

@@ -14,8 +14,8 @@ SPECIALS, MODEL_CONFIG = "special_tokens_map.json", "config.json"
 FILES = (TOKENIZER, CONFIG, TEMPLATE, SPECIALS, MODEL_CONFIG)
 
 USUAL_NAMES = {
-    "eos_token": ("<eos>", "</s>", "<|endoftext|>", "<|end_of_text|>", "[EOS]"),
-    "bos_token": ("<bos>", "<s>", "<|begin_of_text|>", "[BOS]"),
+    "eos_token": ("<eos>", "</s>", "<|endoftext|>", "<|end_of_text|>", "[EOS]", "[SEP]"),
+    "bos_token": ("<bos>", "<s>", "<|begin_of_text|>", "[BOS]", "[CLS]"),
     "pad_token": ("<pad>", "[PAD]"),
 }
 """For a `tokenizer.json` that comes alone."""

@@ -22,8 +22,10 @@ def test_the_end_token_stays_a_target_when_it_is_also_the_padding(shop):
     assert (batch["labels"] == 2).sum(axis=1).tolist() == [1, 1]
 
 
-def test_a_stream_over_several_files_indexes_like_one_array():
+def test_a_stream_over_several_files_indexes_like_one_array(tmp_path):
     whole = np.arange(10, dtype="<u2")
-    stream = TokenStream([whole[:3], whole[3:3], whole[3:]], whole.dtype)
+    for number, part in enumerate([whole[:3], whole[3:3], whole[3:]]):
+        np.save(tmp_path / f"{number}.npy", part)
+    stream = TokenStream(sorted(tmp_path.iterdir()), whole.dtype)
     for index in (0, 3, -1, slice(2, 8), slice(None, None, -2), slice(5, 2), slice(0, 0), [9, 0, 3]):
         assert np.array_equal(stream[index], whole[index])

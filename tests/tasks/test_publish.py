@@ -37,15 +37,15 @@ def python(code, *arguments, **environment):
 
 @pytest.fixture
 def inspected(monkeypatch):
-    """The first position of each shard that is audited, with shards of five rows."""
-    firsts, inspect = [], Sql.inspect
+    """The ids in each shard that is audited, with shards of up to five rows."""
+    shards, inspect = [], Sql.inspect
     monkeypatch.setattr(Sql, "shard_rows", 5)
     monkeypatch.setattr(
         Sql,
         "inspect",
-        lambda self, rows, *rest: firsts.append(rows["position"][0].as_py()) or inspect(self, rows, *rest),
+        lambda self, rows, *rest: shards.append(rows["id"].to_pylist()) or inspect(self, rows, *rest),
     )
-    return firsts
+    return shards
 
 
 @pytest.mark.slow
@@ -79,12 +79,14 @@ def test_a_build_imports_neither_torch_nor_prefect(shop):
 
 def test_a_refresh_redoes_only_the_shards_that_changed(shop, inspected):
     first = shop.build(sound(range(12)))
-    assert inspected == [0, 5, 10]
+    *early, last = inspected
+    assert len(early) >= 2
+    inspected.clear()
     assert shop.build(sound(range(12))).version == first.version
     shop.build(sound(range(12)), split={"validation": 0.5, "test": 0})
-    assert inspected == [0, 5, 10]
+    assert inspected == []
     assert shop.build(sound(range(14))).manifest.rows["train"] == 14
-    assert inspected == [0, 5, 10, 10]
+    assert [name for shard in inspected for name in shard] == [*last, "q12", "q13"]
     assert goldline.open(f"{shop.dataset}@{first.version[:6]}").rows("train").num_rows == 12
 
 
@@ -107,7 +109,7 @@ def test_damage_is_refused_by_readers_and_mended_by_a_build(shop):
     for path in (
         *dataset.paths("rows", "train"),
         *dataset.paths("database"),
-        *shop.folder.glob(".goldline/.cache/*/*/*.parquet"),
+        *shop.folder.glob(".goldline/.cache/*/*/*.arrow"),
     ):
         path.write_bytes(b"damaged")
     assert len(goldline.open(shop.dataset).verify()) == 2

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import strings
 from goldline.errors import InputError
 from goldline.gold.databases import copy_standalone, files_of, find_databases
 from goldline.gold.sandbox import Limits
@@ -26,9 +27,10 @@ from goldline.kinds.sql.encoding import encode_questions, question_of
 from goldline.kinds.sql.prompt import Prompter, Template
 from goldline.kinds.sql.questions import FIELDS, NEVER_BLANK, read_questions
 from goldline.kinds.sql.settings import SqlSettings
+from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold
-from goldline.schemas.manifest import Json
+from goldline.schemas.manifest import EXAMPLES, Json
 from goldline.schemas.recipe import Places, Section
 from goldline.sources.locate import is_remote, locate, locate_folder
 from goldline.store.dataset import Dataset
@@ -50,6 +52,11 @@ class Sql:
     )
     attached_by: ClassVar[str | None] = "database"
     shard_rows: ClassVar[int] = 1000
+    layout: ClassVar[str] = EXAMPLES
+    prose: ClassVar[bool] = False
+    tokenized: ClassVar[str | None] = None
+    regrouping: ClassVar[str] = "name another column as `split.group`"
+    similarity: float | None = None
 
     def __init__(self, settings: Section, places: Places) -> None:
         assert isinstance(settings, SqlSettings)
@@ -97,13 +104,13 @@ class Sql:
             attachments.append(Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path)))
         return attachments
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path) -> Checked:
+    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
         from goldline.gold.audit import Database, audit_questions
 
         audited = marks.kept(rows)
         rows = corrections.apply(rows, self._corrections(attached))
         databases = {
-            name: Database(file.path, file.sha256) for (role, name), file in attached.items() if role == DATABASE
+            name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE
         }
         asked = marks.put(rows, database=pc.if_else(audited, rows["database"], None))
         found = audit_questions(asked, databases, Limits(**self._settings.limits.model_dump()), cache)
@@ -118,7 +125,7 @@ class Sql:
         judged = selection.by_verdict(checked, self._settings.drop, self._places)
         return Checked(selection.by_difficulty(judged.rows, self._settings.difficulty, self._places), judged.findings)
 
-    def keys(self, rows: pa.Table) -> Keys:
+    def keys(self, rows: pa.Table, attached: Attached) -> Keys:
         groups, leaks, duplicates = [], [], []
         names = ["question", "database", "evidence", "gold_sql", "first_sql"]
         for question, database, evidence, sql, first in zip(*(rows[n].to_pylist() for n in names), strict=True):
@@ -127,7 +134,7 @@ class Sql:
             groups.append(json.dumps([database, normalize(first) if first else asked]))
             leaks.append(asked)
             duplicates.append(json.dumps([asked, database, fold(evidence or ""), normalize(sql or "")]))
-        return Keys(*(pa.array(keys, pa.string()) for keys in (groups, leaks, duplicates)))
+        return Keys(strings(groups), digests(strings(leaks)), digests(strings(duplicates)))
 
     def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
         prompter = Prompter(self._settings, self._template(), _databases(attached))

@@ -35,6 +35,7 @@ function card(entry) {
     "div",
     "",
     element("p", "", entry.detail ?? ""),
+    ...code("How it begins", entry.text),
     ...code("Gold SQL", entry.gold_sql),
     element("div", "answers", ...(entry.shows ?? []).map(answer)),
     ...code("Proof, to paste into sqlite3", entry.proof),

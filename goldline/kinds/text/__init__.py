@@ -1,0 +1,1 @@
+"""The `text` kind: documents to pretrain on."""

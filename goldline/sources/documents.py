@@ -1,0 +1,46 @@
+"""Files of prose, each of which is one record with an `id` and a `text`."""
+
+import io
+import re
+from pathlib import Path
+
+import pyarrow as pa
+
+from goldline import arrays
+from goldline.sources import columnar
+from goldline.sources.records import BAD_TEXT, MOST_RECORD_BYTES, Records
+from goldline.sources.streams import DAMAGE, decompressed, encoding_of, reading
+
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_HEADER = re.compile(r'(?i)(?=.*[,;\t])("?\w+"?[,;\t])*"?(text|content|code)"?([,;\t]"?\w+"?)*\r?\n')
+
+
+def holds_records(path: Path, name: str) -> bool:
+    """Whether a file that is named like prose is a table after all."""
+    with reading(path, name) as file:
+        head, _ = decompressed(file)
+    encoding, mark = encoding_of(head)
+    start = head[len(mark) :].decode(encoding, errors="replace")
+    return columnar.recognizes(head) or bool(_JSON.match(start) or _HEADER.match(start))
+
+
+def read_documents(files: dict[str, bytes]) -> Records:
+    """From each file's name and content."""
+    texts, problems = zip(*(_text_of(name, content) for name, content in files.items()), strict=True)
+    return Records(
+        0, pa.table({"id": arrays.strings(list(files)), "text": arrays.strings(texts)}), arrays.strings(problems)
+    )
+
+
+def _text_of(name: str, content: bytes) -> tuple[str | None, str | None]:
+    try:
+        head, stream = decompressed(io.BytesIO(content))
+        encoding, mark = encoding_of(head)
+        content = stream.read(MOST_RECORD_BYTES + 1)
+        if len(content) > MOST_RECORD_BYTES:
+            return None, f"{name} has more than {MOST_RECORD_BYTES:,} bytes; cut it into several files"
+        return content[len(mark) :].decode(encoding).replace("\r\n", "\n"), None
+    except UnicodeDecodeError:
+        return None, f"{name} {BAD_TEXT}"
+    except DAMAGE as error:
+        return None, f"{name} is damaged or cut short ({error})"

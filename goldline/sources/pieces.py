@@ -1,0 +1,186 @@
+"""A large source in pieces that can be read apart, on several cores, and only when they have changed.
+
+Plain JSON Lines is cut between lines, Parquet between row groups, and a folder of documents between files.
+Any other file is one piece. A piece's digest doesn't depend on where in the source it stands.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import IO, Protocol
+
+import numpy as np
+import pyarrow.parquet as pq
+from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
+
+from goldline.arrays import mixed
+from goldline.errors import InputError
+from goldline.sources import cutting, forms, records
+from goldline.sources.documents import read_documents
+from goldline.sources.records import Records
+from goldline.sources.streams import reading
+
+_FILE_BYTES = 4096
+"""What opening a document's file counts for."""
+_SAMPLED_WORDS = 6
+
+
+class Piece(Protocol):
+    @property
+    def digest(self) -> str: ...
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+
+    def read(self, name: str) -> Iterator[Records]:
+        """Positions and line numbers count from the piece's start. Messages call the source `name`."""
+
+
+def digest_of(path: Path, start: int = 0, stop: int | None = None) -> str:
+    """A hash of a file or a part of it, for noticing changes: some forty times as fast as SHA-256."""
+    digest = xxh3_128()
+    with reading(path, str(path)) as file:
+        file.seek(start)
+        while block := file.read(1 << 18 if stop is None else min(1 << 18, stop - file.tell())):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def _check_same(piece: Piece, now: str, name: str) -> None:
+    if now != piece.digest:
+        raise InputError(f"{name} changed while it was read. Build again once it is written.")
+
+
+@dataclass(frozen=True)
+class Whole:
+    path: Path
+    digest: str
+    size: int
+
+    def read(self, name: str) -> Iterator[Records]:
+        yield from records.read_records(self.path, name)
+        _check_same(self, digest_of(self.path), name)
+
+
+@dataclass(frozen=True)
+class Lines:
+    path: Path
+    digest: str
+    start: int
+    size: int
+
+    def read(self, name: str) -> Iterator[Records]:
+        with reading(self.path, name) as file:
+            file.seek(self.start)
+            content = file.read(self.size)
+        _check_same(self, xxh3_128_hexdigest(content), name)
+        return records.numbered(records.line_batches(io.BytesIO(content)))
+
+
+@dataclass(frozen=True)
+class RowGroups:
+    path: Path
+    digest: str
+    groups: range
+    size: int
+
+    def read(self, name: str) -> Iterator[Records]:
+        yield from records.read_row_groups(self.path, name, self.groups)
+        metadata = pq.read_metadata(self.path)
+        whole = self.groups.stop <= metadata.num_row_groups
+        _check_same(self, _groups_digest(self.path, metadata, self.groups) if whole else "", name)
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    path: Path
+    digest: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Documents:
+    files: Sequence[Document]
+
+    @property
+    def digest(self) -> str:
+        return xxh3_128_hexdigest("\0".join(file.name + file.digest for file in self.files).encode())
+
+    @property
+    def size(self) -> int:
+        return sum(file.size + _FILE_BYTES for file in self.files)
+
+    def read(self, name: str) -> Iterator[Records]:
+        contents = {}
+        for document in self.files:
+            with reading(document.path, document.name) as file:
+                contents[document.name] = file.read()
+            whole = Whole(document.path, document.digest, document.size)
+            _check_same(whole, xxh3_128_hexdigest(contents[document.name]), document.name)
+        yield read_documents(contents)
+
+
+def cut(piece: Piece, name: str) -> Sequence[Piece]:
+    if isinstance(piece, Documents):
+        sizes = np.array([file.size + _FILE_BYTES for file in piece.files])
+        return [Documents(piece.files[a:b]) for a, b in _spans(sizes, [file.name for file in piece.files])]
+    if not isinstance(piece, Whole) or piece.size <= cutting.MOST_BYTES // 4:
+        return [piece]
+    form = forms.seekable_form(piece.path, name)
+    if form is None:
+        return [piece]
+    pieces = list(_lines(piece, name) if form == "lines" else _row_groups(piece.path))
+    _check_same(piece, digest_of(piece.path), name)
+    return pieces or [piece]
+
+
+def _spans(sizes: np.ndarray, names: Sequence[str]) -> Iterator[tuple[int, int]]:
+    hashes = np.array([xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
+    return pairwise([0, *cutting.cuts(sizes, hashes, cutting.MOST_BYTES), len(names)] if names else [])
+
+
+def _lines(whole: Whole, name: str) -> Iterator[Piece]:
+    start = 0
+    with reading(whole.path, name) as file:
+        while start < whole.size:
+            stop = whole.size if whole.size - start <= cutting.MOST_BYTES else _line_end(file, start)
+            yield Lines(whole.path, digest_of(whole.path, start, stop), start, stop - start)
+            start = stop
+
+
+def _line_end(file: IO[bytes], start: int) -> int:
+    """As `cutting.cuts`, but only the bytes in which the cut may fall are read, and a line's hash is of a few."""
+    file.seek(start + cutting.MOST_BYTES // 2)
+    file.readline()
+    low, window = file.tell(), file.read(cutting.MOST_BYTES // 2)
+    ends = np.flatnonzero(np.frombuffer(window, np.uint8) == ord("\n")) + 1
+    if not len(ends) or len(window) < 8:
+        return low
+    lengths = np.diff(ends, prepend=0)
+    eights = np.ndarray((len(window) - 7,), "<u8", window, strides=(1,))
+    hashes = lengths.astype(np.uint64)
+    for part in range(_SAMPLED_WORDS):
+        hashes = mixed(hashes + eights[np.maximum(ends - 8 - (lengths - 8) * part // _SAMPLED_WORDS, 0)])
+    return low + int(ends[np.argmin(hashes)])
+
+
+def _row_groups(path: Path) -> Iterator[Piece]:
+    metadata = pq.read_metadata(path)
+    groups = range(metadata.num_row_groups)
+    sizes = np.array([metadata.row_group(group).total_byte_size for group in groups])
+    for start, stop in _spans(sizes, [_groups_digest(path, metadata, [group]) for group in groups]):
+        chosen = groups[start:stop]
+        yield RowGroups(path, _groups_digest(path, metadata, chosen), chosen, int(sizes[start:stop].sum()))
+
+
+def _groups_digest(path: Path, metadata: pq.FileMetaData, groups: Sequence[int]) -> str:
+    parts = [metadata.schema.to_arrow_schema().to_string(show_schema_metadata=False)]
+    for group in map(metadata.row_group, groups):
+        for chunk in map(group.column, range(group.num_columns)):
+            start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
+            parts += [chunk.compression, digest_of(path, start, start + chunk.total_compressed_size)]
+    return xxh3_128_hexdigest(" ".join(parts).encode())

@@ -1,0 +1,129 @@
+"""The first half of publish: a few shards' rows, tokens and ledger lines as the files of a dataset."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from goldline.arrays import flat
+from goldline.kinds import marks
+from goldline.schemas.manifest import DROPPED, FATES
+from goldline.schemas.tables import LEDGER, ROWS, TARGETS
+from goldline.sources import cutting
+from goldline.store.files import sha256_of, sync
+from goldline.store.tokens import id_type
+from goldline.tasks import extras
+from goldline.tasks.identify import details_of
+from goldline.tasks.plan import Plan
+from goldline.tasks.shards import Shard, write_summary
+from goldline.tasks.workspace import Work
+
+ROW_GROUP_BYTES = 4 << 20
+_FEW_VALUES = ["source", "split", "fate", "stage", "reason"]
+
+
+@dataclass
+class Packed:
+    """What a pack holds."""
+
+    files: list[tuple[str, str, str, str]] = field(default_factory=list)
+    """The role, label, name in the work's folder and SHA-256 of each."""
+    fates: dict[str, dict[str, int]] = field(default_factory=dict)
+    tokens: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By source, then by fate."""
+    reasons: dict[str, int] = field(default_factory=dict)
+    notes: dict[str, int] = field(default_factory=dict)
+
+
+def packing(shards: Sequence[Shard], types: extras.Types, vocab_size: int, plan: Plan) -> Iterator[Work]:
+    """Small shards are packed together. A large one is packed alone, so that its files outlast a refresh."""
+    packs, small = list[list[Shard]](), cutting.MOST_BYTES // 4
+    for shard in shards:
+        if not packs or shard.size >= small or sum(one.size for one in packs[-1]) >= small:
+            packs.append([])
+        packs[-1].append(shard)
+    for pack in packs:
+        first = pack is packs[0]
+        inputs = [[(one.digest, one.first, one.lines_before) for one in pack], types, id_type(vocab_size).str, first]
+        label = pack[0].label + f" and {len(pack) - 1} more" * (len(pack) > 1)
+        make = partial(_pack, pack, types, vocab_size, first, plan)
+        yield Work("pack", label, inputs, make, sum(one.size for one in pack) / cutting.MOST_BYTES)
+
+
+def _pack(shards: Sequence[Shard], types: extras.Types, vocab_size: int, first: bool, plan: Plan, folder: Path) -> None:
+    """The first pack has files for every fate, so that the columns of an empty one are known."""
+    packed, reasons, notes, ledger = Packed(), Counter[str](), Counter[str](), []
+    tables, streams = ({fate: list[pa.Array]() for fate in FATES} for _ in range(2))
+    for shard in shards:
+        rows = _finished(shard)
+        ledger.append(rows.select(LEDGER.names).cast(LEDGER))
+        reasons.update(marks.tally(rows["reason"]))
+        notes.update(marks.tally(pc.list_flatten(pc.split_pattern(rows["notes"].filter(marks.kept(rows)), " "))))
+        stored, counts = _as_stored(rows, types, plan), rows["token_count"].to_numpy()
+        fates, tokens = (one.setdefault(shard.source, dict.fromkeys(FATES, 0)) for one in (packed.fates, packed.tokens))
+        for fate in FATES:
+            mine = pc.equal(rows["fate"], fate).to_numpy()
+            tables[fate].append(stored.filter(mine))
+            streams[fate].append(flat(rows["ids"]).filter(mine & (counts > 0)).flatten())
+            fates[fate] += len(tables[fate][-1])
+            tokens[fate] += len(streams[fate][-1])
+
+    def add(role: str, label: str, path: Path) -> None:
+        sync(path)
+        packed.files.append((role, label, path.name, sha256_of(path)))
+
+    for fate in FATES:
+        if len(table := pa.concat_tables(tables[fate])) or first:
+            add("rows", fate, write_parquet(table, folder / f"rows-{fate}.parquet"))
+            ids = pa.chunked_array(streams[fate]).to_numpy().astype(id_type(vocab_size), copy=False)
+            np.save(folder / f"tokens-{fate}.npy", ids, allow_pickle=False)
+            add("tokens", fate, folder / f"tokens-{fate}.npy")
+    add("ledger", "ledger", write_parquet(pa.concat_tables(ledger), folder / "ledger.parquet"))
+    packed.reasons, packed.notes = dict(reasons), dict(notes)
+    write_summary(folder, asdict(packed))
+
+
+def write_parquet(table: pa.Table, path: Path) -> Path:
+    """The bytes depend on the values alone, and not on how they lie in memory."""
+    table = table.combine_chunks()
+    size = sum(pc.sum(pc.binary_length(one)).as_py() or 0 for one in table.columns if one.type == pa.string())
+    rows = max(len(table) * ROW_GROUP_BYTES // max(size, ROW_GROUP_BYTES), 1)
+    pq.write_table(
+        table,
+        path,
+        row_group_size=rows,
+        compression="zstd",
+        use_dictionary=_FEW_VALUES,
+        write_statistics=[*_FEW_VALUES, "position"],
+    )
+    return path
+
+
+def _finished(shard: Shard) -> pa.Table:
+    """A held-out row that was dropped keeps its tokens, so that the whole file can be scored."""
+    rows = shard.read()
+    has_tokens = pc.or_kleene(marks.kept(rows), pc.not_equal(rows["split"], "train")).fill_null(False)
+    return marks.put(
+        rows,
+        position=shard.read(["position"])["position"],
+        fate=pc.if_else(marks.kept(rows), rows["split"], DROPPED),
+        detail=details_of(shard, rows),
+        token_count=pc.if_else(has_tokens, pc.list_value_length(rows["ids"]), 0),
+        targets=pc.if_else(has_tokens, rows["targets"], pa.scalar([], TARGETS)),
+        record_hash=pc.binary_join_element_wise(
+            *(pc.utf8_slice_codeunits(rows[n], 0, 16) for n in ("content", "tiebreak")), ""
+        ),
+    )
+
+
+def _as_stored(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Table:
+    names = [*(one.name for one in plan.kind.fields if one.stored), *plan.kind.derived]
+    table = marks.put(rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in names})
+    own = extras.beside([*table.column_names, "input_ids", "labels", "fate"], extras.typed(rows, types))
+    return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | own)

@@ -1,0 +1,114 @@
+"""The Hub's libraries read their address when they are imported, so each test builds in a process of its own."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import threading
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+import goldline
+from tests.conftest import ROOT
+from tests.corpus import documents, prose
+from tests.shop import ledger
+from tests.sources.hub_server import NAME, Hub
+
+pytestmark = pytest.mark.slow
+
+BUILDS = """
+import json, sys, goldline
+from goldline.sources import download
+download.BACKOFF = (0.01,) * 5
+for recipe in sys.stdin:
+    try:
+        print(json.dumps(goldline.build(recipe.strip()).address), flush=True)
+    except (goldline.InputError, OSError) as error:
+        print(json.dumps(f"{type(error).__name__}: {error}"), flush=True)
+"""
+
+
+@pytest.fixture
+def hub():
+    with Hub() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def build(hub, corpus, tmp_path):
+    """Gives the dataset, or else the error's text."""
+    own = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    own |= {"HF_ENDPOINT": hub.url, "GOLDLINE_VIEWER_URL": hub.url, "HF_HOME": str(tmp_path / "hf")}
+    own |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"}
+    with subprocess.Popen([sys.executable, "-c", BUILDS], stdin=-1, stdout=-1, text=True, env=own) as process:
+
+        def one(**source):
+            print(corpus.recipe(sources=[{"path": f"hf://datasets/{NAME}", **source}]), file=process.stdin, flush=True)
+            reply = json.loads(process.stdout.readline())
+            return reply if "Error: " in reply else goldline.open(reply)
+
+        yield one
+
+
+def parquet(records):
+    pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
+    return content.getvalue()
+
+
+def test_files_load_through_datasets_at_a_recorded_commit(hub, build):
+    files = {f"train-{n}.parquet": parquet(documents(range(5 * n, 5 * n + 5))) for n in range(2)}
+    old = hub.commit(files | {"test.parquet": parquet(documents([90]))})
+    assert "set `from_split` to one of: train, test" in build()
+    dataset = build(from_split="train")
+    assert [(one.name, one.records, one.revision) for one in dataset.manifest.sources] == [
+        (f"{NAME}/default/train/train-{n}.parquet", 5, old) for n in range(2)
+    ]
+    assert list(ledger(build(from_split="train", limit=7))) == [f"d{n}" for n in range(7)]
+
+    new = hub.commit({"train.csv": b"id,text\n007,NA\n008,2024-01-01\n009,x\n"})
+    table = build(limit=2)
+    assert table.rows("train").select(["id", "text"]).to_pydict() == {
+        "id": ["007", "008"],
+        "text": ["NA", "2024-01-01"],
+    }
+    assert table.manifest.sources[0].revision == new
+    assert build(from_split="train", revision=old).manifest.sources == dataset.manifest.sources
+
+    assert "does not serve this dataset at revision" in build(revision="nowhere")
+    assert "InputError: " in build(path="hf://datasets/made-up/absent")
+    assert "config 'other' not found" in build(config="other")
+    assert hub.pages == []
+
+
+def test_the_shipped_recipe_keeps_a_texts_versions_together(hub, build):
+    (source,) = yaml.safe_load((ROOT / "examples/human-ai.yaml").read_text())["sources"]
+    records = [{"doc_id": f"acad_0001@{who}", "text": f"{prose(1)} {who}"} for who in ("chunk_2", "model")]
+    hub.commit({"train.parquet": parquet(records)})
+    assert build(**source | {"path": f"hf://datasets/{NAME}"}).rows("train")["id"].to_pylist() == [
+        r["doc_id"] for r in records
+    ]
+
+
+def test_the_viewer_is_paged_when_the_files_are_down(hub, build):
+    hub.files_down, hub.failures, hub.most_bytes = True, [429, 502, 503, 504], 60_000
+    hub.rows = documents(range(250))
+    hub.rows[120]["text"], hub.rows[130]["text"] = prose("long", 5000), prose("too long", 20_000)
+    dataset = build()
+    assert [page for page in hub.pages if page[1] > 1] == [(0, 100), (100, 100), (200, 50)]
+    assert dataset.rows("train").select(["id", "text"]).to_pylist() == hub.rows[:130] + hub.rows[131:]
+    (lost,) = (line for line in dataset.ledger().to_pylist() if line["reason"])
+    assert (lost["position"], lost["reason"], "the viewer truncated text" in lost["detail"]) == (130, "invalid", True)
+    assert dataset.manifest.sources[0].revision == "f" * 40
+
+    assert "can't serve a pinned revision" in build(revision="main")
+    hub.partial = True
+    assert "has only the first 250 rows" in build()
+    assert build(limit=110).manifest.rows["read"] == 110
+    hub.failures = [429] * 9
+    assert "TransientError: hf://datasets/made-up/notes: the dataset viewer answers 429" in build(limit=120)
