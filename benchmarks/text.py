@@ -172,7 +172,8 @@ def main(peers: str, folders: Sequence[Path]) -> None:
         small_off, small_on = bench.ours("small", False), bench.ours("small", True)
         small = bench.peer("datatrove", "small")
         print(
-            f"=> small documents: {small / small_off:.1f} times datatrove (target 3); near check on, {small / small_on:.1f}"
+            f"=> small documents: {small / small_off:.1f} times datatrove (target 3); "
+            f"with the near check, {small / small_on:.1f}"
         )
         print(f"=> {bench.peer('datatrove', 'whole') / off:.1f} times datatrove (target 10)")
         print(f"=> {bench.peer('datasets_map', 'whole') / off:.1f} times datasets.map (target 7)")

@@ -1,9 +1,11 @@
 """What a command is asked to do. Mistakes are found, and finished work is seen, before Prefect starts."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from goldline.errors import InputError
+from goldline.flows.stages import head_start
 from goldline.flows.workers import Workers
 from goldline.lean import importing
 from goldline.progress import Progress
@@ -93,7 +95,7 @@ def _as_flow_run(job: Job, progress: Progress) -> Outcome:
 
     with prefect_server() as wait_for_it, Workers(job.data.workers if isinstance(job.data, Plan) else 1) as workers:
         if isinstance(job.data, Plan) and job.size > cutting.MOST_BYTES:
-            workers.start()
+            workers.start(partial(head_start, job.data))
         if job.train:
             context = job.data.context if isinstance(job.data, Plan) else job.data.manifest.tokenizer.context
             with progress.bar("check the model", 1), job.places.blaming("train", "model"):

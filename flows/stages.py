@@ -6,7 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
-from goldline.progress import Progress
+from goldline.progress import SILENT, Progress
+from goldline.sources.locate import is_remote
 from goldline.store.dataset import Dataset
 from goldline.tasks import (
     download,
@@ -88,6 +89,13 @@ def _do(workspace: Workspace, works: Sequence[Work]) -> list[Files]:
 
 def _plus(shards: Sequence[Shard], results: Sequence[Files]) -> list[Shard]:
     return [shard.plus(files[PART]) for shard, files in zip(shards, results, strict=True)]
+
+
+def head_start(plan: Plan) -> None:
+    """For a worker to do while Prefect starts. The build finds the result, and meets any error itself."""
+    if not any(is_remote(source.path) for source in plan.recipe.sources):
+        for one in download.download(plan, SILENT):
+            validate.reading(one, plan)
 
 
 def build(plan: Plan, runner: Runner, progress: Progress) -> Dataset:

@@ -71,8 +71,8 @@ class Workers:
             self._pool.shutdown(kill_workers=True)
             self._pool = None
 
-    def start(self) -> None:
-        """Have the workers load their libraries while this process does something else."""
+    def start(self, first: Callable[[], object] | None = None) -> None:
+        """Have the workers load their libraries, and one of them do `first`, while this process does something else."""
         if self._pool or self.count < 2:
             return
         from loky import ProcessPoolExecutor
@@ -81,6 +81,8 @@ class Workers:
         # They inherit the blocked signal, which covers the moments before they can ignore it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
+            if first:
+                self._pool.submit(first)
             for _ in range(self.count):
                 self._pool.submit(_import, "goldline.flows.stages", "pandera.backends.pyarrow.register", "awkward")
         finally:

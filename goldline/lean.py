@@ -17,6 +17,11 @@ def without_pandas() -> None:
     sys.meta_path.insert(0, _NoPandas())
 
 
+def with_pandas() -> None:
+    """For `datasets`, which needs it."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _NoPandas)]
+
+
 @contextmanager
 def importing() -> Iterator[None]:
     """Nearly all that an import makes stays, so looking for garbage in it only takes time: a quarter of Prefect's."""

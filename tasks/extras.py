@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from goldline.sources.cells import plain
 
@@ -23,11 +24,29 @@ def type_of(column: pa.Array) -> str:
 
 
 def unified(many: Iterable[Types]) -> Types:
-    seen: dict[str, set[str]] = {}
+    """Names that differ only in case are one column, which is spelled as the last of them in order."""
+    seen, spelled = dict[str, set[str]](), dict[str, str]()
     for types in many:
         for name, kind in types.items():
-            seen.setdefault(name, set()).update({kind} - {"null"})
-    return {name: _widest(kinds) for name, kinds in sorted(seen.items())}
+            seen.setdefault(name.lower(), set()).update({kind} - {"null"})
+            spelled[name.lower()] = max(name, spelled.get(name.lower(), name))
+    return {spelled[key]: _widest(seen[key]) for key in sorted(seen, key=spelled.__getitem__)}
+
+
+def keyed(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """Where one record has two names that differ only in case, the second gets `_` added."""
+    named: dict[str, pa.Array] = {}
+    for name, column in sorted(columns.items(), key=lambda entry: entry[0], reverse=True):
+        while (
+            any(
+                other.lower() == name.lower() and pc.any(pc.and_(column.is_valid(), cells.is_valid())).as_py()
+                for other, cells in named.items()
+            )
+            or name in named
+        ):
+            name += "_"
+        named[name] = column
+    return named
 
 
 def _widest(kinds: set[str]) -> str:
@@ -39,7 +58,8 @@ def _widest(kinds: set[str]) -> str:
 def typed(rows: pa.Table, types: Types) -> dict[str, pa.ChunkedArray]:
     """Every such column of the dataset, with nulls where these rows lack it."""
     blank = pa.chunked_array([pa.nulls(len(rows), pa.string())])
-    texts = {name: rows[PREFIX + name] if PREFIX + name in rows.column_names else blank for name in types}
+    spellings = {name: [rows[n] for n in rows.column_names if n.lower() == PREFIX + name.lower()] for name in types}
+    texts = {name: pc.coalesce(*columns, blank) for name, columns in spellings.items()}
     return {name: text if types[name] == "null" else text.cast(types[name]) for name, text in texts.items()}
 
 

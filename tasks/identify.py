@@ -1,6 +1,7 @@
 """The end of validate: ids that are unique within each source, and a stop where too much is invalid."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -68,9 +69,11 @@ def check_invalid(sources: Sequence[Validated], shards: Sequence[Shard], plan: P
             counts[shard.source] += len(bad)
             lines = zip(bad["position"][:3], details_of(shard, bad[:3]), strict=True)
             examples[shard.source] += [f"  position {position}: {detail}" for position, detail in lines]
+    files = Counter(one.input.number for one in sources)
     for one in sources:
         name, limit = one.input.name, plan.recipe.max_invalid
-        if counts[name] == one.records or counts[name] > max(FEW_INVALID, limit * one.records):
+        hopeless = counts[name] == one.records and files[one.input.number] == 1
+        if hopeless or counts[name] > max(FEW_INVALID, limit * one.records):
             advice = (
                 "Mend the file" if counts[name] == one.records else f"Mend them, or raise `max_invalid` from {limit}"
             )

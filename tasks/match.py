@@ -1,6 +1,6 @@
 """The end of split: leaks and duplicates are dropped.
 
-The held-out copy is the one that stays, so a refresh never changes what a score was measured on.
+The held-out copy is the one that stays, so new train rows never change what a score is measured on.
 """
 
 from collections.abc import Sequence
@@ -41,6 +41,9 @@ LEAKS = """
     WHERE reason IS NULL AND protection < guard.protection
 """
 
+VERSIONED = """version IS NOT NULL AND "group" IN (SELECT "group" FROM rows WHERE version != '')"""
+"""Plain ids are unique only within a source, so by themselves they say nothing."""
+
 DUPLICATES = """
     INSERT INTO drops
     WITH repeated AS (
@@ -74,7 +77,7 @@ def _match(shards: Sequence[Shard], plan: Plan, folder: Path) -> None:
         work.run(DROPS)
         work.run(LEAKS.format(key="leak_key", scope="true"), words="Also in ", splits=SPLITS)
         if by_kind:  # Only a pinned source can part the versions of one thing.
-            versions = LEAKS.format(key='"group"', scope="version != ''")
+            versions = LEAKS.format(key='"group"', scope=VERSIONED)
             work.run(versions, words="Another version of it is in ", splits=SPLITS)
         work.run(DUPLICATES)
         if plan.kind.similarity:
@@ -97,7 +100,7 @@ def _keys(shard: Shard) -> pa.Table:
 
 def _warnings(work: Scratch, plan: Plan) -> list[str]:
     return [
-        f'The group "{group[:100]}" holds {count:,} of {total:,} rows, which all go to one split. '
+        f'The group "{group[:100]}" holds {count:,} of {total:,} rows, which can stand in one split only. '
         f"If they are unrelated, {plan.kind.regrouping}."
         for group, count, total in work.run(LARGEST_GROUP).fetchall()
         if count > max(LARGE_GROUP_ROWS, LARGE_GROUP_SHARE * total)

@@ -49,7 +49,7 @@ class Plan:
         shares = {split: recipe.share(split) for split in ("validation", "test")}
         return {
             "where": recipe.where,
-            "split": recipe.split.model_dump() | shares,
+            "split": recipe.split.model_dump() | shares | {"by": self.kind.grouping},
             "tokenizer": {"train": self.vocabulary_size, "chat_template": recipe.tokenizer.chat_template},
             "context": self.context,
             recipe.kind: self.kind.shaping(),

@@ -3,13 +3,14 @@
 import json
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
+from goldline.errors import InputError
 from goldline.kinds.protocol import Attached, Stored
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS, Manifest, SourceSummary, StoredFile, TokenizerSummary
 from goldline.store.dataset import Dataset
@@ -85,6 +86,8 @@ def publish(made: Made, plan: Plan) -> Dataset:
     if {name: counts.total() for name, counts in fates.items()} != read or reasons.total() != rows[DROPPED]:
         raise RuntimeError(f"The ledger does not add up: read {read}, but wrote {dict(rows)}. Nothing was published.")
 
+    _check_weights(made.sources, tokens, plan)
+
     def summary(source: Validated) -> SourceSummary:
         one, weight = source.input, plan.recipe.sources[source.input.number].weight
         own = {split: tokens[one.name][split] for split in SPLITS}
@@ -107,6 +110,15 @@ def publish(made: Made, plan: Plan) -> Dataset:
     write_text(plan.folder.manifest_path(manifest.version), manifest.to_json())
     write_text(plan.folder.pointer, json.dumps({"version": manifest.version}) + "\n")
     return Dataset(plan.folder.path, plan.folder.manifest(manifest.version))
+
+
+def _check_weights(sources: Sequence[Validated], tokens: Mapping[str, Counter[str]], plan: Plan) -> None:
+    for number, source in enumerate(plan.recipe.sources):
+        if source.weight and not any(tokens[one.input.name]["train"] for one in sources if one.input.number == number):
+            raise InputError(
+                f"{plan.places.of('sources', number, 'weight')}: this source has a weight, and none of its rows is "
+                "kept in train. Remove the weight, or the source."
+            )
 
 
 def _place_files(made: Made, packs: Sequence[Packed], plan: Plan) -> list[StoredFile]:

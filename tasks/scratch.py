@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
+from goldline.arrays import batches, offsets_of
 from goldline.cores import cores
 from goldline.tasks.shards import Shard, spans, write_table
 
 MEMORY = "400MB"
 MOST_THREADS = 4
 """Each needs its own part of that memory."""
+_LOADED_ROWS = 100_000
 
 PATCH = 'SELECT doc - $start AS "row", * EXCLUDE (doc) FROM sorted WHERE doc >= $start AND doc < $stop ORDER BY doc'
 
@@ -35,8 +38,10 @@ class Scratch:
 
     def load(self, name: str, read: Callable[[Shard], pa.Table]) -> None:
         """A table of what `read` gives for each shard."""
-        for shard, (start, stop) in zip(self.shards, spans(self.shards), strict=True):
-            self.add(name, read(shard).append_column("doc", pa.arange(start, stop)))
+        offsets = offsets_of(np.array([shard.count for shard in self.shards]))
+        for start, stop in batches(offsets, _LOADED_ROWS):
+            rows = pa.concat_tables(map(read, self.shards[start:stop]))
+            self.add(name, rows.append_column("doc", pa.arange(int(offsets[start]), int(offsets[stop]))))
 
     def write_patches(self, name: str, folder: Path) -> None:
         """Store a table of changed rows as a patch for each shard that has any."""

@@ -71,8 +71,10 @@ def read_table(path: Path) -> pa.Table:
 
 
 def write_table(table: pa.Table, path: Path) -> None:
+    """Each column is copied, since a slice would be written with some of its neighbours' bytes as padding."""
+    columns = [pa.concat_arrays(column.chunks) if column.chunks else column for column in table.columns]
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-        writer.write_table(table.combine_chunks())
+        writer.write_table(pa.table(columns, schema=table.schema))
 
 
 def read_all(shards: Sequence[Shard], names: Sequence[str]) -> pa.Table:

@@ -83,7 +83,7 @@ def _sample(shards: Sequence[Shard], attached: Attached, plan: Plan) -> Iterator
 
 
 def _earlier(inputs: Sequence[Input], plan: Plan, progress: Progress) -> Vocabulary | None:
-    """The latest version's tokenizer, unless rows that it was trained on may now be held out."""
+    """The latest version's tokenizer, unless the splits are now drawn in another way."""
     if plan.retrain_tokenizer:
         return None
     try:

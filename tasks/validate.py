@@ -21,7 +21,7 @@ from goldline.kinds.fields import check_columns, pick
 from goldline.kinds.protocol import Kind
 from goldline.sources import cutting
 from goldline.sources.cells import as_text
-from goldline.sources.pieces import Piece, cut
+from goldline.sources.pieces import Cut, Piece, Whole, cut, find_cuts
 from goldline.tasks import extras
 from goldline.tasks.download import Input
 from goldline.tasks.plan import Plan
@@ -57,15 +57,21 @@ class _Summary:
 
 
 def reading(one: Input, plan: Plan) -> list[Work]:
-    with plan.places.blaming("sources", one.number):
-        pieces = cut(one.content, one.name)
-    works = []
+    pieces, works = cut(one.content, _cuts(one, plan)), []
     for number, piece in enumerate(pieces):
         label = one.name if len(pieces) == 1 else f"{one.name} {number + 1} of {len(pieces)}"
         inputs = [piece.digest, one.name, one.pinned, one.columns, plan.recipe.kind]
         make = partial(_read, replace(one, content=piece), number, plan)
         works.append(Work("validate", label, inputs, make, piece.size / cutting.MOST_BYTES))
     return works
+
+
+def _cuts(one: Input, plan: Plan) -> list[Cut]:
+    if not isinstance(whole := one.content, Whole) or whole.size <= cutting.MOST_BYTES // 4:
+        return []
+    work = Work("cut", one.name, [whole.digest, one.name], lambda to: write_summary(to, find_cuts(whole, one.name)))
+    with plan.places.blaming("sources", one.number):
+        return [Cut(*found) for found in summary_of(plan.workspace.once(work))]
 
 
 def gather(one: Input, pieces: Sequence[Files], plan: Plan) -> Validated:
@@ -108,9 +114,10 @@ def _tables(piece: Piece, where: str, one: Input, kind: Kind, summary: _Summary)
         summary.columns += [name for name in records.table.column_names if name not in summary.columns]
         if len(records.problems):
             picked = pick(records, where, kind.fields, one.columns)
-            types = {name: extras.type_of(column) for name, column in picked.extras.items()}
+            columns = extras.keyed(picked.extras)
+            types = {name: extras.type_of(column) for name, column in columns.items()}
             summary.extras = extras.unified([summary.extras, types])
-            own = {extras.PREFIX + name: as_text(column) for name, column in picked.extras.items()}
+            own = {extras.PREFIX + name: as_text(column) for name, column in columns.items()}
             yield marks.put(picked.table.drop_columns("position"), **own)
 
 

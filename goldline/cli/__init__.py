@@ -42,7 +42,7 @@ def main() -> None:
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")
     signal.signal(signal.SIGTERM, _terminate)
-    if sys.argv[1:2] == ["audit"]:
+    if sys.argv[1:2] in (["audit"], ["build"]):
         without_pandas()
     try:
         app(prog_name="goldline")

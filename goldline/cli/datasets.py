@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Address, Json
 from goldline.cli.terminal import check_writable, err, out, print_json
 from goldline.errors import InputError
-from goldline.schemas.manifest import SPLITS
+from goldline.schemas.manifest import SPLITS, SourceSummary
 
 if TYPE_CHECKING:
     from goldline.store.dataset import Dataset
@@ -61,7 +61,7 @@ def show(dataset: Address, json: Json = False) -> None:
         if tokenizer.trained
         else "from disk"
     )
-    sources = [(one.records, one.name, f"pinned to {one.pinned}" if one.pinned else "") for one in manifest.sources]
+    sources = [(one.records, one.name, _remarks(one)) for one in manifest.sources]
     versions = [(one, "latest" if one == folder.latest() else "") for one in folder.versions()]
     parts = [
         summaries.dataset_text(manifest),
@@ -74,6 +74,11 @@ def show(dataset: Address, json: Json = False) -> None:
         scores = map(summaries.evaluation_text, run.evaluations()[-1:])
         parts.append("\n".join([f"Run {summaries.nearby(run.path)}", summaries.run_text(run.record), *scores]))
     out.print("\n\n".join(parts))
+
+
+def _remarks(source: SourceSummary) -> str:
+    remarks = {"pinned to": source.pinned, "weight": source.weight, "at": source.revision}
+    return ", ".join(f"{words} {value}" for words, value in remarks.items() if value)
 
 
 def why(

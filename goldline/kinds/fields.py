@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from goldline.arrays import flat
 from goldline.errors import InputError
-from goldline.sources.cells import as_text, is_nested
-from goldline.sources.records import Records, read_records
+from goldline.sources.cells import as_text, is_nested, is_not_text
+from goldline.sources.records import BAD_TEXT, Records, read_records
 
 BLANK = r"^[\s\p{Z}\p{Cf}]*$"
 
@@ -79,6 +79,8 @@ def pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[
         for name in (name for name in given if _key(name) in _names(field, columns)):
             text, nested = as_text(given[name]), is_nested(given[name])
             extras.pop(name, None)
+            if field.name != "id" and (undecoded := is_not_text(given[name])) is not None:
+                problems = pc.coalesce(problems, pc.if_else(undecoded, f'"{name}" {BAD_TEXT}', None))
             if not field.nested and pc.any(nested).as_py():
                 if _key(name) in field.unless_nested and field.name not in columns:
                     extras[name] = pc.if_else(nested, text, None)

@@ -73,7 +73,7 @@ class Keys:
     version: pa.Array | None = None
     """Rows of one group that differ here are versions of one thing, and no near duplicates.
 
-    Those for which it isn't empty never stand in two splits.
+    If it isn't empty for all of them, they never stand in two splits.
     """
     contamination: pa.Array | None = None
     """Why the row must not be trained on."""
@@ -110,6 +110,8 @@ class Kind(Protocol):
     """The field that may hold ready token ids. A shard that has some is inspected with the recipe's tokenizer."""
     regrouping: ClassVar[str]
     """What to do about a group that is too large, as the end of a sentence."""
+    grouping: Json
+    """The kind's settings that decide a row's group."""
     similarity: float | None
     """From which on two sketches are near duplicates. None where there is no near check."""
 

@@ -25,8 +25,8 @@ FOUND_AT_THRESHOLD = 0.94
 """The least chance that two texts just at the threshold are compared. It is far higher a little above it."""
 
 _AT_ONCE = 1 << 15
-_REPETITIVE_WORDS = 1000
-"""A text this long that leaves a bin empty may repeat itself, and is not hashed again with its repeats."""
+_REPETITIVE_THROWS = 1000
+"""A text that leaves a bin empty after a round this large may repeat itself. Its repeats are taken out."""
 _VALUE_BITS = np.uint64(57)
 _VALUE = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
 _EMPTY = np.uint64(2**64 - 1)
@@ -52,7 +52,7 @@ def sketch(words: Words) -> pa.Array:
         if not short.any():
             break
         hashes, owners = hashes[short[owners]], owners[short[owners]]
-        if not round_ and words.counts[short].max() > _REPETITIVE_WORDS:
+        if words.counts[short].max() << round_ > _REPETITIVE_THROWS:
             distinct = np.sort(np.unique(hashes + owners.view(np.uint64), return_index=True)[1])
             hashes, owners = hashes[distinct], owners[distinct]
     sketches = pa.Array.from_buffers(TYPE, len(least), [None, pa.py_buffer(least.astype("<u2"))])

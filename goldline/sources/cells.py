@@ -94,6 +94,13 @@ def is_nested(column: pa.Array | pa.ChunkedArray) -> pa.BooleanArray:
     return column.is_valid() if pa.types.is_nested(column.type) else pa.nulls(len(column)).is_valid()
 
 
+def is_not_text(column: pa.Array) -> pa.BooleanArray | None:
+    """In a column of bytes, the cells that aren't UTF-8. `as_text` spells them in base64."""
+    if not _is_binary((column := _flat(column)).type):
+        return None
+    return pc.not_equal(as_text(column).cast(pa.binary()), column.cast(pa.binary()))
+
+
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column that SQL can compare: numbers or booleans if every value is one and fits, or else text."""
     column = _flat(column)

@@ -20,6 +20,7 @@ from huggingface_hub import HfApi, hf_hub_download
 from huggingface_hub.errors import HfHubHTTPError
 
 from goldline.errors import InputError, TransientError
+from goldline.lean import with_pandas
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
@@ -103,6 +104,7 @@ def _files_at(commit: str, repository: str, source: Address, cache: Path, progre
 
 
 def _load(commit: str, repository: str, source: Address, folder: Path) -> dict[str, Path]:
+    with_pandas()
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False

@@ -69,14 +69,16 @@ def locate_source(source: Address, base: Path, cache: Path, progress: Progress, 
 def _documents(found: SourceFile, files: dict[str, Path], progress: Progress) -> list[SourceFile]:
     from goldline.sources.documents import holds_records
 
-    names = prose_among(files)
+    names = prose_among(files, found.name)
     if all(holds_records(files[name], name) for name in names):
         return []
     if others := sorted(set(files) - set(names)):
         progress.say(f"{found.name}: passed over as not documents: {listed(others)}")
-    named = [part for part in Path(found.name).parts if part not in ("/", "..", "~") and not set(part) & set("*?")]
+    # The folder's own name, with any pattern after it: the same on every machine.
+    parts = [part for part in Path(found.name).parts if part not in ("/", "..", "~")]
+    fixed = len(list(takewhile(lambda part: not set(part) & set("*?"), parts)))
     documents = tuple(SourceFile(_as_text(name), files[name]) for name in names)
-    return [SourceFile(_as_text(named[-1]) if named else "documents", found.path, documents)]
+    return [SourceFile(_as_text("/".join(parts[max(fixed - 1, 0) :])) or "documents", found.path, documents)]
 
 
 def _as_text(name: str) -> str:

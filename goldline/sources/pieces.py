@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -37,6 +37,17 @@ class Piece(Protocol):
 
     def read(self, name: str) -> Iterator[Records]:
         """Positions and line numbers count from the piece's start. Messages call the source `name`."""
+
+
+class Cut(NamedTuple):
+    """A piece of a file, in a form that JSON holds."""
+
+    lines: bool
+    """`start` and `stop` count bytes of JSON Lines, or else row groups."""
+    digest: str
+    start: int
+    stop: int
+    size: int
 
 
 def digest_of(path: Path, start: int = 0, stop: int | None = None) -> str:
@@ -124,18 +135,23 @@ class Documents:
         yield read_documents(contents)
 
 
-def cut(piece: Piece, name: str) -> Sequence[Piece]:
+def find_cuts(whole: Whole, name: str) -> list[Cut]:
+    """The slow part of cutting a file. There are none in one that can only be read whole."""
+    form = forms.seekable_form(whole.path, name)
+    found = [] if form is None else list(_lines(whole, name) if form == "lines" else _row_groups(whole.path))
+    _check_same(whole, digest_of(whole.path), name)
+    return found
+
+
+def cut(piece: Piece, cuts: Sequence[Cut]) -> Sequence[Piece]:
     if isinstance(piece, Documents):
         sizes = np.array([file.size + _FILE_BYTES for file in piece.files])
         return [Documents(piece.files[a:b]) for a, b in _spans(sizes, [file.name for file in piece.files])]
-    if not isinstance(piece, Whole) or piece.size <= cutting.MOST_BYTES // 4:
-        return [piece]
-    form = forms.seekable_form(piece.path, name)
-    if form is None:
-        return [piece]
-    pieces = list(_lines(piece, name) if form == "lines" else _row_groups(piece.path))
-    _check_same(piece, digest_of(piece.path), name)
-    return pieces or [piece]
+    assert isinstance(piece, Whole)
+    return [
+        Lines(piece.path, digest, start, size) if lines else RowGroups(piece.path, digest, range(start, stop), size)
+        for lines, digest, start, stop, size in cuts
+    ] or [piece]
 
 
 def _spans(sizes: np.ndarray, names: Sequence[str]) -> Iterator[tuple[int, int]]:
@@ -143,12 +159,12 @@ def _spans(sizes: np.ndarray, names: Sequence[str]) -> Iterator[tuple[int, int]]
     return pairwise([0, *cutting.cuts(sizes, hashes, cutting.MOST_BYTES), len(names)] if names else [])
 
 
-def _lines(whole: Whole, name: str) -> Iterator[Piece]:
+def _lines(whole: Whole, name: str) -> Iterator[Cut]:
     start = 0
     with reading(whole.path, name) as file:
         while start < whole.size:
             stop = whole.size if whole.size - start <= cutting.MOST_BYTES else _line_end(file, start)
-            yield Lines(whole.path, digest_of(whole.path, start, stop), start, stop - start)
+            yield Cut(True, digest_of(whole.path, start, stop), start, stop, stop - start)
             start = stop
 
 
@@ -168,13 +184,12 @@ def _line_end(file: IO[bytes], start: int) -> int:
     return low + int(ends[np.argmin(hashes)])
 
 
-def _row_groups(path: Path) -> Iterator[Piece]:
+def _row_groups(path: Path) -> Iterator[Cut]:
     metadata = pq.read_metadata(path)
     groups = range(metadata.num_row_groups)
     sizes = np.array([metadata.row_group(group).total_byte_size for group in groups])
     for start, stop in _spans(sizes, [_groups_digest(path, metadata, [group]) for group in groups]):
-        chosen = groups[start:stop]
-        yield RowGroups(path, _groups_digest(path, metadata, chosen), chosen, int(sizes[start:stop].sum()))
+        yield Cut(False, _groups_digest(path, metadata, groups[start:stop]), start, stop, int(sizes[start:stop].sum()))
 
 
 def _groups_digest(path: Path, metadata: pq.FileMetaData, groups: Sequence[int]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from goldline.errors import InputError
 from goldline.sources.streams import COMPRESSED
 
 LINES = (".jsonl", ".ndjson", ".jsonlines")
@@ -37,18 +38,25 @@ def _may_be_data(name: str) -> bool:
 def choose(names: Iterable[str]) -> tuple[list[str], list[str]]:
     """The data files, and the others that aren't hidden. Prose beside tables is taken for notes on them."""
     visible = sorted(name for name in names if not is_hidden(name))
-    data = [name for name in visible if _may_be_data(name)]
+    # The state that `datasets` saves beside its own notes.
+    states = {name.replace("dataset_info.json", "state.json") for name in visible if name.endswith("dataset_info.json")}
+    data = [name for name in visible if _may_be_data(name) and name not in states]
     if any(suffix_of(name) in _DATA for name in data):
         data = [name for name in data if suffix_of(name) not in PROSE]
     return data, sorted(set(visible) - set(data))
 
 
-def prose_among(names: Iterable[str]) -> list[str]:
-    """The files that are documents: all the prose, unless there are tables."""
+def prose_among(names: Iterable[str], where: str) -> list[str]:
+    """The files that are documents: all the prose, unless there are tables, on which it is then taken for notes."""
     visible = sorted(name for name in names if not is_hidden(name))
-    if any(suffix_of(name) in _DATA and _may_be_data(name) for name in visible):
-        return []
-    return [name for name in visible if suffix_of(name) in PROSE]
+    prose = [name for name in visible if suffix_of(name) in PROSE]
+    tables = [name for name in visible if suffix_of(name) in _DATA and _may_be_data(name)]
+    if tables and sum(map(_may_be_data, prose)) > max(len(tables), 2):
+        raise InputError(
+            f"{where}: there are both documents ({listed(prose, 2)}) and tables ({listed(tables, 2)}) here. "
+            f"Choose with a pattern such as **/*{suffix_of(prose[-1])} or **/*{suffix_of(tables[0])}, or list both."
+        )
+    return [] if tables else prose
 
 
 def listed(names: list[str], most: int = 8) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count, islice
+from numbers import Integral
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,9 +61,9 @@ class BlockLoader:
     _steps: int = field(default=0, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        for name in ("context", "batch_size", "world_size", "workers"):
-            if getattr(self, name) < 1:
-                raise InputError(f"{name} is {getattr(self, name)}. Give 1 or more.")
+        for name in ("context", "batch_size", "world_size", "workers", *["epochs"] * (self.epochs is not None)):
+            if not isinstance(getattr(self, name), Integral) or getattr(self, name) < 1:
+                raise InputError(f"{name} is {getattr(self, name)}. Give a whole number, 1 or more.")
         for name, limit in (("rank", self.world_size), ("worker", self.workers)):
             if not 0 <= getattr(self, name) < limit:
                 raise InputError(f"{name} is {getattr(self, name)}. Give one from 0 to {limit - 1}.")
@@ -94,6 +95,8 @@ class BlockLoader:
                 block = self.read(list(islice(starts, len(taken))))
                 self._steps = step + 1
                 yield block
+        if self.workers == 1:  # This rank may have had no part in the last step.
+            self._steps += 1
 
     def starts(self, places: Indices) -> Indices:
         """Where in the stream the blocks at these places of the sequence begin."""

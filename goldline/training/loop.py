@@ -14,10 +14,12 @@ from transformers import PreTrainedModel
 
 from goldline.errors import InputError
 from goldline.progress import SILENT, Progress
+from goldline.schemas.manifest import STREAM
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.files import write_text
+from goldline.store.loader import Loader
 from goldline.store.runs import Run, runs_in
 from goldline.training import checkpoints, sft
 from goldline.training.checkpoints import Checkpoint
@@ -34,6 +36,10 @@ def train(
     dataset: Dataset, settings: TrainSettings, progress: Progress = SILENT, resume_from: Run | None = None
 ) -> Run:
     """Train, or go on from the run's last checkpoint. `resume_from` is a run that may have seen other data."""
+    if dataset.manifest.layout == STREAM:
+        raise InputError(
+            f"{dataset.address} is a stream of text, and `sft` needs examples. Use its loader, or export it."
+        )
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
     origin = _origin(resume_from, dataset, settings, progress) if resume_from else None
@@ -92,9 +98,8 @@ def _take_steps(
     progress: Progress,
 ) -> RunRecord:
     settings, done = record.settings, record.steps_done
-    loader = dataset.loader(
-        "train", batch_size=settings.batch_size, seed=settings.seed, epochs=settings.steps, start=done
-    )
+    pad_id = dataset.manifest.tokenizer.pad_id
+    loader = Loader(dataset.examples("train"), pad_id, settings.batch_size, settings.seed, True, settings.steps, done)
     most_tokens = settings.micro_batch_tokens or usual_pass_tokens(model.device)
     write_text(run.metrics_path, "".join(line.to_json() for line in run.metrics() if line.step <= done))
     model.train()
@@ -144,7 +149,7 @@ def _optimizer(model: PreTrainedModel, settings: TrainSettings) -> torch.optim.O
 @torch.no_grad()
 def _validation_loss(model: PreTrainedModel, dataset: Dataset, most_tokens: int) -> float | None:
     """On a fixed sample. A held-out row may be longer than the context, and is then left out of this figure."""
-    loader = dataset.loader("validation")
+    loader = Loader(dataset.examples("validation"), dataset.manifest.tokenizer.pad_id)
     fitting = np.flatnonzero(loader.examples.lengths <= dataset.manifest.tokenizer.context)
     if not len(fitting):
         return None

@@ -94,6 +94,34 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
         assert f"{source}: passed over as not documents: style.css" in said
 
 
+def test_documents_beside_a_table_must_be_chosen(corpus):
+    for name in ("a.txt", "b.txt", "c.md", "about.csv"):
+        corpus.write(f"notes/{name}", ["text", name])
+    with pytest.raises(InputError, match="both documents"):
+        corpus.build(sources=["notes"])
+    dataset = corpus.build(sources=["notes/*.txt", "notes/*.md"])
+    assert [(one.name, one.records) for one in dataset.manifest.sources] == [("notes/*.txt", 2), ("notes/*.md", 1)]
+
+
+def test_bytes_that_are_not_text_are_invalid(corpus):
+    pq.write_table(pa.table({"text": ["café".encode(), b"caf\xe9"]}), corpus.folder / "bytes.parquet")
+    assert list(outcomes(corpus.build(sources=["bytes.parquet"])).values()) == ["train", "invalid"]
+
+
+def test_a_column_is_one_whatever_its_case_unless_a_record_has_both(corpus):
+    corpus.write("a.jsonl", [{"text": "a", "Url": "1"}, {"text": "b", "url": "2"}])
+    corpus.write("b.jsonl", [{"text": "c", "URL": "3"}, {"text": "d", "url": "4", "n": 5, "N": 6}])
+    rows = corpus.build(sources=["?.jsonl"], where="url IS NOT NULL").rows("train").to_pydict()
+    assert (rows["url"], rows["n"][3], rows["N_"][3]) == (["1", "2", "3", "4"], 5, 6)
+
+
+def test_a_weight_on_a_source_with_no_train_rows_is_refused(corpus):
+    corpus.write("held.jsonl", documents([2]))
+    corpus.write("train.jsonl", documents([1]))
+    with pytest.raises(InputError, match="has a weight, and none of its rows"):
+        corpus.build(sources=["train.jsonl", {"path": "held.jsonl", "split": "test", "weight": 2}])
+
+
 def test_json_lines_in_a_txt_file_are_records(corpus):
     corpus.write("data.txt", documents(range(3)))
     assert list(outcomes(corpus.build(sources=["data.txt"]))) == ["d0", "d1", "d2"]

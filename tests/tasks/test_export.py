@@ -36,13 +36,14 @@ def test_nanogpt_gets_the_bare_streams(dataset, tmp_path):
     assert (again.returncode, "there is something here already" in again.stderr) == (2, True)
 
 
-def test_datasets_loads_the_folder_and_the_json_lines(dataset, tmp_path):
+def test_datasets_loads_the_folder_and_the_json_lines(dataset, corpus, tmp_path):
     import datasets
 
     export(dataset, "datasets", tmp_path / "folder")
     loaded = datasets.load_from_disk(tmp_path / "folder")
     assert set(loaded) == {"train", "validation"}
     assert {row["id"]: row["input_ids"] for row in loaded["train"]} == ids_of(dataset)
+    assert corpus.build(sources=[str(tmp_path / "folder/train")]).rows("train")["text"] == dataset.rows("train")["text"]
     export(dataset, "jsonl", tmp_path / "lines")
     rows = [json.loads(line) for line in (tmp_path / "lines/validation.jsonl").read_text().splitlines()]
     assert {row["id"]: row["text"] for row in rows} == {

@@ -78,6 +78,14 @@ def test_the_held_out_copy_stays_and_counts_even_if_it_was_filtered(corpus):
     ]
 
 
+def test_a_plain_id_leaks_to_its_versions_and_an_id_may_begin_with_the_separator(corpus):
+    train, test = (
+        [{"id": name, "text": prose(name + side)} for name in names]
+        for side, names in (("a", ["x", "y@1", "@me", "same"]), ("b", ["x@2", "y", "@you", "same"]))
+    )
+    assert corpus.build(train, test).ledger()["reason"].to_pylist()[:4] == ["leak", "leak", None, None]
+
+
 def test_versions_of_a_document_are_no_near_duplicates_but_equal_ids_are(corpus):
     names = {"a": 1, "a@2": 1, "a@3": 1, "b": 2}
     records = [{"id": name, "text": f"{prose(seed, 200)} {name}"} for name, seed in names.items()]

@@ -49,4 +49,10 @@ def test_a_mapping_with_only_the_required_keys_builds(shop, monkeypatch):
         {"name": "shop", "kind": "sql", "sources": "train.jsonl", "sql": {"databases": "databases"}}
     )
     assert dataset.manifest.rows["read"] == 5
-    assert dataset.manifest.settings["split"] == {"validation": 0.02, "test": 0.02, "seed": 1337, "group": None}
+    assert dataset.manifest.settings["split"] == {
+        "validation": 0.02,
+        "test": 0.02,
+        "seed": 1337,
+        "group": None,
+        "by": None,
+    }

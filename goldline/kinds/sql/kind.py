@@ -56,6 +56,7 @@ class Sql:
     prose: ClassVar[bool] = False
     tokenized: ClassVar[str | None] = None
     regrouping: ClassVar[str] = "name another column as `split.group`"
+    grouping: Json = None
     similarity: float | None = None
 
     def __init__(self, settings: Section, places: Places) -> None:

@@ -58,6 +58,7 @@ class Text:
     def __init__(self, settings: Section, places: Places) -> None:
         assert isinstance(settings, TextSettings)
         self._settings, self._places = settings, places
+        self.grouping: Json = settings.separator
         self.similarity: float | None = settings.similarity if settings.near_duplicates else None
 
     def shaping(self) -> dict[str, Json]:
@@ -169,14 +170,15 @@ class Text:
         return marks.put(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=problems)
 
     def _parted(self, names: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        """Each id's base and version. An id with no separator has the empty version."""
+        """Each id's base and version. An id with no separator after its start has the empty version."""
         separator = self._settings.separator
         if not separator or not pc.any(pc.match_substring(names, separator)).as_py():
             return names, None if not separator else pc.if_else(names.is_valid(), "", None)
         parts = pc.split_pattern(names, separator, max_splits=1)
-        versions = pc.binary_join(pc.list_slice(parts, 1), "")
-        marked = pc.binary_join_element_wise(separator, versions, "")
-        return pc.list_element(parts, 0), pc.if_else(pc.equal(pc.list_value_length(parts), 2), marked, versions)
+        base, version = pc.list_element(parts, 0), pc.binary_join(pc.list_slice(parts, 1), "")
+        versioned = pc.and_(pc.equal(pc.list_value_length(parts), 2), pc.not_equal(base, ""))
+        marked = pc.binary_join_element_wise(separator, version, "")
+        return pc.if_else(versioned, base, names), pc.if_else(versioned, marked, "")
 
     def _locate(self, number: int, cache: Path, progress: Progress) -> list[SourceFile]:
         with self._places.blaming("text", "decontaminate", number):
