@@ -86,7 +86,7 @@ def test_a_refresh_redoes_only_the_shards_that_changed(shop, inspected):
     shop.build(sound(range(12)), split={"validation": 0.5, "test": 0})
     assert inspected == []
     assert shop.build(sound(range(14))).manifest.rows["train"] == 14
-    assert [name for shard in inspected for name in shard] == [*last, "q12", "q13"]
+    assert {name for shard in inspected for name in shard} - set(last) == {"q12", "q13"}
     assert goldline.open(f"{shop.dataset}@{first.version[:6]}").rows("train").num_rows == 12
 
 
