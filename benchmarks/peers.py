@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 TOKENIZER, END = "openai-community/gpt2", "<|endoftext|>"
+BATCH_BYTES = 16 << 20
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -21,8 +22,12 @@ def datatrove(source: Path, out: Path, *filters: object) -> None:
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
 
+    # Its default batch is 10,000 documents. Of long ones that takes over 12 GB in each worker, and if one is
+    # killed for it, the others wait for ever.
+    with min(source.iterdir()).open("rb") as file:
+        batch = min(len(file.readlines(BATCH_BYTES)), 10_000)
     tokenize = DocumentTokenizer(
-        str(out / "tokens"), tokenizer_name_or_path=TOKENIZER, eos_token=END, shuffle_documents=False
+        str(out / "tokens"), tokenizer_name_or_path=TOKENIZER, eos_token=END, shuffle_documents=False, batch_size=batch
     )
     _run([JsonlReader(str(source)), *filters, tokenize], out / "logs")
 

@@ -12,7 +12,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from goldline.errors import TransientError
 from goldline.flows.stages import Result, Step
-from goldline.flows.workers import Workers
+from goldline.flows.workers import Workers, result_of
 
 RETRY_SECONDS = [10.0, 60.0]
 
@@ -59,4 +59,4 @@ class Tasks:
         return (future.result() for future in futures)
 
     def _send(self, work: Callable[[], Result]) -> Result:
-        return self._workers.submit(work).result()
+        return result_of(self._workers.submit(work))

@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import suppress
 from importlib import import_module
 from types import TracebackType
@@ -103,4 +103,14 @@ class Workers:
     def each(self, jobs: Sequence[tuple[Step, Callable[[], Result]]]) -> Iterator[Result]:
         if not self.takes(len(jobs)):
             return (work() for _, work in jobs)
-        return map(Future.result, [self.submit(work) for _, work in jobs])
+        return map(result_of, [self.submit(work) for _, work in jobs])
+
+
+def result_of(future: Future[Result]) -> Result:
+    try:
+        return future.result()
+    except BrokenExecutor:
+        raise OSError(
+            "A worker process was killed, most likely for want of memory. Run again, with fewer --workers; "
+            "finished shards are kept."
+        ) from None

@@ -56,7 +56,15 @@ def own_cache(tmp_path_factory, monkeypatch):
     """Keeps the audit's verdicts out of the user's cache, and leaves the Hub's cache where it is."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(own := tmp_path_factory.mktemp("cache")))
+    # The temporary server's blank database goes from test to test, since making it takes ten seconds.
+    (own / "goldline").mkdir()
+    for blank in tmp_path_factory.getbasetemp().glob("prefect-*.db"):
+        (own / "goldline" / blank.name).symlink_to(blank)
+    yield
+    for blank in own.glob("goldline/prefect-*.db"):
+        if not blank.is_symlink():
+            blank.replace(tmp_path_factory.getbasetemp() / blank.name)
 
 
 @pytest.fixture

@@ -104,8 +104,8 @@ def test_a_run_shows_its_stages_by_name_and_its_model_answers(shop, server):
 
 
 def test_workers_and_a_temporary_server_are_quiet_leave_nothing_and_give_the_same_version(shop, tmp_path):
-    for n in range(5):
-        shop.write(f"parts/{{{n}}}.jsonl", sound(range(10 * n, 10 * n + 10)))
+    for n in range(5):  # Each is large enough for a task of its own.
+        shop.write(f"parts/{{{n}}}.jsonl", sound(range(260 * n, 260 * n + 260)))
     recipe, mark = shop.recipe(sources=["parts"]), str(tmp_path)
     result = command("build", recipe, "--workers", 2, "--json", env=os.environ | {MARK: mark})
     assert result.returncode == 0
