@@ -4,7 +4,7 @@ RECIPE ?= examples/library/recipe.yaml
 BIN := .venv/bin
 READY := .venv/ready
 
-.PHONY: run test quick lint setup bench bench-text bench-sql pin
+.PHONY: run test quick lint setup bench bench-text bench-sql gpu-check pin
 
 run: $(READY)
 	$(BIN)/goldline run "$(RECIPE)"
@@ -41,6 +41,10 @@ $(PEERS)/ready:
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet 'datatrove[io,processing]==0.10.*' 'tokenizers<1' 'xxhash<3.6' spacy datasets gigatoken
 	touch $@
+
+# Sets nothing up, since a GPU machine may have no network.
+gpu-check:
+	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 
 $(READY): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Goldline needs Python 3.11 or later: make PYTHON=python3.12")'

@@ -10,7 +10,7 @@ from goldline.flows.workers import Workers
 from goldline.lean import importing
 from goldline.progress import Progress
 from goldline.schemas.recipe import Places
-from goldline.schemas.run import Evaluation
+from goldline.schemas.run import AnyEvaluation
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.sources import cutting
 from goldline.store.dataset import Dataset
@@ -38,7 +38,7 @@ class Job:
 class Outcome:
     dataset: Dataset
     run: Run | None = None
-    evaluation: Evaluation | None = None
+    evaluation: AnyEvaluation | None = None
     up_to_date: bool = False
     """The dataset needed no build."""
 
@@ -97,7 +97,7 @@ def _as_flow_run(job: Job, progress: Progress) -> Outcome:
         if isinstance(job.data, Plan) and job.size > cutting.MOST_BYTES:
             workers.start(partial(head_start, job.data))
         if job.train:
-            context = job.data.context if isinstance(job.data, Plan) else job.data.manifest.tokenizer.context
+            context = job.data.context if isinstance(job.data, Plan) else job.train.context_on(job.data.manifest)
             with progress.bar("check the model", 1), job.places.blaming("train", "model"):
                 train.check_model(job.train, context)
         with progress.bar("start Prefect", 1):

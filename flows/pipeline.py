@@ -17,7 +17,6 @@ from goldline.flows.runner import Tasks
 from goldline.flows.stages import Step
 from goldline.flows.workers import Workers
 from goldline.progress import Advance, Progress
-from goldline.schemas.run import MOMENTS
 from goldline.store.dataset import Dataset
 from goldline.tasks import train
 from goldline.tasks.plan import Plan
@@ -73,9 +72,8 @@ def _do(job: Job, workers: Workers, shown: Progress) -> Outcome:
         return Outcome(dataset, run)
     scoring = partial(train.evaluate, run, job.evaluate, progress, job.train.device)
     evaluation = tasks.one(Step("evaluate", job.name), scoring)
-    moments = {moment: getattr(evaluation, moment) for moment in MOMENTS}
-    lines = [{"model": m, "audited": str(s.audited), "whole file": str(s.whole_file)} for m, s in moments.items()]
-    _artifact(dataset, "scores", lines)
+    heading, *lines = evaluation.lines()
+    _artifact(dataset, "scores", [dict(zip(heading, line, strict=True)) for line in lines])
     return Outcome(dataset, run, evaluation)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from statistics import NormalDist
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from goldline.errors import InputError
 from goldline.schemas.train import TrainSettings
@@ -28,8 +28,9 @@ class RunRecord:
     dataset_version: str
     settings: TrainSettings
     model_commit: str | None
-    """The starting model: its Hub commit, or the hash of a folder's content. None from scratch."""
+    """The starting model: its Hub commit, or the hash of its files. None from scratch."""
     parameters: int
+    """Those that are trained."""
     device: str
     """In words, such as `cpu` or `cuda (NVIDIA H100)`."""
     steps_done: int = 0
@@ -41,6 +42,8 @@ class RunRecord:
     """Read in the steps done, prompts included and padding not."""
     resumed_from: str | None = None
     """The checkpoint of another run that this one went on from."""
+    validation_loss: float | None = None
+    """At `steps_done`, if it was measured."""
     format: int = FORMAT
 
     @property
@@ -54,7 +57,7 @@ class RunRecord:
     def from_json(cls, text: str, where: str) -> Self:
         with _reading(text, where) as data:
             del data["tokens_per_second"]
-            data["settings"] = TrainSettings(**data["settings"])
+            data["settings"] = TrainSettings.from_fields(data["settings"])
             return cls(**data)
 
 
@@ -73,6 +76,8 @@ class StepMetrics:
     """Measured after this step, on some steps only."""
     objective: dict[str, float] = field(default_factory=dict)
     """What the objective measures besides its loss."""
+    loader_seconds: float = 0.0
+    """How long the step waited for its batch."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self)) + "\n"
@@ -152,11 +157,71 @@ class Evaluation:
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1) + "\n"
 
-    @classmethod
-    def from_json(cls, text: str, where: str) -> Self:
-        with _reading(text, where) as data:
-            data.update({moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
-            return cls(**data)
+    def lines(self) -> list[tuple[str, ...]]:
+        """A table with its heading."""
+        moments = zip(MOMENTS, (self.before, self.after), strict=True)
+        return [
+            ("model", "audited questions", "whole file"),
+            *((n, str(s.audited), str(s.whole_file)) for n, s in moments),
+        ]
+
+
+@dataclass(frozen=True)
+class TextScores:
+    """How one model did."""
+
+    loss: float
+    """In nats for each token."""
+    perplexity: float
+    bits_per_byte: float
+    """Of the documents' UTF-8, which compares models with different tokenizers."""
+    bleu: float | None
+    """From 0 to 100. None where sacrebleu is not installed, or no passage is long enough."""
+
+
+@dataclass(frozen=True)
+class TextEvaluation:
+    """`evaluation.json` of a run on a stream."""
+
+    split: str
+    records: int
+    sample: int | None
+    """How many of the documents were taken, where a limit left some out."""
+    tokens: int
+    prompts: int
+    unigram_loss: float
+    """Of a model that knows only how often each token occurs in train, plus one."""
+    before: TextScores
+    after: TextScores
+    format: int = FORMAT
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=1) + "\n"
+
+    def lines(self) -> list[tuple[str, ...]]:
+        """A table with its heading."""
+        shown = [
+            (
+                name,
+                f"{s.loss:.3f}",
+                f"{s.perplexity:,.1f}",
+                f"{s.bits_per_byte:.3f}",
+                "" if s.bleu is None else f"{s.bleu:.2f}",
+            )
+            for name, s in zip(MOMENTS, (self.before, self.after), strict=True)
+        ]
+        unigram = ("unigram", f"{self.unigram_loss:.3f}", f"{math.exp(self.unigram_loss):,.1f}", "", "")
+        return [("model", "loss", "perplexity", "bits per byte", "BLEU"), unigram, *shown]
+
+
+AnyEvaluation: TypeAlias = Evaluation | TextEvaluation
+
+
+def evaluation_from_json(text: str, where: str) -> AnyEvaluation:
+    with _reading(text, where) as data:
+        if "unigram_loss" in data:
+            return TextEvaluation(**data | {moment: TextScores(**data[moment]) for moment in MOMENTS})
+        return Evaluation(**data | {moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
 
 
 @contextmanager

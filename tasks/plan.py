@@ -10,6 +10,7 @@ from goldline.kinds.protocol import Kind
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import DEFAULT_VOCABULARY, Places, Recipe
 from goldline.schemas.train import TrainSettings
+from goldline.store import models
 from goldline.store.layout import Folder, local_path
 from goldline.tasks.recipe import Read, read_recipe
 from goldline.tasks.workspace import Workspace
@@ -82,19 +83,24 @@ def store_of(read: Read, store: str | Path | None) -> Path:
 
 
 def training_of(read: Read | Plan) -> TrainSettings | None:
-    """The `train` section, with a model's folder made absolute."""
+    """The `train` section, with its objective named and a model's path made absolute."""
     train = read.recipe.train
-    if train is None or not isinstance(train.model, str):
-        return train
-    with read.places.blaming("train", "model"):
-        return replace(train, model=_path_or_hub_id(train.model, read.places))
+    if train is None:
+        return None
+    with read.places.blaming("train", "objective"):
+        train = train.for_layout(read.kind.layout)
+    for key, name in (("model", train.model), ("base", train.base)):
+        if isinstance(name, str):
+            with read.places.blaming("train", key):
+                train = replace(train, **{key: _path_or_hub_id(name, read.places)})  # type: ignore[arg-type]
+    return train
 
 
 def _path_or_hub_id(name: str, places: Places) -> str:
     path = places.folder / Path(name).expanduser()
     if path.exists():
         return str(path)
-    if name.startswith((".", "/", "~")):
+    if name.startswith((".", "/", "~")) or name.endswith(models.SUFFIXES):
         raise ModelError(f"{path}: there is no such folder or file. Check the path.")
     return name
 
@@ -114,7 +120,9 @@ def _pretrained(read: Read) -> Vocabulary | None:
             "Remove `tokenizer.train`, or train a model from scratch."
         )
     with read.places.blaming("train", "model"):
-        return load_pretrained(train.model, train.revision, settings.chat_template)
+        name = train.base or train.model
+        folder = str(Path(name).parent) if Path(name).is_absolute() and Path(name).is_file() else name
+        return load_pretrained(folder, train.revision, settings.chat_template)
 
 
 def _context(read: Read, pretrained: Vocabulary | None) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goldline.errors import InputError
 from goldline.progress import Progress
-from goldline.schemas.run import Evaluation
+from goldline.schemas.run import AnyEvaluation
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
@@ -26,7 +26,7 @@ def train(dataset: Dataset, settings: TrainSettings, progress: Progress, resume_
     return loop.train(dataset, settings, progress, resume_from)
 
 
-def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto") -> Evaluation:
+def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto") -> AnyEvaluation:
     from goldline.training import evaluation
 
     return evaluation.evaluate(run, settings, progress, device)
@@ -40,7 +40,7 @@ def predict(
     progress: Progress,
     device: str,
 ) -> list[dict[str, object]]:
-    """For one record, or each of a file in order: its `sql` and the whole `reply`, or else its `problem`."""
+    """For one record, or each of a file in order: its `reply`, and for `sql` the query in it; or its `problem`."""
     from goldline.gold.extraction import extract_sql
     from goldline.kinds.registry import KINDS
 
@@ -51,12 +51,13 @@ def predict(
             path.write_text(json.dumps(questions))
         records = KINDS[dataset.manifest.kind].ask(dataset, path, databases).to_pylist()
     if all(record["problem"] for record in records):
-        raise InputError(f"No question can be asked. At position 0: {records[0]['problem']}.")
+        raise InputError(f"No record can be used. At position 0: {records[0]['problem']}.")
     from goldline.training import devices, evaluation, generation
 
     model = evaluation.final_model(run).to(devices.choose_device(device))
     replies = generation.complete(model, dataset, [record.pop("prompt_ids") for record in records], settings, progress)
     for record, reply in zip(records, replies, strict=True):
-        answer = {"sql": extract_sql(reply.text), "reply": reply.text, "cut_off": not reply.ended}
+        answer: dict[str, object] = {"reply": reply.text, "cut_off": not reply.ended}
+        answer |= {"sql": extract_sql(reply.text)} if "database" in record else {}
         record |= dict.fromkeys(answer) if record["problem"] else answer
     return list(records)

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from goldline.cli.options import Device, Json, RunAddress
 from goldline.cli.terminal import bars, err, out, print_json
+from goldline.schemas.run import TextEvaluation
 from goldline.schemas.train import EvaluateSettings
 
 MaxNewTokens = Annotated[int, Option(min=1, help="Where an answer that hasn't ended is cut off.")]
@@ -20,6 +21,7 @@ def evaluate(
     limit: Annotated[int | None, Option(min=1, help="Score a fixed sample of this many records.")] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
+    prompts: Annotated[int, Option(min=1, help="For text: passages to continue.")] = EvaluateSettings.prompts,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -28,11 +30,15 @@ def evaluate(
     from goldline.store.runs import Run
     from goldline.tasks import train
 
-    opened, settings = Run.open(run), EvaluateSettings(split, limit, max_new_tokens, batch_size)
+    opened, settings = Run.open(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
     with bars() as progress:
         evaluation = opened.evaluation(settings) or train.evaluate(opened, settings, progress, device)
     if json:
         print_json(asdict(evaluation))
+        return
+    if isinstance(evaluation, TextEvaluation):
+        out.print(summaries.evaluation_text(evaluation))
+        out.print(f"\nThe continuations: {summaries.nearby(opened.evaluation_folder(settings))}")
         return
     before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
     rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
@@ -44,30 +50,31 @@ def evaluate(
 
 def predict(
     run: RunAddress,
-    questions: Annotated[
-        str, Argument(metavar="INPUT", help="A file of questions; or, with --database, one question.")
-    ],
+    questions: Annotated[str, Argument(metavar="INPUT", help="A file of records; or one, with --database or --text.")],
     database: Annotated[
         str | None, Option(metavar="NAME", help="The database that INPUT, a question, is about.")
     ] = None,
+    text: Annotated[bool, Option("--text", help="INPUT is a text to continue.")] = False,
     databases: Annotated[Path | None, Option(metavar="DIR", help="By default the dataset's own databases.")] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Write SQL for new questions, one line for each."""
+    """Write SQL for new questions, or continue texts: one line for each."""
     from goldline.store.runs import Run
     from goldline.tasks import train
 
     opened, settings = Run.open(run), EvaluateSettings(None, None, max_new_tokens, batch_size)
-    asked = {"question": questions, "database": database} if database else Path(questions)
+    asked = (
+        {"question": questions, "database": database} if database else {"text": questions} if text else Path(questions)
+    )
     with bars() as progress:
         records = train.predict(opened, asked, databases, settings, progress, device)
     for record in records:
         if json:
             print_json(record)
             continue
-        if record["problem"] or record["cut_off"]:
+        if record["problem"] or (record["cut_off"] and "sql" in record):
             err.print(f"Position {record['position']}: {record['problem'] or 'the answer was cut off'}.")
-        print(" ".join(str(record["sql"] or "").splitlines()))
+        print(" ".join(str(record.get("sql", record["reply"]) or "").splitlines()))

@@ -9,7 +9,7 @@ from typing import Any
 from goldline.gold.findings import MEANINGS
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
-from goldline.schemas.run import MOMENTS, Evaluation, RunRecord
+from goldline.schemas.run import MOMENTS, AnyEvaluation, RunRecord, TextEvaluation
 
 
 def aligned(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
@@ -57,12 +57,17 @@ def run_text(record: RunRecord) -> str:
     return f"Trained {record.parameters:,} parameters {model}: {steps} steps in {speed}"
 
 
-def evaluation_text(evaluation: Evaluation) -> str:
+def evaluation_text(evaluation: AnyEvaluation) -> str:
+    if isinstance(evaluation, TextEvaluation):
+        documents = (
+            f"{evaluation.sample or evaluation.records:,} of {evaluation.records:,} {evaluation.split} documents"
+        )
+        title = f"On {documents} ({evaluation.tokens:,} tokens; BLEU on {evaluation.prompts:,} continuations):"
+        return f"{title}\n{aligned(evaluation.lines())}"
     records = f"{evaluation.records:,} {evaluation.split} records"
     title = f"Execution accuracy on {f'a sample of {evaluation.sample:,} of ' if evaluation.sample else ''}{records}:"
     moments = [(moment, getattr(evaluation, moment)) for moment in MOMENTS]
-    rows = [("", "audited questions", "whole file"), *((name, s.audited, s.whole_file) for name, s in moments)]
-    lines = [title, aligned(rows)]
+    lines = [title, aligned(evaluation.lines())]
     if evaluation.unscorable:
         lines.append(f"  Not scored, for want of a database or of gold that runs: {evaluation.unscorable:,}.")
     if any(scores.cut_off for _, scores in moments):

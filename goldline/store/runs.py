@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goldline.errors import InputError, MissingFileError
-from goldline.schemas.manifest import fingerprint
-from goldline.schemas.run import Evaluation, RunRecord, StepMetrics
+from goldline.schemas.manifest import STREAM, fingerprint
+from goldline.schemas.run import AnyEvaluation, RunRecord, StepMetrics, evaluation_from_json
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.files import sha256_of
 from goldline.store.layout import Folder, local_path, parse_address
+from goldline.store.models import model_hash, on_disk
 
 RECORD = "run.json"
 EVALUATION = "evaluation.json"
@@ -33,9 +33,12 @@ class Run:
 
         `origin` is the hash of another run's checkpoint that it goes on from.
         """
+        settings = settings.for_layout(dataset.manifest.layout)
         identity = settings.shaping() | {"dataset": dataset.version, "origin": origin}
-        if folder := model_folder(settings):
-            identity["model"] = model_hash(folder)
+        identity["context"] = settings.context_on(dataset.manifest)
+        for key, name in (("model", settings.model), ("base", settings.base)):
+            if isinstance(name, str) and (path := on_disk(name)):
+                identity[key] = model_hash(path)
         return cls(dataset.runs / f"{settings.objective}-{fingerprint(identity)[:12]}")
 
     @classmethod
@@ -117,14 +120,16 @@ class Run:
                 f"{dataset.address}: there are no {wanted} rows to score. In the recipe, give the split a "
                 "share under `split`, or pin a source to it."
             )
-        return self.path / "evaluations" / f"{split}-{settings.limit or 'all'}-{settings.max_new_tokens}"
+        lengths = f"{settings.prompts}-{settings.prompt_tokens}-{settings.continuation_tokens}"
+        written = lengths if dataset.manifest.layout == STREAM else settings.max_new_tokens
+        return self.path / "evaluations" / f"{split}-{settings.limit or 'all'}-{written}"
 
-    def evaluation(self, settings: EvaluateSettings) -> Evaluation | None:
+    def evaluation(self, settings: EvaluateSettings) -> AnyEvaluation | None:
         """The stored result of that evaluation, if it has been done."""
         path = self.evaluation_folder(settings) / EVALUATION
         return _evaluation(path) if path.is_file() else None
 
-    def evaluations(self) -> list[Evaluation]:
+    def evaluations(self) -> list[AnyEvaluation]:
         """Oldest first."""
         paths = (self.path / "evaluations").glob(f"[!.]*/{EVALUATION}")
         return [_evaluation(path) for path in sorted(paths, key=_age)]
@@ -135,25 +140,12 @@ def runs_of(dataset: Dataset) -> list[Run]:
     return [run for run in runs_in(dataset.runs) if run.record.dataset_version == dataset.version]
 
 
-def model_folder(settings: TrainSettings) -> Path | None:
-    """The starting model's folder, unless it is on the Hub or from scratch."""
-    if isinstance(settings.model, str) and (path := Path(settings.model).expanduser()).is_dir():
-        return path.absolute()
-    return None
-
-
-def model_hash(folder: Path) -> str:
-    """Stands for a model's configuration and weights, wherever they lie."""
-    patterns = ("config.json", "*.safetensors", "pytorch_model*.bin")
-    return fingerprint({path.name: sha256_of(path) for pattern in patterns for path in folder.glob(pattern)})
-
-
 def runs_in(folder: Path) -> list[Run]:
     return [Run(record.parent) for record in sorted(folder.glob(f"*/{RECORD}"), key=_age)]
 
 
-def _evaluation(path: Path) -> Evaluation:
-    return Evaluation.from_json(_text(path), str(path))
+def _evaluation(path: Path) -> AnyEvaluation:
+    return evaluation_from_json(_text(path), str(path))
 
 
 def _age(path: Path) -> tuple[int, Path]:

@@ -57,8 +57,8 @@ def _assemble(
 ) -> Vocabulary:
     if TOKENIZER not in paths:
         raise ModelError(
-            f"{where} has no {TOKENIZER}. Name a model that has one, or write one with transformers' "
-            "`AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`."
+            f"{where} has no {TOKENIZER}. Name a model that has one as `tokenizer.name`, or write one with "
+            "transformers' `AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`."
         )
     try:
         tokenizer = Tokenizer.from_file(str(paths[TOKENIZER]))

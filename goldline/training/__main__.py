@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,18 @@ from goldline.schemas.train import DEVICES, EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
 
-_TRAIN = {"revision": str, "steps": int, "batch_size": int, "learning_rate": float, "weight_decay": float}
-_TRAIN |= {"seed": int, "checkpoint_every": int, "micro_batch_tokens": int}
-_EVALUATE = {"split": str, "limit": int, "max_new_tokens": int, "batch_size": int}
+_TRAIN: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys(("objective", "revision", "decay"), str),
+    **dict.fromkeys(("steps", "batch_size", "context", "seed", "checkpoint_every", "keep_checkpoints"), int),
+    **dict.fromkeys(("learning_rate", "weight_decay", "warmup", "gradient_clip"), float),
+    **dict.fromkeys(("overrides", "lora"), json.loads),
+    "micro_batch_tokens": int,
+}
+_SWITCHES = ("pack", "activation_checkpointing", "compile")
+_EVALUATE: dict[str, Callable[[str], object]] = {
+    "split": str,
+    **dict.fromkeys(("limit", "max_new_tokens", "batch_size", "prompts", "prompt_tokens", "continuation_tokens"), int),
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,10 +33,14 @@ def _parser() -> argparse.ArgumentParser:
         "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
     )
     parser.add_argument("dataset", help="STORE/NAME or STORE/NAME@VERSION")
-    parser.add_argument("--model", required=True, type=_model, help="a Hub id, a folder, or an architecture as JSON")
+    parser.add_argument("--model", required=True, type=_model, help="a Hub id, a path, or an architecture as JSON")
+    parser.add_argument("--base", type=_model, help="as the recipe's train.base")
     parser.add_argument("--device", choices=DEVICES, default="auto")
     for name, kind in _TRAIN.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=f"as the recipe's train.{name}")
+    for name in _SWITCHES:
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=f"as the recipe's train.{name}")
     for name, kind in _EVALUATE.items():
         parser.add_argument(f"--evaluate-{name.replace('_', '-')}", type=kind, help=f"as the recipe's evaluate.{name}")
     parser.add_argument("--no-evaluate", action="store_true", default=False, help="train only")
@@ -39,20 +53,31 @@ def _parser() -> argparse.ArgumentParser:
 def _model(text: str) -> str | dict[str, Any]:
     if text.lstrip().startswith("{"):
         return dict(json.loads(text))
-    return str(Path(text).resolve()) if Path(text).is_dir() else text
+    return str(Path(text).resolve()) if Path(text).exists() else text
+
+
+def _training(given: dict[str, Any]) -> TrainSettings:
+    names = ("model", "base", "device", *_TRAIN, *_SWITCHES)
+    try:
+        return TrainSettings.from_fields({name: given[name] for name in names if name in given})
+    except TypeError as error:
+        raise InputError(f'--lora takes a JSON object such as {{"rank": 16}}: {error}.') from None
 
 
 def main() -> None:
     given = vars(_parser().parse_args())
     progress = Lines(lambda line: print(line, file=sys.stderr))
     try:
-        training = TrainSettings(**{name: given[name] for name in ("model", "device", *_TRAIN) if name in given})
+        training = _training(given)
         scoring = EvaluateSettings(**{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given})
         dataset = Dataset.open(given["dataset"])
-        from goldline.training import evaluation, loop
+        from goldline.training import evaluation, loop, team
 
         run = loop.train(dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None)
-        scores = None if given["no_evaluate"] else evaluation.evaluate(run, scoring, progress, training.device)
+        if team.own_rank():
+            return
+        unscored = given["no_evaluate"] or not (scoring.split or scoring.split_among(dataset.manifest.rows))
+        scores = None if unscored else evaluation.evaluate(run, scoring, progress, training.device)
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)

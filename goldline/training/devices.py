@@ -1,10 +1,10 @@
 """Where a model runs, and in what precision."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from goldline.errors import InputError
 
@@ -30,19 +30,40 @@ def usual_pass_tokens(device: torch.device) -> int:
     return int(256 * torch.cuda.get_device_properties(device).total_memory / 2**30)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def settle_cpu() -> None:
+    """Make MKL's results the same in every process with as many threads."""
+    torch.set_num_threads(torch.get_num_threads())  # This also stops MKL from choosing fewer by itself.
+    # It picks its routines at their first call, and threads that make that call together can get different ones.
+    for function in (torch.cos, torch.sin, torch.exp, torch.log, torch.sqrt, torch.tanh, torch.erf):
+        function(torch.ones(64))
+
+
 @contextmanager
-def mixed_precision(device: torch.device) -> Iterator[None]:
-    """bfloat16 arithmetic on a GPU that has it. The weights stay float32 everywhere."""
-    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    # cuDNN's attention builds a plan for each new shape, and here nearly every pass has a new one.
-    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled), sdpa_kernel(kernels):
+def mixed_precision(device: torch.device, steady: bool = False) -> Iterator[None]:
+    """bfloat16 arithmetic on a GPU that has it. Trained weights stay float32 everywhere.
+
+    cuDNN's attention builds a plan for each new shape, so it is used only where the shapes are `steady`.
+    """
+    enabled = has_bfloat16(device)
+    # It stays so after the block, since activation checkpointing must find the same kernel in the backward pass.
+    torch.backends.cuda.enable_cudnn_sdp(steady)
+    with torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled):
         yield
 
 
 @contextmanager
-def within_memory(setting: str) -> Iterator[None]:
+def explained(setting: str) -> Iterator[None]:
+    """Say what to change when memory runs out, or the model can't be compiled."""
     try:
         yield
-    except torch.OutOfMemoryError as error:
-        raise InputError(f"The device ran out of memory. Lower `{setting}`, and run again.") from error
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+            raise InputError(f"The device ran out of memory. Lower `{setting}`, and run again.") from error
+        if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+            cause = " ".join(str(error).split())[:300]
+            raise InputError(f"The model could not be compiled: {cause}\nSet `train.compile` to false.") from error
+        raise

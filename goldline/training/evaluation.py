@@ -1,66 +1,52 @@
-"""Execution accuracy on a held-out split, before training and after it."""
+"""Scoring a run on a held-out split, before its training and after it."""
 
-import hashlib
-import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.gold.answers import Answer
-from goldline.gold.extraction import extract_sql
 from goldline.progress import SILENT, Progress
-from goldline.schemas.manifest import DROPPED
-from goldline.schemas.run import MOMENTS, Evaluation, Scores
+from goldline.schemas.run import AnyEvaluation
 from goldline.schemas.train import EvaluateSettings
-from goldline.store.dataset import Dataset
 from goldline.store.runs import EVALUATION, Run
 from goldline.training.checkpoints import whole_folder
 from goldline.training.devices import choose_device
-from goldline.training.generation import Completion, complete
-from goldline.training.models import load_pretrained, starting_model
-from goldline.training.scoring import Marked, Marker, Question, scores_of, write_for_scorers
+from goldline.training.models import load_saved, starting_model
+from goldline.training.sql_evaluation import evaluate_questions
+from goldline.training.text_evaluation import evaluate_text
 
-_COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty", "answer")
+Evaluator = Callable[[Run, str, Iterator[PreTrainedModel], EvaluateSettings, Path, Progress], AnyEvaluation]
+"""Takes the split, the two models in turn, and a folder for what they write."""
+
+EVALUATORS: dict[str, Evaluator] = {"sql": evaluate_questions, "text": evaluate_text}
 
 
-def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> Evaluation:
+def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> AnyEvaluation:
     if stored := run.evaluation(settings):
         return stored
     _check_finished(run)
-    dataset = run.dataset()
-    split = settings.split_among(dataset.manifest.rows)
+    manifest = run.dataset().manifest
+    split = settings.split_among(manifest.rows)
     assert split, "asking for the stored evaluation refuses a dataset with nothing to score"
-    records = held_out(dataset, split)
-    questions = _sample(records, settings.limit)
-    marker = Marker(dataset)
-    golds = list(map(marker.gold_of, questions))
-    prompts = [question.prompt if gold else [] for question, gold in zip(questions, golds, strict=True)]
-    scores = {}
     with whole_folder(run.evaluation_folder(settings)) as folder:
-        for moment, load in zip(MOMENTS, (_starting_model, final_model), strict=True):
-            model = load(run)
-            model.to(choose_device(device))
-            replies = complete(model, dataset, prompts, settings, progress, f"evaluate {moment} training")
-            del model
-            scores[moment] = _score(questions, golds, replies, marker, folder / moment)
-        sample = len(questions) if len(questions) < len(records) else None
-        evaluation = Evaluation(
-            split, len(records), sample, golds.count(None), settings.max_new_tokens, scores["before"], scores["after"]
+        evaluation = EVALUATORS[manifest.kind](
+            run, split, _models(run, choose_device(device)), settings, folder, progress
         )
         (folder / EVALUATION).write_text(evaluation.to_json())
     return evaluation
 
 
-def _starting_model(run: Run) -> PreTrainedModel:
-    return starting_model(run.record.settings, run.dataset(), run.record.model_commit).model
+def _models(run: Run, device: torch.device) -> Iterator[PreTrainedModel]:
+    """One at a time, so that both are never in memory."""
+    yield starting_model(run.record.settings, run.dataset(), run.record.model_commit).model.to(device)
+    yield final_model(run).to(device)
 
 
 def final_model(run: Run) -> PreTrainedModel:
     _check_finished(run)
-    return load_pretrained(run.model)
+    return load_saved(run.model)
 
 
 def _check_finished(run: Run) -> None:
@@ -70,40 +56,3 @@ def _check_finished(run: Run) -> None:
             f"{run.path}: the run has no final model; it stands at step {record.steps_done:,} of "
             f"{record.settings.steps:,}. `goldline train RECIPE` finishes it."
         )
-
-
-def held_out(dataset: Dataset, split: str) -> list[Question]:
-    """Every record that the split was given, kept or dropped, in the order of its file."""
-    questions = []
-    for fate in (split, DROPPED):
-        examples = dataset.examples(fate)
-        for row, record in enumerate(dataset.rows(fate, [*_COLUMNS, "split"]).to_pylist()):
-            if record.pop("split") == split:
-                questions.append(Question(**record, audited=fate == split, prompt=examples[row].prompt.tolist()))
-    order = {source.name: number for number, source in enumerate(dataset.manifest.sources)}
-    return sorted(questions, key=lambda question: (order[question.source], question.position))
-
-
-def _sample(questions: list[Question], limit: int | None) -> list[Question]:
-    """Chosen by id, so that it spans the file's databases, and stays much the same when the file grows."""
-    ranked = sorted(range(len(questions)), key=lambda n: hashlib.sha256(questions[n].row_id.encode()).digest())
-    return [questions[number] for number in sorted(ranked[:limit])]
-
-
-def _score(
-    questions: Sequence[Question],
-    golds: Sequence[Answer | None],
-    replies: Sequence[Completion],
-    marker: Marker,
-    folder: Path,
-) -> Scores:
-    marks, lines, cut_off = [], [], 0
-    for question, gold, reply in zip(questions, golds, replies, strict=True):
-        marks.append(marker.mark(question, gold, extract_sql(reply.text)) if gold else Marked(""))
-        cut_off += bool(gold) and not reply.ended
-        about = {name: getattr(question, name) for name in _COLUMNS if name != "answer"}
-        lines.append(json.dumps(about | {"reply": reply.text} | asdict(marks[-1])) + "\n")
-    folder.mkdir()
-    (folder / "answers.jsonl").write_text("".join(lines))
-    write_for_scorers(folder, questions, [mark.sql for mark in marks])
-    return scores_of(questions, marks, cut_off)

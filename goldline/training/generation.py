@@ -14,7 +14,7 @@ from transformers import PreTrainedModel
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
-from goldline.training.devices import mixed_precision, within_memory
+from goldline.training.devices import explained, mixed_precision
 from goldline.training.models import longest_input
 
 
@@ -40,7 +40,7 @@ def complete(
     order = sorted((n for n, room in enumerate(rooms) if room > 0 and prompts[n]), key=lambda n: -len(prompts[n]))
     completions = [Completion("", False)] * len(prompts)
     model.eval()
-    with progress.bar(title, len(order)) as advance, within_memory("evaluate.batch_size"):
+    with progress.bar(title, len(order)) as advance, explained("evaluate.batch_size"):
         for start in range(0, len(order), settings.batch_size):
             batch = order[start : start + settings.batch_size]
             answers = _greedy(model, [prompts[n] for n in batch], [rooms[n] for n in batch], stops)

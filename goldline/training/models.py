@@ -1,94 +1,73 @@
 """The model that a run starts from: pretrained, or made from an architecture's fields."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
-from transformers.utils.hub import cached_file
+from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
 
-from goldline.errors import InputError, ModelError, nearest
+from goldline.errors import ModelError
+from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import TokenizerSummary
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.runs import model_folder, model_hash
+from goldline.store.models import on_disk
+from goldline.training import adapters
+from goldline.training.configs import loading, make_config
 from goldline.training.devices import choose_device
-
-ARCHITECTURE_FIELDS = ("hidden_size", "num_attention_heads", "num_hidden_layers", "intermediate_size")
-
-
-@dataclass(frozen=True)
-class Start:
-    model: PreTrainedModel
-    commit: str | None
-    """As `RunRecord.model_commit`."""
+from goldline.training.pretrained import Loaded, Origin, load
 
 
 def load_model_and_tokenizer(name: str, revision: str | None, dtype: object) -> tuple[Any, Any]:
     pinned = {} if revision is None else {"revision": revision}
-    with _loading(name):
+    with loading(name):
         tokenizer = AutoTokenizer.from_pretrained(name, **pinned)
         typed = {} if dtype is None else {"dtype": dtype}
         return AutoModelForCausalLM.from_pretrained(name, **pinned, **typed), tokenizer
 
 
 def check_model(settings: TrainSettings, context: int) -> None:
-    """Load the model once, so that a bad one fails before a build's work. The weights are only mapped."""
+    """Load the model once, so that a bad one fails before a build's work."""
+    _quiet()
     choose_device(settings.device)
+    adapters.check_installed(settings.lora)
     if isinstance(settings.model, str):
-        _check_context(load_pretrained(settings.model, settings.revision, dtype="auto"), context)
+        _check_context(load(_origin(settings, torch.bfloat16)).model, context)
     else:
         with torch.device("meta"):
-            _check_context(_from_scratch(settings.model, None, context), context)
+            _check_context(_from_scratch(settings.architecture, None, context), context)
 
 
-def starting_model(settings: TrainSettings, dataset: Dataset, commit: str | None = None) -> Start:
+def starting_model(
+    settings: TrainSettings,
+    dataset: Dataset,
+    commit: str | None = None,
+    progress: Progress = SILENT,
+    dtype: torch.dtype = torch.float32,
+) -> Loaded:
     """The same weights each time. `commit` holds a pretrained model to what a run began with."""
-    tokenizer = dataset.manifest.tokenizer
-    if settings.context not in (None, tokenizer.context):
-        raise InputError(
-            f"{dataset.address} was built for a context of {tokenizer.context:,}, and `train.context` is "
-            f"{settings.context:,}. Build it again, or change the setting."
-        )
+    _quiet()
+    tokenizer, context = dataset.manifest.tokenizer, settings.context_on(dataset.manifest)
     if not isinstance(settings.model, str):
         torch.manual_seed(settings.seed)
-        return Start(_from_scratch(settings.model, tokenizer, tokenizer.context), None)
-    if folder := model_folder(settings):
-        found = model_hash(folder)
-        if commit not in (None, found):
-            raise ModelError(f"{folder}: the model has changed since the run began from it. Put the old one back.")
-    elif Path(settings.model).is_absolute():
-        raise ModelError(f"{settings.model}: the starting model's folder is not there. Put it there, or link it.")
-    else:
-        with _loading(settings.model):
-            config = cached_file(settings.model, "config.json", revision=commit or settings.revision)
-        folder = Path(str(config)).parent
-        found = folder.name
-    model = load_pretrained(settings.model, None if model_folder(settings) else found)
-    _check_context(model, tokenizer.context)
-    _check_vocabulary(settings.model, found, model, dataset)
-    return Start(model, found)
+        model = _from_scratch(settings.architecture, tokenizer, context)
+        _check_context(model, context)
+        return Loaded(model, None, {})
+    origin = _origin(settings, dtype)
+    loaded = load(origin if on_disk(origin.name) else replace(origin, revision=commit or origin.revision), progress)
+    if commit not in (None, loaded.commit):
+        raise ModelError(f"{origin.name}: the model has changed since the run began from it. Put the old one back.")
+    _check_context(loaded.model, context)
+    _check_vocabulary(origin.name, loaded, dataset)
+    return loaded
 
 
-def load_pretrained(name: str | Path, revision: str | None = None, dtype: object = torch.float32) -> PreTrainedModel:
+def load_saved(folder: Path) -> PreTrainedModel:
     _quiet()
-    with _loading(str(name)):
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
-            name, revision=revision, dtype=dtype, output_loading_info=True
-        )
-    # transformers would go on with random values in their place.
-    if missing := sorted(loaded[1]["missing_keys"]):
-        raise ModelError(
-            f'The model "{name}" lacks {len(missing)} of the tensors of a causal language model, such as '
-            f"{missing[0]}. Choose a model that writes text, or save this one again."
-        )
-    model: PreTrainedModel = loaded[0]
-    return model
+    return load(Origin(str(folder))).model
 
 
 def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
@@ -105,27 +84,22 @@ def longest_input(model: PreTrainedModel) -> int | None:
     return longest
 
 
+def _origin(settings: TrainSettings, dtype: torch.dtype) -> Origin:
+    return Origin(str(settings.model), settings.revision, settings.base, settings.overrides, dtype)
+
+
 def _from_scratch(fields: Mapping[str, Any], tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
-    _quiet()
-    given = dict(fields)
-    model_type = given.pop("model_type", "llama")
-    with _loading(f"{model_type}, from scratch", "Check the fields of `train.model`."):
-        usual = AutoConfig.for_model(model_type)
-    known = {*usual.to_dict(), *usual.attribute_map, *ARCHITECTURE_FIELDS, "rope_theta"}
-    for name in sorted(given.keys() - known):
-        raise ModelError(f'A {model_type} model has no field "{name}". {nearest(name, known)}')
-    for name in ARCHITECTURE_FIELDS:
-        if not isinstance(given.get(name), int) or given[name] < 1:
-            raise ModelError(f"A model from scratch needs `{name}`, a whole number above 0. Add it to `train.model`.")
-    defaults: dict[str, Any] = {"max_position_embeddings": context, "tie_word_embeddings": True}
+    """With no tokenizer, only to see that it can be made."""
+    usual: dict[str, Any] = {"model_type": "llama", "max_position_embeddings": context, "tie_word_embeddings": True}
+    # With a pad id, its embedding would be frozen, and that id can be the end token's too.
+    usual |= {"vocab_size": 256, "bos_token_id": None, "pad_token_id": None, "eos_token_id": None}
     if tokenizer:
-        if given.get("vocab_size", tokenizer.vocab_size) < tokenizer.vocab_size:
-            raise ModelError(f"`vocab_size` is below the tokenizer's {tokenizer.vocab_size:,}. Remove it.")
-        # With a pad id, its embedding would be frozen, and that id can be the end token's too.
-        ids = {"bos_token_id": None, "pad_token_id": None, "eos_token_id": tokenizer.stop_ids[0]}
-        defaults |= ids | {"vocab_size": tokenizer.vocab_size}
-    with _loading(f"{model_type}, from scratch", "Check the fields of `train.model`."):
-        model: PreTrainedModel = AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **defaults | given))
+        usual |= {"vocab_size": tokenizer.vocab_size, "eos_token_id": tokenizer.stop_ids[0]}
+    config = make_config("`train.model`", usual, fields, SILENT)
+    if tokenizer and config.vocab_size < tokenizer.vocab_size:
+        raise ModelError(f"`vocab_size` is below the tokenizer's {tokenizer.vocab_size:,}. Remove it.")
+    with loading(f"{config.model_type}, from scratch", "Check the fields of `train.model`."):
+        model: PreTrainedModel = AutoModelForCausalLM.from_config(config)
         if tokenizer is None:
             model(torch.zeros((1, 1), dtype=torch.long))  # Shapes that don't fit each other show only in use.
     return model
@@ -136,42 +110,20 @@ def _check_context(model: PreTrainedModel, context: int) -> None:
         raise ModelError(f"The model takes {longest:,} tokens, and the context is {context:,}. Lower `train.context`.")
 
 
-def _check_vocabulary(name: str, commit: str, model: PreTrainedModel, dataset: Dataset) -> None:
-    """The dataset's tokenizer may add tokens to the model's own, but no id may mean something else."""
-    embeddings = len(model.get_input_embeddings().state_dict()["weight"])
-    differs = embeddings < dataset.manifest.tokenizer.vocab_size
-    try:
-        path = cached_file(name, "tokenizer.json", revision=commit)
-    except OSError:
-        path = None
-    if path:
-        own, ours = (_entries(text) for text in (Path(path).read_bytes(), dataset.tokenizer().to_str()))
-        differs = differs or not own <= ours
-    if differs:
-        raise ModelError(
-            f'{dataset.address} was tokenized for another model than "{name}". '
-            "Remove `tokenizer` from the recipe, so that it is the model's own, and build again."
-        )
-
-
-def _entries(tokenizer_json: str | bytes) -> set[tuple[str, int]]:
-    vocabulary = json.loads(tokenizer_json)["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        return set(vocabulary.items())
-    return {(piece, number) for number, (piece, _) in enumerate(vocabulary)}
+def _check_vocabulary(name: str, loaded: Loaded, dataset: Dataset) -> None:
+    """No id may mean something else to the model than to the dataset's tokenizer."""
+    needed, tokenizer = dataset.manifest.tokenizer.vocab_size, dataset.tokenizer()
+    advice = "Remove `tokenizer` from the recipe, so that it is the model's own, and build again."
+    for number, token in loaded.tokens.items():
+        if (ours := tokenizer.id_to_token(number)) not in (None, token):
+            raise ModelError(
+                f'{dataset.address} was tokenized for another model than "{name}": '
+                f"id {number:,} is {ours!r} in it, and {token!r} to the model. {advice}"
+            )
+    if (size := len(loaded.model.get_input_embeddings().state_dict()["weight"])) < needed:
+        raise ModelError(f'"{name}" has a `vocab_size` of {size:,}, and {dataset.address} needs {needed:,}. {advice}')
 
 
 def _quiet() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-
-
-@contextmanager
-def _loading(
-    name: str, advice: str = "Check the name or the folder, and set HF_TOKEN if it is private."
-) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # transformers passes on whatever the Hub, safetensors or a model's code raises.
-        cause = " ".join(str(error).split())[:300]
-        raise ModelError(f'The model "{name}" can\'t be loaded: {cause}\n{advice}') from error

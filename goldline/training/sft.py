@@ -1,62 +1,101 @@
 """Supervised fine-tuning: cross-entropy on each row's targets.
 
-A prompt is about ten times as long as its answer, so logits are computed at the targets alone.
+A step's rows are packed into lines no longer than its longest row, so attention never costs more than with padding.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
+from goldline.arrays import Indices
+from goldline.progress import SILENT, Progress
+from goldline.schemas.train import TrainSettings
+from goldline.store.dataset import Dataset
 from goldline.store.loader import Loader
-from goldline.store.tokens import IGNORED
-from goldline.training.devices import mixed_precision
+from goldline.store.tokens import IGNORED, Example, Examples
+from goldline.training.devices import usual_pass_tokens
+from goldline.training.next_token import NextToken, keeps_examples_apart
+from goldline.training.objective import Batch, Pass, share_of
+from goldline.training.team import Team
 
 PASS_COST = {"cuda": 24_000, "mps": 512, "cpu": 96}
 """About how many tokens take as long as one more pass through the model does."""
+VALIDATION_ROWS = 64
 
 
-def micro_batches(
-    rows: NDArray[np.int64], lengths: NDArray[np.int64], most: int, pass_cost: int
-) -> Iterator[NDArray[np.int64]]:
-    """A step's rows in groups of like length, each with at most `most` tokens once padded."""
-    rows = rows[np.argsort(-lengths[rows], kind="stable")]
-    start = 0
-    for stop in range(1, len(rows)):
-        width = lengths[rows[start]]
-        saved = (width - lengths[rows[stop]]) * (len(rows) - stop)
+class Sft:
+    def __init__(
+        self, model: PreTrainedModel, dataset: Dataset, settings: TrainSettings, team: Team, progress: Progress = SILENT
+    ) -> None:
+        self.scorer: torch.nn.Module = NextToken(model, bool(settings.compile))
+        self._dataset, self._settings, self._team = dataset, settings, team
+        self._most_tokens = settings.micro_batch_tokens or usual_pass_tokens(team.device)
+        self._packs = settings.pack and keeps_examples_apart(model, dataset.manifest.tokenizer.context)
+        if settings.pack and not self._packs:
+            progress.say("Rows are not packed, since this model's attention could not keep them apart.")
+
+    def batches(self, done: int) -> Iterator[Batch]:
+        examples, settings = self._dataset.examples("train"), self._settings
+        loader = Loader(examples, 0, settings.batch_size, settings.seed, epochs=settings.steps, start=done)
+        return (self.batch_of(examples, rows) for rows in loader.row_numbers())
+
+    def validation(self) -> Batch | None:
+        """A held-out row may be longer than the context, and is then left out of this figure."""
+        examples = self._dataset.examples("validation")
+        fitting = np.flatnonzero(examples.lengths <= self._dataset.manifest.tokenizer.context)
+        sample = np.random.default_rng(0).permutation(fitting)[:VALIDATION_ROWS]
+        return self.batch_of(examples, sample) if len(sample) else None
+
+    def batch_of(self, examples: Examples, rows: Indices) -> Batch:
+        each = {row: examples[row] for row in rows.tolist()}
+        targets = sum(stop - max(start, 1) for one in each.values() for start, stop in one.targets)
+        mine, idle = share_of(rows, self._team)
+        lengths = examples.lengths[mine] - 1
+        lines = best_fit(lengths, int(lengths.max())) if self._packs else [[n] for n in range(len(mine))]
+        widths = np.array([lengths[line].sum() for line in lines])
+        groups = like_lengths(widths, self._most_tokens, PASS_COST[self._team.device.type])
+        passes = [self._pass([[each[mine[n]] for n in lines[line]] for line in group]) for group in groups]
+        return Batch(passes, targets, int(examples.lengths[rows].sum()), idle)
+
+    def _pass(self, lines: Sequence[Sequence[Example]]) -> Pass:
+        shape = (len(lines), max(sum(len(one.ids) - 1 for one in line) for line in lines))
+        inputs, positions, labels = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.full(shape, IGNORED)
+        for number, line in enumerate(lines):
+            stop = 0
+            for one in line:
+                here = number, slice(stop, stop := stop + len(one.ids) - 1)
+                inputs[here], positions[here], labels[here] = one.ids[:-1], range(len(one.ids) - 1), one.labels()[1:]
+        at = np.flatnonzero(labels != IGNORED)
+        # Given no mask, transformers waits for the GPU to see whether it needs one.
+        masked = self._packs and (max(map(len, lines)) > 1 or self._team.device.type == "cuda")
+        return {"inputs": inputs, "targets": labels.ravel()[at], "at": at} | (
+            {"positions": positions} if masked else {}
+        )
+
+
+def best_fit(lengths: Indices, width: int) -> list[list[int]]:
+    """Lines of at most `width` tokens. From the longest row on, each goes where it leaves the least room."""
+    lines, rooms = list[list[int]](), list[int]()
+    for row in np.argsort(-lengths, kind="stable").tolist():
+        fitting = [(room, line) for line, room in enumerate(rooms) if room >= lengths[row]]
+        if not fitting:
+            lines.append([])
+            rooms.append(width)
+        line = min(fitting)[1] if fitting else len(lines) - 1
+        lines[line].append(row)
+        rooms[line] -= int(lengths[row])
+    return lines
+
+
+def like_lengths(lengths: Indices, most: int, pass_cost: int) -> Iterator[Indices]:
+    """Lines in groups of like length, each with at most `most` tokens once padded."""
+    order, start = np.argsort(-lengths, kind="stable"), 0
+    for stop in range(1, len(order)):
+        width = lengths[order[start]]
+        saved = (width - lengths[order[stop]]) * (len(order) - stop)
         if width * (stop - start + 1) > most or saved > pass_cost:
-            yield rows[start:stop]
+            yield order[start:stop]
             start = stop
-    yield rows[start:]
-
-
-def summed_loss(model: PreTrainedModel, batch: dict[str, NDArray[np.int64]]) -> torch.Tensor:
-    """Padding is on the right, where no real token attends to it, so the model needs no mask."""
-    wanted = batch["labels"][:, 1:].reshape(-1)
-    places = np.flatnonzero(wanted != IGNORED)
-    inputs, at, targets = (
-        torch.from_numpy(np.ascontiguousarray(array)).to(model.device, non_blocking=True)
-        for array in (batch["input_ids"][:, :-1], places, wanted[places])
-    )
-    # A hook, rather than a call of the head, keeps whatever the model does to its logits afterwards.
-    hook = model.get_output_embeddings().register_forward_pre_hook(lambda _, given: (given[0].flatten(0, 1)[None, at],))
-    with hook, mixed_precision(model.device):
-        logits = model(input_ids=inputs, use_cache=False).logits[0]
-    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
-
-
-def mean_loss(model: PreTrainedModel, loader: Loader, rows: NDArray[np.int64], most_tokens: int) -> torch.Tensor:
-    """The mean over all the rows' targets, however they are grouped. Adds its gradient, if gradients are on."""
-    groups = micro_batches(rows, loader.examples.lengths, most_tokens, PASS_COST[model.device.type])
-    batches = list(map(loader.collate, groups))
-    count = sum(int((batch["labels"][:, 1:] != IGNORED).sum()) for batch in batches)
-    total = torch.zeros((), device=model.device)
-    for batch in batches:
-        loss = summed_loss(model, batch) / count
-        if loss.requires_grad:
-            loss.backward()
-        total += loss.detach()
-    return total
+    yield order[start:]

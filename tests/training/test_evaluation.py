@@ -1,14 +1,17 @@
+import hashlib
 import json
+import math
 
 import pytest
 import torch
 
 from goldline.schemas.run import Score
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.training import evaluation
+from goldline.training import evaluation, sql_evaluation, text_evaluation
 from goldline.training.generation import Completion, complete
 from goldline.training.loop import train
 from goldline.training.models import starting_model
+from tests.corpus import ids_of
 from tests.shop import TINY, question, sound
 
 BY_AGE = "SELECT name FROM customers ORDER BY age DESC"
@@ -27,7 +30,7 @@ REPLIES = [
 
 def test_scores_and_scorers_files_match_a_count_by_hand(shop, monkeypatch):
     run = train(shop.build(sound([1]), [record for record, _ in REPLIES]), TrainSettings(TINY, steps=1))
-    monkeypatch.setattr(evaluation, "complete", lambda *_: [Completion(reply, True) for _, reply in REPLIES])
+    monkeypatch.setattr(sql_evaluation, "complete", lambda *_: [Completion(reply, True) for _, reply in REPLIES])
     result = evaluation.evaluate(run, EvaluateSettings())
     assert (result.records, result.unscorable, result.after.errors) == (7, 1, 2)
     assert (result.after.audited.correct, result.after.audited.questions) == (2, 5)
@@ -62,6 +65,42 @@ def test_batched_answers_equal_those_that_transformers_generates_one_by_one(shop
         ]
         assert answer.text == dataset.tokenizer().decode(ids.tolist(), skip_special_tokens=False).removesuffix("<eos>")
     assert too_long == Completion("", False)
+
+
+def test_text_scores_equal_those_worked_out_token_by_token(datasets):
+    dataset, scoring = (
+        datasets["pretrain"],
+        EvaluateSettings(limit=1, prompts=5, prompt_tokens=10, continuation_tokens=6),
+    )
+    run = train(dataset, TrainSettings(TINY, steps=3))
+    result, model = evaluation.evaluate(run, scoring), evaluation.final_model(run)
+    row = min(dataset.rows("test").to_pylist(), key=lambda row: hashlib.sha256(row["row_id"].encode()).digest())
+    ids = torch.tensor([2, *ids_of(dataset, "test")[row["row_id"]]])
+    logs = torch.cat([model(block[None]).logits[0].log_softmax(1) for block in ids[:-1].split(16)])
+    total = -logs[range(len(logs)), ids[1:]].sum().item()
+    assert (result.records, result.sample, result.tokens, result.prompts) == (2, 1, len(logs), 5)
+    expected = (total / len(logs), math.exp(total / len(logs)), total / math.log(2) / len(row["text"].encode()))
+    assert (result.after.loss, result.after.perplexity, result.after.bits_per_byte) == pytest.approx(expected, 1e-5)
+    seen = dataset.tokens("train")[:].tolist()
+    unigram = [-math.log((seen.count(token) + 1) / (len(seen) + 300)) for token in ids[1:].tolist()]
+    assert result.unigram_loss == pytest.approx(sum(unigram) / len(unigram))
+    lines = (run.evaluation_folder(scoring) / "after/continuations.jsonl").read_text().splitlines()
+    assert all(line["prompt"] + line["reference"] in row["text"] for line in map(json.loads, lines))
+    assert run.evaluation(scoring) == result
+
+
+@pytest.mark.parametrize(("right", "bleu"), [(True, 100), (False, 0)])
+def test_bleu_compares_each_continuation_with_what_does_follow(datasets, monkeypatch, right, bleu):
+    dataset, scoring = datasets["pretrain"], EvaluateSettings(prompt_tokens=20, continuation_tokens=44)
+    stream = dataset.tokens("test")[:].tolist()
+
+    def reply(prompt):
+        at = next(n for n in range(len(stream)) if stream[n : n + 20] == prompt) + 20
+        return Completion(dataset.tokenizer().decode(stream[at : at + 44]) if right else "1 2 3 4 5", False)
+
+    monkeypatch.setattr(text_evaluation, "complete", lambda model, data, prompts, *_: list(map(reply, prompts)))
+    run = train(dataset, TrainSettings(TINY, steps=1, context=64))
+    assert evaluation.evaluate(run, scoring).after.bleu == pytest.approx(bleu)
 
 
 def test_the_interval_is_wilsons():

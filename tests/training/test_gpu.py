@@ -4,17 +4,16 @@ import os
 import shutil
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
 import goldline
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.training import sft
 from goldline.training.evaluation import evaluate
 from goldline.training.loop import train
 from goldline.training.models import starting_model
 from tests.conftest import ROOT
+from tests.training.runs import first_step
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 
@@ -30,12 +29,9 @@ def dataset(tmp_path):
 
 
 def test_loss_and_gradient_agree_with_the_cpu(dataset):
-    losses, gradients = [], []
-    for device in ("cpu", "cuda"):
-        model = starting_model(SETTINGS, dataset).model.to(device)
-        losses.append(sft.mean_loss(model, dataset.loader("train"), np.arange(16), 2048).item())
-        gradients.append(torch.cat([weights.grad.flatten().cpu() for weights in model.parameters()]))
-    assert losses[1] == pytest.approx(losses[0], rel=0.01)
+    models = (starting_model(SETTINGS, dataset).model.to(device) for device in ("cpu", "cuda"))
+    _, losses, gradients = zip(*(first_step(model, dataset, SETTINGS) for model in models), strict=True)
+    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.01)
     assert torch.cosine_similarity(*gradients, dim=0) > 0.999
 
 

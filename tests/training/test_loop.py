@@ -4,7 +4,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,58 +13,33 @@ from goldline import InputError
 from goldline.progress import Lines
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
-from goldline.training import sft
+from goldline.training import steps
 from goldline.training.loop import train
-from goldline.training.models import check_model, starting_model
-from tests.shop import TINY, Shop, question, sound
-
-SETTINGS = TrainSettings(TINY | {"attention_dropout": 0.1}, steps=9, batch_size=3, checkpoint_every=2, device="cpu")
+from goldline.training.models import check_model
+from tests.shop import TINY, question, sound
+from tests.training.runs import SETTINGS, weights
 
 BARE_MACHINE = """
 import runpy, sys
-for name in "prefect duckdb pydantic pandera sqlglot datasets".split():
+for name in "prefect duckdb pydantic pandera sqlglot datasets tensorboard sacrebleu gigatoken loky xxhash".split():
     sys.modules[name] = None
 runpy.run_module("goldline.training", run_name="__main__")
 """
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    long = question("How many, " * 60, "SELECT count(*), count(size) FROM orders")
-    return Shop(tmp_path_factory.mktemp("shop")).build([*sound(range(6)), long], sound([9]))
-
-
-@pytest.fixture
-def dataset(built, tmp_path):
-    return goldline.open(shutil.copytree(built.folder, tmp_path / "copy"))
-
-
-def weights(run):
-    return (run.model / "model.safetensors").read_bytes()
-
-
 def interrupted(dataset, monkeypatch, after):
-    taken, mean_loss = iter(range(after)), sft.mean_loss
+    taken, take_step = iter(range(after)), steps.take_step
 
     def failing(*arguments):
         if next(taken, None) is None:
             raise KeyboardInterrupt
-        return mean_loss(*arguments)
+        return take_step(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sft, "mean_loss", failing)
+        patch.setattr(steps, "take_step", failing)
         with pytest.raises(KeyboardInterrupt):
             train(dataset, SETTINGS)
     return Run.of(dataset, SETTINGS)
-
-
-@pytest.mark.parametrize("most_tokens", [1, 100_000])
-def test_loss_and_gradient_equal_those_of_transformers_on_the_padded_batch(dataset, most_tokens):
-    model, loader, rows = (starting_model(SETTINGS, dataset).model.eval(), dataset.loader("train"), np.arange(7))
-    reference = model(**{name: torch.from_numpy(array) for name, array in loader.collate(rows).items()}).loss
-    expected = torch.autograd.grad(reference, list(model.parameters()))
-    torch.testing.assert_close(sft.mean_loss(model, loader, rows, most_tokens), reference.detach())
-    torch.testing.assert_close([one.grad for one in model.parameters()], list(expected))
 
 
 def test_a_run_resumed_in_a_later_epoch_past_a_damaged_checkpoint_ends_the_same(dataset, monkeypatch):
@@ -131,9 +105,41 @@ def test_a_bad_architecture_is_refused_before_any_data_is_read(model, message):
         check_model(TrainSettings(model), 64)
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(dataset):
-    with pytest.raises(InputError, match="not finite"):
-        train(dataset, replace(SETTINGS, learning_rate=1e30))
+def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(dataset, monkeypatch):
+    monkeypatch.setattr(steps, "learning_rate", lambda step, settings: 1e-3 if step < 6 else float("inf"))
+    with pytest.raises(InputError, match=r"At step 6 .* not finite"):
+        train(dataset, SETTINGS)
+    last = max(Run.of(dataset, SETTINGS).checkpoints.iterdir())
+    assert last.name == "step-00000004"
+    assert all(tensor.isfinite().all() for tensor in load_file(last / "weights.safetensors").values())
+
+
+def test_the_last_checkpoints_and_the_best_are_kept_and_tensorboard_has_each_step(datasets):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run = train(datasets["pretrain"], replace(SETTINGS, steps=60, checkpoint_every=3, learning_rate=0.02))
+    best = min((line.validation_loss, line.step) for line in run.metrics() if line.validation_loss)[1]
+    assert [path.name for path in sorted(run.checkpoints.iterdir())] == [f"step-{n:08}" for n in (best, 57, 60)]
+    logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("loss")
+    assert [event.value for event in logged] == pytest.approx([line.loss for line in run.metrics()])
+
+
+def test_a_device_that_is_absent_or_full_and_the_wrong_objective_are_explained(dataset, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(InputError, match='"cuda" is not on this machine'):
+        train(dataset, replace(SETTINGS, device="cuda"))
+    with pytest.raises(InputError, match=r"pretrain is not for this kind of data. Use sft"):
+        train(dataset, replace(SETTINGS, objective="pretrain"))
+    monkeypatch.setattr(steps, "take_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    with pytest.raises(InputError, match=r"out of memory. Lower `train.micro_batch_tokens`"):
+        train(dataset, SETTINGS)
+
+
+def test_the_gpu_check_runs_with_the_cpu_in_the_gpus_place(capsys):
+    from benchmarks import gpu_check
+
+    assert gpu_check.main("cpu")
+    assert capsys.readouterr().out.count("within 0.00% of the CPU's: ok") == 4
 
 
 @pytest.mark.slow

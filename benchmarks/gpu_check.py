@@ -1,0 +1,86 @@
+"""Each objective on CUDA against the CPU, and then the speed of a model of GPT-2's size.
+
+    python -m benchmarks.gpu_check [DEVICE]
+
+It needs the training libraries alone, and no network. Exits 1 if the device's losses differ from the CPU's.
+"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from benchmarks.made_up import made_up
+from goldline.errors import InputError
+from goldline.schemas.train import OBJECTIVES, LoraSettings, TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.training.devices import choose_device, describe
+from goldline.training.loop import train
+
+SMALL = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 512}
+GPT2_SIZE = {
+    "hidden_size": 768,
+    "num_attention_heads": 12,
+    "num_hidden_layers": 12,
+    "intermediate_size": 2048,
+    "vocab_size": 50304,
+}
+"""As a Llama, whose three matrices of 2,048 equal GPT-2's two of 3,072: 124 million parameters."""
+CONTEXT, BLOCKS, STEPS, WARM_UP = 1024, 128, 50, 20
+TOLERANCE = 0.02
+"""Of the first loss. bfloat16 has under three digits."""
+PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, "H200": 989, "A100": 312}
+"""Dense bfloat16, by the first of these that is in the card's name."""
+
+
+def agrees(name: str, dataset: Dataset, settings: TrainSettings, device: str) -> bool:
+    """The device's run is also resumed halfway."""
+    run = train(dataset, replace(settings, device="cpu"))
+    expected = [line.loss for line in run.metrics()]
+    shutil.rmtree(run.path)
+    train(dataset, replace(settings, device=device))
+    for last in (run.model, max(run.checkpoints.iterdir())):
+        shutil.rmtree(last)
+    found = [line.loss for line in train(dataset, replace(settings, device=device)).metrics()]
+    gap = max(abs(a - b) for a, b in zip(found, expected, strict=True)) / expected[0]
+    good = gap < TOLERANCE and found[-1] < found[0]
+    print(f"{name}: loss {found[0]:.3f} to {found[-1]:.3f}, within {gap:.2%} of the CPU's: {'ok' if good else 'WRONG'}")
+    return good
+
+
+def speed(dataset: Dataset, name: str) -> None:
+    run = train(dataset, TrainSettings(GPT2_SIZE, steps=STEPS, batch_size=BLOCKS, device="cuda"))
+    rate = statistics.harmonic_mean([line.tokens_per_second for line in run.metrics()[WARM_UP:]])
+    # As in the PaLM paper, and in nanoGPT.
+    flops = 6 * run.record.parameters + 12 * GPT2_SIZE["num_hidden_layers"] * GPT2_SIZE["hidden_size"] * CONTEXT
+    peak = next((peak for card, peak in PEAK_TFLOPS.items() if card in name), None)
+    used = f"MFU {rate * flops / (peak * 1e12):.1%} of {peak} TFLOPS" if peak else "MFU unknown for this card"
+    print(f"{run.record.parameters:,} parameters: {rate:,.0f} tokens/s, {rate * flops / 1e12:.0f} TFLOPS, {used}")
+
+
+def main(device: str = "cuda") -> bool:
+    name, good = describe(choose_device(device)), []
+    print(f"{name}, torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as folder:
+        for objective, layout in OBJECTIVES.items():
+            dataset = made_up(Path(folder, objective), layout, 64, 200)
+            settings = TrainSettings(SMALL, objective, steps=20, checkpoint_every=10)
+            good.append(agrees(objective, dataset, settings, device))
+            base = str(train(dataset, replace(settings, device=device)).model)
+            good.append(
+                agrees(f"{objective} with LoRA", dataset, replace(settings, model=base, lora=LoraSettings()), device)
+            )
+        if device == "cuda":
+            speed(made_up(Path(folder, "GPT-2's size"), OBJECTIVES["pretrain"], CONTEXT, 4000), name)
+    return all(good)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(not main(*sys.argv[1:]))
+    except InputError as error:
+        sys.exit(str(error))

@@ -1,0 +1,129 @@
+"""The steps of one sitting, from a run's start or last checkpoint to its end or to SIGTERM."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+
+import torch
+
+from goldline.errors import InputError
+from goldline.progress import Progress
+from goldline.schemas.run import RunRecord, StepMetrics
+from goldline.store.files import write_text
+from goldline.store.runs import Run
+from goldline.training import checkpoints, steps
+from goldline.training.logs import logging_to
+from goldline.training.objective import Objective
+from goldline.training.team import Team
+
+GPU_STEPS_AHEAD = 10
+"""A GPU's metrics are read this seldom, since reading them waits for it."""
+
+
+@dataclass(frozen=True)
+class _Taken:
+    step: int
+    metrics: dict[str, torch.Tensor]
+    tokens: int
+    waited: float
+
+
+@dataclass
+class Sitting:
+    run: Run
+    record: RunRecord
+    model: torch.nn.Module
+    objective: Objective
+    optimizer: torch.optim.Optimizer
+    team: Team
+    progress: Progress
+
+    def train(self) -> None:
+        settings, done, team = self.record.settings, self.record.steps_done, self.team
+        scorer = team.joined(self.objective.scorer).train()
+        batches = steps.prefetched(self.objective.batches(done), team.device)
+        with (
+            logging_to(self.run, done, self.progress) if team.leads else nullcontext(lambda _: None) as log,
+            self.progress.bar("train", settings.steps - done) as advance,
+            _noting_sigterm() as asked_to_stop,
+        ):
+            taken, began = list[_Taken](), time.perf_counter()
+            for step in range(done + 1, settings.steps + 1):
+                asked, given = time.perf_counter(), next(batches)
+                waited = time.perf_counter() - asked
+                metrics = steps.take_step(step, scorer, self.optimizer, given, settings, team)
+                taken.append(_Taken(step, metrics, given.batch.tokens, waited))
+                saves = step % settings.checkpoint_every == 0 or step == settings.steps
+                if not saves and team.device.type == "cuda" and len(taken) < GPU_STEPS_AHEAD:
+                    continue
+                lines, stops = self._read(taken, began, asked_to_stop())
+                if saves:
+                    lines[-1] = replace(lines[-1], validation_loss=self._validation_loss())
+                for line in lines:
+                    log(line)
+                if saves or stops:
+                    self._save(lines[-1].validation_loss)
+                if stops:
+                    self.progress.say(f"Saved step {step:,} and stopped. Run again to go on.")
+                    raise SystemExit(128 + signal.SIGTERM)
+                advance(len(lines), f"loss {lines[-1].loss:.3f}, {lines[-1].tokens_per_second:,.0f} tokens/s")
+                taken, began = [], time.perf_counter()
+
+    def _read(self, taken: list[_Taken], began: float, stop: bool) -> tuple[list[StepMetrics], bool]:
+        """The steps' metrics over the whole team, and whether anyone in it was asked to stop."""
+        values = [value.float() for one in taken for value in one.metrics.values()]
+        *numbers, stops = self.team.summed(torch.stack([*values, torch.full_like(values[0], stop)])).tolist()
+        seconds, tokens, each, lines = time.perf_counter() - began, sum(one.tokens for one in taken), iter(numbers), []
+        for one in taken:
+            named = {name: next(each) for name in one.metrics}
+            loss, norm = named.pop("loss"), named.pop("gradient_norm")
+            if not math.isfinite(loss + norm):
+                raise self._not_finite(one.step)
+            rate = steps.learning_rate(one.step, self.record.settings)
+            lines.append(StepMetrics(one.step, loss, rate, tokens / seconds, norm, None, named, one.waited))
+        was = self.record
+        self.record = replace(was, steps_done=taken[-1].step, seconds=was.seconds + seconds, tokens=was.tokens + tokens)
+        return lines, stops > 0
+
+    @torch.no_grad()
+    def _validation_loss(self) -> float | None:
+        if (batch := self.objective.validation()) is None:
+            return None
+        scorer = self.objective.scorer.eval()
+        with torch.compiler.set_stance("force_eager"):  # Compiling for a few passes would cost more than it saves.
+            loss = steps.means(scorer, steps.ready(batch, self.team.device), self.team)["loss"]
+        scorer.train()
+        if not math.isfinite(total := float(self.team.summed(loss))):
+            raise self._not_finite(self.record.steps_done)
+        return total
+
+    def _save(self, validation_loss: float | None) -> None:
+        self.record = replace(self.record, validation_loss=validation_loss)
+        if not all(weights.isfinite().all() for weights in self.model.parameters() if weights.requires_grad):
+            raise self._not_finite(self.record.steps_done)
+        if self.team.leads:
+            checkpoints.save(self.run, self.record, self.model, self.optimizer)
+            write_text(self.run.record_path, self.record.to_json())
+
+    def _not_finite(self, step: int) -> InputError:
+        return InputError(
+            f"At step {step:,} the loss, its gradient or a weight is not finite. The earlier checkpoints in "
+            f"{self.run.checkpoints} are left as they were. Lower `train.learning_rate`."
+        )
+
+
+@contextmanager
+def _noting_sigterm() -> Iterator[Callable[[], bool]]:
+    asked = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield asked.is_set
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, frame: asked.set())
+    try:
+        yield asked.is_set
+    finally:
+        signal.signal(signal.SIGTERM, before)

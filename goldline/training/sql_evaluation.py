@@ -1,0 +1,79 @@
+"""Execution accuracy on held-out questions."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from transformers import PreTrainedModel
+
+from goldline.gold.answers import Answer
+from goldline.gold.extraction import extract_sql
+from goldline.progress import Progress
+from goldline.schemas.manifest import DROPPED
+from goldline.schemas.run import MOMENTS, Evaluation, Scores
+from goldline.schemas.train import EvaluateSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
+from goldline.training.generation import Completion, complete
+from goldline.training.scoring import Marked, Marker, Question, scores_of, write_for_scorers
+
+_COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty", "answer")
+
+
+def evaluate_questions(
+    run: Run,
+    split: str,
+    models: Iterator[PreTrainedModel],
+    settings: EvaluateSettings,
+    folder: Path,
+    progress: Progress,
+) -> Evaluation:
+    dataset = run.dataset()
+    records = held_out(dataset, split)
+    questions, marker, scores = _sample(records, settings.limit), Marker(dataset), []
+    golds = list(map(marker.gold_of, questions))
+    prompts = [question.prompt if gold else [] for question, gold in zip(questions, golds, strict=True)]
+    for moment in MOMENTS:
+        replies = complete(next(models), dataset, prompts, settings, progress, f"evaluate {moment} training")
+        scores.append(_score(questions, golds, replies, marker, folder / moment))
+    sample = len(questions) if len(questions) < len(records) else None
+    return Evaluation(split, len(records), sample, golds.count(None), settings.max_new_tokens, scores[0], scores[1])
+
+
+def held_out(dataset: Dataset, split: str) -> list[Question]:
+    """Every record that the split was given, kept or dropped, in the order of its file."""
+    questions = []
+    for fate in (split, DROPPED):
+        examples = dataset.examples(fate)
+        for row, record in enumerate(dataset.rows(fate, [*_COLUMNS, "split"]).to_pylist()):
+            if record.pop("split") == split:
+                questions.append(Question(**record, audited=fate == split, prompt=examples[row].prompt.tolist()))
+    order = {source.name: number for number, source in enumerate(dataset.manifest.sources)}
+    return sorted(questions, key=lambda question: (order[question.source], question.position))
+
+
+def _sample(questions: list[Question], limit: int | None) -> list[Question]:
+    """Chosen by id, so that it spans the file's databases, and stays much the same when the file grows."""
+    ranked = sorted(range(len(questions)), key=lambda n: hashlib.sha256(questions[n].row_id.encode()).digest())
+    return [questions[number] for number in sorted(ranked[:limit])]
+
+
+def _score(
+    questions: Sequence[Question],
+    golds: Sequence[Answer | None],
+    replies: Sequence[Completion],
+    marker: Marker,
+    folder: Path,
+) -> Scores:
+    marks, lines, cut_off = [], [], 0
+    for question, gold, reply in zip(questions, golds, replies, strict=True):
+        marks.append(marker.mark(question, gold, extract_sql(reply.text)) if gold else Marked(""))
+        cut_off += bool(gold) and not reply.ended
+        about = {name: getattr(question, name) for name in _COLUMNS if name != "answer"}
+        lines.append(json.dumps(about | {"reply": reply.text} | asdict(marks[-1])) + "\n")
+    folder.mkdir()
+    (folder / "answers.jsonl").write_text("".join(lines))
+    write_for_scorers(folder, questions, [mark.sql for mark in marks])
+    return scores_of(questions, marks, cut_off)

@@ -1,0 +1,1 @@
+"""Files of weights, read as tensors under transformers' names, with the fields of their configuration."""

@@ -1,0 +1,208 @@
+import json
+import struct
+from dataclasses import replace
+
+import gguf
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from goldline import InputError
+from goldline.progress import Lines
+from goldline.training.loop import train
+from goldline.training.pretrained import Origin, load
+from tests.training.runs import SETTINGS, saved_model
+
+IDS = torch.arange(5, 25)[None]
+FIELDS = {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 2,
+    "rope_theta": 50.0,
+    "rms_norm_eps": 1e-3,
+}
+APR_FIELDS = {
+    "architecture": "llama",
+    "hidden_dim": "32",
+    "num_layers": 2,
+    "num_heads": 4,
+    "num_kv_heads": 2,
+    "ffn_dim": 64,
+}
+
+
+@pytest.fixture
+def original(dataset, tmp_path):
+    return saved_model(dataset, tmp_path / "original", **FIELDS)
+
+
+@pytest.fixture
+def tensors(original, tmp_path):
+    return load_file(tmp_path / "original/model.safetensors")
+
+
+def logits(path, **options):
+    return load(Origin(str(path), **options)).model(IDS).logits
+
+
+def gguf_names(tensors, architecture=gguf.MODEL_ARCH.LLAMA):
+    names = gguf.get_tensor_name_map(architecture, 2)
+    return {names.get_name(name, (".weight", ".bias")): tensor for name, tensor in tensors.items()}
+
+
+def write_gguf(path, tensors, architecture="llama", quantized=False, tokens=None):
+    writer = gguf.GGUFWriter(path, architecture)
+    for name, value in {
+        "embedding_length": 32,
+        "block_count": 2,
+        "feed_forward_length": 64,
+        "head_count": 4,
+        "head_count_kv": 2,
+        "context_length": 2048,
+        "rope_freq_base": 50.0,
+        "layer_norm_rms_eps": 1e-3,
+    }.items():
+        getattr(writer, f"add_{name}")(value)
+    if tokens:
+        writer.add_token_list(tokens)
+    for name, tensor in gguf_names(tensors).items():
+        if architecture == "llama" and ("attn_q" in name or "attn_k" in name):
+            # In each head of eight, llama.cpp has row 0 beside row 4, row 1 beside row 5, and so on.
+            tensor = tensor[[head + row for head in range(0, len(tensor), 8) for row in (0, 4, 1, 5, 2, 6, 3, 7)]]
+        kind = gguf.GGMLQuantizationType.Q8_0 if quantized and tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(name, gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
+    for write in (
+        writer.write_header_to_file,
+        writer.write_kv_data_to_file,
+        writer.write_tensors_to_file,
+        writer.close,
+    ):
+        write()
+    return path
+
+
+def write_apr(path, tensors, metadata, flags=0):
+    codes, index, data = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.int8: 8}, b"", b""
+    for name, tensor in tensors.items():
+        content = tensor.contiguous().view(torch.uint8).numpy().tobytes()
+        index += struct.pack("<H", len(name)) + name.encode() + bytes([codes[tensor.dtype], tensor.ndim])
+        index += struct.pack(f"<{tensor.ndim + 2}Q", *tensor.shape, len(data), len(content))
+        data += content
+    text = json.dumps(metadata).encode()
+    header = b"APR\0\2\0" + struct.pack(
+        "<HIQIQQ", flags, len(tensors), 64, len(text), 64 + len(text), 64 + len(text + index)
+    )
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(header.ljust(64, b"\0") + text + index + data)
+    return path
+
+
+def whole_apr(original):
+    return APR_FIELDS | {"vocab_size": original.config.vocab_size, "rope_theta": 50.0, "norm_eps": 1e-3}
+
+
+def test_shards_and_a_lone_safetensors_file_give_the_originals_logits(original, tmp_path):
+    original.save_pretrained(tmp_path / "shards", max_shard_size="20KB")
+    for path in (
+        tmp_path / "shards",
+        tmp_path / "shards/model.safetensors.index.json",
+        tmp_path / "original/model.safetensors",
+    ):
+        assert torch.equal(logits(path), original(IDS).logits)
+
+
+def test_gguf_gives_the_originals_logits(original, tensors, tmp_path):
+    expected = original(IDS).logits
+    torch.testing.assert_close(logits(write_gguf(tmp_path / "f32.gguf", tensors)), expected)
+    assert (
+        0
+        < (logits(write_gguf(tmp_path / "q8.gguf", tensors, quantized=True)) - expected).norm()
+        < 0.05 * expected.norm()
+    )
+
+
+def test_qwen2_in_gguf_keeps_its_order_of_rows(dataset, tmp_path):
+    model = saved_model(dataset, tmp_path / "qwen", model_type="qwen2", tie_word_embeddings=False, **FIELDS)
+    path = write_gguf(tmp_path / "qwen.gguf", load_file(tmp_path / "qwen/model.safetensors"), "qwen2")
+    torch.testing.assert_close(logits(path), model(IDS).logits)
+
+
+@pytest.mark.parametrize("form", ["plain", "gguf names", "flat"])
+def test_apr_gives_the_originals_logits(original, tensors, tmp_path, form):
+    forms = {"plain": tensors, "gguf names": gguf_names(tensors), "flat": {n: t.flatten() for n, t in tensors.items()}}
+    path = write_apr(
+        tmp_path / "m.apr", forms[form] | {"__training__.m": torch.zeros(2, dtype=torch.int8)}, whole_apr(original)
+    )
+    assert torch.equal(logits(path), original(IDS).logits)
+
+
+def test_a_delta_lies_over_its_base_and_a_run_from_it_begins_at_step_0(original, tensors, dataset, tmp_path):
+    changed = {
+        "model.norm.weight": torch.full((32,), 2.0).bfloat16(),
+        "lm_head.weight": -tensors["model.embed_tokens.weight"],
+    }
+    for name in ("model", "model-best", "model-step-9"):
+        write_apr(tmp_path / f"steps/{name}.apr", tensors, whole_apr(original))
+    write_apr(
+        tmp_path / "steps/model-step-10.apr", changed, {"format": "entrenar-delta-checkpoint", "checkpoint_step": "10"}
+    )
+    base = str(tmp_path / "original")
+    torch.testing.assert_close(logits(tmp_path / "steps", base=base), -2 * original(IDS).logits)
+    with pytest.raises(InputError, match=r"model-step-10.apr: this is a delta"):
+        logits(tmp_path / "steps")
+    assert train(dataset, replace(SETTINGS, model=str(tmp_path / "steps"), base=base, steps=1)).metrics()[0].step == 1
+
+
+@pytest.mark.parametrize(
+    ("more", "metadata", "flags", "message"),
+    [
+        ({}, {}, 0x2, "is compressed"),
+        ({}, {}, 0x4, "is encrypted"),
+        ({}, {}, 0x10, "is sharded"),
+        ({"model.norm.weight": torch.zeros(32, dtype=torch.int8)}, {}, 0, '"model.norm.weight" has dtype 8'),
+        ({"lora.0.q_proj.lora_a": torch.zeros(2)}, {}, 0, 'adapters, such as "lora.0.q_proj.lora_a"'),
+        ({"model.norm.weight": torch.zeros(31)}, {}, 0, r"model.norm.weight is \[31\], where it should be \[32\]"),
+        ({}, {"num_layers": 3}, 0, "lacks 9 .* model.layers.2"),
+        ({}, {"num_layers": 1}, 0, "model.layers.1.* has no place"),
+        ({}, {"ffn_dim": None}, 0, "needs `intermediate_size`"),
+        ({}, {"architecture": None}, 0, "nothing says what its `model_type` is"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(original, tensors, tmp_path, more, metadata, flags, message):
+    with pytest.raises(InputError, match=message):
+        logits(write_apr(tmp_path / "m.apr", tensors | more, whole_apr(original) | metadata, flags))
+
+
+def test_a_file_that_is_cut_short_is_refused(original, tensors, tmp_path):
+    save_file(tensors, tmp_path / "m.safetensors")
+    for path in (
+        write_apr(tmp_path / "m.apr", tensors, whole_apr(original)),
+        write_gguf(tmp_path / "m.gguf", tensors),
+        tmp_path / "m.safetensors",
+    ):
+        content = path.read_bytes()
+        for size in (3, 30, 300, len(content) - 100):
+            path.write_bytes(content[:size])
+            with pytest.raises(InputError, match=path.name):
+                logits(path)
+
+
+def test_a_missing_usual_field_is_named_with_its_default_and_can_be_supplied(original, tensors, tmp_path):
+    path, said = write_apr(tmp_path / "m.apr", tensors, whole_apr(original) | {"rope_theta": None}), []
+    load(Origin(str(path)), Lines(said.append))
+    assert ["gives no `rope_theta`, so it is 10000.0" in said[0], "`max_position_embeddings`" in said[1]] == [
+        True,
+        True,
+    ]
+    assert torch.equal(logits(path, overrides={"rope_theta": 50.0}), original(IDS).logits)
+    assert torch.equal(logits(tmp_path / "original", overrides={"rope_theta": 10000.0}), logits(path))
+
+
+def test_a_gguf_with_other_tokens_or_too_few_is_refused(tensors, dataset, tmp_path):
+    with pytest.raises(InputError, match=r"tokenized for another model .* id 1 is '<bos>' in it, and 'other'"):
+        train(
+            dataset, replace(SETTINGS, model=str(write_gguf(tmp_path / "a.gguf", tensors, tokens=["<pad>", "other"])))
+        )
+    tensors["model.embed_tokens.weight"] = tensors["model.embed_tokens.weight"][:100]
+    with pytest.raises(InputError, match="has a `vocab_size` of 100"):
+        train(dataset, replace(SETTINGS, model=str(write_gguf(tmp_path / "b.gguf", tensors))))
