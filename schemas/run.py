@@ -220,8 +220,10 @@ AnyEvaluation: TypeAlias = Evaluation | TextEvaluation
 def evaluation_from_json(text: str, where: str) -> AnyEvaluation:
     with _reading(text, where) as data:
         if "unigram_loss" in data:
-            return TextEvaluation(**data | {moment: TextScores(**data[moment]) for moment in MOMENTS})
-        return Evaluation(**data | {moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
+            data.update({moment: TextScores(**data[moment]) for moment in MOMENTS})
+            return TextEvaluation(**data)
+        data.update({moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
+        return Evaluation(**data)
 
 
 @contextmanager

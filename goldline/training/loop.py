@@ -44,8 +44,10 @@ def train(
     settle_cpu()
     with assembled(settings.device) as team:
         progress = progress if team.leads else SILENT
-        origin = team.from_leader(lambda: resume_from and _origin(resume_from, dataset, settings, progress))
-        run = Run(dataset.runs / team.from_leader(lambda: Run.of(dataset, settings, origin and origin.digest).name))
+        origin = team.from_leader(lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None)
+        run = Run(
+            dataset.runs / team.from_leader(lambda: Run.of(dataset, settings, origin.digest if origin else None).name)
+        )
         if team.from_leader(lambda: run.finished):
             progress.say(f"{run.path} is trained already.")
             return run

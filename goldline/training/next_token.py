@@ -85,7 +85,8 @@ class NextToken(torch.nn.Module):
             if not self._plain:
                 return {"loss": self._by_own_logits(given, targets.flatten(), at)}
             hidden, head = _chosen(self._decode(**given), at), self.model.get_output_embeddings().weight
-            return {"loss": _HeadLoss.apply(hidden, head, targets.flatten(), self._rule, torch.is_grad_enabled())}
+            head_loss: Callable[..., Tensor] = _HeadLoss.apply
+            return {"loss": head_loss(hidden, head, targets.flatten(), self._rule, torch.is_grad_enabled())}
 
     def _by_own_logits(self, given: dict[str, Tensor], targets: Tensor, at: Tensor | None) -> Tensor:
         """For a model that caps or scales its logits. They are held whole, but only in the model's precision."""

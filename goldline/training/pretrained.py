@@ -120,10 +120,10 @@ def _filled(
         if type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise ModelError(f'The model "{where}" is a {config.model_type}, which writes no text. Choose another.')
         shape: Any = AutoModelForCausalLM if name else MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        model: PreTrainedModel
-        model, report = shape.from_pretrained(
+        loaded: tuple[PreTrainedModel, dict[str, Any]] = shape.from_pretrained(
             name, config=config, dtype=dtype, output_loading_info=True, ignore_mismatched_sizes=True, **given
         )
+    model, report = loaded
     # transformers would go on with random values in their place.
     for tensor, found, wanted in sorted(report["mismatched_keys"]):
         raise _misfit(where, tensor, found, wanted)

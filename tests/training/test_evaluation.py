@@ -54,9 +54,8 @@ def test_a_model_learns_rows_that_it_is_then_asked_in_other_words(shop):
 
 def test_batched_answers_equal_those_that_transformers_generates_one_by_one(shop):
     dataset = shop.build(sound([1]))
-    model = starting_model(
-        TrainSettings(TINY | {"initializer_range": 0.5, "max_position_embeddings": 20}), dataset
-    ).model
+    model = starting_model(TrainSettings(TINY | {"initializer_range": 0.5}), dataset).model
+    model.config.max_position_embeddings = 20
     prompts = [list(range(5, 5 + length)) for length in (3, 17, 9, 20)]
     *answers, too_long = complete(model, dataset, prompts, EvaluateSettings(max_new_tokens=8))
     for prompt, answer in zip(prompts, answers, strict=False):

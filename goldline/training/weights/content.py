@@ -50,4 +50,4 @@ def in_halves(name: str, tensor: torch.Tensor, head_size: int) -> torch.Tensor:
     """A query's or key's rows as transformers has them: all the first of each rotary pair, then all the second."""
     if ".q_proj." not in name and ".k_proj." not in name:
         return tensor
-    return tensor.unflatten(0, (-1, head_size // 2, 2)).transpose(1, 2).reshape(tensor.shape)
+    return tensor.reshape(-1, head_size // 2, 2, *tensor.shape[1:]).transpose(1, 2).reshape(tensor.shape)
