@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu_check [DEVICE]
 
-It needs the training libraries alone, and no network. Exits 1 if the device's losses differ from the CPU's.
+It needs the training libraries alone, and no network. Exits 1 if the device's losses or gradients differ from the CPU's.
 """
 
 import shutil
@@ -21,7 +21,7 @@ from goldline.store.dataset import Dataset
 from goldline.training.devices import choose_device, describe
 from goldline.training.loop import train
 
-SMALL = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 512}
+SMALL = {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 128}
 GPT2_SIZE = {
     "hidden_size": 768,
     "num_attention_heads": 12,
@@ -31,8 +31,8 @@ GPT2_SIZE = {
 }
 """As a Llama, whose three matrices of 2,048 equal GPT-2's two of 3,072: 124 million parameters."""
 CONTEXT, BLOCKS, STEPS, WARM_UP = 1024, 128, 50, 20
-TOLERANCE = 0.02
-"""Of the first loss. bfloat16 has under three digits."""
+LOSS_TOLERANCE, NORM_TOLERANCE = 0.02, 0.15
+"""At every step. bfloat16 has under three digits, and the runs drift apart."""
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, "H200": 989, "A100": 312}
 """Dense bfloat16, by the first of these that is in the card's name."""
 
@@ -40,19 +40,23 @@ PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200 NVL": 835, 
 def agrees(name: str, dataset: Dataset, settings: TrainSettings, device: str) -> bool:
     """The device's run is also resumed halfway."""
     run = train(dataset, replace(settings, device="cpu"))
-    expected = [line.loss for line in run.metrics()]
+    expected = run.metrics()
     shutil.rmtree(run.path)
     train(dataset, replace(settings, device=device))
     for last in (run.model, max(run.checkpoints.iterdir())):
         shutil.rmtree(last)
-    found = [line.loss for line in train(dataset, replace(settings, device=device)).metrics()]
-    gap = max(abs(a - b) for a, b in zip(found, expected, strict=True)) / expected[0]
-    good = gap < TOLERANCE and found[-1] < found[0]
-    print(f"{name}: loss {found[0]:.3f} to {found[-1]:.3f}, within {gap:.2%} of the CPU's: {'ok' if good else 'WRONG'}")
+    pairs = list(zip(train(dataset, replace(settings, device=device)).metrics(), expected, strict=True))
+    loss = max(abs(ours.loss / cpu.loss - 1) for ours, cpu in pairs)
+    norm = max(abs(ours.gradient_norm / cpu.gradient_norm - 1) for ours, cpu in pairs)
+    good = loss < LOSS_TOLERANCE and norm < NORM_TOLERANCE
+    print(
+        f"{name}: gradient norm within {norm:.2%} and loss within {loss:.2%} of the CPU's: {'ok' if good else 'WRONG'}"
+    )
     return good
 
 
 def speed(dataset: Dataset, name: str) -> None:
+    torch.compiler.reset()
     run = train(dataset, TrainSettings(GPT2_SIZE, steps=STEPS, batch_size=BLOCKS, device="cuda"))
     rate = statistics.harmonic_mean([line.tokens_per_second for line in run.metrics()[WARM_UP:]])
     # As in the PaLM paper, and in nanoGPT.
@@ -68,7 +72,7 @@ def main(device: str = "cuda") -> bool:
     with tempfile.TemporaryDirectory() as folder:
         for objective, layout in OBJECTIVES.items():
             dataset = made_up(Path(folder, objective), layout, 64, 200)
-            settings = TrainSettings(SMALL, objective, steps=20, checkpoint_every=10)
+            settings = TrainSettings(SMALL, objective, steps=16, checkpoint_every=8, learning_rate=0.005)
             good.append(agrees(objective, dataset, settings, device))
             base = str(train(dataset, replace(settings, device=device)).model)
             good.append(

@@ -29,8 +29,8 @@ def weights_in(path: Path) -> Path:
     if steps := [(int(step[1]), -n, file) for n, file in enumerate(files) if (step := _STEP.fullmatch(file.stem))]:
         return max(steps)[2]
     for stem in ("model-best", "model"):
-        if named := [file for file in files if file.stem == stem and file.name not in _USUAL]:
-            return named[0]
+        if named := [file for file in files if file.stem == stem]:
+            return path if named[0].name in _USUAL else named[0]
     if any((path / name).is_file() for name in _USUAL):
         return path
     if len(files) != 1:

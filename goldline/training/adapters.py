@@ -65,8 +65,8 @@ def merged(base: PreTrainedModel, trained: PreTrainedModel, lora: LoraSettings) 
         from bitsandbytes import functional
 
         for _, layer in _linear_layers(base):
-            packed = functional.quantize_4bit(layer.weight.data, blocksize=_BLOCK, quant_type="nf4")
-            layer.weight.data = functional.dequantize_4bit(*packed).view_as(layer.weight)
+            packed = functional.quantize_4bit(layer.weight.data.to(trained.dtype), blocksize=_BLOCK, quant_type="nf4")
+            layer.weight.data = functional.dequantize_4bit(*packed).view_as(layer.weight).float()
     handle = add_adapters(base, lora, 0)
     base.load_state_dict({name: one for name, one in trained.named_parameters() if one.requires_grad}, strict=False)
     model: PreTrainedModel = handle.merge_and_unload()

@@ -40,8 +40,16 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
 
 def _models(run: Run, device: torch.device) -> Iterator[PreTrainedModel]:
     """One at a time, so that both are never in memory."""
-    yield starting_model(run.record.settings, run.dataset(), run.record.model_commit).model.to(device)
-    yield final_model(run).to(device)
+    yield _moved(starting_model(run.record.settings, run.dataset(), run.record.model_commit).model, device)
+    yield _moved(final_model(run), device)
+
+
+def _moved(model: PreTrainedModel, device: torch.device) -> PreTrainedModel:
+    try:
+        torch.nn.Module.to(model, device)
+    except torch.OutOfMemoryError as error:
+        raise InputError("The model doesn't fit the device in float32. Evaluate it with `--device cpu`.") from error
+    return model
 
 
 def final_model(run: Run) -> PreTrainedModel:

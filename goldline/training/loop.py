@@ -44,6 +44,8 @@ def train(
     settle_cpu()
     with assembled(settings.device) as team:
         progress = progress if team.leads else SILENT
+        if (leaders := team.from_leader(lambda: dataset.version)) != dataset.version:
+            raise InputError(f"This machine has {dataset.address}, and the first has version {leaders}. Copy that one.")
         origin = team.from_leader(lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None)
         run = Run(
             dataset.runs / team.from_leader(lambda: Run.of(dataset, settings, origin.digest if origin else None).name)

@@ -62,6 +62,8 @@ def starting_model(
         raise ModelError(f"{origin.name}: the model has changed since the run began from it. Put the old one back.")
     _check_context(loaded.model, context)
     _check_vocabulary(origin.name, loaded, dataset)
+    if not loaded.tokens:
+        progress.say(f"{origin.name} comes with no tokenizer, so nothing shows that the dataset's is its own.")
     return loaded
 
 

@@ -5,6 +5,7 @@ The head is applied to a few rows at a time, and each chunk's gradient is taken 
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, TypeAlias
 
 import torch
@@ -13,6 +14,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from goldline.training.attention import apart, needs_no_mask, sees_all_of, without_mask
 from goldline.training.devices import mixed_precision
 
 CHUNK_ROWS = {"cuda": 8192, "mps": 1024, "cpu": 512}
@@ -61,17 +63,19 @@ class _HeadLoss(torch.autograd.Function):
 
 
 class NextToken(torch.nn.Module):
-    def __init__(self, model: PreTrainedModel, compiled: bool = False) -> None:
+    def __init__(self, model: PreTrainedModel, compiled: bool = False, steady: bool = False) -> None:
+        """`steady` says that passes come in few shapes."""
         super().__init__()
-        self.model, self._compiled = model, compiled
-        self._plain = _has_plain_head(model)
+        self.model, self._steady = model, compiled and steady
+        self._plain, self._maskless = _has_plain_head(model), needs_no_mask(model)
 
         def decode(**given: Tensor) -> Tensor:
             hidden: Tensor = model.base_model(**given, use_cache=False)[0]
             return hidden
 
-        self._decode = torch.compile(decode) if compiled else decode
-        self._rule: _Rule = torch.compile(_loss_and_slope) if compiled else _loss_and_slope
+        dynamic = False if steady else None
+        self._decode = torch.compile(decode, dynamic=dynamic) if compiled else decode
+        self._rule: _Rule = torch.compile(_loss_and_slope, dynamic=dynamic) if compiled else _loss_and_slope
 
     def forward(
         self, inputs: Tensor, targets: Tensor, at: Tensor | None = None, positions: Tensor | None = None
@@ -81,7 +85,8 @@ class NextToken(torch.nn.Module):
         `positions` start anew with each packed example. Padding is on the right, where no real token attends to it.
         """
         given = {"input_ids": inputs} | ({} if positions is None else apart(positions, self.model.dtype))
-        with mixed_precision(inputs.device, steady=self._compiled and at is None):
+        maskless = positions is None and self._maskless and sees_all_of(self.model, inputs.shape[1])
+        with mixed_precision(inputs.device, self._steady), without_mask(self.model) if maskless else nullcontext():
             if not self._plain:
                 return {"loss": self._by_own_logits(given, targets.flatten(), at)}
             hidden, head = _chosen(self._decode(**given), at), self.model.get_output_embeddings().weight
@@ -105,14 +110,6 @@ def _chosen(hidden: Tensor, at: Tensor | None) -> Tensor:
     return hidden.flatten(0, 1) if at is None else hidden.flatten(0, 1).index_select(0, at)
 
 
-def apart(positions: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
-    """A model's arguments under which a token sees only the earlier ones of its own example."""
-    places = torch.arange(positions.shape[1], device=positions.device)
-    seen = (places <= places[:, None]) & (places >= (places - positions)[:, :, None])
-    mask = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(torch.bfloat16).min)
-    return {"position_ids": positions, "attention_mask": mask[:, None]}
-
-
 @torch.no_grad()
 def _has_plain_head(model: PreTrainedModel) -> bool:
     """Whether the logits are the last hidden state times one matrix, and nothing more."""
@@ -122,21 +119,3 @@ def _has_plain_head(model: PreTrainedModel) -> bool:
     hidden = model.base_model(input_ids=ids, use_cache=False)[0]
     fits = hidden.shape[-1] == head.in_features
     return bool(fits and torch.equal(head(hidden), model(input_ids=ids, use_cache=False).logits))
-
-
-@torch.no_grad()
-def keeps_examples_apart(model: PreTrainedModel, context: int) -> bool:
-    """A recurrent layer carries its state past any mask, and a mask of ours would undo a sliding window."""
-    if (getattr(model.config, "sliding_window", None) or context) < context:
-        return False
-    ids = torch.tensor([[1, 2, 3, 7, 8, 9], [4, 5, 6, 7, 8, 9]], device=model.device)
-    positions = torch.tensor([[0, 1, 2, 0, 1, 2]] * 2, device=model.device)
-    try:
-        packed = model.eval()(input_ids=ids, **apart(positions, model.dtype), use_cache=False).logits[:, 3:]
-    except (RuntimeError, TypeError, ValueError, IndexError):
-        return False
-    alone = model(input_ids=ids[:, 3:], use_cache=False).logits
-    tolerance = 1e-3 if model.dtype == torch.float32 else 0.05
-    return bool(
-        (packed - alone).norm() <= tolerance * alone.norm() and torch.allclose(packed[0], packed[1], 1e-4, 1e-5)
-    )

@@ -26,7 +26,7 @@ class Pretrain:
         self, model: PreTrainedModel, dataset: Dataset, settings: TrainSettings, team: Team, progress: Progress = SILENT
     ) -> None:
         compiled = team.device.type == "cuda" and not settings.lora if settings.compile is None else settings.compile
-        self.scorer: torch.nn.Module = NextToken(model, compiled)
+        self.scorer: torch.nn.Module = NextToken(model, compiled, steady=True)
         self._dataset, self._settings, self._team = dataset, settings, team
         self._context = settings.context_on(dataset.manifest)
         self._most_blocks = max((settings.micro_batch_tokens or usual_pass_tokens(team.device)) // self._context, 1)

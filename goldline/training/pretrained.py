@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils.hub import cached_file
 
@@ -21,6 +22,8 @@ from goldline.training.weights.content import Content, in_halves
 from goldline.training.weights.gguf_file import read_gguf
 
 _HEAD, _EMBEDDINGS = "lm_head.weight", "model.embed_tokens.weight"
+_CONSTANTS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
+"""Masks and tables that older releases of transformers saved with the weights."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ def _filled(
             f'The model "{where}" lacks {len(missing)} of the tensors of a causal language model, such as '
             f"{missing[0]}. Choose a model that writes text, or save this one again."
         )
-    for tensor in sorted(one for one in report["unexpected_keys"] if one.endswith((".weight", "_proj.bias"))):
+    for tensor in sorted(one for one in report["unexpected_keys"] if not one.endswith(_CONSTANTS)):
         raise _misfit(where, tensor, None, None)
     return model
 
@@ -165,7 +168,7 @@ def _tokens_of(name: str, revision: str | None) -> dict[int, str]:
         path = cached_file(name, "tokenizer.json", revision=revision)
     except OSError:
         return {}
-    vocabulary = json.loads(Path(path).read_bytes())["model"]["vocab"] if path else {}
-    if isinstance(vocabulary, dict):
-        return {number: token for token, number in vocabulary.items()}
-    return {number: piece for number, (piece, _) in enumerate(vocabulary)}
+    if path is None:
+        return {}
+    with loading(name, "Mend its tokenizer.json."):
+        return {number: token for token, number in Tokenizer.from_file(path).get_vocab().items()}

@@ -15,8 +15,9 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.loader import Loader
 from goldline.store.tokens import IGNORED, Example, Examples
+from goldline.training.attention import keeps_examples_apart
 from goldline.training.devices import usual_pass_tokens
-from goldline.training.next_token import NextToken, keeps_examples_apart
+from goldline.training.next_token import NextToken
 from goldline.training.objective import Batch, Pass, share_of
 from goldline.training.team import Team
 
@@ -68,8 +69,7 @@ class Sft:
                 here = number, slice(stop, stop := stop + len(one.ids) - 1)
                 inputs[here], positions[here], labels[here] = one.ids[:-1], range(len(one.ids) - 1), one.labels()[1:]
         at = np.flatnonzero(labels != IGNORED)
-        # Given no mask, transformers waits for the GPU to see whether it needs one.
-        masked = self._packs and (max(map(len, lines)) > 1 or self._team.device.type == "cuda")
+        masked = max(map(len, lines)) > 1
         return {"inputs": inputs, "targets": labels.ravel()[at], "at": at} | (
             {"positions": positions} if masked else {}
         )

@@ -58,7 +58,9 @@ class Sitting:
                 metrics = steps.take_step(step, scorer, self.optimizer, given, settings, team)
                 taken.append(_Taken(step, metrics, given.batch.tokens, waited))
                 saves = step % settings.checkpoint_every == 0 or step == settings.steps
-                if not saves and team.device.type == "cuda" and len(taken) < GPU_STEPS_AHEAD:
+                # A team must read at the same steps, so there one process can't hurry the others.
+                hurried = saves or (team.size == 1 and asked_to_stop())
+                if not hurried and team.device.type == "cuda" and len(taken) < GPU_STEPS_AHEAD:
                     continue
                 lines, stops = self._read(taken, began, asked_to_stop())
                 if saves:

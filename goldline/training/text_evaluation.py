@@ -50,7 +50,7 @@ def evaluate_text(
     size, passages = int(_bytes(dataset, split)[ranked].sum()), _passages(documents, context, settings, progress)
 
     def scores(model: PreTrainedModel, moment: str) -> TextScores:
-        total = _summed_loss(model, stream, context, f"evaluate {moment} training", progress)
+        total = _summed_loss(model, stream, context, settings.batch_size, f"evaluate {moment} training", progress)
         loss, bleu = total / (len(stream) - 1), _bleu(model, dataset, passages, settings, folder / moment, progress)
         return TextScores(loss, math.exp(min(loss, _LARGEST_EXPONENT)), total / math.log(2) / size, bleu)
 
@@ -72,11 +72,11 @@ def _unigram_loss(dataset: Dataset, targets: Ids) -> float:
 
 
 @torch.no_grad()
-def _summed_loss(model: PreTrainedModel, stream: Ids, context: int, title: str, progress: Progress) -> float:
+def _summed_loss(model: PreTrainedModel, stream: Ids, context: int, most: int, title: str, progress: Progress) -> float:
     """Over every token but the first, in blocks that don't overlap. The last block is short."""
     scorer, total, count = NextToken(model).eval(), 0.0, len(stream) - 1
-    step, whole = max(usual_pass_tokens(model.device) // context, 1) * context, count - count % context
-    with progress.bar(title, count) as advance, explained("train.context"):
+    step, whole = max(min(usual_pass_tokens(model.device) // context, most), 1) * context, count - count % context
+    with progress.bar(title, count) as advance, explained("evaluate.batch_size"):
         for start, stop in [*((at, min(at + step, whole)) for at in range(0, whole, step)), (whole, count)]:
             if stop > start:
                 ids, width = (

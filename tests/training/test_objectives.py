@@ -1,10 +1,11 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from goldline.training import next_token, sft
+from goldline.training import attention, next_token, sft
 from goldline.training.models import starting_model
 from goldline.training.steps import learning_rate
 from tests.shop import TINY
@@ -67,9 +68,21 @@ def test_pretrain_has_the_loss_and_gradient_of_transformers_on_the_loaders_block
     ],
 )
 def test_a_model_that_a_mask_would_change_is_not_packed(dataset, fields):
-    assert not next_token.keeps_examples_apart(
-        starting_model(replace(SETTINGS, model=TINY | fields), dataset).model, 64
+    assert not attention.keeps_examples_apart(starting_model(replace(SETTINGS, model=TINY | fields), dataset).model, 64)
+
+
+def test_a_compiled_model_is_one_graph_with_causal_attention_and_no_mask(datasets, monkeypatch):
+    dataset, graphs = datasets["pretrain"], []
+    model = starting_model(SETTINGS, dataset).model
+    _, *expected = first_step(model, dataset, SETTINGS)
+    monkeypatch.setattr(
+        torch, "compile", partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
     )
+    _, *found = first_step(model, dataset, replace(SETTINGS, compile=True))
+    torch.testing.assert_close(found, expected)
+    decoder, _ = graphs
+    (call,) = (node for node in decoder.graph.nodes if "scaled_dot_product" in str(node.target))
+    assert (call.kwargs["attn_mask"], call.kwargs["is_causal"]) == (None, True)
 
 
 def test_each_row_goes_where_it_leaves_the_least_room():

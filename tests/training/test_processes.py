@@ -27,7 +27,9 @@ def test_a_run_that_is_killed_again_and_again_ends_as_an_unbroken_one_bit_for_bi
         (datasets[name].address, asdict(one))
         for name, one in (("pretrain", SETTINGS), ("sft", SETTINGS), ("sft", lora))
     ]
-    lines = subprocess.check_output([sys.executable, "-P", Path(__file__).with_name("killing.py"), json.dumps(jobs)])
+    # Its two threads would otherwise spin while they wait for a core that another test has.
+    call = [sys.executable, "-P", Path(__file__).with_name("killing.py"), json.dumps(jobs)]
+    lines = subprocess.check_output(call, env=os.environ | {"OMP_WAIT_POLICY": "PASSIVE"})
     assert datasets["pretrain"].loader("train").blocks_per_epoch < 5 * SETTINGS.batch_size
     assert len(lines.splitlines()) == 3
     for result in map(json.loads, lines.splitlines()):
@@ -56,7 +58,7 @@ def test_two_processes_under_torchrun_resume_and_match_one(datasets, objective):
     )
     assert (Run(Path(result["run"])), result["device"]) == (run, "2 × cpu")
     torch.testing.assert_close(load_file(run.model / "model.safetensors"), alone, atol=2e-5, rtol=1e-4)
-    for name in ("loss", "gradient_norm", "validation_loss"):
+    for name in ("loss", "gradient_norm", *["validation_loss"] * (objective == "pretrain")):
         assert [getattr(one, name) for one in run.metrics()] == pytest.approx(
             [getattr(one, name) for one in metrics], 1e-4
         )

@@ -30,6 +30,9 @@ _FIELDS = {
     "head_dim": (),
     "tie_word_embeddings": (),
     "attention_bias": (),
+    "rope_scaling": (),
+    "sliding_window": (),
+    "hidden_act": (),
 }
 
 
@@ -79,7 +82,9 @@ def _read(file: IO[bytes], path: Path) -> Content:
     if any(name == "token_embd.weight" or name.startswith("blk.") for name in tensors):
         tensors = {from_gguf_name(name, path): tensor for name, tensor in tensors.items()}
     tokens = metadata.get("tokenizer.vocabulary") or ()
-    return Content(tensors, _fields(metadata), tokens, metadata.get("format") == _DELTA, metadata.get("rope_type") == 0)
+    return Content(
+        tensors, _fields(metadata), tokens, metadata.get("format") == _DELTA, metadata.get("rope_type") in (0, "0")
+    )
 
 
 def _fields(metadata: dict[str, Any]) -> dict[str, Any]:
@@ -89,6 +94,6 @@ def _fields(metadata: dict[str, Any]) -> dict[str, Any]:
     for name, aliases in _FIELDS.items():
         for value in (metadata[key] for key in (*aliases, name) if metadata.get(key) is not None):
             # entrenar writes its metadata's numbers as strings.
-            fields[name] = json.loads(value) if isinstance(value, str) else value
+            fields[name] = json.loads(value) if isinstance(value, str) and name != "hidden_act" else value
     named = [str(metadata.get(key)).lower().removesuffix("forcausallm") for key in ("architecture", "model_type")]
     return fields | {"model_type": next((name for name in named if name in CONFIG_MAPPING), None)}
