@@ -2,7 +2,7 @@
 
     python -m benchmarks.gpu_check [DEVICE]
 
-It needs the training libraries alone, and no network. Exits 1 if the device's losses or gradients differ from the CPU's.
+It needs the training libraries alone, and no network. Exits 1 if the device's results differ from the CPU's.
 """
 
 import shutil

@@ -101,7 +101,6 @@ def fine_tuning(dataset: Dataset, options: dict[str, object]) -> None:
     rivals = {
         "goldline": lambda: ours(dataset, settings, tokens),
         "SFTTrainer (target 1.2)": trainer,
-        "SFTTrainer, without its default activation checkpointing": lambda: trainer(gradient_checkpointing=False),
         # A line of 1,024 holds about three rows, so this is about as many tokens in a step.
         "SFTTrainer, packing": lambda: trainer(packing=True, per_device_train_batch_size=BATCH // 3),
     }

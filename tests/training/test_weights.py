@@ -6,6 +6,7 @@ import gguf
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from goldline import InputError
 from goldline.progress import Lines
@@ -109,6 +110,14 @@ def test_shards_and_a_lone_safetensors_file_give_the_originals_logits(original, 
         tmp_path / "original/model.safetensors",
     ):
         assert torch.equal(logits(path), original(IDS).logits)
+
+
+@pytest.mark.slow
+def test_a_hub_model_is_pinned_to_its_commit_and_gives_transformers_logits(hub_model):
+    name = hub_model("distilbert/distilgpt2")
+    loaded = load(Origin(name, "main"))
+    assert (len(loaded.commit), loaded.tokens[50256]) == (40, "<|endoftext|>")
+    assert torch.equal(loaded.model(IDS).logits, AutoModelForCausalLM.from_pretrained(name)(IDS).logits)
 
 
 def test_gguf_gives_the_originals_logits(original, tensors, tmp_path):
