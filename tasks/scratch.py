@@ -57,4 +57,9 @@ def scratch(shards: Sequence[Shard], beside: Path) -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(dir=beside) as folder:
         limits = {"memory_limit": MEMORY, "threads": str(min(cores(), MOST_THREADS)), "temp_directory": folder}
         with duckdb.connect(config={**limits, "preserve_insertion_order": False}) as connection:
-            yield Scratch(connection, Path(folder), shards)
+            try:
+                yield Scratch(connection, Path(folder), shards)
+            except RuntimeError as error:
+                if str(error) == "Query interrupted":  # DuckDB's word for Ctrl-C.
+                    raise KeyboardInterrupt from None
+                raise
