@@ -30,6 +30,11 @@ def shuffled(places: Indices, count: int, seed: str) -> Indices:
     return values.astype(np.int64)
 
 
+def sample_by_id(names: Sequence[str], limit: int | None) -> list[int]:
+    """The rows whose ids have the lowest hashes: a sample that stays much the same when the rows grow."""
+    return sorted(range(len(names)), key=lambda row: hashlib.sha256(names[row].encode()).digest())[:limit]
+
+
 class Turns:
     """Which of some weighted sources each place draws from, evenly spread."""
 

@@ -1,6 +1,5 @@
 """Execution accuracy on held-out questions."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,6 +14,7 @@ from goldline.schemas.manifest import DROPPED
 from goldline.schemas.run import MOMENTS, Evaluation, Scores
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
+from goldline.store.order import sample_by_id
 from goldline.store.runs import Run
 from goldline.training.generation import Completion, complete
 from goldline.training.scoring import Marked, Marker, Question, scores_of, write_for_scorers
@@ -55,9 +55,8 @@ def held_out(dataset: Dataset, split: str) -> list[Question]:
 
 
 def _sample(questions: list[Question], limit: int | None) -> list[Question]:
-    """Chosen by id, so that it spans the file's databases, and stays much the same when the file grows."""
-    ranked = sorted(range(len(questions)), key=lambda n: hashlib.sha256(questions[n].row_id.encode()).digest())
-    return [questions[number] for number in sorted(ranked[:limit])]
+    """Chosen by id, so that it spans the file's databases."""
+    return [questions[number] for number in sorted(sample_by_id([one.row_id for one in questions], limit))]
 
 
 def _score(

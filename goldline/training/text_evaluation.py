@@ -1,6 +1,5 @@
 """Loss, perplexity and bits per byte on held-out documents, and BLEU of their continuations."""
 
-import hashlib
 import json
 import math
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,7 @@ from goldline.progress import Progress
 from goldline.schemas.run import MOMENTS, TextEvaluation, TextScores
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
+from goldline.store.order import sample_by_id
 from goldline.store.runs import Run
 from goldline.store.tokens import Ids
 from goldline.training.devices import explained, usual_pass_tokens
@@ -43,7 +43,7 @@ def evaluate_text(
         dataset.offsets(split),
     )
     names = dataset.rows(split, ["row_id"])["row_id"].to_pylist()
-    ranked = sorted(range(len(names)), key=lambda row: hashlib.sha256(names[row].encode()).digest())[: settings.limit]
+    ranked = sample_by_id(names, settings.limit)
     documents = [tokens[offsets[row] : offsets[row + 1]] for row in ranked]
     # The first document follows an end token, as every other does.
     stream = np.concatenate([documents[0][-1:], *documents])
