@@ -24,7 +24,7 @@ def with_pandas() -> None:
 
 @contextmanager
 def importing() -> Iterator[None]:
-    """Nearly all that an import makes stays, so looking for garbage in it only takes time: a quarter of Prefect's."""
+    """Nearly all that an import makes stays, so looking for garbage in it only takes time."""
     gc.disable()
     try:
         yield

@@ -77,7 +77,7 @@ def _sample(shards: Sequence[Shard], attached: Attached, plan: Plan) -> Iterator
     last = used[max(int(np.searchsorted(np.cumsum(sizes[used]), SAMPLE_BYTES, "right")) - 1, 0)]
     for rows in (shard.read() for shard in shards):
         for text in plan.kind.texts(rows.filter(pc.and_(_trained_on(rows), _ranks(rows) <= last)), attached):
-            # The trainer takes a hundred times a text's size while it reads it.
+            # The trainer takes many times a text's size while it reads it.
             starts = range(0, min(len(text), most), _PIECE_CHARACTERS)
             yield from (text[at : min(at + _PIECE_CHARACTERS, most)] for at in starts)
 

@@ -57,7 +57,7 @@ def own_cache(tmp_path_factory, monkeypatch):
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(own := tmp_path_factory.mktemp("cache")))
-    # The temporary server's blank database goes from test to test, since making it takes ten seconds.
+    # The temporary server's blank database goes from test to test, since making it takes many migrations.
     (own / "goldline").mkdir()
     for blank in tmp_path_factory.getbasetemp().glob("prefect-*.db"):
         (own / "goldline" / blank.name).symlink_to(blank)

@@ -20,7 +20,7 @@ def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
 
 
 def folded(texts: Texts) -> Texts:
-    """`schemas.folding.fold` of each text, some twenty times as fast."""
+    """`schemas.folding.fold` of each text, on whole buffers."""
     if texts.data.max(initial=0) >= 0x80:
         texts = _folded_beyond_ascii(texts)
     data = texts.data

@@ -85,7 +85,7 @@ class TokenStream:
         if (part := self._mapped.get(number)) is None:
             if len(self._mapped) >= _most_open():
                 self._mapped.pop(next(iter(self._mapped)), None)
-            # A plain array over the mapping, since slicing a `memmap` takes ten times as long.
+            # A plain array over the mapping, since slicing a `memmap` is slower.
             part = self._mapped[number] = np.asarray(np.load(self._paths[number], mmap_mode="r"))
         return part
 

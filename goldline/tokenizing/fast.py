@@ -1,4 +1,4 @@
-"""gigatoken, for the texts on which it gives the reference's ids. It is some hundred times as fast.
+"""gigatoken, for the texts on which it gives the reference's ids.
 
 The two can differ in these ways, and a text that could meet one of them is left to the reference:
 
