@@ -48,7 +48,7 @@ faults: $(READY)
 	$(BIN)/python -u -m benchmarks.faults
 
 schema: $(READY)
-	$(BIN)/python -m goldline.tasks.editors
+	$(BIN)/python -m goldline.config.json_schema
 
 # Sets nothing up, since a GPU machine may have no network.
 gpu-check:

@@ -15,8 +15,8 @@ import goldline
 from goldline.schemas.decisions import read_questions
 from goldline.schemas.evaluations import DecisionEvaluation
 from goldline.schemas.manifest import SPLITS
-from goldline.training.calibration import fit_temperature, softmax
-from goldline.training.decision_evaluation import Answered, scores_of
+from goldline.training.evaluation.decisions import Answered, scores_of
+from goldline.training.objectives.calibration import fit_temperature, softmax
 
 
 def main(address: str) -> None:

@@ -26,20 +26,20 @@ from pathlib import Path
 
 import goldline
 from benchmarks.processes import GOLDLINE
+from goldline.commands.copy import copy
 from goldline.files import sha256_of
-from goldline.locations.addresses import location_of
+from goldline.locations.addresses import parse_location
 from goldline.progress import SILENT
 from goldline.schemas.train import TrainSettings
-from goldline.store.layout import Folder
+from goldline.store.layout import DatasetFolder
 from goldline.store.runs import Run
-from goldline.tasks.copy import copy
-from goldline.versions import HOME
+from goldline.versions import PACKAGE_ROOT
 
 MODEL = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 64}
 TRAINING = TrainSettings(MODEL, steps=24, batch_size=2, checkpoint_every=3, device="cpu")
 EXAMPLES = {"library": "train.jsonl", "almanac": "villages.jsonl"}
 LIBRARIES = (
-    "goldline.flows.stages",
+    "goldline.tasks.build",
     "goldline.training.loop",
     "pandera.pyarrow",
     "transformers.models.llama.modeling_llama",
@@ -89,7 +89,7 @@ class Scene:
 
     def __init__(self, folder: Path, example: str, bucket: str | None) -> None:
         self.folder, self.example, self.bucket = folder / example, example, bucket
-        shutil.copytree(HOME / "examples" / example, self.folder, ignore=shutil.ignore_patterns(".*"))
+        shutil.copytree(PACKAGE_ROOT / "examples" / example, self.folder, ignore=shutil.ignore_patterns(".*"))
         self.recipe, self.source = self.folder / "recipe.yaml", self.folder / EXAMPLES[example]
         self.new = self.source.read_bytes()
         self.old = b"".join(self.new.splitlines(keepends=True)[:-40])
@@ -108,7 +108,7 @@ class Scene:
         shutil.rmtree(store := at or self.folder / "store", ignore_errors=True)
         self.store = f"{self.bucket}/{secrets.token_hex(4)}" if remote else str(store)
         first = self.folder / "first" / self.example
-        result(lambda: copy(goldline.open(first), location_of(self.store), False, SILENT).sent)
+        result(lambda: copy(goldline.open(first), parse_location(self.store), False, SILENT).sent)
 
     def build(self) -> str:
         return goldline.build(self.recipe, store=self.store, workers=1).version
@@ -120,7 +120,7 @@ class Scene:
 
     def check(self, job: Job) -> None:
         def go_on() -> object:
-            folder = Folder.of(f"{self.store}/{self.example}")
+            folder = DatasetFolder.of(f"{self.store}/{self.example}")
             assert folder.latest() in (self.first, self.expected["build"]), "the latest version is no unbroken run's"
             assert not [fault for one in folder.versions() for fault in goldline.open(f"{folder}@{one}").verify()]
             return job()

@@ -19,7 +19,7 @@ from goldline.errors import InputError
 from goldline.schemas.objectives import GrpoSettings, SdpoSettings
 from goldline.schemas.train import OBJECTIVES, ONLY_FOR, LoraSettings, TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.training.devices import choose_device, describe
+from goldline.training.devices import choose_device, describe_device
 from goldline.training.loop import train
 
 SMALL = {"hidden_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2, "intermediate_size": 128}
@@ -82,7 +82,7 @@ def speed(dataset: Dataset, name: str) -> None:
 
 
 def main(device: str = "cuda") -> bool:
-    name, good = describe(choose_device(device)), []
+    name, good = describe_device(choose_device(device)), []
     print(f"{name}, torch {torch.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         for objective in OBJECTIVES:

@@ -14,7 +14,7 @@ from goldline.schemas.manifest import FATES, LABELS, SPLITS, STREAM, Manifest, S
 from goldline.schemas.tables import TARGETS
 from goldline.schemas.train import OBJECTIVES, ONLY_FOR
 from goldline.store.dataset import Dataset
-from goldline.store.layout import VERSIONS, Folder
+from goldline.store.layout import VERSIONS, DatasetFolder
 from goldline.tokenizing.decisions import DecisionEncoder
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.vocabulary import Vocabulary
@@ -55,7 +55,7 @@ def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
     layout, kind, vocabulary = OBJECTIVES[objective], ONLY_FOR.get(objective), Vocabulary.train([], VOCABULARY, None)
     vocabulary = vocabulary.with_markers(MARKERS if layout == LABELS else ())
     encoder = Encoder(vocabulary, context)
-    folder, draw, files, counts, tokens = Folder.of(path), np.random.default_rng(0), [], {}, {}
+    folder, draw, files, counts, tokens = DatasetFolder.of(path), np.random.default_rng(0), [], {}, {}
     (stored := path / "files").mkdir(parents=True)
 
     def add(role: str, label: str, name: str) -> None:
@@ -94,5 +94,5 @@ def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
         path.name, kind or "made-up", settings, {}, [], counts, {}, {}, by_split, tokenizer, files, layout
     )
     folder.note(VERSIONS, manifest.version).write(manifest.to_json())
-    folder.point_at(manifest.version)
+    folder.set_latest(manifest.version)
     return Dataset.open(path)

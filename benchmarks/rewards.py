@@ -16,11 +16,11 @@ import sqlglot
 from sqlglot import exp
 
 import goldline
-from goldline.gold.answers import Answer, matches_plainly
-from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.answers import Answer, matches_as_benchmarks_do
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.spelling import quote
 from goldline.schemas.manifest import DROPPED, FATES
-from goldline.training.reward import Databases, limits_of, path_in
+from goldline.scoring.reward import SandboxCache, database_path, dataset_limits
 
 TRICKS = {
     "an empty result": "SELECT 1 WHERE 0",
@@ -49,20 +49,20 @@ def other_tie_breaks(gold: str) -> Iterator[str]:
 
 
 def plainly(gold: Answer, sql: str, sandbox: Sandbox) -> bool:
-    with suppress(Refused):
-        return matches_plainly(gold, sandbox.run(sql))
+    with suppress(QueryError):
+        return matches_as_benchmarks_do(gold, sandbox.run(sql))
     return False
 
 
 def count(dataset: goldline.Dataset) -> dict[str, Counter[str]]:
     """Of questions scored wrongly: without the audit, with it, and with `zero-count` dropped too."""
-    reward, opened = goldline.SqlReward(dataset), Databases(limits_of(dataset))
+    reward, opened = goldline.SqlReward(dataset), SandboxCache(dataset_limits(dataset))
     findings = dataset.findings().to_pylist()
     zeros = {(one["source"], one["position"]) for one in findings if one["check"] == "zero-count"}
     counts = {name: Counter[str]() for name in ("without", "with", "with, and no zero-count")}
     for fate in FATES:
         for row in (row for row in dataset.rows(fate).to_pylist() if row["answer"]):
-            sandbox, gold = opened.sandbox(path_in(dataset, row["database"])), Answer.from_json(row["answer"])
+            sandbox, gold = opened.sandbox(database_path(dataset, row["database"])), Answer.from_json(row["answer"])
             table = quote(min(sandbox.tables_read(row["gold_sql"])))
             tricks = {name: sql.format(table=table) for name, sql in TRICKS.items()}
             right = list(other_tie_breaks(row["gold_sql"]))

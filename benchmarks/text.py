@@ -29,7 +29,7 @@ from benchmarks import corpus
 from benchmarks.peers import CORES, TOKENIZER
 from benchmarks.processes import GOLDLINE, Measured, measure
 from goldline.flows.server import QUIET
-from goldline.locations.addresses import location_of
+from goldline.locations.addresses import parse_location
 from goldline.store.layout import CACHE
 
 SIZE = int(os.environ.get("CORPUS_BYTES", 10**9))
@@ -184,7 +184,7 @@ def bucket(bench: Bench) -> None:
     """Below the address in BUCKET, and then on the Ray cluster in RAY."""
     with server(bench.folder / "prefect"):
         for name, more in (("folder", None), ("bucket", []), ("Ray", ["--ray", os.environ["RAY"]])):
-            store = location_of(bench.store if more is None else f"{os.environ['BUCKET']}/{secrets.token_hex(4)}")
+            store = parse_location(bench.store if more is None else f"{os.environ['BUCKET']}/{secrets.token_hex(4)}")
             built = bench.build("whole", True, flags=["--store", str(store), *(more or [])])
             dataset, cache = (sum(one.size for one in (store / part).entries()) / 1e9 for part in ("bench", CACHE))
             version = json.loads(built.output)["version"]

@@ -24,7 +24,7 @@ import trl
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.loop import train
-from goldline.training.models import starting_model
+from goldline.training.models.loading import starting_model
 
 SHAPE = {"hidden_size": 256, "num_attention_heads": 4, "num_hidden_layers": 4, "intermediate_size": 688}
 STEPS, WARM_UP, BATCH, CONTEXT, ROUNDS = 10, 2, 8, 256, 3

@@ -13,14 +13,14 @@ from prefect.client.schemas import State, StateType
 from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.states import Completed
 
+from goldline.engine.executor import Step
+from goldline.engine.pool import ProcessPool, exit_with_parent
 from goldline.flows import job as jobs
 from goldline.flows import pipeline
 from goldline.flows.job import Job
-from goldline.flows.notices import tell_by_parameter
+from goldline.flows.notifications import tell_by_parameter
 from goldline.flows.runner import task_for
-from goldline.flows.steps import Step
-from goldline.flows.workers import Workers, end_with_parent
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 from goldline.store.dataset import Dataset
 from goldline.tasks.plan import Plan
 
@@ -66,25 +66,25 @@ def train(recipe: str, dataset: str | None = None, store: str | None = None, not
     return _ended("Trained" if trained else "Unchanged", opened, progress)
 
 
-def _begin() -> Lines:
+def _begin() -> LogProgress:
     if parent := os.environ.get(SERVED_BY):
-        end_with_parent(int(parent))
+        exit_with_parent(int(parent))
         with get_client(sync_client=True) as client:
             client.update_flow_run(runtime.flow_run.id, infrastructure_pid=f"{socket.gethostname()}:{os.getpid()}")
     name = runtime.flow_run.name
-    return Lines(lambda line: print(f"{name}: {line}", file=sys.stderr, flush=True))
+    return LogProgress(lambda line: print(f"{name}: {line}", file=sys.stderr, flush=True))
 
 
-def _perform(job: Job, progress: Lines) -> tuple[Dataset, bool]:
+def _perform(job: Job, progress: LogProgress) -> tuple[Dataset, bool]:
     """The dataset, and whether a model was trained or scored."""
     try:
         job = task_for(Step("check", "for changes"))(partial(jobs.narrowed, job, progress))
         if done := jobs.done_already(job):
             return done.dataset, False
-        with Workers(job.workers) as workers:
+        with ProcessPool(job.workers) as workers:
             outcome = pipeline.do(job, workers, progress, watched=True)
     except Exception as error:
-        progress.say(f"failed. {error}")
+        progress.log(f"failed. {error}")
         raise
     return outcome.dataset, outcome.run is not None
 
@@ -102,6 +102,6 @@ def _hand_over(dataset: Dataset, name: str) -> None:
     get_run_logger().info("Training on %s is left to %s.", dataset.address, name)
 
 
-def _ended(name: str, dataset: Dataset, progress: Lines) -> State[Any]:
-    progress.say(f"{name.lower()}: {dataset.address}")
+def _ended(name: str, dataset: Dataset, progress: LogProgress) -> State[Any]:
+    progress.log(f"{name.lower()}: {dataset.address}")
     return Completed(name=name, message=dataset.address)

@@ -1,31 +1,30 @@
 """What a command is asked to do. Mistakes are found, and finished work is seen, before Prefect starts."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
+from goldline.config.load import LoadedRecipe, load_recipe
+from goldline.engine.pool import ProcessPool
 from goldline.errors import InputError
-from goldline.flows import stages
-from goldline.flows.workers import Workers
+from goldline.imports import paused_garbage_collection
 from goldline.kinds.registry import KINDS
-from goldline.lean import importing
 from goldline.progress import Progress
 from goldline.schemas.evaluations import AnyEvaluation
-from goldline.schemas.recipe import Places
+from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.sources import cutting
+from goldline.sources.chunks import boundaries
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
+from goldline.tasks import build as stages
 from goldline.tasks import freshness, train
 from goldline.tasks.plan import Plan, make_plan, store_of, training_of
-from goldline.tasks.recipe import Read, read_recipe
 
 
 @dataclass(frozen=True)
 class Job:
     command: str
     name: str
-    places: Places
+    locations: RecipeLocations
     data: Plan | Dataset
     """What to build, or what is built already."""
     train: TrainSettings | None = None
@@ -55,7 +54,7 @@ class Outcome:
 def to_build(recipe: Path, store: str | None, workers: int | None, ray: str | None, retrain_tokenizer: bool) -> Job:
     plan = make_plan(recipe, store, workers, retrain_tokenizer, ray)
     return Job(
-        "build", plan.recipe.name, plan.places, plan, size=freshness.check_paths(plan), notify=plan.recipe.notify
+        "build", plan.recipe.name, plan.locations, plan, size=freshness.check_paths(plan), notify=plan.recipe.notify
     )
 
 
@@ -73,7 +72,7 @@ def to_run(
     return replace(job, command="run", train=training_of(job.data), evaluate=_scoring(job.data), resume_from=other)
 
 
-def _scoring(read: Read | Plan) -> EvaluateSettings | None:
+def _scoring(read: LoadedRecipe | Plan) -> EvaluateSettings | None:
     """A kind from another package has no scores of its own, beyond the validation loss."""
     return read.recipe.evaluate if read.recipe.kind in KINDS else None
 
@@ -81,18 +80,18 @@ def _scoring(read: Read | Plan) -> EvaluateSettings | None:
 def to_train(
     recipe: Path, dataset: str | None, store: str | None, resume_from: str | None, scored: bool = False
 ) -> Job:
-    read = read_recipe(recipe)
+    read = load_recipe(recipe)
     if (settings := training_of(read)) is None:
         raise InputError(f"{recipe}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`.")
     data = Dataset.open(dataset or str(store_of(read, store) / read.recipe.name))
     evaluate, other = _scoring(read) if scored else None, Run.open(resume_from) if resume_from else None
-    return Job("train", read.recipe.name, read.places, data, settings, evaluate, other, notify=read.recipe.notify)
+    return Job("train", read.recipe.name, read.locations, data, settings, evaluate, other, notify=read.recipe.notify)
 
 
 def perform(job: Job, progress: Progress) -> Outcome:
     left = narrowed(job, progress)
     if (outcome := done_already(left)) and outcome.run:
-        progress.say(f"The run {outcome.run.name} is trained already.")
+        progress.log(f"The run {outcome.run.name} is trained already.")
     return replace(outcome or _as_flow_run(left, progress), up_to_date=left.data is not job.data)
 
 
@@ -117,15 +116,15 @@ def done_already(job: Job) -> Outcome | None:
 def _as_flow_run(job: Job, progress: Progress) -> Outcome:
     from goldline.flows.server import prefect_server
 
-    with prefect_server() as server, Workers(job.workers) as workers:
-        if isinstance(job.data, Plan) and job.size > cutting.MOST_BYTES:
-            workers.start(partial(stages.head_start, job.data))
+    with prefect_server() as server, ProcessPool(job.workers) as workers:
+        if isinstance(job.data, Plan) and job.size > boundaries.MAX_SHARD_BYTES:
+            workers.start()
         if job.train:
             context = job.data.context if isinstance(job.data, Plan) else job.train.context_on(job.data.manifest)
-            with progress.bar("check the model", 1), job.places.blaming("train", "model"):
+            with progress.bar("check the model", 1), job.locations.error_context("train", "model"):
                 train.check_model(job.train, context)
         with progress.bar("start Prefect", 1):
-            with importing():
+            with paused_garbage_collection():
                 from goldline.flows.pipeline import run_flow
             server.wait()
         return run_flow(job, workers, progress, watched=not server.own)

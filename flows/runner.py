@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from operator import call
 from typing import Any
 
 from prefect import Task
@@ -10,9 +11,9 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas import State, TaskRun
 from prefect.task_runners import ThreadPoolTaskRunner
 
+from goldline.engine.executor import Result, Step
+from goldline.engine.pool import ProcessPool, wait_for_result
 from goldline.errors import TransientError
-from goldline.flows.steps import Result, Step
-from goldline.flows.workers import Workers, result_of
 
 RETRY_SECONDS = [10.0, 60.0]
 
@@ -42,10 +43,10 @@ def task_for(step: Step, retried: bool = True) -> Task[..., Any]:
 class Tasks:
     """Use it inside a flow."""
 
-    def __init__(self, workers: Workers, closing: ExitStack) -> None:
+    def __init__(self, workers: ProcessPool, closing: ExitStack) -> None:
         self._workers = workers
         # One thread more than there are workers, so that none of them waits while a task is reported.
-        self._threads: ThreadPoolTaskRunner[Any] = closing.enter_context(ThreadPoolTaskRunner(workers.count + 1))
+        self._threads: ThreadPoolTaskRunner[Any] = closing.enter_context(ThreadPoolTaskRunner(workers.workers + 1))
         closing.callback(workers.stop)
 
     def one(self, step: Step, work: Callable[[], Result]) -> Result:
@@ -53,10 +54,10 @@ class Tasks:
         return result
 
     def each(self, jobs: Sequence[tuple[Step, Callable[[], Result]]]) -> Iterator[Result]:
-        if not self._workers.takes(len(jobs)):
+        if not self._workers.start_if_worthwhile(len(jobs)):
             return (self.one(step, work) for step, work in jobs)
         futures = [self._threads.submit(task_for(step), {"work": partial(self._send, work)}) for step, work in jobs]
         return (future.result() for future in futures)
 
     def _send(self, work: Callable[[], Result]) -> Result:
-        return result_of(self._workers.submit(work))
+        return wait_for_result(self._workers.submit(call, work))

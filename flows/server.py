@@ -21,8 +21,8 @@ from pathlib import Path
 import httpx
 
 from goldline.errors import InputError
-from goldline.files import replacing, user_cache
-from goldline.lean import importing
+from goldline.files import atomic_write, user_cache
+from goldline.imports import paused_garbage_collection
 from goldline.locations.disk import Disk
 
 START_SECONDS, STOP_SECONDS = 180, 10
@@ -88,7 +88,7 @@ def lasting_server(port: int) -> Iterator[Server]:
         yield running
         return
     home = _home()
-    with (home / _CLAIM).claim():
+    with (home / _CLAIM).lock():
         settings = _LASTING | {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")} | dict(os.environ)
         with _started(home.local, port, settings, STOP_SECONDS) as server:
             (home / _ADDRESS).write(server.url)
@@ -105,7 +105,7 @@ def _running() -> Server | None:
     if url := os.environ.get("PREFECT_API_URL"):
         _check_reachable(url)
         return Server(url, wait=_check_access)
-    if (_home() / _CLAIM).parent.claims() and (address := (_home() / _ADDRESS).read()):
+    if (_home() / _CLAIM).parent.held_locks() and (address := (_home() / _ADDRESS).read()):
         os.environ.update(_reaching(address.text, _home().local))
         _check_reachable(address.text)
         return Server(address.text)
@@ -165,7 +165,7 @@ def _copy_database(source: Path, target: Path) -> None:
     if source.is_file() and not target.exists():
         with (
             suppress(OSError, sqlite3.Error),
-            replacing(target) as draft,
+            atomic_write(target) as draft,
             closing(sqlite3.connect(source)) as original,
             closing(sqlite3.connect(draft)) as copy,
         ):
@@ -212,7 +212,7 @@ def _serve(descriptor: int) -> None:
         os._exit(0)
 
     threading.Thread(target=end_with_parent, daemon=True).start()
-    with importing():
+    with paused_garbage_collection():
         import uvicorn
         from prefect.server.api.server import create_app
 

@@ -27,7 +27,7 @@ from prefect.workers.process import ProcessWorker
 
 from goldline.errors import InputError
 from goldline.flows import deployments
-from goldline.flows.notices import tell
+from goldline.flows.notifications import tell
 from goldline.flows.up import Served
 from goldline.progress import Progress
 
@@ -54,7 +54,7 @@ def deployments_of(served: Served, pools: Pools) -> list[RunnerDeployment]:
     except ValueError:
         assert recipe.schedule
         raise InputError(
-            f'{served.read.places.of("schedule", "cron")}: "{recipe.schedule.cron}" is no cron expression. '
+            f'{served.read.locations.line_of("schedule", "cron")}: "{recipe.schedule.cron}" is no cron expression. '
             'Give minute, hour, day, month and weekday, such as "0 3 * * *".'
         ) from None
 
@@ -111,7 +111,7 @@ async def _register(client: PrefectClient, runner: Runner, deployment: RunnerDep
         except ObjectNotFound:
             template = ProcessWorker.get_default_base_job_template()
             await client.create_work_pool(WorkPoolCreate(name=pool, type="process", base_job_template=template))
-            progress.say(f"Made the work pool {pool}. `prefect worker start --pool {pool}` gives it a worker.")
+            progress.log(f"Made the work pool {pool}. `prefect worker start --pool {pool}` gives it a worker.")
     with suppress(ObjectNotFound):
         known = await client.read_deployment_by_name(deployment.full_name)
         if known.work_pool_name and not pool:  # An update can't take a deployment out of its pool.
@@ -124,7 +124,7 @@ async def _register(client: PrefectClient, runner: Runner, deployment: RunnerDep
         try:
             await client.read_block_document_by_name(name, kind, include_secrets=False)
         except ObjectNotFound:
-            progress.say(
+            progress.log(
                 f"There is no block {block} yet, so no one hears of a failure. Add it in the UI, under Blocks."
             )
     return await (deployment.aapply() if pool else runner.aadd_deployment(deployment))
@@ -140,7 +140,7 @@ async def _end_orphans(client: PrefectClient, deployment: UUID, own_server: bool
         if own_server or _has_died(run):
             state: Any = Crashed(message="Its process ended with an earlier `goldline up`.")
             await client.set_flow_run_state(run.id, state, force=run.state_type == StateType.CANCELLING)
-            progress.say(f"{run.name} died with an earlier `goldline up`. The next run takes up its work.")
+            progress.log(f"{run.name} died with an earlier `goldline up`. The next run takes up its work.")
             await asyncio.to_thread(tell, run.parameters.get("notify"), run, state)
 
 

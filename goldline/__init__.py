@@ -11,13 +11,17 @@ from goldline.errors import GateError, InputError
 
 if TYPE_CHECKING:
     from goldline.api import build, load_model_and_tokenizer, open, predict, prompt_dataset
-    from goldline.kinds.sql.loaders import filter_questions_by_difficulty, load_question_prompts, validate_no_data_leak
+    from goldline.kinds.sql.standalone import (
+        filter_questions_by_difficulty,
+        load_question_prompts,
+        validate_no_data_leak,
+    )
+    from goldline.loaders.decisions import DecisionCollator
+    from goldline.scoring.reward import SqlReward
     from goldline.store.dataset import Dataset
-    from goldline.store.decisions import DecisionCollator
     from goldline.tokenizing.decisions import DecisionEncoder
-    from goldline.training.reward import SqlReward
-    from goldline.training.sdpo_batches import SdpoCollator, response_indices
-    from goldline.training.sdpo_loss import generalized_jsd, sdpo_loss
+    from goldline.training.objectives.sdpo_batches import SdpoCollator, response_indices
+    from goldline.training.objectives.sdpo_loss import generalized_jsd, sdpo_loss
 
 __all__ = [
     "Dataset",
@@ -42,13 +46,13 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("Dataset", "build", "load_model_and_tokenizer", "open", "predict", "prompt_dataset"), "api"),
-    **dict.fromkeys(("SdpoCollator", "response_indices"), "training.sdpo_batches"),
-    **dict.fromkeys(("generalized_jsd", "sdpo_loss"), "training.sdpo_loss"),
-    "DecisionCollator": "store.decisions",
+    **dict.fromkeys(("SdpoCollator", "response_indices"), "training.objectives.sdpo_batches"),
+    **dict.fromkeys(("generalized_jsd", "sdpo_loss"), "training.objectives.sdpo_loss"),
+    "DecisionCollator": "loaders.decisions",
     "DecisionEncoder": "tokenizing.decisions",
-    "SqlReward": "training.reward",
+    "SqlReward": "scoring.reward",
     **dict.fromkeys(
-        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"), "kinds.sql.loaders"
+        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"), "kinds.sql.standalone"
     ),
 }
 

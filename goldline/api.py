@@ -21,13 +21,11 @@ def build(
 
     `recipe` is a YAML file, or the same content as a mapping. The version is the one that the command gives.
     """
-    from goldline.flows import stages
-    from goldline.flows.workers import Workers
+    from goldline.tasks import build as stages
     from goldline.tasks import plan
 
     planned = plan.make_plan(recipe, store, workers, retrain_tokenizer, ray="off")
-    with Workers(planned.workers) as runner:
-        dataset = stages.current(planned, SILENT) or stages.build(planned, runner, SILENT)
+    dataset = stages.current(planned, SILENT) or stages.build_without_prefect(planned, SILENT)
     if hold := planned.folder.holds().get(dataset.version):
         warnings.warn(f"{dataset.address} is not the latest version. {hold.why}", stacklevel=2)
     return dataset
@@ -46,26 +44,26 @@ def predict(
     device: str = "auto",
 ) -> list[dict[str, Any]]:
     """What `goldline predict --json` gives for these records, or for a file of them. The model is loaded each time."""
+    from goldline.commands.predict import predict
     from goldline.store.runs import Run
-    from goldline.tasks import train
 
     asked = Path(records) if isinstance(records, str | Path) else list(records)
-    return train.predict(Run.open(run), asked, None, EvaluateSettings(batch_size=batch_size), SILENT, device)
+    return predict(Run.open(run), asked, None, EvaluateSettings(batch_size=batch_size), SILENT, device)
 
 
 def prompt_dataset(dataset: Dataset, split: str = "train") -> Any:
     """A split's questions as a `datasets.Dataset` that TRL's GRPOTrainer takes, with `SqlReward` as its reward."""
     import datasets
 
-    from goldline.store.prompts import prompts_of
+    from goldline.loaders.prompts import prompt_table
 
-    return datasets.Dataset(prompts_of(dataset, split), fingerprint=f"{dataset.version}-{split}-prompts")
+    return datasets.Dataset(prompt_table(dataset, split), fingerprint=f"{dataset.version}-{split}-prompts")
 
 
 def load_model_and_tokenizer(
     model_name: str, *, revision: str | None = None, torch_dtype: object = None
 ) -> tuple[Any, Any]:
     """A causal language model and its tokenizer, from the Hub or a folder. RuntimeError if either won't load."""
-    from goldline.training import models
+    from goldline.training.models import loading as model_loading
 
-    return models.load_model_and_tokenizer(model_name, revision, torch_dtype)
+    return model_loading.load_model_and_tokenizer(model_name, revision, torch_dtype)

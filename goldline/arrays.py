@@ -16,7 +16,7 @@ Flags: TypeAlias = NDArray[np.bool_]
 Indices: TypeAlias = NDArray[np.int64]
 Hashes: TypeAlias = NDArray[np.uint64]
 
-ODD = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN_RATIO_64 = np.uint64(0x9E3779B97F4A7C15)
 """2^64 over the golden ratio: a multiplier that spreads bits well."""
 
 
@@ -41,28 +41,28 @@ def strings(cells: Sequence[str | None]) -> pa.StringArray:
     return from_utf8([None if cell is None else cell.encode() for cell in cells])
 
 
-def flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """In one piece, without a copy where it has only one."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def mixed(values: Hashes) -> Hashes:
+def mix_hashes(values: Hashes) -> Hashes:
     """Each value scrambled, one to one, so that all its bits bear on all bits of the result."""
-    values = values * ODD
+    values = values * GOLDEN_RATIO_64
     values ^= values >> np.uint64(32)
     values *= np.uint64(0xD6E8FEB86659FD93)
     values ^= values >> np.uint64(32)
     return values
 
 
-def offsets_of(lengths: Indices) -> Indices:
+def offsets_from_lengths(lengths: Indices) -> Indices:
     """Where each of some consecutive runs begins, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
-def batches(offsets: Indices, size: int) -> Iterator[tuple[int, int]]:
+def batch_ranges(offsets: Indices, size: int) -> Iterator[tuple[int, int]]:
     """Consecutive runs, from and to, that take about `size` together. A longer run stands alone."""
     start = 0
     while start < len(offsets) - 1:
@@ -72,7 +72,7 @@ def batches(offsets: Indices, size: int) -> Iterator[tuple[int, int]]:
 
 
 @dataclass(frozen=True)
-class Texts:
+class TextBuffer:
     """UTF-8 texts, end to end."""
 
     data: Bytes
@@ -82,7 +82,7 @@ class Texts:
     @classmethod
     def of(cls, column: pa.Array | pa.ChunkedArray) -> Self:
         """A null counts as an empty text."""
-        array = flat(column.fill_null("") if column.null_count else column).cast(pa.large_string())
+        array = contiguous(column.fill_null("") if column.null_count else column).cast(pa.large_string())
         _, bounds, content = array.buffers()
         offsets = np.frombuffer(bounds, np.int64, len(array) + 1, 8 * array.offset)
         return cls(np.frombuffer(content or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0])
@@ -94,10 +94,10 @@ class Texts:
         buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
-    def batches(self, size: int) -> Iterator["Texts"]:
-        for start, stop in batches(self.offsets, size):
+    def batches(self, size: int) -> Iterator["TextBuffer"]:
+        for start, stop in batch_ranges(self.offsets, size):
             offsets = self.offsets[start : stop + 1]
-            yield Texts(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+            yield TextBuffer(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     def owners(self, places: Indices) -> Indices:
         """The text that each byte belongs to."""

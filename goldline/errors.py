@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 
-def without_secrets(text: str) -> str:
+def redact_secrets(text: str) -> str:
     """Any address in it loses its user, password and query."""
     return re.sub(r"\?[\w.%-]+=[^\s\"']*", "?…", re.sub(r"(?<=://)[^\s/@]+@", "", text))
 
@@ -17,7 +17,7 @@ class InputError(ValueError):
     """
 
     def __init__(self, *words: str) -> None:
-        super().__init__(*map(without_secrets, words))
+        super().__init__(*map(redact_secrets, words))
 
 
 class EmptySplit(InputError):
@@ -54,15 +54,15 @@ def causes_of(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def statuses_in(error: BaseException) -> list[int]:
+def http_statuses(error: BaseException) -> list[int]:
     """The HTTP answers that led to an error. The Hub's libraries wrap them in errors of their own."""
     answers = (getattr(cause, "response", None) for cause in causes_of(error))
     return [answer.status_code for answer in answers if hasattr(answer, "status_code")]  # type: ignore[union-attr]
 
 
-def outage_in(error: BaseException) -> str | None:
+def describe_outage(error: BaseException) -> str | None:
     """In words, if it may pass. Working offline on purpose is none."""
-    if statuses := statuses_in(error):
+    if statuses := http_statuses(error):
         return next((f"it answers {status}" for status in statuses if status == 429 or status >= 500), None)
     causes = list(causes_of(error))
     if any(type(cause).__name__ == "OfflineModeIsEnabled" for cause in causes):
@@ -71,7 +71,7 @@ def outage_in(error: BaseException) -> str | None:
     return "there is no connection" if cut else None
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the known word closest to a mistyped one, or else lists them all."""
     choices = sorted(known)
     if close := get_close_matches(word.lower(), choices, n=1, cutoff=0.5):

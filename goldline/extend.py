@@ -1,8 +1,8 @@
 """What a kind of data in another package is written with. All of `__all__` is public."""
 
 from goldline.arrays import strings
+from goldline.engine.marks import drop
 from goldline.kinds.fields import Field
-from goldline.kinds.marks import drop
 from goldline.kinds.protocol import Checked, Keys, Kind
 from goldline.kinds.sequences import EncodedRow, encoded
 from goldline.matching.exact import digests

@@ -14,7 +14,7 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def sync(path: Path) -> None:
+def fsync(path: Path) -> None:
     """Make a file's content, or a folder's list of names, outlast a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -23,27 +23,27 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def draft_of(path: Path) -> Path:
+def temporary_path(path: Path) -> Path:
     """A hidden name beside `path` that no other writer has."""
     return path.with_name(f".{path.name}.{secrets.token_hex(6)}.draft")
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(path)
+    draft = temporary_path(path)
     try:
         yield draft
-        sync(draft)
+        fsync(draft)
         draft.replace(path)
-        sync(path.parent)
+        fsync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
 @contextmanager
-def minding_room(path: Path) -> Iterator[None]:
+def full_disk_as_os_error(path: Path) -> Iterator[None]:
     """safetensors and DuckDB have errors of their own for a full disk."""
     try:
         yield
@@ -54,11 +54,11 @@ def minding_room(path: Path) -> Iterator[None]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_bytes(text.encode())
 
 
-def locked(path: Path) -> AbstractContextManager[object]:
+def file_lock(path: Path) -> AbstractContextManager[object]:
     """Wait for the lock of this name. It ends with its process, however that ends."""
     from filelock import FileLock  # It imports asyncio, which a command's help should not wait for.
 

@@ -17,11 +17,11 @@ class Progress(Protocol):
     def bar(self, title: str, total: int) -> AbstractContextManager[Advance]:
         """A bar over `total` units of work."""
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         """One line that the user should see, such as a resumed step."""
 
 
-class Lines:
+class LogProgress:
     """For a log file: a line now and then while work lasts, and none for work that is soon done."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
@@ -36,23 +36,23 @@ class Lines:
             count += done
             if time.monotonic() - last >= LOG_EVERY_SECONDS:
                 last = time.monotonic()
-                self.say(f"{title}: {count:,} of {total:,} {status}".rstrip())
+                self.log(f"{title}: {count:,} of {total:,} {status}".rstrip())
 
         yield advance
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         self._write(message)
 
 
-class Silent:
+class SilentProgress:
     """Shows nothing."""
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Advance]:
         yield lambda done=1, status="": None
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         pass
 
 
-SILENT: Progress = Silent()
+SILENT: Progress = SilentProgress()

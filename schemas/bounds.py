@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection
 
-from goldline.errors import InputError, nearest
+from goldline.errors import InputError, suggest
 
 
 def one_of(key: str, value: str | None, known: Collection[str]) -> None:
     if value is not None and value not in known:
-        raise InputError(f'{key} can\'t be "{value}". {nearest(value, known)}')
+        raise InputError(f'{key} can\'t be "{value}". {suggest(value, known)}')
 
 
 def at_least(least: int, section: object, *keys: str) -> None:

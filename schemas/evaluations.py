@@ -162,7 +162,7 @@ class TraceEvaluation:
     format: int = FORMAT
 
     def caption(self) -> str:
-        traces = f"{scored(self)} traces"
+        traces = f"{describe_sample(self)} traces"
         traces += f", but for {self.left_out:,} with no hint or no room for it" * bool(self.left_out)
         if self.recoveries == 0:
             return f"There is no recovery in {traces}, so nothing is measured"
@@ -222,7 +222,7 @@ class DecisionEvaluation:
     format: int = FORMAT
 
     def caption(self) -> str:
-        rows = f"{scored(self)} rows"
+        rows = f"{describe_sample(self)} rows"
         return f"On {rows}" + ", on which the temperatures were fitted" * (self.split == "validation")
 
     def lines(self) -> list[tuple[str, ...]]:
@@ -268,7 +268,7 @@ def evaluation_from_json(text: str, where: str) -> AnyEvaluation:
         return Evaluation(**data)
 
 
-def scored(evaluation: AnyEvaluation) -> str:
+def describe_sample(evaluation: AnyEvaluation) -> str:
     """Such as `a sample of 260 of 1,034 test`."""
     sample = f"a sample of {evaluation.sample:,} of " if evaluation.sample else ""
     return f"{sample}{evaluation.records:,} {evaluation.split}"

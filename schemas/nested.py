@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 
-def parsed(value: object) -> Any:
+def parse_if_json(value: object) -> Any:
     """What isn't JSON in a string stays as it is."""
     try:
         return json.loads(value) if isinstance(value, str) else value

@@ -195,27 +195,27 @@ class Recipe(Section):
         return 0.0 if any(source.split == split for source in self.sources) else self._shares.get(split, DEFAULT_SHARE)
 
 
-Key: TypeAlias = tuple[str | int, ...]
+KeyPath: TypeAlias = tuple[str | int, ...]
 
 
 @dataclass(frozen=True)
-class Places:
+class RecipeLocations:
     """Where a recipe lies, and the line of each of its keys, for messages."""
 
     file: str
     folder: Path
-    lines: Mapping[Key, int] = field(default_factory=dict)
+    lines: Mapping[KeyPath, int] = field(default_factory=dict)
 
-    def of(self, *key: str | int) -> str:
+    def line_of(self, *key: str | int) -> str:
         """`FILE:LINE` of the key, or else of the nearest section around it."""
         while key and key not in self.lines:
             key = key[:-1]
         return f"{self.file}:{self.lines[key]}" if key else self.file
 
     @contextmanager
-    def blaming(self, *key: str | int) -> Iterator[None]:
+    def error_context(self, *key: str | int) -> Iterator[None]:
         """Put the key's line before the message of any mistake that the block finds."""
         try:
             yield
         except InputError as error:
-            raise type(error)(f"{self.of(*key)}: {error}") from error
+            raise type(error)(f"{self.line_of(*key)}: {error}") from error

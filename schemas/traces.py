@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from goldline.errors import InputError
-from goldline.schemas.nested import parsed
+from goldline.schemas.nested import parse_if_json
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
 ROLES = {
@@ -21,7 +21,7 @@ TURNS = ("turns", "messages", "traj", "conversations")
 ERROR_PATTERN, ANY_ERROR = "^Error", "tool_error"
 
 
-class Malformed(InputError):
+class MalformedTraceError(InputError):
     """Turns that make no conversation."""
 
 
@@ -77,19 +77,19 @@ def read_turns(raw: Sequence[object], rules: ErrorRules = ErrorRules()) -> list[
     for number, fields in enumerate(raw):
         try:
             if not isinstance(fields, Mapping):
-                raise Malformed("is not an object with a role and a content")
+                raise MalformedTraceError("is not an object with a role and a content")
             turn = _turn(fields)
             if turn.role == TOOL:
                 # An agent that writes its calls as plain text has results with no call to pair with.
                 if not waiting and (calling or fields.get("tool_call_id")):
-                    raise Malformed("is a result with no call before it")
+                    raise MalformedTraceError("is a result with no call before it")
                 call = waiting.pop(0) if waiting else None
                 found = rules.error_in(turn.content, call, fields.get("is_error") is True)
                 turn = replace(turn, errors=turn.errors or found)
             elif waiting:
-                raise Malformed(f'comes before the result of the call to "{waiting[0].name}"')
-        except Malformed as fault:
-            raise Malformed(f"Turn {number} {fault}.") from None
+                raise MalformedTraceError(f'comes before the result of the call to "{waiting[0].name}"')
+        except MalformedTraceError as fault:
+            raise MalformedTraceError(f"Turn {number} {fault}.") from None
         if turn.role == ASSISTANT:
             # The turn's own mark is about the last error, and has the last word.
             own = [ToolError(e.kind, _meta_before(turns, unanswered) | dict(e.meta)) for e in turn.errors]
@@ -113,26 +113,28 @@ def _meta_before(turns: Sequence[Turn], unanswered: Sequence[ToolError]) -> dict
 
 def _turn(fields: Mapping[str, Any]) -> Turn:
     if (given := fields.get("role") or fields.get("from")) == "function_call":
-        calls = parsed(fields.get("value") or fields.get("content"))
+        calls = parse_if_json(fields.get("value") or fields.get("content"))
         return _turn({"role": ASSISTANT, "tool_calls": calls if isinstance(calls, list) else [calls]})
     if (role := ROLES.get(str(given).strip().lower())) is None:
-        raise Malformed(f"has the role {json.dumps(given, ensure_ascii=False)}, not system, user, assistant or tool")
+        raise MalformedTraceError(
+            f"has the role {json.dumps(given, ensure_ascii=False)}, not system, user, assistant or tool"
+        )
     content = _content(fields.get("value") if fields.get("content") is None else fields["content"], role)
-    listed = parsed(fields.get("tool_calls")) or list(filter(None, [fields.get("function_call")]))
+    listed = parse_if_json(fields.get("tool_calls")) or list(filter(None, [fields.get("function_call")]))
     if not isinstance(listed, list) or (listed and role != ASSISTANT):
-        raise Malformed("has `tool_calls` that are not an assistant's list of calls")
+        raise MalformedTraceError("has `tool_calls` that are not an assistant's list of calls")
     if role == ASSISTANT and not listed and not content.strip() and fields.get("weight") != 0:
-        raise Malformed("is an assistant's, with no text and no call")
-    kind, meta = fields.get("tool_error"), parsed(fields.get("error_meta")) or {}
+        raise MalformedTraceError("is an assistant's, with no text and no call")
+    kind, meta = fields.get("tool_error"), parse_if_json(fields.get("error_meta")) or {}
     if (kind and not isinstance(kind, str)) or not isinstance(meta, Mapping):
-        raise Malformed("needs text as its `tool_error`, and an object as its `error_meta`")
+        raise MalformedTraceError("needs text as its `tool_error`, and an object as its `error_meta`")
     meta = {key: value for key, value in meta.items() if value is not None}
     errors = (ToolError(kind, meta if role == ASSISTANT else {"message": content} | meta),) if kind else ()
     turn = Turn(role, content, tuple(map(_call, listed)), errors, fields.get("weight") != 0)
     try:
         json.dumps([content, kind, meta, list(map(vars, turn.calls))], ensure_ascii=False, default=str).encode()
     except UnicodeEncodeError:
-        raise Malformed("holds half of a surrogate pair, which is no text") from None
+        raise MalformedTraceError("holds half of a surrogate pair, which is no text") from None
     return turn
 
 
@@ -143,7 +145,7 @@ def _content(value: object, role: str) -> str:
         return "".join(part["text"] for part in value)
     if role == TOOL or isinstance(value, int | float):
         return json.dumps(value, ensure_ascii=False)
-    raise Malformed("has a content that is not all text")
+    raise MalformedTraceError("has a content that is not all text")
 
 
 def _is_text_part(part: object) -> bool:
@@ -153,5 +155,5 @@ def _is_text_part(part: object) -> bool:
 def _call(raw: object) -> Call:
     call = raw.get("function") or raw if isinstance(raw, Mapping) else None
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
-        raise Malformed("has a call with no name")
-    return Call(call["name"], {} if call.get("arguments") in (None, "") else parsed(call["arguments"]))
+        raise MalformedTraceError("has a call with no name")
+    return Call(call["name"], {} if call.get("arguments") in (None, "") else parse_if_json(call["arguments"]))

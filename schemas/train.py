@@ -182,7 +182,7 @@ class TrainSettings:
         untrained = (self.from_scratch and not self.sft_first) or self.lora
         return (SCRATCH_LEARNING_RATE if untrained else PRETRAINED_LEARNING_RATE) / (10 if self.grpo else 1)
 
-    def shaping(self) -> dict[str, object]:
+    def result_settings(self) -> dict[str, object]:
         """The settings that decide what a run learns from a given dataset version.
 
         `context` is left to the caller, who knows the dataset's. The others left out change rounding only,

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from goldline.errors import InputError
 from goldline.progress import Progress
-from goldline.sources.locate import SourceFile, is_remote, locate_source
-from goldline.sources.pieces import Document, Documents, Piece, Whole
+from goldline.sources.chunks.chunk import Chunk, Document, DocumentBatch, WholeFile
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
 from goldline.tasks.plan import Plan
 
 
@@ -19,7 +19,7 @@ class Input:
 
     name: str
     """Its `source` in the ledger."""
-    content: Piece
+    content: Chunk
     number: int
     """Which of the recipe's sources it belongs to."""
     pinned: str | None
@@ -37,24 +37,26 @@ class Input:
 def download(plan: Plan, progress: Progress) -> list[Input]:
     inputs, seen = [], dict[Path, int]()
     for number, source in enumerate(plan.recipe.sources):
-        with plan.places.blaming("sources", number):
-            for found in locate_source(source, plan.places.folder, plan.workspace.root, progress, plan.kind.prose):
+        with plan.locations.error_context("sources", number):
+            for found in locate_source(
+                source, plan.locations.folder, plan.cache.root, progress, plan.kind.reads_documents
+            ):
                 for file in found.documents or [found]:
                     if (earlier := seen.setdefault(file.path.resolve(), number)) != number:
-                        where = plan.places.of("sources", earlier)
+                        where = plan.locations.line_of("sources", earlier)
                         raise InputError(f"{file.name} is also in the source at {where}. Name each file once.")
                 content = _content(found, plan)
                 inputs.append(Input(found.name, content, number, source.split, source.columns, found.revision))
     return _told_apart(inputs, plan)
 
 
-def _content(found: SourceFile, plan: Plan) -> Piece:
+def _content(found: SourceFile, plan: Plan) -> Chunk:
     def measured(path: Path) -> tuple[Path, str, int]:
-        return path, plan.workspace.digest(path), path.stat().st_size
+        return path, plan.cache.digest(path), path.stat().st_size
 
     if found.documents:
-        return Documents([Document(one.name, *measured(one.path)) for one in found.documents])
-    return Whole(*measured(found.path))
+        return DocumentBatch([Document(one.name, *measured(one.path)) for one in found.documents])
+    return WholeFile(*measured(found.path))
 
 
 def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
@@ -63,7 +65,7 @@ def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
     while repeated := {name for name, count in Counter(one.name for one in inputs).items() if count > 1}:
         growing = [n for n, one in enumerate(inputs) if one.name in repeated and above[n]]
         if not growing:
-            raise InputError(f"{plan.places.of('sources')}: two files are called {min(repeated)}. Rename one.")
+            raise InputError(f"{plan.locations.line_of('sources')}: two files are called {min(repeated)}. Rename one.")
         for n in growing:
             inputs[n] = replace(inputs[n], name=f"{above[n].pop()}/{inputs[n].name}")
     return inputs

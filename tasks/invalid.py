@@ -8,10 +8,10 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import flat, strings
+from goldline.arrays import contiguous, strings
+from goldline.engine.shards import Shard
 from goldline.errors import InputError
 from goldline.tasks.plan import Plan
-from goldline.tasks.shards import Shard
 from goldline.tasks.validate import Validated
 
 FEW_INVALID = 10
@@ -20,7 +20,7 @@ FEW_INVALID = 10
 
 def details_of(shard: Shard, rows: pa.Table) -> pa.Array:
     """The rows' details, with lines numbered from the start of the file and not of their piece."""
-    details, unread = flat(rows["detail"]), flat(pc.equal(rows["stage"], "validate").fill_null(False))
+    details, unread = contiguous(rows["detail"]), contiguous(pc.equal(rows["stage"], "validate").fill_null(False))
     if not shard.lines_before or not pc.any(unread).as_py():
         return details
     moved = partial(re.sub, r"(?<=^line )\d+", lambda number: str(int(number[0]) + shard.lines_before))
@@ -43,6 +43,6 @@ def check_invalid(sources: Sequence[Validated], shards: Sequence[Shard], plan: P
             advice = (
                 "Mend the file" if counts[name] == one.records else f"Mend them, or raise `max_invalid` from {limit}"
             )
-            where = plan.places.of("sources", one.input.number)
+            where = plan.locations.line_of("sources", one.input.number)
             head = f"{where}: {name} has {counts[name]:,} invalid records in {one.records:,}. {advice}."
             raise InputError("\n".join([head, *examples[name][:3]]))

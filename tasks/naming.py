@@ -12,13 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import strings
-from goldline.kinds import marks
-from goldline.kinds.protocol import Stored
+from goldline.engine import marks
+from goldline.engine.cache import CachedFile, Outputs
+from goldline.engine.duckdb import scratch
+from goldline.engine.shards import Shard, summary_of, write_summary
+from goldline.engine.shuffle import Partition, Shuffle, keyed_digests, tables
 from goldline.matching.exact import digests
-from goldline.tasks.exchange import Exchange, Partition, keyed_digests, tables
-from goldline.tasks.scratch import scratch
-from goldline.tasks.shards import Shard, summary_of, write_summary
-from goldline.tasks.workspace import Files
 
 REPEATS = """
     CREATE TABLE repeats AS
@@ -36,7 +35,7 @@ TAKEN = """
 """The lengths of separator that would give a repeat another record's id."""
 
 
-def name_rows(exchange: Exchange) -> list[Files]:
+def name_rows(exchange: Shuffle) -> list[Outputs]:
     """Returns patches."""
     alike = exchange.step("alike-ids", _send_alike, exchange.repeated(exchange.step("hash-ids", _send_hashes)))
     numbered = exchange.step("number-ids", _number, alike)
@@ -53,18 +52,18 @@ def _stems(shard: Shard) -> pa.Table:
     return pa.table({"stem": digests(pc.binary_join_element_wise(shard.source, ids, ":"))})
 
 
-def _send_hashes(partition: Partition, received: Sequence[Stored], folder: Path) -> None:
+def _send_hashes(partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
     hashed = (keyed_digests(0, rows["stem"], rows["doc"]) for rows in partition.batches(_stems))
     partition.send_by_hash(pa.concat_tables(hashed), folder)
 
 
-def _send_alike(partition: Partition, received: Sequence[Stored], folder: Path) -> None:
+def _send_alike(partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
     alike = pa.concat_tables(tables(received)).sort_by("doc")
     rows = partition.rows(alike["doc"].to_numpy(), lambda one: one.read(["source", "row_id", "content", "tiebreak"]))
-    partition.send_by_hash(marks.put(rows, hash=alike["hash"]), folder)
+    partition.send_by_hash(marks.with_columns(rows, hash=alike["hash"]), folder)
 
 
-def _number(partition: Partition, received: Sequence[Stored], folder: Path) -> None:
+def _number(partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
     with scratch(folder) as work:
         work.add("records", pa.concat_tables(tables(received)))
         work.run(REPEATS)
@@ -72,7 +71,7 @@ def _number(partition: Partition, received: Sequence[Stored], folder: Path) -> N
         partition.send_home(work.table("FROM repeats"), folder)
 
 
-def _patch(lengths: Mapping[str, int], partition: Partition, received: Sequence[Stored], folder: Path) -> None:
+def _patch(lengths: Mapping[str, int], partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
     repeats = pa.concat_tables(tables(received)).sort_by("doc")
     separators = strings(["#" * lengths.get(source, 1) for source in repeats["source"].to_pylist()])
     ids = pc.binary_join_element_wise(repeats["row_id"], repeats["nth"].cast(pa.string()), separators)

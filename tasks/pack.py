@@ -11,18 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from goldline.arrays import flat
-from goldline.files import sha256_of, sync
-from goldline.kinds import marks
+from goldline.arrays import contiguous
+from goldline.engine import marks, user_columns
+from goldline.engine.cache import WorkUnit
+from goldline.engine.shards import Shard, write_summary
+from goldline.files import fsync, sha256_of
+from goldline.loaders.tokens import token_dtype
 from goldline.schemas.manifest import DROPPED, FATES
 from goldline.schemas.tables import LEDGER, ROWS, SEQUENCES, TARGETS
-from goldline.sources import cutting
-from goldline.store.tokens import id_type
-from goldline.tasks import extras
+from goldline.sources.chunks import boundaries
 from goldline.tasks.invalid import details_of
 from goldline.tasks.plan import Plan
-from goldline.tasks.shards import Shard, write_summary
-from goldline.tasks.workspace import Work
 
 ROW_GROUP_BYTES = 4 << 20
 _FEW_VALUES = ["source", "split", "fate", "stage", "reason"]
@@ -41,47 +40,56 @@ class Packed:
     notes: dict[str, int] = field(default_factory=dict)
 
 
-def packing(shards: Sequence[Shard], types: extras.Types, vocab_size: int, plan: Plan) -> Iterator[Work]:
+def packing(shards: Sequence[Shard], types: user_columns.Types, vocab_size: int, plan: Plan) -> Iterator[WorkUnit]:
     """Small shards are packed together. A large one is packed alone, so that its files outlast a refresh."""
-    packs, small = list[list[Shard]](), cutting.MOST_BYTES // 4
+    packs, small = list[list[Shard]](), boundaries.MAX_SHARD_BYTES // 4
     for shard in shards:
         if not packs or shard.size >= small or sum(one.size for one in packs[-1]) >= small:
             packs.append([])
         packs[-1].append(shard)
     for pack in packs:
         first = pack is packs[0]
-        inputs = [[(one.digest, one.first, one.lines_before) for one in pack], types, id_type(vocab_size).str, first]
+        inputs = [
+            [(one.digest, one.first, one.lines_before) for one in pack],
+            types,
+            token_dtype(vocab_size).str,
+            first,
+        ]
         label = pack[0].label + f" and {len(pack) - 1} more" * (len(pack) > 1)
         make = partial(_pack, pack, types, vocab_size, first, plan)
-        yield Work("pack", label, inputs, make, sum(one.size for one in pack) / cutting.MOST_BYTES)
+        yield WorkUnit("pack", label, inputs, make, sum(one.size for one in pack) / boundaries.MAX_SHARD_BYTES)
 
 
-def _pack(shards: Sequence[Shard], types: extras.Types, vocab_size: int, first: bool, plan: Plan, folder: Path) -> None:
+def _pack(
+    shards: Sequence[Shard], types: user_columns.Types, vocab_size: int, first: bool, plan: Plan, folder: Path
+) -> None:
     """The first pack has files for every fate, so that the columns of an empty one are known."""
     packed, reasons, notes, ledger = Packed(), Counter[str](), Counter[str](), []
     tables, streams = ({fate: list[pa.Array]() for fate in FATES} for _ in range(2))
     for shard in shards:
         rows = _finished(shard)
         ledger.append(rows.select(LEDGER.names).cast(LEDGER))
-        reasons.update(marks.tally(rows["reason"]))
-        notes.update(marks.tally(pc.list_flatten(pc.split_pattern(rows["notes"].filter(marks.kept(rows)), " "))))
+        reasons.update(marks.count_values(rows["reason"]))
+        notes.update(
+            marks.count_values(pc.list_flatten(pc.split_pattern(rows["notes"].filter(marks.is_kept(rows)), " ")))
+        )
         stored, counts = _as_stored(rows, types, plan), rows["token_count"].to_numpy()
         fates, tokens = (one.setdefault(shard.source, dict.fromkeys(FATES, 0)) for one in (packed.fates, packed.tokens))
         for fate in FATES:
             mine = pc.equal(rows["fate"], fate).to_numpy()
             tables[fate].append(stored.filter(mine))
-            streams[fate].append(flat(rows["ids"]).filter(mine & (counts > 0)).flatten())
+            streams[fate].append(contiguous(rows["ids"]).filter(mine & (counts > 0)).flatten())
             fates[fate] += len(tables[fate][-1])
             tokens[fate] += len(streams[fate][-1])
 
     def add(role: str, label: str, path: Path) -> None:
-        sync(path)
+        fsync(path)
         packed.files.append((role, label, path.name, sha256_of(path), path.stat().st_size))
 
     for fate in FATES:
         if len(table := pa.concat_tables(tables[fate])) or first:
             add("rows", fate, write_parquet(table, folder / f"rows-{fate}.parquet"))
-            ids = pa.chunked_array(streams[fate]).to_numpy().astype(id_type(vocab_size), copy=False)
+            ids = pa.chunked_array(streams[fate]).to_numpy().astype(token_dtype(vocab_size), copy=False)
             with (folder / f"tokens-{fate}.npy").open("wb") as file:  # np.save would not say that the disk is full.
                 np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(ids))
                 file.write(ids.data)
@@ -110,11 +118,11 @@ def write_parquet(table: pa.Table, path: Path) -> Path:
 def _finished(shard: Shard) -> pa.Table:
     """A held-out row that was dropped keeps its tokens, so that the whole file can be scored."""
     rows = shard.read()
-    has_tokens = pc.or_kleene(marks.kept(rows), pc.not_equal(rows["split"], "train")).fill_null(False)
-    return marks.put(
+    has_tokens = pc.or_kleene(marks.is_kept(rows), pc.not_equal(rows["split"], "train")).fill_null(False)
+    return marks.with_columns(
         rows,
         position=shard.read(["position"])["position"],
-        fate=pc.if_else(marks.kept(rows), rows["split"], DROPPED),
+        fate=pc.if_else(marks.is_kept(rows), rows["split"], DROPPED),
         detail=details_of(shard, rows),
         token_count=pc.if_else(has_tokens, pc.list_value_length(rows["ids"]), 0),
         targets=pc.if_else(has_tokens, rows["targets"], pa.scalar([], TARGETS)),
@@ -124,8 +132,10 @@ def _finished(shard: Shard) -> pa.Table:
     )
 
 
-def _as_stored(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Table:
-    names = [*(one.name for one in plan.kind.fields if one.stored), *plan.kind.derived]
-    table = marks.put(rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in names})
-    own = extras.beside([*table.column_names, "input_ids", "labels", "fate", SEQUENCES], extras.typed(rows, types))
+def _as_stored(rows: pa.Table, types: user_columns.Types, plan: Plan) -> pa.Table:
+    names = [*(one.name for one in plan.kind.fields if one.stored), *plan.kind.derived_columns]
+    table = marks.with_columns(rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in names})
+    own = user_columns.beside(
+        [*table.column_names, "input_ids", "labels", "fate", SEQUENCES], user_columns.typed(rows, types)
+    )
     return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | own)

@@ -9,23 +9,23 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from goldline.engine.cache import CachedFile, LocalCache, LocalFile, Outputs
+from goldline.engine.s3_cache import RemoteFile
+from goldline.engine.shards import read_table, summary_of
 from goldline.errors import InputError
-from goldline.files import draft_of, sha256_of, sync
-from goldline.kinds.protocol import Attached, Stored
+from goldline.files import fsync, sha256_of, temporary_path
+from goldline.kinds.protocol import AttachedFiles
 from goldline.locations.bucket import Bucket
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS, Manifest, SourceSummary, StoredFile, TokenizerSummary
 from goldline.store.dataset import Dataset
-from goldline.store.delivery import deliver
 from goldline.store.layout import FILES, VERSIONS
+from goldline.store.upload import upload_missing
 from goldline.tasks.attach import listed
 from goldline.tasks.pack import Packed, write_parquet
 from goldline.tasks.plan import Plan
-from goldline.tasks.shards import read_table, summary_of
-from goldline.tasks.shelf import Shelved
 from goldline.tasks.validate import Validated
-from goldline.tasks.workspace import Files, OnDisk, Workspace
 from goldline.tokenizing.vocabulary import Vocabulary
 
 
@@ -34,9 +34,9 @@ class Made:
     """What the stages have made."""
 
     sources: Sequence[Validated]
-    packs: Sequence[Files]
-    findings: Stored
-    attached: Attached
+    packs: Sequence[Outputs]
+    findings: CachedFile
+    attached: AttachedFiles
     vocabulary: Vocabulary
     tokenizer: TokenizerSummary
 
@@ -44,45 +44,45 @@ class Made:
 @dataclass
 class _Files:
     folder: Path
-    workspace: Workspace
+    cache: LocalCache
     written: list[StoredFile] = field(default_factory=list)
-    shelved: dict[str, Shelved] = field(default_factory=dict)
+    shelved: dict[str, RemoteFile] = field(default_factory=dict)
     """By their paths in the dataset: those that workers left in the bucket, and that never come here."""
 
     def add(self, role: str, label: str, suffix: str, write: Callable[[Path], object]) -> None:
-        draft = draft_of(self.folder / role)
+        draft = temporary_path(self.folder / role)
         try:
             write(draft)
-            sync(draft)
+            fsync(draft)
             digest = sha256_of(draft)
             path = draft.replace(self._place(role, label, digest, suffix))
             self._note(role, label, path, digest, path.stat().st_size)
         finally:
             draft.unlink(missing_ok=True)
 
-    def link(self, role: str, label: str, suffix: str, file: Stored, sha256: str, size: int) -> None:
+    def link(self, role: str, label: str, suffix: str, file: CachedFile, sha256: str, size: int) -> None:
         """Give finished work a second name, which takes no more room."""
         path = self._place(role, label, sha256, suffix)
-        if isinstance(file, Shelved):
+        if isinstance(file, RemoteFile):
             self.shelved[f"{FILES}/{path.name}"] = file
-        elif not path.is_file() or self.workspace.digest(path) != file.digest:
-            draft = draft_of(path)
+        elif not path.is_file() or self.cache.digest(path) != file.digest:
+            draft = temporary_path(path)
             try:
                 try:
                     draft.hardlink_to(file.path)
                 except OSError:  # Not every file system has links.
-                    sync(Path(shutil.copyfile(file.path, draft)))
+                    fsync(Path(shutil.copyfile(file.path, draft)))
                 draft.replace(path)
             finally:
                 draft.unlink(missing_ok=True)
-            self.workspace.vouch(OnDisk(path, file.digest))
+            self.cache.vouch(LocalFile(path, file.digest))
         self._note(role, label, path, sha256, size)
 
-    def send(self, file: StoredFile, place: Location) -> None:
+    def upload(self, file: StoredFile, place: Location) -> None:
         if (shelved := self.shelved.get(file.path)) and isinstance(place, Bucket):
             shelved.copy_to(place)
         else:
-            place.send(place.local)
+            place.upload(place.local)
 
     def _note(self, role: str, label: str, path: Path, sha256: str, size: int) -> None:
         self.written.append(StoredFile(role, label, f"{FILES}/{path.name}", sha256, size))
@@ -125,12 +125,12 @@ def publish(made: Made, plan: Plan, renew: Callable[[], None], progress: Progres
         files=files.written,
         layout=plan.kind.layout,
     )
-    if plan.folder.at.remote:
-        deliver(plan.folder, manifest.files, files.send, progress)
+    if plan.folder.location.remote:
+        upload_missing(plan.folder, manifest.files, files.upload, progress)
         # Had the claim lapsed while the bucket was away, `gc` might have removed some since.
         renew()
-        deliver(plan.folder, manifest.files, files.send, progress)
-    plan.folder.note(VERSIONS, manifest.version).write(manifest.to_json())
+        upload_missing(plan.folder, manifest.files, files.upload, progress)
+    plan.folder.version_file(VERSIONS, manifest.version).write(manifest.to_json())
     return Dataset(plan.folder, plan.folder.manifest(manifest.version))
 
 
@@ -138,13 +138,13 @@ def _check_weights(sources: Sequence[Validated], tokens: Mapping[str, Counter[st
     for number, source in enumerate(plan.recipe.sources):
         if source.weight and not any(tokens[one.input.name]["train"] for one in sources if one.input.number == number):
             raise InputError(
-                f"{plan.places.of('sources', number, 'weight')}: this source has a weight, and none of its rows is "
+                f"{plan.locations.line_of('sources', number, 'weight')}: this source has a weight, and none of its rows is "
                 "kept in train. Remove the weight, or the source."
             )
 
 
 def _place_files(made: Made, packs: Sequence[Packed], plan: Plan) -> _Files:
-    files = _Files(plan.folder.at.local / FILES, plan.workspace)
+    files = _Files(plan.folder.location.local / FILES, plan.cache)
     files.folder.mkdir(parents=True, exist_ok=True)
     for pack, results in zip(packs, made.packs, strict=True):
         for role, label, name, sha256, size in pack.files:
@@ -153,5 +153,5 @@ def _place_files(made: Made, packs: Sequence[Packed], plan: Plan) -> _Files:
     for name, text in sorted(made.vocabulary.files.items()):
         files.add("tokenizer", name, Path(name).suffix, partial(Path.write_bytes, data=text.encode()))
     files.written += listed(made.attached)
-    sync(files.folder)
+    fsync(files.folder)
     return files

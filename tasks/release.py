@@ -2,13 +2,11 @@
 
 from collections.abc import Iterator
 
-from goldline.errors import GateError, InputError
+from goldline.errors import GateError
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest
 from goldline.schemas.recipe import Gates
-from goldline.store import claims
-from goldline.store.dataset import REPAIR, Dataset
-from goldline.store.delivery import fault_of, unproven
+from goldline.store.dataset import Dataset
 from goldline.store.layout import Hold
 from goldline.tasks.plan import Plan
 
@@ -22,7 +20,7 @@ def release(dataset: Dataset, plan: Plan, progress: Progress) -> None:
     folder, hold = plan.folder, plan.folder.holds().get(dataset.version)
     accept = f"`goldline promote {dataset.address}` makes it the latest."
     if hold and hold.rolled_back and folder.latest_if_any() not in (None, dataset.version):
-        progress.say(f"The sources still give {dataset.version}, which is held back. {hold.why} {accept}")
+        progress.log(f"The sources still give {dataset.version}, which is held back. {hold.why} {accept}")
         return
     # Someone who builds by hand to see why the night's run failed must not publish its version by that.
     gates = plan.recipe.gates.unattended() if plan.scheduled or hold else plan.recipe.gates
@@ -32,10 +30,10 @@ def release(dataset: Dataset, plan: Plan, progress: Progress) -> None:
         if failed := list(failures(gates, folder.manifest(latest) if compared else None, dataset.manifest)):
             folder.hold(dataset.version, Hold(rolled_back=False, why=" ".join(failed)))
             stays = f"so the latest is still {latest}" if latest else "and is not the latest"
-            head = f"{plan.places.of('gates')}: version {dataset.version} fails a gate, {stays}."
+            head = f"{plan.locations.line_of('gates')}: version {dataset.version} fails a gate, {stays}."
             raise GateError("\n".join([head, *failed, f"If that is as it should be, {accept}"]), dataset.address)
 
-    folder.point_at(dataset.version, check)
+    folder.set_latest(dataset.version, check)
     if hold:
         folder.lift_hold(dataset.version)
 
@@ -63,28 +61,3 @@ def failures(gates: Gates, before: Manifest | None, after: Manifest) -> Iterator
 
 def _dropped(manifest: Manifest) -> float:
     return manifest.rows[DROPPED] / manifest.rows["read"]
-
-
-def promote(dataset: Dataset, progress: Progress) -> str | None:
-    """Make a whole version the latest, whatever the gates say. Returns the one that was.
-
-    Versions that are passed over on the way back are held, or the next refresh would undo this.
-    """
-    folder, files = dataset.home, dataset.manifest.files
-    with claims.writing(folder, progress):
-        folder.manifest(dataset.version)
-        for file in unproven(folder, files) if folder.at.remote else files:
-            if fault := fault_of(folder, file):
-                raise InputError(f"{fault} {REPAIR}")
-        versions, holds = folder.versions(), folder.holds()
-        later = versions[versions.index(dataset.version) + 1 :]
-
-        def hold_back(latest: str | None) -> None:
-            for version in {latest, *later} - {None}:
-                folder.hold(str(version), Hold(rolled_back=True, why=f"{dataset.version} was promoted over it."))
-
-        # A version that failed a gate is a step forward, and leaves the one before it free to come again.
-        forward = dataset.version in holds and not holds[dataset.version].rolled_back
-        before = folder.point_at(dataset.version, (lambda _: None) if forward else hold_back)
-        folder.lift_hold(dataset.version)
-    return before

@@ -10,48 +10,49 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import Texts, flat
-from goldline.errors import EmptySplit, InputError, nearest
-from goldline.kinds import marks
-from goldline.kinds.protocol import Attached
+from goldline.arrays import TextBuffer, contiguous
+from goldline.engine import marks, user_columns
+from goldline.engine.cache import WorkUnit
+from goldline.engine.shards import PART, Shard, write_changes
+from goldline.errors import EmptySplit, InputError, suggest
+from goldline.kinds.protocol import AttachedFiles
 from goldline.matching import sketches
 from goldline.progress import Progress
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.recipe import Recipe
-from goldline.tasks import extras
 from goldline.tasks.filter import kind_inputs
 from goldline.tasks.plan import Plan
-from goldline.tasks.shards import PART, Shard, write_changes
 from goldline.tasks.where import record_columns
-from goldline.tasks.workspace import Work
 
 
 def splits_of(groups: pa.Array, recipe: Recipe) -> pa.Array:
     """Test takes the bottom of the hash's range and validation the top, so neither moves the other."""
-    seeded = Texts.of(pc.binary_join_element_wise(str(recipe.split.seed), groups, ":")).array().view(pa.large_binary())
+    seeded = (
+        TextBuffer.of(pc.binary_join_element_wise(str(recipe.split.seed), groups, ":")).array().view(pa.large_binary())
+    )
     hashes = np.frombuffer(b"".join([hashlib.sha256(key).digest() for key in seeded.to_pylist()]), ">u8")[::4]
     places = (hashes >> np.uint64(16)) / 2**48
     chosen = np.where(places < recipe.share("test"), 2, places >= 1 - recipe.share("validation"))
     return pc.if_else(groups.is_valid(), pa.array(SPLITS).take(chosen), None)
 
 
-def assigning(shard: Shard, attached: Attached, types: extras.Types, plan: Plan) -> Work:
+def assigning(shard: Shard, attached: AttachedFiles, types: user_columns.Types, plan: Plan) -> WorkUnit:
     inputs = [plan.settings()["split"], plan.recipe.split.group and types, kind_inputs(plan, attached, shard)]
     return shard.work("assign", inputs, partial(_assign, shard, attached, types, plan))
 
 
-def _assign(shard: Shard, attached: Attached, types: extras.Types, plan: Plan, folder: Path) -> None:
+def _assign(shard: Shard, attached: AttachedFiles, types: user_columns.Types, plan: Plan, folder: Path) -> None:
     before, chosen = shard.read(), plan.recipe.split.group
     keys = plan.kind.keys(before, attached)
     splits = pc.coalesce(
         before["pinned"], splits_of(_column(before, types, plan) if chosen else keys.group, plan.recipe)
     )
-    if (row := pc.index(pc.and_(marks.kept(before), pc.is_null(splits)), True).as_py()) >= 0:
+    if (row := pc.index(pc.and_(marks.is_kept(before), pc.is_null(splits)), True).as_py()) >= 0:
         raise InputError(
-            f"{plan.places.of('split', 'group')}: {shard.source} position {shard.first + row} has no "
+            f"{plan.locations.line_of('split', 'group')}: {shard.source} position {shard.first + row} has no "
             f"{chosen}, so it has no group. Give it one, or drop such records with `where`."
         )
-    rows = marks.put(
+    rows = marks.with_columns(
         before,
         split=splits,
         group=keys.group,
@@ -78,15 +79,15 @@ def check_splits(shards: Sequence[Shard], plan: Plan, progress: Progress | None 
     for split in (split for split in SPLITS if "" not in reasons[split]):
         asked = split in pins or (None in pins if split == "train" else bool(getattr(recipe.split, split)))
         if reasons[split]:
-            cause = f"All its rows were dropped: {marks.listed(reasons[split])}. {_advice(reasons[split], plan)}"
+            cause = f"All its rows were dropped: {marks.format_counts(reasons[split])}. {_advice(reasons[split], plan)}"
             cause += _example(shards, split)
         else:
             change = "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
             cause = f"No group falls into it. {change}, or change `split.seed` or `split.group`."
         if asked:
-            raise EmptySplit(f"{plan.places.of('split', split)}: the {split} split is empty. {cause}")
+            raise EmptySplit(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")
         if progress and split != "train" and None in pins and recipe.share(split):
-            progress.say(f"The {split} split is empty. {cause}")
+            progress.log(f"The {split} split is empty. {cause}")
 
 
 def _example(shards: Sequence[Shard], split: str) -> str:
@@ -101,11 +102,13 @@ def _advice(reasons: Counter[str], plan: Plan) -> str:
     return "Check the filters and the sources, or give the split more rows."
 
 
-def _column(rows: pa.Table, types: extras.Types, plan: Plan) -> pa.Array:
+def _column(rows: pa.Table, types: user_columns.Types, plan: Plan) -> pa.Array:
     # As text, so that a column which becomes float once more records come moves no row.
     records = record_columns(rows, plan.kind.fields, dict.fromkeys(types, "string"))
     columns = {name.lower(): records[name] for name in records.column_names}
     name = (plan.recipe.split.group or "").strip().lower()
     if name not in columns:
-        raise InputError(f'{plan.places.of("split", "group")}: there is no column "{name}". {nearest(name, columns)}')
-    return flat(columns[name])
+        raise InputError(
+            f'{plan.locations.line_of("split", "group")}: there is no column "{name}". {suggest(name, columns)}'
+        )
+    return contiguous(columns[name])

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import Indices, Texts
+from goldline.arrays import Indices, TextBuffer
+from goldline.engine import marks
+from goldline.engine.cache import Each, WorkUnit
+from goldline.engine.shards import Shard, summary_of, write_summary
 from goldline.errors import InputError
-from goldline.kinds import marks
-from goldline.kinds.protocol import Attached
+from goldline.kinds.protocol import AttachedFiles
 from goldline.progress import Progress
 from goldline.store.dataset import Dataset
 from goldline.tasks.download import Input
 from goldline.tasks.filter import kind_inputs
 from goldline.tasks.plan import Plan
-from goldline.tasks.shards import Shard, summary_of, write_summary
-from goldline.tasks.workspace import Each, Work
 from goldline.tokenizing.vocabulary import Vocabulary
 
 SAMPLE_BYTES = 48 << 20
@@ -30,12 +30,17 @@ _PIECE_CHARACTERS = 1 << 16
 
 
 def choose_vocabulary(
-    shards: Sequence[Shard], inputs: Sequence[Input], attached: Attached, plan: Plan, progress: Progress, each: Each
+    shards: Sequence[Shard],
+    inputs: Sequence[Input],
+    attached: AttachedFiles,
+    plan: Plan,
+    progress: Progress,
+    each: Each,
 ) -> Vocabulary:
     if plan.pretrained:
         return plan.pretrained
     if kept := _earlier(inputs, plan, progress):
-        progress.say(
+        progress.log(
             "Keeping the dataset's tokenizer, so that its models stay usable. --retrain-tokenizer replaces it."
         )
         return kept
@@ -48,20 +53,20 @@ def choose_vocabulary(
         write_summary(folder, trained.with_markers(plan.kind.markers).files)
 
     key = [[shard.digest for shard in shards], plan.settings()["tokenizer"], kind_inputs(plan, attached)]
-    return Vocabulary(summary_of(plan.workspace.once(Work("vocabulary", "tokenizer", key, make))), trained=True)
+    return Vocabulary(summary_of(plan.cache.once(WorkUnit("vocabulary", "tokenizer", key, make))), trained=True)
 
 
 def _trained_on(rows: pa.Table) -> pa.ChunkedArray:
-    return pc.and_kleene(marks.kept(rows), pc.equal(rows["split"], "train")).fill_null(False)
+    return pc.and_kleene(marks.is_kept(rows), pc.equal(rows["split"], "train")).fill_null(False)
 
 
 def _ranks(rows: pa.Table) -> Indices:
     """From 0 to `_RANKS`: the start of each row's content hash."""
-    hashes = bytes.fromhex(Texts.of(rows["content"]).data.tobytes().decode())
+    hashes = bytes.fromhex(TextBuffer.of(rows["content"]).data.tobytes().decode())
     return np.frombuffer(hashes, ">u4")[::4].astype(np.int64) >> 8
 
 
-def _sample(shards: Sequence[Shard], attached: Attached, plan: Plan, each: Each) -> Iterator[str]:
+def _sample(shards: Sequence[Shard], attached: AttachedFiles, plan: Plan, each: Each) -> Iterator[str]:
     def train_rows() -> Iterator[pa.Table]:
         for rows in (shard.read(["reason", "split", "content", "size"]) for shard in shards):
             yield rows.filter(_trained_on(rows))
@@ -84,7 +89,7 @@ def _sample(shards: Sequence[Shard], attached: Attached, plan: Plan, each: Each)
     return (text for files in each(works) for text in summary_of(files))
 
 
-def _take(shard: Shard, last: int, most: int, attached: Attached, plan: Plan, folder: Path) -> None:
+def _take(shard: Shard, last: int, most: int, attached: AttachedFiles, plan: Plan, folder: Path) -> None:
     rows, pieces = shard.read(), list[str]()
     for text in plan.kind.texts(rows.filter(pc.and_(_trained_on(rows), _ranks(rows) <= last)), attached):
         # The trainer takes many times a text's size while it reads it.
@@ -105,8 +110,8 @@ def _earlier(inputs: Sequence[Input], plan: Plan, progress: Progress) -> Vocabul
         held_out = {(one.name, one.pinned) for one in inputs if one.pinned not in (None, "train")}
         if before.settings["split"] == now["split"] and held_out <= {(one.name, one.pinned) for one in before.sources}:
             return Vocabulary(latest.tokenizer_files(), trained=True)
-        progress.say("Training a new tokenizer, since the splits have changed and the old one may know held-out rows.")
+        progress.log("Training a new tokenizer, since the splits have changed and the old one may know held-out rows.")
     except InputError as error:
         if plan.folder.versions():
-            progress.say(f"Training a new tokenizer, since the dataset's own can't be read. {error}")
+            progress.log(f"Training a new tokenizer, since the dataset's own can't be read. {error}")
     return None

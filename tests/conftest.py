@@ -130,4 +130,4 @@ def corpus(tmp_path):
 @pytest.fixture
 def small_shards(monkeypatch):
     """Of 8 to 16 kB, in builds with one worker."""
-    monkeypatch.setattr("goldline.sources.cutting.MOST_BYTES", 16_000)
+    monkeypatch.setattr("goldline.sources.chunks.boundaries.MAX_SHARD_BYTES", 16_000)

@@ -11,9 +11,8 @@ from typer.testing import CliRunner
 
 import goldline
 from goldline.cli import app
-from goldline.flows import stages
-from goldline.flows.workers import Workers
-from goldline.progress import Lines
+from goldline.progress import LogProgress
+from goldline.tasks import build as stages
 from goldline.tasks.plan import make_plan
 
 SCHEMA = """
@@ -98,7 +97,7 @@ class Shop:
 def build_saying(recipe):
     """The dataset, and all that the build told its user."""
     said = []
-    return stages.build(make_plan(recipe), Workers(1), Lines(said.append)), "\n".join(said)
+    return stages.build_without_prefect(make_plan(recipe), LogProgress(said.append)), "\n".join(said)
 
 
 def ledger(dataset):

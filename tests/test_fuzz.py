@@ -9,19 +9,19 @@ import pytest
 import torch
 
 from goldline import InputError
+from goldline.commands.init import entrenar
+from goldline.config.load import load_recipe
+from goldline.config.yaml import parse_yaml
 from goldline.kinds.fields import read_fields
 from goldline.kinds.text.kind import FIELDS
 from goldline.progress import SILENT
 from goldline.schemas.manifest import Manifest, version_of
 from goldline.schemas.run import RunRecord
-from goldline.sources.locate import locate
-from goldline.tasks.init import entrenar
-from goldline.tasks.recipe import read_recipe
-from goldline.tasks.yaml_file import parse_yaml
-from goldline.training.weights.apr import read_apr
+from goldline.sources.fetch.locate import locate
+from goldline.training.models.weights.apr import read_apr
+from tests.commands.test_init import MANIFEST
 from tests.conftest import ROOT
 from tests.sources.test_records import FORMS
-from tests.tasks.test_init import MANIFEST
 from tests.training.test_weights import APR_FIELDS, write_apr
 
 SEEDS = range(int(os.environ.get("GOLDLINE_SEEDS", 150)))
@@ -137,6 +137,6 @@ def test_yaml(tmp_path, form):
         path.write_bytes(data)
         if form == "entrenar":
             path.write_text(entrenar.converted(parse_yaml(path)[0], path, tmp_path, tmp_path, SILENT).text())
-        read_recipe(path)
+        load_recipe(path)
 
     endures(make, read)

@@ -17,7 +17,7 @@ THE_OTHERS = """
 import dataclasses, pathlib, goldline
 from goldline.schemas.objectives import FirstStage
 from goldline.tasks import editors, plan
-from goldline.tasks.init.examples import copy_example
+from goldline.commands.init.examples import copy_example
 from goldline.training.loop import train
 
 assert editors.SCHEMA.is_file()

@@ -5,8 +5,8 @@ import json
 import pytest
 from tokenizers import Tokenizer, processors
 
-from goldline.sources import records
-from goldline.sources.records import read_records
+from goldline.sources.readers import records
+from goldline.sources.readers.records import read_records
 from tests.corpus import documents
 from tests.shop import sound
 from tests.traces import PARTED, build_traces, reply, stumbling, taught, user
@@ -30,7 +30,7 @@ def test_bos_from_both_the_template_and_the_tokenizer_stands_once(shop):
 
 
 def test_types_do_not_follow_the_first_rows(corpus, monkeypatch):
-    monkeypatch.setattr("goldline.sources.json_blocks.BLOCK_BYTES", 200)
+    monkeypatch.setattr("goldline.sources.readers.json_blocks.BLOCK_BYTES", 200)
     early = [{"id": n, "text": f"Number {n}.", "note": None} for n in range(50)]
     rows = corpus.build([*early, {"id": "007", "text": "2024-01-01", "note": "late"}]).rows("train").to_pylist()
     assert [(row["row_id"], row["note"]) for row in rows[-2:]] == [("49", None), ("007", "late")]

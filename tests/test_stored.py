@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file
 
 import goldline
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 from goldline.store.runs import Run
 from goldline.training import loop
 from tests.shop import called
@@ -42,7 +42,7 @@ def test_a_run_is_found_again_answers_and_resumes_from_its_checkpoint(stored):
     weights, losses = load_file(shutil.move(run.model, stored / "model") / "model.safetensors"), run.metrics()
     shutil.rmtree(run.checkpoints / "step-00000004")
     said = []
-    loop.train(dataset, run.record.settings, Lines(said.append))
+    loop.train(dataset, run.record.settings, LogProgress(said.append))
     assert "Resuming from step 2 of 4." in said
     assert [line.loss for line in run.metrics()] == pytest.approx([line.loss for line in losses], abs=1e-3)
     for name, tensor in load_file(run.model / "model.safetensors").items():

@@ -8,10 +8,9 @@ from types import FrameType
 
 import typer
 
-from goldline.cli import audit, datasets, first, handoff, operations, pipeline, runs
+from goldline.cli import audit, datasets, handoff, init, operations, pipeline, runs
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
-from goldline.lean import without_pandas
 
 app = typer.Typer(
     help="Turn raw training data into a checked, versioned, tokenized dataset, and train a model on it.",
@@ -21,7 +20,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    first.init,
+    init.init,
     pipeline.run,
     pipeline.build,
     pipeline.train,
@@ -58,8 +57,6 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGINT, _terminate)
-    if sys.argv[1:2] in (["audit"], ["build"]):
-        without_pandas()
     try:
         app(prog_name="goldline")
     except Exception as error:

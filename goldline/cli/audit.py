@@ -10,12 +10,12 @@ from typer import Argument, Exit, Option
 
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import bars, check_writable, err, out, print_json
-from goldline.errors import InputError, nearest
+from goldline.errors import InputError, suggest
 from goldline.gold.findings import CHECKS, DEFAULT_DROP, MEANINGS, Verdict
 from goldline.gold.sandbox import Limits
 
 if TYPE_CHECKING:
-    from goldline.tasks.audit import Audit
+    from goldline.commands.audit import Audit
 
 _FAULTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
 
@@ -45,18 +45,18 @@ def audit(
 ) -> None:
     """Find the gold queries that can't be scored fairly, and prove it."""
     if fail_on is not None and fail_on not in _FAULTS:
-        raise InputError(f'--fail-on can\'t be "{fail_on}". {nearest(fail_on, _FAULTS)}')
+        raise InputError(f'--fail-on can\'t be "{fail_on}". {suggest(fail_on, _FAULTS)}')
     dropping = [name.strip() for names in drop or DEFAULT_DROP for name in names.split(",")]
     for name in (name for name in dropping if name not in (*_FAULTS, *CHECKS)):
-        raise InputError(f'--drop can\'t be "{name}". {nearest(name, [*_FAULTS, *CHECKS])}')
+        raise InputError(f'--drop can\'t be "{name}". {suggest(name, [*_FAULTS, *CHECKS])}')
     for path in filter(None, (out_path, report)):
         check_writable(path, questions)
         if path.is_file() and (path.suffix in (".sqlite", ".sqlite3", ".db")):
             raise InputError(f"{path}: this is a database, which would be lost. Name another file.")
-    from goldline.cores import cores
+    from goldline.commands.audit import audit_file
+    from goldline.cores import available_cores
     from goldline.files import user_cache
     from goldline.sources.rewrite import rewrite
-    from goldline.tasks.audit import audit_file
 
     cache = user_cache() / "verdicts"
     with bars() as progress:
@@ -68,7 +68,7 @@ def audit(
             dropping,
             limits,
             None if no_cache else cache,
-            workers or cores(),
+            workers or available_cores(),
             progress,
         )
     (_print_lines if json else _print_summary)(found)
@@ -94,7 +94,7 @@ def _columns(pairs: list[str]) -> dict[str, str]:
     for field, _, name in (pair.partition("=") for pair in pairs):
         if field not in known or not name:
             raise InputError(
-                f'--column takes FIELD=COLUMN, and "{field}" has no column or is no field. {nearest(field, known)}'
+                f'--column takes FIELD=COLUMN, and "{field}" has no column or is no field. {suggest(field, known)}'
             )
         columns[field] = name
     return columns

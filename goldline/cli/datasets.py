@@ -76,7 +76,7 @@ def show(dataset: Address, json: Json = False) -> None:
     ]
     for run in runs:
         scores = map(summaries.evaluation_text, run.evaluations()[-1:])
-        parts.append("\n".join([f"Run {summaries.nearby(run.at)}", summaries.run_text(run.record), *scores]))
+        parts.append("\n".join([f"Run {summaries.nearby(run.location)}", summaries.run_text(run.record), *scores]))
     out.print("\n\n".join(parts))
 
 
@@ -92,9 +92,9 @@ def why(
 ) -> None:
     """What became of one row, and the proof."""
     from goldline.cli import summaries
-    from goldline.tasks.query import story_of
+    from goldline.commands.query import find_row_lineage
 
-    story = story_of(_open(dataset), row)
+    story = find_row_lineage(_open(dataset), row)
     line, record, findings = story.ledger.to_pylist()[0], story.row.to_pylist()[0], story.findings.to_pylist()
     if json:
         print_json(line | {"row": record, "findings": findings})
@@ -118,7 +118,7 @@ def query(
 ) -> None:
     """Ask a dataset a question, in SQL."""
     from goldline.cli import summaries
-    from goldline.tasks.query import querying
+    from goldline.commands.query import querying
 
     rows, total = list[list[object]](), 0
     with querying(_open(dataset), sql) as batches:

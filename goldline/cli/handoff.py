@@ -20,8 +20,8 @@ def diff(
 ) -> None:
     """Which rows were added, removed, changed and newly dropped, and why."""
     from goldline.cli import summaries
+    from goldline.commands.diff import compare
     from goldline.store.dataset import Dataset
-    from goldline.tasks.diff import compare
 
     after = Dataset.open(second or first)
     if second is None:
@@ -59,7 +59,7 @@ def export(
     to: Annotated[str, Option(metavar="FORMAT", help="megatron, nanogpt, datasets, jsonl or verl.")],
 ) -> None:
     """Write a dataset in another trainer's format, with its tokenizer."""
+    from goldline.commands import export
     from goldline.store.dataset import Dataset
-    from goldline.tasks import export
 
     out.print("\n".join(map(str, export.export(Dataset.open(dataset), to, folder))))

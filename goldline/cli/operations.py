@@ -12,7 +12,7 @@ from typer import Argument, Option
 from goldline.cli.options import Address, Json, Store
 from goldline.cli.terminal import bars, err, out, print_json
 from goldline.errors import InputError
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 
 if TYPE_CHECKING:
     from goldline.flows.up import Served
@@ -39,7 +39,7 @@ def up(
         ]
         out.print(f"Prefect UI: {address}\n{summaries.aligned(lines)}")
 
-    up(recipes, store, port, (pool, train_pool), ready, Lines(err.print))
+    up(recipes, store, port, (pool, train_pool), ready, LogProgress(err.print))
 
 
 def promote(
@@ -47,9 +47,9 @@ def promote(
     json: Json = False,
 ) -> None:
     """Make a version the latest: accept one that failed a gate, or go back to an earlier one."""
+    from goldline.commands.promote import promote
     from goldline.store.dataset import Dataset
     from goldline.store.layout import parse_address
-    from goldline.tasks import release
 
     folder, version = parse_address(dataset)
     if version is None:
@@ -57,7 +57,7 @@ def promote(
         raise InputError(f"{folder}: name the version, as STORE/NAME@VERSION. Its versions, oldest first: {known}.")
     opened = Dataset(folder, folder.manifest(version))
     with bars() as progress:
-        before = release.promote(opened, progress)
+        before = promote(opened, progress)
     if json:
         print_json({"name": opened.name, "version": opened.version, "before": before})
     else:
@@ -75,12 +75,12 @@ def copy(
     json: Json = False,
 ) -> None:
     """Copy a version into another store, where it becomes the latest. Only missing files are sent."""
-    from goldline.locations.addresses import location_of
+    from goldline.commands.copy import copy
+    from goldline.locations.addresses import parse_location
     from goldline.store.dataset import Dataset
-    from goldline.tasks.copy import copy
 
     with bars() as progress:
-        copied = copy(Dataset.open(dataset), location_of(store), runs, progress)
+        copied = copy(Dataset.open(dataset), parse_location(store), runs, progress)
     if json:
         print_json(asdict(copied))
     else:
@@ -96,10 +96,10 @@ def gc(
     json: Json = False,
 ) -> None:
     """Remove old versions, and the files and cached work that nothing needs."""
-    from goldline.locations.addresses import location_of
-    from goldline.tasks.collect import collect
+    from goldline.commands.gc import collect_garbage
+    from goldline.locations.addresses import parse_location
 
-    found = collect(location_of(store), keep, runs, dry_run)
+    found = collect_garbage(parse_location(store), keep, runs, dry_run)
     if json:
         print_json(asdict(found) | {"dry_run": dry_run})
         return

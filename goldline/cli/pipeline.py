@@ -80,10 +80,10 @@ def _show(outcome: Outcome, json: bool) -> None:
         return
     parts = [f"{dataset.name} is up to date."] if outcome.up_to_date else []
     parts.append(summaries.dataset_text(dataset.manifest))
-    places = [("Dataset:", summaries.nearby(dataset.home.at))]
+    places = [("Dataset:", summaries.nearby(dataset.home.location))]
     if trained:
         parts.append(summaries.run_text(trained.record))
-        places.append(("Model:", summaries.nearby(trained.at / "model")))
+        places.append(("Model:", summaries.nearby(trained.location / "model")))
     if evaluation:
         parts.append(summaries.evaluation_text(evaluation))
     out.print("\n\n".join([*parts, summaries.aligned(places, "")]))

@@ -63,14 +63,14 @@ def predict(
 ) -> None:
     """Write SQL for new questions, continue texts, reply to conversations, or decide: one line for each."""
     from goldline.cli import summaries
+    from goldline.commands.predict import predict
     from goldline.store.runs import Run
-    from goldline.tasks import train
 
     opened, settings = Run.open(run), EvaluateSettings(None, None, max_new_tokens, batch_size)
     record = {"question": questions, "database": database} if database else {"text": questions}
     asked = [record] if database or text else Path(questions)
     with bars() as progress:
-        records = train.predict(opened, asked, databases, settings, progress, device)
+        records = predict(opened, asked, databases, settings, progress, device)
     for answered in records:
         if json:
             print_json(answered)

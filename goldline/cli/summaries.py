@@ -8,7 +8,7 @@ from typing import Any
 
 from goldline.gold.findings import MEANINGS
 from goldline.locations.protocol import Location
-from goldline.schemas.evaluations import MOMENTS, AnyEvaluation, Evaluation, scored
+from goldline.schemas.evaluations import MOMENTS, AnyEvaluation, Evaluation, describe_sample
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.run import RunRecord
@@ -65,7 +65,7 @@ def evaluation_text(evaluation: AnyEvaluation) -> str:
         heading, *rows = evaluation.lines()
         measured = any(cell for row in rows for cell in row[1:])
         return evaluation.caption() + (f":\n{aligned([heading, *rows])}" if measured else ".")
-    title = f"Execution accuracy on {scored(evaluation)} records:"
+    title = f"Execution accuracy on {describe_sample(evaluation)} records:"
     moments = [(moment, getattr(evaluation, moment)) for moment in MOMENTS]
     lines = [title, aligned(evaluation.lines())]
     if evaluation.unscorable:

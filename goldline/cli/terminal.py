@@ -15,7 +15,7 @@ from rich import progress as rich_progress
 from rich.console import Console
 
 from goldline.errors import InputError
-from goldline.progress import Advance, Lines, Progress
+from goldline.progress import Advance, LogProgress, Progress
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -61,14 +61,14 @@ class Bars:
         finally:
             self._display.remove_task(task)
 
-    def say(self, message: str) -> None:
+    def log(self, message: str) -> None:
         err.print(message)
 
 
 @contextmanager
 def bars() -> Iterator[Progress]:
     if not err.is_terminal:
-        yield Lines(err.print)
+        yield LogProgress(err.print)
         return
     with rich_progress.Progress(
         rich_progress.SpinnerColumn(),

@@ -69,7 +69,7 @@ def matches(gold: Answer, prediction: Answer) -> bool:
     return earnest and same_rows(gold, prediction)
 
 
-def matches_plainly(gold: Answer, prediction: Answer) -> bool:
+def matches_as_benchmarks_do(gold: Answer, prediction: Answer) -> bool:
     """As benchmarks score: an ordered gold has one right order, and any query with its rows is right."""
     return same_rows(gold if gold.ties is None else replace(gold, ties=(1,) * len(gold.rows)), prediction)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
 from goldline.gold.databases import copy_standalone, files_of, stays_inside
-from goldline.gold.examine import Examined, examine, label
+from goldline.gold.examine import Examined, difficulty_label, examine
 from goldline.gold.findings import Finding, Verdict
 from goldline.gold.probing import Site
 from goldline.gold.sandbox import Limits, Sandbox
@@ -157,7 +157,7 @@ def _of_record(name: str | None, sql: str | None, stored: str | None, examined: 
         detail = f'There is no database "{name}".'
         if not stays_inside(name):
             detail = f'The name "{name}" leads out of the folder of databases.'
-        return Examined((Finding("missing-database", Verdict.UNUSABLE, detail),), difficulty=label(sql))
+        return Examined((Finding("missing-database", Verdict.UNUSABLE, detail),), difficulty=difficulty_label(sql))
     if stored and examined.answer and (found := mismatch(stored, Answer.from_json(examined.answer), sql)):
         return replace(examined, findings=(*examined.findings, found))
     return examined

@@ -5,7 +5,7 @@ from functools import cached_property
 from itertools import groupby
 
 from goldline.gold.answers import Cell
-from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.spelling import quote
 
 __all__ = ["Catalog", "Column", "ForeignKey", "Table", "quote", "read_catalog", "sample_values"]
@@ -106,5 +106,5 @@ def sample_values(sandbox: Sandbox, table: str, column: str, count: int) -> list
         WHERE value IS NOT NULL LIMIT {count:d}"""
     try:
         return [value for (value,) in sandbox.run(sql, steps=_SAMPLING_STEPS).rows]
-    except Refused:
+    except QueryError:
         return []

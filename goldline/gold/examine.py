@@ -9,7 +9,7 @@ from goldline.gold.difficulty import difficulty_of
 from goldline.gold.editing import parse
 from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
 from goldline.gold.probing import REGISTERED, Gold, Proof, Site, as_finding
-from goldline.gold.sandbox import Refused
+from goldline.gold.sandbox import QueryError
 from goldline.gold.spelling import script
 
 _EXPLAIN_NO_ANSWER = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
@@ -39,15 +39,15 @@ class Examined:
 def examine(sql: str, site: Site) -> Examined:
     try:
         gold = Gold(sql, site.sandbox.run(sql), site)
-    except Refused as refusal:
+    except QueryError as refusal:
         # A proof is meant to be pasted, so one that would write, or never end, is left out.
         proof = script(("The gold", sql)) if refusal.check == "error" else ""
-        return Examined((as_finding(refusal.check, Proof(refusal.detail, proof)),), difficulty=label(sql))
+        return Examined((as_finding(refusal.check, Proof(refusal.detail, proof)),), difficulty=difficulty_label(sql))
     gaps = ["The search for its ties ran out of its budget."] if gold.over_budget else []
     gaps += filter(None, (_run(gold, name) for name in CHECKS if name in REGISTERED and _applies(gold, name)))
     if gaps:
         gold.findings.append(as_finding("not-checked", Proof(" ".join(gaps), "")))
-    difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else label(gold.written)
+    difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else difficulty_label(gold.written)
     return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None and not gold.misread, difficulty)
 
 
@@ -70,7 +70,7 @@ def _applies(gold: Gold, name: str) -> bool:
     return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not gold.uses_chance
 
 
-def label(sql: str) -> str | None:
+def difficulty_label(sql: str) -> str | None:
     """Spider's difficulty label, if the query can be parsed."""
     tree = parse(sql)
     return None if tree is None else difficulty_of(tree)

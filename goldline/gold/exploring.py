@@ -7,8 +7,8 @@ from typing import Any
 from goldline.gold.answers import Answer
 from goldline.gold.catalog import Table
 from goldline.gold.extraction import extract_sql
-from goldline.gold.sandbox import Refused, Sandbox
-from goldline.gold.schema_text import Schema, shown
+from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.schema_text import SchemaText, shown
 from goldline.gold.spelling import name_sql, one_line, quote, tokens
 from goldline.schemas.traces import ToolError
 
@@ -29,7 +29,7 @@ class Observation:
     error: ToolError | None = None
 
 
-def opening(schema: Schema, question: str, evidence: str | None, turns: int) -> str:
+def opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
     return (
         f"Tables: {', '.join(map(name_sql, schema.names))}\n"
         f"You have {turns} turns. In each, write DESCRIBE table, SAMPLE table or QUERY sql, or give your answer.\n"
@@ -38,17 +38,17 @@ def opening(schema: Schema, question: str, evidence: str | None, turns: int) -> 
     )
 
 
-def demonstration(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
+def demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
     """Replies that show the way: describe the gold's tables, as far as the turns allow, and then answer."""
     named = [token.content.lower() for token in tokens(gold_sql)]
     try:
         tables = sorted(sandbox.tables_named(gold_sql), key=lambda name: named.index(name.lower()))
-    except Refused:  # A recipe may keep gold that doesn't run.
+    except QueryError:  # A recipe may keep gold that doesn't run.
         tables = []
     return [*(f"DESCRIBE {name_sql(name)}" for name in tables[: turns - 1]), one_line(gold_sql)]
 
 
-def observe(reply: str, schema: Schema, sandbox: Sandbox) -> Observation | None:
+def observe(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | None:
     """None if the reply asks for no tool, and so is an answer."""
     if not (action := _ACTION.fullmatch(reply)):
         return None
@@ -61,11 +61,11 @@ def observe(reply: str, schema: Schema, sandbox: Sandbox) -> Observation | None:
         if tool == "DESCRIBE":
             return Observation(schema.text([table.name]))
         return Observation(_listed(sandbox.run(f"SELECT * FROM {quote(table.name)}", first=SHOWN_ROWS + 1)))
-    except Refused as refusal:
-        return failure(refusal, sql, schema)
+    except QueryError as refusal:
+        return failure_observation(refusal, sql, schema)
 
 
-def failure(refusal: Refused, sql: str, schema: Schema) -> Observation:
+def failure_observation(refusal: QueryError, sql: str, schema: SchemaText) -> Observation:
     """The error's meta holds what the schema does have, from which a hint can be written."""
     message = refusal.detail.encode(errors="replace").decode()
     message = message if len(message) <= SHOWN_CHARACTERS else message[:SHOWN_CHARACTERS] + "…"
@@ -87,11 +87,11 @@ def sample_errors() -> list[ToolError]:
     return [ToolError(kind, meta) for kind in (*_KINDS, "sql_error", "not_read_only", "timeout", "too_large")]
 
 
-def _table(written: str, schema: Schema) -> Table:
+def _table(written: str, schema: SchemaText) -> Table:
     words = tokens(written)
     table = schema.catalog.table(written) or (schema.catalog.table(words[0].content) if len(words) == 1 else None)
     if table is None:
-        raise Refused("error", f"no such table: {written}")
+        raise QueryError("error", f"no such table: {written}")
     return table
 
 

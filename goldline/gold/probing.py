@@ -13,7 +13,7 @@ from goldline.gold.catalog import read_catalog
 from goldline.gold.editing import Draft, parse, text
 from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
 from goldline.gold.ordering import break_ties, last_keys, with_ties
-from goldline.gold.sandbox import Refused, Sandbox
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.scopes import Scopes, terms_of
 from goldline.gold.spelling import one_line, script, tokens
 
@@ -72,7 +72,7 @@ class Gold:
         self.failed = 0
         """How many probes SQLite refused."""
         self._steps_left = PROBE_BUDGET * sandbox.limits.steps
-        self._answers: dict[tuple[str, int, bool], Answer | Refused] = {}
+        self._answers: dict[tuple[str, int, bool], Answer | QueryError] = {}
         try:
             sorted_sql = self._rounding_sums() if answer.ties and len(answer.rows) > 1 else self.written
         except Exception:  # Syntax that the tree can't be edited for must not cost the other questions.
@@ -137,10 +137,10 @@ class Gold:
         if key not in self._answers:
             try:
                 if self._steps_left <= 0:
-                    raise Refused("timeout", "")
+                    raise QueryError("timeout", "")
                 self._answers[key] = self.sandbox.run(sql, steps=self._steps_left, seed=seed, backwards=backwards)
                 self._steps_left -= self.sandbox.steps
-            except Refused as refusal:
+            except QueryError as refusal:
                 self._answers[key] = refusal
                 self._steps_left -= self.sandbox.limits.steps if refusal.check == "timeout" else self.sandbox.steps
         if isinstance(answer := self._answers[key], Answer):

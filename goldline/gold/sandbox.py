@@ -48,7 +48,7 @@ class Limits:
     """The size of an answer, and of any value on the way to it."""
 
 
-class Refused(Exception):
+class QueryError(Exception):
     """A query gave no answer. `check` is error, not-read-only, timeout or too-large."""
 
     def __init__(self, check: str, detail: str) -> None:
@@ -135,7 +135,7 @@ class Sandbox:
         try:
             with self._guarded():
                 return self._connection.execute(f"PRAGMA {name}({quote(table)})").fetchall()
-        except Refused:
+        except QueryError:
             return []
         finally:
             self._trusted = trusted
@@ -223,7 +223,7 @@ class Sandbox:
     @contextmanager
     def _guarded(self, steps: int | None = None, seed: int = 0) -> Iterator[None]:
         if self._unreadable:
-            raise Refused("error", self._unreadable)
+            raise QueryError("error", self._unreadable)
         self.steps, self._read = 0, self._read if self._trusted else set()
         self._allowed = self.limits.steps if steps is None else min(steps, self.limits.steps)
         self._deadline = time.thread_time() + max(_LEAST_SECONDS, self._allowed / _SLOWEST_STEPS_A_SECOND)
@@ -231,19 +231,19 @@ class Sandbox:
         try:
             yield
         except MemoryError:
-            raise Refused("too-large", f"The query needs more than {_HEAP_BYTES >> 20} MB of memory.") from None
+            raise QueryError("too-large", f"The query needs more than {_HEAP_BYTES >> 20} MB of memory.") from None
         except (sqlite3.Error, ValueError) as error:
             raise self._refusal(error) from None
 
-    def _refusal(self, error: Exception) -> Refused:
+    def _refusal(self, error: Exception) -> QueryError:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
-            return Refused("timeout", f"The query takes more work than {self._allowed:,} of SQLite's steps.")
+            return QueryError("timeout", f"The query takes more work than {self._allowed:,} of SQLite's steps.")
         if code == sqlite3.SQLITE_TOOBIG:
-            return Refused("too-large", f"A value is larger than {self.limits.bytes:,} bytes.")
+            return QueryError("too-large", f"A value is larger than {self.limits.bytes:,} bytes.")
         if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
-            return Refused("not-read-only", "The query does more than read the database.")
-        return Refused("error", str(error))
+            return QueryError("not-read-only", "The query does more than read the database.")
+        return QueryError("error", str(error))
 
     def _tick(self) -> bool:
         self.steps += _STEPS_A_TICK
@@ -255,9 +255,9 @@ class Sandbox:
             for cell in row:
                 size += len(cell) if type(cell) in (str, bytes) else 8
             if count > self.limits.rows:
-                raise Refused("too-large", f"The answer has more than {self.limits.rows:,} rows.")
+                raise QueryError("too-large", f"The answer has more than {self.limits.rows:,} rows.")
             if size > self.limits.bytes:
-                raise Refused("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
+                raise QueryError("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
             yield row
 
     def _random_integer(self) -> int:
@@ -275,12 +275,12 @@ class Sandbox:
 def _single_query(sql: str, found: Sequence[Token]) -> str:
     """The text up to the query's last token. The authorizer is the guard; this gives the plainer message."""
     if not found:
-        raise Refused("error", "There is no query.")
+        raise QueryError("error", "There is no query.")
     outer = [token.key for token in found if token.depth == 0]
     verbs = (key for key in outer if key in _WRITES or key in ("select", "values"))
     verb = next(verbs, "") if found[0].key == "with" else found[0].key
     if verb in _COMMANDS:
-        raise Refused("not-read-only", f"The statement is {verb.upper()}, not a query.")
+        raise QueryError("not-read-only", f"The statement is {verb.upper()}, not a query.")
     if ";" in outer:
-        raise Refused("not-read-only", "There is more than one statement.")
+        raise QueryError("not-read-only", "There is more than one statement.")
     return sql[: found[-1].stop]

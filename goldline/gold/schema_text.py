@@ -15,7 +15,7 @@ _NAME_WEIGHT = 3
 """A word of a table's name counts for this many words of its columns."""
 
 
-class Schema:
+class SchemaText:
     def __init__(self, path: Path, samples: int) -> None:
         with Sandbox(path) as sandbox:
             self.catalog = read_catalog(sandbox)

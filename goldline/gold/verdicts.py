@@ -45,14 +45,14 @@ VERDICTS = """
 
 
 @dataclass(frozen=True)
-class Judged:
+class Verdicts:
     findings: pa.Table
     """By row, and within a row the worst first."""
     verdicts: pa.Table
     """For each question: `verdict`, and the `reason` and `detail` if it is to be dropped."""
 
 
-def judge(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAULT_DROP) -> Judged:
+def assign_verdicts(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAULT_DROP) -> Verdicts:
     """Judge a table with `question`, `database`, `evidence`, `gold_sql` and `answer`.
 
     Rows that are `pinned` to different splits are no rivals: that is a leak, and the held-out copy stays.
@@ -69,7 +69,7 @@ def judge(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAU
         conflicts = findings_table(found for rows in groups for found in _conflicts(questions.take(rows)))
         connection.register("findings", pa.concat_tables([findings, conflicts]))
         checks = {"checks": list(CHECKS)}
-        return Judged(
+        return Verdicts(
             connection.sql(RANKED, params=checks).to_arrow_table().cast(findings.schema),
             connection.sql(VERDICTS, params=checks | {"drop": [*drop, *ALWAYS_DROPPED]}).to_arrow_table(),
         )

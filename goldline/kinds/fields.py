@@ -7,10 +7,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import flat
+from goldline.arrays import contiguous
 from goldline.errors import InputError
 from goldline.sources.cells import as_id, as_text, is_nested, is_not_text
-from goldline.sources.records import BAD_TEXT, Records, read_records
+from goldline.sources.readers.records import BAD_TEXT, Records, read_records
 
 BLANK = r"^[\s\p{Z}\p{Cf}]*$"
 
@@ -43,7 +43,7 @@ class Field:
 
 
 @dataclass(frozen=True)
-class Picked:
+class SelectedFields:
     """Consecutive records of one file."""
 
     table: pa.Table
@@ -52,12 +52,12 @@ class Picked:
     """The columns that no field took."""
 
 
-def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Iterator[Picked]:
+def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Iterator[SelectedFields]:
     """Read a file in batches. `columns` names the column of a field that its aliases don't find."""
     seen: dict[str, None] = {}
     for records in read_records(path, name):
         seen |= dict.fromkeys(records.table.column_names)
-        yield pick(records, name, fields, columns)
+        yield select_fields(records, name, fields, columns)
     check_columns(list(seen), name, fields, columns)
 
 
@@ -75,9 +75,9 @@ def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], colum
             )
 
 
-def pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Picked:
+def select_fields(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> SelectedFields:
     table = records.table
-    given = {name: flat(column) for name, column in zip(table.column_names, table.columns, strict=True)}
+    given = {name: contiguous(column) for name, column in zip(table.column_names, table.columns, strict=True)}
     extras, problems = dict(given), records.problems
     picked = {"position": pa.arange(records.first, records.first + len(problems))}
     for field in fields:
@@ -101,7 +101,7 @@ def pick(records: Records, file: str, fields: Sequence[Field], columns: Mapping[
                 blanks += [text] if field.may_be_blank else []
         agreed = _agreed(field, candidates, records, file)
         picked[field.name] = pc.coalesce(agreed, *blanks) if blanks else agreed
-    return Picked(pa.table(picked | {"problem": problems}), extras)
+    return SelectedFields(pa.table(picked | {"problem": problems}), extras)
 
 
 def _agreed(field: Field, candidates: Mapping[str, pa.Array], records: Records, file: str) -> pa.Array:

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 
+from goldline.engine.cache import CachedFile
 from goldline.errors import InputError
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.progress import Progress
 from goldline.schemas.manifest import EXAMPLES, Json
-from goldline.schemas.recipe import Places, Section
+from goldline.schemas.recipe import RecipeLocations, Section
 from goldline.schemas.tables import ROW_FINDINGS
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
@@ -43,22 +44,7 @@ class Attachment:
     """What else the copy depends on."""
 
 
-class Stored(Protocol):
-    """A file of Goldline's own, which doesn't change."""
-
-    @property
-    def path(self) -> Path:
-        """On this machine. One that lies elsewhere is fetched."""
-
-    @property
-    def digest(self) -> str:
-        """For an attachment, its SHA-256."""
-
-    def having(self, names: Collection[str]) -> Stored | None:
-        """Of a table: the least to fetch for those of these columns that it has. None if it is known to have none."""
-
-
-Attached: TypeAlias = Mapping[tuple[str, str], Stored]
+AttachedFiles: TypeAlias = Mapping[tuple[str, str], CachedFile]
 """The dataset's copies, by role and label."""
 
 
@@ -107,38 +93,38 @@ class Kind(ABC):
     """The recipe's section that is named after the kind."""
     fields: Sequence[Field]
     """One of them is `id`."""
-    derived: ClassVar[Sequence[str]] = ()
+    derived_columns: ClassVar[Sequence[str]] = ()
     """Columns that the kind adds and the dataset stores."""
-    judged: Sequence[str] = ()
+    judge_columns: Sequence[str] = ()
     """Columns that `judge` reads, of all rows at once and in memory. With none, the kind has no findings."""
-    attached_by: ClassVar[str | None] = None
+    attachment_field: ClassVar[str | None] = None
     """The field whose values name attachments. Their role is the field's name."""
     shard_rows: ClassVar[int] = 5000
     """The most rows that are worth one task."""
     layout: ClassVar[str] = EXAMPLES
     """`EXAMPLES`, `STREAM` or `LABELS`, of `schemas.manifest`."""
-    prose: ClassVar[bool] = False
+    reads_documents: ClassVar[bool] = False
     """A `.txt` or `.md` file is one record, with an `id` and a `text`."""
-    tokenized: ClassVar[str | None] = None
+    token_ids_field: ClassVar[str | None] = None
     """The field that may hold ready token ids. A shard that has some is inspected with the recipe's tokenizer."""
-    regrouping: ClassVar[str] = "name another column as `split.group`"
+    large_group_advice: ClassVar[str] = "name another column as `split.group`"
     """What to do about a group that is too large, as the end of a sentence."""
     markers: ClassVar[Sequence[str]] = ()
     """Special tokens to add to the tokenizer."""
-    shares: ClassVar[Mapping[str, float]] = {}
+    default_shares: ClassVar[Mapping[str, float]] = {}
     """A held-out split's default share, where it isn't the usual one."""
     small_model: ClassVar[str] = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The one that `goldline init` suggests."""
-    grouping: Json = None
+    group_settings: Json = None
     """The kind's settings that decide a row's group."""
     similarity: float | None = None
     """From which on two sketches are near duplicates. None where there is no near check."""
 
-    def __init__(self, settings: Section, places: Places) -> None:
+    def __init__(self, settings: Section, locations: RecipeLocations) -> None:
         self.settings: Any = settings
-        self.places = places
+        self.locations = locations
 
-    def shaping(self) -> dict[str, Json]:
+    def cache_settings(self) -> dict[str, Json]:
         """The settings that change the data. No paths."""
         return dict(self.settings.model_dump())
 
@@ -159,24 +145,24 @@ class Kind(ABC):
         """Find the files that the rows name, and any that the settings name."""
         return []
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
+    def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """The slow part of the filter, on one shard."""
         return Checked(rows)
 
-    def judge(self, checked: Checked, attached: Attached) -> Checked:
+    def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
         """The part of the filter that sees all rows at once. Marks the rows to drop."""
         return checked
 
     @abstractmethod
-    def keys(self, rows: pa.Table, attached: Attached) -> Keys: ...
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys: ...
 
-    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+    def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         """What a tokenizer should be trained on. These rows are all kept train rows."""
         for one in (one for one in self.fields if one.required):
             yield from rows[one.name].drop_null().to_pylist()
 
     @abstractmethod
-    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded: ...
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded: ...
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -185,6 +171,6 @@ class Kind(ABC):
         return Guess(Fit.TELLING) if required and all(map(sample.holding, required)) else None
 
     @classmethod
-    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
         """For `goldline predict`: a file's records, each with what the model needs of it or else its `problem`."""
         raise InputError(f"The kind {dataset.manifest.kind} has no `predict`. Load the run's model with transformers.")

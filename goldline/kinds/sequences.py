@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 
 from goldline.arrays import strings
-from goldline.kinds import marks
+from goldline.engine import marks
 from goldline.kinds.protocol import Encoded
 from goldline.schemas.tables import SEQUENCES, TARGETS
 
@@ -29,7 +29,7 @@ class EncodedRow:
 
 def encoded(rows: pa.Table, done: Sequence[EncodedRow]) -> Encoded:
     lengths = pa.array([[len(ids) for ids, _ in row.sequences] for row in done], pa.list_(pa.int32()))
-    rows = marks.put(rows, targets=pa.array([row.targets() for row in done], TARGETS), **{SEQUENCES: lengths})
+    rows = marks.with_columns(rows, targets=pa.array([row.targets() for row in done], TARGETS), **{SEQUENCES: lengths})
     rows = marks.drop(rows, "tokenize", strings([row.reason for row in done]), strings([row.detail for row in done]))
     for name in sorted({name for row in done for name in row.notes}):
         rows = marks.note(rows, "tokenize", name, strings([row.notes.get(name) for row in done]))

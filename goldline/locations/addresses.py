@@ -10,7 +10,7 @@ from goldline.locations.disk import Disk
 from goldline.locations.protocol import Location
 
 
-def location_of(address: str | Path, base: Path = Path()) -> Location:
+def parse_location(address: str | Path, base: Path = Path()) -> Location:
     """A relative path starts at `base`."""
     if not str(address).strip() or re.match(r"(?i)s3:/?(?!/)", str(address)):
         raise InputError(f'"{address}" names no place. Give a folder, or s3://BUCKET/PATH as a string.')

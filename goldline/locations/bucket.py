@@ -12,14 +12,14 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from goldline.errors import InputError, TransientError
-from goldline.files import replacing, user_cache
+from goldline.files import atomic_write, user_cache
 from goldline.locations import leases
-from goldline.locations.protocol import Content, Entry, Renew
+from goldline.locations.protocol import FileContent, FileInfo, RenewLock
 from goldline.locations.s3 import FILES_AT_ONCE, Absent, Changed, requesting, service
 
 PAGE = 1000
 """The most keys that S3 lists in one request."""
-MOST_COPIED = 5 * 10**9
+MAX_COPY_BYTES = 5 * 10**9
 """The most bytes that S3 copies in one request."""
 _ADDRESS = re.compile(r"s3://([\w.-]+)(?:/(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -27,7 +27,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def at_once(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+def map_in_threads(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """After an error, or Ctrl-C, no further one is begun."""
     threads = ThreadPoolExecutor(FILES_AT_ONCE)
     try:
@@ -84,17 +84,17 @@ class Bucket:
     def _prefix(self) -> str:
         return f"{self.key}/" if self.key else ""
 
-    def read(self) -> Content | None:
+    def read(self) -> FileContent | None:
         with suppress(Absent), requesting(self) as s3:
             answer = s3.client.get_object(Bucket=self.bucket, Key=self.key)
-            return Content(answer["Body"].read(), answer["ETag"])
+            return FileContent(answer["Body"].read(), answer["ETag"])
         return None
 
     def write(self, text: str) -> None:
         with requesting(self) as s3:
             s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode())
 
-    def swap(self, text: str, was: Content | None) -> bool:
+    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
         condition: Any = {"IfMatch": was.tag} if was else {"IfNoneMatch": "*"}
         with suppress(Absent, Changed), requesting(self) as s3:
             s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode(), **condition)
@@ -102,24 +102,24 @@ class Bucket:
         # A put whose answer was lost is sent again, and then fails on its own success.
         return (now := self.read()) is not None and now.text == text
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileInfo]:
         return [entry for entry, _ in self._aged(self._prefix)]
 
-    def entry(self) -> Entry | None:
+    def entry(self) -> FileInfo | None:
         """The object of this very key."""
         with suppress(Absent), requesting(self) as s3:
             found = s3.client.head_object(Bucket=self.bucket, Key=self.key)
-            return Entry(self.name, found["ContentLength"], found["LastModified"].timestamp(), found["ETag"])
+            return FileInfo(self.name, found["ContentLength"], found["LastModified"].timestamp(), found["ETag"])
         return None
 
-    def _aged(self, prefix: str) -> Iterator[tuple[Entry, float]]:
+    def _aged(self, prefix: str) -> Iterator[tuple[FileInfo, float]]:
         """Ages are by the server's own clock."""
         for page in self._pages("list_objects_v2", Prefix=prefix):
             now = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
             for found in page.get("Contents", []):
                 if not found["Key"].endswith("/"):  # Consoles make these to stand for folders.
                     modified = found["LastModified"].timestamp()
-                    yield Entry(found["Key"][len(prefix) :], found["Size"], modified, found["ETag"]), now - modified
+                    yield FileInfo(found["Key"][len(prefix) :], found["Size"], modified, found["ETag"]), now - modified
 
     def names(self) -> list[str]:
         keys = [
@@ -134,7 +134,7 @@ class Bucket:
             pages = s3.client.get_paginator(listing)
             yield from pages.paginate(Bucket=self.bucket, PaginationConfig={"PageSize": PAGE}, **arguments)
 
-    def send(self, path: Path) -> None:
+    def upload(self, path: Path) -> None:
         with requesting(self) as s3:
             s3.client.upload_file(str(path), self.bucket, self.key, Config=s3.transfers)
 
@@ -152,7 +152,7 @@ class Bucket:
 
     def fetch(self, path: Path) -> bool:
         try:
-            with replacing(path) as draft, draft.open("wb") as file, requesting(self) as s3:
+            with atomic_write(path) as draft, draft.open("wb") as file, requesting(self) as s3:
                 s3.client.download_fileobj(self.bucket, self.key, file, Config=s3.transfers)
         except Absent:
             return False
@@ -166,7 +166,7 @@ class Bucket:
             with suppress(Absent), requesting(Bucket(self.bucket, self._prefix + key)) as s3:
                 s3.client.delete_object(Bucket=self.bucket, Key=self._prefix + key)
 
-        at_once(remove, keys)
+        map_in_threads(remove, keys)
 
     def unfinished_uploads(self) -> list[tuple[str, str]]:
         """The key below it, and the id, of each. Their parts cost money, and no listing shows them."""
@@ -177,8 +177,8 @@ class Bucket:
         with requesting(self) as s3:
             s3.client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload)
 
-    def claim(self) -> AbstractContextManager[Renew]:
+    def lock(self) -> AbstractContextManager[RenewLock]:
         return leases.leased(self)
 
-    def claims(self) -> list[str]:
+    def held_locks(self) -> list[str]:
         return [entry.key for entry, age in self._aged(self._prefix) if age <= leases.lapse()]

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, ClassVar
 
-from goldline.files import locked, replacing, write_text
-from goldline.locations.protocol import Content, Entry, Renew, Taken
+from goldline.files import atomic_write, file_lock, write_text
+from goldline.locations.protocol import FileContent, FileInfo, LockHeldError, RenewLock
 
 _TRIES, _PAUSE_SECONDS = 5, 0.05
 """Looking whether a claim is held takes its lock for a moment."""
@@ -38,41 +38,41 @@ class Disk:
     def __truediv__(self, key: str) -> Disk:
         return Disk(self.local / key)
 
-    def read(self) -> Content | None:
+    def read(self) -> FileContent | None:
         try:
-            return Content(self.local.read_bytes(), "")
+            return FileContent(self.local.read_bytes(), "")
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def write(self, text: str) -> None:
         write_text(self.local, text)
 
-    def swap(self, text: str, was: Content | None) -> bool:
-        with locked(self.local.with_name(f".{self.name}.lock")):
+    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
+        with file_lock(self.local.with_name(f".{self.name}.lock")):
             if unchanged := self.read() == was:
                 self.write(text)
         return unchanged
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileInfo]:
         found = []
         for folder, _, names in os.walk(self.local):
             for path in (Path(folder, name) for name in names):
                 with suppress(FileNotFoundError):
                     key, status = path.relative_to(self.local).as_posix(), path.lstat()
-                    found.append(Entry(key, status.st_size, status.st_mtime, tag_of(status), status.st_nlink))
+                    found.append(FileInfo(key, status.st_size, status.st_mtime, tag_of(status), status.st_nlink))
         return sorted(found, key=lambda entry: entry.key)
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self.local.glob("[!.]*"))
 
-    def send(self, path: Path) -> None:
+    def upload(self, path: Path) -> None:
         if path != self.local:
-            with replacing(self.local) as draft:
+            with atomic_write(self.local) as draft:
                 shutil.copyfile(path, draft)
 
     def fetch(self, path: Path) -> bool:
         if there := self.local.is_file():
-            Disk(path).send(self.local)
+            Disk(path).upload(self.local)
         return there
 
     def remove(self, keys: Iterable[str]) -> None:
@@ -83,7 +83,7 @@ class Disk:
                     (self.local / above).rmdir()
 
     @contextmanager
-    def claim(self) -> Iterator[Renew]:
+    def lock(self) -> Iterator[RenewLock]:
         for _ in range(_TRIES):
             self.local.parent.mkdir(parents=True, exist_ok=True)
             with self.local.open("ab") as file:
@@ -95,9 +95,9 @@ class Disk:
                         self.local.unlink(missing_ok=True)
                     return
             time.sleep(_PAUSE_SECONDS)
-        raise Taken(f"{self}: another process holds this.")
+        raise LockHeldError(f"{self}: another process holds this.")
 
-    def claims(self) -> list[str]:
+    def held_locks(self) -> list[str]:
         held = []
         for entry in self.entries():
             with suppress(FileNotFoundError), (self.local / entry.key).open("rb") as file:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from goldline.errors import InputError, TransientError
-from goldline.locations.protocol import Content, Location, Renew, Taken
+from goldline.locations.protocol import FileContent, Location, LockHeldError, RenewLock
 
 RENEWALS_MISSED = 6
 
@@ -27,21 +27,21 @@ def lapse() -> float:
 
 
 @contextmanager
-def leased(where: Location) -> Iterator[Renew]:
+def leased(where: Location) -> Iterator[RenewLock]:
     holder, turn, ended = secrets.token_hex(8), threading.Lock(), threading.Event()
     pause, written, unbroken = lapse() / RENEWALS_MISSED, math.inf, True
 
-    def write(was: Content | None) -> None:
+    def write(was: FileContent | None) -> None:
         nonlocal written, unbroken
-        if not where.swap(f"{holder} {(now := time.time())}", was):
-            raise Taken(f"{where}: another process holds this.")
+        if not where.compare_and_swap(f"{holder} {(now := time.time())}", was):
+            raise LockHeldError(f"{where}: another process holds this.")
         # By the wall clock, which goes on while a laptop sleeps.
         written, unbroken = now, unbroken and time.time() - written < lapse() - 1
 
     def renew() -> bool:
         with turn:
             if (now := where.read()) and not now.text.startswith(holder):
-                raise Taken(f"{where}: this process was silent for too long, and another has taken over.")
+                raise LockHeldError(f"{where}: this process was silent for too long, and another has taken over.")
             write(now)
             return unbroken
 
@@ -62,11 +62,11 @@ def leased(where: Location) -> Iterator[Renew]:
                 where.parent.remove([where.name])
 
 
-def _lapsed(where: Location, pause: float) -> Content | None:
+def _lapsed(where: Location, pause: float) -> FileContent | None:
     """Wait until the claim is gone, has lapsed, or is seen to be renewed."""
     first = now = where.read()
-    while now and where.name in where.parent.claims():
+    while now and where.name in where.parent.held_locks():
         time.sleep(pause / 2)
         if (now := where.read()) not in (None, first):
-            raise Taken(f"{where}: another process holds this.")
+            raise LockHeldError(f"{where}: another process holds this.")
     return now

@@ -10,16 +10,16 @@ from typing import ClassVar, Protocol, Self, TypeAlias
 
 from goldline.errors import InputError
 
-Renew: TypeAlias = Callable[[], bool]
+RenewLock: TypeAlias = Callable[[], bool]
 """Makes sure that a claim holds, and says whether it has without a break. Raises `Taken` if another has it now."""
 
 
-class Taken(InputError):
+class LockHeldError(InputError):
     """Another process holds the claim."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileInfo:
     """A file that a listing found."""
 
     key: str
@@ -32,7 +32,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Content:
+class FileContent:
     data: bytes
     tag: str
 
@@ -58,22 +58,22 @@ class Location(Protocol):
 
     def __truediv__(self, key: str) -> Self: ...
 
-    def read(self) -> Content | None:
+    def read(self) -> FileContent | None:
         """A small file, or None if it is not there."""
 
     def write(self, text: str) -> None:
         """Readers see the old text or the new, never a part."""
 
-    def swap(self, text: str, was: Content | None) -> bool:
+    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
         """Write only if the file is still as it was read."""
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileInfo]:
         """Every file below it, hidden ones too."""
 
     def names(self) -> list[str]:
         """Of what lies directly in it and isn't hidden, sorted."""
 
-    def send(self, path: Path) -> None:
+    def upload(self, path: Path) -> None:
         """Become a copy of that file, whole or not at all."""
 
     def fetch(self, path: Path) -> bool:
@@ -82,8 +82,8 @@ class Location(Protocol):
     def remove(self, keys: Iterable[str]) -> None:
         """Files below it. One that is gone already is no error."""
 
-    def claim(self) -> AbstractContextManager[Renew]:
+    def lock(self) -> AbstractContextManager[RenewLock]:
         """Hold this name until the block ends or the process dies. Raises `Taken` if another holds it."""
 
-    def claims(self) -> list[str]:
+    def held_locks(self) -> list[str]:
         """The keys below it that a living process holds."""

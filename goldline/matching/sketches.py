@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from goldline.arrays import Hashes, booleans, mixed
+from goldline.arrays import Hashes, booleans, mix_hashes
 from goldline.matching.words import Words
 
 Sketches: TypeAlias = NDArray[np.uint16]
@@ -38,7 +38,7 @@ def sketch(words: Words) -> pa.Array:
     hashes, owners = grams.hashes, grams.owners
     least = np.full((len(words.counts), BINS), _EMPTY)
     for round_ in count():
-        factors = mixed(np.arange(1 << round_, 2 << round_, dtype=np.uint64)) | np.uint64(1)
+        factors = mix_hashes(np.arange(1 << round_, 2 << round_, dtype=np.uint64)) | np.uint64(1)
         for start in range(0, len(hashes), step := max(_AT_ONCE >> round_, 1)):
             values = np.multiply.outer(factors, hashes[start : start + step])
             places = (values >> _VALUE_BITS).view(np.int64)
@@ -72,7 +72,7 @@ def band_width(threshold: float) -> int:
 def bands(sketches: Sketches, width: int) -> Hashes:
     """For each band of bins, a hash of it in each sketch."""
     bins = sketches[:, : BINS // width * width].reshape(len(sketches), -1, width)
-    weights = mixed(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
+    weights = mix_hashes(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
     return np.stack([bins[:, band].astype(np.uint64) @ weights for band in range(bins.shape[1])])
 
 

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from goldline.arrays import ODD, Bytes, Hashes, Indices, Texts, mixed, offsets_of
+from goldline.arrays import GOLDEN_RATIO_64, Bytes, Hashes, Indices, TextBuffer, mix_hashes, offsets_from_lengths
 
 _UNSPACED = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "BOPOMOFO", "YI ", "THAI", "LAO", "KHMER", "MYANMAR"),
@@ -69,7 +69,7 @@ class Words:
     """Of each text."""
 
     @classmethod
-    def of(cls, texts: Texts) -> Self:
+    def of(cls, texts: TextBuffer) -> Self:
         data = texts.data
         inside, parted = np.zeros(len(data) + 2, bool), np.zeros(len(data) + 1, bool)
         inside[1:-1] = (data - np.uint8(ord("a")) < 26) | (data - np.uint8(ord("0")) < 10) | (data >= 0x80)
@@ -91,22 +91,22 @@ class Words:
         count = max(len(self.hashes) - size + 1, 0)
         hashes = self.hashes[:count].copy()
         for step in range(1, size):
-            hashes *= ODD
+            hashes *= GOLDEN_RATIO_64
             hashes += self.hashes[step : step + count]
         owners = np.repeat(np.arange(len(self.counts)), self.counts)
         firsts = np.flatnonzero(owners[:count] == owners[size - 1 :])
-        return Grams(mixed(hashes[firsts]), owners[firsts], firsts)
+        return Grams(mix_hashes(hashes[firsts]), owners[firsts], firsts)
 
 
 def _hashes(data: Bytes, starts: Indices, stops: Indices) -> Hashes:
     """Words are read eight bytes at a time, which is once for most of them."""
     eights = np.ndarray((len(data) + 1,), "<u8", np.concatenate([data, np.zeros(8, np.uint8)]), strides=(1,))
     lengths = stops - starts
-    hashes = mixed(eights[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
+    hashes = mix_hashes(eights[starts] & _LOW_BYTES[np.minimum(lengths, 8)])
     long = np.flatnonzero(lengths > 8)
     more = (lengths[long] - 1) // 8
-    bounds, owners = offsets_of(more), np.repeat(long, more)
+    bounds, owners = offsets_from_lengths(more), np.repeat(long, more)
     skipped = 8 * (np.arange(len(owners)) - np.repeat(bounds[:-1], more) + 1)
     rest = eights[starts[owners] + skipped] & _LOW_BYTES[np.minimum(lengths[owners] - skipped, 8)]
-    hashes[long] += np.add.reduceat(mixed(mixed(rest) + skipped.view(np.uint64)), bounds[:-1])
+    hashes[long] += np.add.reduceat(mix_hashes(mix_hashes(rest) + skipped.view(np.uint64)), bounds[:-1])
     return hashes

@@ -18,7 +18,7 @@ from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.tables import STAGES
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
-from goldline.store.views import connected
+from goldline.store.views import connect_to_dataset
 
 AUDITED_ROWS = """
     CREATE TEMP VIEW rows AS SELECT '' AS source, position, id, question, database, gold_sql FROM questions;
@@ -29,7 +29,7 @@ AUDITED_ROWS = """
 
 
 @dataclass(frozen=True)
-class Level:
+class FunnelStep:
     """One step of the funnel."""
 
     name: str
@@ -37,7 +37,7 @@ class Level:
     lost: int
 
 
-def funnel_of(dataset: Dataset) -> list[Level]:
+def compute_funnel(dataset: Dataset) -> list[FunnelStep]:
     drops = Counter[str]()
     for path in dataset.paths("ledger"):
         lines = pq.ParquetFile(path).read(["stage", "reason"])
@@ -48,7 +48,7 @@ def funnel_of(dataset: Dataset) -> list[Level]:
 
 def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
     manifest = dataset.manifest
-    with connected(dataset) as connection:
+    with connect_to_dataset(dataset) as connection:
         findings, dropped = lists.findings(connection), lists.dropped(connection)
     lengths = {split: dataset.rows(split, ["token_count"]).column(0).to_numpy() for split in SPLITS}
     metrics = run.metrics() if run else []
@@ -56,7 +56,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         "dataset.html",
         title=manifest.name,
         manifest=manifest,
-        funnel=funnel_of(dataset),
+        funnel=compute_funnel(dataset),
         splits={split: charts.histogram(found) if len(found) else None for split, found in lengths.items()},
         findings=findings,
         dropped=dropped,
@@ -87,11 +87,11 @@ def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out:
     write_text(out, page)
 
 
-def _funnel(read: int, losses: dict[str, int]) -> Iterator[Level]:
-    yield Level("read", read, 0)
+def _funnel(read: int, losses: dict[str, int]) -> Iterator[FunnelStep]:
+    yield FunnelStep("read", read, 0)
     for name, lost in losses.items():
         read -= lost
-        yield Level(name, read, lost)
+        yield FunnelStep(name, read, lost)
 
 
 def _render(template: str, **values: object) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline import arrays
-from goldline.sources.values import Written, encode
+from goldline.sources.readers.json_values import Written, encode
 
 _NO_TEXT = pa.nulls(1, pa.string())[0]
 _EXACT_IN_FLOAT = r"^-?(\d{1,15}|\d+[.eE].*|Infinity)$"
@@ -17,7 +17,7 @@ _EXACT_IN_FLOAT = r"^-?(\d{1,15}|\d+[.eE].*|Infinity)$"
 
 def _flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
-        column = arrays.flat(column) if column.num_chunks else pa.nulls(0, column.type)
+        column = arrays.contiguous(column) if column.num_chunks else pa.nulls(0, column.type)
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
@@ -109,7 +109,7 @@ def is_not_text(column: pa.Array) -> pa.BooleanArray | None:
     return pc.not_equal(as_text(column).cast(pa.binary()), column.cast(pa.binary()))
 
 
-def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def decode_dictionary(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column that SQL can compare: numbers or booleans if every value is one and fits, or else text."""
     column = _flat(column)
     if (texts := _json_texts(column)) is not None:

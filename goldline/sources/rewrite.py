@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from goldline import arrays
 from goldline.errors import InputError
-from goldline.sources import forms
-from goldline.sources.columnar import ColumnarFile
+from goldline.sources.readers import formats
+from goldline.sources.readers.parquet import ColumnarFile
 from goldline.sources.streams import escapes_for
 
 _ROW_GROUP_BYTES = 64 << 20
@@ -24,13 +24,13 @@ def rewrite(path: Path, keep: Sequence[bool], out: Path) -> None:
     """Write the records that `keep` marks, by position. `out` is compressed if its name says so."""
     if out.exists() and out.samefile(path):
         raise InputError(f"{out}: this is the file being read. Name another, so that no record is lost.")
-    with forms.opened(path, str(path)) as file, _writing(out) as target:
+    with formats.opened(path, str(path)) as file, _writing(out) as target:
         count = _copy_columnar(file, keep, target) if isinstance(file, ColumnarFile) else _copy_text(file, keep, target)
         if count != len(keep):
             raise InputError(f"{path}: the file has {count:,} records now, not {len(keep):,}. Run again.")
 
 
-def _copy_text(file: forms.TextFile, keep: Sequence[bool], target: IO[bytes]) -> int:
+def _copy_text(file: formats.TextFile, keep: Sequence[bool], target: IO[bytes]) -> int:
     def encoded(text: str) -> bytes:
         return text.encode(file.encoding, escapes_for(file.encoding))
 

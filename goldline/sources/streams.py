@@ -78,7 +78,7 @@ def decompressed(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
 
 
 @contextmanager
-def reading(path: Path, name: str) -> Iterator[IO[bytes]]:
+def open_source(path: Path, name: str) -> Iterator[IO[bytes]]:
     """Open a file. Damage that the block meets while reading it becomes an InputError."""
     try:
         file = path.open("rb")

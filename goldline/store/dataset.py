@@ -16,19 +16,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
-from goldline.arrays import Indices, offsets_of
-from goldline.errors import InputError, nearest
-from goldline.locations.bucket import at_once
-from goldline.locations.checked import Damaged, checked
+from goldline.arrays import Indices, offsets_from_lengths
+from goldline.errors import InputError, suggest
+from goldline.loaders.blocks import BlockLoader, Corpus
+from goldline.loaders.decisions import DecisionCollator, DecisionLoader, DecisionSequences
+from goldline.loaders.examples import Loader
+from goldline.loaders.tokens import Examples, TokenStream, token_dtype
+from goldline.locations.bucket import map_in_threads
+from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import EXAMPLES, FATES, SPLITS, STREAM, Manifest, StoredFile
 from goldline.schemas.tables import SEQUENCES
-from goldline.store.blocks import BlockLoader, Corpus
-from goldline.store.decisions import DecisionCollator, DecisionLoader, DecisionSequences
-from goldline.store.delivery import fault_of, stored_at
-from goldline.store.layout import Folder, parse_address
-from goldline.store.loader import Loader
-from goldline.store.tokens import Examples, TokenStream, id_type
+from goldline.store.layout import DatasetFolder, parse_address
+from goldline.store.upload import check_file, stored_at
 
 if TYPE_CHECKING:
     import datasets
@@ -39,7 +39,7 @@ REPAIR = "Copy the dataset again, or build it again."
 class Dataset:
     """One version. Each file's checksum is checked the first time it is used, and only then is it fetched."""
 
-    def __init__(self, home: Folder, manifest: Manifest) -> None:
+    def __init__(self, home: DatasetFolder, manifest: Manifest) -> None:
         self.home = home
         self.manifest = manifest
         self._checked: set[StoredFile] = set()
@@ -65,7 +65,7 @@ class Dataset:
     @property
     def folder(self) -> Path:
         """The dataset's folder; or for one in a bucket, where its files are cached."""
-        return self.home.at.local
+        return self.home.location.local
 
     def __repr__(self) -> str:
         return f"Dataset({self.address!r})"
@@ -83,11 +83,11 @@ class Dataset:
 
     def tokens(self, split: str) -> TokenStream:
         """The ids of a split's rows, end to end."""
-        return TokenStream(self.paths("tokens", _fate(split)), id_type(self.manifest.tokenizer.vocab_size))
+        return TokenStream(self.paths("tokens", _fate(split)), token_dtype(self.manifest.tokenizer.vocab_size))
 
     def offsets(self, split: str) -> Indices:
         """The document index: row n of a split is `tokens[offsets[n] : offsets[n + 1]]`."""
-        return offsets_of(self.rows(split, ["token_count"]).column(0).to_numpy())
+        return offsets_from_lengths(self.rows(split, ["token_count"]).column(0).to_numpy())
 
     def examples(self, split: str) -> Examples:
         """The ids and target spans of each sequence of a split."""
@@ -118,7 +118,7 @@ class Dataset:
     ) -> Loader | BlockLoader | DecisionLoader:
         """Batches of a split, from batch number `start` on: (x, y) blocks of a stream, or else padded rows."""
         if split not in SPLITS:
-            raise InputError(f'There is no split "{split}" to load. {nearest(split, SPLITS)}')
+            raise InputError(f'There is no split "{split}" to load. {suggest(split, SPLITS)}')
         if self.manifest.layout != STREAM:
             if epochs is None or (context, rank, world_size, worker, workers, state) != (None, 0, 1, 0, 1, None):
                 raise InputError(
@@ -195,28 +195,32 @@ class Dataset:
             examples = Examples(ids, table)
             if SEQUENCES in table.column_names:
                 table = table.drop_columns([SEQUENCES, "token_count", "targets"]).take(examples.rows)
-            table = table.append_column("input_ids", pa.ListArray.from_arrays(offsets_of(examples.lengths), ids))
+            table = table.append_column(
+                "input_ids", pa.ListArray.from_arrays(offsets_from_lengths(examples.lengths), ids)
+            )
             if self.manifest.layout == EXAMPLES:
                 labels = [examples[row].labels() for row in range(len(table))]
                 table = table.append_column("labels", pa.array(labels, pa.list_(pa.int64())))
             yield table
 
     def paths(self, role: str, label: str | None = None) -> list[Path]:
-        return at_once(self.path, self.manifest.stored(role, label))
+        return map_in_threads(self.path, self.manifest.stored(role, label))
 
     def path(self, file: StoredFile) -> Path:
         """Where a file of the manifest lies. Raises if it is not the file that was published."""
         if file not in self._checked:
             try:
-                checked(stored_at(self.home, file), file.sha256)
-            except Damaged as damage:
-                raise Damaged(f"{damage} {REPAIR}") from None
+                verified_path(stored_at(self.home, file), file.sha256)
+            except DamagedFileError as damage:
+                raise DamagedFileError(f"{damage} {REPAIR}") from None
             self._checked.add(file)
         return self.folder / file.path
 
     def verify(self) -> list[str]:
         """One sentence for each file that is missing or damaged."""
-        return [fault for fault in at_once(lambda file: fault_of(self.home, file), self.manifest.files) if fault]
+        return [
+            fault for fault in map_in_threads(lambda file: check_file(self.home, file), self.manifest.files) if fault
+        ]
 
     def _table(self, role: str, label: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         return pa.concat_tables(pq.ParquetFile(path).read(columns) for path in self.paths(role, label))
@@ -224,5 +228,5 @@ class Dataset:
 
 def _fate(split: str) -> str:
     if split not in FATES:
-        raise InputError(f'There is no split "{split}". {nearest(split, FATES)}')
+        raise InputError(f'There is no split "{split}". {suggest(split, FATES)}')
     return split

@@ -9,9 +9,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from goldline.config.user_code import hash_reference
 from goldline.errors import InputError, MissingFileError
-from goldline.locations.addresses import location_of
-from goldline.locations.checked import SUMS, Damaged, checked_folder
+from goldline.locations.addresses import parse_location
+from goldline.locations.checked import CHECKSUMS_FILE, DamagedFileError, verified_folder
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import Location
 from goldline.schemas.evaluations import AnyEvaluation, evaluation_from_json
@@ -19,22 +20,27 @@ from goldline.schemas.manifest import STREAM, fingerprint
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.functions import function_hash
-from goldline.store.layout import RUNS, Folder, parse_address
-from goldline.store.models import model_hash, on_disk
+from goldline.store.layout import RUNS, DatasetFolder, parse_address
+from goldline.store.model_files import local_model_path, model_hash
 
 RECORD, METRICS, EPISODES, EVALUATION = "run.json", "metrics.jsonl", "episodes.jsonl", "evaluation.json"
-CHECKPOINTS, MODEL, EVALUATIONS, BOARD, CLAIM = "checkpoints", "model", "evaluations", "tensorboard", ".claim/training"
+CHECKPOINTS, MODEL, EVALUATIONS, TENSORBOARD, LOCK_FILE = (
+    "checkpoints",
+    "model",
+    "evaluations",
+    "tensorboard",
+    ".lock/training",
+)
 
 
 @dataclass(frozen=True)
 class Run:
     """Only the place is held: each property reads what the folder holds now."""
 
-    at: Location
+    location: Location
 
     def __str__(self) -> str:
-        return str(self.at)
+        return str(self.location)
 
     @classmethod
     def of(cls, dataset: Dataset, settings: TrainSettings, origin: str | None = None) -> Run:
@@ -44,18 +50,18 @@ class Run:
         """
         settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
         if settings.sdpo and (function := settings.sdpo.hint_function):
-            settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=function_hash(function)))
-        identity = settings.shaping() | {"dataset": dataset.version, "origin": origin}
+            settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=hash_reference(function)))
+        identity = settings.result_settings() | {"dataset": dataset.version, "origin": origin}
         identity["context"] = settings.context_on(dataset.manifest)
         for key, name in (("model", settings.model), ("base", settings.base)):
-            if isinstance(name, str) and (path := on_disk(name)):
+            if isinstance(name, str) and (path := local_model_path(name)):
                 identity[key] = model_hash(path)
-        return cls(dataset.home.at / RUNS / f"{settings.objective}-{fingerprint(identity)[:12]}")
+        return cls(dataset.home.location / RUNS / f"{settings.objective}-{fingerprint(identity)[:12]}")
 
     @classmethod
     def open(cls, address: str | Path) -> Run:
         """Open a run's folder, its `model` folder, or a dataset's newest run."""
-        named = location_of(address)
+        named = parse_location(address)
         named = named if named.remote else Disk(named.local.resolve())
         for folder in (named, named.parent) if named.name == MODEL else (named,):
             if cls(folder).started:
@@ -73,12 +79,12 @@ class Run:
 
     @property
     def name(self) -> str:
-        return self.at.name
+        return self.location.name
 
     @property
     def path(self) -> Path:
         """Its folder; or for a run in a bucket, this machine's copy of what it has used."""
-        return self.at.local
+        return self.location.local
 
     @property
     def metrics_path(self) -> Path:
@@ -96,32 +102,34 @@ class Run:
     def model(self) -> Path:
         """The final model's folder. From a bucket it is fetched."""
         try:
-            return checked_folder(self.at / MODEL) if self.at.remote else self.path / MODEL
-        except Damaged as damage:
-            raise Damaged(f"{damage} Remove {self.at / MODEL}, and train again from the last checkpoint.") from None
+            return verified_folder(self.location / MODEL) if self.location.remote else self.path / MODEL
+        except DamagedFileError as damage:
+            raise DamagedFileError(
+                f"{damage} Remove {self.location / MODEL}, and train again from the last checkpoint."
+            ) from None
 
     @property
     def started(self) -> bool:
-        return (self.at / RECORD).read() is not None
+        return (self.location / RECORD).read() is not None
 
     @property
     def finished(self) -> bool:
-        return self.started and self.record.finished and bool((self.at / MODEL).entries())
+        return self.started and self.record.finished and bool((self.location / MODEL).entries())
 
     @property
     def in_training(self) -> bool:
-        return bool((self.at / CLAIM).parent.claims())
+        return bool((self.location / LOCK_FILE).parent.held_locks())
 
     @property
     def record(self) -> RunRecord:
-        return RunRecord.from_json(_text(self.at / RECORD), str(self.at / RECORD))
+        return RunRecord.from_json(_text(self.location / RECORD), str(self.location / RECORD))
 
-    def note(self, record: RunRecord) -> None:
-        (self.at / RECORD).write(record.to_json())
+    def save_record(self, record: RunRecord) -> None:
+        (self.location / RECORD).write(record.to_json())
 
     def dataset(self) -> Dataset:
         """The very version that the run saw, found from the run's own place, so that copies work."""
-        record, folder = self.record, Folder(self.at.parent.parent)
+        record, folder = self.record, DatasetFolder(self.location.parent.parent)
         if record.dataset_version not in folder.versions():
             raise MissingFileError(
                 f"{self}: the run's dataset, {record.dataset}@{record.dataset_version}, is not in "
@@ -132,8 +140,8 @@ class Run:
     def metrics(self) -> list[StepMetrics]:
         """One for each step so far."""
         # What follows the last line break is being written, or was when the run was killed.
-        *lines, _ = _text(self.at / METRICS).split("\n")
-        return [StepMetrics.from_json(line, f"{self.at / METRICS}:{n}") for n, line in enumerate(lines, 1)]
+        *lines, _ = _text(self.location / METRICS).split("\n")
+        return [StepMetrics.from_json(line, f"{self.location / METRICS}:{n}") for n, line in enumerate(lines, 1)]
 
     def evaluation_folder(self, settings: EvaluateSettings) -> Location:
         """Where that evaluation's scores, answers and prediction files lie, once it is done."""
@@ -147,16 +155,16 @@ class Run:
             )
         lengths = f"{settings.prompts}-{settings.prompt_tokens}-{settings.continuation_tokens}"
         written = lengths if dataset.manifest.layout == STREAM else settings.max_new_tokens
-        return self.at / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{written}"
+        return self.location / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{written}"
 
     def evaluation(self, settings: EvaluateSettings) -> AnyEvaluation | None:
         """The stored result of that evaluation, if it has been done."""
         folder = self.evaluation_folder(settings)
-        return _evaluation(folder) if (folder / SUMS).read() else None
+        return _evaluation(folder) if (folder / CHECKSUMS_FILE).read() else None
 
     def evaluations(self) -> list[AnyEvaluation]:
         """Oldest first."""
-        return list(map(_evaluation, _having(SUMS, self.at / EVALUATIONS)))
+        return list(map(_evaluation, _having(CHECKSUMS_FILE, self.location / EVALUATIONS)))
 
 
 def runs_of(dataset: Dataset) -> list[Run]:
@@ -164,8 +172,8 @@ def runs_of(dataset: Dataset) -> list[Run]:
     return [run for run in runs_in(dataset.home) if run.record.dataset_version == dataset.version]
 
 
-def runs_in(folder: Folder) -> list[Run]:
-    return list(map(Run, _having(RECORD, folder.at / RUNS)))
+def runs_in(folder: DatasetFolder) -> list[Run]:
+    return list(map(Run, _having(RECORD, folder.location / RUNS)))
 
 
 def _having(name: str, above: Location) -> list[Location]:

@@ -13,7 +13,7 @@ VIEWS = ("ledger", "rows", "findings")
 
 
 @contextmanager
-def connected(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
+def connect_to_dataset(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
     """The three views, and no way to any other file. `rows` has the dropped ones too, and `fate`."""
 
     def scan(role: str, label: str | None = None) -> files.Dataset:

@@ -31,7 +31,7 @@ class Rendered:
     """What was done to suit the template, as the ledger's notes."""
 
 
-class Conversations:
+class ConversationTokenizer:
     def __init__(self, encoder: Encoder) -> None:
         self._encoder = encoder
 

@@ -13,7 +13,7 @@ from goldline.schemas.decisions import (
     SLOTS,
     DecisionSequence,
     Question,
-    Unfit,
+    RowError,
     read_questions,
     state_text,
 )
@@ -55,7 +55,7 @@ class DecisionEncoder:
     def _sequence(self, state: list[int], questions: Sequence[Question]) -> DecisionSequence:
         asked = [token for question in questions for token in self._question(question)]
         if (room := self.max_length - 2 - len(asked)) < min(len(state), LEAST_STATE_TOKENS):
-            raise Unfit(
+            raise RowError(
                 "too-long",
                 f"Its questions take {len(asked):,} tokens, which leaves the state under {LEAST_STATE_TOKENS} of "
                 f"{self.max_length:,}. Raise the context, or lower `max_questions`.",
@@ -69,7 +69,7 @@ class DecisionEncoder:
         texts = [f"{label}: {about}" if about else label.replace("_", " ") for label, about in pairs]
         if question.type != SCORE and len(seen := [tuple(self._cached(f" {text}")) for text in texts]) > len(set(seen)):
             alike = ", ".join(label for label, ids in zip(question.labels, seen, strict=True) if seen.count(ids) > 1)
-            raise Unfit(
+            raise RowError(
                 "bad-question",
                 f'Question "{question.name}" has labels that the tokenizer reads alike: {alike}. Describe them.',
             )
@@ -84,5 +84,5 @@ class DecisionEncoder:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise Unfit("invalid", "it holds half of a surrogate pair, which is no text") from None
+            raise RowError("invalid", "it holds half of a surrogate pair, which is no text") from None
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)

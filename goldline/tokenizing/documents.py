@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tokenizers import Tokenizer
 
-from goldline.arrays import Texts, batches, booleans, offsets_of
+from goldline.arrays import TextBuffer, batch_ranges, booleans, offsets_from_lengths
 from goldline.tokenizing.fast import Fast, Ragged, Unsupported
 from goldline.tokenizing.vocabulary import TOKENIZER, Vocabulary
 
@@ -25,7 +25,7 @@ CHECKED_TEXTS, CHECKED_CHARACTERS = 16, 2000
 FAST, REFERENCE = "gigatoken", "tokenizers"
 
 
-class Documents:
+class DocumentTokenizer:
     def __init__(self, vocabulary: Vocabulary) -> None:
         config, specials = json.loads(vocabulary.files[TOKENIZER]), vocabulary.special_tokens
         for token in config["added_tokens"]:
@@ -38,7 +38,7 @@ class Documents:
         start = self._reference.token_to_id(specials.get("bos_token", specials["eos_token"]))
         self.start = None if start == self.end else start
 
-    def encode(self, texts: Texts, engines: Counter[str]) -> Iterator[pa.ListArray]:
+    def encode(self, texts: TextBuffer, engines: Counter[str]) -> Iterator[pa.ListArray]:
         """A list of ids for each text, with no special token, a batch at a time.
 
         `engines` counts the texts that each one did.
@@ -63,8 +63,8 @@ class Documents:
 
     def decode(self, lists: pa.Array) -> list[str]:
         """Without special tokens."""
-        sizes = offsets_of(pc.list_value_length(lists).to_numpy())
-        each = (lists[start:stop].to_pylist() for start, stop in batches(sizes, BATCH_BYTES))
+        sizes = offsets_from_lengths(pc.list_value_length(lists).to_numpy())
+        each = (lists[start:stop].to_pylist() for start, stop in batch_ranges(sizes, BATCH_BYTES))
         return [text for some in each for text in self._reference.decode_batch(some)]
 
     @cached_property
@@ -77,15 +77,15 @@ class Documents:
 
     def _by_reference(self, texts: pa.Array) -> pa.Array:
         each = [one.ids for one in self._reference.encode_batch_fast(texts.to_pylist(), add_special_tokens=False)]
-        offsets = offsets_of(np.array([len(ids) for ids in each], np.int64))
+        offsets = offsets_from_lengths(np.array([len(ids) for ids in each], np.int64))
         return _lists(Ragged(np.fromiter(chain.from_iterable(each), np.uint32, offsets[-1]), offsets))
 
-    def _agrees(self, fast: Fast, texts: Texts) -> bool:
+    def _agrees(self, fast: Fast, texts: TextBuffer) -> bool:
         filled = np.flatnonzero(np.diff(texts.offsets))
         chosen = texts.array().take(filled[:: max(len(filled) // CHECKED_TEXTS, 1)]).to_pylist()
         middles = [text[max(len(text) - CHECKED_CHARACTERS, 0) // 2 :][:CHECKED_CHARACTERS] for text in chosen]
         sample = pa.array(middles, pa.string())
-        ragged, doubtful = fast.encode(Texts.of(sample))
+        ragged, doubtful = fast.encode(TextBuffer.of(sample))
         sure = booleans(~doubtful)
         return bool(_lists(ragged).filter(sure).equals(self._by_reference(sample.filter(sure))))
 

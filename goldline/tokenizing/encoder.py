@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from goldline.schemas.manifest import STREAM, TokenizerSummary
 from goldline.tokenizing.chat import ChatTemplate
-from goldline.tokenizing.documents import Documents
+from goldline.tokenizing.documents import DocumentTokenizer
 from goldline.tokenizing.vocabulary import TEMPLATE, TOKENIZER, Vocabulary
 
 SHIELD = "\U0010fffd"
@@ -87,8 +87,8 @@ class Encoder:
         return [self._id(name) for name in dict.fromkeys([self.stop_text, self._specials["eos_token"]])]
 
     @cached_property
-    def documents(self) -> Documents:
-        return Documents(self.vocabulary)
+    def documents(self) -> DocumentTokenizer:
+        return DocumentTokenizer(self.vocabulary)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

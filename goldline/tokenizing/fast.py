@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tokenizers.pre_tokenizers import ByteLevel
 
-from goldline.arrays import Flags, Indices, Texts
+from goldline.arrays import Flags, Indices, TextBuffer
 
 RENEW_BYTES = 128 << 20
 """gigatoken's cache of words has no bound, so it is started anew after this much text."""
@@ -72,7 +72,7 @@ class Fast:
         self._json = json.dumps(config | bare)
         self._renew()
 
-    def encode(self, texts: Texts) -> tuple[Ragged, Flags]:
+    def encode(self, texts: TextBuffer) -> tuple[Ragged, Flags]:
         """The ids, and for each text whether they may differ from the reference's."""
         import awkward as ak
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from goldline.errors import HubOutage, ModelError, outage_in
+from goldline.errors import HubOutage, ModelError, describe_outage
 from goldline.tokenizing.vocabulary import CONFIG, GENERIC_CLASS, TEMPLATE, TOKENIZER, Vocabulary, files_of
 
 SPECIALS, MODEL_CONFIG = "special_tokens_map.json", "config.json"
@@ -41,7 +41,7 @@ def _from_hub(name: str, revision: str | None) -> tuple[str, dict[str, Path]]:
     try:
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
     except Exception as error:  # The library passes on its HTTP client's errors too.
-        if cause := outage_in(error):
+        if cause := describe_outage(error):
             raise HubOutage(f"{name}: the Hub can't be reached: {cause}. Try again later.") from error
         if not isinstance(error, HfHubHTTPError | HFValidationError | LocalEntryNotFoundError):
             raise

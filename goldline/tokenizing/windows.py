@@ -56,7 +56,7 @@ class Windowed:
     """The exchanges whose reply fits no window."""
 
 
-def windowed(exchanges: Sequence[Exchange], context: int) -> Windowed:
+def split_into_windows(exchanges: Sequence[Exchange], context: int) -> Windowed:
     result, wanted = Windowed(), [number for number, one in enumerate(exchanges) if one.taught]
     while wanted:
         first = wanted[0]

@@ -8,12 +8,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from goldline.config.user_code import resolve_reference
 from goldline.errors import InputError, TransientError
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 from goldline.schemas.train import DEVICES, SECTIONS, EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.functions import from_folder
-from goldline.store.models import model_in
+from goldline.store.model_files import find_model
 from goldline.store.runs import Run
 
 _TRAIN: dict[str, Callable[[str], object]] = {
@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
 def _model(text: str) -> str | dict[str, Any]:
     if text.lstrip().startswith("{"):
         return dict(json.loads(text))
-    return str(model_in(Path(text).resolve())) if Path(text).exists() else text
+    return str(find_model(Path(text).resolve())) if Path(text).exists() else text
 
 
 def _training(given: dict[str, Any]) -> TrainSettings:
@@ -66,21 +66,22 @@ def _training(given: dict[str, Any]) -> TrainSettings:
         flags = "--lora, --sft-first, --grpo and --sdpo each take a JSON object of the recipe's keys"
         raise InputError(f"{flags}: {error}.") from None
     if settings.sdpo and (function := settings.sdpo.hint_function):
-        return replace(settings, sdpo=replace(settings.sdpo, hint_function=from_folder(function, Path.cwd())))
+        return replace(settings, sdpo=replace(settings.sdpo, hint_function=resolve_reference(function, Path.cwd())))
     return settings
 
 
 def main() -> None:
     given = vars(_parser().parse_args())
-    progress = Lines(lambda line: print(line, file=sys.stderr))
+    progress = LogProgress(lambda line: print(line, file=sys.stderr))
     try:
         training = _training(given)
         scoring = EvaluateSettings(**{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given})
         dataset = Dataset.open(given["dataset"])
-        from goldline.training import evaluation, loop, team
+        from goldline.training import distributed, loop
+        from goldline.training.evaluation import evaluate as evaluation
 
         run = loop.train(dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None)
-        if team.own_rank():
+        if distributed.own_rank():
             return
         unscored = given["no_evaluate"] or not (scoring.split or scoring.split_among(dataset.manifest.rows))
         unscored = unscored or dataset.manifest.kind not in evaluation.EVALUATORS

@@ -9,8 +9,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from goldline.errors import InputError
-from goldline.files import draft_of, sha256_of
-from goldline.locations.checked import SUMS, Damaged, checked_folder, whole_folder
+from goldline.files import sha256_of, temporary_path
+from goldline.locations.checked import CHECKSUMS_FILE, DamagedFileError, atomic_folder, verified_folder
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
 from goldline.schemas.run import RunRecord
@@ -24,19 +24,19 @@ WEIGHTS, OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    at: Location
+    location: Location
 
     @property
     def record(self) -> RunRecord:
         """The run as it stood, with its dataset's version."""
-        return Run(self.at).record
+        return Run(self.location).record
 
     @property
     def digest(self) -> str:
-        return sha256_of(self.at.local / SUMS)
+        return sha256_of(self.location.local / CHECKSUMS_FILE)
 
     def read(self) -> State:
-        return load_file(self.at.local / WEIGHTS), load_file(self.at.local / OPTIMIZER)
+        return load_file(self.location.local / WEIGHTS), load_file(self.location.local / OPTIMIZER)
 
 
 def restore(state: State, where: Location, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
@@ -56,19 +56,19 @@ def restore(state: State, where: Location, model: torch.nn.Module, optimizer: to
 def save(run: Run, record: RunRecord, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
     """The loader's place, the learning rate and the random state all follow from the step and the settings."""
     state = optimizer.state_dict()["state"]
-    name, above = f"step-{record.steps_done:08}", run.at / CHECKPOINTS
-    with whole_folder(above / name) as folder:
+    name, above = f"step-{record.steps_done:08}", run.location / CHECKPOINTS
+    with atomic_folder(above / name) as folder:
         save_file({name: one.detach().contiguous() for name, one in _trained(model).items()}, folder / WEIGHTS)
         save_file({f"{n}.{name}": tensor for n in state for name, tensor in state[n].items()}, folder / OPTIMIZER)
         (folder / RECORD).write_text(record.to_json())
     keys = [entry.key for entry in above.entries()]
     # Any after this step are damaged ones that the run passed over.
-    earlier = [step for step in _steps(run) if step <= name and f"{step}/{SUMS}" in keys]
+    earlier = [step for step in _steps(run) if step <= name and f"{step}/{CHECKSUMS_FILE}" in keys]
     best = min(earlier, key=lambda step: _validation_loss(Checkpoint(above / step)))
     kept = {*earlier[-record.settings.keep_checkpoints :], best}
     for old in run.checkpoints.glob("step-*"):
         if old.name not in kept:
-            shutil.rmtree(old.rename(draft_of(old)))
+            shutil.rmtree(old.rename(temporary_path(old)))
     above.remove(key for key in keys if key.partition("/")[0] not in kept)
 
 
@@ -83,18 +83,18 @@ def _validation_loss(checkpoint: Checkpoint) -> tuple[float, int]:
 
 def latest(run: Run, progress: Progress) -> Checkpoint | None:
     """The last whole one, on this machine."""
-    for checkpoint in (Checkpoint(run.at / CHECKPOINTS / step) for step in reversed(_steps(run))):
+    for checkpoint in (Checkpoint(run.location / CHECKPOINTS / step) for step in reversed(_steps(run))):
         try:
-            checked_folder(checkpoint.at)
+            verified_folder(checkpoint.location)
             return checkpoint
-        except Damaged as damage:
-            progress.say(f"{checkpoint.at} is damaged, and is passed over. {damage}")
+        except DamagedFileError as damage:
+            progress.log(f"{checkpoint.location} is damaged, and is passed over. {damage}")
     return None
 
 
 def _steps(run: Run) -> list[str]:
     return sorted(
-        {entry.key.partition("/")[0] for entry in (run.at / CHECKPOINTS).entries() if entry.key[:5] == "step-"}
+        {entry.key.partition("/")[0] for entry in (run.location / CHECKPOINTS).entries() if entry.key[:5] == "step-"}
     )
 
 

@@ -20,19 +20,19 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
-def describe(device: torch.device) -> str:
+def describe_device(device: torch.device) -> str:
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
-def usual_pass_tokens(device: torch.device) -> int:
+def default_micro_batch_tokens(device: torch.device) -> int:
     """A small model spends a GPU's time launching kernels, so there a pass is as large as memory allows."""
     if device.type != "cuda":
         return 2048
     return int(256 * torch.cuda.get_device_properties(device).total_memory / 2**30)
 
 
-def pass_tokens(settings: TrainSettings, device: torch.device) -> int:
-    return settings.micro_batch_tokens or usual_pass_tokens(device)
+def micro_batch_token_limit(settings: TrainSettings, device: torch.device) -> int:
+    return settings.micro_batch_tokens or default_micro_batch_tokens(device)
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -61,7 +61,7 @@ def mixed_precision(device: torch.device, steady: bool = False) -> Iterator[None
 
 
 @contextmanager
-def explained(setting: str) -> Iterator[None]:
+def explain_out_of_memory(setting: str) -> Iterator[None]:
     """Say what to change when memory runs out, or the model can't be compiled."""
     try:
         yield

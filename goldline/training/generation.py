@@ -16,8 +16,8 @@ from transformers import PreTrainedModel
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
-from goldline.training.devices import explained, mixed_precision
-from goldline.training.models import longest_input
+from goldline.training.devices import explain_out_of_memory, mixed_precision
+from goldline.training.models.loading import longest_input
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Writer:
+class Generator:
     tokenizer: Tokenizer
     stops: Sequence[int]
     max_new_tokens: int
@@ -116,7 +116,7 @@ def complete(
     title: str = "generate",
 ) -> list[Completion]:
     """Greedily. An empty answer counts as cut off."""
-    writer = Writer(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
-    with explained("evaluate.batch_size"):
+    writer = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
+    with explain_out_of_memory("evaluate.batch_size"):
         answers = writer.write(model, list(map(Request, prompts)), settings.batch_size, progress, title)
     return list(map(writer.read, answers))

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 from goldline.files import write_text
 from goldline.progress import Progress
 from goldline.schemas.run import StepMetrics
-from goldline.store.runs import BOARD, EPISODES, METRICS, Run
+from goldline.store.runs import EPISODES, METRICS, TENSORBOARD, Run
 
 Episodes: TypeAlias = Sequence[Mapping[str, Any]]
 
@@ -25,7 +25,7 @@ Episodes: TypeAlias = Sequence[Mapping[str, Any]]
 def logging_to(run: Run, done: int, progress: Progress) -> Iterator[Callable[[StepMetrics, Episodes], None]]:
     """What an earlier sitting logged after step `done` is taken back."""
     write_text(run.metrics_path, "".join(line.to_json() for line in run.metrics() if line.step <= done))
-    if not (run.at / EPISODES).fetch(run.episodes_path):
+    if not (run.location / EPISODES).fetch(run.episodes_path):
         run.episodes_path.unlink(missing_ok=True)
     _keep_up_to(done, run.episodes_path)
     with ExitStack() as closing:
@@ -33,9 +33,9 @@ def logging_to(run: Run, done: int, progress: Progress) -> Iterator[Callable[[St
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            board = closing.enter_context(SummaryWriter(str(run.path / BOARD), purge_step=done + 1, flush_secs=5))
+            board = closing.enter_context(SummaryWriter(str(run.path / TENSORBOARD), purge_step=done + 1, flush_secs=5))
         else:
-            progress.say("TensorBoard is not installed, so metrics go to metrics.jsonl alone.")
+            progress.log("TensorBoard is not installed, so metrics go to metrics.jsonl alone.")
 
         def log(metrics: StepMetrics, episodes: Episodes) -> None:
             if episodes:
@@ -53,10 +53,10 @@ def logging_to(run: Run, done: int, progress: Progress) -> Iterator[Callable[[St
 
 def send_logs(run: Run) -> None:
     """To a bucket, as they stand. In a folder they are in their place already."""
-    for name in (METRICS, EPISODES, *(f"{BOARD}/{file.name}" for file in (run.path / BOARD).glob("*"))):
-        if run.at.remote and (run.path / name).is_file():
+    for name in (METRICS, EPISODES, *(f"{TENSORBOARD}/{file.name}" for file in (run.path / TENSORBOARD).glob("*"))):
+        if run.location.remote and (run.path / name).is_file():
             with tempfile.TemporaryDirectory() as still:  # TensorBoard's thread may be adding to it.
-                (run.at / name).send(Path(shutil.copy(run.path / name, still)))
+                (run.location / name).upload(Path(shutil.copy(run.path / name, still)))
 
 
 def _keep_up_to(step: int, path: Path) -> None:

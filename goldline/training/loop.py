@@ -10,31 +10,32 @@ import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.locations.checked import whole_folder
-from goldline.locations.protocol import Renew, Taken
+from goldline.locations.checked import atomic_folder
+from goldline.locations.protocol import LockHeldError, RenewLock
 from goldline.progress import SILENT, Progress
 from goldline.schemas.run import RunRecord
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS
-from goldline.store.runs import CLAIM, MODEL, Run, runs_in
-from goldline.training import adapters, checkpoints
-from goldline.training.calibration import calibrate
+from goldline.store.runs import LOCK_FILE, MODEL, Run, runs_in
+from goldline.training import checkpoints
 from goldline.training.checkpoints import Checkpoint
-from goldline.training.decide import Decide
-from goldline.training.devices import describe, explained, has_bfloat16, settle_cpu
-from goldline.training.grpo import Grpo
+from goldline.training.devices import describe_device, explain_out_of_memory, has_bfloat16, settle_cpu
+from goldline.training.distributed import Distributed, init_distributed
 from goldline.training.logs import send_logs
-from goldline.training.models import save_model, starting_model
-from goldline.training.objective import Objective
-from goldline.training.pretrain import Pretrain
-from goldline.training.sdpo import Sdpo
-from goldline.training.sft import Sft
-from goldline.training.sitting import Sitting
+from goldline.training.models import lora as adapters
+from goldline.training.models.loading import save_model, starting_model
+from goldline.training.objectives.calibration import calibrate
+from goldline.training.objectives.decide import Decide
+from goldline.training.objectives.grpo import Grpo
+from goldline.training.objectives.pretrain import Pretrain
+from goldline.training.objectives.protocol import Objective
+from goldline.training.objectives.sdpo import Sdpo
+from goldline.training.objectives.sft import Sft
 from goldline.training.steps import make_optimizer
-from goldline.training.team import Team, assembled
+from goldline.training.trainer import Trainer
 
-OBJECTIVES: dict[str | None, Callable[[PreTrainedModel, Dataset, TrainSettings, Team, Progress], Objective]] = {
+OBJECTIVES: dict[str | None, Callable[[PreTrainedModel, Dataset, TrainSettings, Distributed, Progress], Objective]] = {
     "sft": Sft,
     "pretrain": Pretrain,
     "grpo": Grpo,
@@ -53,29 +54,36 @@ def train(
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
     settle_cpu()
-    with assembled(settings.device) as team:
-        progress = progress if team.leads else SILENT
-        if (leaders := team.from_leader(lambda: dataset.version)) != dataset.version:
+    with init_distributed(settings.device) as distributed:
+        progress = progress if distributed.is_main else SILENT
+        if (leaders := distributed.broadcast(lambda: dataset.version)) != dataset.version:
             raise InputError(f"This machine has {dataset.address}, and the first has version {leaders}. Copy that one.")
-        origin = team.from_leader(lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None)
-        return _run(dataset, settings, origin, team, progress)
+        origin = distributed.broadcast(
+            lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None
+        )
+        return _run(dataset, settings, origin, distributed, progress)
 
 
-def _run(dataset: Dataset, settings: TrainSettings, origin: Checkpoint | None, team: Team, progress: Progress) -> Run:
+def _run(
+    dataset: Dataset, settings: TrainSettings, origin: Checkpoint | None, distributed: Distributed, progress: Progress
+) -> Run:
     run = Run(
-        dataset.home.at
+        dataset.home.location
         / RUNS
-        / team.from_leader(lambda: Run.of(dataset, settings, origin.digest if origin else None).name)
+        / distributed.broadcast(lambda: Run.of(dataset, settings, origin.digest if origin else None).name)
     )
-    if team.from_leader(lambda: run.finished):
-        progress.say(f"{run} is trained already.")
+    if distributed.broadcast(lambda: run.finished):
+        progress.log(f"{run} is trained already.")
         return run
     if settings.sft_first:
-        first = _run(dataset, settings.first_stage(), None, team, progress)
-        progress.say(f"Starting {settings.objective} from {team.from_leader(lambda: first.name)}.")
+        first = _run(dataset, settings.first_stage(), None, distributed, progress)
+        progress.log(f"Starting {settings.objective} from {distributed.broadcast(lambda: first.name)}.")
     lower = "train.micro_batch_tokens` or `train.context`, or set `train.activation_checkpointing"
-    with _alone_in(run, progress) if team.leads else nullcontext(lambda: True) as renew, explained(lower):
-        _sit(run, origin, dataset, settings, team, progress, renew)
+    with (
+        _alone_in(run, progress) if distributed.is_main else nullcontext(lambda: True) as renew,
+        explain_out_of_memory(lower),
+    ):
+        _sit(run, origin, dataset, settings, distributed, progress, renew)
     return run
 
 
@@ -84,35 +92,35 @@ def _sit(
     origin: Checkpoint | None,
     dataset: Dataset,
     settings: TrainSettings,
-    team: Team,
+    distributed: Distributed,
     progress: Progress,
-    renew: Renew,
+    renew: RenewLock,
 ) -> None:
-    checkpoint = team.from_leader(lambda: _own_checkpoint(run, dataset, progress) or origin)
-    was = team.from_leader(lambda: checkpoint and checkpoint.record)
-    frozen_in_half = settings.lora and has_bfloat16(team.device)
+    checkpoint = distributed.broadcast(lambda: _own_checkpoint(run, dataset, progress) or origin)
+    was = distributed.broadcast(lambda: checkpoint and checkpoint.record)
+    frozen_in_half = settings.lora and has_bfloat16(distributed.device)
     dtype = torch.bfloat16 if frozen_in_half else torch.float32
     start = starting_model(settings, dataset, was.model_commit if was else None, progress, dtype)
-    model, handle = start.model, _prepare(start.model, settings, team)
+    model, handle = start.model, _prepare(start.model, settings, distributed)
     trained = sum(weights.numel() for weights in model.parameters() if weights.requires_grad)
-    devices = f"{team.size} × " * (team.size > 1) + describe(team.device)
+    devices = f"{distributed.size} × " * (distributed.size > 1) + describe_device(distributed.device)
     record = RunRecord(dataset.name, dataset.version, settings, start.commit, trained, devices)
-    objective = OBJECTIVES[settings.objective](model, dataset, settings, team, progress)
+    objective = OBJECTIVES[settings.objective](model, dataset, settings, distributed, progress)
     optimizer = make_optimizer(model.parameters(), settings)
     if checkpoint and was:
-        checkpoints.restore(team.from_leader(checkpoint.read), checkpoint.at, model, optimizer)
+        checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
         other = f"{was.dataset}@{was.dataset_version} step {was.steps_done}"
         came_from = other if checkpoint == origin else was.resumed_from
         counts = {name: getattr(was, name) for name in ("steps_done", "seconds", "tokens", "validation_loss")}
         record = replace(record, **counts, resumed_from=came_from)
-        progress.say(f"Resuming from step {was.steps_done:,} of {settings.steps:,}.")
-    elif team.leads:
+        progress.log(f"Resuming from step {was.steps_done:,} of {settings.steps:,}.")
+    elif distributed.is_main:
         _mention_other_data(run, dataset, settings, progress)
-    if team.leads:
-        run.note(record)
-    sitting = Sitting(run, record, model, objective, optimizer, team, progress, renew)
+    if distributed.is_main:
+        run.save_record(record)
+    sitting = Trainer(run, record, model, objective, optimizer, distributed, progress, renew)
     sitting.train()
-    if team.leads:
+    if distributed.is_main:
         if finish := FINISHES.get(settings.objective):
             finish(model, dataset, settings, progress)
         renew()
@@ -124,19 +132,19 @@ def _own_checkpoint(run: Run, dataset: Dataset, progress: Progress) -> Checkpoin
     own = checkpoints.latest(run, progress)
     if own and own.record.dataset_version != dataset.version:
         raise InputError(
-            f"{own.at} was trained on version {own.record.dataset_version}, not {dataset.version}. "
+            f"{own.location} was trained on version {own.record.dataset_version}, not {dataset.version}. "
             "Move it back to its own run, and name that run with --resume-from."
         )
     return own
 
 
-def _prepare(model: PreTrainedModel, settings: TrainSettings, team: Team) -> Any:
+def _prepare(model: PreTrainedModel, settings: TrainSettings, distributed: Distributed) -> Any:
     """Put the model on its device, as it is to be trained. Returns the handle on its adapters, if it has any."""
     adapters.check_installed(settings.lora)
     if settings.lora and settings.lora.nf4:
-        adapters.to_nf4(model, team.device, model.dtype)
+        adapters.to_nf4(model, distributed.device, model.dtype)
     handle = settings.lora and adapters.add_adapters(model, settings.lora, settings.seed)
-    torch.nn.Module.to(model, team.device)
+    torch.nn.Module.to(model, distributed.device)
     if settings.activation_checkpointing:
         if not model.supports_gradient_checkpointing:
             raise InputError("This model has no activation checkpointing. Remove `train.activation_checkpointing`.")
@@ -146,12 +154,12 @@ def _prepare(model: PreTrainedModel, settings: TrainSettings, team: Team) -> Any
 
 def _finish(run: Run, record: RunRecord, dataset: Dataset, model: PreTrainedModel, handle: Any) -> None:
     if lora := record.settings.lora:
-        with whole_folder(run.at / "adapter") as folder:
+        with atomic_folder(run.location / "adapter") as folder:
             handle.save_pretrained(folder, save_embedding_layers=False)
         model = adapters.merged(starting_model(record.settings, dataset, record.model_commit).model, model, lora)
-    with whole_folder(run.at / MODEL) as folder:
+    with atomic_folder(run.location / MODEL) as folder:
         save_model(model, dataset, folder)
-    run.note(replace(record, finished=True))
+    run.save_record(replace(record, finished=True))
 
 
 def _origin(other: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> Checkpoint:
@@ -172,21 +180,26 @@ def _origin(other: Run, dataset: Dataset, settings: TrainSettings, progress: Pro
 def _mention_other_data(run: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> None:
     for other in runs_in(dataset.home):
         was = other.record
-        if other != run and was.steps_done and not was.finished and was.settings.shaping() == settings.shaping():
-            progress.say(
+        if (
+            other != run
+            and was.steps_done
+            and not was.finished
+            and was.settings.result_settings() == settings.result_settings()
+        ):
+            progress.log(
                 f"{other} stopped on version {was.dataset_version}, so this run on {dataset.version} starts "
                 "anew. To go on from it with the new data, name it with --resume-from."
             )
 
 
 @contextmanager
-def _alone_in(run: Run, progress: Progress) -> Iterator[Renew]:
-    if run.at.remote and run.in_training:
-        progress.say(f"{run} was in training a moment ago. Waiting to see whether it still is.")
+def _alone_in(run: Run, progress: Progress) -> Iterator[RenewLock]:
+    if run.location.remote and run.in_training:
+        progress.log(f"{run} was in training a moment ago. Waiting to see whether it still is.")
     with ExitStack() as holding:
         try:
-            renew = holding.enter_context((run.at / CLAIM).claim())
-        except Taken:
+            renew = holding.enter_context((run.location / LOCK_FILE).lock())
+        except LockHeldError:
             raise InputError(f"{run}: another process is training this run. Wait for it, or stop it.") from None
         run.path.mkdir(parents=True, exist_ok=True)
         for left_by_a_kill in (*run.path.glob(".*.draft"), *run.checkpoints.glob(".*.draft")):

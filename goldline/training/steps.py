@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from goldline.schemas.train import TrainSettings
-from goldline.training.objective import Batch
-from goldline.training.team import Team
+from goldline.training.distributed import Distributed
+from goldline.training.objectives.protocol import Batch
 
 LAST_RATE_SHARE = 0.1
 
@@ -26,7 +26,7 @@ class Ready:
     passes: list[dict[str, Tensor]]
 
 
-def ready(batch: Batch, device: torch.device) -> Ready:
+def to_device(batch: Batch, device: torch.device) -> Ready:
     def tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).pin_memory() if device.type == "cuda" else torch.from_numpy(array)
 
@@ -35,7 +35,7 @@ def ready(batch: Batch, device: torch.device) -> Ready:
 
 def prefetched(batches: Iterator[Batch], device: torch.device, on_policy: bool) -> Iterator[Ready]:
     """Beside a GPU, a thread prepares the next batch. On the CPU it would only take a core from the model."""
-    prepared = (ready(batch, device) for batch in batches)
+    prepared = (to_device(batch, device) for batch in batches)
     if device.type != "cuda" or on_policy:
         yield from prepared
         return
@@ -46,15 +46,17 @@ def prefetched(batches: Iterator[Batch], device: torch.device, on_policy: bool) 
             yield one
 
 
-def means(scorer: torch.nn.Module, given: Ready, team: Team) -> dict[str, Tensor]:
+def mean_metrics(scorer: torch.nn.Module, given: Ready, distributed: Distributed) -> dict[str, Tensor]:
     """This process's part of each mean over the step's targets. Adds the loss's gradient, if gradients are on."""
     weight, totals = 0 if given.batch.idle else 1 / given.batch.targets, dict[str, Tensor]()
     for tensors in given.passes:
         alone: Any = getattr(scorer, "no_sync", nullcontext) if tensors is not given.passes[-1] else nullcontext
         with alone():
-            sums = scorer(**{name: tensor.to(team.device, non_blocking=True) for name, tensor in tensors.items()})
+            sums = scorer(
+                **{name: tensor.to(distributed.device, non_blocking=True) for name, tensor in tensors.items()}
+            )
             if torch.is_grad_enabled():
-                (sums["loss"] * (weight * team.size)).backward()  # The team averages gradients.
+                (sums["loss"] * (weight * distributed.size)).backward()  # The team averages gradients.
         totals |= {name: value.detach() * weight + totals.get(name, 0) for name, value in sums.items()}
     return totals
 
@@ -82,18 +84,18 @@ def take_step(
     optimizer: torch.optim.Optimizer,
     given: Ready,
     settings: TrainSettings,
-    team: Team,
+    distributed: Distributed,
 ) -> dict[str, Tensor]:
     """This process's part of each metric, `gradient_norm` among them, at the batch's last update."""
     # Dropout depends on the step alone, so the step is all the random state that a checkpoint needs.
-    seed = int(np.random.default_rng([settings.seed, step, 1 + team.rank]).integers(2**63))
-    (torch.default_generator if team.device.type == "cpu" else torch).manual_seed(seed)
+    seed = int(np.random.default_rng([settings.seed, step, 1 + distributed.rank]).integers(2**63))
+    (torch.default_generator if distributed.device.type == "cpu" else torch).manual_seed(seed)
     for group in optimizer.param_groups:
         group["lr"] = learning_rate(step, settings)
     trained = [weights for group in optimizer.param_groups for weights in group["params"]]
     for _ in range(given.batch.updates):
-        metrics = means(scorer, given, team)
+        metrics = mean_metrics(scorer, given, distributed)
         norm = torch.nn.utils.clip_grad_norm_(trained, settings.gradient_clip)
         optimizer.step()
         optimizer.zero_grad()
-    return metrics | {"gradient_norm": norm / team.size}
+    return metrics | {"gradient_norm": norm / distributed.size}

@@ -14,7 +14,7 @@ import pytest
 from playwright.sync_api import expect
 
 import goldline
-from goldline.store.layout import Folder
+from goldline.store.layout import DatasetFolder
 from goldline.store.runs import Run
 from tests.corpus import documents
 from tests.flows.api import listed, posted, runs
@@ -110,7 +110,7 @@ def test_a_schedule_goes_on_through_changes_kills_restarts_and_a_failed_gate(sho
     assert killed["id"] in webhook[1][0]
     up.process.kill()
     assert eventually(lambda: not marked(up.mark), 20)
-    assert Folder.of(shop.dataset).versions() == [first.version]
+    assert DatasetFolder.of(shop.dataset).versions() == [first.version]
 
     up.recipe.unlink()
     shop.recipe(**keys, training={"model": TINY, "steps": 3})

@@ -1,6 +1,6 @@
 import pytest
 
-from goldline.gold.answers import Answer, matches, matches_plainly
+from goldline.gold.answers import Answer, matches, matches_as_benchmarks_do
 from goldline.gold.examine import examine
 from goldline.gold.extraction import extract_sql
 from goldline.gold.probing import Site
@@ -47,8 +47,8 @@ def test_comparing_answers(shop, gold, prediction, right):
 
 
 def test_the_plain_comparison_takes_empty_answers_and_one_order_only(shop):
-    assert compared(shop, "SELECT id FROM orders WHERE 0", "SELECT 1 WHERE 0", matches_plainly)
-    assert not compared(shop, BY_AGE, f"{BY_AGE}, name DESC", matches_plainly)
+    assert compared(shop, "SELECT id FROM orders WHERE 0", "SELECT 1 WHERE 0", matches_as_benchmarks_do)
+    assert not compared(shop, BY_AGE, f"{BY_AGE}, name DESC", matches_as_benchmarks_do)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from goldline.gold.sandbox import Limits, Refused, Sandbox
+from goldline.gold.sandbox import Limits, QueryError, Sandbox
 from tests.shop import make_database
 
 COUNTING = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)"
@@ -34,7 +34,7 @@ def test_a_harmful_query_is_refused_and_changes_no_file(shop, monkeypatch, sql, 
     monkeypatch.chdir(shop.folder)
     before = contents(shop.folder)
     with Sandbox(shop.database, Limits(steps=5_000_000)) as sandbox:
-        with pytest.raises(Refused) as refusal:
+        with pytest.raises(QueryError) as refusal:
             sandbox.run(sql)
         assert sandbox.run("SELECT count(*), ';' FROM orders;").rows == ((5, ";"),)
     assert refusal.value.check == check
@@ -54,5 +54,5 @@ def test_a_write_ahead_log_is_read_and_left_alone(tmp_path):
 def test_a_corrupt_database_refuses_each_query(tmp_path):
     path = tmp_path / "bad.db"
     path.write_bytes(b"not a database" * 100)
-    with Sandbox(path) as sandbox, pytest.raises(Refused, match="not a database"):
+    with Sandbox(path) as sandbox, pytest.raises(QueryError, match="not a database"):
         sandbox.run("SELECT 1")

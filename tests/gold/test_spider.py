@@ -3,10 +3,10 @@ from collections import Counter
 
 import pytest
 
+from goldline.commands.audit import audit_file
 from goldline.gold.findings import DEFAULT_DROP
 from goldline.gold.sandbox import Limits
 from goldline.progress import SILENT
-from goldline.tasks.audit import audit_file
 from tests.gold.proofs import answers_of, bag
 
 pytestmark = pytest.mark.slow

@@ -10,10 +10,10 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.schemas.traces import ErrorRules, read_turns
-from goldline.tokenizing.conversations import Conversations
+from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.vocabulary import Vocabulary, files_of
-from goldline.tokenizing.windows import Exchange, windowed
+from goldline.tokenizing.windows import Exchange, split_into_windows
 from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
 from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, called, reply, stumbling, taught, user
@@ -138,7 +138,7 @@ def test_windows_never_cut_a_reply_or_a_hint_and_leave_out_only_what_cannot_fit(
                     lead, [number] * draw.randint(1, 90), draw.random() < 0.7, (said, said + hint) if hint else None
                 )
             )
-        result = windowed(exchanges, context)
+        result = split_into_windows(exchanges, context)
         fitted = [one.reply for n, one in enumerate(exchanges) if one.taught and n not in result.left_out]
         assert [window.ids[a:b] for window in result.windows for a, b in window.targets] == fitted
         for window in result.windows:
@@ -185,7 +185,7 @@ def test_under_real_templates_each_reply_follows_the_header_that_generation_give
     tokenizer = PreTrainedTokenizerFast(
         tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=real_template(name)
     )
-    conversations = Conversations(
+    conversations = ConversationTokenizer(
         Encoder(Vocabulary(files_of(backend, tokenizer.special_tokens_map, tokenizer.chat_template)), 9999)
     )
     turns = read_turns([{"role": "system", "content": "Be brief."}, *stumbling(1, 2)["messages"]])

@@ -8,14 +8,14 @@ import pytest
 from goldline import InputError
 from goldline.errors import TransientError
 from goldline.locations import bucket
-from goldline.locations.addresses import location_of
-from goldline.locations.protocol import Taken
+from goldline.locations.addresses import parse_location
+from goldline.locations.protocol import LockHeldError
 from tests.processes import free_ports
 
 
 def test_listings_run_through_pages_and_odd_names_stay_as_they_are(store, monkeypatch):
     monkeypatch.setattr(bucket, "PAGE", 2)
-    at, keys = location_of(store), [".hidden", "a b/é+[1]%20.txt", "a b/z", "c", "d/e/f", "g"]
+    at, keys = parse_location(store), [".hidden", "a b/é+[1]%20.txt", "a b/z", "c", "d/e/f", "g"]
     for key in keys:
         (at / key).write(key)
     (at.parent / f"{at.name}-beside" / "other").write("")
@@ -28,17 +28,17 @@ def test_listings_run_through_pages_and_odd_names_stay_as_they_are(store, monkey
 
 
 def test_of_many_who_swap_at_once_one_succeeds(store):
-    pointer = location_of(store) / "latest.json"
+    pointer = parse_location(store) / "latest.json"
     for round_ in range(3):
         was, texts = pointer.read(), [f"{round_} {n}" for n in range(8)]
-        won = list(ThreadPoolExecutor(8).map(pointer.swap, texts, [was] * 8))
+        won = list(ThreadPoolExecutor(8).map(pointer.compare_and_swap, texts, [was] * 8))
         assert sum(won) == 1
         assert pointer.read().text == texts[won.index(True)]
 
 
 def test_a_large_file_goes_in_parts_and_comes_back_the_same(s3, tmp_path):
     (tmp_path / "up").write_bytes(content := os.urandom(40 << 20))
-    (at := location_of(s3.store) / "large").send(tmp_path / "up")
+    (at := parse_location(s3.store) / "large").upload(tmp_path / "up")
     assert at.entry().tag.endswith('-3"')
     copied = at.parent / "copied"
     assert copied.copy_of(at)
@@ -51,29 +51,29 @@ def test_a_large_file_goes_in_parts_and_comes_back_the_same(s3, tmp_path):
 
 
 def test_a_claim_is_one_processs_until_it_ends(store):
-    claim = location_of(store) / "claims" / "one"
-    with claim.claim():
-        assert claim.parent.claims() == ["one"]
-        with pytest.raises(Taken), claim.claim():
+    claim = parse_location(store) / "claims" / "one"
+    with claim.lock():
+        assert claim.parent.held_locks() == ["one"]
+        with pytest.raises(LockHeldError), claim.lock():
             pass
-    assert claim.parent.claims() == []
-    with claim.claim() as renew:
+    assert claim.parent.held_locks() == []
+    with claim.lock() as renew:
         renew()
 
 
 def test_a_silent_holders_claim_is_taken_over_and_it_learns_of_that(s3, monkeypatch):
     monkeypatch.setenv("GOLDLINE_LEASE_SECONDS", "3")
-    claim = location_of(s3.store) / "claims" / "one"
+    claim = parse_location(s3.store) / "claims" / "one"
     with monkeypatch.context() as asleep:
         asleep.setattr(threading.Thread, "run", lambda self: None)
-        renew = (first := claim.claim()).__enter__()
+        renew = (first := claim.lock()).__enter__()
     began = time.time()
-    with claim.claim():
+    with claim.lock():
         assert time.time() - began > 2
-        with pytest.raises(Taken, match="another has taken over"):
+        with pytest.raises(LockHeldError, match="another has taken over"):
             renew()
         first.__exit__(None, None, None)
-        assert claim.parent.claims() == ["one"]
+        assert claim.parent.held_locks() == ["one"]
 
 
 @pytest.mark.parametrize(
@@ -96,5 +96,5 @@ def test_a_failure_says_what_to_do_and_quotes_no_secret(s3, monkeypatch, address
     for name, value in environment.items():
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_ports(1)[0]}" if value is None else value)
     with pytest.raises(error, match=words) as raised:
-        location_of(address).read()
+        parse_location(address).read()
     assert "hunter2" not in str(raised.value)

@@ -3,9 +3,9 @@ import random
 import numpy as np
 import pytest
 
-from goldline.arrays import Texts, strings
+from goldline.arrays import TextBuffer, strings
 from goldline.matching import sketches
-from goldline.matching.exact import folded
+from goldline.matching.exact import fold_texts
 from goldline.matching.words import Words
 from goldline.schemas.folding import fold
 from tests.corpus import WORDS, jaccard, prose
@@ -17,7 +17,7 @@ TRICKY = [
 
 
 def words_of(*texts):
-    batch = folded(Texts.of(strings(texts)))
+    batch = fold_texts(TextBuffer.of(strings(texts)))
     words = Words.of(batch)
     spelled = [batch.data[a:b].tobytes().decode() for a, b in zip(words.starts, words.stops, strict=True)]
     return spelled, words
@@ -27,7 +27,7 @@ def test_folding_whole_buffers_equals_folding_each_text():
     draw = random.Random(1)
     for _ in range(200):
         texts = ["".join(draw.choices(TRICKY, k=draw.randint(0, 9))) for _ in range(draw.randint(1, 20))]
-        assert folded(Texts.of(strings(texts))).array().to_pylist() == list(map(fold, texts))
+        assert fold_texts(TextBuffer.of(strings(texts))).array().to_pylist() == list(map(fold, texts))
 
 
 def test_words_end_at_punctuation_and_each_letter_of_an_unspaced_script_is_one():

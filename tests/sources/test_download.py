@@ -8,7 +8,7 @@ import pytest
 from goldline import InputError
 from goldline.errors import TransientError
 from goldline.progress import SILENT
-from goldline.sources.download import download
+from goldline.sources.fetch.http import download
 from tests.shop import sound
 
 
@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("goldline.sources.download.BACKOFF", (0, 0, 0))
+    monkeypatch.setattr("goldline.sources.fetch.http.BACKOFF", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
         served.content, served.faults, served.requests = bytes(range(256)) * 20, [], []

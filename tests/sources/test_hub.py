@@ -22,10 +22,8 @@ pytestmark = pytest.mark.slow
 
 BUILDS = """
 import json, sys, goldline
-from goldline.sources import download
-from goldline.lean import without_pandas
-without_pandas()
-download.BACKOFF = (0.01,) * 5
+from goldline.sources.fetch import http
+http.BACKOFF = (0.01,) * 5
 for recipe in sys.stdin:
     try:
         print(json.dumps(goldline.build(recipe.strip()).address), flush=True)

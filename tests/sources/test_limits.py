@@ -13,9 +13,9 @@ import pytest
 
 from goldline import InputError
 from goldline.progress import SILENT
-from goldline.sources.download import download
-from goldline.sources.locate import locate
-from goldline.sources.records import read_records
+from goldline.sources.fetch.http import download
+from goldline.sources.fetch.locate import locate
+from goldline.sources.readers.records import read_records
 from tests.corpus import documents
 from tests.shop import python
 

@@ -11,8 +11,8 @@ import pytest
 
 from goldline import InputError
 from goldline.sources.cells import as_text
-from goldline.sources.locate import locate
-from goldline.sources.records import read_records
+from goldline.sources.fetch.locate import locate
+from goldline.sources.readers.records import read_records
 from goldline.sources.rewrite import rewrite
 
 RECORDS = [{"id": "007", "text": 'a, "b"\nc é'}, {"id": "NA", "text": "2024-01-01"}, {"id": "3", "text": "null"}]

@@ -8,7 +8,7 @@ import pytest
 
 import goldline
 from goldline import InputError
-from goldline.tasks.recipe import read_recipe
+from goldline.config.load import load_recipe
 from tests.decisions import decision
 from tests.shop import make_database
 from tests.traces import stumbling
@@ -109,7 +109,7 @@ RECIPE = "# Café\nname: saved\nkind: text\nsources:\n  - path: dépôt [1]/a b.
 def test_a_recipe_saved_another_way_is_the_same(tmp_path, content):
     for name, data in (("clean", RECIPE.encode()), ("other", content)):
         (tmp_path / name).write_bytes(data)
-    assert read_recipe(tmp_path / "other").recipe == read_recipe(tmp_path / "clean").recipe
+    assert load_recipe(tmp_path / "other").recipe == load_recipe(tmp_path / "clean").recipe
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,10 @@ def test_a_recipe_saved_another_way_is_the_same(tmp_path, content):
 def test_a_recipe_that_is_ambiguous_says_why(tmp_path, content, words):
     (tmp_path / "r.yaml").write_bytes(content)
     with pytest.raises(InputError, match=words):
-        read_recipe(tmp_path / "r.yaml")
+        load_recipe(tmp_path / "r.yaml")
 
 
 def test_a_number_may_be_a_name(tmp_path):
     (tmp_path / "r.yaml").write_text("name: 2024\nkind: text\nsources: {path: 2024, columns: {text: 0}}\n")
-    recipe = read_recipe(tmp_path / "r.yaml").recipe
+    recipe = load_recipe(tmp_path / "r.yaml").recipe
     assert (recipe.name, recipe.sources[0].path, recipe.sources[0].columns) == ("2024", "2024", {"text": "0"})

@@ -5,8 +5,9 @@ import random
 import pytest
 
 from goldline import InputError
-from goldline.sources import json_blocks, json_text, records
-from goldline.sources.cells import as_text, is_nested, plain
+from goldline.sources.cells import as_text, decode_dictionary, is_nested
+from goldline.sources.readers import json as json_reader
+from goldline.sources.readers import json_blocks, records
 
 VALUES = ['"a"', '"2024-01-01"', '"007"', '"\\u00e9\\ud83d\\ude00\\u0000"', "7", "-0", "true", "null"]
 ODD_VALUES = [
@@ -41,7 +42,8 @@ def read(block):
     found = []
     for batch in records.line_batches(io.BytesIO(block)):
         views = {
-            n: [f(batch.table[n]).to_pylist() for f in (as_text, is_nested, plain)] for n in batch.table.column_names
+            n: [f(batch.table[n]).to_pylist() for f in (as_text, is_nested, decode_dictionary)]
+            for n in batch.table.column_names
         }
         for row, problem in enumerate(batch.problems.to_pylist()):
             found.append(
@@ -71,10 +73,10 @@ def test_arrow_reads_a_block_as_python_does_or_leaves_it_alone(monkeypatch):
 
 @pytest.mark.parametrize("window", [5, 16, 100])
 def test_a_large_array_is_read_through_a_window(monkeypatch, window):
-    monkeypatch.setattr(json_text, "_WINDOW", window)
+    monkeypatch.setattr(json_reader, "_WINDOW", window)
     values = [{"text": "é\n" * n, "n": [n * 1000.5, True]} for n in range(30)] + [12345678]
     text = json.dumps(values, indent=1)
-    assert [entry.value for entry in json_text.read_array(io.StringIO(text), "f")] == values
+    assert [entry.value for entry in json_reader.read_array(io.StringIO(text), "f")] == values
     broken = text.replace("2001.0", "oops")
     for damaged, message in (
         (text[:-40], "cut short"),
@@ -82,4 +84,4 @@ def test_a_large_array_is_read_through_a_window(monkeypatch, window):
         (text + " " * 300 + "[]", "more text follows"),
     ):
         with pytest.raises(InputError, match=message):
-            list(json_text.read_array(io.StringIO(damaged), "f"))
+            list(json_reader.read_array(io.StringIO(damaged), "f"))

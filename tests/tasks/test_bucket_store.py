@@ -11,7 +11,7 @@ from goldline import InputError
 from goldline.errors import TransientError
 from goldline.files import user_cache
 from goldline.locations.bucket import Bucket
-from goldline.store.layout import Folder
+from goldline.store.layout import DatasetFolder
 from tests.corpus import documents
 from tests.s3 import keys_of
 from tests.shop import command, python, sound
@@ -23,7 +23,7 @@ import os, sys
 from goldline.locations.bucket import Bucket
 def dying(act):
     return lambda self, *rest: os._exit(9) if sys.argv[3] in self.key else act(self, *rest)
-Bucket.send, Bucket.write, Bucket.swap = map(dying, (Bucket.send, Bucket.write, Bucket.swap))
+Bucket.send, Bucket.write, Bucket.compare_and_swap = map(dying, (Bucket.send, Bucket.write, Bucket.compare_and_swap))
 {BUILD}
 """
 
@@ -31,7 +31,7 @@ Bucket.send, Bucket.write, Bucket.swap = map(dying, (Bucket.send, Bucket.write, 
 @pytest.fixture
 def moved(monkeypatch):
     """The names of the files that are sent, and of those that are fetched."""
-    names = {"send": [], "fetch": []}
+    names = {"upload": [], "fetch": []}
 
     def noting(how, act):
         return lambda self, path: names[how].append(self.name) or act(self, path)
@@ -42,7 +42,7 @@ def moved(monkeypatch):
 
 
 def all_whole(address):
-    return all(goldline.open(f"{address}@{one}").verify() == [] for one in Folder.of(address).versions())
+    return all(goldline.open(f"{address}@{one}").verify() == [] for one in DatasetFolder.of(address).versions())
 
 
 def test_only_missing_files_are_sent_and_only_needed_ones_fetched(corpus, s3, moved):
@@ -52,11 +52,11 @@ def test_only_missing_files_are_sent_and_only_needed_ones_fetched(corpus, s3, mo
     assert json.loads(s3.get(f"{s3.store}/corpus/latest.json")) == {"version": first.version}
 
     shutil.rmtree(user_cache() / "buckets")
-    moved["send"].clear()
+    moved["upload"].clear()
     assert goldline.build(recipe, store=s3.store).version == first.version
-    assert moved == {"send": [], "fetch": []}
+    assert moved == {"upload": [], "fetch": []}
     second = goldline.build(corpus.recipe(documents(range(20)), documents([90, 91])), store=s3.store)
-    assert sorted(name.rpartition("-")[0] for name in moved["send"]) == ["ledger", "rows-test", "tokens-test"]
+    assert sorted(name.rpartition("-")[0] for name in moved["upload"]) == ["ledger", "rows-test", "tokens-test"]
 
     shutil.rmtree(user_cache() / "buckets")
     moved["fetch"].clear()
@@ -88,9 +88,9 @@ def test_a_build_killed_during_its_upload_leaves_the_latest_whole(corpus, s3, mo
         assert python(KILLED, recipe, s3.store, before).wait() == 9
         assert goldline.open(f"{s3.store}/corpus").version == first.version
         assert all_whole(f"{s3.store}/corpus")
-    moved["send"].clear()
+    moved["upload"].clear()
     assert goldline.build(recipe, store=s3.store).manifest.rows["train"] == 9
-    assert moved["send"] == []
+    assert moved["upload"] == []
 
 
 @pytest.mark.slow
@@ -103,7 +103,7 @@ def test_two_machines_that_build_other_data_at_once_leave_both_versions_whole(co
     ]
     builds = [python(BUILD, one, s3.store, XDG_CACHE_HOME=str(tmp_path / one.stem)) for one in recipes]
     versions = {build.communicate()[0].strip() for build in builds}
-    assert set(Folder.of(f"{s3.store}/corpus").versions()) == versions
+    assert set(DatasetFolder.of(f"{s3.store}/corpus").versions()) == versions
     assert len(versions) == 2
     assert goldline.open(f"{s3.store}/corpus").version in versions
     assert all_whole(f"{s3.store}/corpus")
@@ -122,7 +122,7 @@ def test_a_server_that_goes_away_during_the_upload_never_gets_a_partial_latest(c
             back.start()
         send(self, path)
 
-    monkeypatch.setattr(Bucket, "send", interrupted)
+    monkeypatch.setattr(Bucket, "upload", interrupted)
     try:
         if attempts == 1:
             with pytest.raises(TransientError, match="Run again later"):

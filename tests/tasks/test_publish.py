@@ -10,7 +10,7 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.kinds.sql.kind import Sql
-from goldline.store.layout import Folder
+from goldline.store.layout import DatasetFolder
 from tests.shop import Shop, outcomes, python, question, sound
 
 BUILD = "import goldline, sys; print(goldline.build(sys.argv[1]).version)"
@@ -60,7 +60,9 @@ def test_a_kill_leaves_the_published_version_whole(shop, before):
     killed.communicate()
     assert killed.returncode == 9
     assert goldline.open(shop.dataset).version == first.version
-    assert all(goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in Folder.of(shop.dataset).versions())
+    assert all(
+        goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in DatasetFolder.of(shop.dataset).versions()
+    )
     assert goldline.build(recipe).manifest.rows["train"] == 9
 
 
@@ -143,4 +145,4 @@ def test_a_stage_that_loses_a_row_publishes_nothing(shop, monkeypatch):
     monkeypatch.setattr(Sql, "judge", losing)
     with pytest.raises(RuntimeError, match="5 rows into 4"):
         shop.build(sound(range(5)))
-    assert Folder.of(shop.dataset).versions() == []
+    assert DatasetFolder.of(shop.dataset).versions() == []

@@ -8,10 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import goldline
-from goldline.flows import steps
+from goldline.commands.diff import compare
+from goldline.engine import executor
+from goldline.engine.cache import LocalCache
 from goldline.tasks import vocabulary
-from goldline.tasks.diff import compare
-from goldline.tasks.workspace import Workspace
 from goldline.tokenizing.vocabulary import Vocabulary
 from tests.corpus import documents, ids_of, prose
 from tests.shop import build_saying, command, ledger
@@ -22,8 +22,8 @@ BY_SHARD = ("validate", "inspect", "assign", "tokenize")
 @pytest.fixture
 def done(monkeypatch, small_shards):
     """How much work of each name is done, and not found."""
-    names, do = Counter(), Workspace.do
-    monkeypatch.setattr(Workspace, "do", lambda self, work: names.update([work.name]) or do(self, work))
+    names, do = Counter(), LocalCache.do
+    monkeypatch.setattr(LocalCache, "do", lambda self, work: names.update([work.name]) or do(self, work))
     return names
 
 
@@ -136,7 +136,7 @@ def test_diff_names_each_change(corpus):
 
 @pytest.mark.slow
 def test_workers_give_the_version_that_one_process_gives(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(steps, "WORTH_A_TASK", 0)
+    monkeypatch.setattr(executor, "WORTH_A_TASK", 0)
     for n in range(4):
         corpus.write(f"parts/{n}.jsonl", documents(range(300 * n, 300 * n + 300)))
     recipe = corpus.recipe(sources=["parts"], tokenizer={"name": "./tokenizer"})

@@ -7,9 +7,8 @@ import pytest
 
 import goldline
 from goldline import GateError
-from goldline.flows import stages
-from goldline.flows.workers import Workers
 from goldline.progress import SILENT
+from goldline.tasks import build as stages
 from goldline.tasks.plan import make_plan
 from tests.corpus import documents
 from tests.shop import called
@@ -17,7 +16,7 @@ from tests.shop import called
 
 def scheduled(recipe):
     plan = replace(make_plan(recipe), scheduled=True)
-    return stages.current(plan, SILENT) or stages.build(plan, Workers(1), SILENT)
+    return stages.current(plan, SILENT) or stages.build_without_prefect(plan, SILENT)
 
 
 def test_a_scheduled_run_holds_a_version_whose_rows_fell_by_half_until_it_is_promoted(corpus, store):

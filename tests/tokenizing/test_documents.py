@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
-from goldline.arrays import Texts, strings
+from goldline.arrays import TextBuffer, strings
 from goldline.tokenizing import fast
-from goldline.tokenizing.documents import Documents
+from goldline.tokenizing.documents import DocumentTokenizer
 from goldline.tokenizing.pretrained import load_pretrained
 from goldline.tokenizing.vocabulary import Vocabulary, files_of
 from tests.corpus import prose
@@ -56,7 +56,9 @@ def compare(vocabulary, texts):
     reference, engines = vocabulary.tokenizer(), Counter()
     reference.encode_special_tokens = True
     found = [
-        ids for lists in Documents(vocabulary).encode(Texts.of(strings(texts)), engines) for ids in lists.to_pylist()
+        ids
+        for lists in DocumentTokenizer(vocabulary).encode(TextBuffer.of(strings(texts)), engines)
+        for ids in lists.to_pylist()
     ]
     expected = reference.encode_batch_fast(texts, add_special_tokens=False)
     assert [text for text, ids, one in zip(texts, found, expected, strict=True) if ids != one.ids] == []

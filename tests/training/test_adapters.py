@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from goldline import InputError
 from goldline.schemas.train import LoraSettings
 from goldline.training.loop import train
-from goldline.training.models import load_saved
+from goldline.training.models.loading import load_saved
 from tests.training.runs import SETTINGS, first_step, saved_model
 
 

@@ -10,11 +10,11 @@ from goldline import InputError
 from goldline.report.pages import write_report
 from goldline.schemas.decisions import Question
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.training.calibration import fit_temperature, softmax
-from goldline.training.decision_evaluation import Answered, scores_of
-from goldline.training.evaluation import evaluate, final_model
+from goldline.training.evaluation.decisions import Answered, scores_of
+from goldline.training.evaluation.evaluate import evaluate, final_model
 from goldline.training.loop import train
-from goldline.training.models import check_model, starting_model
+from goldline.training.models.loading import check_model, starting_model
+from goldline.training.objectives.calibration import fit_temperature, softmax
 from tests.decisions import QUESTIONS, build_decisions, decision
 from tests.shop import TINY
 from tests.training.runs import first_step, weights

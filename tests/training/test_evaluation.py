@@ -7,10 +7,12 @@ import torch
 
 from goldline.schemas.evaluations import Score
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.training import evaluation, sql_evaluation, text_evaluation
+from goldline.training.evaluation import evaluate as evaluation
+from goldline.training.evaluation import sql as sql_evaluation
+from goldline.training.evaluation import text as text_evaluation
 from goldline.training.generation import Completion, complete
 from goldline.training.loop import train
-from goldline.training.models import starting_model
+from goldline.training.models.loading import starting_model
 from tests.corpus import ids_of
 from tests.shop import TINY, question, sound
 

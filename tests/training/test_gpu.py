@@ -9,9 +9,9 @@ import torch
 
 import goldline
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.training.evaluation import evaluate
+from goldline.training.evaluation.evaluate import evaluate
 from goldline.training.loop import train
-from goldline.training.models import starting_model
+from goldline.training.models.loading import starting_model
 from tests.conftest import ROOT
 from tests.training.runs import first_step
 

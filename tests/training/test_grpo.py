@@ -10,19 +10,19 @@ import torch
 import goldline
 from benchmarks.made_up import made_up
 from goldline import InputError
-from goldline.progress import SILENT, Lines
+from goldline.progress import SILENT, LogProgress
 from goldline.schemas.objectives import FirstStage, GrpoSettings, SdpoSettings
 from goldline.schemas.train import EvaluateSettings, LoraSettings, TrainSettings
 from goldline.store.runs import Run
 from goldline.tasks.train import predict
 from goldline.tokenizing.windows import Window
-from goldline.training import grpo_loss
-from goldline.training.episodes import Episode, Player
-from goldline.training.evaluation import evaluate
-from goldline.training.generation import Request, Writer
-from goldline.training.hints import usual_hint
+from goldline.training.evaluation.evaluate import evaluate
+from goldline.training.generation import Generator, Request
 from goldline.training.loop import train
-from goldline.training.models import starting_model
+from goldline.training.models.loading import starting_model
+from goldline.training.objectives import grpo_loss
+from goldline.training.objectives.hints import usual_hint
+from goldline.training.objectives.rollouts import Rollout, RolloutWorker
 from tests.shop import TINY, Shop, question, sound
 from tests.traces import PARTED, build_traces, taught
 from tests.training.runs import weights
@@ -111,7 +111,7 @@ def test_samples_follow_the_models_distribution_and_do_not_depend_on_their_batch
 
     def sampled(prompts, tokens, batch_size):
         requests = [Request(prompt, np.random.default_rng(seed)) for seed, prompt in enumerate(prompts)]
-        return Writer(counting.tokenizer(), range(40), tokens, 0.8).write(model, requests, batch_size)
+        return Generator(counting.tokenizer(), range(40), tokens, 0.8).write(model, requests, batch_size)
 
     prompts = [[5, 6, 7]] * 4 + [[8] * 9] * 4
     assert sampled(prompts, 12, 8) == sampled(prompts, 12, 1)
@@ -161,7 +161,7 @@ def test_the_reward_rises_where_half_of_what_sft_taught_is_wrong(tmp_path):
 
 def test_gold_that_a_count_of_nothing_would_match_is_pointed_out(shop):
     said, zero = [], question("None?", "SELECT count(*) FROM orders WHERE size > 9")
-    train(shop.build([*sound([1]), zero]), replace(SETTINGS, steps=1, sft_first=None), Lines(said.append))
+    train(shop.build([*sound([1]), zero]), replace(SETTINGS, steps=1, sft_first=None), LogProgress(said.append))
     assert said[0].startswith("The gold of 1 train questions is 0")
 
 
@@ -171,7 +171,7 @@ def scripted(player, monkeypatch, *replies):
     def write(self, model, requests, *_):
         return [[*player.encoder.ids(next(script)), 2] for _ in requests]
 
-    monkeypatch.setattr(Writer, "write", write)
+    monkeypatch.setattr(Generator, "write", write)
 
 
 def test_an_episode_uses_each_tool_learns_no_output_and_is_saved_as_a_trace(counting, monkeypatch, tmp_path):
@@ -183,9 +183,9 @@ def test_an_episode_uses_each_tool_learns_no_output_and_is_saved_as_a_trace(coun
         "DROP TABLE orders",
     ]
     replies += ["QUERY SELECT a.id FROM orders a, orders b", "SELECT count(*) FROM orders"]
-    player = Player(counting, 8)
+    player = RolloutWorker(counting, 8)
     scripted(player, monkeypatch, *replies)
-    episode = Episode(player.task(counting.rows("train").to_pylist()[0]))
+    episode = Rollout(player.task(counting.rows("train").to_pylist()[0]))
     player.play(None, [episode], 1)
     trace, window = episode.trace(), episode.window
     opening, described, sampled, _, failed, refused, joined = (one["content"] for one in trace["turns"][::2])
@@ -208,9 +208,9 @@ def test_an_episode_uses_each_tool_learns_no_output_and_is_saved_as_a_trace(coun
 
 
 def test_an_episode_that_spends_its_turns_on_tools_earns_nothing(counting, monkeypatch):
-    player = Player(counting, 2)
+    player = RolloutWorker(counting, 2)
     scripted(player, monkeypatch, *["QUERY SELECT count(*) FROM orders"] * 2)
-    episode = Episode(player.task(counting.rows("train").to_pylist()[0]))
+    episode = Rollout(player.task(counting.rows("train").to_pylist()[0]))
     player.play(None, [episode], 1)
     assert (len(episode.exchanges), episode.reward, episode.answer.text) == (2, 0, "")
 
@@ -221,7 +221,7 @@ def test_sft_in_several_turns_teaches_a_model_to_look_and_then_answer(shop):
         train(dataset, TrainSettings(TINY, steps=70, learning_rate=0.01, turns=2)),
         EvaluateSettings(max_new_tokens=24),
     )
-    examples = Player(dataset, 2).demonstrations("train", SILENT)
+    examples = RolloutWorker(dataset, 2).demonstrations("train", SILENT)
     shown = [dataset.tokenizer().decode(examples[0].ids[a:b].tolist()) for a, b in examples[0].targets]
     assert shown == ["DESCRIBE orders", "SELECT count(*) FROM orders"]
     assert evaluate(run, scoring).after.audited.correct == 1

@@ -63,7 +63,7 @@ def test_a_second_machine_trains_is_killed_and_a_third_resumes_from_the_bucket(c
     unbroken = loop.train(goldline.build(recipe), TrainSettings(TINY, steps=9, checkpoint_every=2, device="cpu"))
     assert (str(resumed), weights(resumed)) == (f"{s3.store}/corpus/runs/{unbroken.name}", weights(unbroken))
     assert [line.loss for line in resumed.metrics()] == [line.loss for line in unbroken.metrics()]
-    kept, expected = ([entry.key for entry in (run.at / "checkpoints").entries()] for run in (resumed, unbroken))
+    kept, expected = ([entry.key for entry in (run.location / "checkpoints").entries()] for run in (resumed, unbroken))
     assert kept == expected
 
     called("copy", address, tmp_path / "back", "--runs")

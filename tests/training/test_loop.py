@@ -10,12 +10,12 @@ from safetensors.torch import load_file, save_file
 
 import goldline
 from goldline import InputError
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
 from goldline.training import steps
 from goldline.training.loop import train
-from goldline.training.models import check_model
+from goldline.training.models.loading import check_model
 from tests.shop import TINY, question, sound
 from tests.training.runs import SETTINGS, weights
 
@@ -49,7 +49,7 @@ def test_a_run_resumed_in_a_later_epoch_past_a_damaged_checkpoint_ends_the_same(
     run = interrupted(dataset, monkeypatch, after=7)
     (run.checkpoints / "step-00000006" / "optimizer.safetensors").write_bytes(b"cut")
     said = []
-    assert weights(train(dataset, SETTINGS, Lines(said.append))) == expected
+    assert weights(train(dataset, SETTINGS, LogProgress(said.append))) == expected
     assert [line.loss for line in run.metrics()] == losses
     assert "step-00000006 is damaged" in said[0]
     assert said[1] == "Resuming from step 4 of 9."

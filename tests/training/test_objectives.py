@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from goldline.training import attention, next_token, sft
-from goldline.training.models import starting_model
+from goldline.training.models import attention
+from goldline.training.models.loading import starting_model
+from goldline.training.objectives import next_token, sft
 from goldline.training.steps import learning_rate
 from tests.shop import TINY
 from tests.training.runs import SETTINGS, first_step

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import goldline
-from goldline.tasks.export import export
+from goldline.commands.export import export
 from tests.shop import question, sound
 
 BY_AGE = "SELECT name FROM customers WHERE age > 0 ORDER BY age DESC"

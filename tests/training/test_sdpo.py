@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from goldline import InputError, SdpoCollator, generalized_jsd, response_indices, sdpo_loss
-from goldline.progress import SILENT, Lines
+from goldline.progress import SILENT, LogProgress
 from goldline.schemas.objectives import SdpoSettings
 from goldline.schemas.train import EvaluateSettings, LoraSettings, TrainSettings
 from goldline.store.runs import Run
 from goldline.tasks.train import predict
-from goldline.training.evaluation import evaluate, final_model
+from goldline.training.evaluation.evaluate import evaluate, final_model
 from goldline.training.loop import train
-from goldline.training.models import starting_model
+from goldline.training.models.loading import starting_model
 from tests.shop import TINY
 from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, reply, stumbling, user
 from tests.training.runs import saved_model, weights
@@ -178,7 +178,9 @@ def test_a_resumed_run_has_the_same_teacher_and_ends_the_same(dataset, tmp_path,
 
 def test_splits_with_no_recovery_are_reported(tmp_path):
     said, other = [], {"messages": [user("Bye."), reply("Bye.")]}
-    run = train(build_traces(tmp_path / "a", [stumbling(1)], [CHAT]), replace(SETTINGS, steps=1), Lines(said.append))
+    run = train(
+        build_traces(tmp_path / "a", [stumbling(1)], [CHAT]), replace(SETTINGS, steps=1), LogProgress(said.append)
+    )
     result = evaluate(run, EvaluateSettings())
     assert "The test split has no recovery" in said[0]
     assert (result.recoveries, result.after.divergence) == (0, None)

@@ -9,9 +9,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from goldline import InputError
-from goldline.progress import Lines
+from goldline.progress import LogProgress
 from goldline.training.loop import train
-from goldline.training.pretrained import Origin, load
+from goldline.training.models.pretrained import Origin, load
 from tests.training.runs import SETTINGS, saved_model
 
 IDS = torch.arange(5, 25)[None]
@@ -199,7 +199,7 @@ def test_a_file_that_is_cut_short_is_refused(original, tensors, tmp_path):
 
 def test_a_missing_usual_field_is_named_with_its_default_and_can_be_supplied(original, tensors, tmp_path):
     path, said = write_apr(tmp_path / "m.apr", tensors, whole_apr(original) | {"rope_theta": None}), []
-    load(Origin(str(path)), Lines(said.append))
+    load(Origin(str(path)), LogProgress(said.append))
     assert ["gives no `rope_theta`, so it is 10000.0" in said[0], "`max_position_embeddings`" in said[1]] == [
         True,
         True,

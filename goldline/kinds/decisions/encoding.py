@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sequences import EncodedRow, encoded
-from goldline.schemas.decisions import Unfit
+from goldline.schemas.decisions import RowError
 from goldline.tokenizing.decisions import DecisionEncoder
 
 
@@ -19,7 +19,7 @@ def encode_decisions(rows: pa.Table, encoder: DecisionEncoder) -> Encoded:
 def _encode(record: Mapping[str, Any], encoder: DecisionEncoder) -> EncodedRow:
     try:
         sequences = encoder(record)
-    except Unfit as fault:
+    except RowError as fault:
         return EncodedRow(reason=fault.args[0], detail=str(fault))
     row = EncodedRow()
     for one in sequences:

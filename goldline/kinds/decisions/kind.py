@@ -12,24 +12,24 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import flat, strings
+from goldline.arrays import contiguous, strings
+from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds import marks
 from goldline.kinds.decisions import tables
 from goldline.kinds.decisions.encoding import encode_decisions
 from goldline.kinds.decisions.guess import guess_decisions
 from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.guessing import Guess, Sample
-from goldline.kinds.protocol import Attached, Checked, Encoded, Keys, Kind
+from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
 from goldline.matching.exact import digests
-from goldline.schemas.decisions import MARKERS, Unfit, read_questions, state_text
+from goldline.schemas.decisions import MARKERS, RowError, read_questions, state_text
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import LABELS, Json
-from goldline.schemas.nested import parsed
-from goldline.schemas.recipe import Places
+from goldline.schemas.nested import parse_if_json
+from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
-from goldline.sources.records import read_records
+from goldline.sources.readers.records import read_records
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.decisions import DUMMY, DecisionEncoder
 from goldline.tokenizing.encoder import Encoder
@@ -44,21 +44,21 @@ NATIVE = tuple(Field(name, required=True, nested=True) for name in ("state", "qu
 class Decisions(Kind):
     Settings = DecisionSettings
     settings: DecisionSettings
-    derived = ("state", "questions", "gold", SEQUENCES)
+    derived_columns = ("state", "questions", "gold", SEQUENCES)
     layout = LABELS
-    regrouping = "give each row an id of its own"
+    large_group_advice = "give each row an id of its own"
     small_model = "sentence-transformers/all-MiniLM-L6-v2"
     markers = MARKERS
-    shares: ClassVar = {"validation": 0.15}
+    default_shares: ClassVar = {"validation": 0.15}
 
-    def __init__(self, settings: DecisionSettings, places: Places) -> None:
-        super().__init__(settings, places)
-        self._labels = tables.named_labels(settings, places)
+    def __init__(self, settings: DecisionSettings, locations: RecipeLocations) -> None:
+        super().__init__(settings, locations)
+        self._labels = tables.named_labels(settings, locations)
         own = [*tables.state_fields(settings.state), *tables.gold_fields(settings)] if settings.state else NATIVE
         self.fields = (*ABOUT, *own)
-        self.judged = ("gold",) if settings.state and not self._labels else ()
+        self.judge_columns = ("gold",) if settings.state and not self._labels else ()
 
-    def shaping(self) -> dict[str, Json]:
+    def cache_settings(self) -> dict[str, Json]:
         return self.settings.model_dump() | {"labels": self._labels}
 
     def schema(self) -> DataFrameSchema:
@@ -67,43 +67,45 @@ class Decisions(Kind):
         never_blank = ("state", "questions")
         return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in never_blank) for f in self.fields})
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
+    def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         seen = list(map(self._inspect, rows.select([field.name for field in self.fields]).to_pylist()))
         *native, reasons, details = map(strings, zip(*seen, strict=True))
-        rows = marks.put(rows, **{field.name: column for field, column in zip(NATIVE, native, strict=True)})
+        rows = marks.with_columns(rows, **{field.name: column for field, column in zip(NATIVE, native, strict=True)})
         return Checked(marks.drop(rows, "filter", reasons, details))
 
-    def judge(self, checked: Checked, attached: Attached) -> Checked:
+    def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
         """A table whose labels the recipe doesn't list has those of all its kept rows."""
         rows, name = checked.rows, self.settings.name
-        golds = pc.unique(rows["gold"].filter(marks.kept(rows)).drop_null()).to_pylist()
+        golds = pc.unique(rows["gold"].filter(marks.is_kept(rows)).drop_null()).to_pylist()
         if len(labels := {label for gold in golds for label in tables.labels_in(json.loads(gold)[name])}) < 2:
             raise InputError(
-                f"{self.places.of('decisions')}: the rows have fewer than two labels. Check the column, or list "
+                f"{self.locations.line_of('decisions')}: the rows have fewer than two labels. Check the column, or list "
                 "them as `labels`."
             )
         for one, other in pairwise(sorted(labels, key=lambda label: (fold(label), label))):
             if fold(one) == fold(other):
                 raise InputError(
-                    f'{self.places.of("decisions")}: the labels "{one}" and "{other}" differ only in case or spaces. '
+                    f'{self.locations.line_of("decisions")}: the labels "{one}" and "{other}" differ only in case or spaces. '
                     "Spell them alike, or if both are meant, list all as `labels`."
                 )
         question = pa.repeat(tables.question_with(labels, self.settings), len(rows))
-        return Checked(marks.put(rows, questions=question), checked.findings)
+        return Checked(marks.with_columns(rows, questions=question), checked.findings)
 
-    def keys(self, rows: pa.Table, attached: Attached) -> Keys:
-        states = _storable(*(state and _folded(parsed(state), state) for state in rows["state"].to_pylist()))
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
+        states = _storable(*(state and _folded(parse_if_json(state), state) for state in rows["state"].to_pylist()))
         records = zip(states, rows["questions"].to_pylist(), rows["gold"].to_pylist(), strict=True)
         wholes = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
-        return Keys(pc.coalesce(flat(rows["id"]), strings(states)), digests(strings(states)), digests(strings(wholes)))
+        return Keys(
+            pc.coalesce(contiguous(rows["id"]), strings(states)), digests(strings(states)), digests(strings(wholes))
+        )
 
-    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+    def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for record in rows.select(["state", "questions"]).to_pylist():
             yield state_text(record["state"])
             for one in read_questions(record["questions"]):
                 yield " ".join(["", one.instructions, DUMMY, *one.labels, *one.descriptions])
 
-    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         layout = self.settings.model_dump(include={"slots", "max_questions"})
         return encode_decisions(rows, DecisionEncoder(encoder.vocabulary, encoder.context, **layout))
 
@@ -112,7 +114,7 @@ class Decisions(Kind):
         return guess_decisions(sample)
 
     @classmethod
-    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
         """A model of a plain table is asked its own question, about records that have the table's state."""
         settings = dataset.settings("decisions")
         fields = tables.state_fields(columns) if (columns := settings["state"]) else list(NATIVE[:2])
@@ -133,7 +135,7 @@ class Decisions(Kind):
             except InputError as error:
                 record["problem"] = record["problem"] or str(error).rstrip(".")
         asked = {name: strings([record[name] for record in records]) for name in ("state", "questions", "problem")}
-        return marks.put(picked.select(["position", "id"]), **asked)
+        return marks.with_columns(picked.select(["position", "id"]), **asked)
 
     def _inspect(self, record: Mapping[str, Any]) -> tuple[str | None, ...]:
         """The row's state, questions and gold; and why it is dropped, if it is."""
@@ -144,10 +146,10 @@ class Decisions(Kind):
                 gold = answer and json.dumps({settings.name: answer}, ensure_ascii=False)
                 questions = self._labels and tables.question_with(self._labels, settings)
             if state is None:
-                raise Unfit("invalid", "state is missing or blank")
+                raise RowError("invalid", "state is missing or blank")
             read = read_questions(questions, gold) if questions else []
             json.dumps([state_text(state), gold, *map(vars, read)], ensure_ascii=False).encode()
-        except Unfit as fault:
+        except RowError as fault:
             return _storable(state, questions, gold, *fault.args)
         except UnicodeEncodeError:
             return _storable(state, questions, gold, "invalid", "it holds half of a surrogate pair, which is no text")

@@ -9,9 +9,9 @@ from typing import Any
 from goldline.errors import InputError
 from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field
-from goldline.schemas.decisions import CHOICE, Unfit, label_text
-from goldline.schemas.nested import parsed
-from goldline.schemas.recipe import Places
+from goldline.schemas.decisions import CHOICE, RowError, label_text
+from goldline.schemas.nested import parse_if_json
+from goldline.schemas.recipe import RecipeLocations
 
 
 def state_fields(columns: Sequence[str]) -> list[Field]:
@@ -45,15 +45,15 @@ def gold_of(record: Mapping[str, Any], settings: DecisionSettings) -> dict[str, 
         return None
     if settings.label:
         return {"label": _spelled(values[0])}
-    votes = parsed(values[0]) if len(values) == 1 else dict(zip(settings.votes, values, strict=True))
+    votes = parse_if_json(values[0]) if len(values) == 1 else dict(zip(settings.votes, values, strict=True))
     counts = (
-        {_spelled(label): parsed(n) for label, n in votes.items() if n is not None}
+        {_spelled(label): parse_if_json(n) for label, n in votes.items() if n is not None}
         if isinstance(votes, Mapping)
         else {}
     )
     sound = all(type(count) in (int, float) and 0 <= count < math.inf for count in counts.values())
     if not sound or not (total := sum(counts.values())):
-        raise Unfit("bad-gold", f'Question "{settings.name}" needs counts of votes by label, from 0 and not all 0.')
+        raise RowError("bad-gold", f'Question "{settings.name}" needs counts of votes by label, from 0 and not all 0.')
     return {"probabilities": {label: count / total for label, count in counts.items()}}
 
 
@@ -73,14 +73,14 @@ def question_with(labels: Mapping[str, str | None] | Iterable[str], settings: De
     return json.dumps({settings.name: question}, ensure_ascii=False, sort_keys=True)
 
 
-def named_labels(settings: DecisionSettings, places: Places) -> dict[str, str | None] | None:
+def named_labels(settings: DecisionSettings, locations: RecipeLocations) -> dict[str, str | None] | None:
     given: object = settings.labels or (settings.votes if len(settings.votes) > 1 else None)
     if given is None:
         return None
-    with places.blaming("decisions", "labels"):
+    with locations.error_context("decisions", "labels"):
         if isinstance(given, str):
             try:
-                given = json.loads((path := places.folder / given).read_bytes())
+                given = json.loads((path := locations.folder / given).read_bytes())
             except (OSError, ValueError) as error:
                 raise InputError(f"{path} can't be read as JSON ({error}). Name a file of labels.") from None
         if isinstance(given, list):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from goldline.errors import InputError, nearest
-from goldline.kinds import marks
+from goldline.engine import marks
+from goldline.errors import InputError, suggest
 from goldline.kinds.fields import Field, read_fields
 
 DECISIONS = ("keep", "drop")
@@ -36,7 +36,7 @@ def read_corrections(path: Path, name: str) -> list[Correction]:
         if problem := record["problem"] or (None if record["id"] else "it has no id"):
             raise InputError(f"{where}: {problem}. Mend or remove this correction.")
         if decision and decision not in DECISIONS:
-            raise InputError(f'{where}: the decision can\'t be "{decision}". {nearest(decision, DECISIONS)}')
+            raise InputError(f'{where}: the decision can\'t be "{decision}". {suggest(decision, DECISIONS)}')
         if not decision and not record["gold_sql"]:
             raise InputError(f"{where}: the correction changes nothing. Give it a `decision` or a `gold_sql`.")
         if record["id"] in found:
@@ -54,7 +54,7 @@ def apply(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:
     def texts(values: Iterator[str | None]) -> pa.Array:
         return pa.array(list(values), pa.string())
 
-    rows = marks.put(
+    rows = marks.with_columns(
         rows,
         first_sql=rows["gold_sql"],
         gold_sql=texts((one and one.gold_sql) or sql for one, sql in zip(found, before, strict=True)),

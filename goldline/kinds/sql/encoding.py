@@ -7,9 +7,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from goldline.gold.sandbox import Refused, Sandbox
+from goldline.engine import marks
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.spelling import one_line
-from goldline.kinds import marks
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sql.prompt import Prompter, Question
 from goldline.schemas.tables import TARGETS
@@ -39,7 +39,7 @@ def encode_questions(rows: pa.Table, databases: Mapping[str, Path], prompter: Pr
         return pa.array([getattr(row, name) for row in done], pa.string())
 
     spans = [[{"start": row.answer_at, "stop": len(row.ids)}] if row.ids else [] for row in done]
-    rows = marks.put(rows, prompt=texts("prompt"), request=texts("request"), targets=pa.array(spans, TARGETS))
+    rows = marks.with_columns(rows, prompt=texts("prompt"), request=texts("request"), targets=pa.array(spans, TARGETS))
     rows = marks.drop(rows, "tokenize", texts("reason"), texts("detail"))
     rows = marks.note(rows, "tokenize", "shortened", texts("shortened"))
     return Encoded(rows, pa.array([row.ids for row in done], pa.list_(pa.uint32())))
@@ -70,5 +70,5 @@ def _needed(database: Path, sql: str, lost: list[str]) -> list[str]:
     with Sandbox(database) as sandbox:
         try:
             return sorted(sandbox.tables_named(sql) & {*lost})
-        except Refused:  # A recipe may keep gold that doesn't run.
+        except QueryError:  # A recipe may keep gold that doesn't run.
             return []

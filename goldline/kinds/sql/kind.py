@@ -17,13 +17,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import strings
+from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.databases import copy_standalone, files_of, find_databases
 from goldline.gold.sandbox import Limits
 from goldline.gold.spelling import normalize, one_line
-from goldline.kinds import marks
 from goldline.kinds.guessing import Guess, Sample
-from goldline.kinds.protocol import Attached, Attachment, Checked, Encoded, Keys, Kind
+from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
 from goldline.kinds.sql import corrections
 from goldline.kinds.sql.encoding import encode_questions, question_of
 from goldline.kinds.sql.guess import guess_questions
@@ -34,8 +34,8 @@ from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import Json
-from goldline.schemas.recipe import Places
-from goldline.sources.locate import is_remote, locate, locate_folder
+from goldline.schemas.recipe import RecipeLocations
+from goldline.sources.fetch.locate import is_remote, locate, locate_folder
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
@@ -49,19 +49,19 @@ class Sql(Kind):
     Settings = SqlSettings
     settings: SqlSettings
     fields = FIELDS
-    derived = ("verdict", "answer", "prompt", "request")
-    judged = (
+    derived_columns = ("verdict", "answer", "prompt", "request")
+    judge_columns = (
         *("question", "database", "evidence", "gold_sql", "difficulty"),
         *("answer", "parsed", "audited", "decision"),
     )
-    attached_by = "database"
+    attachment_field = "database"
     shard_rows = 1000
 
-    def __init__(self, settings: SqlSettings, places: Places) -> None:
-        super().__init__(settings, places)
+    def __init__(self, settings: SqlSettings, locations: RecipeLocations) -> None:
+        super().__init__(settings, locations)
         self._template()
 
-    def shaping(self) -> dict[str, Json]:
+    def cache_settings(self) -> dict[str, Json]:
         settings = self.settings.model_dump(exclude={"databases", "databases_sha256", "corrections"})
         labels = sorted({label.strip().lower() for label in self.settings.difficulty})
         return settings | {"difficulty": labels, "drop": sorted(set(self.settings.drop))}
@@ -75,22 +75,22 @@ class Sql(Kind):
         return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS})
 
     def check_paths(self, cache: Path) -> None:
-        settings, places = self.settings, self.places
+        settings, locations = self.settings, self.locations
         for address in (address for address in settings.databases if not is_remote(address)):
-            with places.blaming("sql", "databases"):
-                locate_folder(address, places.folder, cache)
+            with locations.error_context("sql", "databases"):
+                locate_folder(address, locations.folder, cache)
         if settings.corrections and not is_remote(settings.corrections):
-            with places.blaming("sql", "corrections"):
-                locate(settings.corrections, places.folder, cache)
+            with locations.error_context("sql", "corrections"):
+                locate(settings.corrections, locations.folder, cache)
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        settings, places = self.settings, self.places
-        with places.blaming("sql", "databases"):
+        settings, locations = self.settings, self.locations
+        with locations.error_context("sql", "databases"):
             if settings.databases_sha256 and len(settings.databases) > 1:
                 raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
             found: dict[str, Path] = {}
             for address in settings.databases:
-                folder = locate_folder(address, places.folder, cache, settings.databases_sha256, progress)
+                folder = locate_folder(address, locations.folder, cache, settings.databases_sha256, progress)
                 for name, path in find_databases(folder, wanted).items():
                     if not filecmp.cmp(first := found.setdefault(name, path), path):
                         raise InputError(f"{first} and {path} are both the database {name}, and differ. Keep one.")
@@ -99,8 +99,8 @@ class Sql(Kind):
             for name, path in found.items()
         ]
         if settings.corrections:
-            with places.blaming("sql", "corrections"):
-                file, *others = locate(settings.corrections, places.folder, cache, None, progress)
+            with locations.error_context("sql", "corrections"):
+                file, *others = locate(settings.corrections, locations.folder, cache, None, progress)
                 if others:
                     raise InputError("this is several files. Name one file of corrections.")
                 corrections.read_corrections(file.path, file.name)
@@ -108,28 +108,28 @@ class Sql(Kind):
             attachments.append(Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path)))
         return attachments
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
+    def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         from goldline.gold.audit import Database, audit_questions
 
-        audited = marks.kept(rows)
+        audited = marks.is_kept(rows)
         rows = corrections.apply(rows, self._corrections(attached))
         databases = {
             name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE
         }
-        asked = marks.put(rows, database=pc.if_else(audited, rows["database"], None))
+        asked = marks.with_columns(rows, database=pc.if_else(audited, rows["database"], None))
         found = audit_questions(asked, databases, Limits(**self.settings.limits.model_dump()), cache)
         difficulty = pc.coalesce(rows["difficulty"], found.answers["difficulty"])
         added = {"answer": found.answers["answer"], "parsed": found.answers["parsed"], "audited": audited}
-        return Checked(marks.put(rows, difficulty=difficulty, **added), found.findings)
+        return Checked(marks.with_columns(rows, difficulty=difficulty, **added), found.findings)
 
-    def judge(self, checked: Checked, attached: Attached) -> Checked:
+    def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
         from goldline.kinds.sql import selection
 
         corrections.check_ids(checked.rows, self._corrections(attached))
-        judged = selection.by_verdict(checked, self.settings.drop, self.places)
-        return Checked(selection.by_difficulty(judged.rows, self.settings.difficulty, self.places), judged.findings)
+        judged = selection.by_verdict(checked, self.settings.drop, self.locations)
+        return Checked(selection.by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
 
-    def keys(self, rows: pa.Table, attached: Attached) -> Keys:
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         groups, leaks, duplicates = [], [], []
         names = ["question", "database", "evidence", "gold_sql", "first_sql"]
         for question, database, evidence, sql, first in zip(*(rows[n].to_pylist() for n in names), strict=True):
@@ -140,15 +140,15 @@ class Sql(Kind):
             duplicates.append(json.dumps([asked, database, fold(evidence or ""), normalize(sql or "")]))
         return Keys(strings(groups), digests(strings(leaks)), digests(strings(duplicates)))
 
-    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+    def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         prompter = Prompter(self.settings, self._template(), _databases(attached))
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
             yield from (self.settings.system or "", prompter.whole(question_of(record)), one_line(record["gold_sql"]))
 
-    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         if (self.settings.answer_tokens or 0) >= encoder.context:
             raise InputError(
-                f"{self.places.of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
+                f"{self.locations.line_of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
                 f"context of {encoder.context:,}. Lower it."
             )
         databases = _databases(attached)
@@ -159,7 +159,7 @@ class Sql(Kind):
         return guess_questions(sample)
 
     @classmethod
-    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
         questions = read_questions(path, optional=["gold_sql"])
         records = questions.to_pylist()
         wanted = {record["database"] for record in records if record["database"]}
@@ -180,7 +180,7 @@ class Sql(Kind):
                 ids, problem = (fitted.prompt.ids, None) if fitted.fits else ([], "the prompt fills the whole context")
             prompts.append(ids)
             problems.append(problem)
-        return marks.put(
+        return marks.with_columns(
             questions.select(["position", "id", "database", "question", "evidence"]),
             path=strings([str(databases.get(record["database"], "")) for record in records]),
             prompt_ids=pa.array(prompts, pa.list_(pa.int64())),
@@ -188,14 +188,14 @@ class Sql(Kind):
         )
 
     def _template(self) -> Template:
-        return Template(self.settings.template, self.places.of("sql", "template"))
+        return Template(self.settings.template, self.locations.line_of("sql", "template"))
 
-    def _corrections(self, attached: Attached) -> list[corrections.Correction]:
+    def _corrections(self, attached: AttachedFiles) -> list[corrections.Correction]:
         if not (address := self.settings.corrections):
             return []
         name = PurePosixPath(urlsplit(address).path).name if is_remote(address) else address
         return corrections.read_corrections(attached[CORRECTIONS].path, name)
 
 
-def _databases(attached: Attached) -> dict[str, Path]:
+def _databases(attached: AttachedFiles) -> dict[str, Path]:
     return {name: file.path for (role, name), file in attached.items() if role == DATABASE}

@@ -8,8 +8,8 @@ from pathlib import Path
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from goldline.errors import InputError, nearest
-from goldline.gold.schema_text import Schema
+from goldline.errors import InputError, suggest
+from goldline.gold.schema_text import SchemaText
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.tokenizing.encoder import Encoder, Prompt
 
@@ -49,7 +49,7 @@ class Template:
         except TemplateError as error:
             raise InputError(f"{where}: the template is not valid Jinja: {error}. Mend it.") from None
         for name in sorted(used - {*VARIABLES}):
-            raise InputError(f'{where}: the template has no variable "{name}". {nearest(name, VARIABLES)}')
+            raise InputError(f'{where}: the template has no variable "{name}". {suggest(name, VARIABLES)}')
         if "question" not in used:
             raise InputError(f"{where}: the template leaves out the question. Write {{{{ question }}}} in it.")
 
@@ -66,7 +66,7 @@ class Prompter:
 
     def __init__(self, settings: SqlSettings, template: Template, databases: Mapping[str, Path]) -> None:
         self._settings, self._template, self._databases = settings, template, databases
-        self._schemas: dict[str, Schema] = {}
+        self._schemas: dict[str, SchemaText] = {}
 
     def whole(self, question: Question) -> str:
         schema = self._schema(question.database)
@@ -89,7 +89,7 @@ class Prompter:
         count = bisect_left(range(1, len(ranked)), True, key=lambda count: len(with_tables(count).prompt.ids) > room)
         return with_tables(max(count, 1))
 
-    def _schema(self, database: str) -> Schema:
+    def _schema(self, database: str) -> SchemaText:
         if database not in self._schemas:
-            self._schemas[database] = Schema(self._databases[database], self._settings.sample_values)
+            self._schemas[database] = SchemaText(self._databases[database], self._settings.sample_values)
         return self._schemas[database]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from goldline.errors import nearest
+from goldline.errors import suggest
 from goldline.gold.findings import CHECKS, DEFAULT_DROP, Verdict
 from goldline.gold.sandbox import Limits
 from goldline.schemas.recipe import Checksum, OneOrMore, Section, Text
@@ -44,5 +44,5 @@ class SqlSettings(Section):
         known = [*(verdict.value for verdict in Verdict if verdict != Verdict.OK), *CHECKS]
         for name in names:
             if name not in known:
-                raise ValueError(f'"{name}" is no verdict and no check. {nearest(name, known)}')
+                raise ValueError(f'"{name}" is no verdict and no check. {suggest(name, known)}')
         return names

@@ -11,14 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import Hashes, Indices, Texts, strings
-from goldline.errors import InputError, nearest
-from goldline.matching.exact import BATCH_BYTES, folded
+from goldline.arrays import Hashes, Indices, TextBuffer, strings
+from goldline.errors import InputError, suggest
+from goldline.matching.exact import BATCH_BYTES, fold_texts
 from goldline.matching.words import Words
 from goldline.sources.cells import as_text, is_nested
-from goldline.sources.documents import read_documents
-from goldline.sources.locate import SourceFile
-from goldline.sources.records import Records, read_records
+from goldline.sources.fetch.locate import SourceFile
+from goldline.sources.readers.documents import read_documents
+from goldline.sources.readers.records import Records, read_records
 
 _SIEVE_BITS = 24
 
@@ -28,7 +28,9 @@ def write_passages(files: Sequence[SourceFile], columns: Sequence[str], size: in
     found = [np.empty(0, np.uint64)]
     for file in files:
         for cells in _cells(file, columns):
-            found += [Words.of(folded(batch)).grams(size).hashes for batch in Texts.of(cells).batches(BATCH_BYTES)]
+            found += [
+                Words.of(fold_texts(batch)).grams(size).hashes for batch in TextBuffer.of(cells).batches(BATCH_BYTES)
+            ]
     if not len(hashes := np.unique(np.concatenate(found))):
         raise InputError(
             f"{files[0].name}: no text here has {size} words, so no document could match it. "
@@ -57,7 +59,7 @@ def _cells(file: SourceFile, columns: Sequence[str]) -> Iterator[pa.Array]:
                 yield texts.filter(pc.invert(nested))
                 yield strings([" ".join(_leaves(json.loads(one))) for one in texts.filter(nested).to_pylist()])
     for name in sorted(wanted - seen):
-        raise InputError(f'{file.name}: there is no column "{name}". {nearest(name, seen)}')
+        raise InputError(f'{file.name}: there is no column "{name}". {suggest(name, seen)}')
 
 
 def _leaves(value: object) -> Iterator[str]:
@@ -67,7 +69,7 @@ def _leaves(value: object) -> Iterator[str]:
         yield from _leaves(inner)
 
 
-class Guard:
+class ContaminationIndex:
     def __init__(self, passages: Mapping[str, Path], size: int) -> None:
         """`passages` has what `write_passages` saved, by the benchmark's name."""
         self._size = size
@@ -76,13 +78,13 @@ class Guard:
         for hashes in self._hashes.values():
             self._sieve[_mesh(hashes)] = True
 
-    def matches(self, texts: Texts, words: Words) -> list[str | None]:
+    def matches(self, texts: TextBuffer, words: Words) -> list[str | None]:
         """For each folded text, the first passage that it shares with a benchmark."""
         grams, details = words.grams(self._size), list[str | None]([None] * len(texts))
         likely = np.flatnonzero(self._sieve[_mesh(grams.hashes)])
         for name, hashes in self._hashes.items():
-            places = np.searchsorted(hashes, grams.hashes[likely]) % len(hashes)
-            shared = likely[hashes[places] == grams.hashes[likely]]
+            locations = np.searchsorted(hashes, grams.hashes[likely]) % len(hashes)
+            shared = likely[hashes[locations] == grams.hashes[likely]]
             for row, place in zip(*np.unique(grams.owners[shared], return_index=True), strict=True):
                 first = grams.firsts[shared[place]]
                 passage = texts.data[words.starts[first] : words.stops[first + self._size - 1]].tobytes().decode()

@@ -12,22 +12,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import Texts, flat, offsets_of, strings
+from goldline.arrays import TextBuffer, contiguous, offsets_from_lengths, strings
+from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds import marks
 from goldline.kinds.fields import BLANK, Field, read_fields
 from goldline.kinds.guessing import Fit, Guess, Sample
-from goldline.kinds.protocol import Attached, Attachment, Checked, Encoded, Keys, Kind
+from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
 from goldline.kinds.text import ids
-from goldline.kinds.text.benchmarks import Guard, write_passages
+from goldline.kinds.text.benchmarks import ContaminationIndex, write_passages
 from goldline.kinds.text.settings import TextSettings
 from goldline.matching import exact, sketches
 from goldline.matching.words import Words
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import STREAM, Json
-from goldline.schemas.recipe import Places
+from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import TARGETS
-from goldline.sources.locate import SourceFile, is_remote, locate_source
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
@@ -50,16 +50,16 @@ class Text(Kind):
     shard_rows = 200_000
     layout = STREAM
     small_model = "HuggingFaceTB/SmolLM2-135M"
-    prose = True
-    tokenized = "input_ids"
-    regrouping = "change `text.separator`, or set it to null: ids that agree up to it form a group"
+    reads_documents = True
+    token_ids_field = "input_ids"
+    large_group_advice = "change `text.separator`, or set it to null: ids that agree up to it form a group"
 
-    def __init__(self, settings: TextSettings, places: Places) -> None:
-        super().__init__(settings, places)
-        self.grouping = settings.separator
+    def __init__(self, settings: TextSettings, locations: RecipeLocations) -> None:
+        super().__init__(settings, locations)
+        self.group_settings = settings.separator
         self.similarity: float | None = settings.similarity if settings.near_duplicates else None
 
-    def shaping(self) -> dict[str, Json]:
+    def cache_settings(self) -> dict[str, Json]:
         return self.settings.model_dump(exclude={"decontaminate"})
 
     def schema(self) -> DataFrameSchema:
@@ -92,12 +92,12 @@ class Text(Kind):
             found[label] = Attachment(BENCHMARK, label, ".npy", paths, write, benchmark.columns)
         return list(found.values())
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
+    def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         if encoder:
             rows = ids.decode_ready(rows, encoder.documents)
-        elif pc.any(pc.and_(marks.kept(rows), pc.is_null(rows["text"]))).as_py():
+        elif pc.any(pc.and_(marks.is_kept(rows), pc.is_null(rows["text"]))).as_py():
             raise InputError(
-                f"{self.places.of('tokenizer')}: {rows['source'][0]} holds token ids, which mean nothing without "
+                f"{self.locations.line_of('tokenizer')}: {rows['source'][0]} holds token ids, which mean nothing without "
                 "their tokenizer. Name it, as in `tokenizer: {name: HUB_ID_OR_FOLDER}`."
             )
         if rows["input_ids"].null_count < len(rows):
@@ -116,31 +116,31 @@ class Text(Kind):
                     rows = marks.drop(rows, "filter", reason, pc.if_else(beyond(lengths, limit), details, None))
         return Checked(rows)
 
-    def keys(self, rows: pa.Table, attached: Attached) -> Keys:
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         passages = {label: file.path for (role, label), file in attached.items() if role == BENCHMARK}
-        guard = Guard(passages, self.settings.passage_words) if passages else None
+        guard = ContaminationIndex(passages, self.settings.passage_words) if passages else None
         digests, sketched, shared = [], [], list[str | None]()
-        for batch in map(exact.folded, Texts.of(rows["text"]).batches(exact.BATCH_BYTES)):
+        for batch in map(exact.fold_texts, TextBuffer.of(rows["text"]).batches(exact.BATCH_BYTES)):
             digests.append(exact.digests(batch.array()))
             words = Words.of(batch) if guard or self.similarity else None
             sketched += [sketches.sketch(words)] if words and self.similarity else []
             shared += guard.matches(batch, words) if words and guard else []
-        same = pc.if_else(flat(rows["text"]).is_valid(), pa.concat_arrays(digests), None)
-        base, version = self._parted(flat(rows["id"]))
+        same = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digests), None)
+        base, version = self._parted(contiguous(rows["id"]))
         if base.null_count:
             base = pc.coalesce(base, strings([key and key.hex() for key in same.to_pylist()]))
         sketch = pa.concat_arrays(sketched) if sketched else None
         return Keys(base, same, same, sketch, version, strings(shared) if guard else None)
 
-    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+    def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         return (text.as_py() for text in rows["text"])
 
-    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         documents, ready, engines = encoder.documents, _ready(rows), Counter[str]()
-        wanted, given = marks.kept(rows).to_numpy(), ready.is_valid().to_numpy(zero_copy_only=False)
+        wanted, given = marks.is_kept(rows).to_numpy(), ready.is_valid().to_numpy(zero_copy_only=False)
         texts = rows["text"] if (wanted & ~given).all() else pc.if_else(wanted & ~given, rows["text"], None)
         chunks, start = [], 0
-        for lists in documents.encode(Texts.of(texts), engines):
+        for lists in documents.encode(TextBuffer.of(texts), engines):
             here = slice(start, start := start + len(lists))
             chunks.append(ids.framed(ids.with_ready(lists, ready[here]), wanted[here], given[here], documents))
         encoded = pa.chunked_array(chunks)
@@ -148,8 +148,8 @@ class Text(Kind):
         # A text that the tokenizer has no token for leaves only the frame, and nothing to learn.
         taught = lengths > 1 + (documents.start is not None)
         spans = pa.StructArray.from_arrays([np.zeros(taught.sum(), np.int32), lengths[taught]], ["start", "stop"])
-        targets = pa.ListArray.from_arrays(offsets_of(taught), spans, TARGETS)
-        return Encoded(marks.put(rows, targets=targets), encoded, +engines)
+        targets = pa.ListArray.from_arrays(offsets_from_lengths(taught), spans, TARGETS)
+        return Encoded(marks.with_columns(rows, targets=targets), encoded, +engines)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -170,14 +170,14 @@ class Text(Kind):
         return Guess(Fit.ANY_TEXT, {"text": longest}, group=base, remark=remark) if longest else None
 
     @classmethod
-    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
         documents = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer).documents
         records = pa.concat_tables(picked.table for picked in read_fields(path, str(path), FIELDS[:2], {}))
         opening = documents.end if documents.start is None else documents.start
-        lists = documents.encode(Texts.of(records["text"]), Counter())
+        lists = documents.encode(TextBuffer.of(records["text"]), Counter())
         prompts = [[opening, *one] for some in lists for one in some.to_pylist()]
         problems = pc.coalesce(records["problem"], pc.if_else(pc.is_null(records["text"]), "text is missing", None))
-        return marks.put(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=problems)
+        return marks.with_columns(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=problems)
 
     def _parted(self, names: pa.Array) -> tuple[pa.Array, pa.Array | None]:
         """Each id's base and version. An id with no separator after its start has the empty version."""
@@ -191,11 +191,11 @@ class Text(Kind):
         return pc.if_else(versioned, base, names), pc.if_else(versioned, marked, "")
 
     def _locate(self, number: int, cache: Path, progress: Progress) -> list[SourceFile]:
-        with self.places.blaming("text", "decontaminate", number):
-            return locate_source(self.settings.decontaminate[number], self.places.folder, cache, progress, True)
+        with self.locations.error_context("text", "decontaminate", number):
+            return locate_source(self.settings.decontaminate[number], self.locations.folder, cache, progress, True)
 
     def _write_passages(self, number: int, files: Sequence[SourceFile], out: Path) -> None:
-        with self.places.blaming("text", "decontaminate", number):
+        with self.locations.error_context("text", "decontaminate", number):
             write_passages(files, self.settings.decontaminate[number].columns, self.settings.passage_words, out)
 
 
@@ -203,4 +203,4 @@ def _ready(rows: pa.Table) -> pa.Array:
     """The ids that are used as they came, as JSON."""
     if "ready" not in rows.column_names:
         return pa.nulls(len(rows), pa.string())
-    return flat(pc.if_else(pc.and_(rows["ready"], marks.kept(rows)), rows["input_ids"], None))
+    return contiguous(pc.if_else(pc.and_(rows["ready"], marks.is_kept(rows)), rows["input_ids"], None))

@@ -13,22 +13,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import strings
+from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds import marks
 from goldline.kinds.fields import read_fields
 from goldline.kinds.guessing import Fit, Guess, Sample
-from goldline.kinds.protocol import Attached, Checked, Encoded, Keys, Kind
+from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
 from goldline.kinds.traces.encoding import encode_traces, prompt_after
 from goldline.kinds.traces.records import FIELDS, Trace, reward_of, trace_of
 from goldline.kinds.traces.settings import TraceSettings
 from goldline.matching.exact import digests
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import Json
-from goldline.schemas.recipe import Places
+from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
-from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Malformed, Turn, last_errors
+from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, MalformedTraceError, Turn, last_errors
 from goldline.store.dataset import Dataset
-from goldline.tokenizing.conversations import Conversations
+from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -49,31 +49,31 @@ class Traces(Kind):
     Settings = TraceSettings
     settings: TraceSettings
     fields = FIELDS
-    derived = ("tool_errors", "recoveries", SEQUENCES)
+    derived_columns = ("tool_errors", "recoveries", SEQUENCES)
     shard_rows = 2000
-    regrouping = "give each trace a `task_id`, or name another column as `split.group`"
+    large_group_advice = "give each trace a `task_id`, or name another column as `split.group`"
 
-    def __init__(self, settings: TraceSettings, places: Places) -> None:
-        super().__init__(settings, places)
+    def __init__(self, settings: TraceSettings, locations: RecipeLocations) -> None:
+        super().__init__(settings, locations)
         self._rules = ErrorRules(settings.error_pattern, settings.error_kinds)
 
-    def shaping(self) -> dict[str, Json]:
+    def cache_settings(self) -> dict[str, Json]:
         # As pairs, since their order counts and a manifest sorts keys.
         return self.settings.model_dump() | {"error_kinds": list(map(list, self.settings.error_kinds.items()))}
 
-    def inspect(self, rows: pa.Table, attached: Attached, cache: Path, encoder: Encoder | None) -> Checked:
+    def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         seen = list(map(self._inspect, rows.select(["reward", "turns", "tools"]).to_pylist()))
 
         def column(name: str, kind: pa.DataType) -> pa.Array:
             return pa.array([getattr(one, name) for one in seen], kind)
 
         counts = {name: column(name, pa.int32()) for name in ("tool_errors", "recoveries")}
-        rows = marks.put(rows, reward=column("reward", pa.float64()), **counts)
+        rows = marks.with_columns(rows, reward=column("reward", pa.float64()), **counts)
         rows = marks.drop(rows, "filter", column("reason", pa.string()), column("detail", pa.string()))
         rows = marks.note(rows, "filter", "unanswered-error", column("unanswered", pa.string()))
         return Checked(rows)
 
-    def keys(self, rows: pa.Table, attached: Attached) -> Keys:
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         openings, wholes = list[str | None](), list[str | None]()
         for trace in self._traces(rows):
             turns = [turn for turn in trace.turns if turn.role != SYSTEM] if trace else []
@@ -84,12 +84,12 @@ class Traces(Kind):
         trials = pc.if_else(tasks.is_valid(), rows["content"].combine_chunks(), None)
         return Keys(pc.coalesce(tasks, strings(openings)), same, same, version=trials)
 
-    def texts(self, rows: pa.Table, attached: Attached) -> Iterator[str]:
+    def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for turn in (turn for trace in self._traces(rows) if trace for turn in trace.turns):
             yield from (turn.content, *(json.dumps(vars(call), ensure_ascii=False) for call in turn.calls))
 
-    def encode(self, rows: pa.Table, attached: Attached, encoder: Encoder) -> Encoded:
-        pairs = zip(self._traces(rows), marks.kept(rows).to_pylist(), strict=True)
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
+        pairs = zip(self._traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
         return encode_traces(rows, [trace if kept else None for trace, kept in pairs], encoder)
 
     @classmethod
@@ -101,8 +101,8 @@ class Traces(Kind):
         return Guess(Fit.TELLING if chats else Fit.BY_CONTENT, columns, group=lambda record: record.get(task))
 
     @classmethod
-    def ask(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
-        conversations = Conversations(Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+        conversations = ConversationTokenizer(Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
         records = pa.concat_tables(picked.table for picked in read_fields(path, str(path), FIELDS, {}))
         prompts, problems = [], []
         for record in records.to_pylist():
@@ -114,7 +114,7 @@ class Traces(Kind):
             prompts.append(ids)
             problems.append(problem or (None if ids else "the context has no room for it"))
         asked = records.select(["position", "id"])
-        return marks.put(asked, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=strings(problems))
+        return marks.with_columns(asked, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=strings(problems))
 
     def _inspect(self, record: Mapping[str, Any]) -> _Seen:
         reward, least = None, self.settings.min_reward
@@ -122,7 +122,9 @@ class Traces(Kind):
             reward = reward_of(record["reward"])
             turns = trace_of(record, self._rules).turns
         except InputError as error:
-            return _Seen(reward, reason="malformed" if isinstance(error, Malformed) else "invalid", detail=str(error))
+            return _Seen(
+                reward, reason="malformed" if isinstance(error, MalformedTraceError) else "invalid", detail=str(error)
+            )
         replies, last = [turn for turn in turns if turn.role == ASSISTANT], last_errors(turns)
         counts = sum(len(turn.errors) for turn in replies) + last, sum(turn.is_recovery for turn in replies)
         if not replies:

@@ -1,0 +1,65 @@
+import json
+import warnings
+
+import numpy as np
+import pytest
+
+from goldline import InputError
+from goldline.commands.export import export
+from tests.corpus import documents, ids_of, prose
+from tests.shop import command, sound
+
+
+@pytest.fixture
+def dataset(corpus, small_shards):
+    return corpus.build(documents(range(80)), split={"validation": 0.2, "test": 0})
+
+
+@pytest.mark.slow
+def test_megatron_reads_each_document(dataset, tmp_path, lacking):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            from megatron.core.datasets.indexed_dataset import IndexedDataset
+    except ImportError:
+        lacking("needs megatron-core")
+    export(dataset, "megatron", tmp_path / "out")
+    read = IndexedDataset(str(tmp_path / "out/train"))
+    assert [read[n].tolist() for n in range(len(read))] == list(ids_of(dataset).values())
+    assert read.document_indices.tolist() == list(range(len(read) + 1))
+
+
+def test_nanogpt_gets_the_bare_streams(dataset, tmp_path):
+    assert command("export", dataset.address, "--to", "nanogpt", tmp_path / "out").returncode == 0
+    for split, name in (("train", "train.bin"), ("validation", "val.bin")):
+        assert np.memmap(tmp_path / "out" / name, np.uint16, "r").tolist() == dataset.tokens(split)[:].tolist()
+    again = command("export", dataset.address, "--to", "nanogpt", tmp_path / "out")
+    assert (again.returncode, "there is something here already" in again.stderr) == (2, True)
+
+
+def test_datasets_loads_the_folder_and_the_json_lines(dataset, corpus, tmp_path):
+    import datasets
+
+    export(dataset, "datasets", tmp_path / "folder")
+    loaded = datasets.load_from_disk(tmp_path / "folder")
+    assert set(loaded) == {"train", "validation"}
+    assert {row["id"]: row["input_ids"] for row in loaded["train"]} == ids_of(dataset)
+    assert corpus.build(sources=[str(tmp_path / "folder/train")]).rows("train")["text"] == dataset.rows("train")["text"]
+    export(dataset, "jsonl", tmp_path / "lines")
+    rows = [json.loads(line) for line in (tmp_path / "lines/validation.jsonl").read_text().splitlines()]
+    assert {row["id"]: row["text"] for row in rows} == {
+        name: prose(int(name[1:])) for name in ids_of(dataset, "validation")
+    }
+
+
+def test_questions_export_with_labels_but_not_as_a_bare_stream(shop, tmp_path):
+    import datasets
+
+    dataset = shop.build(sound(range(3)))
+    with pytest.raises(InputError, match="can't say which tokens are targets"):
+        export(dataset, "megatron", tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["shop"]
+    export(dataset, "datasets", tmp_path / "out")
+    assert (
+        datasets.load_from_disk(tmp_path / "out")["train"][0]["labels"]
+        == dataset.examples("train")[0].labels().tolist()
+    )

@@ -1,0 +1,247 @@
+import csv
+import json
+import shutil
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+import yaml
+
+import goldline
+from goldline import InputError
+from goldline.commands.init.recipe import shares_for
+from goldline.config.json_schema import SCHEMA_PATH, recipe_schema
+from tests.conftest import ROOT
+from tests.corpus import documents, prose
+from tests.shop import called, make_database, outcomes, sound
+
+
+@pytest.fixture
+def init(tmp_path, monkeypatch):
+    """Writes a recipe in an empty working folder, and returns its content."""
+    (here := tmp_path / "here").mkdir()
+    monkeypatch.chdir(here)
+
+    def run(*arguments):
+        written = yaml.safe_load((here / called("init", *arguments).strip()).read_text())
+        jsonschema.validate(written, json.loads(SCHEMA_PATH.read_text()))
+        return written
+
+    return run
+
+
+def table(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        csv.writer(file, delimiter=";").writerows(rows)
+
+
+def test_questions_under_other_names_in_an_odd_folder(init, tmp_path):
+    folder = tmp_path / 'l\'été [1] "#2": {x}'
+    make_database(folder / "dbs/shop/shop.sqlite")
+    for name, numbers in (("Train set.csv", range(30)), ("myDev.csv", range(30, 33))):
+        rows = (
+            [n, f"What is the count plus {n}?", "shop", f"-- n\nSELECT count(*) + {n} FROM orders;"] for n in numbers
+        )
+        table(folder / name, [["ID", "Utterance", "Schema", "Answer"], *rows])
+    written = init(folder)
+    assert written["sources"][0]["columns"] == {"question": "Utterance", "database": "Schema", "gold_sql": "Answer"}
+    rows = goldline.build("recipe.yaml").manifest.rows
+    assert (rows["test"], rows["train"] + rows["validation"], rows["validation"] > 0) == (3, 30, True)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 10, 12])
+def test_however_few_the_documents_the_recipe_builds(init, corpus, count):
+    for n in range(count):
+        corpus.write(f"notes/{n}.md", [prose(n)])
+    written = init(corpus.folder / "notes")
+    rows = goldline.build("recipe.yaml").manifest.rows
+    assert (written["kind"], rows["read"], rows["test"] > 0, rows["validation"] > 0) == (
+        "text",
+        count,
+        count > 2,
+        count > 9,
+    )
+
+
+def test_shares_shrink_as_groups_grow():
+    assert [shares_for(count, ["test"], "text")["test"] for count in (40, 600, 1200, 5000)] == [0.15, 0.1, 0.05, 0.02]
+
+
+CHAT = [{"role": "user", "content": "Hello there."}, {"role": "assistant", "content": "Hi."}]
+
+
+@pytest.mark.parametrize(
+    ("record", "flags", "kind", "found"),
+    [
+        (lambda n: {"url": f"u{n}", "body": prose(n)}, [], "text", {"text": "body"}),
+        (lambda n: {"text": prose(n), "lang": "en"}, [], "text", None),
+        (lambda n: {"text": prose(n, 900), "category": "ab"[n % 2]}, [], "text", None),
+        (lambda n: {"review": prose(n), "stars": n % 3}, [], "decisions", {"state": "review", "label": "stars"}),
+        (lambda n: {"text": prose(n), "Label": n % 2}, [], "decisions", {"state": "text", "label": "Label"}),
+        (lambda n: {"text": prose(n), "label": n % 2}, ["--kind", "text"], "text", None),
+        (lambda n: {"dialog": [{"role": "user", "content": prose(n, 5)}, CHAT[1]]}, [], "traces", {"turns": "dialog"}),
+    ],
+)
+def test_a_files_kind_and_columns_are_told_from_names_or_content(init, corpus, record, flags, kind, found):
+    written = init(corpus.write("mine.jsonl", map(record, range(210))), *flags)
+    assert (written["kind"], written["sources"][0].get("columns", written.get(kind))) == (kind, found)
+    assert goldline.build("recipe.yaml").manifest.rows["dropped"] == 0
+
+
+def test_many_files_are_named_by_their_folders(init, corpus):
+    for n in range(15):
+        corpus.write(f"{'test' if n < 2 else 'train'}/{n}.jsonl", documents(range(20 * n, 20 * n + 20)))
+    assert init(corpus.folder)["sources"] == [{"path": "../corpus/train"}, {"path": "../corpus/test", "split": "test"}]
+
+
+@pytest.mark.parametrize(
+    ("files", "pinned"),
+    [
+        (["imdb/train/pos/a.txt", "imdb/train/neg/b.txt", "imdb/test/pos/c.txt", "notes.txt"], {"imdb/test": "test"}),
+        (
+            ["wiki.train.txt", "wiki.valid.txt", "wiki.test.txt"],
+            {"wiki.valid.txt": "validation", "wiki.test.txt": "test"},
+        ),
+        (["blood test.txt", "diet.txt"], {}),
+        (
+            ["a.jsonl", "devset.jsonl", "tests.jsonl", "notes.xlsx"],
+            {"devset.jsonl": "validation", "tests.jsonl": "test"},
+        ),
+        (["dev.jsonl", "test.jsonl"], {"test.jsonl": "test"}),
+    ],
+)
+def test_held_out_files_are_pinned(init, corpus, files, pinned):
+    for n, name in enumerate(files):
+        corpus.write(name, documents([n]) if name.endswith("jsonl") else [prose(n)])
+    sources = init(corpus.folder)["sources"]
+    assert {one["path"].removeprefix("../corpus/"): one["split"] for one in sources if "split" in one} == pinned
+    assert goldline.build("recipe.yaml").manifest.rows["read"] == sum(not name.endswith("xlsx") for name in files)
+
+
+def test_a_glob_leaves_out_what_does_not_fit_and_an_archive_that_hides_a_split_is_named(init, corpus, tmp_path):
+    for name, records in {"train": documents([1]), "test": documents([2]), "meta": [{"rows": 2}]}.items():
+        corpus.write(f"{name}.jsonl", records)
+    assert [one.get("split") for one in init(corpus.folder / "*.jsonl")["sources"]] == [None, "test"]
+    shutil.make_archive(tmp_path / "packed/all", "zip", corpus.folder)
+    init(tmp_path / "packed", "--out", "packed.yaml")
+    assert "would be trained on: all.zip/test.jsonl" in (tmp_path / "here/packed.yaml").read_text()
+
+
+def test_birds_two_folders_of_databases(init, tmp_path):
+    for split, numbers in (("train", range(2)), ("dev", [9])):
+        make_database(tmp_path / f"bird/{split}/{split}_databases/{split}_db/{split}_db.sqlite")
+        records = [one | {"db_id": f"{split}_db"} for one in sound(numbers)]
+        (tmp_path / f"bird/{split}/{split}.json").write_text(json.dumps(records))
+    assert len(init(tmp_path / "bird")["sql"]["databases"]) == 2
+    assert outcomes(goldline.build("recipe.yaml")) == {"q0": "train", "q1": "train", "q9": "test"}
+
+
+def test_columns_in_another_order_are_the_same_form_and_hidden_labels_are_left_out(init, corpus):
+    def rows(numbers, label=None):
+        return [{"premise": prose(n), "hypothesis": prose(-n - 1), "label": label or n % 2} for n in numbers]
+
+    corpus.write("train.jsonl", rows(range(4)))
+    corpus.write("validation.jsonl", [dict(reversed(row.items())) for row in rows(range(10, 20))])
+    corpus.write("test.jsonl", rows(range(20, 24), label=-1))
+    assert [one.get("split") for one in init(corpus.folder)["sources"]] == [None, "validation"]
+
+
+def test_it_writes_over_nothing_and_says_what_it_cannot_place(init, corpus):
+    with pytest.raises(InputError, match=r"numbers.csv: its columns \(a, b\) fit no kind"):
+        init(corpus.write("numbers.csv", ["a,b", "1,2"]))
+    init(path := corpus.write("one.jsonl", documents([1])))
+    with pytest.raises(InputError, match="is there already"):
+        init(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "files", "pinned"),
+    [
+        ("spider", "sql", 2, "dev.json"),
+        ("bird_format", "sql", 1, None),
+        ("text", "text", 6, None),
+        ("decisions", "decisions", 2, "test.csv"),
+        pytest.param("traces", "traces", 1, None, marks=pytest.mark.slow),
+    ],
+)
+def test_public_datasets_are_recognized(init, shared_data, name, kind, files, pinned):
+    written = init(shared_data / name)
+    assert (written["kind"], len(written["sources"])) == (kind, files)
+    assert [one["path"].rpartition("/")[2] for one in written["sources"] if "split" in one] == [pinned] * bool(pinned)
+    assert name != "spider" or written["sql"]["databases"].endswith("spider/database")
+
+
+MANIFEST = """
+entrenar: "1.0"
+name: notes run
+seed: 7
+model:
+  source: builtin://custom
+  dtype: float16
+  architecture: {type: transformer, hidden_size: 32, num_layers: 1, num_heads: 2, intermediate_size: 64}
+data:
+  source: ./rows.jsonl
+  input_column: body
+  split: {train: 0.8, val: 0.2}
+  seq_len: 16
+  max_length: 99
+  loader: {batch_size: 2, shuffle: true, num_workers: 4}
+optimizer: {name: sgd, lr: 1.0e-5}
+scheduler: {name: one_cycle, warmup: {steps: 5}}
+training: {epochs: 3, max_steps: 50, gradient: {accumulation_steps: 4, clip_norm: 0.3}}
+lora: {enabled: true, rank: 8}
+"""
+
+
+def test_an_entrenar_manifest_is_converted_and_each_key_that_is_not_is_named(init, corpus):
+    corpus.write("rows.jsonl", ({"body": prose(n)} for n in range(40)))
+    written = init(corpus.write("job.yaml", [MANIFEST]))
+    model = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
+    train = {"seed": 7, "context": 16, "batch_size": 8, "learning_rate": 1e-5, "steps": 50, "warmup": 0.1}
+    assert written["train"] == train | {"model": model, "gradient_clip": 0.3}
+    assert written["split"] == {"validation": 0.2, "test": 0}
+    lost = [line.split()[4] for line in open("recipe.yaml") if "Not carried over" in line]  # noqa: PTH123, SIM115
+    assert sorted(lost) == [
+        *("data.loader.num_workers", "data.max_length", "lora.rank", "model.dtype"),
+        *("optimizer.name", "scheduler.name", "training.epochs"),
+    ]
+    assert goldline.build("recipe.yaml").name == "notes-run"
+
+
+def test_the_older_form_with_a_pretrained_model_and_adapters(init, corpus):
+    older = {"model": {"path": "org/model"}, "data": {"train": "a.parquet", "val": "b.parquet", "batch_size": 16}}
+    older |= {"lora": {"rank": 64, "alpha": 16.0, "target_modules": ["q_proj"]}, "training": {"lr_scheduler": "linear"}}
+    written = init(corpus.write("old.yml", [older]))
+    lora = {"rank": 64, "alpha": 16, "targets": ["q_proj"]}
+    assert written["train"] == {"model": "org/model", "batch_size": 16, "decay": "linear", "lora": lora}
+    assert written["sources"][1] == {"path": "../corpus/b.parquet", "split": "validation"}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("library", "sql"), ("text", "text"), ("rooms", "traces"), ("support", "decisions")]
+)
+def test_an_example_is_copied_once(init, name, kind):
+    assert init("--example", name)["kind"] == kind
+    with pytest.raises(InputError, match="is there already"):
+        init("--example", name)
+
+
+def test_the_published_schema_is_current_takes_every_example_and_refuses_a_typo():
+    assert SCHEMA_PATH.read_text() == recipe_schema(), "run `make schema`"
+    validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_PATH.read_text()))
+    for path in (*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*/*.yaml")):
+        validator.validate(recipe := yaml.safe_load(path.read_text()))
+    assert not validator.is_valid(recipe | {"spilt": {}})
+    assert not validator.is_valid(recipe | {"train": {"model": "m", "step": 1}})
+
+
+def test_help_imports_no_heavy_library():
+    imported = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "goldline", "--help"], capture_output=True, text=True
+    )
+    assert "init" in imported.stdout
+    names = {line.split()[-1] for line in imported.stderr.splitlines()}
+    assert "typer" in names
+    assert not names & {"numpy", "pyarrow", "pydantic", "duckdb", "prefect", "torch", "boto3"}

@@ -1,0 +1,85 @@
+"""Work by partition, and through a bucket, gives what one process gives."""
+
+import random
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import goldline
+from goldline.engine import shuffle
+from goldline.engine.pool import ProcessPool
+from goldline.engine.shards import read_table
+from goldline.files import user_cache
+from goldline.progress import SILENT
+from goldline.tasks import build as stages
+from goldline.tasks.plan import make_plan
+from tests.corpus import documents, prose
+
+
+def tangled(seed, count):
+    """Copies, near copies, versions and repeated ids, far apart."""
+    draw = random.Random(seed)
+
+    def record():
+        words = prose(draw.randrange(120), 80).split()
+        words[draw.randrange(80)] = draw.choice(["", "x", "y"])
+        name = f"d{draw.randrange(200)}{draw.choice(['', '', '', '@1', '@2', '#2'])}"
+        return {"id": name, "text": draw.choice([" ".join(words)] * 3 + [prose(draw.randrange(40), 80), " "])}
+
+    return [record() for _ in range(count)]
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_version_does_not_depend_on_the_partitions(corpus, small_shards, monkeypatch, tmp_path, seed):
+    recipe = corpus.recipe(tangled(seed, 400), tangled(-seed - 9, 20), split={"validation": 0.2})
+    whole = goldline.build(recipe)
+    assert {"leak", "duplicate", "near-duplicate"} <= whole.manifest.reasons.keys()
+    lines = whole.ledger().to_pylist()
+    assert len({(line["source"], line["row_id"]) for line in lines}) == 420
+    assert any("##" in line["row_id"] for line in lines)
+    assert any("Another version" in (line["detail"] or "") for line in lines)
+
+    monkeypatch.setattr(shuffle, "PARTITION_ROWS", 90)
+    assert goldline.build(recipe, store=tmp_path / "parted").version == whole.version
+    sent = [
+        [len(read_table(one)) for one in tmp_path.glob(f"parted/.goldline-cache/hash-keys/*/{n}.arrow")]
+        for n in range(5)
+    ]
+    assert all(0.1 < sum(received) / sum(map(sum, sent)) < 0.3 for received in sent)
+
+
+class Elsewhere(ProcessPool):
+    """Does each job as a worker would that has never seen the sources or the cache."""
+
+    def __init__(self, hidden):
+        super().__init__(1)
+        self.hidden = hidden
+
+    def each(self, jobs):
+        away = self.hidden.rename(self.hidden.with_name("away"))
+        try:
+            return iter([work() for _, work in jobs])
+        finally:
+            away.rename(self.hidden)
+
+
+def test_pieces_of_every_form_reach_a_worker_through_the_bucket(corpus, small_shards, s3):
+    pq.write_table(pa.Table.from_pylist(documents(range(80))), corpus.folder / "a.parquet", row_group_size=10)
+    corpus.write("b.jsonl", documents(range(70, 120)))
+    corpus.write("c.csv", ["text", prose(500)])
+    for n in range(5):
+        corpus.write(f"notes/{n}.txt", [prose(600 + n)])
+    recipe = corpus.recipe(sources=["a.parquet", "b.jsonl", "c.csv", "notes"])
+    expected = goldline.build(recipe)
+    shutil.rmtree(corpus.folder / ".goldline")
+    built = stages.build(make_plan(recipe, s3.store, ray="auto"), Elsewhere(corpus.folder), SILENT)
+    assert (built.version, built.verify()) == (expected.version, [])
+    s3.flip_a_byte(max(s3.listed(f"{s3.store}/.goldline-cache/pack"), key=lambda address: len(s3.get(address))))
+    for address in s3.listed(f"{s3.store}/corpus"):
+        s3.client.delete_object(**s3.named(address))
+    with pytest.raises(OSError, match="does not match its checksum"):
+        stages.build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
+    assert stages.build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT).verify() == []
+    assert not [*user_cache().rglob("tokens-*"), *user_cache().rglob("passing/*")]
