@@ -1,13 +1,34 @@
 """Where a model runs, and in what precision."""
 
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 
 from goldline.errors import InputError
+from goldline.progress import SILENT, Progress
 from goldline.schemas.train import TrainSettings
+
+_TORCH_LOCK = threading.RLock()
+
+
+@contextmanager
+def exclusive_use_of_torch(progress: Progress = SILENT) -> Iterator[None]:
+    """Wait until no other thread of this process is training, evaluating or loading a model. It is re-entrant.
+
+    torch keeps its random generator, default dtype and compiler stance for the whole process, so two threads
+    that use it at once change each other's results. transformers can also fail when two threads import it at
+    once, so a lazy import of any other training module belongs inside this block.
+    """
+    if not _TORCH_LOCK.acquire(blocking=False):
+        progress.log("Waiting for another training or evaluation in this process to finish.")
+        _TORCH_LOCK.acquire()
+    try:
+        yield
+    finally:
+        _TORCH_LOCK.release()
 
 
 def choose_device(name: str) -> torch.device:

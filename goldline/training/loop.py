@@ -13,14 +13,20 @@ from goldline.errors import InputError
 from goldline.locations.checked import atomic_folder
 from goldline.locations.protocol import LockHeldError, RenewLock
 from goldline.progress import SILENT, Progress
-from goldline.schemas.run import RunRecord
+from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS
 from goldline.store.runs import LOCK_FILE, MODEL, Run, runs_in
 from goldline.training import checkpoints
 from goldline.training.checkpoints import Checkpoint
-from goldline.training.devices import describe_device, explain_out_of_memory, has_bfloat16, settle_cpu
+from goldline.training.devices import (
+    describe_device,
+    exclusive_use_of_torch,
+    explain_out_of_memory,
+    has_bfloat16,
+    settle_cpu,
+)
 from goldline.training.distributed import Distributed, init_distributed
 from goldline.training.logs import send_logs
 from goldline.training.models import lora as adapters
@@ -47,25 +53,35 @@ FINISHES: dict[str | None, Callable[[PreTrainedModel, Dataset, TrainSettings, Pr
 
 
 def train(
-    dataset: Dataset, settings: TrainSettings, progress: Progress = SILENT, resume_from: Run | None = None
+    dataset: Dataset,
+    settings: TrainSettings,
+    progress: Progress = SILENT,
+    resume_from: Run | None = None,
+    *,
+    on_step: Callable[[StepMetrics], None] | None = None,
 ) -> Run:
     """Train, or go on from the run's last checkpoint. `resume_from` is a run that may have seen other data."""
     settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
-    settle_cpu()
-    with init_distributed(settings.device) as distributed:
+    with exclusive_use_of_torch(progress), init_distributed(settings.device) as distributed:
+        settle_cpu()
         progress = progress if distributed.is_main else SILENT
         if (leaders := distributed.broadcast(lambda: dataset.version)) != dataset.version:
             raise InputError(f"This machine has {dataset.address}, and the first has version {leaders}. Copy that one.")
         origin = distributed.broadcast(
             lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None
         )
-        return _run(dataset, settings, origin, distributed, progress)
+        return _run(dataset, settings, origin, distributed, progress, on_step)
 
 
 def _run(
-    dataset: Dataset, settings: TrainSettings, origin: Checkpoint | None, distributed: Distributed, progress: Progress
+    dataset: Dataset,
+    settings: TrainSettings,
+    origin: Checkpoint | None,
+    distributed: Distributed,
+    progress: Progress,
+    on_step: Callable[[StepMetrics], None] | None,
 ) -> Run:
     run = Run(
         dataset.home.location
@@ -76,14 +92,14 @@ def _run(
         progress.log(f"{run} is trained already.")
         return run
     if settings.sft_first:
-        first = _run(dataset, settings.first_stage(), None, distributed, progress)
+        first = _run(dataset, settings.first_stage(), None, distributed, progress, on_step)
         progress.log(f"Starting {settings.objective} from {distributed.broadcast(lambda: first.name)}.")
     lower = "train.micro_batch_tokens` or `train.context`, or set `train.activation_checkpointing"
     with (
         _alone_in(run, progress) if distributed.is_main else nullcontext(lambda: True) as renew,
         explain_out_of_memory(lower),
     ):
-        _sit(run, origin, dataset, settings, distributed, progress, renew)
+        _sit(run, origin, dataset, settings, distributed, progress, renew, on_step)
     return run
 
 
@@ -95,6 +111,7 @@ def _sit(
     distributed: Distributed,
     progress: Progress,
     renew: RenewLock,
+    on_step: Callable[[StepMetrics], None] | None,
 ) -> None:
     checkpoint = distributed.broadcast(lambda: _own_checkpoint(run, dataset, progress) or origin)
     was = distributed.broadcast(lambda: checkpoint and checkpoint.record)
@@ -118,7 +135,7 @@ def _sit(
         _mention_other_data(run, dataset, settings, progress)
     if distributed.is_main:
         run.save_record(record)
-    sitting = Trainer(run, record, model, objective, optimizer, distributed, progress, renew)
+    sitting = Trainer(run, record, model, objective, optimizer, distributed, progress, renew, on_step)
     sitting.train()
     if distributed.is_main:
         if finish := FINISHES.get(settings.objective):

@@ -42,6 +42,7 @@ class Trainer:
     distributed: Distributed
     progress: Progress
     renew: RenewLock
+    on_step: Callable[[StepMetrics], None] | None = None
 
     def train(self) -> None:
         settings, done, distributed = self.record.settings, self.record.steps_done, self.distributed
@@ -68,6 +69,8 @@ class Trainer:
                     lines[-1] = replace(lines[-1], validation_loss=self._validation_loss())
                 for line, one in zip(lines, taken, strict=True):
                     log(line, one.batch.episodes)
+                    if self.on_step and distributed.is_main:
+                        self.on_step(line)
                 if saves or stops:
                     self._save(lines[-1].validation_loss)
                 if stops:

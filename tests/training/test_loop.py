@@ -161,3 +161,21 @@ def test_a_machine_with_only_the_training_libraries_trains_and_scores(dataset):
     ]
     result = json.loads(subprocess.check_output([sys.executable, "-c", BARE_MACHINE, dataset.folder, *flags]))
     assert (result["steps_done"], result["evaluation"]["after"]["audited"]["questions"]) == (2, 1)
+
+
+def test_on_step_receives_each_steps_metrics_with_the_validation_loss(datasets):
+    reported = []
+    run = train(datasets["pretrain"], SETTINGS, on_step=reported.append)
+    assert reported == run.metrics()
+    assert [metrics.step for metrics in reported if metrics.validation_loss is not None] == [2, 4, 6, 8, 9]
+
+
+def test_on_step_also_receives_the_steps_of_the_sft_first_stage(dataset):
+    stages = {"objective": "grpo", "steps": 1, "grpo": {"max_new_tokens": 2}, "sft_first": {"steps": 2}}
+    reported = []
+    train(dataset, TrainSettings.from_fields({"model": TINY, "device": "cpu", **stages}), on_step=reported.append)
+    assert [(metrics.step, "reward" in metrics.objective) for metrics in reported] == [
+        (1, False),
+        (2, False),
+        (1, True),
+    ]
