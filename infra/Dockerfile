@@ -1,4 +1,4 @@
-# From the repository's root:
+# Goldline images for CPU and GPU machines. Build them from the repository's root:
 #   docker build --file infra/Dockerfile --target cpu --tag goldline:cpu .
 #   docker build --file infra/Dockerfile --target cuda --tag goldline:cuda .
 FROM python:3.11-slim-bookworm AS base
@@ -19,7 +19,8 @@ RUN pip install --no-deps --constraint /source/requirements.txt --index-url http
 USER goldline
 CMD ["goldline", "--help"]
 
-# torch's usual build brings CUDA's libraries, and the host its driver. Triton needs a C compiler.
+# The default torch wheel includes the CUDA libraries, and the host supplies the driver, so no CUDA base image is needed.
+# The C compiler is for Triton, which torch.compile uses.
 FROM base AS cuda
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc g++ libc6-dev && rm -r /var/lib/apt/lists \

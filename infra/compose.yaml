@@ -1,7 +1,11 @@
-# Prefect on PostgreSQL, a bucket, and workers, on one host. Put POSTGRES_PASSWORD, AWS_ACCESS_KEY_ID and
-# AWS_SECRET_ACCESS_KEY, of letters and digits, in infra/.env; then, from the repository's root:
-#   docker compose --file infra/compose.yaml up --build
-# RECIPES is the folder of your recipes, and RECIPE one in it. With a GPU: TRAIN_POOL=gpu, and add --profile gpu.
+# Runs Goldline on one host: a Prefect server on PostgreSQL, an S3-compatible bucket (SeaweedFS) and workers.
+#
+# 1. Set POSTGRES_PASSWORD, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in infra/.env. Use only letters and digits.
+# 2. To deploy your own recipe, set RECIPES to the folder of your recipes, and RECIPE to a path inside that folder.
+# 3. From the repository's root, run:
+#      docker compose --file infra/compose.yaml up --build
+#
+# To train on a GPU, also set TRAIN_POOL=gpu and add --profile gpu to the command.
 name: goldline
 
 x-goldline: &goldline
@@ -37,7 +41,8 @@ services:
       PREFECT_API_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${POSTGRES_PASSWORD}@postgres/prefect
       PREFECT_UI_API_URL: /api
       PREFECT_UI_STATIC_DIRECTORY: /tmp/ui
-      # Leases kept in memory are lost in a restart, and a killed run's slot with them.
+      # Store concurrency leases on disk. In memory they would be lost when the server restarts, and a killed flow
+      # run's slot would then never be released.
       PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE: prefect.server.concurrency.lease_storage.filesystem
       PREFECT_HOME: /home/goldline/.cache/prefect
     volumes: [prefect:/home/goldline/.cache]
@@ -51,7 +56,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only the S3 port, which asks for the keys, is open to the other containers.
+    # Other containers can reach only the S3 port, which requires the keys. SeaweedFS's other ports stay on loopback.
     command: [server, -s3, -ip=127.0.0.1, -s3.ip.bind=0.0.0.0, -master.peers=none, -master.volumeSizeLimitMB=1024, -volume.max=0]
     environment:
       AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID}

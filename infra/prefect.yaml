@@ -1,6 +1,7 @@
-# For teams that deploy with Prefect's own tool. It makes what `goldline up --pool cpu --train-pool gpu` makes:
+# For teams that deploy with `prefect deploy`. It creates the same two deployments as
+# `goldline up --pool cpu --train-pool gpu`:
 #   prefect deploy --all --prefect-file infra/prefect.yaml
-# The two work pools must exist, and their workers must have Goldline and see the recipe at this path.
+# Both work pools must already exist. Their workers need Goldline installed, and the recipe at the path given below.
 name: goldline
 pull:
   - prefect.deployments.steps.set_working_directory: {directory: /tmp}
