@@ -1,4 +1,9 @@
-"""How a run's model did on a held-out split, before its training and after it."""
+"""The results of evaluating a run on a held-out split, and the captions and tables that show them.
+
+Each kind of dataset has its own evaluation class. All are stored as `evaluation.json`, so their field names are a file
+format. In each, `records` is the size of the split, and `sample` is the number of records that were scored, or None if
+`evaluate.limit` excluded none. Their `lines` method returns a table of strings whose first row is the header.
+"""
 
 import json
 import math
@@ -9,28 +14,32 @@ from typing import Any, Self, TypeAlias
 from goldline.schemas.run import FORMAT, reading
 
 MOMENTS = ("before", "after")
-"""The starting model, and the final one."""
+"""The names of the two models that an evaluation compares: the one before training and the one after it."""
+
+TableRow: TypeAlias = tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Score:
+    """An accuracy, with its 95% Wilson confidence interval from `low` to `high`."""
+
     correct: int
     questions: int
     accuracy: float | None
-    """From 0 to 1. None where there were no questions."""
+    """A fraction from 0 to 1, or None if there were no questions."""
     low: float
     high: float
-    """With `low`, the 95% Wilson interval of the accuracy."""
 
     @classmethod
-    def of(cls, correct: int, questions: int) -> Self:
+    def from_counts(cls, correct: int, questions: int) -> Self:
         if not questions:
-            return cls(0, 0, None, 0.0, 1.0)
+            return cls(correct=0, questions=0, accuracy=None, low=0.0, high=1.0)
         z = NormalDist().inv_cdf(0.975)
-        middle = (correct + z * z / 2) / (questions + z * z)
-        reach = z * math.sqrt(correct * (questions - correct) / questions + z * z / 4) / (questions + z * z)
+        center = (correct + z * z / 2) / (questions + z * z)
+        half_width = z * math.sqrt(correct * (questions - correct) / questions + z * z / 4) / (questions + z * z)
         accuracy = correct / questions
-        low, high = max(middle - reach, 0.0), min(middle + reach, 1.0)
+        low, high = max(center - half_width, 0.0), min(center + half_width, 1.0)
+        # At 0% or 100%, rounding can leave the accuracy just outside the interval.
         return cls(correct, questions, accuracy, min(low, accuracy), max(high, accuracy))
 
     def __str__(self) -> str:
@@ -42,165 +51,196 @@ class Score:
 
 @dataclass(frozen=True)
 class Scores:
-    """How one model did."""
+    """One model's execution accuracy on SQL questions."""
 
     audited: Score
-    """On the rows that the build kept."""
+    """The accuracy on the questions that the build kept, with the audit's strict comparison."""
     whole_file: Score
-    """On the dropped rows too, compared plainly, as benchmarks report it."""
+    """The accuracy on kept and dropped questions together, compared and reported as benchmarks do."""
     by_difficulty: dict[str, Score]
-    """The audited score, by the rows' difficulty."""
+    """The audited accuracy for each difficulty."""
     errors: int
-    """Answers that could not be run."""
+    """The number of answers that could not be run."""
     cut_off: int
-    """Answers that had not ended at `max_new_tokens`, or at the end of the model's context."""
+    """The number of answers that were unfinished at `max_new_tokens`, or at the end of the model's context."""
 
     @classmethod
-    def from_fields(cls, data: dict[str, Any]) -> Self:
-        by_difficulty = {label: Score(**score) for label, score in data["by_difficulty"].items()}
-        audited, whole_file = Score(**data["audited"]), Score(**data["whole_file"])
-        return cls(audited, whole_file, by_difficulty, data["errors"], data["cut_off"])
+    def from_dict(cls, data: dict[str, Any]) -> Self:
+        return cls(
+            audited=Score(**data["audited"]),
+            whole_file=Score(**data["whole_file"]),
+            by_difficulty={label: Score(**score) for label, score in data["by_difficulty"].items()},
+            errors=data["errors"],
+            cut_off=data["cut_off"],
+        )
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`evaluation.json`: the starting model and the final one, on the same held-out records."""
+    """The evaluation of a run on a `sql` dataset."""
 
     split: str
     records: int
-    """All that the split was given, kept or dropped."""
+    """The number of records that were assigned to the split, whether the build kept or dropped them."""
     sample: int | None
-    """How many of them were taken, where a limit left some out."""
     unscorable: int
-    """Records taken that have no gold answer to compare with. They are in no score."""
+    """The number of sampled records that have no gold answer to compare with. No score includes them."""
     max_new_tokens: int
     before: Scores
     after: Scores
     format: int = FORMAT
 
-    def lines(self) -> list[tuple[str, ...]]:
-        """A table with its heading."""
-        moments = zip(MOMENTS, (self.before, self.after), strict=True)
+    def lines(self) -> list[TableRow]:
         return [
             ("model", "audited questions", "whole file"),
-            *((n, str(s.audited), str(s.whole_file)) for n, s in moments),
+            ("before training", str(self.before.audited), str(self.before.whole_file)),
+            ("after training", str(self.after.audited), str(self.after.whole_file)),
         ]
 
 
 @dataclass(frozen=True)
 class TextScores:
-    """How one model did."""
+    """One model's scores on documents."""
 
     loss: float
-    """In nats for each token."""
+    """The mean cross-entropy, in nats per token."""
     perplexity: float
     bits_per_byte: float
-    """Of the documents' UTF-8, which compares models with different tokenizers."""
+    """The loss per byte of UTF-8 text, which is comparable between models that have different tokenizers."""
     bleu: float | None
-    """From 0 to 100. None where sacrebleu is not installed, or no passage is long enough."""
+    """A score from 0 to 100, or None if sacrebleu is not installed or no passage is long enough."""
+
+    def format_cells(self) -> TableRow:
+        return (
+            f"{self.loss:.3f}",
+            f"{self.perplexity:,.1f}",
+            f"{self.bits_per_byte:.3f}",
+            _format_cell(self.bleu, ".2f"),
+        )
 
 
 @dataclass(frozen=True)
 class TextEvaluation:
-    """`evaluation.json` of a run on a stream."""
+    """The evaluation of a run on a `text` dataset."""
 
     split: str
     records: int
     sample: int | None
-    """How many of the documents were taken, where a limit left some out."""
     tokens: int
     prompts: int
+    """The number of continuations that BLEU was computed on."""
     unigram_loss: float
-    """Of a model that knows only how often each token occurs in train, plus one."""
+    """The loss of a baseline that predicts the train split's token frequencies, with add-one smoothing."""
     before: TextScores
     after: TextScores
     format: int = FORMAT
 
     def caption(self) -> str:
         documents = f"{self.sample or self.records:,} of {self.records:,} {self.split} documents"
-        return f"On {documents} ({self.tokens:,} tokens; BLEU on {self.prompts:,} continuations)"
+        return f"Scores on {documents} ({self.tokens:,} tokens; BLEU on {self.prompts:,} continuations)"
 
-    def lines(self) -> list[tuple[str, ...]]:
-        """A table with its heading."""
-        shown = [
-            (
-                name,
-                f"{s.loss:.3f}",
-                f"{s.perplexity:,.1f}",
-                f"{s.bits_per_byte:.3f}",
-                "" if s.bleu is None else f"{s.bleu:.2f}",
-            )
-            for name, s in zip(MOMENTS, (self.before, self.after), strict=True)
+    def lines(self) -> list[TableRow]:
+        return [
+            ("model", "loss", "perplexity", "bits per byte", "BLEU"),
+            ("unigram baseline", f"{self.unigram_loss:.3f}", f"{math.exp(self.unigram_loss):,.1f}", "", ""),
+            ("before training", *self.before.format_cells()),
+            ("after training", *self.after.format_cells()),
         ]
-        unigram = ("unigram", f"{self.unigram_loss:.3f}", f"{math.exp(self.unigram_loss):,.1f}", "", "")
-        return [("model", "loss", "perplexity", "bits per byte", "BLEU"), unigram, *shown]
 
 
 @dataclass(frozen=True)
 class TraceScores:
+    """One model's scores on traces."""
+
     loss: float | None
-    """In nats for each token. None where there was no recovery."""
+    """The mean cross-entropy in nats per token, or None if an `sdpo` run had no recovery to be scored on."""
     divergence: float | None
-    """For `sdpo`: from the starting model as the teacher, for each token, and without a clip."""
+    """For `sdpo` only: the mean divergence per token, unclipped, with the starting model as the teacher."""
+
+    def format_cells(self) -> TableRow:
+        return _format_cell(self.loss, ".3f"), _format_cell(self.divergence, ".5f")
 
 
 @dataclass(frozen=True)
 class TraceEvaluation:
-    """`evaluation.json` of a run on traces."""
+    """The evaluation of a run on a `traces` dataset."""
 
     split: str
     records: int
     sample: int | None
-    """How many of the traces were taken, where a limit left some out."""
     tokens: int
     recoveries: int | None
-    """For `sdpo`, which is scored on these alone."""
+    """For `sdpo`, the number of replies that follow a tool error. Only these are scored. For `sft` it is None."""
     left_out: int
-    """Recoveries that have no hint, or with it pass the context."""
+    """The number of recoveries that were skipped, because they have no hint or don't fit the context with it."""
     before: TraceScores
     after: TraceScores
     format: int = FORMAT
 
     def caption(self) -> str:
         traces = f"{describe_sample(self)} traces"
-        traces += f", but for {self.left_out:,} with no hint or no room for it" * bool(self.left_out)
-        if self.recoveries == 0:
-            return f"There is no recovery in {traces}, so nothing is measured"
-        what = "the replies" if self.recoveries is None else f"the {self.recoveries:,} recoveries"
-        return f"On {what} of {traces} ({self.tokens:,} tokens)"
+        if self.recoveries is None:
+            caption = f"Scores on the assistant's replies in {traces} ({self.tokens:,} tokens)"
+        elif self.recoveries:
+            caption = f"Scores on {self.recoveries:,} recoveries from tool errors in {traces} ({self.tokens:,} tokens)"
+        else:
+            caption = f"There is no recovery from a tool error to score in {traces}"
+        if self.left_out:
+            caption += f", after skipping {self.left_out:,} recoveries that have no hint or don't fit the context"
+        return caption
 
-    def lines(self) -> list[tuple[str, ...]]:
-        """A table with its heading."""
-        shown = [
-            (name, "" if s.loss is None else f"{s.loss:.3f}", "" if s.divergence is None else f"{s.divergence:.5f}")
-            for name, s in zip(MOMENTS, (self.before, self.after), strict=True)
+    def lines(self) -> list[TableRow]:
+        table = [
+            ("model", "loss", "divergence from the teacher"),
+            ("before training", *self.before.format_cells()),
+            ("after training", *self.after.format_cells()),
         ]
-        table = [("model", "loss", "divergence from the starting teacher"), *shown]
-        return [line[:2] if self.recoveries is None else line for line in table]
+        has_divergence = self.recoveries is not None
+        return table if has_divergence else [row[:2] for row in table]
 
 
 @dataclass(frozen=True)
 class DecisionScores:
-    """All but `ece_before` are of the calibrated model."""
+    """The final model's scores on one group of questions. All except `ece_before` use calibrated probabilities."""
 
     workflow: str | None
+    """The group's workflow, or None for all workflows."""
     type: str | None
-    """None stands for all."""
+    """The group's type of question, or None for all types."""
     questions: int
     chance: float
+    """The accuracy of guessing at random."""
     accuracy: float
     log_loss: float
     brier: float
     ece_before: float
+    """The expected calibration error without temperature scaling."""
     ece_after: float
     mean_error: float | None
-    """For `score`: how far the expected value is from the gold's."""
+    """For `score` questions: the mean distance between the model's expected value and the gold's."""
     flips: float | None
-    """For the others: the share of answers that change when the labels are reversed."""
+    """For the other types: the fraction of answers that change when the labels are shown in reverse order."""
+
+    def format_cells(self) -> TableRow:
+        return (
+            self.workflow or "all",
+            self.type or "all",
+            f"{self.questions:,}",
+            f"{self.chance:.1%}",
+            f"{self.accuracy:.1%}",
+            f"{self.log_loss:.3f}",
+            f"{self.brier:.3f}",
+            f"{self.ece_before:.3f}",
+            f"{self.ece_after:.3f}",
+            _format_cell(self.mean_error, ".3f"),
+            _format_cell(self.flips, ".1%"),
+        )
 
 
 @dataclass(frozen=True)
-class Bin:
+class CalibrationBin:
+    """One point of a reliability diagram: the mean confidence and accuracy of answers with a similar confidence."""
+
     questions: int
     confidence: float
     accuracy: float
@@ -208,41 +248,32 @@ class Bin:
 
 @dataclass(frozen=True)
 class DecisionEvaluation:
-    """`evaluation.json` of a run on decisions."""
+    """The evaluation of a run on a `decisions` dataset."""
 
     split: str
     records: int
     sample: int | None
-    """How many of the rows were taken, where a limit left some out."""
     temperatures: dict[str, float]
+    """The fitted temperature for each type of question."""
     scores: list[DecisionScores]
-    """The first is of all questions."""
-    reliability: dict[str, list[Bin]]
-    """`before` calibration, and `after`."""
+    """The scores for each workflow and type. The first entry covers all questions."""
+    reliability: dict[str, list[CalibrationBin]]
+    """The reliability diagram's bins, `before` and `after` calibration."""
     format: int = FORMAT
 
     def caption(self) -> str:
-        rows = f"{describe_sample(self)} rows"
-        return f"On {rows}" + ", on which the temperatures were fitted" * (self.split == "validation")
+        caption = f"Scores on {describe_sample(self)} rows"
+        if self.split == "validation":
+            caption += ", which were also used to fit the temperatures"
+        return caption
 
-    def lines(self) -> list[tuple[str, ...]]:
-        """A table with its heading. A total that only repeats its one part is left out."""
-        heading = "workflow", "type", "questions", "chance", "accuracy", "log loss", "Brier"
-        lines = {astuple(one)[2:]: one for one in self.scores}.values()
-        return [
-            (*heading, "ECE before", "ECE after", "mean error", "flips"),
-            *(
-                (
-                    *(s.workflow or "all", s.type or "all", f"{s.questions:,}", f"{s.chance:.1%}", f"{s.accuracy:.1%}"),
-                    *(
-                        "" if one is None else f"{one:.3f}"
-                        for one in (s.log_loss, s.brier, s.ece_before, s.ece_after, s.mean_error)
-                    ),
-                    "" if s.flips is None else f"{s.flips:.1%}",
-                )
-                for s in lines
-            ),
-        ]
+    def lines(self) -> list[TableRow]:
+        """Return the table. A total that only repeats the figures of its single group is left out."""
+        header = ("workflow", "type", "questions", "chance", "accuracy", "log loss", "Brier")
+        header_end = ("uncalibrated ECE", "calibrated ECE", "score error", "label-order flips")
+        # The key is the figures without the workflow and type. A total comes before its group, which replaces it.
+        distinct_scores = {astuple(scores)[2:]: scores for scores in self.scores}
+        return [(*header, *header_end), *(scores.format_cells() for scores in distinct_scores.values())]
 
 
 AnyEvaluation: TypeAlias = Evaluation | TextEvaluation | TraceEvaluation | DecisionEvaluation
@@ -252,23 +283,30 @@ def evaluation_to_json(evaluation: AnyEvaluation) -> str:
     return json.dumps(asdict(evaluation), indent=1) + "\n"
 
 
-def evaluation_from_json(text: str, where: str) -> AnyEvaluation:
-    with reading(text, where) as data:
+def evaluation_from_json(text: str, location: str) -> AnyEvaluation:
+    """Parse an `evaluation.json`, whose keys show which kind it is. `location` names the file in error messages."""
+    with reading(text, location) as data:
         if "unigram_loss" in data:
             data.update({moment: TextScores(**data[moment]) for moment in MOMENTS})
             return TextEvaluation(**data)
         if "temperatures" in data:
-            data["scores"] = [DecisionScores(**one) for one in data["scores"]]
-            data["reliability"] = {key: [Bin(**one) for one in bins] for key, bins in data["reliability"].items()}
+            data["scores"] = [DecisionScores(**fields) for fields in data["scores"]]
+            data["reliability"] = {
+                moment: [CalibrationBin(**fields) for fields in bins] for moment, bins in data["reliability"].items()
+            }
             return DecisionEvaluation(**data)
         if "recoveries" in data:
             data.update({moment: TraceScores(**data[moment]) for moment in MOMENTS})
             return TraceEvaluation(**data)
-        data.update({moment: Scores.from_fields(data[moment]) for moment in MOMENTS})
+        data.update({moment: Scores.from_dict(data[moment]) for moment in MOMENTS})
         return Evaluation(**data)
 
 
 def describe_sample(evaluation: AnyEvaluation) -> str:
-    """Such as `a sample of 260 of 1,034 test`."""
+    """Describe what was scored, for a noun to follow: "1,034 test" or "a sample of 260 of 1,034 test"."""
     sample = f"a sample of {evaluation.sample:,} of " if evaluation.sample else ""
     return f"{sample}{evaluation.records:,} {evaluation.split}"
+
+
+def _format_cell(value: float | None, format_spec: str) -> str:
+    return "" if value is None else format(value, format_spec)

@@ -1,4 +1,8 @@
-"""Scoring answers by running them, and writing them as other scorers read them."""
+"""Execution accuracy: running predicted queries, comparing their results with the gold's, and counting the matches.
+
+Each prediction is compared in two ways. The audit's strict comparison applies to the questions that the build kept.
+The looser comparison that benchmarks use applies to dropped questions too.
+"""
 
 import json
 from collections import defaultdict
@@ -11,15 +15,17 @@ from goldline.gold.sandbox import QueryError
 from goldline.gold.spelling import one_line
 from goldline.schemas.evaluations import Score, Scores
 from goldline.schemas.reasons import DIFFICULTIES
-from goldline.scoring.reward import SandboxCache, database_path, dataset_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 
-NO_QUERY = "SELECT"
-"""Stands for a missing query in other scorers' files, where a blank line would shift all that follow."""
+MISSING_QUERY = "SELECT"
+"""Written in place of a missing query in the benchmarks' files, where a blank line would shift all the later ones."""
 
 
 @dataclass(frozen=True)
-class Question:
+class HeldOutQuestion:
+    """A record of a held-out split. If the build dropped it, some of its fields may be missing."""
+
     source: str
     position: int
     row_id: str
@@ -29,80 +35,101 @@ class Question:
     gold_sql: str | None
     difficulty: str | None
     answer: str | None
-    audited: bool
-    """The build kept it."""
+    """The gold's answer as JSON, if the build ran the gold."""
+    kept: bool
+    """Whether the build kept the record."""
     prompt: list[int]
+    """The prompt's token ids. The list is empty if no prompt could be made."""
 
 
 @dataclass(frozen=True)
 class ScoredAnswer:
+    """The result for one predicted query. The field names are keys in `answers.jsonl`."""
+
     sql: str
     error: str | None = None
+    """Why the query could not be run."""
     correct: bool | None = None
-    """By the audit's comparison. None for a question that the build dropped."""
+    """The result of the audit's comparison, or None if the build dropped the question."""
     plainly_correct: bool | None = None
-    """None for a question with no gold answer."""
+    """The result of the benchmarks' comparison, or None if the question has no gold answer."""
 
 
 class ExecutionScorer:
-    """Runs queries on a dataset's own databases, under the limits that its gold was held to."""
+    """Runs queries on a dataset's own databases, under the limits that its gold was audited with."""
 
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
-        self._open = SandboxCache(dataset_limits(dataset))
+        self._sandboxes = SandboxCache(get_query_limits(dataset))
 
-    def gold_of(self, question: Question) -> Answer | None:
+    def get_gold_answer(self, question: HeldOutQuestion) -> Answer | None:
+        """Return the gold's answer, or None if the question has no prompt or no gold that runs."""
         if not question.prompt or not question.gold_sql:
             return None
         if question.answer:
             return Answer.from_json(question.answer)
-        answer = self._run(question, question.gold_sql)  # `where` drops a row before it is audited.
-        return answer if isinstance(answer, Answer) else None
-
-    def mark(self, question: Question, gold: Answer, sql: str) -> ScoredAnswer:
-        answer = self._run(question, sql)
-        if isinstance(answer, QueryError):
-            return ScoredAnswer(sql, answer.detail, False if question.audited else None, False)
-        return ScoredAnswer(
-            sql, None, matches(gold, answer) if question.audited else None, matches_as_benchmarks_do(gold, answer)
-        )
-
-    def _run(self, question: Question, sql: str) -> Answer | QueryError:
         try:
-            return self._open.sandbox(database_path(self._dataset, question.database or "")).run(sql)
-        except QueryError as refusal:
-            return refusal
+            # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
+            return self._run(question, question.gold_sql)
+        except QueryError:
+            return None
+
+    def score(self, question: HeldOutQuestion, gold: Answer, sql: str) -> ScoredAnswer:
+        """Run a predicted query, and compare its result with the gold's in both ways."""
+        try:
+            answer = self._run(question, sql)
+        except QueryError as error:
+            return ScoredAnswer(sql, error.detail, correct=False if question.kept else None, plainly_correct=False)
+        correct = matches(gold, answer) if question.kept else None
+        return ScoredAnswer(sql, correct=correct, plainly_correct=matches_as_benchmarks_do(gold, answer))
+
+    def _run(self, question: HeldOutQuestion, sql: str) -> Answer:
+        path = get_database_path(self._dataset, question.database or "")
+        return self._sandboxes.get_sandbox(path).run(sql)
 
 
-def scores_of(questions: Sequence[Question], marks: Sequence[ScoredAnswer], cut_off: int) -> Scores:
-    def score(results: Sequence[bool | None]) -> Score:
-        return Score.of(results.count(True), len(results) - results.count(None))
-
-    by_difficulty = defaultdict(list)
-    for question, mark in zip(questions, marks, strict=True):
-        if mark.correct is not None:
-            by_difficulty[(question.difficulty or "unknown").strip().lower()].append(mark.correct)
-    labels = [*DIFFICULTIES, *sorted(by_difficulty.keys() - {*DIFFICULTIES})]
+def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int) -> Scores:
+    """Compute a model's accuracy, overall and by difficulty. `cut_off` is the number of its unfinished replies."""
+    results_by_difficulty = defaultdict(list)
+    for question, answer in zip(questions, answers, strict=True):
+        if answer.correct is not None:
+            difficulty = (question.difficulty or "unknown").strip().lower()
+            results_by_difficulty[difficulty].append(answer.correct)
+    standard_labels = [label for label in DIFFICULTIES if label in results_by_difficulty]
+    other_labels = sorted(results_by_difficulty.keys() - set(DIFFICULTIES))
     return Scores(
-        audited=score([mark.correct for mark in marks]),
-        whole_file=score([mark.plainly_correct for mark in marks]),
-        by_difficulty={label: score(results) for label in labels if (results := by_difficulty.get(label))},
-        errors=sum(mark.error is not None for mark in marks),
+        audited=_compute_accuracy([answer.correct for answer in answers]),
+        whole_file=_compute_accuracy([answer.plainly_correct for answer in answers]),
+        by_difficulty={
+            label: _compute_accuracy(results_by_difficulty[label]) for label in [*standard_labels, *other_labels]
+        },
+        errors=sum(answer.error is not None for answer in answers),
         cut_off=cut_off,
     )
 
 
-def write_for_scorers(folder: Path, questions: Sequence[Question], queries: Sequence[str]) -> None:
-    """One entry for each record, in the file's order, so that they line up with the benchmark's own gold."""
-    names = [" ".join((question.database or "").split()) for question in questions]
-    lines = list(map(_line, queries))
-    golds = [f"{_line(one.gold_sql or '')}\t{name}\n" for one, name in zip(questions, names, strict=True)]
-    bird = {str(n): f"{sql}\t----- bird -----\t{name}" for n, (sql, name) in enumerate(zip(lines, names, strict=True))}
-    (folder / "gold.sql").write_text("".join(golds), encoding="utf-8")
-    (folder / "spider.sql").write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-    (folder / "bird.json").write_text(json.dumps(bird, indent=1) + "\n")
+def _compute_accuracy(results: Sequence[bool | None]) -> Score:
+    """Score the results. None marks a question that doesn't count."""
+    return Score.from_counts(results.count(True), len(results) - results.count(None))
 
 
-def _line(sql: str) -> str:
-    """Those scorers split on tabs and line breaks, inside strings too."""
-    return " ".join(one_line(sql).replace("\t", " ").splitlines()) or NO_QUERY
+def write_benchmark_files(folder: Path, questions: Sequence[HeldOutQuestion], queries: Sequence[str]) -> None:
+    """Write `gold.sql`, `spider.sql` and `bird.json`, which Spider's and BIRD's own scorers can read.
+
+    Each file has one entry for each question, in order, so that it lines up with the benchmark's own gold file.
+    """
+    gold_lines, spider_lines, bird_entries = [], [], {}
+    for index, (question, query) in enumerate(zip(questions, queries, strict=True)):
+        database = " ".join((question.database or "").split())
+        prediction = _flatten_query(query)
+        gold_lines.append(f"{_flatten_query(question.gold_sql or '')}\t{database}\n")
+        spider_lines.append(f"{prediction}\n")
+        bird_entries[str(index)] = f"{prediction}\t----- bird -----\t{database}"
+    (folder / "gold.sql").write_text("".join(gold_lines), encoding="utf-8")
+    (folder / "spider.sql").write_text("".join(spider_lines), encoding="utf-8")
+    (folder / "bird.json").write_text(json.dumps(bird_entries, indent=1) + "\n")
+
+
+def _flatten_query(sql: str) -> str:
+    """Replace tabs and line breaks with spaces, even in string literals, because the benchmarks split on them."""
+    return " ".join(one_line(sql).replace("\t", " ").splitlines()) or MISSING_QUERY

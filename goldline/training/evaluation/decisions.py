@@ -1,106 +1,142 @@
-"""How right and how well calibrated a model's decisions are, by workflow and type."""
+"""The evaluator for `decisions` datasets: accuracy and calibration, by workflow and by type of question."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import product
 from statistics import fmean
 
 import numpy as np
 from transformers import PreTrainedModel
 
-from goldline.loaders.order import sample_by_id
-from goldline.progress import Progress
-from goldline.schemas.decisions import SCORE, Question
-from goldline.schemas.evaluations import Bin, DecisionEvaluation, DecisionScores
-from goldline.schemas.train import EvaluateSettings
-from goldline.store.runs import Run
+from goldline.schemas.decisions import SCORE, DecisionSequence, Question
+from goldline.schemas.evaluations import CalibrationBin, DecisionEvaluation, DecisionScores
 from goldline.training.devices import explain_out_of_memory
-from goldline.training.objectives.calibration import Numbers, softmax, temperatures_of
-from goldline.training.objectives.decide import logits_of
+from goldline.training.evaluation.context import EvaluationContext
+from goldline.training.objectives.calibration import FloatArray, get_temperatures, softmax
+from goldline.training.objectives.decide import predict_logits
 
-BINS = 15
-_LEAST_PROBABILITY = 1e-300
+CALIBRATION_BINS = 15
+_MIN_PROBABILITY = 1e-300
+"""Probabilities are raised to this before their logarithm is taken, so that the log loss is finite."""
 
 
 @dataclass(frozen=True)
-class Answered:
+class AnsweredQuestion:
+    """A question that has gold, with the model's probability for each of its labels."""
+
     question: Question
-    before: Numbers
-    after: Numbers
-    """The model's probabilities, without calibration and with it."""
+    uncalibrated: FloatArray
+    calibrated: FloatArray
     flipped: bool
+    """Whether the model chooses another label when it sees the labels in reverse order."""
 
     @property
-    def gold(self) -> Numbers:
+    def gold(self) -> FloatArray:
         return np.array(self.question.target)
 
     @property
-    def right(self) -> Numbers:
-        """1 for the gold's label; or where it names none, for each of its likeliest."""
-        named = [label == self.question.label for label in self.question.labels]
-        return np.array(named if any(named) else self.gold == self.gold.max(), float)
+    def correct_labels(self) -> FloatArray:
+        """A mask with 1 for the label that the gold names or, if it names none, for each of its likeliest labels."""
+        is_named = [label == self.question.label for label in self.question.labels]
+        return np.array(is_named if any(is_named) else self.gold == self.gold.max(), float)
 
 
-def evaluate_decisions(
-    run: Run,
-    split: str,
-    models: Iterator[PreTrainedModel],
-    settings: EvaluateSettings,
-    folder: Path,
-    progress: Progress,
-) -> DecisionEvaluation:
-    """The starting model's head is random, so chance stands in its place."""
-    dataset, (_, model) = run.dataset(), models
-    rows, stored = dataset.rows(split, ["row_id", "workflow"]).to_pydict(), dataset.decisions(split)
-    sample, temperatures = sample_by_id(rows["row_id"], settings.limit), temperatures_of(model)
-    numbers = np.flatnonzero(np.isin(stored.examples.rows, sample))
-    sequences = [stored[number] for number in numbers.tolist()]
-    given = dataset.manifest.tokenizer.pad_id, settings.batch_size
+def evaluate_decisions(context: EvaluationContext) -> DecisionEvaluation:
+    """Score the final model. The starting model's head is random, so the baseline is chance instead."""
+    model, sample = context.load_model("after"), context.sample_split()
+    workflows = context.dataset.rows(context.split, ["workflow"])["workflow"].to_pylist()
+    all_sequences = context.dataset.decisions(context.split)
+    sequence_rows = all_sequences.examples.rows  # A row with many questions is several sequences.
+    indices = np.flatnonzero(np.isin(sequence_rows, sample.rows))
+    answers_by_sequence = _answer_questions(context, model, [all_sequences[index] for index in indices.tolist()])
+
+    # A group's key is a workflow and a question type, where None means all of them.
+    groups: defaultdict[tuple[str | None, str | None], list[AnsweredQuestion]] = defaultdict(list)
+    for row, answers in zip(sequence_rows[indices], answers_by_sequence, strict=True):
+        for answer in answers:
+            for key in product({None, workflows[row]}, {None, answer.question.type}):
+                groups[key].append(answer)
+    scores = [compute_scores(workflow, question_type, answers) for (workflow, question_type), answers in groups.items()]
+    return DecisionEvaluation(
+        split=context.split,
+        records=sample.total,
+        sample=sample.size_if_partial,
+        temperatures=get_temperatures(model),
+        scores=sorted(scores, key=lambda group: (group.workflow or "", group.type or "")),
+        reliability={
+            "before": _bin_by_confidence(groups[None, None], calibrated=False),
+            "after": _bin_by_confidence(groups[None, None], calibrated=True),
+        },
+    )
+
+
+def _answer_questions(
+    context: EvaluationContext, model: PreTrainedModel, sequences: Sequence[DecisionSequence]
+) -> list[list[AnsweredQuestion]]:
+    """Run the model with the labels in both orders, and return each sequence's answers to the questions with gold."""
+    pad_id, batch_size = context.dataset.manifest.tokenizer.pad_id, context.settings.batch_size
     with explain_out_of_memory("evaluate.batch_size"):
-        forwards = logits_of(model, sequences, *given, progress, "evaluate")
-        backwards = logits_of(model, sequences, *given, progress, "evaluate with labels reversed", True)
-    groups = defaultdict[tuple[str | None, str | None], list[Answered]](list)
-    for row, one, *both in zip(stored.examples.rows[numbers], sequences, forwards, backwards, strict=True):
-        for question, logits, other in zip(one.questions, *both, strict=True):
+        in_order = predict_logits(model, sequences, pad_id, batch_size, context.progress, "evaluate")
+        in_reverse = predict_logits(
+            model, sequences, pad_id, batch_size, context.progress, "evaluate with labels reversed", reverse_labels=True
+        )
+    temperatures = get_temperatures(model)
+    answers: list[list[AnsweredQuestion]] = [[] for _ in sequences]
+    for index, sequence in enumerate(sequences):
+        for question, logits, reverse_logits in zip(
+            sequence.questions, in_order[index], in_reverse[index], strict=True
+        ):
             if question.target:
                 calibrated = softmax(logits, temperatures.get(question.type, 1))
-                answered = Answered(question, softmax(logits), calibrated, logits.argmax() != other.argmax())
-                for key in {(w, t) for w in (None, rows["workflow"][row]) for t in (None, question.type)}:
-                    groups[key].append(answered)
-    scores = [scores_of(*key, groups[key]) for key in sorted(groups, key=lambda key: (key[0] or "", key[1] or ""))]
-    curves = {moment: reliability(groups[None, None], moment) for moment in ("before", "after")}
-    count = len(rows["row_id"])
-    return DecisionEvaluation(split, count, len(sample) if len(sample) < count else None, temperatures, scores, curves)
+                flipped = logits.argmax() != reverse_logits.argmax()
+                answers[index].append(AnsweredQuestion(question, softmax(logits), calibrated, flipped))
+    return answers
 
 
-def scores_of(workflow: str | None, kind: str | None, answers: Sequence[Answered]) -> DecisionScores:
-    def error(moment: str) -> float:
-        return sum(abs(one.confidence - one.accuracy) * one.questions for one in reliability(answers, moment)) / len(
-            answers
-        )
-
-    scales = [abs((one.after - one.gold) @ np.arange(len(one.gold))) for one in answers if one.question.type == SCORE]
-    flips = [one.flipped for one in answers if one.question.type != SCORE]
+def compute_scores(
+    workflow: str | None, question_type: str | None, answers: Sequence[AnsweredQuestion]
+) -> DecisionScores:
+    """Score one group of answers. `workflow` and `question_type` only label the result."""
+    expected_value_errors = [
+        abs((answer.calibrated - answer.gold) @ np.arange(len(answer.gold)))
+        for answer in answers
+        if answer.question.type == SCORE
+    ]
+    flips = [answer.flipped for answer in answers if answer.question.type != SCORE]
     return DecisionScores(
-        workflow,
-        kind,
-        len(answers),
-        chance=fmean(one.right.mean() for one in answers),
-        accuracy=fmean(one.right[one.after.argmax()] for one in answers),
-        log_loss=fmean(-one.gold @ np.log(np.maximum(one.after, _LEAST_PROBABILITY)) for one in answers),
-        brier=fmean(((one.after - one.gold) ** 2).sum() for one in answers),
-        ece_before=error("before"),
-        ece_after=error("after"),
-        mean_error=fmean(scales) if scales else None,
+        workflow=workflow,
+        type=question_type,
+        questions=len(answers),
+        chance=fmean(answer.correct_labels.mean() for answer in answers),
+        accuracy=fmean(answer.correct_labels[answer.calibrated.argmax()] for answer in answers),
+        log_loss=fmean(-answer.gold @ np.log(np.maximum(answer.calibrated, _MIN_PROBABILITY)) for answer in answers),
+        brier=fmean(((answer.calibrated - answer.gold) ** 2).sum() for answer in answers),
+        ece_before=_compute_calibration_error(answers, calibrated=False),
+        ece_after=_compute_calibration_error(answers, calibrated=True),
+        mean_error=fmean(expected_value_errors) if expected_value_errors else None,
         flips=fmean(flips) if flips else None,
     )
 
 
-def reliability(answers: Sequence[Answered], moment: str) -> list[Bin]:
-    """The model's confidence in its answer, against the probability that the gold gives that answer."""
-    bins = defaultdict(list)
-    for one in answers:
-        chances = getattr(one, moment)
-        bins[min(int(chances.max() * BINS), BINS - 1)].append((chances.max(), one.gold[chances.argmax()]))
-    return [Bin(len(pairs), *np.mean(pairs, axis=0).tolist()) for _, pairs in sorted(bins.items())]
+def _compute_calibration_error(answers: Sequence[AnsweredQuestion], calibrated: bool) -> float:
+    """Return the expected calibration error (ECE): the gap between confidence and accuracy, averaged over the bins."""
+    bins = _bin_by_confidence(answers, calibrated)
+    return sum(abs(group.confidence - group.accuracy) * group.questions for group in bins) / len(answers)
+
+
+def _bin_by_confidence(answers: Sequence[AnsweredQuestion], calibrated: bool) -> list[CalibrationBin]:
+    """Return the non-empty bins of a reliability diagram, from the least confident to the most.
+
+    An answer's accuracy is the probability that the gold gives to the label that the model chose.
+    """
+    points_by_bin = defaultdict(list)
+    for answer in answers:
+        probabilities = answer.calibrated if calibrated else answer.uncalibrated
+        confidence, accuracy = probabilities.max(), answer.gold[probabilities.argmax()]
+        points_by_bin[min(int(confidence * CALIBRATION_BINS), CALIBRATION_BINS - 1)].append((confidence, accuracy))
+    bins = []
+    for _, points in sorted(points_by_bin.items()):
+        mean_confidence, mean_accuracy = np.mean(points, axis=0).tolist()
+        bins.append(CalibrationBin(len(points), mean_confidence, mean_accuracy))
+    return bins

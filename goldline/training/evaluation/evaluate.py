@@ -1,9 +1,8 @@
-"""Scoring a run on a held-out split, before its training and after it."""
+"""Scoring a run's model on a held-out split, before and after training."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
+from typing import TypeAlias
 
-import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
@@ -13,55 +12,46 @@ from goldline.schemas.evaluations import AnyEvaluation, evaluation_to_json
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.runs import EVALUATION, Run
 from goldline.training.devices import choose_device
+from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.evaluation.decisions import evaluate_decisions
-from goldline.training.evaluation.sql import evaluate_questions
+from goldline.training.evaluation.sql import evaluate_sql
 from goldline.training.evaluation.text import evaluate_text
 from goldline.training.evaluation.traces import evaluate_traces
-from goldline.training.models.loading import load_saved, starting_model
+from goldline.training.models.loading import load_saved
 
-Evaluator = Callable[[Run, str, Iterator[PreTrainedModel], EvaluateSettings, Path, Progress], AnyEvaluation]
-"""Takes the split, the two models in turn, and a folder for what they write."""
+Evaluator: TypeAlias = Callable[[EvaluationContext], AnyEvaluation]
 
 EVALUATORS: dict[str, Evaluator] = {
-    "sql": evaluate_questions,
+    "sql": evaluate_sql,
     "text": evaluate_text,
     "traces": evaluate_traces,
     "decisions": evaluate_decisions,
 }
+"""The evaluator for each kind of dataset."""
 
 
 def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> AnyEvaluation:
+    """Score a finished run, and store the result with it. If that evaluation is stored already, return it instead."""
     if stored := run.evaluation(settings):
         return stored
     _check_finished(run)
-    manifest = run.dataset().manifest
-    if manifest.kind not in EVALUATORS:
-        raise InputError(f"{run}: the kind {manifest.kind} has no scores. Its metrics.jsonl has the validation loss.")
-    split = settings.split_among(manifest.rows)
-    assert split, "asking for the stored evaluation refuses a dataset with nothing to score"
-    with atomic_folder(run.evaluation_folder(settings)) as folder:
-        evaluation = EVALUATORS[manifest.kind](
-            run, split, _models(run, choose_device(device)), settings, folder, progress
+    dataset = run.dataset()
+    kind = dataset.manifest.kind
+    if kind not in EVALUATORS:
+        raise InputError(
+            f"{run}: the kind {kind} has no scores to compute. The validation loss is in the run's metrics.jsonl."
         )
+    split = settings.split_among(dataset.manifest.rows)
+    assert split, "`run.evaluation` has already raised if there is no split to score"
+    with atomic_folder(run.evaluation_folder(settings)) as folder:
+        context = EvaluationContext(run, dataset, split, settings, choose_device(device), folder, progress)
+        evaluation = EVALUATORS[kind](context)
         (folder / EVALUATION).write_text(evaluation_to_json(evaluation))
     return evaluation
 
 
-def _models(run: Run, device: torch.device) -> Iterator[PreTrainedModel]:
-    """One at a time, so that both are never in memory."""
-    yield _moved(starting_model(run.record.settings, run.dataset(), run.record.model_commit).model, device)
-    yield _moved(final_model(run), device)
-
-
-def _moved(model: PreTrainedModel, device: torch.device) -> PreTrainedModel:
-    try:
-        torch.nn.Module.to(model, device)
-    except torch.OutOfMemoryError as error:
-        raise InputError("The model doesn't fit the device in float32. Evaluate it with `--device cpu`.") from error
-    return model
-
-
 def final_model(run: Run) -> PreTrainedModel:
+    """Load the run's trained model. Raises `InputError` if training has not finished."""
     _check_finished(run)
     return load_saved(run)
 
@@ -70,6 +60,6 @@ def _check_finished(run: Run) -> None:
     if not run.finished:
         record = run.record
         raise InputError(
-            f"{run}: the run has no final model; it stands at step {record.steps_done:,} of "
-            f"{record.settings.steps:,}. `goldline train RECIPE` finishes it."
+            f"{run}: the run has no final model yet. It has done {record.steps_done:,} of "
+            f"{record.settings.steps:,} steps. Run `goldline train RECIPE` to finish it."
         )

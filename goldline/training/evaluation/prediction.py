@@ -1,6 +1,6 @@
-"""What a run's final model makes of new records."""
+"""Answering new records with a run's final model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from transformers import PreTrainedModel
@@ -13,80 +13,88 @@ from goldline.store.runs import Run
 from goldline.tokenizing.decisions import DecisionEncoder
 from goldline.training.devices import explain_out_of_memory
 from goldline.training.generation import complete
-from goldline.training.objectives.calibration import Numbers, softmax, temperatures_of
-from goldline.training.objectives.decide import logits_of
-from goldline.training.objectives.rollouts import explore
+from goldline.training.objectives.calibration import FloatArray, get_temperatures, softmax
+from goldline.training.objectives.decide import predict_logits
+from goldline.training.objectives.rollouts import complete_with_tools
 
 Record: TypeAlias = dict[str, Any]
 Predictor: TypeAlias = Callable[[PreTrainedModel, Run, Sequence[Record], EvaluateSettings, Progress], list[Record]]
-"""Takes records as a kind's `ask` gives them, and returns the fields of each one's answer."""
+"""A function that takes records from a kind's `prepare_prediction`, and returns the fields of each one's answer."""
 
-_FOR_THE_MODEL = ("prompt_ids", "path", "evidence", "questions")
-
-
-def _replies(
-    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
-) -> list[Record]:
-    if (turns := run.record.settings.turns) > 1:
-        replies = explore(model, run.dataset(), records, turns, settings, progress)
-    else:
-        replies = complete(model, run.dataset(), [one["prompt_ids"] for one in records], settings, progress)
-    return [{"reply": reply.text, "cut_off": not reply.ended} for reply in replies]
-
-
-def _queries(
-    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
-) -> list[Record]:
-    return [one | {"sql": extract_sql(one["reply"])} for one in _replies(model, run, records, settings, progress)]
-
-
-def _decisions(
-    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
-) -> list[Record]:
-    dataset, temperatures = run.dataset(), temperatures_of(model)
-    encoder = DecisionEncoder.stored(
-        dataset.tokenizer_files(), dataset.manifest.tokenizer, dataset.settings("decisions")
-    )
-    rows = list(map(encoder, records))
-    with explain_out_of_memory("--batch-size"):
-        logits = iter(
-            logits_of(model, [one for row in rows for one in row], encoder.pad_id, settings.batch_size, progress)
-        )
-
-    def answer(question: Question, own: Numbers) -> Record:
-        chances = dict(zip(question.labels, softmax(own, temperatures.get(question.type, 1)).tolist(), strict=True))
-        label = question.labels[own.argmax()]
-        return {
-            "type": question.type,
-            "label": label,
-            "probabilities": chances,
-            "calibrated": question.type in temperatures,
-        }
-
-    return [
-        {
-            "answers": {
-                q.name: answer(q, own) for one in row for q, own in zip(one.questions, next(logits), strict=True)
-            },
-            "shortened": any(one.cut for one in row),
-        }
-        for row in rows
-    ]
-
-
-PREDICTORS: dict[str, Predictor] = {"sql": _queries, "decisions": _decisions}
-"""For any other kind, the model's reply."""
+_INPUT_ONLY_FIELDS = ("prompt_ids", "path", "evidence", "questions")
+"""These fields are needed to run the model, and are left out of the results."""
 
 
 def predict(
     model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
 ) -> list[Record]:
-    """A record that has a `problem` gets nulls. At least one has none."""
-    predictor = PREDICTORS.get(run.dataset().manifest.kind, _replies)
-    answers = predictor(model, run, [one for one in records if not one["problem"]], settings, progress)
-    given, nothing = iter(answers), dict.fromkeys(answers[0])
-    return [
-        {name: value for name, value in one.items() if name not in _FOR_THE_MODEL}
-        | (nothing if one["problem"] else next(given))
-        for one in records
-    ]
+    """Return each record with the model's answer added.
+
+    A record that has a `problem` is not given to the model, and its answer fields are None. At least one record must
+    have no problem.
+    """
+    predictor = PREDICTORS.get(run.dataset().manifest.kind, _predict_replies)
+    answers = predictor(model, run, [record for record in records if not record["problem"]], settings, progress)
+    empty_answer = dict.fromkeys(answers[0])
+    remaining_answers = iter(answers)
+    results = []
+    for record in records:
+        fields = {name: value for name, value in record.items() if name not in _INPUT_ONLY_FIELDS}
+        results.append(fields | (empty_answer if record["problem"] else next(remaining_answers)))
+    return results
+
+
+def _predict_replies(
+    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
+) -> list[Record]:
+    """Decode a reply to each record greedily, with as many turns as the run was trained with."""
+    max_turns = run.record.settings.turns
+    if max_turns > 1:
+        replies = complete_with_tools(model, run.dataset(), records, max_turns, settings, progress)
+    else:
+        replies = complete(model, run.dataset(), [record["prompt_ids"] for record in records], settings, progress)
+    return [{"reply": reply.text, "cut_off": not reply.ended} for reply in replies]
+
+
+def _predict_sql(
+    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
+) -> list[Record]:
+    answers = _predict_replies(model, run, records, settings, progress)
+    return [answer | {"sql": extract_sql(answer["reply"])} for answer in answers]
+
+
+def _predict_decisions(
+    model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
+) -> list[Record]:
+    """Answer each record's questions. A record with many questions is encoded as several sequences."""
+    dataset, temperatures = run.dataset(), get_temperatures(model)
+    encoder = DecisionEncoder.stored(
+        dataset.tokenizer_files(), dataset.manifest.tokenizer, dataset.settings("decisions")
+    )
+    sequences_by_record = [encoder(record) for record in records]
+    all_sequences = [sequence for sequences in sequences_by_record for sequence in sequences]
+    with explain_out_of_memory("--batch-size"):
+        remaining_logits = iter(predict_logits(model, all_sequences, encoder.pad_id, settings.batch_size, progress))
+
+    results: list[Record] = []
+    for sequences in sequences_by_record:
+        answers = {}
+        for sequence in sequences:
+            for question, logits in zip(sequence.questions, next(remaining_logits), strict=True):
+                answers[question.name] = _describe_answer(question, logits, temperatures)
+        results.append({"answers": answers, "shortened": any(sequence.cut for sequence in sequences)})
+    return results
+
+
+def _describe_answer(question: Question, logits: FloatArray, temperatures: Mapping[str, float]) -> Record:
+    probabilities = softmax(logits, temperatures.get(question.type, 1))
+    return {
+        "type": question.type,
+        "label": question.labels[logits.argmax()],
+        "probabilities": dict(zip(question.labels, probabilities.tolist(), strict=True)),
+        "calibrated": question.type in temperatures,
+    }
+
+
+PREDICTORS: dict[str, Predictor] = {"sql": _predict_sql, "decisions": _predict_decisions}
+"""The predictors for the kinds that need their own. Any other kind gets the model's reply as text."""

@@ -1,84 +1,99 @@
-"""Execution accuracy on held-out questions."""
+"""The evaluator for `sql` datasets: execution accuracy on the held-out questions."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from transformers import PreTrainedModel
-
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
-from goldline.loaders.order import sample_by_id
-from goldline.progress import Progress
 from goldline.schemas.evaluations import MOMENTS, Evaluation, Scores
 from goldline.schemas.manifest import DROPPED
-from goldline.schemas.train import EvaluateSettings
-from goldline.scoring.execution import ExecutionScorer, Question, ScoredAnswer, scores_of, write_for_scorers
+from goldline.scoring.execution import (
+    ExecutionScorer,
+    HeldOutQuestion,
+    ScoredAnswer,
+    aggregate_scores,
+    write_benchmark_files,
+)
 from goldline.store.dataset import Dataset
-from goldline.store.runs import Run
+from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.generation import Completion, complete
-from goldline.training.objectives.rollouts import explore
+from goldline.training.objectives.rollouts import complete_with_tools
 
-_COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty", "answer")
+_REPORTED_COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty")
+"""The columns that are copied to `answers.jsonl`."""
 
 
-def evaluate_questions(
-    run: Run,
-    split: str,
-    models: Iterator[PreTrainedModel],
-    settings: EvaluateSettings,
-    folder: Path,
-    progress: Progress,
-) -> Evaluation:
-    dataset = run.dataset()
-    records = held_out(dataset, split)
-    questions, marker, scores = _sample(records, settings.limit), ExecutionScorer(dataset), []
-    golds = list(map(marker.gold_of, questions))
-    prompts = [question.prompt if gold else [] for question, gold in zip(questions, golds, strict=True)]
-    asked = [vars(question) if gold else None for question, gold in zip(questions, golds, strict=True)]
+def evaluate_sql(context: EvaluationContext) -> Evaluation:
+    """Have both models answer the questions, and write each model's answers to a `before` or an `after` folder."""
+    all_questions = load_held_out_questions(context.dataset, context.split)
+    sample = context.sample_rows([question.row_id for question in all_questions])
+    questions = [all_questions[row] for row in sorted(sample.rows)]
+    scorer = ExecutionScorer(context.dataset)
+    golds = [scorer.get_gold_answer(question) for question in questions]
+    scorable = [question if gold else None for question, gold in zip(questions, golds, strict=True)]
+
+    scores = {}
     for moment in MOMENTS:
-        title = f"evaluate {moment} training"
-        if (turns := run.record.settings.turns) > 1:
-            replies = explore(next(models), dataset, asked, turns, settings, progress, title)
-        else:
-            replies = complete(next(models), dataset, prompts, settings, progress, title)
-        scores.append(_score(questions, golds, replies, marker, folder / moment))
-    sample = len(questions) if len(questions) < len(records) else None
-    return Evaluation(split, len(records), sample, golds.count(None), settings.max_new_tokens, scores[0], scores[1])
+        replies = _generate_replies(context, moment, scorable)
+        scores[moment] = _score_replies(questions, golds, replies, scorer, context.folder / moment)
+    return Evaluation(
+        split=context.split,
+        records=sample.total,
+        sample=sample.size_if_partial,
+        unscorable=golds.count(None),
+        max_new_tokens=context.settings.max_new_tokens,
+        before=scores["before"],
+        after=scores["after"],
+    )
 
 
-def held_out(dataset: Dataset, split: str) -> list[Question]:
-    """Every record that the split was given, kept or dropped, in the order of its file."""
+def load_held_out_questions(dataset: Dataset, split: str) -> list[HeldOutQuestion]:
+    """Return every record that was assigned to the split, kept or dropped, in the order of the source files."""
     questions = []
-    for fate in (split, DROPPED):
-        examples = dataset.examples(fate)
-        for row, record in enumerate(dataset.rows(fate, [*_COLUMNS, "evidence", "split"]).to_pylist()):
+    for table in (split, DROPPED):
+        examples = dataset.examples(table)
+        records = dataset.rows(table, [*_REPORTED_COLUMNS, "answer", "evidence", "split"]).to_pylist()
+        for row, record in enumerate(records):
             if record.pop("split") == split:
-                questions.append(Question(**record, audited=fate == split, prompt=examples[row].prompt.tolist()))
-    order = {source.name: number for number, source in enumerate(dataset.manifest.sources)}
-    return sorted(questions, key=lambda question: (order[question.source], question.position))
+                questions.append(HeldOutQuestion(**record, kept=table == split, prompt=examples[row].prompt.tolist()))
+    source_order = {source.name: index for index, source in enumerate(dataset.manifest.sources)}
+    return sorted(questions, key=lambda question: (source_order[question.source], question.position))
 
 
-def _sample(questions: list[Question], limit: int | None) -> list[Question]:
-    """Chosen by id, so that it spans the file's databases."""
-    return [questions[number] for number in sorted(sample_by_id([one.row_id for one in questions], limit))]
+def _generate_replies(
+    context: EvaluationContext, moment: str, questions: Sequence[HeldOutQuestion | None]
+) -> list[Completion]:
+    """Decode greedily, with as many turns as the run was trained with. None gets an empty reply."""
+    model, title = context.load_model(moment), f"evaluate {moment} training"
+    max_turns = context.run.record.settings.turns
+    if max_turns > 1:
+        records = [vars(question) if question else None for question in questions]
+        return complete_with_tools(
+            model, context.dataset, records, max_turns, context.settings, context.progress, title
+        )
+    prompts = [question.prompt if question else [] for question in questions]
+    return complete(model, context.dataset, prompts, context.settings, context.progress, title)
 
 
-def _score(
-    questions: Sequence[Question],
+def _score_replies(
+    questions: Sequence[HeldOutQuestion],
     golds: Sequence[Answer | None],
     replies: Sequence[Completion],
-    marker: ExecutionScorer,
+    scorer: ExecutionScorer,
     folder: Path,
 ) -> Scores:
-    marks, lines, cut_off = [], [], 0
+    """Score one model's replies, and write them to `folder` as `answers.jsonl` and in the benchmarks' formats."""
+    answers, lines, cut_off = [], [], 0
     for question, gold, reply in zip(questions, golds, replies, strict=True):
-        marks.append(marker.mark(question, gold, extract_sql(reply.text)) if gold else ScoredAnswer(""))
-        cut_off += bool(gold) and not reply.ended
-        about = {name: getattr(question, name) for name in _COLUMNS if name != "answer"}
-        lines.append(json.dumps(about | {"reply": reply.text} | asdict(marks[-1])) + "\n")
+        answer = scorer.score(question, gold, extract_sql(reply.text)) if gold else ScoredAnswer(sql="")
+        answers.append(answer)
+        if gold and not reply.ended:
+            cut_off += 1
+        columns = {name: getattr(question, name) for name in _REPORTED_COLUMNS}
+        lines.append(json.dumps({**columns, "reply": reply.text, **asdict(answer)}) + "\n")
     folder.mkdir()
     (folder / "answers.jsonl").write_text("".join(lines))
-    write_for_scorers(folder, questions, [mark.sql for mark in marks])
-    return scores_of(questions, marks, cut_off)
+    write_benchmark_files(folder, questions, [answer.sql for answer in answers])
+    return aggregate_scores(questions, answers, cut_off)

@@ -1,11 +1,10 @@
-"""Loss, perplexity and bits per byte on held-out documents, and BLEU of their continuations."""
+"""The evaluator for `text` datasets: loss, perplexity and bits per byte, and the BLEU score of continuations."""
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,118 +13,137 @@ import torch
 from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
-from goldline.loaders.order import sample_by_id
 from goldline.loaders.tokens import Ids
-from goldline.progress import Progress
-from goldline.schemas.evaluations import MOMENTS, TextEvaluation, TextScores
-from goldline.schemas.train import EvaluateSettings
+from goldline.schemas.evaluations import TextEvaluation, TextScores
 from goldline.store.dataset import Dataset
-from goldline.store.runs import Run
 from goldline.training.devices import default_micro_batch_tokens, explain_out_of_memory
+from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.generation import complete
-from goldline.training.objectives.next_token import NextToken
+from goldline.training.objectives.next_token import NextTokenLoss
 
-_LARGEST_EXPONENT = 700
+_MAX_EXPONENT = 700
+"""`math.exp` overflows a little above this."""
 
 
-def evaluate_text(
-    run: Run,
-    split: str,
-    models: Iterator[PreTrainedModel],
-    settings: EvaluateSettings,
-    folder: Path,
-    progress: Progress,
-) -> TextEvaluation:
-    dataset = run.dataset()
-    context, tokens, offsets = (
-        run.record.settings.context_on(dataset.manifest),
-        dataset.tokens(split),
-        dataset.offsets(split),
-    )
-    names = dataset.rows(split, ["row_id"])["row_id"].to_pylist()
-    ranked = sample_by_id(names, settings.limit)
-    documents = [tokens[offsets[row] : offsets[row + 1]] for row in ranked]
-    # The first document follows an end token, as every other does.
+def evaluate_text(context: EvaluationContext) -> TextEvaluation:
+    """Score both models on the held-out documents, joined into one token stream as in training."""
+    dataset, split = context.dataset, context.split
+    sample = context.sample_split()
+    tokens, offsets = dataset.tokens(split), dataset.offsets(split)
+    documents = [tokens[offsets[row] : offsets[row + 1]] for row in sample.rows]
+    # Every document ends with the end token. One goes in front too, so that the first document starts like the others.
     stream = np.concatenate([documents[0][-1:], *documents])
-    size, passages = int(_bytes(dataset, split)[ranked].sum()), _passages(documents, context, settings, progress)
+    byte_count = int(_count_document_bytes(dataset, split)[sample.rows].sum())
+    passages = _select_passages(context, documents)
+    return TextEvaluation(
+        split=split,
+        records=sample.total,
+        sample=sample.size_if_partial,
+        tokens=len(stream) - 1,
+        prompts=len(passages),
+        unigram_loss=_compute_unigram_loss(dataset, stream[1:]),
+        before=_score_model(context, "before", stream, byte_count, passages),
+        after=_score_model(context, "after", stream, byte_count, passages),
+    )
 
-    def scores(model: PreTrainedModel, moment: str) -> TextScores:
-        total = _summed_loss(model, stream, context, settings.batch_size, f"evaluate {moment} training", progress)
-        loss, bleu = total / (len(stream) - 1), _bleu(model, dataset, passages, settings, folder / moment, progress)
-        return TextScores(loss, math.exp(min(loss, _LARGEST_EXPONENT)), total / math.log(2) / size, bleu)
 
-    before, after = (scores(next(models), moment) for moment in MOMENTS)
-    sample, unigram = len(ranked) if len(ranked) < len(names) else None, _unigram_loss(dataset, stream[1:])
-    return TextEvaluation(split, len(names), sample, len(stream) - 1, len(passages), unigram, before, after)
+def _score_model(
+    context: EvaluationContext, moment: str, stream: Ids, byte_count: int, passages: Sequence[Ids]
+) -> TextScores:
+    model = context.load_model(moment)
+    total_loss = _compute_total_loss(context, model, stream, f"evaluate {moment} training")
+    mean_loss = total_loss / (len(stream) - 1)
+    return TextScores(
+        loss=mean_loss,
+        perplexity=math.exp(min(mean_loss, _MAX_EXPONENT)),
+        bits_per_byte=total_loss / math.log(2) / byte_count,
+        bleu=_compute_bleu(context, model, passages, moment) if passages else None,
+    )
 
 
-def _bytes(dataset: Dataset, split: str) -> Indices:
+def _count_document_bytes(dataset: Dataset, split: str) -> Indices:
+    """Return each document's length in UTF-8 bytes, reading one file at a time."""
     texts = (pq.ParquetFile(path).read(["text"]).column(0) for path in dataset.paths("rows", split))
     return np.concatenate([pc.binary_length(text).to_numpy().astype(np.int64) for text in texts])
 
 
-def _unigram_loss(dataset: Dataset, targets: Ids) -> float:
-    counts = np.ones(dataset.manifest.tokenizer.vocab_size)
+def _compute_unigram_loss(dataset: Dataset, targets: Ids) -> float:
+    """Return the mean loss of a baseline that predicts the train split's token frequencies, with add-one smoothing."""
+    vocab_size = dataset.manifest.tokenizer.vocab_size
+    counts = np.ones(vocab_size)
     for path in dataset.paths("tokens", "train"):
-        counts += np.bincount(np.load(path), minlength=len(counts))
-    return float(-np.log(counts / counts.sum()) @ np.bincount(targets, minlength=len(counts)) / len(targets))
+        counts += np.bincount(np.load(path), minlength=vocab_size)
+    return float(-np.log(counts / counts.sum()) @ np.bincount(targets, minlength=vocab_size) / len(targets))
 
 
 @torch.no_grad()
-def _summed_loss(model: PreTrainedModel, stream: Ids, context: int, most: int, title: str, progress: Progress) -> float:
-    """Over every token but the first, in blocks that don't overlap. The last block is short."""
-    scorer, total, count = NextToken(model).eval(), 0.0, len(stream) - 1
-    step, whole = (
-        max(min(default_micro_batch_tokens(model.device) // context, most), 1) * context,
-        count - count % context,
+def _compute_total_loss(context: EvaluationContext, model: PreTrainedModel, stream: Ids, title: str) -> float:
+    """Sum the loss over every token but the first, in non-overlapping blocks of the length that training used."""
+    block_length = context.run.record.settings.context_on(context.dataset.manifest)
+    blocks_per_batch = max(
+        min(default_micro_batch_tokens(model.device) // block_length, context.settings.batch_size), 1
     )
-    with progress.bar(title, count) as advance, explain_out_of_memory("evaluate.batch_size"):
-        for start, stop in [*((at, min(at + step, whole)) for at in range(0, whole, step)), (whole, count)]:
-            if stop > start:
-                ids, width = (
-                    torch.from_numpy(stream[start : stop + 1].astype(np.int64)).to(model.device),
-                    min(context, stop - start),
-                )
-                total += float(scorer(ids[:-1].view(-1, width), ids[1:])["loss"])
-                advance(stop - start)
-    return total
+    target_count = len(stream) - 1
+    loss_module, total_loss = NextTokenLoss(model).eval(), 0.0
+    with context.progress.bar(title, target_count) as advance, explain_out_of_memory("evaluate.batch_size"):
+        for start, stop in _plan_batches(target_count, block_length, blocks_per_batch):
+            ids = torch.from_numpy(stream[start : stop + 1].astype(np.int64)).to(model.device)
+            inputs = ids[:-1].view(-1, min(block_length, stop - start))
+            total_loss += float(loss_module(inputs, ids[1:])["loss"])
+            advance(stop - start)
+    return total_loss
 
 
-def _passages(documents: Sequence[Ids], context: int, settings: EvaluateSettings, progress: Progress) -> list[Ids]:
-    """Each document's start; then, while more are wanted, what follows it. None holds a document's end."""
+def _plan_batches(token_count: int, block_length: int, blocks_per_batch: int) -> list[tuple[int, int]]:
+    """Return each batch's start and stop. If the last block is short, it is a batch of its own."""
+    full_blocks_end = token_count - token_count % block_length
+    batch_tokens = blocks_per_batch * block_length
+    spans = [(start, min(start + batch_tokens, full_blocks_end)) for start in range(0, full_blocks_end, batch_tokens)]
+    if full_blocks_end < token_count:
+        spans.append((full_blocks_end, token_count))
+    return spans
+
+
+def _select_passages(context: EvaluationContext, documents: Sequence[Ids]) -> list[Ids]:
+    """Choose the passages for BLEU, each of which is a prompt followed by its reference continuation.
+
+    The first passage of every document is taken, then the second, and so on until there are enough. No passage
+    includes a document's end token. If BLEU can't be computed, this logs why and returns no passages.
+    """
+    settings = context.settings
     length = settings.prompt_tokens + settings.continuation_tokens
-    if length > context or not find_spec("sacrebleu"):
-        cause = f"the context is under {length} tokens" if length > context else "sacrebleu is not installed"
-        progress.log(f"There is no BLEU, since {cause}.")
+    if length > context.run.record.settings.context_on(context.dataset.manifest):
+        context.progress.log(f"Skipping BLEU, because the context is shorter than a passage of {length} tokens.")
         return []
-    counts = [min((len(ids) - 1) // length, settings.prompts) for ids in documents]
-    places = sorted((turn, number) for number, count in enumerate(counts) for turn in range(count))[: settings.prompts]
-    if not places:
-        progress.log(f"There is no BLEU, since no held-out document has {length} tokens.")
-    return [documents[number][turn * length :][:length] for turn, number in places]
+    if not find_spec("sacrebleu"):
+        context.progress.log("Skipping BLEU, because sacrebleu is not installed.")
+        return []
+    candidates = sorted(
+        (passage_number * length, document_number)
+        for document_number, ids in enumerate(documents)
+        for passage_number in range(min((len(ids) - 1) // length, settings.prompts))
+    )
+    selected = candidates[: settings.prompts]
+    if not selected:
+        context.progress.log(f"Skipping BLEU, because no held-out document has {length} tokens.")
+    return [documents[document_number][start : start + length] for start, document_number in selected]
 
 
-def _bleu(
-    model: PreTrainedModel,
-    dataset: Dataset,
-    passages: Sequence[Ids],
-    settings: EvaluateSettings,
-    out: Path,
-    progress: Progress,
-) -> float | None:
-    if not passages:
-        return None
+def _compute_bleu(context: EvaluationContext, model: PreTrainedModel, passages: Sequence[Ids], moment: str) -> float:
+    """Continue each passage's prompt, save the results in `continuations.jsonl`, and return their corpus BLEU."""
     import sacrebleu
 
-    prompts, tokenizer = [ids[: settings.prompt_tokens].tolist() for ids in passages], dataset.tokenizer()
-    limited = replace(settings, max_new_tokens=settings.continuation_tokens)
-    written = [
-        one.text for one in complete(model, dataset, prompts, limited, progress, f"continue {out.name} training")
+    prompt_length, tokenizer = context.settings.prompt_tokens, context.dataset.tokenizer()
+    prompts = [ids[:prompt_length].tolist() for ids in passages]
+    references = tokenizer.decode_batch([ids[prompt_length:].tolist() for ids in passages])
+    settings = replace(context.settings, max_new_tokens=context.settings.continuation_tokens)
+    completions = complete(model, context.dataset, prompts, settings, context.progress, f"continue {moment} training")
+    replies = [completion.text for completion in completions]
+
+    lines = [
+        json.dumps({"prompt": prompt, "reply": reply, "reference": reference}) + "\n"
+        for prompt, reply, reference in zip(tokenizer.decode_batch(prompts), replies, references, strict=True)
     ]
-    true = tokenizer.decode_batch([ids[settings.prompt_tokens :].tolist() for ids in passages])
-    lines = zip(tokenizer.decode_batch(prompts), written, true, strict=True)
-    out.mkdir()
-    (out / "continuations.jsonl").write_text(
-        "".join(json.dumps(dict(zip(("prompt", "reply", "reference"), line, strict=True))) + "\n" for line in lines)
-    )
-    return float(sacrebleu.corpus_bleu(written, [true], force=True).score)
+    (context.folder / moment).mkdir()
+    (context.folder / moment / "continuations.jsonl").write_text("".join(lines))
+    return float(sacrebleu.corpus_bleu(replies, [references], force=True).score)

@@ -1,90 +1,117 @@
-"""The loss on held-out traces' replies; for `sdpo`, on their recoveries, with the divergence from the first teacher."""
+"""The evaluator for `traces` datasets.
 
-from collections.abc import Iterator
-from pathlib import Path
+An `sft` run is scored by its loss on the assistant's replies. An `sdpo` run is scored only on the recoveries from tool
+errors: by its loss, and by its divergence from the teacher, which here is always the starting model with hints.
+"""
+
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
+from torch.nn import functional
 
-from goldline.loaders.order import sample_by_id
-from goldline.progress import Progress
-from goldline.schemas.evaluations import MOMENTS, TraceEvaluation, TraceScores
-from goldline.schemas.train import EvaluateSettings
-from goldline.store.runs import Run
+from goldline.arrays import Indices
+from goldline.loaders.tokens import Examples
+from goldline.schemas.evaluations import TraceEvaluation, TraceScores
+from goldline.schemas.objectives import SdpoSettings
 from goldline.training import steps
 from goldline.training.devices import default_micro_batch_tokens, explain_out_of_memory, mixed_precision
 from goldline.training.distributed import Distributed
+from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.objectives import sdpo
-from goldline.training.objectives.sdpo_loss import generalized_jsd, predictions
+from goldline.training.objectives.protocol import MicroBatch
+from goldline.training.objectives.sdpo_loss import compute_response_logits, generalized_jsd
 from goldline.training.objectives.sft import Sft
 
 
 @torch.no_grad()
-def evaluate_traces(
-    run: Run,
-    split: str,
-    models: Iterator[PreTrainedModel],
-    settings: EvaluateSettings,
-    folder: Path,
-    progress: Progress,
-) -> TraceEvaluation:
+def evaluate_traces(context: EvaluationContext) -> TraceEvaluation:
+    """Score both models on the held-out traces, in the way that suits the run's objective."""
+    sdpo_settings = context.run.record.settings.sdpo
     with explain_out_of_memory("evaluate.batch_size"):
-        return (_recoveries if run.record.settings.sdpo else _replies)(run, split, models, settings, progress)
+        return _evaluate_recoveries(context, sdpo_settings) if sdpo_settings else _evaluate_replies(context)
 
 
-def _replies(
-    run: Run, split: str, models: Iterator[PreTrainedModel], settings: EvaluateSettings, progress: Progress
-) -> TraceEvaluation:
-    dataset, scores = run.dataset(), []
-    names, examples = dataset.rows(split, ["row_id"]).column(0).to_pylist(), dataset.examples(split)
-    sample = sample_by_id(names, settings.limit)
-    sequences = np.flatnonzero(np.isin(examples.rows, sample))
-    for moment, model in zip(MOMENTS, models, strict=True):
-        distributed, total, tokens = Distributed(model.device), 0.0, 0
-        objective = Sft(model, dataset, run.record.settings, distributed)
-        with progress.bar(f"evaluate {moment} training", len(sequences)) as advance:
-            for some in np.array_split(sequences, -(-len(sequences) // settings.batch_size)):
-                batch = objective.batch_of(examples, some)
-                mean = steps.mean_metrics(
-                    objective.scorer.eval(), steps.to_device(batch, distributed.device), distributed
-                )["loss"]
-                total, tokens = total + float(mean) * batch.targets, tokens + batch.targets
-                advance(len(some))
-        scores.append(TraceScores(total / tokens, None))
+def _evaluate_replies(context: EvaluationContext) -> TraceEvaluation:
+    sample, examples = context.sample_split(), context.dataset.examples(context.split)
+    example_indices = np.flatnonzero(np.isin(examples.rows, sample.rows))  # A long trace is several examples.
+    loss_before, token_count = _compute_reply_loss(context, "before", examples, example_indices)
+    loss_after, _ = _compute_reply_loss(context, "after", examples, example_indices)
     return TraceEvaluation(
-        split, len(names), len(sample) if len(sample) < len(names) else None, tokens, None, 0, scores[0], scores[1]
+        split=context.split,
+        records=sample.total,
+        sample=sample.size_if_partial,
+        tokens=token_count,
+        recoveries=None,
+        left_out=0,
+        before=TraceScores(loss_before, divergence=None),
+        after=TraceScores(loss_after, divergence=None),
     )
 
 
-def _recoveries(
-    run: Run, split: str, models: Iterator[PreTrainedModel], settings: EvaluateSettings, progress: Progress
-) -> TraceEvaluation:
-    dataset, distilling = run.dataset(), run.record.settings.sdpo
-    assert distilling
-    rows, collator = sdpo.with_recoveries(dataset, split), sdpo.collator_for(dataset, distilling)
-    records = rows.take(np.array(sample_by_id(rows["row_id"].to_pylist(), settings.limit), np.int64))
-    windows = sdpo.windows_of(records, collator)
-    tokens, scores = sdpo.targets_in(windows), [TraceScores(None, None)] * 2
+def _compute_reply_loss(
+    context: EvaluationContext, moment: str, examples: Examples, example_indices: Indices
+) -> tuple[float, int]:
+    """Return one model's mean SFT loss on the examples, and the number of target tokens."""
+    model = context.load_model(moment)
+    distributed = Distributed(model.device)
+    objective = Sft(model, context.dataset, context.run.record.settings, distributed)
+    batch_count = math.ceil(len(example_indices) / context.settings.batch_size)
+    total_loss, token_count = 0.0, 0
+    with context.progress.bar(f"evaluate {moment} training", len(example_indices)) as advance:
+        for indices in np.array_split(example_indices, batch_count):
+            batch = objective.make_batch(examples, indices)
+            metrics = steps.mean_metrics(objective.scorer.eval(), steps.to_device(batch, model.device), distributed)
+            total_loss += float(metrics["loss"]) * batch.targets
+            token_count += batch.targets
+            advance(len(indices))
+    return total_loss / token_count, token_count
+
+
+def _evaluate_recoveries(context: EvaluationContext, sdpo_settings: SdpoSettings) -> TraceEvaluation:
+    all_traces = sdpo.load_traces_with_recoveries(context.dataset, context.split)
+    sample = context.sample_rows(all_traces["row_id"].to_pylist())
+    traces = all_traces.take(np.array(sample.rows, np.int64))
+    collator = sdpo.make_collator(context.dataset, sdpo_settings)
+    windows = sdpo.make_windows(traces, collator)
+    token_count, recovery_count = sdpo.count_target_tokens(windows), sdpo.count_recoveries(windows)
+
+    before = after = TraceScores(loss=None, divergence=None)
     if windows:
-        first, final = (model.eval() for model in models)
-        sums = torch.zeros(2, 2, dtype=torch.float64)
-        passes = sdpo.passes_of(windows, collator, default_micro_batch_tokens(first.device), first.device)
-        with progress.bar("evaluate", len(passes)) as advance, mixed_precision(first.device):
-            for arrays in passes:
-                batch = {name: torch.from_numpy(array).to(first.device) for name, array in arrays.items()}
-                teacher, valid = predictions(first, batch, "teacher"), batch["student_response_valid"]
-                wanted = batch["input_ids"].gather(1, batch["student_response_idx"].clamp(min=0))[valid]
-                for own, model in zip(sums, (first, final), strict=True):
-                    logits = predictions(model, batch, "student").float()
-                    apart = generalized_jsd(logits, teacher, beta=distilling.beta, temperature=distilling.temperature)
-                    own += torch.stack(
-                        [torch.nn.functional.cross_entropy(logits, wanted) * len(wanted), apart.sum()]
-                    ).cpu()
-                advance()
-        scores = [TraceScores(*means) for means in (sums / tokens).tolist()]
-    sample, recoveries = len(records) if len(records) < len(rows) else None, sdpo.recoveries_in(windows)
-    left_out = sum(records["recoveries"].to_pylist()) - recoveries
+        max_tokens = default_micro_batch_tokens(context.device)
+        micro_batches = sdpo.make_micro_batches(windows, collator, max_tokens, context.device)
+        before, after = _score_recoveries(context, sdpo_settings, micro_batches, token_count)
     return TraceEvaluation(
-        split, dataset.manifest.rows[split], sample, tokens, recoveries, left_out, scores[0], scores[1]
+        split=context.split,
+        records=context.dataset.manifest.rows[context.split],
+        sample=sample.size_if_partial,
+        tokens=token_count,
+        recoveries=recovery_count,
+        left_out=sum(traces["recoveries"].to_pylist()) - recovery_count,
+        before=before,
+        after=after,
     )
+
+
+def _score_recoveries(
+    context: EvaluationContext, settings: SdpoSettings, micro_batches: Sequence[MicroBatch], token_count: int
+) -> list[TraceScores]:
+    """Score the starting and the final model as students. Both are in memory, because the first is also the teacher."""
+    starting_model, final_model = context.load_model("before").eval(), context.load_model("after").eval()
+    totals = torch.zeros(2, 2, dtype=torch.float64)  # Each model has a row, with its loss and its divergence.
+    with context.progress.bar("evaluate", len(micro_batches)) as advance, mixed_precision(context.device):
+        for micro_batch in micro_batches:
+            batch = {name: torch.from_numpy(array).to(context.device) for name, array in micro_batch.items()}
+            teacher_logits = compute_response_logits(starting_model, batch, "teacher")
+            padded_targets = batch["input_ids"].gather(1, batch["student_response_idx"].clamp(min=0))
+            targets = padded_targets[batch["student_response_valid"]]
+            for row, student in enumerate((starting_model, final_model)):
+                logits = compute_response_logits(student, batch, "student").float()
+                loss = functional.cross_entropy(logits, targets) * len(targets)
+                divergence = generalized_jsd(
+                    logits, teacher_logits, beta=settings.beta, temperature=settings.temperature
+                )
+                totals[row] += torch.stack([loss, divergence.sum()]).cpu()
+            advance()
+    return [TraceScores(*means) for means in (totals / token_count).tolist()]

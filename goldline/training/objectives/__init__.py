@@ -1,0 +1,10 @@
+"""Training objectives. Each one gives the trainer its batches and a module that computes their loss.
+
+Start with `protocol`, which defines that interface, and then read `sft`, the usual objective.
+
+- `sft` and `pretrain` minimize next-token cross-entropy, which `next_token` computes.
+- `grpo` is reinforcement learning on SQL questions. It samples with `rollouts`, and its loss is in `grpo_loss`.
+- `sdpo` is self-distillation on recoveries from tool errors. It uses `hints`, `sdpo_batches` and `sdpo_loss`.
+- `decide` trains an encoder to answer typed questions, and `calibration` then fits its temperatures.
+- `batching` divides a step's rows between ranks, micro-batches and packed sequences.
+"""

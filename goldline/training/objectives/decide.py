@@ -1,4 +1,15 @@
-"""Typed decisions: cross-entropy against the gold distribution, within each question."""
+"""The objective for typed decisions: cross-entropy between each question's label logits and its gold distribution.
+
+An encoder reads one sequence that holds a state, some questions about it, and each question's labels. A marker token
+comes before each label. `DecisionCollator` makes the batches, and these of its arrays are used here:
+
+- `label_pos` and `label_end`: the position of each label's marker, and the end of the label's text.
+- `state_end`: the end of the state, which starts at position 1.
+- `group`: the number of the question that each label belongs to, or -1 for padding.
+- `label_index`: each label's index in its question, since labels may be shown in another order.
+- `target`: the gold probability of each label.
+- `qtype`: the type of each question.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from goldline.arrays import Indices
 from goldline.loaders.decisions import DecisionCollator, DecisionLoader
 from goldline.progress import SILENT, Progress
 from goldline.schemas.decisions import SCORE, DecisionSequence, Question
@@ -15,46 +27,15 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit, mixed_precision
 from goldline.training.distributed import Distributed
-from goldline.training.objectives.protocol import Batch, MicroBatch, like_lengths, share_of
+from goldline.training.objectives.batching import group_by_length, sample_validation_rows, select_rank_rows
+from goldline.training.objectives.protocol import Batch, MicroBatch
 
-VALIDATION_SEQUENCES = 256
-
-
-def label_logits(model: PreTrainedModel, batch: dict[str, Tensor]) -> Tensor:
-    """The head's at each marker, plus the label's similarity to the state.
-
-    A new marker knows nothing of the label after it, so with the head alone a model stays at chance for long.
-    """
-    result = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], output_hidden_states=True)
-    logits: Tensor = result.logits[..., 0].float().gather(1, batch["label_pos"])
-    hidden, places = result.hidden_states[-1].float(), torch.arange(result.logits.shape[1], device=logits.device)
-
-    def means(taken: Tensor, vectors: Tensor) -> Tensor:
-        return taken / taken.sum(2, keepdim=True).clamp(min=1) @ vectors
-
-    with torch.autocast(logits.device.type, enabled=False):
-        labels = means((batch["label_pos"][..., None] < places) & (places < batch["label_end"][..., None]), hidden)
-        state = means((places > 0) & (places < batch["state_end"][:, None, None]), hidden)
-        # What all of a question's labels have in common says nothing about which one fits.
-        common = means(batch["group"][:, None] == batch["group"][..., None], labels)
-        similarity = torch.cosine_similarity(labels - common, state - common, dim=2)
-    return logits + float(model.config.label_similarity) * similarity
-
-
-class _Scorer(torch.nn.Module):
-    def __init__(self, model: PreTrainedModel) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, **batch: Tensor) -> dict[str, Tensor]:
-        with mixed_precision(self.model.device):
-            logits = label_logits(self.model, batch)
-        own = batch["group"][:, None] == torch.arange(batch["qtype"].shape[1], device=logits.device)[:, None]
-        logs = logits[:, None].masked_fill(~own, torch.finfo(logits.dtype).min).log_softmax(2).masked_fill(~own, 0)
-        return {"loss": -(logs * batch["target"][:, None]).sum()}
+MAX_VALIDATION_SEQUENCES = 256
 
 
 class Decide:
+    """The `decide` objective. It follows the `Objective` protocol."""
+
     on_policy = False
 
     def __init__(
@@ -65,59 +46,128 @@ class Decide:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        self.scorer: torch.nn.Module = _Scorer(model)
-        self._dataset, self._settings, self._team = dataset, settings, distributed
-        self._most_tokens = micro_batch_token_limit(settings, distributed.device)
+        self.scorer: torch.nn.Module = DecisionLoss(model)
+        self._dataset = dataset
+        self._settings = settings
+        self._distributed = distributed
+        self._pad_id = dataset.manifest.tokenizer.pad_id
+        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
 
-    def batches(self, done: int) -> Iterator[Batch]:
-        sequences, settings, steps = self._dataset.decisions("train"), self._settings, range(done, self._settings.steps)
-        collator = DecisionCollator(self._dataset.manifest.tokenizer.pad_id, True, settings.seed)
-        for drawn, epoch in DecisionLoader(sequences, collator, settings.batch_size, steps).drawn():
-            yield self._batch(drawn, collator, epoch)
+    def batches(self, steps_done: int) -> Iterator[Batch]:
+        settings = self._settings
+        collator = DecisionCollator(self._pad_id, shuffle=True, seed=settings.seed)
+        steps = range(steps_done, settings.steps)
+        loader = DecisionLoader(self._dataset.decisions("train"), collator, settings.batch_size, steps)
+        for sequences, epoch in loader.drawn():
+            yield self._make_batch(sequences, collator, epoch)
 
     def validation(self) -> Batch | None:
         sequences = self._dataset.decisions("validation")
-        sample = [sequences[n] for n in np.random.default_rng(0).permutation(len(sequences))[:VALIDATION_SEQUENCES]]
-        return self._batch(sample, DecisionCollator(self._dataset.manifest.tokenizer.pad_id), 0) if sample else None
+        sample = [sequences[index] for index in sample_validation_rows(len(sequences), MAX_VALIDATION_SEQUENCES)]
+        return self._make_batch(sample, DecisionCollator(self._pad_id), epoch=0) if sample else None
 
-    def _batch(self, sequences: Sequence[DecisionSequence], collator: DecisionCollator, epoch: int) -> Batch:
-        lengths = np.array([len(one.ids) for one in sequences])
-        mine, idle = share_of(np.arange(len(sequences)), self._team)
-        groups = like_lengths(lengths[mine], self._most_tokens, self._team.device)
-        passes: list[MicroBatch] = [collator([sequences[n] for n in mine[group]], epoch) for group in groups]
-        answered = sum(bool(question.target) for one in sequences for question in one.questions)
-        return Batch(passes, max(answered, 1), int(lengths.sum()), idle)
+    def _make_batch(self, sequences: Sequence[DecisionSequence], collator: DecisionCollator, epoch: int) -> Batch:
+        """Collate this rank's share of the sequences. The loss is a mean over the questions that have gold."""
+        lengths = np.array([len(sequence.ids) for sequence in sequences])
+        rank_rows, idle = select_rank_rows(np.arange(len(sequences)), self._distributed)
+        micro_batches: list[MicroBatch] = [
+            collator([sequences[row] for row in rank_rows[group]], epoch)
+            for group in group_by_length(lengths[rank_rows], self._max_tokens, self._distributed.device)
+        ]
+        questions_with_gold = sum(bool(question.target) for sequence in sequences for question in sequence.questions)
+        return Batch(micro_batches, max(questions_with_gold, 1), int(lengths.sum()), idle=idle)
+
+
+class DecisionLoss(torch.nn.Module):
+    """The loss module for `decide`: a softmax over each question's own labels, with cross-entropy summed."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, **batch: Tensor) -> dict[str, Tensor]:
+        with mixed_precision(self.model.device):
+            logits = compute_label_logits(self.model, batch)
+        question_numbers = torch.arange(batch["qtype"].shape[1], device=logits.device)
+        # The next three tensors have the shape (sequence, question, label).
+        outside_question = batch["group"][:, None] != question_numbers[:, None]
+        masked_logits = logits[:, None].masked_fill(outside_question, torch.finfo(logits.dtype).min)
+        log_probs = masked_logits.log_softmax(2).masked_fill(outside_question, 0)
+        return {"loss": -(log_probs * batch["target"][:, None]).sum()}
+
+
+def compute_label_logits(model: PreTrainedModel, batch: dict[str, Tensor]) -> Tensor:
+    """Return each label's logit: the head's output at its marker, plus the label's similarity to the state.
+
+    A newly added marker token carries no information about the label after it. With the head alone, a model therefore
+    stays at chance for many steps.
+    """
+    output = model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"], output_hidden_states=True)
+    head_logits: Tensor = output.logits[..., 0].float().gather(1, batch["label_pos"])
+    hidden = output.hidden_states[-1].float()
+    positions = torch.arange(output.logits.shape[1], device=head_logits.device)
+    in_label = (batch["label_pos"][..., None] < positions) & (positions < batch["label_end"][..., None])
+    in_state = (positions > 0) & (positions < batch["state_end"][:, None, None])
+    same_question = batch["group"][:, None] == batch["group"][..., None]
+    with torch.autocast(head_logits.device.type, enabled=False):
+        label_vectors = _mean_pool(in_label, hidden)
+        state_vector = _mean_pool(in_state, hidden)
+        # What all of a question's labels have in common says nothing about which one fits, so it is subtracted.
+        centroids = _mean_pool(same_question, label_vectors)
+        similarity = torch.cosine_similarity(label_vectors - centroids, state_vector - centroids, dim=2)
+    return head_logits + float(model.config.label_similarity) * similarity
+
+
+def _mean_pool(mask: Tensor, vectors: Tensor) -> Tensor:
+    """Average the vectors that each row of `mask` selects. A row that selects none gives zeros."""
+    return (mask / mask.sum(2, keepdim=True).clamp(min=1)) @ vectors
 
 
 @torch.no_grad()
-def logits_of(
+def predict_logits(
     model: PreTrainedModel,
     sequences: Sequence[DecisionSequence],
     pad_id: int,
     batch_size: int,
     progress: Progress = SILENT,
     title: str = "decide",
-    backwards: bool = False,
+    reverse_labels: bool = False,
 ) -> list[list[NDArray[np.float64]]]:
-    """For each sequence's each question, in the order of its labels. `backwards` shows the model the reverse order.
+    """Return `logits[sequence][question]`, an array in the order of that question's labels.
 
-    All is in float32, since in bfloat16 a row's probabilities would depend on its batch.
+    With `reverse_labels` the model sees the labels in reverse order, but the result keeps the original order. The
+    model runs in float32, because in bfloat16 a row's probabilities would depend on the other rows in its batch.
     """
-    collator, found = DecisionCollator(pad_id), [list[NDArray[np.float64]]() for _ in sequences]
-    order = sorted(range(len(sequences)), key=lambda number: -len(sequences[number].ids))
+    collator = DecisionCollator(pad_id)
+    results: list[list[NDArray[np.float64]]] = [[] for _ in sequences]
+    longest_first = sorted(range(len(sequences)), key=lambda index: -len(sequences[index].ids))
     model.eval()
-    with progress.bar(title, len(order)) as advance:
-        for numbers in (order[start : start + batch_size] for start in range(0, len(order), batch_size)):
-            some = [sequences[number] for number in numbers]
-            batch = collator.arranged(some, [[_order(one, backwards) for one in own.questions] for own in some])
-            logits = label_logits(model, {name: torch.from_numpy(one).to(model.device) for name, one in batch.items()})
-            for number, own, groups, places in zip(
-                numbers, logits.cpu().double().numpy(), batch["group"], batch["label_index"], strict=True
-            ):
-                found[number] = [own[groups == n][np.argsort(places[groups == n])] for n in range(groups.max() + 1)]
-            advance(len(numbers))
-    return found
+    with progress.bar(title, len(sequences)) as advance:
+        for start in range(0, len(sequences), batch_size):
+            indices = longest_first[start : start + batch_size]
+            batch_sequences = [sequences[index] for index in indices]
+            label_orders = [
+                [_order_labels(question, reverse_labels) for question in sequence.questions]
+                for sequence in batch_sequences
+            ]
+            arrays = collator.arranged(batch_sequences, label_orders)
+            tensors = {name: torch.from_numpy(array).to(model.device) for name, array in arrays.items()}
+            logits = compute_label_logits(model, tensors).cpu().double().numpy()
+            for row, index in enumerate(indices):
+                results[index] = _split_by_question(logits[row], arrays["group"][row], arrays["label_index"][row])
+            advance(len(indices))
+    return results
 
 
-def _order(question: Question, backwards: bool) -> list[int]:
-    return list(range(len(question.labels)))[:: -1 if backwards and question.type != SCORE else 1]
+def _order_labels(question: Question, reverse: bool) -> list[int]:
+    """Return the order in which to show the labels. Those of a `score` question are a scale, and are never reversed."""
+    order = list(range(len(question.labels)))
+    return order[::-1] if reverse and question.type != SCORE else order
+
+
+def _split_by_question(
+    logits: NDArray[np.float64], question_numbers: Indices, label_indices: Indices
+) -> list[NDArray[np.float64]]:
+    """Split one sequence's logits into an array for each question, with the labels back in their original order."""
+    masks = (question_numbers == number for number in range(question_numbers.max() + 1))
+    return [logits[mask][np.argsort(label_indices[mask])] for mask in masks]

@@ -1,11 +1,17 @@
-"""GRPO: sample a group of episodes for each question, and move towards those that earned more than their group."""
+"""Group Relative Policy Optimization (GRPO) on SQL questions.
 
-from collections.abc import Iterator, Sequence
+Each step samples a group of rollouts for each question, and rewards those whose SQL gives the gold's answer. The update
+moves the model towards the rollouts that beat their group's mean reward. With `train.sdpo`, the same step also distills
+the replies that follow an error in those rollouts.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
@@ -24,52 +30,38 @@ from goldline.training.distributed import Distributed
 from goldline.training.models.attention import keeps_examples_apart
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
-from goldline.training.objectives.hints import try_hints
+from goldline.training.objectives.batching import sample_validation_rows
+from goldline.training.objectives.grpo_loss import PackedSequence
+from goldline.training.objectives.hints import check_hints
 from goldline.training.objectives.protocol import Batch, MicroBatch
 from goldline.training.objectives.rollouts import Rollout, RolloutWorker
 
-VALIDATION_QUESTIONS = 32
-SAMPLED_PASSES = 16
-"""Sampling keeps only keys and values, so it takes this many passes' tokens at once."""
+MAX_VALIDATION_QUESTIONS = 32
+SAMPLING_BATCH_FACTOR = 16
+"""Sampling keeps only a KV cache in memory, so a batch can have this many times the tokens of a micro-batch."""
 _COLUMNS = ("row_id", "source", "question", "evidence", "database", "request", "answer")
 
 
-class _Scorer(torch.nn.Module):
-    """A pass is of episodes or of recoveries. Its `share` turns a sum over tokens into its part of the step's mean."""
-
-    def __init__(self, model: PreTrainedModel, settings: TrainSettings) -> None:
-        super().__init__()
-        self.model, self._grpo = model, settings.grpo or GrpoSettings()
-        self.distiller = settings.sdpo and sdpo.Distiller(model, settings.sdpo)
-        used = {"loss": True, "kl": self._grpo.kl, "clipped": self._grpo.updates > 1, "divergence": settings.sdpo}
-        self._names = [name for name, wanted in used.items() if wanted]
-
-    def forward(self, share: Tensor, **given: Tensor) -> dict[str, Tensor]:
-        if self.distiller and "ctx_teacher_input_ids" in given:
-            sums = {name: value * share for name, value in self.distiller(**given).items()}
-        else:
-            now = grpo_loss.log_probabilities(self.model, given, self._grpo.temperature)
-            sums = grpo_loss.policy_sums(now, given, self._grpo)
-            sums |= {name: sums[name] * share for name in ("kl", "clipped")}
-        return {name: sums.get(name, torch.zeros_like(share)) for name in self._names}
-
-
 @dataclass(frozen=True)
-class _Played:
-    """What the team is told of one group."""
+class _GroupSummary:
+    """The statistics of one question's rollouts, which are gathered from all ranks."""
 
-    place: int
+    question_index: int
+    """The question's position in the step's batch."""
     rewards: list[float]
-    errors: int
-    cut_off: int
-    written: int
-    read: int
-    distilled: int
-    left_out: int
+    rollouts_with_errors: int
+    rollouts_cut_off: int
+    completion_tokens: int
+    total_tokens: int
+    distilled_tokens: int
+    skipped_recoveries: int
     traces: list[dict[str, Any]]
+    """The rollouts to append to `episodes.jsonl`."""
 
 
 class Grpo:
+    """The `grpo` objective. It follows the `Objective` protocol."""
+
     on_policy = True
 
     def __init__(
@@ -81,119 +73,201 @@ class Grpo:
         progress: Progress = SILENT,
     ) -> None:
         assert settings.grpo
-        self.scorer: torch.nn.Module = _Scorer(model, settings)
-        self._model, self._dataset, self._team = model, dataset, distributed
-        self._settings, self._grpo = settings, settings.grpo
+        self.scorer: torch.nn.Module = GrpoLoss(model, settings)
+        self._model = model
+        self._dataset = dataset
+        self._distributed = distributed
+        self._settings = settings
+        self._grpo = settings.grpo
         self._rows = dataset.rows("train", _COLUMNS)
         check_answers(dataset, self._rows)
-        if zeros := pc.sum(pc.match_substring(self._rows["answer"], '"rows":[[0]]')).as_py():
-            progress.log(
-                f"The gold of {zeros:,} train questions is 0, which any count of no rows gives too. To leave them "
-                "out, add `zero-count` to `sql.drop`."
-            )
-        self._player = RolloutWorker(dataset, settings.turns, settings.grpo.max_new_tokens, settings.grpo.temperature)
-        self._reference = frozen_copy(model) if settings.grpo.kl else None
-        self._collator = settings.sdpo and sdpo.collator_for(dataset, settings.sdpo)
-        if settings.sdpo:
-            try_hints(settings.sdpo, sample_errors(), progress)
-        self._most_tokens = micro_batch_token_limit(settings, distributed.device)
-        longest = dataset.manifest.tokenizer.context + settings.grpo.max_new_tokens
-        # Attention costs the square of a line's length, so a line is no longer than two episodes can be.
-        shares = settings.pack and keeps_examples_apart(model, longest)
-        self._width = min(self._most_tokens, 2 * longest) if shares else 0
+        _warn_about_zero_answers(self._rows, progress)
 
-    def batches(self, done: int) -> Iterator[Batch]:
-        settings, steps = self._settings, range(done, self._settings.steps)
-        for step, rows in enumerate(row_numbers(len(self._rows), settings.batch_size, settings.seed, steps), done + 1):
-            yield self._batch(step, self._rows.take(rows).to_pylist())
+        self._worker = RolloutWorker(dataset, settings.turns, self._grpo.max_new_tokens, self._grpo.temperature)
+        self._reference_model = frozen_copy(model) if self._grpo.kl else None
+        self._sdpo_collator = sdpo.make_collator(dataset, settings.sdpo) if settings.sdpo else None
+        if settings.sdpo:
+            check_hints(settings.sdpo, sample_errors(), progress)
+
+        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
+        max_rollout_length = dataset.manifest.tokenizer.context + self._grpo.max_new_tokens
+        if settings.pack and keeps_examples_apart(model, max_rollout_length):
+            # Attention is quadratic in the sequence length, so a packed sequence is at most two full rollouts long.
+            self._max_packed_length = min(self._max_tokens, 2 * max_rollout_length)
+        else:
+            self._max_packed_length = 0  # Each rollout gets a sequence of its own.
+
+    def batches(self, steps_done: int) -> Iterator[Batch]:
+        settings = self._settings
+        steps = range(steps_done, settings.steps)
+        rows_by_step = row_numbers(len(self._rows), settings.batch_size, settings.seed, steps)
+        for step, rows in enumerate(rows_by_step, steps_done + 1):
+            yield self._make_batch(step, self._rows.take(rows).to_pylist())
 
     def validation(self) -> float | None:
-        """The share of the questions that greedy answers get wrong."""
+        """Return the fraction of a fixed sample of validation questions that greedy decoding gets wrong."""
         rows = self._dataset.rows("validation", _COLUMNS)
-        records = rows.take(np.random.default_rng(0).permutation(len(rows))[:VALIDATION_QUESTIONS]).to_pylist()
-        episodes = [Rollout(self._player.task(one)) for one in records[self._team.rank :: self._team.size]]
-        self._play(episodes)
-        rewards = self._team.all_gather([one.reward for one in episodes])
+        records = rows.take(sample_validation_rows(len(rows), MAX_VALIDATION_QUESTIONS)).to_pylist()
+        rank_records = records[self._distributed.rank :: self._distributed.size]
+        rollouts = [Rollout(self._worker.make_task(record)) for record in rank_records]
+        self._run_rollouts(rollouts)
+        rewards = self._distributed.all_gather([rollout.reward for rollout in rollouts])
         return 1 - fmean(rewards) if rewards else None
 
-    def _batch(self, step: int, records: list[dict[str, Any]]) -> Batch:
-        distributed, size, began = self._team, self._grpo.group_size, self._player.seconds
-        tasks = {
-            place: self._player.task(records[place])
-            for place in range(distributed.rank, len(records), distributed.size)
-        }
-        groups = {
-            place: [Rollout(task, np.random.default_rng([self._settings.seed, step, place, n, 1])) for n in range(size)]
-            for place, task in tasks.items()
-        }
-        self._play([one for group in groups.values() for one in group])
-        lines, recoveries, mine = list[grpo_loss.Line](), [], []
-        for place, group in groups.items():
-            windows, rewards = [one.window for one in group], [one.reward for one in group]
-            lines += grpo_loss.lines_of(windows, rewards, self._grpo, size * len(records), self._width)
-            recoveries += (own := self._recoveries(group))
-            mine.append(self._told(step, place, records[place], group, own))
-        played = sorted(distributed.all_gather(mine), key=lambda one: one.place)
+    def _make_batch(self, step: int, records: list[dict[str, Any]]) -> Batch:
+        """Sample and reward rollouts for this rank's share of the questions, and turn them into micro-batches."""
+        reward_seconds_before = self._worker.reward_seconds
+        rollouts_in_step = self._grpo.group_size * len(records)
+        sequences: list[PackedSequence] = []
+        recoveries: list[Window] = []
+        rank_summaries: list[_GroupSummary] = []
+        for index, group in self._sample_groups(step, records).items():
+            windows = [rollout.window for rollout in group]
+            rewards = [rollout.reward for rollout in group]
+            sequences += grpo_loss.pack_group(windows, rewards, self._grpo, rollouts_in_step, self._max_packed_length)
+            group_recoveries = self._find_recoveries(group)
+            recoveries += group_recoveries
+            rank_summaries.append(self._summarize_group(step, index, records[index], group, group_recoveries))
+        summaries = sorted(self._distributed.all_gather(rank_summaries), key=lambda summary: summary.question_index)
 
-        def shared(passes: Sequence[MicroBatch], among: int) -> list[MicroBatch]:
-            return [{**one, "share": np.array(1 / max(among, 1), np.float32)} for one in passes]
+        completion_tokens = sum(summary.completion_tokens for summary in summaries)
+        micro_batches = _add_token_weight(self._make_policy_micro_batches(sequences), completion_tokens)
+        metrics = _compute_rollout_metrics(summaries)
+        metrics["reward_seconds"] = self._worker.reward_seconds - reward_seconds_before
+        if self._sdpo_collator:
+            device = self._distributed.device
+            distillation = sdpo.make_micro_batches(recoveries, self._sdpo_collator, self._max_tokens, device)
+            micro_batches += _add_token_weight(distillation, sum(summary.distilled_tokens for summary in summaries))
+            metrics["left_out"] = float(sum(summary.skipped_recoveries for summary in summaries))
+        return Batch(
+            micro_batches,
+            targets=1,  # `GrpoLoss` has already normalized the loss.
+            tokens=sum(summary.total_tokens for summary in summaries),
+            updates=self._grpo.updates,
+            measured=metrics,
+            episodes=[trace for summary in summaries for trace in summary.traces],
+        )
 
-        # With no signal, a pass with no target still gives each weight a gradient, and keeps the team in step.
-        policy = grpo_loss.passes_of(lines or [grpo_loss.Line.of([0])], self._most_tokens, distributed.device)
-        passes = shared(list(map(self._with_baselines, policy)), sum(one.written for one in played))
-        if self._collator:
-            distilled = sdpo.passes_of(recoveries, self._collator, self._most_tokens, distributed.device)
-            passes += shared(distilled, sum(one.distilled for one in played))
-        measured = _measured(played) | {"reward_seconds": self._player.seconds - began}
-        measured |= {"left_out": float(sum(one.left_out for one in played))} if self._collator else {}
-        traces = [trace for one in played for trace in one.traces]
-        return Batch(passes, 1, sum(one.read for one in played), False, self._grpo.updates, measured, traces)
+    def _sample_groups(self, step: int, records: list[dict[str, Any]]) -> dict[int, list[Rollout]]:
+        """Sample a group of rollouts for each of this rank's questions, keyed by the question's index in `records`."""
+        groups = {}
+        for index in range(self._distributed.rank, len(records), self._distributed.size):
+            task = self._worker.make_task(records[index])
+            seeds = ([self._settings.seed, step, index, sample, 1] for sample in range(self._grpo.group_size))
+            groups[index] = [Rollout(task, np.random.default_rng(seed)) for seed in seeds]
+        self._run_rollouts([rollout for group in groups.values() for rollout in group])
+        return groups
 
-    def _play(self, episodes: Sequence[Rollout]) -> None:
-        longest = max((len(one.task.prompt) for one in episodes), default=0) + self._grpo.max_new_tokens
+    def _run_rollouts(self, rollouts: Sequence[Rollout]) -> None:
+        """Run the rollouts to their end, in batches that fit in memory even if each reaches its full length."""
+        max_length = max((len(rollout.task.prompt) for rollout in rollouts), default=0) + self._grpo.max_new_tokens
         if self._settings.turns > 1:
-            longest = max(longest, self._dataset.manifest.tokenizer.context)
-        self._player.play(self._model, episodes, max(SAMPLED_PASSES * self._most_tokens // longest, 1))
+            max_length = max(max_length, self._dataset.manifest.tokenizer.context)
+        batch_size = max(SAMPLING_BATCH_FACTOR * self._max_tokens // max_length, 1)
+        self._worker.run(self._model, rollouts, batch_size)
 
-    def _recoveries(self, group: Sequence[Rollout]) -> list[Window]:
-        if not self._collator:
+    def _find_recoveries(self, group: Sequence[Rollout]) -> list[Window]:
+        """Return the windows for SDPO to distill, whose targets are the replies that follow an error."""
+        if not self._sdpo_collator:
             return []
-        return [window for one in group for window in self._collator.windows([*one.task.opening, *one.turns]).windows]
+        return [window for rollout in group for window in self._sdpo_collator.make_windows(rollout.all_turns).windows]
 
-    def _with_baselines(self, one: MicroBatch) -> MicroBatch:
-        models = {"old": self._model if self._grpo.updates > 1 else None, "reference": self._reference}
-        tensors, baselines = {name: torch.from_numpy(array).to(self._team.device) for name, array in one.items()}, {}
-        for name, model in models.items():
-            if model is not None:
-                with evaluation_mode(model):
-                    baselines[name] = grpo_loss.log_probabilities(model, tensors, self._grpo.temperature).cpu().numpy()
-        return {**one, **baselines}
+    def _make_policy_micro_batches(self, sequences: Sequence[PackedSequence]) -> list[MicroBatch]:
+        """Collate the sequences, and add the log-probabilities that the loss compares the current policy with."""
+        # If no rollout has an advantage, a sequence with no targets takes their place. Its backward pass still gives
+        # every weight a gradient, which keeps this rank in sync with the others.
+        sequences = sequences or [PackedSequence.from_prompt([0])]
+        micro_batches: list[MicroBatch] = []
+        for micro_batch in grpo_loss.make_micro_batches(sequences, self._max_tokens, self._distributed.device):
+            arrays = dict(micro_batch)
+            if self._grpo.updates > 1:
+                arrays["old_log_probs"] = self._compute_fixed_log_probs(self._model, micro_batch)
+            if self._reference_model is not None:
+                arrays["reference_log_probs"] = self._compute_fixed_log_probs(self._reference_model, micro_batch)
+            micro_batches.append(arrays)
+        return micro_batches
 
-    def _told(
-        self, step: int, place: int, record: dict[str, Any], group: Sequence[Rollout], distilled: Sequence[Window]
-    ) -> _Played:
-        """Answers in one turn are many and alike, so only a step's first group of them is saved."""
-        about = {"step": step, "task_id": f"{record['source']}:{record['row_id']}", "database": record["database"]}
-        saved = group if self._settings.turns > 1 or place == 0 else ()
-        return _Played(
-            place,
-            [one.reward for one in group],
-            errors=sum(any(turn.errors for turn in one.turns) for one in group),
-            cut_off=sum(not one.answer.ended for one in group),
-            written=sum(one.length for one in group),
-            read=sum(len(exchange) for one in group for exchange in one.exchanges),
-            distilled=sdpo.targets_in(distilled),
-            left_out=sum(turn.is_recovery for one in group for turn in one.turns) - sdpo.recoveries_in(distilled),
-            traces=[{"trace_id": f"{step}-{place}-{n}", **about, **one.trace()} for n, one in enumerate(saved)],
+    def _compute_fixed_log_probs(self, model: torch.nn.Module, micro_batch: MicroBatch) -> np.ndarray:
+        """Compute the targets' log-probabilities without dropout or gradients."""
+        tensors = {name: torch.from_numpy(array).to(self._distributed.device) for name, array in micro_batch.items()}
+        with evaluation_mode(model):
+            return grpo_loss.compute_log_probs(model, tensors, self._grpo.temperature).cpu().numpy()
+
+    def _summarize_group(
+        self, step: int, index: int, record: dict[str, Any], group: Sequence[Rollout], distilled: Sequence[Window]
+    ) -> _GroupSummary:
+        # Single-turn rollouts are numerous and alike, so only the first group of each step is saved.
+        saved_rollouts = group if self._settings.turns > 1 or index == 0 else ()
+        origin = {"step": step, "task_id": f"{record['source']}:{record['row_id']}", "database": record["database"]}
+        recovery_count = sum(turn.is_recovery for rollout in group for turn in rollout.turns)
+        return _GroupSummary(
+            question_index=index,
+            rewards=[rollout.reward for rollout in group],
+            rollouts_with_errors=sum(any(turn.errors for turn in rollout.turns) for rollout in group),
+            rollouts_cut_off=sum(not rollout.answer.ended for rollout in group),
+            completion_tokens=sum(rollout.completion_tokens for rollout in group),
+            total_tokens=sum(len(exchange) for rollout in group for exchange in rollout.exchanges),
+            distilled_tokens=sdpo.count_target_tokens(distilled),
+            skipped_recoveries=recovery_count - sdpo.count_recoveries(distilled),
+            traces=[
+                {"trace_id": f"{step}-{index}-{sample}", **origin, **rollout.to_trace()}
+                for sample, rollout in enumerate(saved_rollouts)
+            ],
         )
 
 
-def _measured(played: Sequence[_Played]) -> dict[str, float]:
-    rewards = [reward for one in played for reward in one.rewards]
+class GrpoLoss(torch.nn.Module):
+    """The loss module for `grpo`. A micro-batch holds either rollouts for the policy loss or recoveries for SDPO."""
+
+    def __init__(self, model: PreTrainedModel, settings: TrainSettings) -> None:
+        super().__init__()
+        self.model = model
+        self.distillation_loss = sdpo.DistillationLoss(model, settings.sdpo) if settings.sdpo else None
+        self._grpo = settings.grpo or GrpoSettings()
+        self._metric_names = ["loss"]
+        if self._grpo.kl:
+            self._metric_names.append("kl")
+        if self._grpo.updates > 1:
+            self._metric_names.append("clipped")
+        if settings.sdpo:
+            self._metric_names.append("divergence")
+
+    def forward(self, token_weight: Tensor, **batch: Tensor) -> dict[str, Tensor]:
+        """Return this micro-batch's contribution to each of the step's metrics.
+
+        `token_weight` turns a sum over tokens into part of a mean over the step. The policy loss doesn't use it,
+        because its tokens have their own weights.
+        """
+        if self.distillation_loss is not None and "ctx_teacher_input_ids" in batch:
+            metrics = {name: total * token_weight for name, total in self.distillation_loss(**batch).items()}
+        else:
+            log_probs = grpo_loss.compute_log_probs(self.model, batch, self._grpo.temperature)
+            metrics = grpo_loss.compute_policy_loss(log_probs, batch, self._grpo)
+            metrics |= {name: metrics[name] * token_weight for name in ("kl", "clipped")}
+        return {name: metrics.get(name, torch.zeros_like(token_weight)) for name in self._metric_names}
+
+
+def _add_token_weight(micro_batches: Iterable[MicroBatch], tokens_in_step: int) -> list[MicroBatch]:
+    token_weight = 1 / max(tokens_in_step, 1)
+    return [{**micro_batch, "token_weight": np.array(token_weight, np.float32)} for micro_batch in micro_batches]
+
+
+def _compute_rollout_metrics(summaries: Sequence[_GroupSummary]) -> dict[str, float]:
+    """Average over a step's rollouts. `no_signal` is the fraction of groups in which all rewards are equal."""
+    rewards = [reward for summary in summaries for reward in summary.rewards]
     return {
         "reward": fmean(rewards),
-        "no_signal": fmean(len(set(one.rewards)) == 1 for one in played),
-        "error_rate": sum(one.errors for one in played) / len(rewards),
-        "cut_off": sum(one.cut_off for one in played) / len(rewards),
-        "length": sum(one.written for one in played) / len(rewards),
+        "no_signal": fmean(len(set(summary.rewards)) == 1 for summary in summaries),
+        "error_rate": sum(summary.rollouts_with_errors for summary in summaries) / len(rewards),
+        "cut_off": sum(summary.rollouts_cut_off for summary in summaries) / len(rewards),
+        "length": sum(summary.completion_tokens for summary in summaries) / len(rewards),
     }
+
+
+def _warn_about_zero_answers(rows: pa.Table, progress: Progress) -> None:
+    zero_count = pc.sum(pc.match_substring(rows["answer"], '"rows":[[0]]')).as_py()
+    if zero_count:
+        progress.log(
+            f"The gold answer of {zero_count:,} train questions is 0, so any query that counts no rows earns their "
+            "reward. To drop these questions, add `zero-count` to `sql.drop`."
+        )

@@ -1,11 +1,20 @@
-"""The policy's loss on sampled episodes.
+"""The GRPO policy loss, and the packing of rollouts into micro-batches for it.
 
-A group's episodes branch from one copy of their prompt, which is most of their tokens. Equal episodes are read once.
+The prompt makes up most of a rollout's tokens, and all the rollouts of a group have the same prompt. So they are packed
+after one copy of it, with an attention mask that hides them from each other:
+
+    tokens     [ prompt ][ rollout A ][ rollout B ]
+    positions    0  1  2   3  4  5  6   3  4  5
+    branches     0  0  0   1  1  1  1   2  2  2
+
+Identical rollouts are packed once, and weighted by how often they were sampled.
 """
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -18,99 +27,149 @@ from goldline.tokenizing.windows import Window
 from goldline.training.devices import mixed_precision
 from goldline.training.models.attention import shared_prompt_mask
 from goldline.training.models.logits import logits_at, map_in_chunks
-from goldline.training.objectives.protocol import MicroBatch, like_lengths
+from goldline.training.objectives.batching import group_by_length
+from goldline.training.objectives.protocol import MicroBatch
 
-_LEAST_DEVIATION = 1e-4
+_STD_EPSILON = 1e-4
 
 
-def advantages_of(rewards: Sequence[float], settings: GrpoSettings) -> NDArray[np.float64]:
-    centred: NDArray[np.float64] = np.array(rewards) - np.mean(rewards)
-    return centred / (centred.std(ddof=1) + _LEAST_DEVIATION) if settings.loss == "grpo" else centred
+class TargetToken(NamedTuple):
+    """A sampled token that is in the loss mask."""
+
+    logit_index: int
+    """The index in the packed sequence whose logits predict this token."""
+    token_id: int
+    advantage: float
+    weight: float
+    """The token's weight in the step's loss, over all its copies."""
+    copies: int
+    """How many identical rollouts the token stands for."""
 
 
 @dataclass
-class Line:
-    """A prompt, and some episodes that go on from it."""
+class PackedSequence:
+    """One prompt, followed by rollouts that each continue from it. The module's docstring shows the layout."""
 
+    prompt_length: int
     inputs: list[int]
     positions: list[int]
     branches: list[int]
-    learnt: list[tuple[int, int, float, float, float]] = field(default_factory=list)
-    """For each target: its prediction's place, the token, its advantage, its weight, and how often it was sampled."""
+    targets: list[TargetToken] = field(default_factory=list)
 
     @classmethod
-    def of(cls, prompt: Sequence[int]) -> "Line":
-        return cls(list(prompt), list(range(len(prompt))), [0] * len(prompt))
+    def from_prompt(cls, prompt: Sequence[int]) -> Self:
+        return cls(len(prompt), list(prompt), list(range(len(prompt))), [0] * len(prompt))
 
-    def add(self, window: Window, trunk: int, advantage: float, weight: float, count: int) -> None:
-        shift, own = len(self.inputs) - trunk, window.ids[trunk:-1]
-        for place in (place for start, stop in window.targets for place in range(start, stop)):
-            self.learnt.append(
-                (place - 1 + shift * (place > trunk), window.ids[place], advantage, weight * count, count)
-            )
-        self.branches += [self.branches[-1] + 1] * len(own)
-        self.positions += range(trunk, trunk + len(own))
-        self.inputs += own
+    def add_rollout(self, rollout: Window, advantage: float, weight: float, copies: int) -> None:
+        """Append what follows the prompt in `rollout`, as a new branch. `weight` is that of one token of one copy."""
+        offset = len(self.inputs) - self.prompt_length
+        for start, stop in rollout.targets:
+            for position in range(start, stop):
+                # The prompt's last token predicts the first token of every branch.
+                logit_index = position - 1 + offset if position > self.prompt_length else position - 1
+                self.targets.append(TargetToken(logit_index, rollout.ids[position], advantage, weight * copies, copies))
+        new_inputs = rollout.ids[self.prompt_length : -1]  # The last token is a target, but never an input.
+        self.branches += [self.branches[-1] + 1] * len(new_inputs)
+        self.positions += range(self.prompt_length, self.prompt_length + len(new_inputs))
+        self.inputs += new_inputs
 
 
-def lines_of(
-    windows: Sequence[Window], rewards: Sequence[float], settings: GrpoSettings, episodes: int, width: int
-) -> Iterator[Line]:
-    """Of one group, of which a line holds as many as fit `width`. `episodes` counts all in the step."""
-    counts, line = Counter(tuple(window.ids) for window in windows), None
-    for window, advantage in zip(windows, advantages_of(rewards, settings), strict=True):
-        if not (count := counts.pop(tuple(window.ids), 0)) or not window.targets or not (advantage or settings.kl):
+def compute_advantages(rewards: Sequence[float], settings: GrpoSettings) -> NDArray[np.float64]:
+    """Subtract the group's mean from each reward. The `grpo` loss also divides by the standard deviation."""
+    centered: NDArray[np.float64] = np.array(rewards) - np.mean(rewards)
+    return centered / (centered.std(ddof=1) + _STD_EPSILON) if settings.loss == "grpo" else centered
+
+
+def pack_group(
+    rollouts: Sequence[Window], rewards: Sequence[float], settings: GrpoSettings, rollouts_in_step: int, max_length: int
+) -> Iterator[PackedSequence]:
+    """Pack one group's rollouts into sequences of up to `max_length` tokens, with at least one rollout in each.
+
+    A rollout that can give no gradient is skipped: one with no targets, or with neither an advantage nor a KL penalty.
+    """
+    unpacked_copies = Counter(tuple(rollout.ids) for rollout in rollouts)
+    sequence = None
+    for rollout, advantage in zip(rollouts, compute_advantages(rewards, settings), strict=True):
+        copies = unpacked_copies.pop(tuple(rollout.ids), 0)
+        if not copies or not rollout.targets or not (advantage or settings.kl):
             continue
-        trunk, length = window.targets[0][0], sum(stop - start for start, stop in window.targets)
-        if line and len(line.inputs) + len(window.ids) - trunk > width:
-            yield line
-            line = None
-        line = line or Line.of(window.ids[:trunk])
-        weight = 1 / episodes / (length if settings.loss == "grpo" else settings.max_new_tokens)
-        line.add(window, trunk, advantage, weight, count)
-    if line:
-        yield line
+        prompt_length = rollout.targets[0][0]
+        if sequence is not None and len(sequence.inputs) + len(rollout.ids) - prompt_length > max_length:
+            yield sequence
+            sequence = None
+        if sequence is None:
+            sequence = PackedSequence.from_prompt(rollout.ids[:prompt_length])
+        # GRPO averages over each rollout's own tokens. Dr. GRPO divides by a constant, so length doesn't matter.
+        target_count = sum(stop - start for start, stop in rollout.targets)
+        normalizer = target_count if settings.loss == "grpo" else settings.max_new_tokens
+        sequence.add_rollout(rollout, advantage, 1 / rollouts_in_step / normalizer, copies)
+    if sequence is not None:
+        yield sequence
 
 
-def passes_of(lines: Sequence[Line], most_tokens: int, device: torch.device) -> Iterator[MicroBatch]:
-    for group in like_lengths(np.array([len(line.inputs) for line in lines]), most_tokens, device):
-        some = [lines[number] for number in group]
-        width = max(len(line.inputs) for line in some)
-        names = ("inputs", "positions", "branches") if any(line.branches[-1] > 1 for line in some) else ("inputs",)
-        arrays = {n: np.array([np.pad(getattr(one, n), (0, width - len(one.inputs))) for one in some]) for n in names}
-        learnt = [(row * width + at, *rest) for row, line in enumerate(some) for at, *rest in line.learnt]
-        columns = np.array(learnt, np.float64).reshape(-1, 5).T
-        yield {
-            **arrays,
-            **dict(zip(("at", "targets"), columns[:2].astype(np.int64), strict=True)),
-            **dict(zip(("advantages", "weights", "counts"), columns[2:].astype(np.float32), strict=True)),
-        }
+def make_micro_batches(
+    sequences: Sequence[PackedSequence], max_tokens: int, device: torch.device
+) -> Iterator[MicroBatch]:
+    """Group packed sequences of similar length, and collate each group."""
+    lengths = np.array([len(sequence.inputs) for sequence in sequences])
+    for group in group_by_length(lengths, max_tokens, device):
+        yield _collate([sequences[index] for index in group])
 
 
-def log_probabilities(model: torch.nn.Module, given: dict[str, Tensor], temperature: float) -> Tensor:
-    """Of a pass's targets. Padding is on the right, where no real token attends to it."""
+def _collate(sequences: Sequence[PackedSequence]) -> MicroBatch:
+    """Pad the sequences on the right, where no real token attends, and list their targets in flat arrays."""
+    width = max(len(sequence.inputs) for sequence in sequences)
+    targets = [target for sequence in sequences for target in sequence.targets]
+    target_indices = [
+        row * width + target.logit_index for row, sequence in enumerate(sequences) for target in sequence.targets
+    ]
+    micro_batch: dict[str, NDArray[Any]] = {
+        "inputs": _pad([sequence.inputs for sequence in sequences], width),
+        "target_indices": np.array(target_indices, np.int64),
+        "targets": np.array([target.token_id for target in targets], np.int64),
+        "advantages": np.array([target.advantage for target in targets], np.float32),
+        "weights": np.array([target.weight for target in targets], np.float32),
+        "copies": np.array([target.copies for target in targets], np.float32),
+    }
+    # If no sequence has a second branch, plain causal attention is enough.
+    if any(sequence.branches[-1] > 1 for sequence in sequences):
+        micro_batch["positions"] = _pad([sequence.positions for sequence in sequences], width)
+        micro_batch["branches"] = _pad([sequence.branches for sequence in sequences], width)
+    return micro_batch
 
-    def of_targets(logits: Tensor, targets: Tensor) -> Tensor:
-        return (logits.float() / temperature).log_softmax(1).gather(1, targets[:, None])[:, 0]
 
+def _pad(rows: Sequence[list[int]], width: int) -> NDArray[np.int64]:
+    return np.array([np.pad(row, (0, width - len(row))) for row in rows])
+
+
+def compute_log_probs(model: torch.nn.Module, batch: dict[str, Tensor], temperature: float) -> Tensor:
+    """Return the log-probability that `model` gives each target of a micro-batch, at the sampling temperature."""
     assert isinstance(model, PreTrainedModel)
-    mask = shared_prompt_mask(given["positions"], given["branches"], model.dtype) if "branches" in given else {}
+    mask = shared_prompt_mask(batch["positions"], batch["branches"], model.dtype) if "branches" in batch else {}
     with mixed_precision(model.device):
-        return map_in_chunks(
-            of_targets, logits_at(model, given["at"], input_ids=given["inputs"], **mask), given["targets"]
-        )
+        logits = logits_at(model, batch["target_indices"], input_ids=batch["inputs"], **mask)
+        return map_in_chunks(partial(_gather_log_probs, temperature=temperature), logits, batch["targets"])
 
 
-def policy_sums(now: Tensor, given: dict[str, Tensor], settings: GrpoSettings) -> dict[str, Tensor]:
-    """`given` may have the log-probabilities under the `old` weights that sampled, and under the `reference`."""
-    ratio, advantages = (now - given.get("old", now.detach())).exp(), given["advantages"]
-    free, held = ratio * advantages, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantages
-    gap = given.get("reference", now.detach()) - now
-    divergence = gap.exp() - gap - 1
-    # The ratio makes this the gradient of the divergence itself, and not only of its estimate on these samples.
-    losses = settings.kl * divergence * ratio - torch.minimum(free, held)
+def _gather_log_probs(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    return (logits.float() / temperature).log_softmax(1).gather(1, targets[:, None])[:, 0]
+
+
+def compute_policy_loss(log_probs: Tensor, batch: dict[str, Tensor], settings: GrpoSettings) -> dict[str, Tensor]:
+    """Return the weighted `loss`, the summed `kl` from the reference model, and the number of `clipped` tokens.
+
+    `batch` may hold `old_log_probs`, from the weights that sampled the rollouts, and `reference_log_probs`. Both
+    default to the current log-probabilities, which gives a ratio of 1 and a KL divergence of 0.
+    """
+    ratio = (log_probs - batch.get("old_log_probs", log_probs.detach())).exp()
+    unclipped = ratio * batch["advantages"]
+    clipped = ratio.clamp(1 - settings.clip, 1 + settings.clip) * batch["advantages"]
+    reference_log_ratio = batch.get("reference_log_probs", log_probs.detach()) - log_probs
+    kl = reference_log_ratio.exp() - reference_log_ratio - 1
+    # Multiplying by the ratio gives the gradient of the KL divergence itself, not of its estimate on fixed samples.
+    token_losses = settings.kl * kl * ratio - torch.minimum(unclipped, clipped)
     return {
-        "loss": (losses * given["weights"]).sum(),
-        "kl": (divergence * given["counts"]).sum(),
-        "clipped": ((held < free) * given["counts"]).sum(),
+        "loss": (token_losses * batch["weights"]).sum(),
+        "kl": (kl * batch["copies"]).sum(),
+        "clipped": ((clipped < unclipped) * batch["copies"]).sum(),
     }

@@ -1,7 +1,7 @@
-"""Cross-entropy on the next token, without ever holding all the logits.
+"""Next-token cross-entropy that never holds all the logits in memory.
 
-The head is applied to a few rows at a time, and each chunk's gradient is taken at once. For GPT-2's vocabulary and
-16,000 tokens, float32 logits and their gradient would take 6 GB.
+The LM head is applied to one chunk of tokens at a time, and each chunk's gradient is computed straight away. With
+GPT-2's vocabulary and 16,000 tokens, the full float32 logits and their gradient would take 6 GB.
 """
 
 from collections.abc import Callable
@@ -17,96 +17,141 @@ from goldline.training.devices import mixed_precision
 from goldline.training.models.attention import needs_no_mask, packed_causal_mask, sees_all_of, without_mask
 from goldline.training.models.logits import CHUNK_ROWS, chosen, logits_at, map_in_chunks
 
-_ALIGNED = 128
-"""A GPU multiplies much faster when the vocabulary's size is a multiple of this."""
+_VOCAB_ALIGNMENT = 128
+"""Matrix multiplication on a GPU is much faster when the vocabulary is padded to a multiple of this."""
 
-_Rule: TypeAlias = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
-
-
-def _loss_and_slope(logits: Tensor, targets: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The summed loss, and its gradient by the logits, of which the first `size` are real."""
-    wide, columns = logits.float(), torch.arange(logits.shape[1], device=logits.device)
-    logs = (wide if size == logits.shape[1] else wide.masked_fill(columns >= size, -torch.inf)).log_softmax(1)
-    loss = -logs.gather(1, targets[:, None]).sum()
-    if torch.compiler.is_compiling():  # This form becomes one kernel.
-        return loss, (logs.exp() - (columns == targets[:, None]).float()).to(logits.dtype)
-    return loss, logs.exp_().scatter_add_(1, targets[:, None], logs.new_full((len(logs), 1), -1)).to(logits.dtype)
+_LossAndGradient: TypeAlias = Callable[[Tensor, Tensor, int], tuple[Tensor, Tensor]]
+"""`_compute_loss_and_gradient`, compiled or not."""
 
 
-class _HeadLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, rule: _Rule, learns: bool) -> Tensor:
-        kind, size = hidden.device.type, len(head)
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else head.dtype
-        weight = functional.pad(head.to(dtype), (0, 0, 0, -size % _ALIGNED)) if kind == "cuda" else head.to(dtype)
-        total, by_hidden = hidden.new_zeros((), dtype=torch.float32), torch.empty_like(hidden)
-        by_head = torch.zeros_like(weight, dtype=torch.float32) if learns and head.requires_grad else None
-        for start in range(0, len(hidden), CHUNK_ROWS[kind]):
-            here = slice(start, start + CHUNK_ROWS[kind])
-            rows = hidden[here].to(dtype)
-            loss, slope = rule(rows @ weight.T, targets[here], size)
-            total += loss
-            if learns:
-                by_hidden[here] = slope @ weight
-            if by_head is not None and dtype == torch.float32:
-                by_head.addmm_(slope.T, rows)
-            elif by_head is not None:
-                by_head += slope.T @ rows
-        ctx.save_for_backward(by_hidden, None if by_head is None else by_head[:size].to(head.dtype))
-        return total
+class NextTokenLoss(torch.nn.Module):
+    """The loss module for SFT and pretraining: cross-entropy, summed over the target tokens."""
 
-    @staticmethod
-    def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
-        by_hidden, by_head = ctx.saved_tensors
-        return by_hidden * scale, None if by_head is None else by_head * scale, None, None, None
-
-
-class NextToken(torch.nn.Module):
-    def __init__(self, model: PreTrainedModel, compiled: bool = False, steady: bool = False) -> None:
-        """`steady` says that passes come in few shapes."""
+    def __init__(self, model: PreTrainedModel, compiled: bool = False, static_shapes: bool = False) -> None:
+        """Set `static_shapes` if micro-batches come in only a few shapes, so that each can be compiled separately."""
         super().__init__()
-        self.model, self._steady = model, compiled and steady
-        self._plain, self._maskless = _has_plain_head(model), needs_no_mask(model)
+        self.model = model
+        self._static_shapes = compiled and static_shapes
+        self._has_linear_head = _has_linear_head(model)
+        self._needs_no_mask = needs_no_mask(model)
 
-        def decode(**given: Tensor) -> Tensor:
-            hidden: Tensor = model.base_model(**given, use_cache=False)[0]
+        def run_decoder(**model_inputs: Tensor) -> Tensor:
+            hidden: Tensor = model.base_model(**model_inputs, use_cache=False)[0]
             return hidden
 
-        dynamic = False if steady else None
-        self._decode = torch.compile(decode, dynamic=dynamic) if compiled else decode
-        self._rule: _Rule = torch.compile(_loss_and_slope, dynamic=dynamic) if compiled else _loss_and_slope
+        self._run_decoder: Callable[..., Tensor] = run_decoder
+        self._loss_and_gradient: _LossAndGradient = _compute_loss_and_gradient
+        if compiled:
+            dynamic = False if static_shapes else None
+            self._run_decoder = torch.compile(run_decoder, dynamic=dynamic)
+            self._loss_and_gradient = torch.compile(_compute_loss_and_gradient, dynamic=dynamic)
 
     def forward(
-        self, inputs: Tensor, targets: Tensor, at: Tensor | None = None, positions: Tensor | None = None
+        self, inputs: Tensor, targets: Tensor, target_indices: Tensor | None = None, positions: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """`at` are the places that have a target, in `inputs` flattened; by default all.
+        """Return the summed `loss` of a micro-batch.
 
-        `positions` start anew with each packed example. Padding is on the right, where no real token attends to it.
+        `inputs` are token ids, padded on the right so that no real token attends to padding. `target_indices` is the
+        loss mask, as indices into the flattened inputs; by default every token has a target. `positions` is given
+        for packed sequences, and restarts from 0 with each example.
         """
-        given = {"input_ids": inputs} | ({} if positions is None else packed_causal_mask(positions, self.model.dtype))
-        maskless = positions is None and self._maskless and sees_all_of(self.model, inputs.shape[1])
-        with mixed_precision(inputs.device, self._steady), without_mask(self.model) if maskless else nullcontext():
-            if not self._plain:
-                return {"loss": self._by_own_logits(given, targets.flatten(), at)}
-            hidden, head = chosen(self._decode(**given), at), self.model.get_output_embeddings().weight
-            head_loss: Callable[..., Tensor] = _HeadLoss.apply
-            return {"loss": head_loss(hidden, head, targets.flatten(), self._rule, torch.is_grad_enabled())}
+        model_inputs = {"input_ids": inputs}
+        if positions is not None:
+            model_inputs |= packed_causal_mask(positions, self.model.dtype)
+        skip_mask = positions is None and self._needs_no_mask and sees_all_of(self.model, inputs.shape[1])
+        compute_loss = self._compute_chunked_loss if self._has_linear_head else self._compute_loss_from_logits
+        with (
+            mixed_precision(inputs.device, self._static_shapes),
+            without_mask(self.model) if skip_mask else nullcontext(),
+        ):
+            return {"loss": compute_loss(model_inputs, targets.flatten(), target_indices)}
 
-    def _by_own_logits(self, given: dict[str, Tensor], targets: Tensor, at: Tensor | None) -> Tensor:
-        """For a model that caps or scales its logits. They are held whole, but only in the model's precision."""
+    def _compute_chunked_loss(
+        self, model_inputs: dict[str, Tensor], targets: Tensor, target_indices: Tensor | None
+    ) -> Tensor:
+        """Compute the loss from the hidden states and the head's weights, one chunk of logits at a time."""
+        hidden = chosen(self._run_decoder(**model_inputs), target_indices)
+        head = self.model.get_output_embeddings().weight
+        chunked_loss: Callable[..., Tensor] = _ChunkedLinearCrossEntropy.apply
+        return chunked_loss(hidden, head, targets, self._loss_and_gradient, torch.is_grad_enabled())
 
-        def losses(logits: Tensor, wanted: Tensor) -> Tensor:
-            return functional.cross_entropy(logits.float(), wanted, reduction="none")
+    def _compute_loss_from_logits(
+        self, model_inputs: dict[str, Tensor], targets: Tensor, target_indices: Tensor | None
+    ) -> Tensor:
+        """Compute the loss for a model that caps or scales its logits.
 
-        return map_in_chunks(losses, logits_at(self.model, at, **given), targets).sum()
+        All the logits are held at once, but in the model's precision. Only one chunk at a time becomes float32.
+        """
+        logits = logits_at(self.model, target_indices, **model_inputs)
+        return map_in_chunks(_compute_token_losses, logits, targets).sum()
+
+
+class _ChunkedLinearCrossEntropy(torch.autograd.Function):
+    """The LM head fused with cross-entropy. `forward` computes the gradients too, and `backward` only scales them."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, head: Tensor, targets: Tensor, loss_and_gradient: _LossAndGradient, needs_grad: bool
+    ) -> Tensor:
+        device_type, vocab_size = hidden.device.type, len(head)
+        dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else head.dtype
+        weight = head.to(dtype)
+        if device_type == "cuda":
+            weight = functional.pad(weight, (0, 0, 0, -vocab_size % _VOCAB_ALIGNMENT))
+
+        total_loss = hidden.new_zeros((), dtype=torch.float32)
+        hidden_grad = torch.empty_like(hidden)
+        head_grad = torch.zeros_like(weight, dtype=torch.float32) if needs_grad and head.requires_grad else None
+        for start in range(0, len(hidden), CHUNK_ROWS[device_type]):
+            chunk = slice(start, start + CHUNK_ROWS[device_type])
+            hidden_chunk = hidden[chunk].to(dtype)
+            loss, logits_grad = loss_and_gradient(hidden_chunk @ weight.T, targets[chunk], vocab_size)
+            total_loss += loss
+            if needs_grad:
+                hidden_grad[chunk] = logits_grad @ weight
+            if head_grad is not None and dtype == torch.float32:
+                head_grad.addmm_(logits_grad.T, hidden_chunk)
+            elif head_grad is not None:
+                head_grad += logits_grad.T @ hidden_chunk
+        ctx.save_for_backward(hidden_grad, None if head_grad is None else head_grad[:vocab_size].to(head.dtype))
+        return total_loss
+
+    @staticmethod
+    def backward(ctx: Any, loss_grad: Tensor) -> tuple[Tensor | None, ...]:
+        hidden_grad, head_grad = ctx.saved_tensors
+        return hidden_grad * loss_grad, None if head_grad is None else head_grad * loss_grad, None, None, None
+
+
+def _compute_loss_and_gradient(logits: Tensor, targets: Tensor, vocab_size: int) -> tuple[Tensor, Tensor]:
+    """Return the summed cross-entropy and its gradient with respect to the logits.
+
+    The gradient is the softmax minus the one-hot targets. Columns from `vocab_size` on are padding.
+    """
+    columns = torch.arange(logits.shape[1], device=logits.device)
+    float_logits = logits.float()
+    if vocab_size != logits.shape[1]:
+        float_logits = float_logits.masked_fill(columns >= vocab_size, -torch.inf)
+    log_probs = float_logits.log_softmax(1)
+    loss = -log_probs.gather(1, targets[:, None]).sum()
+    if torch.compiler.is_compiling():  # The compiler fuses this form into one kernel.
+        gradient = log_probs.exp() - (columns == targets[:, None]).float()
+    else:
+        gradient = log_probs.exp_().scatter_add_(1, targets[:, None], log_probs.new_full((len(log_probs), 1), -1))
+    return loss, gradient.to(logits.dtype)
+
+
+def _compute_token_losses(logits: Tensor, targets: Tensor) -> Tensor:
+    return functional.cross_entropy(logits.float(), targets, reduction="none")
 
 
 @torch.no_grad()
-def _has_plain_head(model: PreTrainedModel) -> bool:
-    """Whether the logits are the last hidden state times one matrix, and nothing more."""
-    head, ids = model.eval().get_output_embeddings(), torch.arange(8, device=model.device)[None]
+def _has_linear_head(model: PreTrainedModel) -> bool:
+    """Test whether the logits are exactly the last hidden state times one matrix, with no bias, cap or scale."""
+    head = model.eval().get_output_embeddings()
     if type(head) is not torch.nn.Linear or head.bias is not None or model.base_model is model:
         return False
+    ids = torch.arange(8, device=model.device)[None]
     hidden = model.base_model(input_ids=ids, use_cache=False)[0]
-    fits = hidden.shape[-1] == head.in_features
-    return bool(fits and torch.equal(head(hidden), model(input_ids=ids, use_cache=False).logits))
+    if hidden.shape[-1] != head.in_features:
+        return False
+    return torch.equal(head(hidden), model(input_ids=ids, use_cache=False).logits)

@@ -1,5 +1,6 @@
-"""Pretraining: cross-entropy on every token of contiguous blocks."""
+"""Pretraining: next-token cross-entropy on every token of fixed-length blocks from a token stream."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 
@@ -14,14 +15,18 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
-from goldline.training.objectives.next_token import NextToken
-from goldline.training.objectives.protocol import Batch, MicroBatch, share_of
+from goldline.training.objectives.batching import select_rank_rows
+from goldline.training.objectives.next_token import NextTokenLoss
+from goldline.training.objectives.protocol import Batch, MicroBatch
 
-VALIDATION_BLOCKS = 64
-_PLANNED_STEPS = 64
+MAX_VALIDATION_BLOCKS = 64
+_STEPS_PER_LOOKUP = 64
+"""The blocks of this many steps are located in one vectorized call."""
 
 
 class Pretrain:
+    """The `pretrain` objective. It follows the `Objective` protocol."""
+
     on_policy = False
 
     def __init__(
@@ -32,34 +37,44 @@ class Pretrain:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        compiled = (
-            distributed.device.type == "cuda" and not settings.lora if settings.compile is None else settings.compile
-        )
-        self.scorer: torch.nn.Module = NextToken(model, compiled, steady=True)
-        self._dataset, self._settings, self._team = dataset, settings, distributed
+        compiled = settings.compile
+        if compiled is None:
+            compiled = distributed.device.type == "cuda" and not settings.lora
+        self.scorer: torch.nn.Module = NextTokenLoss(model, compiled, static_shapes=True)
+        self._dataset = dataset
+        self._settings = settings
+        self._distributed = distributed
         self._context = settings.context_on(dataset.manifest)
-        self._most_blocks = max(micro_batch_token_limit(settings, distributed.device) // self._context, 1)
-        self._train = self._loader("train", settings.seed)
+        self._max_blocks = max(micro_batch_token_limit(settings, distributed.device) // self._context, 1)
+        self._train_loader = self._make_loader("train", settings.seed)
 
-    def batches(self, done: int) -> Iterator[Batch]:
-        size = self._settings.batch_size
-        for first in count(done * size, _PLANNED_STEPS * size):
-            for starts in self._train.starts(np.arange(first, first + _PLANNED_STEPS * size)).reshape(-1, size):
-                yield self._batch(self._train, starts)
+    def batches(self, steps_done: int) -> Iterator[Batch]:
+        batch_size = self._settings.batch_size
+        blocks_per_lookup = _STEPS_PER_LOOKUP * batch_size
+        for first_block in count(steps_done * batch_size, blocks_per_lookup):
+            block_starts = self._train_loader.starts(np.arange(first_block, first_block + blocks_per_lookup))
+            for step_starts in block_starts.reshape(-1, batch_size):
+                yield self._make_batch(self._train_loader, step_starts)
 
     def validation(self) -> Batch | None:
+        """Return a fixed sample of validation blocks, or None if the split is too short to fill one block."""
         if self._dataset.manifest.tokens["validation"] <= self._context:
             return None
-        loader = self._loader("validation", 0)
-        return self._batch(loader, loader.starts(np.arange(min(loader.blocks_per_epoch, VALIDATION_BLOCKS))))
+        loader = self._make_loader("validation", seed=0)
+        block_count = min(loader.blocks_per_epoch, MAX_VALIDATION_BLOCKS)
+        return self._make_batch(loader, loader.starts(np.arange(block_count)))
 
-    def _loader(self, split: str, seed: int) -> BlockLoader:
+    def _make_loader(self, split: str, seed: int) -> BlockLoader:
         loader = self._dataset.loader(split, context=self._context, seed=seed)
         assert isinstance(loader, BlockLoader)
         return loader
 
-    def _batch(self, loader: BlockLoader, starts: Indices) -> Batch:
-        mine, idle = share_of(starts, self._team)
-        blocks = [loader.read(part.tolist()) for part in np.array_split(mine, -(-len(mine) // self._most_blocks))]
-        passes: list[MicroBatch] = [{"inputs": x, "targets": y} for x, y in blocks]
-        return Batch(passes, len(starts) * self._context, len(starts) * self._context, idle)
+    def _make_batch(self, loader: BlockLoader, block_starts: Indices) -> Batch:
+        """Read this rank's share of the blocks that start at these token offsets, in micro-batches of even size."""
+        rank_starts, idle = select_rank_rows(block_starts, self._distributed)
+        micro_batches: list[MicroBatch] = []
+        for starts in np.array_split(rank_starts, math.ceil(len(rank_starts) / self._max_blocks)):
+            inputs, targets = loader.read(starts.tolist())
+            micro_batches.append({"inputs": inputs, "targets": targets})
+        token_count = len(block_starts) * self._context
+        return Batch(micro_batches, token_count, token_count, idle=idle)

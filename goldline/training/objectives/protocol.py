@@ -1,67 +1,61 @@
-"""What an objective supplies to the loop, which is the same for all: batches, a loss and metrics."""
+"""The interface between an objective and the trainer: batches, a loss module and a validation figure."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from goldline.arrays import Indices
-from goldline.training.distributed import Distributed
-
-PASS_COST = {"cuda": 24_000, "mps": 512, "cpu": 96}
-"""About how many tokens take as long as one more pass through the model does."""
-
 MicroBatch: TypeAlias = Mapping[str, NDArray[Any]]
-"""The arrays for one pass through the model."""
+"""The arrays for one forward pass, keyed by the argument names of the objective's loss module."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One process's part of a step."""
+    """One rank's part of a training step."""
 
     passes: list[MicroBatch]
+    """This rank's micro-batches. Their gradients are accumulated before the optimizer steps."""
     targets: int
-    """In the whole step. Each sum is divided by this, so the step is the same however it is parted."""
+    """The number of targets across all ranks.
+
+    Each micro-batch's summed loss is divided by this, so the gradient doesn't depend on how the step is divided up.
+    """
     tokens: int
-    """Read in the whole step, without padding."""
+    """The number of tokens across all ranks, without padding."""
     idle: bool = False
-    """There were fewer rows than processes. Its passes only keep it in step with the others, and count for nothing."""
+    """Whether this rank got no rows, because there were fewer rows than ranks.
+
+    An idle rank still runs a micro-batch, with a weight of zero, because every rank must join the gradient sync.
+    """
     updates: int = 1
-    """How often it is learnt from."""
+    """How many optimizer updates to make with this batch."""
     measured: Mapping[str, float] = field(default_factory=dict)
+    """Metrics that were measured while the batch was made, such as the mean reward."""
     episodes: Sequence[Mapping[str, Any]] = ()
-    """For the logs, of the whole step."""
+    """The rollouts to append to `episodes.jsonl`, from all ranks."""
 
 
 class Objective(Protocol):
-    scorer: torch.nn.Module
-    """Called with a pass's tensors by name, it gives sums over the pass's targets: `loss`, and any other metrics."""
-    on_policy: bool
-    """The model itself writes each batch, so none can be made ahead."""
+    """What the trainer needs from a training objective."""
 
-    def batches(self, done: int) -> Iterator[Batch]:
-        """From the step after `done` on. They depend on the seed, the step and the weights alone."""
+    scorer: torch.nn.Module
+    """The loss module, which is called with a micro-batch's tensors as keyword arguments.
+
+    It returns `loss` and any other metrics, each summed over the micro-batch's targets.
+    """
+    on_policy: bool
+    """Whether batches are sampled from the model in training, in which case they can't be prefetched."""
+
+    def batches(self, steps_done: int) -> Iterator[Batch]:
+        """Yield a batch for each step after `steps_done`.
+
+        A batch may depend only on the seed, the step and the weights, so that a resumed run gets the same batches.
+        """
 
     def validation(self) -> Batch | float | None:
-        """The same sample each time; or the figure itself, where it isn't a loss. Lower is better."""
+        """Return a validation batch, which is the same at every call, or None if there is no validation data.
 
-
-def share_of(rows: Indices, distributed: Distributed) -> tuple[Indices, bool]:
-    """This process's rows, and whether it is idle."""
-    mine = np.array_split(rows, distributed.size)[distributed.rank]
-    return (mine, False) if len(mine) else (rows[:1], True)
-
-
-def like_lengths(lengths: Indices, most: int, device: torch.device) -> Iterator[Indices]:
-    """Lines in groups of like length, each with at most `most` tokens once padded."""
-    order, start = np.argsort(-lengths, kind="stable"), 0
-    for stop in range(1, len(order)):
-        width = lengths[order[start]]
-        saved = (width - lengths[order[stop]]) * (len(order) - stop)
-        if width * (stop - start + 1) > most or saved > PASS_COST[device.type]:
-            yield order[start:stop]
-            start = stop
-    yield order[start:]
+        An objective whose validation figure is not a loss returns the figure itself. Lower is better.
+        """

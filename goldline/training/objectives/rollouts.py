@@ -1,4 +1,8 @@
-"""A model's attempts at questions, in one turn or several, and what they earn."""
+"""Rollouts: a model's attempts at SQL questions, and their rewards.
+
+In a single-turn rollout the prompt shows the database's schema, and the model replies with a query. In a multi-turn
+rollout it may first explore the database with the tools in `goldline.gold.exploring`, and may retry a query that fails.
+"""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -17,7 +21,8 @@ from goldline.loaders.tokens import Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, Turn
 from goldline.schemas.train import EvaluateSettings
-from goldline.scoring.reward import SandboxCache, database_path, dataset_limits, reward_of
+from goldline.scoring.reward import compute_reward
+from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -25,150 +30,223 @@ from goldline.tokenizing.windows import Exchange, Window
 from goldline.training.devices import explain_out_of_memory
 from goldline.training.generation import Completion, Generator, Request
 
-_ANY, _NO_ANSWER = Turn(ASSISTANT, "?"), Completion("", True)
+_NO_ANSWER = Completion("", ended=True)
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
+    """A question, ready to be given to the model. The rollouts of a group share one task."""
+
     database: Path
-    opening: list[Turn]
+    opening_turns: list[Turn]
+    """The system message, if there is one, and the user's request."""
     prompt: list[int]
+    """The token ids of the opening turns."""
     gold: Answer | None = None
 
 
 @dataclass
 class Rollout:
+    """One attempt at a task. It starts empty, and `RolloutWorker.run` fills it in."""
+
     task: Task
-    draw: np.random.Generator | None = None
+    rng: np.random.Generator | None = None
+    """The random generator for sampling. Without one, decoding is greedy."""
     exchanges: list[Exchange] = field(default_factory=list)
-    """The very tokens that the model read and wrote."""
+    """The exact token ids that the model read and generated in each turn."""
     turns: list[Turn] = field(default_factory=list)
-    """After the opening."""
+    """The conversation after the opening turns, as text."""
     answer: Completion = _NO_ANSWER
-    """Its last reply that asked for no tool."""
+    """The model's last reply that was not a tool call."""
     reward: float = 0.0
 
     @property
     def window(self) -> Window:
+        """The rollout as one token sequence, whose targets are the tokens that the model generated."""
         return Window.of(self.exchanges)
 
     @property
-    def length(self) -> int:
-        return sum(len(one.reply) for one in self.exchanges)
+    def all_turns(self) -> list[Turn]:
+        return [*self.task.opening_turns, *self.turns]
 
-    def trace(self) -> dict[str, Any]:
-        """In the native form."""
-        turns = [
-            {"role": turn.role, "content": turn.content}
-            | ({"tool_error": turn.errors[0].kind, "error_meta": turn.errors[0].meta} if turn.errors else {})
-            | ({} if turn.taught else {"weight": 0})
-            for turn in (*self.task.opening, *self.turns)
-        ]
-        return {"final_reward": self.reward, "turns": turns}
+    @property
+    def completion_tokens(self) -> int:
+        """The number of tokens that the model generated, over all turns."""
+        return sum(len(exchange.reply) for exchange in self.exchanges)
+
+    def to_trace(self) -> dict[str, Any]:
+        """Convert the rollout to Goldline's native trace format, which a `traces` recipe can read as a source."""
+        messages = []
+        for turn in self.all_turns:
+            message: dict[str, Any] = {"role": turn.role, "content": turn.content}
+            if turn.errors:
+                message |= {"tool_error": turn.errors[0].kind, "error_meta": turn.errors[0].meta}
+            if not turn.taught:
+                message["weight"] = 0
+            messages.append(message)
+        return {"final_reward": self.reward, "turns": messages}
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """The result of executing one reply."""
+
+    observation: exploring.Observation | None
+    """The tool output or error to show the model. It is None if the reply was an answer that ran."""
+    reward: float | None
+    """The reward, or None if the reply was a tool call and not an answer."""
 
 
 class RolloutWorker:
-    def __init__(self, dataset: Dataset, turns: int, max_new_tokens: int = 1, temperature: float = 1.0) -> None:
+    """Generates a model's replies to questions, runs them on the dataset's databases, and rewards them."""
+
+    def __init__(self, dataset: Dataset, max_turns: int, max_new_tokens: int = 1, temperature: float = 1.0) -> None:
         self.encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
-        self.seconds = 0.0
-        """Spent on running the model's SQL and comparing its answers."""
-        self._dataset, self._turns, self._system = dataset, turns, dataset.settings("sql")["system"]
-        self._conversations, self._open = ConversationTokenizer(self.encoder), SandboxCache(dataset_limits(dataset))
-        self._writer = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, max_new_tokens, temperature)
+        self.reward_seconds = 0.0
+        """The time spent so far on running the model's SQL and comparing its results with the gold."""
+        self._dataset = dataset
+        self._max_turns = max_turns
+        self._system_prompt = dataset.settings("sql")["system"]
+        self._conversation_tokenizer = ConversationTokenizer(self.encoder)
+        self._databases = SandboxCache(get_query_limits(dataset))
+        stop_ids = dataset.manifest.tokenizer.stop_ids
+        self._generator = Generator(dataset.tokenizer(), stop_ids, max_new_tokens, temperature)
 
-    def task(self, record: Mapping[str, Any]) -> Task:
-        """Of a stored row; or of a new question, which has its database's `path`."""
-        path = Path(record.get("path") or database_path(self._dataset, record["database"]))
-        request, gold = record.get("request", ""), record.get("answer")
-        if self._turns > 1:
-            request = exploring.opening_message(
-                self._open.schema(path), record["question"], record["evidence"], self._turns
-            )
-        opening = [*([Turn(SYSTEM, self._system)] if self._system else []), Turn(USER, request)]
-        return Task(path, opening, self.encoder.prompt(self._system, request).ids, gold and Answer.from_json(gold))
+    def make_task(self, record: Mapping[str, Any]) -> Task:
+        """Make a task from a row of the dataset, or from a new question whose `path` field names its database file."""
+        database = Path(record.get("path") or get_database_path(self._dataset, record["database"]))
+        if self._max_turns > 1:
+            schema = self._databases.get_schema(database)
+            request = exploring.opening_message(schema, record["question"], record["evidence"], self._max_turns)
+        else:
+            request = record.get("request", "")
+        opening_turns = [Turn(SYSTEM, self._system_prompt)] if self._system_prompt else []
+        opening_turns.append(Turn(USER, request))
+        gold = Answer.from_json(record["answer"]) if record.get("answer") else None
+        return Task(database, opening_turns, self.encoder.prompt(self._system_prompt, request).ids, gold)
 
-    def play(
+    def run(
         self,
         model: PreTrainedModel,
-        episodes: Sequence[Rollout],
+        rollouts: Sequence[Rollout],
         batch_size: int,
         progress: Progress = SILENT,
         title: str = "generate",
     ) -> None:
-        """Each goes on until it gives an answer that runs, is cut off, or has no turn or context left."""
-        playing = [(one, one.task.prompt) for one in episodes]
-        for turn in range(1, self._turns + 1):
-            requests = [Request(one.window.ids + lead, one.draw) for one, lead in playing]
-            replies, going_on = self._writer.write(model, requests, batch_size, progress, title), []
-            outcomes: dict[tuple[Task, str], tuple[exploring.Observation | None, float | None]] = {}
-            for (one, lead), ids in zip(playing, replies, strict=True):
-                reply, errors = self._writer.read(ids), one.turns[-1].errors if one.turns else ()
-                one.exchanges.append(Exchange(lead, ids, bool(ids)))
-                one.turns.append(Turn(ASSISTANT, reply.text, (), errors, reply.ended and bool(reply.text.strip())))
-                if not reply.ended:
-                    one.answer = reply
+        """Continue each rollout, in place, until it ends.
+
+        A rollout ends when the model gives an answer that runs, when a reply is cut off, or when no turn or no context
+        is left.
+        """
+        # Each unfinished rollout is paired with the tokens that the model reads before its next reply.
+        active = [(rollout, rollout.task.prompt) for rollout in rollouts]
+        for turn_number in range(1, self._max_turns + 1):
+            requests = [Request(rollout.window.ids + input_ids, rollout.rng) for rollout, input_ids in active]
+            replies = self._generator.write(model, requests, batch_size, progress, title)
+            outcome_cache: dict[tuple[Task, str], _Outcome] = {}
+            still_active = []
+            for (rollout, input_ids), reply_ids in zip(active, replies, strict=True):
+                observation = self._record_reply(rollout, input_ids, reply_ids, outcome_cache)
+                if observation is None or turn_number == self._max_turns:
                     continue
-                if (key := (one.task, reply.text)) not in outcomes:
-                    began, outcomes[key] = time.perf_counter(), self._outcome(*key)
-                    self.seconds += time.perf_counter() - began
-                seen, reward = outcomes[key]
-                if reward is not None:
-                    one.answer, one.reward = reply, reward
-                if seen:
-                    one.turns.append(Turn(USER, seen.text, (), (seen.error,) if seen.error else ()))
-                if not seen or turn == self._turns:
-                    continue
-                if len(one.window.ids) + len(following := self._lead(seen.text)) < self.encoder.context:
-                    going_on.append((one, following))
+                next_input_ids = self._encode_observation(observation.text)
+                if len(rollout.window.ids) + len(next_input_ids) < self.encoder.context:
+                    still_active.append((rollout, next_input_ids))
                 else:
-                    one.answer = Completion(one.answer.text, False)
-            playing = going_on
+                    rollout.answer = Completion(rollout.answer.text, ended=False)
+            active = still_active
 
-    def demonstrations(self, split: str, progress: Progress) -> Examples:
-        """For `sft`: each row as an episode that looks at its gold's tables and then answers with it."""
-        rows = self._dataset.rows(split, ["question", "evidence", "database", "gold_sql"]).to_pylist()
-        windows = [Window.of(self._conversations.encode(self._demonstration(record))) for record in rows]
-        fitting = [(one.ids, one.targets) for one in windows if len(one.ids) <= self.encoder.context]
-        if lost := len(rows) - len(fitting):
+    def make_demonstrations(self, split: str, progress: Progress) -> Examples:
+        """Make multi-turn SFT examples, in which the assistant inspects the gold's tables and then gives the gold."""
+        records = self._dataset.rows(split, ["question", "evidence", "database", "gold_sql"]).to_pylist()
+        conversations = (self._make_demonstration(record) for record in records)
+        windows = (Window.of(self._conversation_tokenizer.encode(turns)) for turns in conversations)
+        examples = [(window.ids, window.targets) for window in windows if len(window.ids) <= self.encoder.context]
+        if skipped := len(records) - len(examples):
             progress.log(
-                f"{lost:,} of {len(rows):,} {split} rows are left out: in several turns they pass the context."
+                f"Skipping {skipped:,} of {len(records):,} {split} rows, because their multi-turn conversations are "
+                "longer than the context."
             )
-        return Examples.of(fitting)
+        return Examples.of(examples)
 
-    def _demonstration(self, record: Mapping[str, Any]) -> list[Turn]:
-        task = self.task(record)
-        schema, sandbox, turns = self._open.schema(task.database), self._open.sandbox(task.database), [*task.opening]
-        for reply in exploring.demonstration_turns(record["gold_sql"], sandbox, self._turns):
-            seen = exploring.observe(reply, schema, sandbox)
-            turns += [Turn(ASSISTANT, reply), *([Turn(USER, seen.text)] if seen else [])]
+    def _make_demonstration(self, record: Mapping[str, Any]) -> list[Turn]:
+        task = self.make_task(record)
+        schema, sandbox = self._databases.get_schema(task.database), self._databases.get_sandbox(task.database)
+        turns = list(task.opening_turns)
+        for reply in exploring.demonstration_turns(record["gold_sql"], sandbox, self._max_turns):
+            turns.append(Turn(ASSISTANT, reply))
+            if observation := exploring.observe(reply, schema, sandbox):
+                turns.append(Turn(USER, observation.text))
         return turns
 
-    def _outcome(self, task: Task, reply: str) -> tuple[exploring.Observation | None, float | None]:
-        """What the model is told, if anything; and the reward, if the reply is an answer."""
-        sandbox = self._open.sandbox(task.database)
-        if self._turns > 1 and (seen := exploring.observe(reply, self._open.schema(task.database), sandbox)):
-            return seen, None
+    def _record_reply(
+        self,
+        rollout: Rollout,
+        input_ids: list[int],
+        reply_ids: list[int],
+        outcome_cache: dict[tuple[Task, str], _Outcome],
+    ) -> exploring.Observation | None:
+        """Add a reply and its outcome to the rollout. Return what to show the model next, or None if it is finished.
+
+        The rollouts of a group often give the same reply, which `outcome_cache` saves from running again.
+        """
+        reply = self._generator.read(reply_ids)
+        preceding_errors = rollout.turns[-1].errors if rollout.turns else ()
+        is_complete = reply.ended and bool(reply.text.strip())
+        rollout.exchanges.append(Exchange(input_ids, reply_ids, taught=bool(reply_ids)))
+        rollout.turns.append(Turn(ASSISTANT, reply.text, errors=preceding_errors, taught=is_complete))
+        if not reply.ended:
+            rollout.answer = reply
+            return None
+
+        key = (rollout.task, reply.text)
+        if key not in outcome_cache:
+            start_time = time.perf_counter()
+            outcome_cache[key] = self._execute_reply(rollout.task, reply.text)
+            self.reward_seconds += time.perf_counter() - start_time
+        outcome = outcome_cache[key]
+        if outcome.reward is not None:
+            rollout.answer, rollout.reward = reply, outcome.reward
+        if observation := outcome.observation:
+            errors = (observation.error,) if observation.error else ()
+            rollout.turns.append(Turn(USER, observation.text, errors=errors))
+        return observation
+
+    def _execute_reply(self, task: Task, reply: str) -> _Outcome:
+        """Run the reply as a tool call if it is one, and otherwise as the answer."""
+        sandbox = self._databases.get_sandbox(task.database)
+        if self._max_turns > 1:
+            tool_output = exploring.observe(reply, self._databases.get_schema(task.database), sandbox)
+            if tool_output:
+                return _Outcome(tool_output, reward=None)
+        sql = extract_sql(reply)
         try:
-            return None, reward_of(sql := extract_sql(reply), task.gold, sandbox)
-        except QueryError as refusal:
-            return exploring.failure_observation(refusal, sql, self._open.schema(task.database)), 0.0
+            return _Outcome(observation=None, reward=compute_reward(sql, task.gold, sandbox))
+        except QueryError as error:
+            schema = self._databases.get_schema(task.database)
+            return _Outcome(exploring.failure_observation(error, sql, schema), reward=0.0)
 
-    def _lead(self, text: str) -> list[int]:
-        return self._conversations.encode([Turn(USER, "?"), _ANY, Turn(USER, text), _ANY])[1].lead
+    def _encode_observation(self, text: str) -> list[int]:
+        """Return the tokens between two replies when the user's turn is `text`.
+
+        A chat template renders only whole conversations, so the turn is cut out of a dummy one.
+        """
+        dummy_conversation = [Turn(USER, "?"), Turn(ASSISTANT, "?"), Turn(USER, text), Turn(ASSISTANT, "?")]
+        return self._conversation_tokenizer.encode(dummy_conversation)[1].lead
 
 
-def explore(
+def complete_with_tools(
     model: PreTrainedModel,
     dataset: Dataset,
     records: Sequence[Mapping[str, Any] | None],
-    turns: int,
+    max_turns: int,
     settings: EvaluateSettings,
     progress: Progress,
     title: str = "generate",
 ) -> list[Completion]:
-    """Each question's last answer, after greedy turns."""
-    player = RolloutWorker(dataset, turns, settings.max_new_tokens)
-    episodes = [Rollout(player.task(record)) if record else None for record in records]
+    """Run a greedy multi-turn rollout for each record, and return its final answer. None gets an empty answer."""
+    worker = RolloutWorker(dataset, max_turns, settings.max_new_tokens)
+    rollouts = [Rollout(worker.make_task(record)) if record else None for record in records]
     with explain_out_of_memory("evaluate.batch_size"):
-        player.play(model, list(filter(None, episodes)), settings.batch_size, progress, title)
-    return [one.answer if one else Completion("", False) for one in episodes]
+        worker.run(model, [rollout for rollout in rollouts if rollout], settings.batch_size, progress, title)
+    return [rollout.answer if rollout else Completion("", ended=False) for rollout in rollouts]

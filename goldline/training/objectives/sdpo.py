@@ -1,4 +1,8 @@
-"""Self-distillation on traces: the model learns to recover from an error as it would with a hint."""
+"""Self-distillation (SDPO) on traces, which trains a model to recover from tool errors.
+
+A recovery is an assistant turn that follows a tool error. The teacher, a copy of the model, reads the trace with a hint
+before each recovery. The student reads it without the hint, and is trained to match the teacher's predictions.
+"""
 
 from collections.abc import Iterator, Sequence
 
@@ -21,58 +25,18 @@ from goldline.tokenizing.windows import Window
 from goldline.training.devices import micro_batch_token_limit, mixed_precision
 from goldline.training.distributed import Distributed
 from goldline.training.models.logits import frozen_copy
-from goldline.training.objectives.hints import hint_generator, try_hints
-from goldline.training.objectives.protocol import Batch, MicroBatch, like_lengths
-from goldline.training.objectives.sdpo_batches import NOTHING, SdpoCollator
-from goldline.training.objectives.sdpo_loss import divergences
+from goldline.training.objectives.batching import group_by_length, sample_validation_rows
+from goldline.training.objectives.hints import check_hints, hint_generator
+from goldline.training.objectives.protocol import Batch, MicroBatch
+from goldline.training.objectives.sdpo_batches import EMPTY_WINDOW, SdpoCollator
+from goldline.training.objectives.sdpo_loss import compute_divergences
 
-VALIDATION_TRACES = 16
-
-
-class Distiller(torch.nn.Module):
-    def __init__(self, model: PreTrainedModel, settings: SdpoSettings) -> None:
-        super().__init__()
-        self.model, self._settings = model, settings
-        # In a tuple, so that it is no part of this module, and is neither trained nor sent to the distributed.
-        self._teacher = (frozen_copy(model) if settings.teacher == "start" else model,)
-
-    def forward(self, **batch: Tensor) -> dict[str, Tensor]:
-        settings = self._settings
-        with mixed_precision(self.model.device):
-            each = divergences(self.model, *self._teacher, batch, settings.beta, settings.temperature, settings.clip)
-        return {"loss": settings.alpha * each.sum(), "divergence": each.sum()}
-
-
-def collator_for(dataset: Dataset, settings: SdpoSettings) -> SdpoCollator:
-    return SdpoCollator(dataset, hint_generator(settings), placeholder=settings.placeholder)
-
-
-def with_recoveries(dataset: Dataset, split: str) -> pa.Table:
-    rows = dataset.rows(split, ["row_id", "turns", "tools", "recoveries"])
-    return rows.filter(pc.greater(rows["recoveries"], 0))
-
-
-def passes_of(
-    windows: Sequence[Window], collator: SdpoCollator, most_tokens: int, device: torch.device
-) -> list[MicroBatch]:
-    groups = like_lengths(np.array([len(one.ids) for one in windows]), most_tokens, device) if windows else ()
-    batches = (collator.collate([windows[number] for number in group]) for group in groups)
-    return [{name: tensor.numpy() for name, tensor in batch.items()} for batch in batches]
-
-
-def windows_of(rows: pa.Table, collator: SdpoCollator) -> list[Window]:
-    return [one for record in rows.to_pylist() for one in collator.windows(*collator.read(record)).windows]
-
-
-def recoveries_in(windows: Sequence[Window]) -> int:
-    return sum(len(one.targets) for one in windows)
-
-
-def targets_in(windows: Sequence[Window]) -> int:
-    return sum(stop - start for one in windows for start, stop in one.targets)
+MAX_VALIDATION_TRACES = 16
 
 
 class Sdpo:
+    """The `sdpo` objective. It follows the `Objective` protocol."""
+
     on_policy = False
 
     def __init__(
@@ -84,46 +48,124 @@ class Sdpo:
         progress: Progress = SILENT,
     ) -> None:
         assert settings.sdpo
-        self.scorer: torch.nn.Module = Distiller(model, settings.sdpo)
-        self._dataset, self._settings, self._team, self._progress = dataset, settings, distributed, progress
-        self._collator, self._rows = collator_for(dataset, settings.sdpo), with_recoveries(dataset, "train")
-        self._most_tokens = micro_batch_token_limit(settings, distributed.device)
-        self._told = False
+        self.scorer: torch.nn.Module = DistillationLoss(model, settings.sdpo)
+        self._dataset = dataset
+        self._settings = settings
+        self._distributed = distributed
+        self._progress = progress
+        self._collator = make_collator(dataset, settings.sdpo)
+        self._rows = load_traces_with_recoveries(dataset, "train")
+        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
+        self._warned_about_skipping = False
         if not len(self._rows):
             raise InputError(
                 f"{dataset.address}: no train trace has a reply that follows a tool error, so sdpo has nothing to "
                 "learn. Check `traces.error_pattern`, `traces.min_reward` and `split`."
             )
-        for split in (split for split in HELD_OUT if dataset.manifest.rows[split]):
-            if not pc.sum(dataset.rows(split, ["recoveries"]).column(0)).as_py():
-                progress.log(
-                    f"The {split} split has no recovery, so no divergence is measured on it. Raise `split.{split}`, "
-                    "or change `split.seed`."
-                )
-        try_hints(settings.sdpo, self._errors(), progress)
+        _warn_about_splits_without_recoveries(dataset, progress)
+        check_hints(settings.sdpo, self._iterate_errors(), progress)
 
-    def batches(self, done: int) -> Iterator[Batch]:
+    def batches(self, steps_done: int) -> Iterator[Batch]:
         settings = self._settings
-        for rows in row_numbers(len(self._rows), settings.batch_size, settings.seed, range(done, settings.steps)):
-            yield self._batch(self._rows.take(rows))
+        steps = range(steps_done, settings.steps)
+        for rows in row_numbers(len(self._rows), settings.batch_size, settings.seed, steps):
+            yield self._make_batch(self._rows.take(rows))
 
     def validation(self) -> Batch | None:
-        rows = with_recoveries(self._dataset, "validation")
-        batch = self._batch(rows.take(np.random.default_rng(0).permutation(len(rows))[:VALIDATION_TRACES]))
+        traces = load_traces_with_recoveries(self._dataset, "validation")
+        batch = self._make_batch(traces.take(sample_validation_rows(len(traces), MAX_VALIDATION_TRACES)))
         return batch if batch.tokens else None
 
-    def _batch(self, rows: pa.Table) -> Batch:
-        windows = windows_of(rows, self._collator)
-        if (left_out := sum(rows["recoveries"].to_pylist()) - recoveries_in(windows)) and not self._told:
-            self._told = True
-            self._progress.log("Some recoveries have no hint, or with it pass the context. `left_out` counts them.")
-        mine = windows[self._team.rank :: self._team.size] or [NOTHING]
-        passes = passes_of(mine, self._collator, self._most_tokens, self._team.device)
-        measured = {"recoveries": float(recoveries_in(windows)), "left_out": float(left_out)}
-        return Batch(passes, max(targets_in(windows), 1), sum(len(one.ids) for one in windows), measured=measured)
+    def _make_batch(self, traces: pa.Table) -> Batch:
+        """Cut the traces into windows that fit the context, and collate this rank's share of the windows."""
+        windows = make_windows(traces, self._collator)
+        recovery_count = count_recoveries(windows)
+        skipped_count = sum(traces["recoveries"].to_pylist()) - recovery_count
+        if skipped_count and not self._warned_about_skipping:
+            self._warned_about_skipping = True
+            self._progress.log(
+                "Some recoveries are skipped, because they have no hint or don't fit the context with it. "
+                "The `left_out` metric counts them."
+            )
+        rank_windows = windows[self._distributed.rank :: self._distributed.size] or [EMPTY_WINDOW]
+        return Batch(
+            make_micro_batches(rank_windows, self._collator, self._max_tokens, self._distributed.device),
+            targets=max(count_target_tokens(windows), 1),
+            tokens=sum(len(window.ids) for window in windows),
+            measured={"recoveries": float(recovery_count), "left_out": float(skipped_count)},
+        )
 
-    def _errors(self) -> Iterator[ToolError]:
+    def _iterate_errors(self) -> Iterator[ToolError]:
+        """Yield every error that a recovery responds to, in all splits."""
         for split in SPLITS:
-            for some in with_recoveries(self._dataset, split).to_batches(1000):
-                turns = (turn for record in some.to_pylist() for turn in self._collator.read(record)[0])
-                yield from (error for turn in turns if turn.is_recovery for error in turn.errors)
+            for traces in load_traces_with_recoveries(self._dataset, split).to_batches(1000):
+                for record in traces.to_pylist():
+                    turns, _ = self._collator.parse_trace(record)
+                    yield from (error for turn in turns if turn.is_recovery for error in turn.errors)
+
+
+class DistillationLoss(torch.nn.Module):
+    """The loss module for `sdpo`: the divergence of the student from the teacher, summed over recovery tokens."""
+
+    def __init__(self, model: PreTrainedModel, settings: SdpoSettings) -> None:
+        super().__init__()
+        self.model = model
+        self._settings = settings
+        # The tuple stops PyTorch from registering the teacher as a submodule, which DDP and `train()` would act on.
+        self._teacher = (frozen_copy(model) if settings.teacher == "start" else model,)
+
+    def forward(self, **batch: Tensor) -> dict[str, Tensor]:
+        settings, (teacher,) = self._settings, self._teacher
+        with mixed_precision(self.model.device):
+            divergences = compute_divergences(
+                self.model, teacher, batch, settings.beta, settings.temperature, settings.clip
+            )
+        return {"loss": settings.alpha * divergences.sum(), "divergence": divergences.sum()}
+
+
+def make_collator(dataset: Dataset, settings: SdpoSettings) -> SdpoCollator:
+    return SdpoCollator(dataset, hint_generator(settings), placeholder=settings.placeholder)
+
+
+def load_traces_with_recoveries(dataset: Dataset, split: str) -> pa.Table:
+    traces = dataset.rows(split, ["row_id", "turns", "tools", "recoveries"])
+    return traces.filter(pc.greater(traces["recoveries"], 0))
+
+
+def make_windows(traces: pa.Table, collator: SdpoCollator) -> list[Window]:
+    """Tokenize the traces with their hints, as windows that fit the context. The recoveries are the targets."""
+    windows = []
+    for record in traces.to_pylist():
+        turns, tools = collator.parse_trace(record)
+        windows += collator.make_windows(turns, tools).windows
+    return windows
+
+
+def make_micro_batches(
+    windows: Sequence[Window], collator: SdpoCollator, max_tokens: int, device: torch.device
+) -> list[MicroBatch]:
+    """Group windows of similar length, and collate each group."""
+    if not windows:
+        return []
+    micro_batches: list[MicroBatch] = []
+    for group in group_by_length(np.array([len(window.ids) for window in windows]), max_tokens, device):
+        tensors = collator.collate([windows[index] for index in group])
+        micro_batches.append({name: tensor.numpy() for name, tensor in tensors.items()})
+    return micro_batches
+
+
+def count_recoveries(windows: Sequence[Window]) -> int:
+    return sum(len(window.targets) for window in windows)
+
+
+def count_target_tokens(windows: Sequence[Window]) -> int:
+    return sum(stop - start for window in windows for start, stop in window.targets)
+
+
+def _warn_about_splits_without_recoveries(dataset: Dataset, progress: Progress) -> None:
+    for split in HELD_OUT:
+        if dataset.manifest.rows[split] and not pc.sum(dataset.rows(split, ["recoveries"]).column(0)).as_py():
+            progress.log(
+                f"The {split} split has no recovery from a tool error, so the divergence can't be measured on it. "
+                f"Raise `split.{split}`, or change `split.seed`."
+            )

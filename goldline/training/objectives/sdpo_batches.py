@@ -1,4 +1,8 @@
-"""Each recovery twice: after a hint for the teacher, and after a placeholder of as many tokens for the student."""
+"""Batches for self-distillation, which hold each trace twice: once for the teacher and once for the student.
+
+The teacher's copy has a hint before each recovery. The student's copy has the same number of placeholder tokens there
+instead, so a recovery is at the same positions in both.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,98 +21,133 @@ from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.vocabulary import Vocabulary
 from goldline.tokenizing.windows import Window, Windowed, split_into_windows
-from goldline.training.objectives.hints import HintGenerator, usual_hint
+from goldline.training.objectives.hints import HintGenerator, make_default_hint
 
-NOTHING = Window([0], [], [])
-"""Stands for a trace with no recovery."""
+EMPTY_WINDOW = Window([0], [], [])
+"""A window with one token and no targets, which takes the place of a trace that has no recovery."""
 
 
 def response_indices(mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The places of each row's ones, padded with -1, and which of them are real."""
-    ones = torch.as_tensor(mask).bool()
-    counts = ones.sum(1, keepdim=True)
-    valid = torch.arange(int(counts.max()) if len(ones) else 0, device=ones.device) < counts
-    return torch.full_like(valid, -1, dtype=torch.int64).masked_scatter(valid, ones.nonzero()[:, 1]), valid
+    """Return the positions of the ones in each row of `mask`, padded with -1, and a mask of the real positions.
+
+    For example, `[[0, 1, 1], [1, 0, 0]]` gives `[[1, 2], [0, -1]]` and `[[True, True], [True, False]]`.
+    """
+    selected = torch.as_tensor(mask).bool()
+    counts = selected.sum(1, keepdim=True)
+    width = int(counts.max()) if len(selected) else 0
+    valid = torch.arange(width, device=selected.device) < counts
+    indices = torch.full_like(valid, -1, dtype=torch.int64).masked_scatter(valid, selected.nonzero()[:, 1])
+    return indices, valid
 
 
 class SdpoCollator:
-    """Turns traces into a batch for `sdpo_loss`. A trace longer than `max_length` gives a row for each window."""
+    """Turns traces into a batch for `sdpo_loss`.
+
+    A trace that is longer than `max_length` is cut into windows, and each window becomes a row of the batch.
+    """
 
     def __init__(
         self,
         tokenizer: Any,
-        hint_generator: HintGenerator = usual_hint,
+        hint_generator: HintGenerator = make_default_hint,
         *,
         max_length: int | None = None,
         placeholder: str = SdpoSettings.placeholder,
         error_pattern: str | None = None,
     ) -> None:
-        """`tokenizer` is one of transformers', or a dataset, whose context and error patterns are then the defaults."""
+        """Create a collator.
+
+        Args:
+            tokenizer: A `transformers` tokenizer, or a Goldline `Dataset`. A dataset also supplies the defaults for
+                `max_length` and the error patterns.
+            hint_generator: A function from an error's kind and metadata to a hint, or to None to skip the recovery.
+            max_length: The maximum number of tokens in a row.
+            placeholder: The text whose tokens are repeated where the teacher sees the hint.
+            error_pattern: A regular expression that matches the tool results that are errors.
+        """
         if isinstance(tokenizer, Dataset):
             encoder = Encoder.stored(tokenizer.tokenizer_files(), tokenizer.manifest.tokenizer)
-            stored = tokenizer.settings("traces")
+            trace_settings = tokenizer.settings("traces")
         else:
-            encoder, stored = Encoder(Vocabulary.of_transformers(tokenizer), tokenizer.model_max_length), {}
-        self._rules = ErrorRules(
-            error_pattern or stored.get("error_pattern", ErrorRules.pattern), dict(stored.get("error_kinds", ()))
+            encoder = Encoder(Vocabulary.of_transformers(tokenizer), tokenizer.model_max_length)
+            trace_settings = {}
+        self._error_rules = ErrorRules(
+            error_pattern or trace_settings.get("error_pattern", ErrorRules.pattern),
+            dict(trace_settings.get("error_kinds", ())),
         )
-        self._conversations, self._hint = ConversationTokenizer(encoder), hint_generator
-        self._context, self._filler = max_length or encoder.context, encoder.ids(encoder.shield(placeholder), "\n")
-        if not self._filler:
-            raise InputError(f"The placeholder {placeholder!r} has no token in this tokenizer. Choose another.")
+        self._conversation_tokenizer = ConversationTokenizer(encoder)
+        self._generate_hint = hint_generator
+        self._max_length = max_length or encoder.context
+        self._placeholder_ids = encoder.ids(encoder.shield(placeholder), "\n")
+        if not self._placeholder_ids:
+            raise InputError(f"This tokenizer gives no tokens for the placeholder {placeholder!r}. Choose another one.")
 
     def __call__(self, traces: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        """Collate the traces. Raises `InputError` if a recovery and its hint don't fit in `max_length` tokens."""
         windows = []
-        for number, record in enumerate(traces):
-            fitted = self.windows(*self.read(record))
-            if fitted.left_out:
+        for index, record in enumerate(traces):
+            turns, tools = self.parse_trace(record)
+            windowed = self.make_windows(turns, tools)
+            if windowed.left_out:
                 raise InputError(
-                    f"Trace {number} of the batch has a recovery that, with its hint, doesn't fit {self._context:,} "
-                    "tokens. Raise `max_length`, or shorten the hint."
+                    f"Trace {index} of the batch has a recovery that, with its hint, doesn't fit in "
+                    f"{self._max_length:,} tokens. Raise `max_length`, or shorten the hint."
                 )
-            windows += fitted.windows or [NOTHING]
+            windows += windowed.windows or [EMPTY_WINDOW]
         return self.collate(windows)
 
-    def read(self, record: Mapping[str, Any]) -> tuple[list[Turn], list[Any]]:
-        """A trace's turns and tools."""
-        turns, tools = next(filter(None, map(record.get, TURNS)), None), record.get("tools") or []
+    def parse_trace(self, record: Mapping[str, Any]) -> tuple[list[Turn], list[Any]]:
+        """Return a trace's turns and its tool definitions. The record may hold either as a JSON string."""
+        turns = next((record[key] for key in TURNS if record.get(key)), None)
         if turns is None:
-            raise InputError(f"A trace has no turns. Give them as one of: {', '.join(TURNS)}.")
-        turns, tools = (json.loads(one) if isinstance(one, str) else one for one in (turns, tools))
-        return read_turns(turns, self._rules), tools
+            raise InputError(f"A trace has no turns. Put them under one of these keys: {', '.join(TURNS)}.")
+        tools = record.get("tools") or []
+        return read_turns(_parse_if_string(turns), self._error_rules), _parse_if_string(tools)
 
-    def windows(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> Windowed:
-        """As the teacher sees them. Their targets are the recoveries that have a hint."""
-        hints = {number: text for number, turn in enumerate(turns) if (text := self._hint_for(turn))}
+    def make_windows(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> Windowed:
+        """Tokenize a trace as the teacher sees it. The windows' targets are the recoveries that have a hint."""
+        hints = {index: hint for index, turn in enumerate(turns) if (hint := self._make_hint(turn))}
         if not hints:
             return Windowed()
-        replies = [number for number, turn in enumerate(turns) if turn.role == ASSISTANT]
-        exchanges = zip(self._conversations.encode(turns, tools, hints), replies, strict=True)
-        return split_into_windows([replace(one, taught=number in hints) for one, number in exchanges], self._context)
+        exchanges = self._conversation_tokenizer.encode(turns, tools, hints)
+        reply_indices = [index for index, turn in enumerate(turns) if turn.role == ASSISTANT]
+        masked_exchanges = [
+            replace(exchange, taught=index in hints) for exchange, index in zip(exchanges, reply_indices, strict=True)
+        ]
+        return split_into_windows(masked_exchanges, self._max_length)
 
     def collate(self, windows: Sequence[Window]) -> dict[str, Tensor]:
-        lengths = np.array([len(one.ids) for one in windows])
-        attention = np.arange(lengths.max()) < lengths[:, None]
-        teacher, recovery = np.zeros(attention.shape, np.int64), np.zeros(attention.shape, bool)
-        teacher[attention] = np.concatenate([one.ids for one in windows])
-        student = teacher.copy()
-        for row, one in enumerate(windows):
-            for start, stop in one.hints:
-                student[row, start:stop] = np.resize(self._filler, stop - start)
-            for start, stop in one.targets:
-                recovery[row, start:stop] = True
-        places, valid = response_indices(torch.from_numpy(recovery))
+        """Pad the teacher's windows into a batch, and make the student's copy by overwriting the hints."""
+        lengths = np.array([len(window.ids) for window in windows])
+        attention_mask = np.arange(lengths.max()) < lengths[:, None]
+        teacher_ids = np.zeros(attention_mask.shape, np.int64)
+        teacher_ids[attention_mask] = np.concatenate([window.ids for window in windows])
+        student_ids = teacher_ids.copy()
+        loss_mask = np.zeros(attention_mask.shape, bool)
+        for row, window in enumerate(windows):
+            for start, stop in window.hints:
+                student_ids[row, start:stop] = np.resize(self._placeholder_ids, stop - start)
+            for start, stop in window.targets:
+                loss_mask[row, start:stop] = True
+        indices, valid = response_indices(torch.from_numpy(loss_mask))
         return {
-            "input_ids": torch.from_numpy(student),
-            "attention_mask": torch.from_numpy(attention).long(),
-            "ctx_teacher_input_ids": torch.from_numpy(teacher),
-            "ctx_teacher_attention_mask": torch.from_numpy(attention).long(),
-            "student_response_idx": places,
-            "teacher_response_idx": places.clone(),
+            "input_ids": torch.from_numpy(student_ids),
+            "attention_mask": torch.from_numpy(attention_mask).long(),
+            "ctx_teacher_input_ids": torch.from_numpy(teacher_ids),
+            "ctx_teacher_attention_mask": torch.from_numpy(attention_mask).long(),
+            "student_response_idx": indices,
+            "teacher_response_idx": indices.clone(),
             "student_response_valid": valid,
             "teacher_response_valid": valid.clone(),
         }
 
-    def _hint_for(self, turn: Turn) -> str:
-        hints = (self._hint(error.kind, error.meta) for error in turn.errors if turn.is_recovery)
-        return "\n".join(dict.fromkeys(filter(None, hints)))
+    def _make_hint(self, turn: Turn) -> str:
+        """Join the distinct hints for the errors that a turn recovers from. Any other turn gets an empty string."""
+        if not turn.is_recovery:
+            return ""
+        hints = [self._generate_hint(error.kind, error.meta) for error in turn.errors]
+        return "\n".join(dict.fromkeys(hint for hint in hints if hint))
+
+
+def _parse_if_string(value: Any) -> Any:
+    return json.loads(value) if isinstance(value, str) else value

@@ -1,9 +1,18 @@
-"""How far the student's predictions of a recovery are from those of the teacher, who has seen a hint."""
+"""The self-distillation loss: the divergence between the student's and the teacher's predictions of a recovery.
+
+A batch has these tensors, which `SdpoCollator` makes:
+
+- `input_ids` and `attention_mask` are the student's input.
+- `ctx_teacher_input_ids` and `ctx_teacher_attention_mask` are the teacher's input, which includes the hints.
+- `student_response_idx` and `teacher_response_idx` list the positions of each row's recovery tokens, with padding.
+- `student_response_valid` and `teacher_response_valid` mark which of those positions are not padding.
+"""
 
 import math
 import warnings
 from collections.abc import Mapping
 from functools import partial
+from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,8 +20,11 @@ from torch import Tensor
 from goldline.errors import InputError
 from goldline.training.models.logits import evaluation_mode, logits_at, map_in_chunks
 
-_SIDES = ("student", "teacher")
-_INDICES = [f"{side}_response_{name}" for name in ("idx", "valid") for side in _SIDES]
+Role: TypeAlias = Literal["student", "teacher"]
+
+_ROLES: tuple[Role, ...] = ("student", "teacher")
+_INPUT_PREFIXES = {"student": "", "teacher": "ctx_teacher_"}
+_INDEX_KEYS = ("student_response_idx", "teacher_response_idx", "student_response_valid", "teacher_response_valid")
 
 
 def generalized_jsd(
@@ -23,20 +35,29 @@ def generalized_jsd(
     temperature: float = 1.0,
     clip: float | None = None,
 ) -> Tensor:
-    """For each position, over the last dimension. A `beta` of 0 gives KL(teacher, student), and 1 the reverse."""
+    """Return the generalized Jensen-Shannon divergence at each position. The last dimension is the vocabulary.
+
+    `beta` is the teacher's weight in the mixture that both distributions are compared with. A `beta` of 0 gives
+    KL(teacher || student), and 1 gives KL(student || teacher). `clip` caps each position's divergence.
+    """
     if not (0 <= beta <= 1 and temperature > 0):
-        raise InputError(f"beta is {beta} and temperature {temperature}. Give one from 0 to 1, and one above 0.")
-    student, teacher = (
-        (one.float() / temperature).log_softmax(-1) for one in (student_logits, teacher_logits.detach())
-    )
+        raise InputError(
+            f"beta is {beta} and temperature is {temperature}. beta must be from 0 to 1, and temperature above 0."
+        )
+    student = (student_logits.float() / temperature).log_softmax(-1)
+    teacher = (teacher_logits.detach().float() / temperature).log_softmax(-1)
+    if beta == 0:
+        divergence = _compute_kl(teacher, student)
+    elif beta == 1:
+        divergence = _compute_kl(student, teacher)
+    else:
+        mixture = torch.logaddexp(student + math.log1p(-beta), teacher + math.log(beta))
+        divergence = beta * _compute_kl(teacher, mixture) + (1 - beta) * _compute_kl(student, mixture)
+    return divergence.clamp(0, clip)
 
-    def kl(of: Tensor, against: Tensor) -> Tensor:
-        return (of.exp() * (of - against)).sum(-1)
 
-    if beta in (0, 1):
-        return (kl(student, teacher) if beta else kl(teacher, student)).clamp(0, clip)
-    mixture = torch.logaddexp(student + math.log1p(-beta), teacher + math.log(beta))
-    return (beta * kl(teacher, mixture) + (1 - beta) * kl(student, mixture)).clamp(0, clip)
+def _compute_kl(log_p: Tensor, log_q: Tensor) -> Tensor:
+    return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
 def sdpo_loss(
@@ -50,20 +71,25 @@ def sdpo_loss(
     clip: float | None = None,
     strict: bool = True,
 ) -> Tensor:
-    """`alpha` times the mean divergence over the recoveries' tokens. The teacher is by default the model itself.
+    """Return `alpha` times the mean `generalized_jsd` over the recovery tokens of a batch from `SdpoCollator`.
 
-    Missing or unequal indices raise. Without `strict` they give a warning, and what is valid on both sides is used.
+    The teacher gets no gradient, and by default is `model` itself. If the batch's response indices are missing or
+    don't agree, this raises `InputError`. With `strict=False` it warns instead, and uses the positions that are valid
+    for both the student and the teacher.
     """
-    if fault := _fault_in(batch):
+    if problem := _find_index_problem(batch):
         if strict:
-            raise InputError(f"The batch {fault}. Make it with SdpoCollator, or pass strict=False.")
-        warnings.warn(f"The batch {fault}, so only what is valid on both sides is distilled.", stacklevel=2)
-        batch = _mended(batch)
-    each = divergences(model, model if teacher is None else teacher, batch, beta, temperature, clip)
-    return alpha * each.sum() / max(len(each), 1)
+            raise InputError(f"The batch {problem}. Make it with SdpoCollator, or pass strict=False.")
+        warnings.warn(
+            f"The batch {problem}, so only positions that are valid for both student and teacher are distilled.",
+            stacklevel=2,
+        )
+        batch = _keep_valid_positions(batch)
+    divergences = compute_divergences(model, model if teacher is None else teacher, batch, beta, temperature, clip)
+    return alpha * divergences.sum() / max(len(divergences), 1)
 
 
-def divergences(
+def compute_divergences(
     model: torch.nn.Module,
     teacher: torch.nn.Module,
     batch: Mapping[str, Tensor],
@@ -71,47 +97,61 @@ def divergences(
     temperature: float,
     clip: float | None,
 ) -> Tensor:
-    """One for each valid position. Even with none, the result has a path to the model's weights."""
+    """Return the divergence at each valid position, as a flat tensor.
+
+    If there is none, the empty result is still connected to the model's weights, so that `backward` works.
+    """
     if not batch["student_response_valid"].any():
-        return predictions(model, batch, "student").float().sum(-1)
+        return compute_response_logits(model, batch, "student").float().sum(-1)
     with evaluation_mode(teacher):
-        wanted = predictions(teacher, batch, "teacher")
-    measure = partial(generalized_jsd, beta=beta, temperature=temperature, clip=clip)
-    return map_in_chunks(measure, predictions(model, batch, "student"), wanted)
+        teacher_logits = compute_response_logits(teacher, batch, "teacher")
+    student_logits = compute_response_logits(model, batch, "student")
+    divergence = partial(generalized_jsd, beta=beta, temperature=temperature, clip=clip)
+    return map_in_chunks(divergence, student_logits, teacher_logits)
 
 
-def predictions(model: torch.nn.Module, batch: Mapping[str, Tensor], side: str) -> Tensor:
-    """The logits that predict a recovery's tokens, each of which comes from the position before."""
-    prefix = "ctx_teacher_" * (side == "teacher")
-    given = {name: batch[prefix + name] for name in ("input_ids", "attention_mask")}
-    rows, width = given["input_ids"].shape
-    places = batch[f"{side}_response_idx"] - 1 + width * torch.arange(rows, device=given["input_ids"].device)[:, None]
-    return logits_at(model, places[batch[f"{side}_response_valid"]], **given)
+def compute_response_logits(model: torch.nn.Module, batch: Mapping[str, Tensor], role: Role) -> Tensor:
+    """Run `model` on the student's or the teacher's input, and return the logits that predict each recovery token."""
+    prefix = _INPUT_PREFIXES[role]
+    input_ids, attention_mask = batch[f"{prefix}input_ids"], batch[f"{prefix}attention_mask"]
+    row_count, width = input_ids.shape
+    row_starts = width * torch.arange(row_count, device=input_ids.device)[:, None]
+    flat_indices = row_starts + batch[f"{role}_response_idx"] - 1  # A token is predicted from the position before it.
+    valid = batch[f"{role}_response_valid"]
+    return logits_at(model, flat_indices[valid], input_ids=input_ids, attention_mask=attention_mask)
 
 
-def _fault_in(batch: Mapping[str, Tensor]) -> str | None:
-    if missing := [name for name in _INDICES if name not in batch]:
+def _find_index_problem(batch: Mapping[str, Tensor]) -> str | None:
+    """Describe what is wrong with the response indices, as a phrase to follow "The batch", or return None."""
+    if missing := [key for key in _INDEX_KEYS if key not in batch]:
         return f"lacks {', '.join(missing)}"
-    ours, theirs, valid, also_valid = (batch[name] for name in _INDICES)
-    if not (ours.shape == theirs.shape == valid.shape and torch.equal(valid, also_valid)):
-        return "has unequal counts of student and teacher positions"
-    if not torch.equal(ours[valid], theirs[valid]):
-        return "has a recovery at other positions for the student than for the teacher"
-    if not all(_inside(batch, side)[valid].all() for side in _SIDES):
-        return "has a valid position that nothing predicts: the first, or one outside its row"
+    student_indices, teacher_indices = batch["student_response_idx"], batch["teacher_response_idx"]
+    valid = batch["student_response_valid"]
+    same_shapes = student_indices.shape == teacher_indices.shape == valid.shape
+    if not (same_shapes and torch.equal(valid, batch["teacher_response_valid"])):
+        return "has different numbers of student and teacher positions"
+    if not torch.equal(student_indices[valid], teacher_indices[valid]):
+        return "has a recovery at different positions for the student and the teacher"
+    if not all(_mark_predictable(batch, role)[valid].all() for role in _ROLES):
+        return "marks a position as valid that can't be predicted, because it is 0 or outside its row"
     return None
 
 
-def _inside(batch: Mapping[str, Tensor], side: str) -> Tensor:
-    places = batch[f"{side}_response_idx"]
-    return (places > 0) & (places < batch["ctx_teacher_" * (side == "teacher") + "input_ids"].shape[1])
+def _mark_predictable(batch: Mapping[str, Tensor], role: Role) -> Tensor:
+    """Mark the response indices that are inside their row and have a token before them."""
+    indices = batch[f"{role}_response_idx"]
+    width = batch[f"{_INPUT_PREFIXES[role]}input_ids"].shape[1]
+    return (indices > 0) & (indices < width)
 
 
-def _mended(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    none = batch["input_ids"][:, :0]
-    width = min(batch.get(name, none).shape[1] for name in _INDICES)
-    mended = {**batch, **{name: batch.get(name, none)[:, :width] for name in _INDICES}}
-    valid = torch.ones_like(mended[_INDICES[0]], dtype=torch.bool)
-    for side in _SIDES if width else ():
-        valid &= mended[f"{side}_response_valid"].bool() & _inside(mended, side)
-    return mended | {f"{side}_response_valid": valid for side in _SIDES}
+def _keep_valid_positions(batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Return a copy of the batch in which a position is valid only if both roles can use it."""
+    no_columns = batch["input_ids"][:, :0]
+    index_tensors = {key: batch.get(key, no_columns) for key in _INDEX_KEYS}
+    width = min(tensor.shape[1] for tensor in index_tensors.values())
+    trimmed = {**batch, **{key: tensor[:, :width] for key, tensor in index_tensors.items()}}
+    valid = torch.ones_like(trimmed["student_response_idx"], dtype=torch.bool)
+    if width:
+        for role in _ROLES:
+            valid &= trimmed[f"{role}_response_valid"].bool() & _mark_predictable(trimmed, role)
+    return trimmed | {"student_response_valid": valid, "teacher_response_valid": valid}

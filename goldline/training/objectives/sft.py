@@ -1,10 +1,10 @@
-"""Supervised fine-tuning: cross-entropy on each row's targets.
+"""Supervised fine-tuning: next-token cross-entropy on the tokens in each example's loss mask.
 
-A step's rows are packed into lines no longer than its longest row, so attention never costs more than with padding.
+A step's examples are packed into sequences no longer than its longest example, so attention never costs more than it
+would with padding.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -20,14 +20,22 @@ from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
 from goldline.training.models.attention import keeps_examples_apart
-from goldline.training.objectives.next_token import NextToken
-from goldline.training.objectives.protocol import Batch, MicroBatch, like_lengths, share_of
+from goldline.training.objectives.batching import (
+    group_by_length,
+    pack_best_fit,
+    sample_validation_rows,
+    select_rank_rows,
+)
+from goldline.training.objectives.next_token import NextTokenLoss
+from goldline.training.objectives.protocol import Batch, MicroBatch
 from goldline.training.objectives.rollouts import RolloutWorker
 
-VALIDATION_ROWS = 64
+MAX_VALIDATION_ROWS = 64
 
 
 class Sft:
+    """The `sft` objective. It follows the `Objective` protocol."""
+
     on_policy = False
 
     def __init__(
@@ -38,67 +46,87 @@ class Sft:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        self.scorer: torch.nn.Module = NextToken(model, bool(settings.compile))
-        self._dataset, self._settings, self._team = dataset, settings, distributed
-        turns = settings.turns
-        shown = (
-            partial(RolloutWorker(dataset, turns).demonstrations, progress=progress) if turns > 1 else dataset.examples
-        )
-        self._examples: Callable[[str], Examples] = cache(shown)
-        self._most_tokens = micro_batch_token_limit(settings, distributed.device)
-        self._packs = settings.pack and keeps_examples_apart(model, dataset.manifest.tokenizer.context)
-        if settings.pack and not self._packs:
-            progress.log("Rows are not packed, since this model's attention could not keep them apart.")
+        self.scorer: torch.nn.Module = NextTokenLoss(model, compiled=bool(settings.compile))
+        self._dataset = dataset
+        self._settings = settings
+        self._distributed = distributed
+        self._progress = progress
+        self._examples_by_split: dict[str, Examples] = {}
+        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
+        self._use_packing = settings.pack and keeps_examples_apart(model, dataset.manifest.tokenizer.context)
+        if settings.pack and not self._use_packing:
+            progress.log("Sequence packing is off, because this model's attention can't keep packed examples apart.")
 
-    def batches(self, done: int) -> Iterator[Batch]:
-        examples, settings = self._examples("train"), self._settings
+    def batches(self, steps_done: int) -> Iterator[Batch]:
+        examples, settings = self._load_examples("train"), self._settings
         if not len(examples):
-            raise InputError(f"In {settings.turns} turns no train row fits the context. Raise `train.context`.")
-        steps = row_numbers(len(examples), settings.batch_size, settings.seed, range(done, settings.steps))
-        return (self.batch_of(examples, rows) for rows in steps)
+            raise InputError(
+                f"With `turns: {settings.turns}`, every train row is longer than the context. Raise `train.context`."
+            )
+        steps = range(steps_done, settings.steps)
+        rows_by_step = row_numbers(len(examples), settings.batch_size, settings.seed, steps)
+        return (self.make_batch(examples, rows) for rows in rows_by_step)
 
     def validation(self) -> Batch | None:
-        """A held-out row may be longer than the context, and is then left out of this figure."""
-        examples = self._examples("validation")
-        fitting = np.flatnonzero(examples.lengths <= self._dataset.manifest.tokenizer.context)
-        sample = np.random.default_rng(0).permutation(fitting)[:VALIDATION_ROWS]
-        return self.batch_of(examples, sample) if len(sample) else None
+        """Return a fixed sample of the validation rows. A held-out row may exceed the context, and is then skipped."""
+        examples = self._load_examples("validation")
+        fitting_rows = np.flatnonzero(examples.lengths <= self._dataset.manifest.tokenizer.context)
+        sample = fitting_rows[sample_validation_rows(len(fitting_rows), MAX_VALIDATION_ROWS)]
+        return self.make_batch(examples, sample) if len(sample) else None
 
-    def batch_of(self, examples: Examples, rows: Indices) -> Batch:
-        each = {row: examples[row] for row in rows.tolist()}
-        targets = sum(stop - max(start, 1) for one in each.values() for start, stop in one.targets)
-        mine, idle = share_of(rows, self._team)
-        lengths = examples.lengths[mine] - 1
-        lines = best_fit(lengths, int(lengths.max())) if self._packs else [[n] for n in range(len(mine))]
-        widths = np.array([lengths[line].sum() for line in lines])
-        groups = like_lengths(widths, self._most_tokens, self._team.device)
-        passes = [self._pass([[each[mine[n]] for n in lines[line]] for line in group]) for group in groups]
-        return Batch(passes, targets, int(examples.lengths[rows].sum()), idle)
+    def make_batch(self, examples: Examples, rows: Indices) -> Batch:
+        """Pack this rank's share of `rows` into sequences, and group the sequences into micro-batches."""
+        example_by_row = {row: examples[row] for row in rows.tolist()}
+        rank_rows, idle = select_rank_rows(rows, self._distributed)
+        input_lengths = examples.lengths[rank_rows] - 1  # An example's last token is a target, but never an input.
+        if self._use_packing:
+            packing = pack_best_fit(input_lengths, int(input_lengths.max()))
+        else:
+            packing = [[index] for index in range(len(rank_rows))]
 
-    def _pass(self, lines: Sequence[Sequence[Example]]) -> MicroBatch:
-        shape = (len(lines), max(sum(len(one.ids) - 1 for one in line) for line in lines))
-        inputs, positions, labels = np.zeros(shape, np.int64), np.zeros(shape, np.int64), np.full(shape, IGNORE_INDEX)
-        for number, line in enumerate(lines):
-            stop = 0
-            for one in line:
-                here = number, slice(stop, stop := stop + len(one.ids) - 1)
-                inputs[here], positions[here], labels[here] = one.ids[:-1], range(len(one.ids) - 1), one.labels()[1:]
-        at = np.flatnonzero(labels != IGNORE_INDEX)
-        masked = max(map(len, lines)) > 1
-        return {"inputs": inputs, "targets": labels.ravel()[at], "at": at} | (
-            {"positions": positions} if masked else {}
-        )
+        sequences = [[example_by_row[row] for row in rank_rows[indices]] for indices in packing]
+        sequence_lengths = np.array([input_lengths[indices].sum() for indices in packing])
+        micro_batches = [
+            _collate([sequences[index] for index in group])
+            for group in group_by_length(sequence_lengths, self._max_tokens, self._distributed.device)
+        ]
+        target_count = sum(map(_count_targets, example_by_row.values()))
+        return Batch(micro_batches, target_count, int(examples.lengths[rows].sum()), idle=idle)
+
+    def _load_examples(self, split: str) -> Examples:
+        """Return a split's stored examples or, for a multi-turn run, demonstrations that are made from its rows."""
+        if split not in self._examples_by_split:
+            if self._settings.turns > 1:
+                worker = RolloutWorker(self._dataset, self._settings.turns)
+                self._examples_by_split[split] = worker.make_demonstrations(split, self._progress)
+            else:
+                self._examples_by_split[split] = self._dataset.examples(split)
+        return self._examples_by_split[split]
 
 
-def best_fit(lengths: Indices, width: int) -> list[list[int]]:
-    """Lines of at most `width` tokens. From the longest row on, each goes where it leaves the least room."""
-    lines, rooms = list[list[int]](), list[int]()
-    for row in np.argsort(-lengths, kind="stable").tolist():
-        fitting = [(room, line) for line, room in enumerate(rooms) if room >= lengths[row]]
-        if not fitting:
-            lines.append([])
-            rooms.append(width)
-        line = min(fitting)[1] if fitting else len(lines) - 1
-        lines[line].append(row)
-        rooms[line] -= int(lengths[row])
-    return lines
+def _count_targets(example: Example) -> int:
+    """Count the tokens in the loss mask. Token 0 never counts, because nothing comes before it to predict it."""
+    return sum(stop - max(start, 1) for start, stop in example.targets)
+
+
+def _collate(sequences: Sequence[Sequence[Example]]) -> MicroBatch:
+    """Build the arguments of `NextTokenLoss`. Each sequence is a list of the examples that are packed into it."""
+    width = max(sum(len(example.ids) - 1 for example in sequence) for sequence in sequences)
+    shape = (len(sequences), width)
+    inputs = np.zeros(shape, np.int64)
+    positions = np.zeros(shape, np.int64)
+    labels = np.full(shape, IGNORE_INDEX)
+    for row, sequence in enumerate(sequences):
+        start = 0
+        for example in sequence:
+            stop = start + len(example.ids) - 1
+            inputs[row, start:stop] = example.ids[:-1]
+            positions[row, start:stop] = range(stop - start)
+            labels[row, start:stop] = example.labels()[1:]
+            start = stop
+
+    target_indices = np.flatnonzero(labels != IGNORE_INDEX)
+    micro_batch = {"inputs": inputs, "targets": labels.ravel()[target_indices], "target_indices": target_indices}
+    if any(len(sequence) > 1 for sequence in sequences):
+        micro_batch["positions"] = positions
+    return micro_batch

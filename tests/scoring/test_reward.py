@@ -1,3 +1,5 @@
+"""The SQL reward, on its own and with other trainers."""
+
 import pickle
 import runpy
 
@@ -19,7 +21,7 @@ def dataset(shop):
 
 def test_only_the_golds_answer_earns_the_reward_and_no_query_does_harm(dataset, tmp_path):
     count, by_age = goldline.prompt_dataset(dataset)
-    replies = [
+    cases = [
         (count, "Here:\n```sql\nSELECT count(id) FROM orders\n```", 1),
         (by_age, f"{BY_AGE}, name DESC", 1),
         (by_age, BY_AGE.removesuffix(" DESC"), 0),
@@ -28,8 +30,8 @@ def test_only_the_golds_answer_earns_the_reward_and_no_query_does_harm(dataset, 
         (count, "SELECT count(*) FROM orders UNION ALL SELECT 5", 0),
         (count, "DELETE FROM orders", 0),
         (count, "WITH x AS (SELECT 1) DELETE FROM orders", 0),
-        (count, f"ATTACH '{tmp_path / 'made'}' AS other", 0),
-        (count, f"VACUUM INTO '{tmp_path / 'made'}'", 0),
+        (count, f"ATTACH '{tmp_path / 'created'}' AS other", 0),
+        (count, f"VACUUM INTO '{tmp_path / 'created'}'", 0),
         (count, f"{ENDLESS} SELECT count(*) FROM n", 0),
         (count, f"{ENDLESS} SELECT x FROM n", 0),
         (count, f"{ENDLESS} SELECT hex(zeroblob(9000000)) || x AS y FROM n ORDER BY y", 0),
@@ -38,10 +40,10 @@ def test_only_the_golds_answer_earns_the_reward_and_no_query_does_harm(dataset, 
         (count, "SELECT count(*) FROM orders", 1),
     ]
     reward = pickle.loads(pickle.dumps(goldline.SqlReward(dataset, {"steps": 1_000_000})))
-    rows, texts, expected = zip(*replies, strict=True)
+    rows, replies, expected = zip(*cases, strict=True)
     columns = {name: [row[name] for row in rows] for name in rows[0]}
-    assert reward(completions=texts, **columns) == list(expected)
-    assert (dataset.verify(), (tmp_path / "made").exists()) == ([], False)
+    assert reward(completions=replies, **columns) == list(expected)
+    assert (dataset.verify(), (tmp_path / "created").exists()) == ([], False)
 
 
 def test_the_verl_export_rewards_its_own_gold_without_the_dataset(dataset, tmp_path):
@@ -51,11 +53,12 @@ def test_the_verl_export_rewards_its_own_gold_without_the_dataset(dataset, tmp_p
     _, row = pq.read_table(tmp_path / "out/train.parquet").to_pylist()
     assert [turn["role"] for turn in row["prompt"]] == ["system", "user"]
     assert row["prompt"][1]["content"].endswith("answers: By age?")
-    given = {"data_source": row["data_source"], "ground_truth": row["reward_model"]["ground_truth"]}
-    assert [score(solution_str=sql, extra_info=row["extra_info"], **given) for sql in (BY_AGE, "SELECT 1")] == [1, 0]
+    arguments = {"data_source": row["data_source"], "ground_truth": row["reward_model"]["ground_truth"]}
+    rewards = [score(solution_str=sql, extra_info=row["extra_info"], **arguments) for sql in (BY_AGE, "SELECT 1")]
+    assert rewards == [1, 0]
 
 
-def test_gold_with_no_answer_is_not_handed_to_a_trainer(shop):
+def test_prompt_dataset_refuses_gold_that_has_no_answer(shop):
     dataset = shop.build([*sound([1]), question("Broken?", "SELECT nothing FROM orders")], sql={"drop": []})
     with pytest.raises(goldline.InputError, match="the gold of 1 of these questions gives no answer"):
         goldline.prompt_dataset(dataset)
@@ -70,10 +73,10 @@ def test_trls_trainer_takes_a_step_with_the_reward_and_the_prompts(shop, tmp_pat
     from tests.shop import TINY
 
     dataset = shop.build(sound(range(2)), sql={"template": "{{ question }}"})
-    start = train(dataset, TrainSettings(TINY, steps=50, learning_rate=0.01)).model
+    sft_model = train(dataset, TrainSettings(TINY, steps=50, learning_rate=0.01)).model
     options = {"num_generations": 16, "per_device_train_batch_size": 32, "max_completion_length": 24, "bf16": False}
     config = GRPOConfig(tmp_path / "trl", max_steps=1, logging_steps=1, use_cpu=True, save_strategy="no", **options)
-    trainer = GRPOTrainer(str(start), goldline.SqlReward(dataset), config, goldline.prompt_dataset(dataset))
+    trainer = GRPOTrainer(str(sft_model), goldline.SqlReward(dataset), config, goldline.prompt_dataset(dataset))
     trainer.train()
     logged = trainer.state.log_history[0]
     assert 0 < logged["rewards/sql_reward/mean"] < 1

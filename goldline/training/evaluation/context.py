@@ -1,0 +1,69 @@
+"""The inputs that every evaluator starts from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from transformers import PreTrainedModel
+
+from goldline.errors import InputError
+from goldline.loaders.order import sample_by_id
+from goldline.progress import Progress
+from goldline.schemas.train import EvaluateSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
+from goldline.training.models.loading import load_saved, starting_model
+
+
+@dataclass(frozen=True)
+class RowSample:
+    """The rows that an evaluation scores."""
+
+    rows: list[int]
+    """The row numbers, in the order of their ids' hashes."""
+    total: int
+    """The number of rows that the sample was drawn from."""
+
+    @property
+    def size_if_partial(self) -> int | None:
+        """The sample's size, or None if it has every row. Evaluations store this as `sample`."""
+        return len(self.rows) if len(self.rows) < self.total else None
+
+
+@dataclass(frozen=True)
+class EvaluationContext:
+    """A finished run, the split to score it on, and where and how to do that."""
+
+    run: Run
+    dataset: Dataset
+    split: str
+    settings: EvaluateSettings
+    device: torch.device
+    folder: Path
+    """The folder for the evaluator's own files, such as the model's answers."""
+    progress: Progress
+
+    def load_model(self, moment: str) -> PreTrainedModel:
+        """Load the model as it was "before" or "after" training, and move it to the device.
+
+        Where possible, release one model before loading the other, so that only one is in memory at a time.
+        """
+        if moment == "before":
+            model = starting_model(self.run.record.settings, self.dataset, self.run.record.model_commit).model
+        else:
+            model = load_saved(self.run)
+        try:
+            torch.nn.Module.to(model, self.device)
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                "The model doesn't fit on the device in float32. Evaluate it with `--device cpu`."
+            ) from error
+        return model
+
+    def sample_rows(self, row_ids: list[str]) -> RowSample:
+        """Choose up to `settings.limit` rows by the hashes of their ids, which spreads the sample over the file."""
+        return RowSample(sample_by_id(row_ids, self.settings.limit), len(row_ids))
+
+    def sample_split(self) -> RowSample:
+        """Choose up to `settings.limit` of the split's rows."""
+        return self.sample_rows(self.dataset.rows(self.split, ["row_id"])["row_id"].to_pylist())
