@@ -1,4 +1,4 @@
-"""A chat template, rendered as transformers renders it, but the same on every day."""
+"""Rendering a Jinja chat template the way transformers does, except that the result never depends on the date."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,64 +12,73 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from goldline.errors import InputError
 
-PLAIN = (
+DEFAULT_TEMPLATE = (
     "{% if bos_token and bos_token != eos_token %}{{ bos_token }}{% endif %}"
     "{% for message in messages %}"
     "{{ message['content'] }}{{ eos_token if message['role'] == 'assistant' else '\\n' }}"
     "{% endfor %}"
 )
-"""For a tokenizer that has no template."""
+"""The template for a tokenizer that has none of its own."""
 
-TODAY = datetime(2025, 1, 1)
-"""Some templates print the date, which would give a new version each day."""
+ANSWER_PLACEHOLDER = "\ue000answer\ue001"
+"""This is rendered in place of an answer to find where the answer goes, so no template needs `{% generation %}`."""
 
-ANSWER = "\ue000answer\ue001"
-"""Stands where the answer goes, so that no template needs generation markers."""
+_FIXED_DATE = datetime(2025, 1, 1)
+"""The date that templates see as today. Some print it, and the real date would give a new dataset version each day."""
 
-ADVICE = "Change `tokenizer.chat_template`, or the system prompt, in the recipe."
+_ADVICE = "Change `tokenizer.chat_template`, or the system prompt, in the recipe."
 
 Message: TypeAlias = Mapping[str, Any]
 
 
 class TemplateRefusal(InputError):
+    """The chat template raised an error for a conversation, or left out a part of it."""
+
     @classmethod
-    def since(cls, cause: object) -> Self:
-        return cls(f"The chat template refuses the conversation: {cause}. {ADVICE}")
+    def because(cls, cause: object) -> Self:
+        return cls(f"The chat template refuses the conversation: {cause}. {_ADVICE}")
 
 
 class ChatTemplate:
+    """A compiled chat template. It runs in Jinja's sandbox, since it may come from any model on the Hub."""
+
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationMarkers]
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
-        environment.globals |= {"raise_exception": _refuse, "strftime_now": TODAY.strftime, **special_tokens}
+        environment.globals |= {
+            "raise_exception": _raise_template_error,
+            "strftime_now": _FIXED_DATE.strftime,
+            **special_tokens,
+        }
         try:
             self._template = environment.from_string(source)
         except TemplateError as error:
-            raise InputError(f"The chat template is not valid Jinja: {error}. {ADVICE}") from None
+            raise InputError(f"The chat template is not valid Jinja: {error}. {_ADVICE}") from None
 
     def render(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
+        """Return a conversation as text. Raises `TemplateRefusal` if the template fails on it."""
         try:
             return self._template.render(
                 messages=messages, tools=tools or None, add_generation_prompt=False, enable_thinking=False
             )
-        except Exception as error:  # A template can raise whatever Python does.
-            raise TemplateRefusal.since(error) from None
+        except Exception as error:  # A template can raise any Python exception.
+            raise TemplateRefusal.because(error) from None
 
-    def around_answer(self, system: str | None, user: str) -> tuple[str, str]:
-        """The text before the assistant's answer, and the text after it."""
-        turns = {"system": system, "user": user, "assistant": ANSWER}
-        text = self.render([{"role": role, "content": content} for role, content in turns.items() if content])
-        for role, content in turns.items():
+    def render_around_answer(self, system: str | None, user: str) -> tuple[str, str]:
+        """Render a conversation of one question, and return the text before the answer and the text after it."""
+        contents = {"system": system, "user": user, "assistant": ANSWER_PLACEHOLDER}
+        text = self.render([{"role": role, "content": content} for role, content in contents.items() if content])
+        for role, content in contents.items():
             if content and content.strip() not in text:
-                raise InputError(f"The chat template leaves out or alters the {role} turn. {ADVICE}")
-        before, _, after = text.rpartition(ANSWER)
+                raise InputError(f"The chat template leaves out or alters the {role} turn. {_ADVICE}")
+        before, _, after = text.rpartition(ANSWER_PLACEHOLDER)
         return before, after
 
 
-class _GenerationMarkers(Extension):
-    """Passes over `{% generation %}` and its end tag."""
+class _GenerationTag(Extension):
+    """Accepts transformers' `{% generation %}` blocks, and renders their content as if the tags were not there."""
 
     tags: ClassVar = {"generation"}  # type: ignore[misc]
 
@@ -78,7 +87,7 @@ class _GenerationMarkers(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-def _refuse(message: str) -> NoReturn:
+def _raise_template_error(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
@@ -89,5 +98,5 @@ def _to_json(
     separators: tuple[str, str] | None = None,
     sort_keys: bool = False,
 ) -> str:
-    """With the arguments that templates written for transformers expect. Jinja's own filter escapes for HTML."""
+    """Implement the `tojson` filter as transformers does. Jinja's own takes other arguments, and escapes HTML."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)

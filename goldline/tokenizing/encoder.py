@@ -1,6 +1,9 @@
-"""Prompts and answers to token ids.
+"""Tokenizing a prompt and its answer through the chat template.
 
-A user's text stays text: the characters `<eos>` in a question never become the end token.
+A user's text never produces a special token: the characters `<eos>` in a question do not become the end token. Once
+the template is rendered, its own special tokens can't be told from the user's text. So the user's text is *shielded*
+first, by putting an escape character inside anything that looks like a special token, and the escape characters are
+removed again when the text is tokenized.
 """
 
 import hashlib
@@ -14,80 +17,122 @@ from tokenizers import Tokenizer
 from goldline.schemas.manifest import STREAM, TokenizerSummary
 from goldline.tokenizing.chat import ChatTemplate
 from goldline.tokenizing.documents import DocumentTokenizer
-from goldline.tokenizing.vocabulary import TEMPLATE, TOKENIZER, Vocabulary
+from goldline.tokenizing.vocabulary import TEMPLATE_FILE, TOKENIZER_FILE, Vocabulary
 
-SHIELD = "\U0010fffd"
-"""A private character, put inside a special token's text while the template is rendered."""
+_ESCAPE = "\U0010fffd"
+"""The private-use character that shields text. Where a user's text already has one, it is doubled."""
 
-JOINT_CHARACTERS = 64
-"""More than a special token has."""
+_PRECEDING_CHARACTERS = 64
+"""How much of the preceding text is tokenized together with a continuation. It is longer than any special token."""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """Everything that comes before the answer, as text and as token ids."""
+
     text: str
     ids: list[int]
-    gap: str
-    """Spaces that the template puts before the answer. They belong to the answer's first token."""
+    trailing_spaces: str
+    """Spaces that the template puts before the answer. They belong to the answer's first token, not to `text`."""
 
 
 class Encoder:
+    """A tokenizer together with its chat template and context length. Each part is loaded when it is first used."""
+
     def __init__(self, vocabulary: Vocabulary, context: int) -> None:
         self.context = context
         self.vocabulary = vocabulary
-        self._specials = vocabulary.special_tokens
+        self._special_tokens = vocabulary.special_tokens
 
     @classmethod
     def stored(cls, files: dict[str, str], summary: TokenizerSummary) -> Self:
+        """Recreate a dataset's encoder from its tokenizer files and its manifest's tokenizer summary."""
         return cls(Vocabulary(files, summary.name, summary.revision, summary.trained), summary.context)
 
     def prompt(self, system: str | None, user: str) -> Prompt:
-        """Everything before the answer, with one BOS at most."""
-        before, _ = self.chat.around_answer(system and self.shield(system), self.shield(user))
-        text = before.rstrip(" ")
+        """Render and tokenize a system prompt and a user's message, up to where the answer starts.
+
+        The tokenizer's BOS token is added only if the template has not written it, so there is never a second one.
+        """
+        rendered, _ = self.chat.render_around_answer(self.shield(system) if system else None, self.shield(user))
+        text = rendered.rstrip(" ")
         ids = self.ids(text)
         if ids[: len(self.opening)] != self.opening:
             ids = self.opening + ids
-        return Prompt(_unshield(text), ids, before[len(text) :])
+        return Prompt(_unshield(text), ids, trailing_spaces=rendered[len(text) :])
 
     def answer(self, prompt: Prompt, text: str) -> list[int]:
-        """The answer and its end token."""
-        return [*self.ids(self.shield(prompt.gap + text), prompt.text), self.stop_ids[0]]
+        """Return the ids of an answer to a prompt, followed by the stop token."""
+        return [*self.ids(self.shield(prompt.trailing_spaces + text), preceding=prompt.text), self.stop_ids[0]]
 
-    def ids(self, text: str, before: str = "") -> list[int]:
-        """Of a template's text, in which the users' own is shielded.
+    def ids(self, text: str, preceding: str = "") -> list[int]:
+        """Tokenize text from the template, in which any text from a user has been shielded.
 
-        Some tokenizers put a space before a text's first word, so it is encoded behind the last characters
-        `before` it, unless a token then spans the two.
+        Some tokenizers add a space before the first word of a text. To avoid that in a continuation, pass the
+        `preceding` text. Its end is tokenized together with `text`, unless a token would then span the two.
         """
-        if tail := before[-JOINT_CHARACTERS:]:
-            known, joint = self.ids(tail), self.ids(tail + text)
-            return joint[len(known) :] if joint[: len(known)] == known else self.ids(text)
-        if SHIELD not in text:
+        if preceding:
+            tail = preceding[-_PRECEDING_CHARACTERS:]
+            tail_ids, joined_ids = self.ids(tail), self.ids(tail + text)
+            if joined_ids[: len(tail_ids)] == tail_ids:
+                return joined_ids[len(tail_ids) :]
+        if _ESCAPE not in text:
             return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
         ids = []
-        for number, piece in enumerate(self._special.split(text)):
-            ids += [self._id(piece)] if number % 2 else self._text(_unshield(piece))
+        # The pieces alternate between ordinary text and the template's own special tokens.
+        for index, piece in enumerate(self._special_token_pattern.split(text)):
+            if index % 2:
+                ids.append(self._token_id(piece))
+            else:
+                ids += self._literal_tokenizer.encode(_unshield(piece), add_special_tokens=False).ids
         return ids
 
     def shield(self, text: str) -> str:
-        """Keep what looks like a special token in a user's text from being read as one."""
-        doubled = text.replace(SHIELD, SHIELD * 2)
-        return self._special.sub(lambda found: found[0][0] + SHIELD + found[0][1:], doubled)
+        """Escape anything in a user's text that looks like a special token, so that `ids` treats it as plain text."""
+        escaped = text.replace(_ESCAPE, _ESCAPE + _ESCAPE)
+        return self._special_token_pattern.sub(lambda match: match[0][0] + _ESCAPE + match[0][1:], escaped)
+
+    def summary(self, layout: str) -> TokenizerSummary:
+        """Describe the tokenizer for the manifest of a dataset that has this layout."""
+        eos_token = self._special_tokens["eos_token"]
+        return TokenizerSummary(
+            name=self.vocabulary.name,
+            revision=self.vocabulary.revision,
+            trained=self.vocabulary.trained,
+            vocab_size=max(self._tokenizer.get_vocab().values()) + 1,
+            context=self.context,
+            stop_ids=[self._token_id(eos_token)] if layout == STREAM else self.stop_ids,
+            pad_id=self._token_id(self._special_tokens.get("pad_token", eos_token)),
+            sha256=hashlib.sha256(self.vocabulary.files[TOKENIZER_FILE].encode()).hexdigest(),
+        )
+
+    @cached_property
+    def opening(self) -> list[int]:
+        """The id of the BOS token in a list, if the tokenizer starts every text with it, and otherwise no ids."""
+        encoding = self._tokenizer.encode("a")
+        return [encoding.ids[0]] if encoding.special_tokens_mask[:1] == [1] else []
 
     @cached_property
     def stop_text(self) -> str:
-        """The token that closes an answer in the chat template, or else the tokenizer's end token."""
-        _, after = self.chat.around_answer(None, "?")
-        closing = self._special.match(after.lstrip())
-        return closing[0] if closing else self._specials["eos_token"]
+        """The special token with which the chat template closes an answer, or else the EOS token."""
+        _, after_answer = self.chat.render_around_answer(None, "?")
+        match = self._special_token_pattern.match(after_answer.lstrip())
+        return match[0] if match else self._special_tokens["eos_token"]
 
     @cached_property
     def stop_ids(self) -> list[int]:
-        return [self._id(name) for name in dict.fromkeys([self.stop_text, self._specials["eos_token"]])]
+        """The ids that end an answer: that of `stop_text`, and then that of the EOS token if it differs."""
+        tokens = dict.fromkeys([self.stop_text, self._special_tokens["eos_token"]])
+        return [self._token_id(token) for token in tokens]
+
+    @cached_property
+    def chat(self) -> ChatTemplate:
+        return ChatTemplate(self.vocabulary.files[TEMPLATE_FILE], self._special_tokens)
 
     @cached_property
     def documents(self) -> DocumentTokenizer:
+        """The bulk tokenizer for plain documents, which have no chat template."""
         return DocumentTokenizer(self.vocabulary)
 
     @cached_property
@@ -95,54 +140,32 @@ class Encoder:
         return self.vocabulary.tokenizer()
 
     @cached_property
-    def _plain(self) -> Tokenizer:
+    def _literal_tokenizer(self) -> Tokenizer:
+        """A tokenizer that treats the text of a special token as ordinary characters."""
         tokenizer = self.vocabulary.tokenizer()
         tokenizer.encode_special_tokens = True
         return tokenizer
 
     @cached_property
-    def chat(self) -> ChatTemplate:
-        return ChatTemplate(self.vocabulary.files[TEMPLATE], self._specials)
+    def _special_token_pattern(self) -> re.Pattern[str]:
+        """A pattern that captures any special token, preferring the longest."""
+        added_tokens = self._tokenizer.get_added_tokens_decoder().values()
+        texts = {token.content for token in added_tokens if token.special} | {self._special_tokens["eos_token"]}
+        alternatives = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True))
+        return re.compile(f"({alternatives})")
 
-    @cached_property
-    def _special(self) -> re.Pattern[str]:
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        names = {token.content for token in added if token.special} | {self._specials["eos_token"]}
-        return re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})")
-
-    def summary(self, layout: str) -> TokenizerSummary:
-        vocabulary, end = self.vocabulary, self._specials["eos_token"]
-        return TokenizerSummary(
-            vocabulary.name,
-            vocabulary.revision,
-            vocabulary.trained,
-            vocab_size=max(self._tokenizer.get_vocab().values()) + 1,
-            context=self.context,
-            stop_ids=[self._id(end)] if layout == STREAM else self.stop_ids,
-            pad_id=self._id(self._specials.get("pad_token", end)),
-            sha256=hashlib.sha256(vocabulary.files[TOKENIZER].encode()).hexdigest(),
-        )
-
-    @cached_property
-    def opening(self) -> list[int]:
-        """The BOS that the tokenizer puts before any text, if it does."""
-        encoding = self._tokenizer.encode("a")
-        return [encoding.ids[0]] if encoding.special_tokens_mask[:1] == [1] else []
-
-    def _text(self, text: str) -> list[int]:
-        return list(self._plain.encode(text, add_special_tokens=False).ids)
-
-    def _id(self, token: str) -> int:
-        number = self._tokenizer.token_to_id(token)
-        assert number is not None, "special tokens are checked when a tokenizer is loaded"
-        return number
+    def _token_id(self, token: str) -> int:
+        token_id = self._tokenizer.token_to_id(token)
+        assert token_id is not None, "special tokens are checked when a tokenizer is loaded"
+        return token_id
 
 
 @lru_cache(maxsize=1)
 def encoder_for(vocabulary: Vocabulary, context: int) -> Encoder:
-    """A process keeps its encoder from shard to shard, since making one takes most of a second."""
+    """Return an encoder that the process reuses from shard to shard, because loading one takes most of a second."""
     return Encoder(vocabulary, context)
 
 
 def _unshield(text: str) -> str:
-    return re.sub(f"{SHIELD}({SHIELD}?)", r"\1", text)
+    """Undo `Encoder.shield`: remove each single escape character, and turn each doubled one back into one."""
+    return re.sub(f"{_ESCAPE}({_ESCAPE}?)", r"\1", text)

@@ -1,102 +1,142 @@
-"""Reading a tokenizer from the Hub or from disk."""
+"""Loading an existing tokenizer from the Hugging Face Hub or from disk."""
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from goldline.errors import HubOutage, ModelError, describe_outage
-from goldline.tokenizing.vocabulary import CONFIG, GENERIC_CLASS, TEMPLATE, TOKENIZER, Vocabulary, files_of
+from goldline.tokenizing.vocabulary import (
+    CONFIG_FILE,
+    GENERIC_TOKENIZER_CLASS,
+    TEMPLATE_FILE,
+    TOKENIZER_FILE,
+    Vocabulary,
+    files_of,
+)
 
-SPECIALS, MODEL_CONFIG = "special_tokens_map.json", "config.json"
-FILES = (TOKENIZER, CONFIG, TEMPLATE, SPECIALS, MODEL_CONFIG)
+_SPECIAL_TOKENS_FILE = "special_tokens_map.json"
+_MODEL_CONFIG_FILE = "config.json"
+_FILE_NAMES = (TOKENIZER_FILE, CONFIG_FILE, TEMPLATE_FILE, _SPECIAL_TOKENS_FILE, _MODEL_CONFIG_FILE)
 
-USUAL_NAMES = {
+_COMMON_SPECIAL_TOKENS = {
     "eos_token": ("<eos>", "</s>", "<|endoftext|>", "<|end_of_text|>", "[EOS]", "[SEP]"),
     "bos_token": ("<bos>", "<s>", "<|begin_of_text|>", "[BOS]", "[CLS]"),
     "pad_token": ("<pad>", "[PAD]"),
 }
-"""For a `tokenizer.json` that comes alone."""
+"""The spellings to try when no configuration names a special token, as when a `tokenizer.json` comes alone."""
 
 
 def load_pretrained(name: str, revision: str | None, chat_template: str | None) -> Vocabulary:
-    """`name` is an absolute path, or else a Hub id."""
+    """Load a tokenizer from an absolute path or, for any other name, from the Hub.
+
+    `chat_template`, if given, replaces the tokenizer's own template.
+    """
     path = Path(name)
     if not path.is_absolute():
-        commit, files = _from_hub(name, revision)
-        return _assemble(name, files, chat_template, name, commit)
-    if path.is_file() and path.name != TOKENIZER:
-        return _assemble(name, {TOKENIZER: path}, chat_template)
+        snapshot = _download_snapshot(name, revision)
+        vocabulary = _read_vocabulary(name, _find_files(snapshot), chat_template)
+        return replace(vocabulary, name=name, revision=snapshot.name)
+    if path.is_file() and path.name != TOKENIZER_FILE:
+        # The files beside a tokenizer file that has another name need not belong to it.
+        return _read_vocabulary(name, {TOKENIZER_FILE: path}, chat_template)
     folder = path.parent if path.is_file() else path
-    return _assemble(name, {file: folder / file for file in FILES if (folder / file).is_file()}, chat_template)
+    return _read_vocabulary(name, _find_files(folder), chat_template)
 
 
-def _from_hub(name: str, revision: str | None) -> tuple[str, dict[str, Path]]:
-    """The commit, and its files. With no network, the commit that this machine last fetched."""
+def _download_snapshot(hub_id: str, revision: str | None) -> Path:
+    """Download a model's tokenizer files, and return their folder, whose name is the commit.
+
+    Without a network, this returns the commit that this machine last downloaded.
+    """
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
     try:
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=list(FILES)))
-    except Exception as error:  # The library passes on its HTTP client's errors too.
-        if cause := describe_outage(error):
-            raise HubOutage(f"{name}: the Hub can't be reached: {cause}. Try again later.") from error
+        return Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(_FILE_NAMES)))
+    except Exception as error:  # The library also lets its HTTP client's errors through.
+        if outage := describe_outage(error):
+            raise HubOutage(f"{hub_id}: the Hub can't be reached: {outage}. Try again later.") from error
         if not isinstance(error, HfHubHTTPError | HFValidationError | LocalEntryNotFoundError):
             raise
-        at = f' at revision "{revision}"' if revision else ""
+        at_revision = f' at revision "{revision}"' if revision else ""
         raise ModelError(
-            f'"{name}" is no folder or file, and the Hugging Face Hub does not serve it{at}. '
+            f'"{hub_id}" is not a local folder or file, and the Hugging Face Hub does not serve it{at_revision}. '
             "Check the name and the network, and set HF_TOKEN if the model is private."
         ) from error
-    return folder.name, {file: folder / file for file in FILES if (folder / file).is_file()}
 
 
-def _assemble(
-    where: str, paths: Mapping[str, Path], chat_template: str | None, name: str | None = None, commit: str | None = None
-) -> Vocabulary:
-    if TOKENIZER not in paths:
+def _find_files(folder: Path) -> dict[str, Path]:
+    return {name: folder / name for name in _FILE_NAMES if (folder / name).is_file()}
+
+
+def _read_vocabulary(origin: str, paths: Mapping[str, Path], chat_template: str | None) -> Vocabulary:
+    """Combine a tokenizer's files into a `Vocabulary`. `origin` names the tokenizer in error messages."""
+    if TOKENIZER_FILE not in paths:
         raise ModelError(
-            f"{where} has no {TOKENIZER}. Name a model that has one as `tokenizer.name`, or write one with "
+            f"{origin} has no {TOKENIZER_FILE}. Name a model that has one as `tokenizer.name`, or write one with "
             "transformers' `AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`."
         )
     try:
-        tokenizer = Tokenizer.from_file(str(paths[TOKENIZER]))
-        config, specials, model = (
-            dict(json.loads(paths[file].read_bytes())) if file in paths else {}
-            for file in (CONFIG, SPECIALS, MODEL_CONFIG)
-        )
-    except Exception as error:  # tokenizers raises no narrower class
-        raise ModelError(f"{where}: the tokenizer can't be read ({error}). Save or fetch it again.") from error
+        tokenizer = Tokenizer.from_file(str(paths[TOKENIZER_FILE]))
+        config = _read_json(paths.get(CONFIG_FILE))
+        special_tokens_map = _read_json(paths.get(_SPECIAL_TOKENS_FILE))
+        model_config = _read_json(paths.get(_MODEL_CONFIG_FILE))
+    except Exception as error:  # tokenizers raises no more specific class.
+        raise ModelError(f"{origin}: the tokenizer can't be read ({error}). Save or download it again.") from error
 
-    own_template = config.pop("chat_template", None)
-    if isinstance(own_template, list):
-        own_template = {entry["name"]: entry["template"] for entry in own_template}.get("default")
-    if TEMPLATE in paths:
-        own_template = paths[TEMPLATE].read_text(encoding="utf-8")
-    config = {"tokenizer_class": GENERIC_CLASS, **config, **_special_tokens(tokenizer, specials | config, model)}
-    config.pop("name_or_path", None)
+    saved_template = config.pop("chat_template", None)
+    if isinstance(saved_template, list):
+        saved_template = {entry["name"]: entry["template"] for entry in saved_template}.get("default")
+    if TEMPLATE_FILE in paths:
+        saved_template = paths[TEMPLATE_FILE].read_text(encoding="utf-8")
+
+    special_tokens = _find_special_tokens(tokenizer, special_tokens_map | config, model_config)
+    config = {"tokenizer_class": GENERIC_TOKENIZER_CLASS, **config, **special_tokens}
+    config.pop("name_or_path", None)  # It may be a local path, which must not affect the dataset's version.
     if not config.get("eos_token"):
         raise ModelError(
-            f"{where}: the tokenizer has no end token, so a model could not learn to stop. "
-            f"Name one of its tokens as `eos_token` in {CONFIG}, or choose another tokenizer."
+            f"{origin}: the tokenizer has no end token, so a model could not learn to stop. "
+            f"Name one of its tokens as `eos_token` in {CONFIG_FILE}, or choose another tokenizer."
         )
-    limits = [config.get("model_max_length"), model.get("max_position_embeddings"), model.get("n_positions")]
-    longest = min((limit for limit in limits if isinstance(limit, int)), default=None)
-    return Vocabulary(files_of(tokenizer, config, chat_template or own_template), name, commit, longest=longest)
+    files = files_of(tokenizer, config, chat_template or saved_template)
+    return Vocabulary(files, longest=_find_max_length(config, model_config))
 
 
-def _special_tokens(tokenizer: Tokenizer, config: Mapping[str, Any], model: Mapping[str, Any]) -> dict[str, str | None]:
-    """From the tokenizer's own settings, or else the model's, or else the usual spellings."""
-    found = {}
-    for role, usual in USUAL_NAMES.items():
-        named, number = config.get(role), model.get(f"{role}_id")
-        if isinstance(named, dict):
-            named = named.get("content")
+def _read_json(path: Path | None) -> dict[str, Any]:
+    return dict(json.loads(path.read_bytes())) if path else {}
+
+
+def _find_max_length(config: Mapping[str, Any], model_config: Mapping[str, Any]) -> int | None:
+    """Return the lowest limit on sequence length that the tokenizer's or the model's configuration states."""
+    limits = [
+        config.get("model_max_length"),
+        model_config.get("max_position_embeddings"),
+        model_config.get("n_positions"),
+    ]
+    return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+
+def _find_special_tokens(
+    tokenizer: Tokenizer, config: Mapping[str, Any], model_config: Mapping[str, Any]
+) -> dict[str, str | None]:
+    """Find the EOS, BOS and padding tokens. One that is not in the vocabulary is None.
+
+    Each is taken from the tokenizer's configuration, or else from the model's, or else from the common spellings.
+    """
+    special_tokens = {}
+    for role, common_spellings in _COMMON_SPECIAL_TOKENS.items():
+        model_token_id = model_config.get(f"{role}_id")
         if role in config:
-            candidates = [named]
+            entry = config[role]
+            candidates = [entry.get("content") if isinstance(entry, dict) else entry]
+        elif isinstance(model_token_id, int) and model_token_id >= 0:
+            candidates = [tokenizer.id_to_token(model_token_id)]
         else:
-            candidates = [tokenizer.id_to_token(number)] if isinstance(number, int) and number >= 0 else [*usual]
-        found[role] = next((one for one in candidates if one and tokenizer.token_to_id(one) is not None), None)
-    return found
+            candidates = list(common_spellings)
+        in_vocabulary = (token for token in candidates if token and tokenizer.token_to_id(token) is not None)
+        special_tokens[role] = next(in_vocabulary, None)
+    return special_tokens

@@ -1,4 +1,4 @@
-"""A tokenizer as a dataset stores it: three texts that transformers loads."""
+"""A tokenizer in the form in which a dataset stores it: the text of three files that transformers can load."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,83 +10,97 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from goldline.errors import InputError
 from goldline.schemas.manifest import fingerprint
-from goldline.tokenizing.chat import PLAIN
+from goldline.tokenizing.chat import DEFAULT_TEMPLATE
 
-TOKENIZER, CONFIG, TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+TOKENIZER_FILE = "tokenizer.json"
+CONFIG_FILE = "tokenizer_config.json"
+TEMPLATE_FILE = "chat_template.jinja"
 
-GENERIC_CLASS = "PreTrainedTokenizerFast"
-TRAINED_SPECIALS = {"pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>"}
-"""At ids 0 to 3."""
+GENERIC_TOKENIZER_CLASS = "PreTrainedTokenizerFast"
+"""The class with which transformers loads a tokenizer whose configuration names no other."""
+
+TRAINED_SPECIAL_TOKENS = {"pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>"}
+"""The special tokens of a tokenizer that Goldline trains. They have the ids 0 to 3."""
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The definition of a tokenizer and its chat template. It is plain data, so it can be sent to worker processes."""
+
     files: Mapping[str, str]
-    """The text of `tokenizer.json`, `tokenizer_config.json` and `chat_template.jinja`."""
+    """The text of `tokenizer.json`, `tokenizer_config.json` and `chat_template.jinja`, by file name."""
     name: str | None = None
+    """The Hub id, if it is from the Hub."""
     revision: str | None = None
-    """The Hub id and commit."""
+    """The Hub commit, if it is from the Hub."""
     trained: bool = False
+    """Whether Goldline trained it on the dataset."""
     longest: int | None = None
-    """The most tokens that its model takes, where its files say."""
+    """The maximum sequence length of its model, if its files state one."""
 
     def __hash__(self) -> int:
         return hash(self.digest)
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the files and of where they are from, for cache keys."""
         return fingerprint([self.files, self.name, self.revision])
 
     @property
     def special_tokens(self) -> dict[str, str]:
-        """Such as `eos_token`."""
-        config = json.loads(self.files[CONFIG])
+        """The text of each special token by its role, such as `{"eos_token": "</s>"}`."""
+        config = json.loads(self.files[CONFIG_FILE])
         return {key: value for key, value in config.items() if key.endswith("_token") and isinstance(value, str)}
 
     def tokenizer(self) -> Tokenizer:
-        tokenizer: Tokenizer = Tokenizer.from_str(self.files[TOKENIZER])
+        """Load a new `Tokenizer`, which the caller is free to modify."""
+        tokenizer: Tokenizer = Tokenizer.from_str(self.files[TOKENIZER_FILE])
         return tokenizer
 
     def with_markers(self, markers: Sequence[str]) -> Self:
-        """With these as special tokens."""
+        """Return a vocabulary that also has these texts as special tokens."""
         if not markers:
             return self
         tokenizer = self.tokenizer()
         tokenizer.add_special_tokens(list(markers))
-        return replace(self, files={**self.files, TOKENIZER: tokenizer.to_str()})
+        return replace(self, files={**self.files, TOKENIZER_FILE: tokenizer.to_str()})
 
     @classmethod
     def of_transformers(cls, tokenizer: Any) -> Self:
+        """Convert a transformers tokenizer, without modifying it."""
         if not getattr(tokenizer, "is_fast", False) or not (tokenizer.eos_token or tokenizer.sep_token):
-            raise InputError("This needs a fast tokenizer of transformers' that has an end token.")
+            raise InputError("The tokenizer must be a fast transformers tokenizer with an `eos_token` or `sep_token`.")
         template = tokenizer.get_chat_template() if tokenizer.chat_template else None
-        return cls(
-            files_of(Tokenizer.from_str(tokenizer.backend_tokenizer.to_str()), tokenizer.special_tokens_map, template)
-        )
+        backend_copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        return cls(files_of(backend_copy, tokenizer.special_tokens_map, template))
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, chat_template: str | None) -> Self:
-        """Byte-level BPE. It has fewer than `size` entries where the texts run out of pairs to merge."""
+        """Train a byte-level BPE tokenizer. It has fewer than `size` tokens if the texts run out of pairs to merge."""
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.decoder = decoders.ByteLevel()
         trainer = trainers.BpeTrainer(
             vocab_size=size,
-            special_tokens=list(TRAINED_SPECIALS.values()),
+            special_tokens=list(TRAINED_SPECIAL_TOKENS.values()),
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
             show_progress=False,
         )
         tokenizer.train_from_iterator(texts, trainer)
-        config = {"tokenizer_class": GENERIC_CLASS, **TRAINED_SPECIALS}
+        config = {"tokenizer_class": GENERIC_TOKENIZER_CLASS, **TRAINED_SPECIAL_TOKENS}
         return cls(files_of(tokenizer, config, chat_template), trained=True)
 
 
 def files_of(tokenizer: Tokenizer, config: Mapping[str, object], template: str | None) -> dict[str, str]:
-    # A saved tokenizer can carry these two, and would then cut or pad every text without a word.
+    """Serialize a tokenizer, its configuration and its chat template as `Vocabulary.files`.
+
+    This turns off the tokenizer's truncation and padding. A saved tokenizer can have them on, and would then silently
+    cut or pad every text.
+    """
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return {
-        TOKENIZER: tokenizer.to_str(),
-        CONFIG: json.dumps(config, indent=1, sort_keys=True) + "\n",
-        TEMPLATE: template or PLAIN,
+        TOKENIZER_FILE: tokenizer.to_str(),
+        CONFIG_FILE: json.dumps(config, indent=1, sort_keys=True) + "\n",
+        TEMPLATE_FILE: template or DEFAULT_TEMPLATE,
     }

@@ -1,3 +1,5 @@
+"""Chat templates render as they do in transformers."""
+
 import pytest
 
 from goldline.tokenizing.chat import ChatTemplate
@@ -7,6 +9,7 @@ from goldline.tokenizing.chat import ChatTemplate
 def test_tojson_writes_what_transformers_writes(arguments):
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    source, messages = f"{{{{ messages | tojson({arguments}) }}}}", [{"role": "user", "content": "<é> & 'so'"}]
-    (expected,), _ = render_jinja_template([messages], chat_template=source)
-    assert ChatTemplate(source, {}).render(messages) == expected
+    template = "{{ messages | tojson(" + arguments + ") }}"
+    messages = [{"role": "user", "content": "<é> & 'so'"}]
+    (expected,), _ = render_jinja_template([messages], chat_template=template)
+    assert ChatTemplate(template, {}).render(messages) == expected

@@ -1,3 +1,5 @@
+"""Documents get exactly the ids of the `tokenizers` library, whichever engine tokenizes them."""
+
 import json
 import random
 from collections import Counter
@@ -12,8 +14,10 @@ from goldline.tokenizing.pretrained import load_pretrained
 from goldline.tokenizing.vocabulary import Vocabulary, files_of
 from tests.corpus import prose
 
-GPT2, SMOLLM2 = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
-BITS = [
+GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Fragments on which two tokenizer libraries are likely to disagree.
+TRICKY_FRAGMENTS = [
     *("<eos>", "<bos>", "<|endoftext|>", "<|im_end|>", "<|im_start|>", "[SEP]", "</s>", "<tool>"),
     *("'s", "'S", "'ll", "'\u017f", " ", "  ", "\n", "\r\n", "\t", "\xa0", "\x85", "\x1c", "\x00", "\x04", "\u2028"),
     *("the", " The", "a", "1", "2026", "²", "½", "٣", ".", "!?", "/", "é", "e\u0301", "\u0323\u0301", "\u0d3b\u0334"),
@@ -38,99 +42,101 @@ SPLIT_PATTERN = (
 )
 
 
-def generated(count, seed=0):
-    draw = random.Random(seed)
-
-    def bit():
-        return (
-            draw.choice(BITS)
-            if draw.random() < 0.95
-            else chr(draw.choice([draw.randrange(0xD800), draw.randrange(0x10000, 0x20000)]))
-        )
-
-    return ["".join(bit() for _ in range(draw.randint(0, 8))) for _ in range(count)]
+def random_fragment(rng):
+    if rng.random() < 0.95:
+        return rng.choice(TRICKY_FRAGMENTS)
+    return chr(rng.choice([rng.randrange(0xD800), rng.randrange(0x10000, 0x20000)]))
 
 
-def compare(vocabulary, texts):
-    """Holds the ids to the library's own, and tells which engines gave them."""
-    reference, engines = vocabulary.tokenizer(), Counter()
+def random_texts(count, seed=0):
+    rng = random.Random(seed)
+    return ["".join(random_fragment(rng) for _ in range(rng.randint(0, 8))) for _ in range(count)]
+
+
+def assert_matches_reference(vocabulary, texts):
+    """Assert that the texts get the ids of the `tokenizers` library, and return how many each engine tokenized."""
+    engine_counts = Counter()
+    batches = DocumentTokenizer(vocabulary).encode(TextBuffer.of(strings(texts)), engine_counts)
+    actual = [ids for batch in batches for ids in batch.to_pylist()]
+    reference = vocabulary.tokenizer()
     reference.encode_special_tokens = True
-    found = [
-        ids
-        for lists in DocumentTokenizer(vocabulary).encode(TextBuffer.of(strings(texts)), engines)
-        for ids in lists.to_pylist()
-    ]
     expected = reference.encode_batch_fast(texts, add_special_tokens=False)
-    assert [text for text, ids, one in zip(texts, found, expected, strict=True) if ids != one.ids] == []
-    return +engines
+    assert [text for text, ids, encoding in zip(texts, actual, expected, strict=True) if ids != encoding.ids] == []
+    return {engine: count for engine, count in engine_counts.items() if count}
 
 
-def telling(splitter, normalizer=None, **options):
-    """A vocabulary with every pair of bytes in it, so that nearly any difference in parting words shows."""
-    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
-    pairs = [(a, b) for a in letters for b in letters]
-    random.Random(0).shuffle(pairs)
-    vocabulary = {token: n for n, token in enumerate([*letters, *map("".join, pairs), "unmerged"])}
-    tokenizer = Tokenizer(models.BPE(vocabulary, pairs, **options))
-    tokenizer.pre_tokenizer, tokenizer.normalizer = splitter, normalizer
+def all_pairs_vocabulary(pre_tokenizer, normalizer=None, **bpe_options):
+    """Make a vocabulary that merges every pair of bytes, so that almost any difference in word splitting shows."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    merges = [(left, right) for left in alphabet for right in alphabet]
+    random.Random(0).shuffle(merges)
+    vocab = {token: token_id for token_id, token in enumerate([*alphabet, *map("".join, merges), "unmerged"])}
+    tokenizer = Tokenizer(models.BPE(vocab, merges, **bpe_options))
+    tokenizer.pre_tokenizer = pre_tokenizer
+    tokenizer.normalizer = normalizer
     tokenizer.add_special_tokens(["<eos>"])
     tokenizer.add_tokens([AddedToken("<tool>", lstrip=True)])
     return Vocabulary(files_of(tokenizer, {"eos_token": "<eos>"}, None))
 
 
-def splitting(digits):
-    pattern = pre_tokenizers.Split(Regex(SPLIT_PATTERN.replace("DIGITS", digits)), "isolated")
-    return pre_tokenizers.Sequence([pattern, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+def regex_pre_tokenizer(digit_quantifier):
+    split = pre_tokenizers.Split(Regex(SPLIT_PATTERN.replace("DIGITS", digit_quantifier)), "isolated")
+    return pre_tokenizers.Sequence([split, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
 
 
-PLAIN = pre_tokenizers.ByteLevel(add_prefix_space=False)
-SHAPES = {
-    "gpt2": lambda: telling(PLAIN),
-    "smollm2": lambda: telling(pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), PLAIN])),
-    "llama3": lambda: telling(splitting("{1,3}"), ignore_merges=True),
-    "qwen2": lambda: telling(splitting(""), normalizers.NFC()),
+BYTE_LEVEL = pre_tokenizers.ByteLevel(add_prefix_space=False)
+SINGLE_DIGITS = pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), BYTE_LEVEL])
+TOKENIZER_FAMILIES = {
+    "gpt2": lambda: all_pairs_vocabulary(BYTE_LEVEL),
+    "smollm2": lambda: all_pairs_vocabulary(SINGLE_DIGITS),
+    "llama3": lambda: all_pairs_vocabulary(regex_pre_tokenizer("{1,3}"), ignore_merges=True),
+    "qwen2": lambda: all_pairs_vocabulary(regex_pre_tokenizer(""), normalizers.NFC()),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2, "trained"])
-def test_ids_equal_the_reference_on_real_text_and_generated_unicode(name, shared_data, hub_model):
+def test_ids_equal_the_reference_on_real_text_and_random_unicode(name, shared_data, hub_model):
     lines = [line for path in sorted((shared_data / "text").glob("*.jsonl")) for line in path.read_bytes().splitlines()]
     texts = [json.loads(line)["text"] for line in lines]
     if name == "trained":
-        vocabulary = Vocabulary.train([text[:2000] for text in texts] + generated(5000, 1), 4000, None)
+        vocabulary = Vocabulary.train([text[:2000] for text in texts] + random_texts(5000, seed=1), 4000, None)
     else:
         vocabulary = load_pretrained(hub_model(name), None, None)
-    assert compare(vocabulary, texts)["gigatoken"] > 0.99 * len(texts)
-    assert compare(vocabulary, generated(10_000)).keys() == {"gigatoken", "tokenizers"}
+    assert assert_matches_reference(vocabulary, texts)["gigatoken"] > 0.99 * len(texts)
+    assert assert_matches_reference(vocabulary, random_texts(10_000)).keys() == {"gigatoken", "tokenizers"}
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_ids_equal_the_reference_for_each_way_of_parting_words(shape):
-    assert compare(SHAPES[shape](), ["unmerged", *generated(10_000)]).keys() == {"gigatoken", "tokenizers"}
+@pytest.mark.parametrize("family", TOKENIZER_FAMILIES)
+def test_ids_equal_the_reference_for_each_way_of_splitting_words(family):
+    engine_counts = assert_matches_reference(TOKENIZER_FAMILIES[family](), ["unmerged", *random_texts(10_000)])
+    assert engine_counts.keys() == {"gigatoken", "tokenizers"}
 
 
-def test_without_the_guard_a_new_character_does_differ(monkeypatch):
-    vocabulary, texts = SHAPES["gpt2"](), [*map(prose, range(32)), "a\U00010940a \U00010940.", prose(0)][::-1]
-    compare(vocabulary, texts)
-    monkeypatch.setattr(fast, "_is_doubtful", lambda point: False)
+def test_a_new_unicode_character_would_get_other_ids_without_the_check_for_it(monkeypatch):
+    vocabulary = TOKENIZER_FAMILIES["gpt2"]()
+    # The second text is not in the sample on which the engines are compared, so only the check can catch it.
+    texts = [prose(0), "a\U00010940a \U00010940.", *map(prose, reversed(range(32)))]
+    assert_matches_reference(vocabulary, texts)
+    monkeypatch.setattr(fast, "_is_unsafe_character", lambda code_point: False)
     with pytest.raises(AssertionError):
-        compare(vocabulary, texts)
+        assert_matches_reference(vocabulary, texts)
 
 
-def test_a_difference_in_the_sample_sends_all_to_the_reference(monkeypatch):
-    encode = fast.Fast.encode
+def test_a_difference_in_the_sample_sends_every_text_to_the_reference(monkeypatch):
+    real_encode = fast.FastTokenizer.encode
 
-    def off_by_one(self, texts):
-        ragged, doubtful = encode(self, texts)
-        return fast.Ragged(ragged.ids + 1, ragged.offsets), doubtful
+    def encode_off_by_one(self, texts):
+        ragged_ids, may_differ = real_encode(self, texts)
+        return fast.RaggedIds(ragged_ids.ids + 1, ragged_ids.offsets), may_differ
 
-    monkeypatch.setattr(fast.Fast, "encode", off_by_one)
-    engines = compare(Vocabulary.train([prose(1)], 300, None), [prose(2), prose(3)])
-    assert engines == {"tokenizers (gigatoken differed from it on a sample)": 2}
+    monkeypatch.setattr(fast.FastTokenizer, "encode", encode_off_by_one)
+    engine_counts = assert_matches_reference(Vocabulary.train([prose(1)], 300, None), [prose(2), prose(3)])
+    assert engine_counts == {"tokenizers (gigatoken differed from it on a sample)": 2}
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-t5/t5-small"])
-def test_wordpiece_and_unigram_go_through_the_reference(name, hub_model):
-    assert list(compare(load_pretrained(hub_model(name), None, None), generated(200))) == ["tokenizers (it is not BPE)"]
+def test_wordpiece_and_unigram_use_the_reference(name, hub_model):
+    engine_counts = assert_matches_reference(load_pretrained(hub_model(name), None, None), random_texts(200))
+    assert list(engine_counts) == ["tokenizers (it is not BPE)"]
