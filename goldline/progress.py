@@ -1,4 +1,7 @@
-"""How long work tells its caller how far it is, without knowing what the caller shows."""
+"""The interface through which long-running work reports its progress.
+
+The caller chooses how progress is shown: as bars in a terminal, as lines in a log, or not at all.
+"""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,34 +12,39 @@ LOG_EVERY_SECONDS = 30
 
 
 class Advance(Protocol):
+    """The function that moves a progress bar forward."""
+
     def __call__(self, done: int = 1, status: str = "") -> None:
-        """Count `done` more units; `status` is a few words to show beside the bar."""
+        """Count `done` more units of work as finished. `status` is a few words to show beside the bar."""
 
 
 class Progress(Protocol):
+    """A receiver of progress bars and messages."""
+
     def bar(self, title: str, total: int) -> AbstractContextManager[Advance]:
-        """A bar over `total` units of work."""
+        """Show a bar for `total` units of work during a `with` block, and yield the function that advances it."""
 
     def log(self, message: str) -> None:
-        """One line that the user should see, such as a resumed step."""
+        """Show the user one line, such as the step from which training resumes."""
 
 
 class LogProgress:
-    """For a log file: a line now and then while work lasts, and none for work that is soon done."""
+    """Reports progress as log lines. A bar writes at most one every `LOG_EVERY_SECONDS`, so quick work writes none."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
         self._write = write
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Advance]:
-        count, last = 0, time.monotonic()
+        completed = 0
+        last_log_time = time.monotonic()
 
         def advance(done: int = 1, status: str = "") -> None:
-            nonlocal count, last
-            count += done
-            if time.monotonic() - last >= LOG_EVERY_SECONDS:
-                last = time.monotonic()
-                self.log(f"{title}: {count:,} of {total:,} {status}".rstrip())
+            nonlocal completed, last_log_time
+            completed += done
+            if time.monotonic() - last_log_time >= LOG_EVERY_SECONDS:
+                last_log_time = time.monotonic()
+                self.log(f"{title}: {completed:,} of {total:,} {status}".rstrip())
 
         yield advance
 
@@ -45,7 +53,7 @@ class LogProgress:
 
 
 class SilentProgress:
-    """Shows nothing."""
+    """Discards all progress reports."""
 
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Advance]:

@@ -1,7 +1,7 @@
-"""The manifest: everything that one version of a dataset consists of.
+"""The manifest, which describes one version of a dataset and lists all its files.
 
-Plain dataclasses, so that a training machine reads one without pydantic. A manifest holds no time,
-path or machine name, and its version is the hash of the rest of it.
+A version is the hash of its manifest. The manifest therefore holds no time, local path or machine name, and the same
+input gives the same version anywhere. The classes are plain dataclasses, so that a training machine needs no pydantic.
 """
 
 import hashlib
@@ -15,22 +15,36 @@ from goldline.errors import InputError
 from goldline.schemas.typed import check_types
 
 FORMAT = 1
+"""The newest format of manifest that this release reads, and the one that it writes."""
 
 SPLITS = ("train", "validation", "test")
-"""From least to most protected."""
+"""The splits, from least to most protected. When a row leaks between two splits, the less protected one loses it."""
 DROPPED = "dropped"
 FATES = (*SPLITS, DROPPED)
+"""What can become of an input record: it goes to a split, or it is dropped."""
 
-EXAMPLES, STREAM, LABELS = "examples", "stream", "labels"
-"""How tokens are trained on: row by row, in blocks that run across rows, or by scoring markers among them."""
+# A dataset's layout says how its tokens are trained on.
+EXAMPLES = "examples"
+"""The layout in which each row is trained on separately, with a loss mask."""
+STREAM = "stream"
+"""The layout in which rows are concatenated, and trained on in blocks that run across their boundaries."""
+LABELS = "labels"
+"""The layout in which each row lists candidate labels, and the model scores the marker token of each."""
 
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
-Part = TypeVar("Part")
+_Dataclass = TypeVar("_Dataclass")
+
+_REPAIR_ADVICE = "Copy it again, or build the dataset again."
 
 
 def fingerprint(value: object) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value. The order of its keys makes no difference."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def version_of(content: Mapping[str, object]) -> str:
+    """Return the version of a manifest that has this content."""
+    return fingerprint(content)[:16]
 
 
 @dataclass(frozen=True)
@@ -38,69 +52,79 @@ class StoredFile:
     """One file of a version."""
 
     role: str
-    """`rows`, `tokens`, `ledger`, `findings`, `tokenizer`, or one that the kind adds, such as `database`."""
+    """`rows`, `tokens`, `ledger`, `findings`, `tokenizer`, or a role that the kind adds, such as `database`."""
     label: str
-    """Which one of its role: the fate for rows and tokens, a database's name, a tokenizer file's name."""
+    """What it holds, within its role: the fate of rows and tokens, a database's name, or a tokenizer file's name."""
     path: str
-    """From the dataset's folder, such as `files/rows-train-HASH.parquet`."""
+    """Its path relative to the dataset's folder, such as `files/rows-train-HASH.parquet`."""
     sha256: str
     size: int
+    """Its size in bytes."""
 
 
 @dataclass(frozen=True)
 class SourceSummary:
-    """One input file, as the ledger names it."""
+    """One input file. A source in the recipe can have many, as a folder or a glob does."""
 
     name: str
+    """The file's name in the ledger's `source` column."""
     records: int
+    """The number of records that were read from it."""
     pinned: str | None
+    """The split that the recipe assigns all its rows to, if there is one."""
     revision: str | None = None
-    """The Hub commit."""
+    """The commit that it was read at, if it is from the Hugging Face Hub."""
     number: int = 0
-    """Which of the recipe's sources it belongs to."""
+    """The index of the recipe's source that it belongs to."""
     weight: float | None = None
-    """That source's."""
+    """The sampling weight of that source."""
     tokens: dict[str, int] = field(default_factory=dict)
-    """By split. A split's stream has them in the order of the sources."""
+    """Its number of tokens in each split. A split's token stream holds the files' tokens in the manifest's order."""
 
 
 @dataclass(frozen=True)
 class TokenizerSummary:
+    """The tokenizer that a version was tokenized with."""
+
     name: str | None
-    """The Hub id; none for a tokenizer that was trained or read from a folder."""
+    """Its Hub id, or None if it was trained or read from a folder."""
     revision: str | None
-    """The Hub commit."""
+    """Its Hub commit."""
     trained: bool
+    """Whether Goldline trained it on the dataset."""
     vocab_size: int
     """One more than the largest id, added tokens included."""
     context: int
-    """The most tokens that a train row holds."""
+    """The maximum number of tokens in a training sequence."""
     stop_ids: list[int]
-    """Ids that end an answer. The first is the one that train rows end with."""
+    """The ids that end an answer. Train rows end with the first of them."""
     pad_id: int
     sha256: str | None = None
-    """Of `tokenizer.json`. It is an input of the version, like a source, also where a refresh kept it."""
+    """The hash of `tokenizer.json`. Like a source, it is an input of the version, even if a rebuild reused it."""
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of `STORE/NAME/versions/VERSION.json`."""
+
     name: str
     kind: str
     settings: dict[str, Json]
-    """The recipe's settings that shape the data, with defaults filled in."""
+    """The recipe's settings that affect the data, with defaults filled in."""
     engines: dict[str, str]
-    """Versions of the programs that can change a result, such as SQLite."""
+    """The versions of the programs that can affect the data, such as SQLite."""
     sources: list[SourceSummary]
     rows: dict[str, int]
-    """`read`, and the count of each fate."""
+    """The number of records that were `read`, and the number that had each fate."""
     reasons: dict[str, int]
+    """The number of rows that were dropped for each reason."""
     notes: dict[str, int]
-    """Counts of things done to rows that were kept, such as `shortened`."""
+    """The number of kept rows that have each note, such as `shortened`."""
     tokens: dict[str, int]
-    """By split."""
+    """The number of tokens in each split."""
     tokenizer: TokenizerSummary
     files: list[StoredFile]
-    """The nth `rows` file of a fate goes with its nth `tokens` file."""
+    """All the version's files. The nth `tokens` file of a fate holds the tokens of its nth `rows` file."""
     layout: str = EXAMPLES
     format: int = FORMAT
 
@@ -109,6 +133,7 @@ class Manifest:
         return version_of(asdict(self))
 
     def stored(self, role: str, label: str | None = None) -> list[StoredFile]:
+        """Return the files that have this role and, if one is given, this label."""
         return [file for file in self.files if file.role == role and label in (None, file.label)]
 
     def to_json(self) -> str:
@@ -116,40 +141,41 @@ class Manifest:
 
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
+        """Parse a manifest, and check that it still matches its version. `where` names the file in error messages."""
         try:
-            data = json.loads(text)
-            if data["format"] > FORMAT:
+            content = json.loads(text)
+            if content["format"] > FORMAT:
                 raise InputError(
-                    f"{where}: the dataset has format {data['format']}, and this Goldline reads up to "
+                    f"{where}: the dataset has format {content['format']}, and this Goldline reads up to "
                     f"format {FORMAT}. Upgrade Goldline."
                 )
-            version = data.pop("version")
-            if version != version_of(data):
-                raise InputError(
-                    f"{where}: the manifest was changed after it was published. "
-                    "Copy it again, or build the dataset again."
-                )
-            data["sources"] = [_part(SourceSummary, source) for source in data["sources"]]
-            data["files"] = [_part(StoredFile, file) for file in data["files"]]
-            data["tokenizer"] = _part(TokenizerSummary, data["tokenizer"])
-            manifest = _part(cls, data)
-            check_types(manifest, cls, "the manifest")
-            if absent := {*FATES} - manifest.rows.keys() | {*SPLITS} - manifest.tokens.keys():
-                raise KeyError(min(absent))
+            version = content.pop("version")
+            if version != version_of(content):
+                raise InputError(f"{where}: the manifest was changed after it was published. {_REPAIR_ADVICE}")
+            manifest = cls._from_content(content)
         except (json.JSONDecodeError, RecursionError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(
-                f"{where}: this is not a whole manifest ({error}). Copy it again, or build the dataset again."
-            ) from error
-        # The published version stands, whichever fields a later release adds to these classes.
+            raise InputError(f"{where}: the manifest is incomplete or damaged ({error}). {_REPAIR_ADVICE}") from error
+        # Keep the published version. Computing it again would give another one if a release has added a field.
         vars(manifest)["version"] = version
         return manifest
 
+    @classmethod
+    def _from_content(cls, content: dict[str, Any]) -> Self:
+        """Build a manifest from parsed JSON. Raises `KeyError` or `TypeError` if a part is missing or mistyped."""
+        nested = {
+            "sources": [_from_known_fields(SourceSummary, source) for source in content["sources"]],
+            "files": [_from_known_fields(StoredFile, file) for file in content["files"]],
+            "tokenizer": _from_known_fields(TokenizerSummary, content["tokenizer"]),
+        }
+        manifest = _from_known_fields(cls, content | nested)
+        check_types(manifest, cls, "the manifest")
+        missing_counts = (set(FATES) - manifest.rows.keys()) | (set(SPLITS) - manifest.tokens.keys())
+        if missing_counts:
+            raise KeyError(min(missing_counts))
+        return manifest
 
-def version_of(content: Mapping[str, object]) -> str:
-    return fingerprint(content)[:16]
 
-
-def _part(shape: type[Part], data: dict[str, Any]) -> Part:
-    """Fields that a later release added within the same format are passed over."""
-    known = {one.name for one in fields(shape)}  # type: ignore[arg-type]
-    return shape(**{key: value for key, value in data.items() if key in known})
+def _from_known_fields(dataclass_type: type[_Dataclass], values: dict[str, Any]) -> _Dataclass:
+    """Build a dataclass, ignoring any fields that a later release has added within the same format."""
+    known_names = {known.name for known in fields(dataclass_type)}  # type: ignore[arg-type]
+    return dataclass_type(**{name: value for name, value in values.items() if name in known_names})

@@ -1,31 +1,39 @@
-"""Batches of examples in an order that depends on the seed and the step alone.
+"""Padded batches of whole examples, for fine-tuning.
 
-The position is one number, so resuming in any epoch gives the batches of an unbroken run.
+A batch depends only on the seed and the step, so a run that resumes in any epoch gets the same batches as a run
+that was never interrupted.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from goldline.arrays import Indices
 from goldline.errors import InputError
 from goldline.loaders.tokens import IGNORE_INDEX, Examples
 
 
-def row_numbers(count: int, batch_size: int, seed: int | None, steps: range) -> Iterator[NDArray[np.int64]]:
-    """The rows of each step, in order if there is no seed. An epoch's last batch may be short: no row is left out."""
-    order = np.arange(count)
+def count_batches(row_count: int, batch_size: int) -> int:
+    """Return the number of batches in one epoch. The last batch may be short, so that no row is left out."""
+    return math.ceil(row_count / batch_size)
+
+
+def row_numbers(row_count: int, batch_size: int, seed: int | None, steps: range) -> Iterator[Indices]:
+    """Yield the row indices of each step's batch. Rows are shuffled anew for each epoch, unless `seed` is None."""
+    order = np.arange(row_count)
+    steps_per_epoch = count_batches(row_count, batch_size)
     for step in steps:
-        epoch, place = divmod(step, -(-count // batch_size))
-        if seed is not None and (place == 0 or step == steps.start):
-            order = np.random.default_rng([seed, epoch]).permutation(count)
-        yield order[place * batch_size : (place + 1) * batch_size]
+        epoch, step_in_epoch = divmod(step, steps_per_epoch)
+        if seed is not None and (step_in_epoch == 0 or step == steps.start):
+            order = np.random.default_rng([seed, epoch]).permutation(row_count)
+        yield order[step_in_epoch * batch_size : (step_in_epoch + 1) * batch_size]
 
 
 @dataclass(frozen=True)
-class Loader:
-    """Iterates over padded batches: `input_ids`, `attention_mask` and `labels`, as int64 arrays."""
+class ExampleLoader:
+    """Iterates over padded batches of `input_ids`, `attention_mask` and `labels`, as int64 arrays."""
 
     examples: Examples
     pad_id: int
@@ -34,7 +42,7 @@ class Loader:
     shuffle: bool = True
     epochs: int = 1
     start: int = 0
-    """The number of batches already taken."""
+    """The number of batches to skip."""
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -42,27 +50,32 @@ class Loader:
 
     @property
     def steps_per_epoch(self) -> int:
-        return -(-len(self.examples) // self.batch_size)
+        return count_batches(len(self.examples), self.batch_size)
 
     def __len__(self) -> int:
         return max(self.epochs * self.steps_per_epoch - self.start, 0)
 
-    def row_numbers(self) -> Iterator[NDArray[np.int64]]:
-        seed, steps = self.seed if self.shuffle else None, range(self.start, self.start + len(self))
-        return row_numbers(len(self.examples), self.batch_size, seed, steps)
-
-    def __iter__(self) -> Iterator[dict[str, NDArray[np.int64]]]:
+    def __iter__(self) -> Iterator[dict[str, Indices]]:
         return map(self.collate, self.row_numbers())
 
-    def collate(self, rows: NDArray[np.int64]) -> dict[str, NDArray[np.int64]]:
-        """Pad on the right. Padding is masked by position, since the pad id can be the end token."""
-        lengths = self.examples.lengths[rows]
-        shape = (len(rows), int(lengths.max()))
-        input_ids = np.full(shape, self.pad_id, np.int64)
-        labels = np.full(shape, IGNORE_INDEX, np.int64)
-        for line, row in enumerate(rows):
-            example = self.examples[int(row)]
-            input_ids[line, : lengths[line]] = example.ids
-            labels[line, : lengths[line]] = example.labels()
-        attention_mask = (np.arange(shape[1]) < lengths[:, None]).astype(np.int64)
+    def row_numbers(self) -> Iterator[Indices]:
+        """Yield the indices of the examples in each batch."""
+        seed = self.seed if self.shuffle else None
+        steps = range(self.start, self.start + len(self))
+        return row_numbers(len(self.examples), self.batch_size, seed, steps)
+
+    def collate(self, indices: Indices) -> dict[str, Indices]:
+        """Pad the examples at these indices on the right, into one batch.
+
+        Padding is masked by its position and not by its id, because the pad id can also be the end token's id.
+        """
+        lengths = self.examples.lengths[indices]
+        width = int(lengths.max())
+        input_ids = np.full((len(indices), width), self.pad_id, np.int64)
+        labels = np.full((len(indices), width), IGNORE_INDEX, np.int64)
+        for row, index in enumerate(indices):
+            example = self.examples[int(index)]
+            input_ids[row, : lengths[row]] = example.ids
+            labels[row, : lengths[row]] = example.labels()
+        attention_mask = (np.arange(width) < lengths[:, None]).astype(np.int64)
         return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}

@@ -1,32 +1,40 @@
-"""A dataset's questions as other trainers take them for reinforcement learning."""
+"""The questions of a `sql` dataset as a table of prompts, for reinforcement learning trainers such as TRL."""
 
 import pyarrow as pa
 
 from goldline.errors import InputError
 from goldline.store.dataset import Dataset
 
-_MESSAGES = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
+_MESSAGES_TYPE = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
 
 def prompt_table(dataset: Dataset, split: str) -> pa.Table:
-    """`prompt` as chat messages, `row_id`, `database`, `gold_sql`, and `gold`: the gold's answer as JSON."""
+    """Return a split as the columns `prompt`, `row_id`, `database`, `gold_sql` and `gold`.
+
+    `prompt` is a list of chat messages, and `gold` is the result of the gold query, as JSON.
+    """
     check_questions(dataset)
-    rows, system = dataset.rows(split), dataset.settings("sql")["system"]
+    rows = dataset.rows(split)
     check_answers(dataset, rows)
-    opening = [{"role": "system", "content": system}] if system else []
-    messages = [[*opening, {"role": "user", "content": request}] for request in rows["request"].to_pylist()]
+    system_prompt = dataset.settings("sql")["system"]
+    system_messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
+    prompts = [[*system_messages, {"role": "user", "content": request}] for request in rows["request"].to_pylist()]
     table = rows.select(["row_id", "database", "gold_sql"]).append_column("gold", rows["answer"])
-    return table.add_column(0, "prompt", pa.array(messages, _MESSAGES))
+    return table.add_column(0, "prompt", pa.array(prompts, _MESSAGES_TYPE))
 
 
 def check_questions(dataset: Dataset) -> None:
+    """Raise unless the dataset is of the kind `sql`, which is the only kind that has rewards."""
     if dataset.manifest.kind != "sql":
-        raise InputError(f"{dataset.address} is of the kind {dataset.manifest.kind}. Rewards need one of sql.")
+        raise InputError(
+            f"{dataset.address} is of the kind {dataset.manifest.kind}. Rewards need a dataset of the kind sql."
+        )
 
 
 def check_answers(dataset: Dataset, rows: pa.Table) -> None:
-    if missing := rows["answer"].null_count:
+    """Raise if any row lacks the result of its gold query, because a reply to it could not be rewarded."""
+    if missing_count := rows["answer"].null_count:
         raise InputError(
-            f"{dataset.address}: the gold of {missing:,} of these questions gives no answer to reward. "
+            f"{dataset.address}: the gold of {missing_count:,} of these questions gives no answer to reward. "
             "Put `unusable` back in the recipe's `sql.drop`, and build again."
         )

@@ -1,13 +1,13 @@
-"""A published version of a dataset, read through its checksums.
+"""`Dataset`, the class through which one published version is read.
 
-This module needs pyarrow, numpy and tokenizers alone, so it works on a bare training machine.
+This module needs only pyarrow, numpy and tokenizers, so it works on a machine that is set up just for training.
 """
 
 from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,9 +18,9 @@ from tokenizers import Tokenizer
 
 from goldline.arrays import Indices, offsets_from_lengths
 from goldline.errors import InputError, suggest
-from goldline.loaders.blocks import BlockLoader, Corpus
+from goldline.loaders.blocks import BlockLoader, corpora_of
 from goldline.loaders.decisions import DecisionCollator, DecisionLoader, DecisionSequences
-from goldline.loaders.examples import Loader
+from goldline.loaders.examples import ExampleLoader
 from goldline.loaders.tokens import Examples, TokenStream, token_dtype
 from goldline.locations.bucket import map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
@@ -28,7 +28,8 @@ from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import EXAMPLES, FATES, SPLITS, STREAM, Manifest, StoredFile
 from goldline.schemas.tables import SEQUENCES
 from goldline.store.layout import DatasetFolder, parse_address
-from goldline.store.upload import check_file, stored_at
+from goldline.store.notebook import render_summary
+from goldline.store.upload import check_file, file_location
 
 if TYPE_CHECKING:
     import datasets
@@ -37,12 +38,17 @@ REPAIR = "Copy the dataset again, or build it again."
 
 
 class Dataset:
-    """One version. Each file's checksum is checked the first time it is used, and only then is it fetched."""
+    """One published version of a dataset: its rows, tokens, ledger, findings and tokenizer.
+
+    Opening a dataset reads only its manifest. Every other file is downloaded, if it is in a bucket, and checked
+    against its checksum when it is first used.
+    """
 
     def __init__(self, home: DatasetFolder, manifest: Manifest) -> None:
         self.home = home
+        """The folder `STORE/NAME`, which all the dataset's versions share."""
         self.manifest = manifest
-        self._checked: set[StoredFile] = set()
+        self._verified_files: set[StoredFile] = set()
 
     @classmethod
     def open(cls, address: str | Path) -> Dataset:
@@ -60,45 +66,61 @@ class Dataset:
 
     @property
     def address(self) -> str:
+        """The address `STORE/NAME@VERSION`, which always opens this same version."""
         return f"{self.home}@{self.version}"
 
     @property
     def folder(self) -> Path:
-        """The dataset's folder; or for one in a bucket, where its files are cached."""
+        """The dataset's local folder. For a dataset in a bucket, this is where its files are cached."""
         return self.home.location.local
 
     def __repr__(self) -> str:
         return f"Dataset({self.address!r})"
 
+    def _repr_html_(self) -> str:
+        """Return the summary that Jupyter and other notebooks show for a dataset."""
+        return render_summary(self.manifest)
+
     def rows(self, split: str, columns: Sequence[str] | None = None) -> pa.Table:
-        """The rows of `train`, `validation` or `test`, or the `dropped` ones, in the order they were read."""
-        return self._table("rows", _fate(split), columns)
+        """Return the rows of `train`, `validation` or `test`, or the `dropped` rows, in the order they were read."""
+        _check_fate(split)
+        return self._read_table("rows", split, columns)
 
     def ledger(self) -> pa.Table:
-        """One line for each input record."""
-        return self._table("ledger")
+        """Return the ledger, which says for each input record which split it went to, or why it was dropped."""
+        return self._read_table("ledger")
 
     def findings(self) -> pa.Table:
-        return self._table("findings")
+        """Return the problems that the gold audit found, one in each row."""
+        return self._read_table("findings")
 
     def tokens(self, split: str) -> TokenStream:
-        """The ids of a split's rows, end to end."""
-        return TokenStream(self.paths("tokens", _fate(split)), token_dtype(self.manifest.tokenizer.vocab_size))
+        """Return the token ids of all the rows of a split, as one memory-mapped array."""
+        _check_fate(split)
+        return TokenStream(self.paths("tokens", split), token_dtype(self.manifest.tokenizer.vocab_size))
 
     def offsets(self, split: str) -> Indices:
-        """The document index: row n of a split is `tokens[offsets[n] : offsets[n + 1]]`."""
+        """Return the document index of a split: row n is `tokens[offsets[n] : offsets[n + 1]]`."""
         return offsets_from_lengths(self.rows(split, ["token_count"]).column(0).to_numpy())
 
     def examples(self, split: str) -> Examples:
-        """The ids and target spans of each sequence of a split."""
-        parted = SEQUENCES in pq.read_schema(self.paths("rows", _fate(split))[0]).names
-        return Examples(self.tokens(split), self.rows(split, ["token_count", "targets", *[SEQUENCES] * parted]))
+        """Return the training sequences of a split, each with its token ids and target spans."""
+        _check_fate(split)
+        columns = ["token_count", "targets"]
+        if SEQUENCES in pq.read_schema(self.paths("rows", split)[0]).names:
+            columns.append(SEQUENCES)
+        return Examples(self.tokens(split), self.rows(split, columns))
 
     def decisions(self, split: str) -> DecisionSequences:
-        """The sequences of a split of typed decisions, each with its questions."""
-        settings, rows = self.settings("decisions"), self.rows(split, ["questions", "gold"])
-        markers = self.tokenizer().encode("".join(MARKERS), add_special_tokens=False).ids
-        return DecisionSequences(self.examples(split), rows, markers, settings["slots"], settings["max_questions"])
+        """Return the sequences of a split of a `decisions` dataset, each with its questions."""
+        settings = self.settings("decisions")
+        return DecisionSequences(
+            self.examples(split),
+            self.rows(split, ["questions", "gold"]),
+            marker_ids=self.tokenizer().encode("".join(MARKERS), add_special_tokens=False).ids,
+            slots=settings["slots"],
+            max_questions=settings["max_questions"],
+        )
 
     def loader(
         self,
@@ -115,118 +137,122 @@ class Dataset:
         worker: int = 0,
         workers: int = 1,
         state: Mapping[str, object] | None = None,
-    ) -> Loader | BlockLoader | DecisionLoader:
-        """Batches of a split, from batch number `start` on: (x, y) blocks of a stream, or else padded rows."""
+    ) -> ExampleLoader | BlockLoader | DecisionLoader:
+        """Return an iterable over the numpy batches of a split, skipping the first `start` batches.
+
+        A `text` dataset gives `(x, y)` blocks of `context` tokens, and the other kinds give padded rows.
+        `epochs=None` and the arguments from `context` on are for `text` only; `BlockLoader` describes them.
+        """
         if split not in SPLITS:
             raise InputError(f'There is no split "{split}" to load. {suggest(split, SPLITS)}')
+
         if self.manifest.layout != STREAM:
-            if epochs is None or (context, rank, world_size, worker, workers, state) != (None, 0, 1, 0, 1, None):
+            has_block_options = (context, rank, world_size, worker, workers, state) != (None, 0, 1, 0, 1, None)
+            if epochs is None or has_block_options:
                 raise InputError(
-                    f"{self.address}: its rows are loaded whole, with batch_size, seed, shuffle, a number of epochs "
-                    "and start. Leave out the other arguments."
+                    f"{self.address}: this dataset is loaded as whole rows, so its loader takes only batch_size, "
+                    "seed, shuffle, a number of epochs and start. Leave out the other arguments."
                 )
             pad_id = self.manifest.tokenizer.pad_id
-            rows = Loader(self.examples(split), pad_id, batch_size, seed, shuffle, epochs, start)
+            example_loader = ExampleLoader(self.examples(split), pad_id, batch_size, seed, shuffle, epochs, start)
             if self.manifest.layout == EXAMPLES:
-                return rows
-            collator = DecisionCollator(pad_id, shuffle, seed)
-            return DecisionLoader(self.decisions(split), collator, batch_size, range(start, start + len(rows)))
+                return example_loader
+            steps = range(start, start + len(example_loader))
+            return DecisionLoader(self.decisions(split), DecisionCollator(pad_id, shuffle, seed), batch_size, steps)
+
         if start < 0 or (start and state is not None):
             raise InputError("Give either a `start` of 0 or more, or a `state`.")
-        blocks = BlockLoader(
-            self.tokens(split),
-            self.corpora(split),
-            f"{self.name}@{self.version} {split}",
-            self.manifest.tokenizer.context if context is None else context,
-            *(batch_size, seed, shuffle, epochs, rank, world_size, worker, workers),
+        block_loader = BlockLoader(
+            stream=self.tokens(split),
+            corpora=corpora_of(self.manifest, split),
+            data_name=f"{self.name}@{self.version} {split}",
+            context=self.manifest.tokenizer.context if context is None else context,
+            batch_size=batch_size,
+            seed=seed,
+            shuffle=shuffle,
+            epochs=epochs,
+            rank=rank,
+            world_size=world_size,
+            worker=worker,
+            workers=workers,
             position=start * batch_size * world_size,
         )
-        return blocks if state is None else blocks.resumed(state)
-
-    def corpora(self, split: str) -> list[Corpus]:
-        """The whole stream; or, for train where the recipe has weights, the part from each of its sources."""
-        sources = self.manifest.sources
-        if split != "train" or not any(one.weight for one in sources):
-            return [Corpus("the split", 0, self.manifest.tokens[split])]
-        corpora, start = [], 0
-        for first, *rest in (list(files) for _, files in groupby(sources, lambda one: one.number)):
-            tokens = sum(one.tokens[split] for one in (first, *rest))
-            if tokens or first.weight:
-                corpora.append(Corpus(first.name, start, tokens, first.weight or 1.0))
-            start += tokens
-        return corpora
+        return block_loader if state is None else block_loader.resume(state)
 
     def tokenizer(self) -> Tokenizer:
+        """Load the tokenizer that the dataset was tokenized with."""
         tokenizer: Tokenizer = Tokenizer.from_file(str(self.paths("tokenizer", "tokenizer.json")[0]))
         return tokenizer
 
     def tokenizer_files(self) -> dict[str, str]:
-        """The text of each of the tokenizer's files."""
+        """Return the text of each of the tokenizer's files, by file name."""
         return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.stored("tokenizer")}
 
-    def settings(self, section: str) -> dict[str, Any]:
-        """One section of the recipe's settings that shaped the data."""
-        found = self.manifest.settings.get(section)
-        return dict(found) if isinstance(found, Mapping) else {}
-
     def save_tokenizer(self, folder: Path) -> None:
-        """Write the tokenizer and its chat template into a folder, for transformers to load."""
+        """Write the tokenizer and its chat template into a folder that transformers can load."""
         folder.mkdir(parents=True, exist_ok=True)
         for file in self.manifest.stored("tokenizer"):
             shutil.copyfile(self.path(file), folder / Path(file.label).name)
 
+    def settings(self, section: str) -> dict[str, Any]:
+        """Return one section, such as `sql`, of the recipe that the dataset was built with; empty if it has none."""
+        settings = self.manifest.settings.get(section)
+        return dict(settings) if isinstance(settings, Mapping) else {}
+
     def to_datasets(self) -> datasets.DatasetDict:
-        """The splits that have rows, each row with its `input_ids`, and its `labels` where only some are targets."""
+        """Return the non-empty splits as Hugging Face datasets, with the columns that `with_ids` adds."""
         import datasets
 
-        splits = (split for split in SPLITS if self.manifest.rows[split])
-        tables = {split: pa.concat_tables(self.with_ids(split)) for split in splits}
-        return datasets.DatasetDict(
-            {split: datasets.Dataset(table, fingerprint=f"{self.version}-{split}") for split, table in tables.items()}
-        )
+        splits = {}
+        for split in SPLITS:
+            if self.manifest.rows[split]:
+                table = pa.concat_tables(self.with_ids(split))
+                splits[split] = datasets.Dataset(table, fingerprint=f"{self.version}-{split}")
+        return datasets.DatasetDict(splits)
 
     def with_ids(self, split: str) -> Iterator[pa.Table]:
-        """A split's rows, a file at a time, with `input_ids`; and with `labels`, where only some are to be written.
+        """Yield the rows of a split, one stored file at a time, with an `input_ids` column added.
 
-        A row of several sequences stands once for each.
+        Kinds that have a loss mask also get `labels`. A row that has several sequences is repeated for each.
         """
-        for rows, tokens in zip(self.paths("rows", _fate(split)), self.paths("tokens", split), strict=True):
-            table, ids = pq.ParquetFile(rows).read(), np.load(tokens).astype(np.int32)
+        _check_fate(split)
+        for rows_path, tokens_path in zip(self.paths("rows", split), self.paths("tokens", split), strict=True):
+            table = pq.ParquetFile(rows_path).read()
+            ids = np.load(tokens_path).astype(np.int32)
             examples = Examples(ids, table)
             if SEQUENCES in table.column_names:
                 table = table.drop_columns([SEQUENCES, "token_count", "targets"]).take(examples.rows)
-            table = table.append_column(
-                "input_ids", pa.ListArray.from_arrays(offsets_from_lengths(examples.lengths), ids)
-            )
+            input_ids = pa.ListArray.from_arrays(offsets_from_lengths(examples.lengths), ids)
+            table = table.append_column("input_ids", input_ids)
             if self.manifest.layout == EXAMPLES:
-                labels = [examples[row].labels() for row in range(len(table))]
+                labels = [examples[index].labels() for index in range(len(table))]
                 table = table.append_column("labels", pa.array(labels, pa.list_(pa.int64())))
             yield table
 
     def paths(self, role: str, label: str | None = None) -> list[Path]:
+        """Return the verified local paths of the files that have this role and, if one is given, this label."""
         return map_in_threads(self.path, self.manifest.stored(role, label))
 
     def path(self, file: StoredFile) -> Path:
-        """Where a file of the manifest lies. Raises if it is not the file that was published."""
-        if file not in self._checked:
+        """Return the local path of one file. Raises `DamagedFileError` if it is missing or fails its checksum."""
+        if file not in self._verified_files:
             try:
-                verified_path(stored_at(self.home, file), file.sha256)
-            except DamagedFileError as damage:
-                raise DamagedFileError(f"{damage} {REPAIR}") from None
-            self._checked.add(file)
+                verified_path(file_location(self.home, file), file.sha256)
+            except DamagedFileError as error:
+                raise DamagedFileError(f"{error} {REPAIR}") from None
+            self._verified_files.add(file)
         return self.folder / file.path
 
     def verify(self) -> list[str]:
-        """One sentence for each file that is missing or damaged."""
-        return [
-            fault for fault in map_in_threads(lambda file: check_file(self.home, file), self.manifest.files) if fault
-        ]
+        """Check every file's checksum, and return one sentence for each file that is missing or damaged."""
+        problems = map_in_threads(partial(check_file, self.home), self.manifest.files)
+        return [problem for problem in problems if problem]
 
-    def _table(self, role: str, label: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
+    def _read_table(self, role: str, label: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         return pa.concat_tables(pq.ParquetFile(path).read(columns) for path in self.paths(role, label))
 
 
-def _fate(split: str) -> str:
+def _check_fate(split: str) -> None:
+    """Raise unless this is the name of a split, or `dropped`."""
     if split not in FATES:
         raise InputError(f'There is no split "{split}". {suggest(split, FATES)}')
-    return split

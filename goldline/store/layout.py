@@ -1,4 +1,4 @@
-"""Where things lie in a dataset's folder, `STORE/NAME`."""
+"""The layout of a dataset's folder, `STORE/NAME`, and the class that reads and updates it."""
 
 from __future__ import annotations
 
@@ -13,121 +13,168 @@ from goldline.locations.addresses import parse_location
 from goldline.locations.protocol import FileContent, Location
 from goldline.schemas.manifest import Manifest
 
-LATEST_FILE, VERSIONS, FILES, RUNS = "latest.json", "versions", "files", "runs"
-BUILDS, HELD, REPORTS, CACHE = "builds", "held", "reports", ".goldline-cache"
+LATEST_FILE = "latest.json"
+"""The file that names the latest version."""
+VERSIONS = "versions"
+"""The folder of manifests, one `VERSION.json` for each version."""
+FILES = "files"
+"""The folder of data files. Their names contain their hashes, so versions share the files that are unchanged."""
+RUNS = "runs"
+"""The folder of training runs."""
+BUILDS = "builds"
+"""The folder of notes on how each version was built, which let a later build see that nothing has changed."""
+HELD = "held"
+"""The folder of holds, one `VERSION.json` for each held version."""
+REPORTS = "reports"
+"""The folder of HTML reports."""
+CACHE = ".goldline-cache"
+"""The folder in which builds cache their finished work. It is in the store itself, beside the datasets."""
+
+_VERSION_PATTERN = re.compile("[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
 class Hold:
-    """Why a stored version does not become the latest by itself."""
+    """A record of why a stored version must not become the latest until someone promotes it."""
 
     rolled_back: bool
-    """Or else it failed a gate."""
+    """True if an older version was promoted over it, and False if it failed a gate."""
     why: str
 
 
 @dataclass(frozen=True)
 class DatasetFolder:
+    """The folder `STORE/NAME`, on disk or in a bucket, which holds all the versions and runs of one dataset."""
+
     location: Location
 
     @classmethod
     def of(cls, address: str | Path) -> DatasetFolder:
+        """Return the folder at a local path or an `s3://` address. It need not exist yet."""
         return cls(parse_location(address))
 
     def __str__(self) -> str:
         return str(self.location)
 
     def version_file(self, folder: str, version: str) -> Location:
-        """A version's manifest, build note or hold."""
+        """Return the location of a version's JSON file in `VERSIONS`, `BUILDS` or `HELD`."""
         return self.location / folder / f"{version}.json"
 
     def versions(self) -> list[str]:
-        """Oldest first."""
-        return self._noted(VERSIONS)
-
-    def _noted(self, folder: str) -> list[str]:
-        entries = sorted((self.location / folder).entries(), key=lambda entry: entry.modified)
-        return [one.key.removesuffix(".json") for one in entries if one.key.endswith(".json") and one.key[0] != "."]
+        """List the stored versions, oldest first."""
+        return self._list_versions(VERSIONS)
 
     @property
     def is_dataset(self) -> bool:
-        """By a manifest's name, since `gc` must never take someone's own folder for one."""
-        return any(re.fullmatch("[0-9a-f]{16}", version) for version in self.versions())
+        """Whether the folder holds a file that is named like a manifest.
+
+        A `versions` folder alone is not enough, because `gc` must never mistake a user's own folder for a dataset.
+        """
+        return any(_VERSION_PATTERN.fullmatch(version) for version in self.versions())
 
     def datasets(self) -> list[DatasetFolder]:
-        """Those in it, if it is a store."""
-        return [folder for name in self.location.names() if (folder := DatasetFolder(self.location / name)).is_dataset]
+        """List the datasets directly inside this folder. There are some only if it is really a store."""
+        children = [DatasetFolder(self.location / name) for name in self.location.names()]
+        return [child for child in children if child.is_dataset]
 
     def latest(self) -> str:
-        if (pointer := (self.location / LATEST_FILE).read()) is None:
-            advice = "`goldline build RECIPE` makes one."
-            if known := self.versions():
-                advice = f"None of its versions is the latest: `goldline promote {self}@{known[-1]}` makes it so."
-            elif inside := [str(one) for one in self.datasets()]:
-                advice = f"It holds: {', '.join(inside)}."
-            raise MissingFileError(f"{self}: no dataset is published here. A dataset is named as STORE/NAME. {advice}")
-        if (version := _named_by(pointer)) is None:
+        """Return the latest version. Raises `InputError` if there is none."""
+        latest_file = self.location / LATEST_FILE
+        content = latest_file.read()
+        if content is None:
+            raise MissingFileError(
+                f"{self}: no dataset is published here. A dataset's address is STORE/NAME. {self._advise_on_missing()}"
+            )
+        version = _parse_latest(content)
+        if version is None:
             raise InputError(
-                f"{self.location / LATEST_FILE}: the file names no version. Build again, or name one as STORE/NAME@VERSION."
+                f"{latest_file}: the file names no version. "
+                "Build the dataset again, or name a version as STORE/NAME@VERSION."
             )
         return version
 
     def latest_if_any(self) -> str | None:
-        return _named_by((self.location / LATEST_FILE).read())
+        """Return the latest version, or None if `latest.json` is missing or unreadable."""
+        return _parse_latest((self.location / LATEST_FILE).read())
 
-    def set_latest(self, version: str, allow: Callable[[str | None], object] = lambda _: None) -> str | None:
-        """Make a version the latest, and return the one before. `allow` is shown that one, and may raise."""
+    def set_latest(self, version: str, before_change: Callable[[str | None], object] | None = None) -> str | None:
+        """Atomically make a version the latest, and return the version that was the latest before.
+
+        `before_change` is called with the version that is about to be replaced, and may raise to prevent the change.
+        If another process changes the latest version meanwhile, it is called again with that version.
+        """
+        latest_file = self.location / LATEST_FILE
         while True:
-            pointer = (self.location / LATEST_FILE).read()
-            if (before := _named_by(pointer)) == version:
-                return before
-            allow(before)
-            if (self.location / LATEST_FILE).compare_and_swap(json.dumps({"version": version}) + "\n", pointer):
-                return before
+            content = latest_file.read()
+            previous = _parse_latest(content)
+            if previous == version:
+                return previous
+            if before_change is not None:
+                before_change(previous)
+            if latest_file.compare_and_swap(json.dumps({"version": version}) + "\n", content):
+                return previous
 
     def manifest(self, version: str | None = None) -> Manifest:
-        """The manifest of a version, which its first characters may stand for; by default the latest."""
-        wanted = version or self.latest()
-        known = self.versions()
-        found = [one for one in known if one.startswith(wanted)]
-        if len(found) != 1 or (stored := self.version_file(VERSIONS, found[0]).read()) is None:
-            raise InputError(
-                f'{self}: {"several versions start with" if len(found) > 1 else "there is no version"} "{wanted}". '
-                f"Its versions: {', '.join(known) or 'none'}."
-            )
-        return Manifest.from_json(stored.text, str(self.version_file(VERSIONS, found[0])))
+        """Read the manifest of a version, by default the latest. A unique prefix of the version is enough."""
+        prefix = version or self.latest()
+        versions = self.versions()
+        matches = [candidate for candidate in versions if candidate.startswith(prefix)]
+        if len(matches) == 1:
+            manifest_file = self.version_file(VERSIONS, matches[0])
+            if (content := manifest_file.read()) is not None:
+                return Manifest.from_json(content.text, str(manifest_file))
+        problem = "several versions start with" if len(matches) > 1 else "there is no version"
+        raise InputError(f'{self}: {problem} "{prefix}". Its versions: {", ".join(versions) or "none"}.')
 
     def holds(self) -> dict[str, Hold]:
-        """By version, oldest first."""
-        found = {version: self.version_file(HELD, version).read() for version in self._noted(HELD)}
-        return {version: _hold(stored) for version, stored in found.items() if stored}
+        """Return the hold on each held version, oldest first."""
+        contents = {version: self.version_file(HELD, version).read() for version in self._list_versions(HELD)}
+        return {version: _parse_hold(content) for version, content in contents.items() if content}
 
     def hold(self, version: str, hold: Hold) -> None:
+        """Put a hold on a version, so that a later build or copy does not make it the latest."""
         self.version_file(HELD, version).write(json.dumps(asdict(hold)) + "\n")
 
     def lift_hold(self, version: str) -> None:
+        """Remove the hold on a version, if it has one."""
         (self.location / HELD).remove([f"{version}.json"])
 
+    def _list_versions(self, folder: str) -> list[str]:
+        """List the versions that have a JSON file in a subfolder, oldest first. Hidden files are unfinished writes."""
+        entries = sorted((self.location / folder).entries(), key=lambda entry: entry.modified)
+        names = [entry.key for entry in entries if not entry.key.startswith(".")]
+        return [name.removesuffix(".json") for name in names if name.endswith(".json")]
 
-def _named_by(pointer: FileContent | None) -> str | None:
+    def _advise_on_missing(self) -> str:
+        """Tell the user what to do about a folder that has no latest version."""
+        if versions := self.versions():
+            return f"It has versions, but none is the latest. Choose one with `goldline promote {self}@{versions[-1]}`."
+        if datasets := self.datasets():
+            return f"This is a store, which holds: {', '.join(map(str, datasets))}."
+        return "Build one with `goldline build RECIPE`."
+
+
+def parse_address(address: str | Path) -> tuple[DatasetFolder, str | None]:
+    """Split `STORE/NAME` or `STORE/NAME@VERSION` into the folder and the version, which is None for the latest."""
+    location = parse_location(address)
+    name, _, version = location.name.rpartition("@")
+    # An existing local folder may simply have an "@" in its name.
+    if not name or (not location.remote and location.local.is_dir()):
+        return DatasetFolder(location), None
+    return DatasetFolder(location.parent / name), None if version == "latest" else version
+
+
+def _parse_latest(content: FileContent | None) -> str | None:
     try:
-        return str(json.loads(pointer.data)["version"]) if pointer else None
+        return str(json.loads(content.data)["version"]) if content else None
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def _hold(stored: FileContent) -> Hold:
+def _parse_hold(content: FileContent) -> Hold:
+    """Parse a hold's file. A damaged file still counts as a hold, so that the version stays held."""
     try:
-        noted = json.loads(stored.data)
-        return Hold(bool(noted["rolled_back"]), str(noted["why"]))
+        fields = json.loads(content.data)
+        return Hold(rolled_back=bool(fields["rolled_back"]), why=str(fields["why"]))
     except (ValueError, KeyError, TypeError):
-        return Hold(True, "The note of why it is held can't be read.")
-
-
-def parse_address(address: str | Path) -> tuple[DatasetFolder, str | None]:
-    """`STORE/NAME` or `STORE/NAME@VERSION`."""
-    whole = parse_location(address)
-    name, at, version = whole.name.rpartition("@")
-    if not at or not name or (not whole.remote and whole.local.is_dir()):
-        return DatasetFolder(whole), None
-    return DatasetFolder(whole.parent / name), None if version == "latest" else version
+        return Hold(rolled_back=True, why="The note of why it is held can't be read.")

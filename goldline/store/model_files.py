@@ -1,4 +1,4 @@
-"""Which files of a folder are a model's weights. This needs no torch."""
+"""Finding and hashing the weights of a model on disk, without importing torch."""
 
 import re
 from pathlib import Path
@@ -8,44 +8,59 @@ from goldline.files import sha256_of
 from goldline.schemas.manifest import fingerprint
 
 WEIGHT_SUFFIXES = (".apr", ".safetensors", ".gguf")
-_USUAL = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_STEP = re.compile(r"model-step-(\d+)")
-_SHARD = re.compile(r".*-\d{5}-of-\d{5}\.safetensors|.*\.safetensors\.index\.json")
+"""The supported formats of weight files, in order of preference."""
+
+_TRANSFORMERS_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_STEP_STEM = re.compile(r"model-step-(\d+)")
+_SHARD_OR_INDEX = re.compile(r".*-\d{5}-of-\d{5}\.safetensors|.*\.safetensors\.index\.json")
 
 
 def local_model_path(name: str) -> Path | None:
-    """The folder or file that a model's name is, unless it is a Hub id."""
+    """Return the absolute path of the local file or folder that a model's name refers to, or None for a Hub id."""
     path = Path(name).expanduser()
-    if path.is_absolute() and not path.exists():
-        raise ModelError(f"{path}: the starting model is not there. Put it there, or link it.")
-    return path.absolute() if path.exists() else None
+    if path.exists():
+        return path.absolute()
+    if path.is_absolute():
+        raise ModelError(f"{path}: the starting model is not there. Copy the model to this path, or link to it.")
+    return None
 
 
 def find_model(path: Path) -> Path:
-    """A run's folder stands for its final model."""
+    """Return the final model's folder if `path` is a training run's folder, and otherwise `path` itself."""
     return path / "model" if (path / "run.json").is_file() else path
 
 
 def find_weight_files(path: Path) -> Path:
-    """One file, or a folder as transformers writes them. The highest step wins, then `model-best`, then `model`."""
+    """Return what to load a model's weights from: one file, or a folder in the format of transformers.
+
+    Among several files in a folder, `model-step-N` with the highest N wins, then `model-best`, then `model`.
+    """
     if path.is_file():
-        return path.parent if _SHARD.fullmatch(path.name) else path
+        return path.parent if _SHARD_OR_INDEX.fullmatch(path.name) else path
     files = [file for suffix in WEIGHT_SUFFIXES for file in sorted(path.glob(f"*{suffix}"))]
-    if steps := [(int(step[1]), -n, file) for n, file in enumerate(files) if (step := _STEP.fullmatch(file.stem))]:
-        return max(steps)[2]
+
+    steps = {file: int(match[1]) for file in files if (match := _STEP_STEM.fullmatch(file.stem))}
+    if steps:
+        return max(steps, key=lambda file: steps[file])
     for stem in ("model-best", "model"):
-        if named := [file for file in files if file.stem == stem]:
-            return path if named[0].name in _USUAL else named[0]
-    if any((path / name).is_file() for name in _USUAL):
+        for file in files:
+            if file.stem == stem:
+                return path if file.name in _TRANSFORMERS_FILES else file
+    if any((path / name).is_file() for name in _TRANSFORMERS_FILES):
         return path
-    if len(files) != 1:
-        found = f"several files of weights: {', '.join(file.name for file in files)}" if files else "no weights"
-        raise ModelError(f"{path}: the folder has {found}. Name one .safetensors, .gguf or .apr file.")
-    return files[0]
+    if len(files) == 1:
+        return files[0]
+    contents = f"several files of weights: {', '.join(file.name for file in files)}" if files else "no weights"
+    raise ModelError(f"{path}: the folder has {contents}. Name one .safetensors, .gguf or .apr file.")
 
 
 def model_hash(path: Path) -> str:
-    """Stands for a model's configuration and weights, wherever they lie and whatever they are called."""
+    """Hash a model's configuration and weights. Moving or renaming the model does not change the hash."""
     weights = find_weight_files(path)
     if weights.is_dir():
         patterns = ("config.json", "*.safetensors", "pytorch_model*.bin")

@@ -1,7 +1,7 @@
-"""A training run's folder, `STORE/NAME/runs/RUN/`, read without torch.
+"""`Run`, the class through which a training run's folder, `STORE/NAME/runs/RUN/`, is read without torch.
 
-RUN is the objective and a hash of the dataset version and of the settings that change the result. So
-running again finds the same folder and resumes, and other data or settings are another run.
+RUN is the objective's name and a hash of the dataset version and of the settings that affect the result. So training
+again with the same data and settings finds the same folder and resumes, and any change to them starts a new run.
 """
 
 from __future__ import annotations
@@ -23,19 +23,23 @@ from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS, DatasetFolder, parse_address
 from goldline.store.model_files import local_model_path, model_hash
 
-RECORD, METRICS, EPISODES, EVALUATION = "run.json", "metrics.jsonl", "episodes.jsonl", "evaluation.json"
-CHECKPOINTS, MODEL, EVALUATIONS, TENSORBOARD, LOCK_FILE = (
-    "checkpoints",
-    "model",
-    "evaluations",
-    "tensorboard",
-    ".lock/training",
-)
+# The files and folders inside a run's folder.
+RECORD = "run.json"
+METRICS = "metrics.jsonl"
+EPISODES = "episodes.jsonl"
+CHECKPOINTS = "checkpoints"
+MODEL = "model"
+EVALUATIONS = "evaluations"
+TENSORBOARD = "tensorboard"
+LOCK_FILE = ".lock/training"
+
+EVALUATION = "evaluation.json"
+"""The file of scores in each subfolder of `EVALUATIONS`."""
 
 
 @dataclass(frozen=True)
 class Run:
-    """Only the place is held: each property reads what the folder holds now."""
+    """One training run. It holds only the folder's location, so each property reads the folder's current state."""
 
     location: Location
 
@@ -44,37 +48,42 @@ class Run:
 
     @classmethod
     def of(cls, dataset: Dataset, settings: TrainSettings, origin: str | None = None) -> Run:
-        """The run of these settings on this version, begun or not.
+        """Return the run that trains with these settings on this version, whether or not it has started.
 
-        `origin` is the hash of another run's checkpoint that it goes on from.
+        If the run continues from a checkpoint of another run, `origin` is the hash of that checkpoint.
         """
         settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
-        if settings.sdpo and (function := settings.sdpo.hint_function):
-            settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=hash_reference(function)))
+        # Local code and models are identified by their content, so that moving them does not start a new run.
+        if settings.sdpo and settings.sdpo.hint_function:
+            function_hash = hash_reference(settings.sdpo.hint_function)
+            settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=function_hash))
         identity = settings.result_settings() | {"dataset": dataset.version, "origin": origin}
         identity["context"] = settings.context_on(dataset.manifest)
-        for key, name in (("model", settings.model), ("base", settings.base)):
-            if isinstance(name, str) and (path := local_model_path(name)):
+        for key, model_name in (("model", settings.model), ("base", settings.base)):
+            if isinstance(model_name, str) and (path := local_model_path(model_name)):
                 identity[key] = model_hash(path)
         return cls(dataset.home.location / RUNS / f"{settings.objective}-{fingerprint(identity)[:12]}")
 
     @classmethod
     def open(cls, address: str | Path) -> Run:
-        """Open a run's folder, its `model` folder, or a dataset's newest run."""
-        named = parse_location(address)
-        named = named if named.remote else Disk(named.local.resolve())
-        for folder in (named, named.parent) if named.name == MODEL else (named,):
-            if cls(folder).started:
-                return cls(folder)
-        store, version = parse_address(address)
-        if not store.versions():
+        """Open a run, given its folder or its `model` folder. Given a dataset's address, open its newest run."""
+        location = parse_location(address)
+        if not location.remote:
+            location = Disk(location.local.resolve())
+        if cls(location).started:
+            return cls(location)
+        if location.name == MODEL and cls(location.parent).started:
+            return cls(location.parent)
+
+        folder, version = parse_address(address)
+        if not folder.versions():
             raise MissingFileError(
-                f"{address}: there is no run here. Name one as STORE/NAME/runs/RUN, or a dataset's newest "
+                f"{address}: there is no run here. Name a run as STORE/NAME/runs/RUN, or a dataset's newest run "
                 "as STORE/NAME."
             )
-        runs = runs_of(Dataset.open(address)) if version else runs_in(store)
+        runs = runs_of(Dataset.open(address)) if version else runs_in(folder)
         if not runs:
-            raise InputError(f"{address}: the dataset has no run yet. `goldline train RECIPE` makes one.")
+            raise InputError(f"{address}: the dataset has no run yet. Start one with `goldline train RECIPE`.")
         return runs[-1]
 
     @property
@@ -83,7 +92,7 @@ class Run:
 
     @property
     def path(self) -> Path:
-        """Its folder; or for a run in a bucket, this machine's copy of what it has used."""
+        """The run's local folder. For a run in a bucket, it holds copies of the files that this machine has used."""
         return self.location.local
 
     @property
@@ -92,44 +101,57 @@ class Run:
 
     @property
     def episodes_path(self) -> Path:
+        """The local file in which reinforcement learning logs its rollouts."""
         return self.path / EPISODES
 
     @property
     def checkpoints(self) -> Path:
+        """The local folder of the run's checkpoints."""
         return self.path / CHECKPOINTS
 
     @property
     def model(self) -> Path:
-        """The final model's folder. From a bucket it is fetched."""
+        """The local folder of the final model. A model in a bucket is downloaded and verified first."""
+        if not self.location.remote:
+            return self.path / MODEL
         try:
-            return verified_folder(self.location / MODEL) if self.location.remote else self.path / MODEL
-        except DamagedFileError as damage:
+            return verified_folder(self.location / MODEL)
+        except DamagedFileError as error:
             raise DamagedFileError(
-                f"{damage} Remove {self.location / MODEL}, and train again from the last checkpoint."
+                f"{error} Remove {self.location / MODEL}, and train again from the last checkpoint."
             ) from None
 
     @property
     def started(self) -> bool:
+        """Whether training has written the run's `run.json`."""
         return (self.location / RECORD).read() is not None
 
     @property
     def finished(self) -> bool:
+        """Whether training has ended, and the final model is still there."""
         return self.started and self.record.finished and bool((self.location / MODEL).entries())
 
     @property
     def in_training(self) -> bool:
+        """Whether a process is training this run right now."""
         return bool((self.location / LOCK_FILE).parent.held_locks())
 
     @property
     def record(self) -> RunRecord:
-        return RunRecord.from_json(_text(self.location / RECORD), str(self.location / RECORD))
+        """The content of `run.json`: the run's settings and its progress."""
+        file = self.location / RECORD
+        return RunRecord.from_json(_read_text(file), str(file))
 
     def save_record(self, record: RunRecord) -> None:
         (self.location / RECORD).write(record.to_json())
 
     def dataset(self) -> Dataset:
-        """The very version that the run saw, found from the run's own place, so that copies work."""
-        record, folder = self.record, DatasetFolder(self.location.parent.parent)
+        """Open the dataset version that the run was trained on.
+
+        The dataset is looked for above the run's own folder, so this also works in a copy of the store.
+        """
+        record = self.record
+        folder = DatasetFolder(self.location.parent.parent)
         if record.dataset_version not in folder.versions():
             raise MissingFileError(
                 f"{self}: the run's dataset, {record.dataset}@{record.dataset_version}, is not in "
@@ -138,54 +160,65 @@ class Run:
         return Dataset(folder, folder.manifest(record.dataset_version))
 
     def metrics(self) -> list[StepMetrics]:
-        """One for each step so far."""
-        # What follows the last line break is being written, or was when the run was killed.
-        *lines, _ = _text(self.location / METRICS).split("\n")
-        return [StepMetrics.from_json(line, f"{self.location / METRICS}:{n}") for n, line in enumerate(lines, 1)]
+        """Return the metrics of each step that has been trained so far."""
+        file = self.location / METRICS
+        # Text after the last line break is incomplete: it is being written, or the run was killed while writing it.
+        lines = _read_text(file).split("\n")[:-1]
+        return [StepMetrics.from_json(line, f"{file}:{number}") for number, line in enumerate(lines, start=1)]
 
     def evaluation_folder(self, settings: EvaluateSettings) -> Location:
-        """Where that evaluation's scores, answers and prediction files lie, once it is done."""
+        """Return the folder for the scores, answers and prediction files of an evaluation with these settings."""
         dataset = self.dataset()
         split = settings.split_among(dataset.manifest.rows)
         if split is None:
-            wanted = settings.split or "test or validation"
+            wanted_split = settings.split or "test or validation"
             raise InputError(
-                f"{dataset.address}: there are no {wanted} rows to score. In the recipe, give the split a "
+                f"{dataset.address}: there are no {wanted_split} rows to score. In the recipe, give the split a "
                 "share under `split`, or pin a source to it."
             )
-        lengths = f"{settings.prompts}-{settings.prompt_tokens}-{settings.continuation_tokens}"
-        written = lengths if dataset.manifest.layout == STREAM else settings.max_new_tokens
-        return self.location / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{written}"
+        if dataset.manifest.layout == STREAM:
+            generation = f"{settings.prompts}-{settings.prompt_tokens}-{settings.continuation_tokens}"
+        else:
+            generation = str(settings.max_new_tokens)
+        return self.location / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{generation}"
 
     def evaluation(self, settings: EvaluateSettings) -> AnyEvaluation | None:
-        """The stored result of that evaluation, if it has been done."""
+        """Return the stored result of an evaluation with these settings, or None if none has finished."""
         folder = self.evaluation_folder(settings)
-        return _evaluation(folder) if (folder / CHECKSUMS_FILE).read() else None
+        return _read_evaluation(folder) if (folder / CHECKSUMS_FILE).read() else None
 
     def evaluations(self) -> list[AnyEvaluation]:
-        """Oldest first."""
-        return list(map(_evaluation, _having(CHECKSUMS_FILE, self.location / EVALUATIONS)))
+        """Return the results of all the run's finished evaluations, oldest first."""
+        folders = _find_subfolders_with(CHECKSUMS_FILE, self.location / EVALUATIONS)
+        return [_read_evaluation(folder) for folder in folders]
 
 
 def runs_of(dataset: Dataset) -> list[Run]:
-    """The runs that saw this version, the one that trained last at the end."""
+    """List the runs that were trained on this version, the most recently trained last."""
     return [run for run in runs_in(dataset.home) if run.record.dataset_version == dataset.version]
 
 
 def runs_in(folder: DatasetFolder) -> list[Run]:
-    return list(map(Run, _having(RECORD, folder.location / RUNS)))
+    """List the runs of all the versions of a dataset, the most recently trained last."""
+    return [Run(location) for location in _find_subfolders_with(RECORD, folder.location / RUNS)]
 
 
-def _having(name: str, above: Location) -> list[Location]:
-    """The folders that hold a file of this name, by its age."""
-    entries = sorted(above.entries(), key=lambda entry: entry.modified)
-    parts = (entry.key.split("/") for entry in entries)
-    return [above / folder for folder, *rest in parts if rest == [name] and not folder.startswith(".")]
+def _find_subfolders_with(file_name: str, parent: Location) -> list[Location]:
+    """List the subfolders that are not hidden and directly hold a file of this name, the oldest file first."""
+    subfolders = []
+    for entry in sorted(parent.entries(), key=lambda entry: entry.modified):
+        subfolder, _, path_inside = entry.key.partition("/")
+        if path_inside == file_name and not subfolder.startswith("."):
+            subfolders.append(parent / subfolder)
+    return subfolders
 
 
-def _evaluation(folder: Location) -> AnyEvaluation:
-    return evaluation_from_json(_text(folder / EVALUATION), str(folder / EVALUATION))
+def _read_evaluation(folder: Location) -> AnyEvaluation:
+    file = folder / EVALUATION
+    return evaluation_from_json(_read_text(file), str(file))
 
 
-def _text(file: Location) -> str:
-    return stored.text if (stored := file.read()) else ""
+def _read_text(file: Location) -> str:
+    """Return a file's text, or an empty string if the file does not exist."""
+    content = file.read()
+    return content.text if content else ""

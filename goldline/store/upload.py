@@ -1,7 +1,8 @@
-"""Putting a version's files into a store, and only those that it lacks.
+"""Uploading the files of a version that a store lacks, and verifying the files that it has.
 
-In a bucket a file counts as sound while it has the ETag that its receipt notes. One without a receipt, as a killed
-upload leaves them, is fetched and checked.
+Verifying a file in a bucket means downloading it. To avoid that on every build, `receipts.json` records the ETag of
+each verified file, and a file is trusted for as long as it keeps that ETag. A file without a receipt, such as one
+that a killed upload left behind, is downloaded and checked.
 """
 
 import json
@@ -17,70 +18,88 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile
 from goldline.store.layout import BUILDS, FILES, DatasetFolder
 
-RECEIPTS = "receipts.json"
-
-
-def check_file(folder: DatasetFolder, file: StoredFile) -> str | None:
-    """Reads the stored file itself, never a cached copy."""
-    try:
-        if folder.location.remote:
-            folder.location.local.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".", dir=folder.location.local) as scratch:
-                verified_path(stored_at(folder, file), file.sha256, to=Path(scratch, "file"))
-        else:
-            verified_path(stored_at(folder, file), file.sha256)
-    except DamagedFileError as damage:
-        return str(damage)
-    return None
-
-
-def stored_at(folder: DatasetFolder, file: StoredFile) -> Location:
-    if Path(file.path).parent != Path(FILES) or file.path.endswith(".."):
-        raise DamagedFileError(f"{folder}/{file.path}: the manifest names a file outside the dataset.")
-    return folder.location / file.path
-
-
-def unverified_files(folder: DatasetFolder, files: Sequence[StoredFile]) -> list[StoredFile]:
-    """Those with no receipt for what is in the bucket now."""
-    tags, receipts = _tags(folder), _receipts(folder)
-    return [file for file in files if file.path not in tags or receipts.get(file.path) != tags[file.path]]
+RECEIPTS_FILE = "receipts.json"
 
 
 def upload_missing(
     folder: DatasetFolder,
     files: Sequence[StoredFile],
-    send: Callable[[StoredFile, Location], object],
+    upload: Callable[[StoredFile, Location], object],
     progress: Progress,
 ) -> list[StoredFile]:
-    """Returns those that were sent."""
-    distinct = list({file.path: file for file in files}.values())
-    doubtful, there = unverified_files(folder, distinct) if folder.location.remote else distinct, _tags(folder)
-    with progress.bar("send", len(doubtful)) as advance:
+    """Call `upload(file, destination)` for each file that is missing or damaged in `folder`, and return those files."""
+    distinct_files = list({file.path: file for file in files}.values())
+    unverified = unverified_files(folder, distinct_files) if folder.location.remote else distinct_files
+    existing_paths = _list_etags(folder).keys()
 
-        def sent(file: StoredFile) -> bool:
-            if lacking := file.path not in there or check_file(folder, file) is not None:
-                send(file, stored_at(folder, file))
+    with progress.bar("send", len(unverified)) as advance:
+
+        def upload_if_needed(file: StoredFile) -> bool:
+            is_needed = file.path not in existing_paths or check_file(folder, file) is not None
+            if is_needed:
+                upload(file, file_location(folder, file))
             advance()
-            return lacking
+            return is_needed
 
-        lacked = [file for file, lacking in zip(doubtful, map_in_threads(sent, doubtful), strict=True) if lacking]
-    if doubtful and folder.location.remote:
-        tags = _tags(folder)
-        for file in (file for file in distinct if file.path not in tags):
-            raise TransientError(f"{stored_at(folder, file)}: the file is gone, though it was sent. Run again.")
-        receipts = {path: tag for path, tag in _receipts(folder).items() if path in tags}
-        receipts |= {file.path: tags[file.path] for file in doubtful}
-        (folder.location / BUILDS / RECEIPTS).write(json.dumps(receipts))
-    return lacked
+        was_uploaded = map_in_threads(upload_if_needed, unverified)
+
+    if unverified and folder.location.remote:
+        _write_receipts(folder, distinct_files, newly_verified=unverified)
+    return [file for file, uploaded in zip(unverified, was_uploaded, strict=True) if uploaded]
 
 
-def _tags(folder: DatasetFolder) -> dict[str, str]:
+def unverified_files(folder: DatasetFolder, files: Sequence[StoredFile]) -> list[StoredFile]:
+    """Return the files that are missing from the bucket, or whose current ETag has no receipt."""
+    etags, receipts = _list_etags(folder), _read_receipts(folder)
+    return [file for file in files if file.path not in etags or receipts.get(file.path) != etags[file.path]]
+
+
+def check_file(folder: DatasetFolder, file: StoredFile) -> str | None:
+    """Return a sentence that says how a file is missing or damaged, or None if it matches its checksum.
+
+    This reads the file in the store itself, never a cached copy.
+    """
+    try:
+        if folder.location.remote:
+            folder.location.local.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".", dir=folder.location.local) as download_folder:
+                verified_path(file_location(folder, file), file.sha256, to=Path(download_folder, "file"))
+        else:
+            verified_path(file_location(folder, file), file.sha256)
+    except DamagedFileError as error:
+        return str(error)
+    return None
+
+
+def file_location(folder: DatasetFolder, file: StoredFile) -> Location:
+    """Return where a manifest's file is stored. Raises if its path leads outside the dataset's `files` folder."""
+    if Path(file.path).parent != Path(FILES) or file.path.endswith(".."):
+        raise DamagedFileError(f"{folder}/{file.path}: the manifest names a file outside the dataset.")
+    return folder.location / file.path
+
+
+def _list_etags(folder: DatasetFolder) -> dict[str, str]:
+    """Return the current ETag of each of the dataset's data files, by its path in a manifest."""
     return {f"{FILES}/{entry.key}": entry.tag for entry in (folder.location / FILES).entries()}
 
 
-def _receipts(folder: DatasetFolder) -> dict[str, str]:
+def _read_receipts(folder: DatasetFolder) -> dict[str, str]:
+    """Return the ETag that each file had when it was verified. If the record is damaged, no file has a receipt."""
     try:
-        stored = (folder.location / BUILDS / RECEIPTS).read()
-        return dict(json.loads(stored.data)) if stored else {}
+        content = (folder.location / BUILDS / RECEIPTS_FILE).read()
+        return dict(json.loads(content.data)) if content else {}
     except (json.JSONDecodeError, UnicodeDecodeError):
         return {}
+
+
+def _write_receipts(folder: DatasetFolder, files: Sequence[StoredFile], newly_verified: Sequence[StoredFile]) -> None:
+    """Check that all `files` are in the bucket, then add the new receipts and drop those of removed files."""
+    etags = _list_etags(folder)
+    for file in files:
+        if file.path not in etags:
+            raise TransientError(
+                f"{file_location(folder, file)}: the file was uploaded, but it is gone. Run the command again."
+            )
+    receipts = {path: etag for path, etag in _read_receipts(folder).items() if path in etags}
+    receipts |= {file.path: etags[file.path] for file in newly_verified}
+    (folder.location / BUILDS / RECEIPTS_FILE).write(json.dumps(receipts))

@@ -1,29 +1,42 @@
-"""A published dataset as DuckDB views."""
+"""A published dataset as DuckDB views, for SQL queries."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import duckdb
-import pyarrow.dataset as files
+import pyarrow.dataset as arrow_dataset
 
 from goldline.schemas.manifest import FATES
 from goldline.store.dataset import Dataset
 
 VIEWS = ("ledger", "rows", "findings")
 
+_CREATE_ROWS_VIEW = """
+    CREATE TEMP VIEW rows AS
+    SELECT *, 'train' AS fate FROM train_rows
+    UNION ALL
+    SELECT *, 'validation' AS fate FROM validation_rows
+    UNION ALL
+    SELECT *, 'test' AS fate FROM test_rows
+    UNION ALL
+    SELECT *, 'dropped' AS fate FROM dropped_rows
+"""
+
 
 @contextmanager
 def connect_to_dataset(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
-    """The three views, and no way to any other file. `rows` has the dropped ones too, and `fate`."""
+    """Open a DuckDB connection that has the views `ledger`, `rows` and `findings`, and can't read any other file.
 
-    def scan(role: str, label: str | None = None) -> files.Dataset:
-        return files.dataset([str(path) for path in dataset.paths(role, label)], format="parquet")
-
+    `rows` includes the dropped rows. Its `fate` column holds each row's split, or `dropped`.
+    """
     with duckdb.connect(config={"enable_external_access": False}) as connection:
-        connection.register("ledger", scan("ledger"))
-        connection.register("findings", scan("findings"))
+        connection.register("ledger", _scan_files(dataset, "ledger"))
+        connection.register("findings", _scan_files(dataset, "findings"))
         for fate in FATES:
-            connection.register(f"{fate}_rows", scan("rows", fate))
-        each = (f"SELECT *, '{fate}' AS fate FROM {fate}_rows" for fate in FATES)
-        connection.execute(f"CREATE TEMP VIEW rows AS {' UNION ALL '.join(each)}")
+            connection.register(f"{fate}_rows", _scan_files(dataset, "rows", fate))
+        connection.execute(_CREATE_ROWS_VIEW)
         yield connection
+
+
+def _scan_files(dataset: Dataset, role: str, label: str | None = None) -> arrow_dataset.Dataset:
+    return arrow_dataset.dataset([str(path) for path in dataset.paths(role, label)], format="parquet")
