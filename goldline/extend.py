@@ -1,4 +1,4 @@
-"""What a kind of data in another package is written with. All of `__all__` is public."""
+"""The public names for writing a kind of data in another package. docs/extending.md has a complete example."""
 
 from goldline.arrays import strings
 from goldline.engine.marks import drop

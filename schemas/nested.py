@@ -1,12 +1,26 @@
-"""Lists and objects that a record may hold as JSON inside a string."""
+"""Read the lists and objects that a record may hold as JSON inside a string."""
 
 import json
 from typing import Any
 
 
 def parse_if_json(value: object) -> Any:
-    """What isn't JSON in a string stays as it is."""
+    """Parse a string that holds JSON, and return any other value unchanged."""
     try:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
+
+
+def is_encodable(value: object) -> bool:
+    """Return whether all the text in a JSON value has a UTF-8 form. Half of a surrogate pair has none."""
+    try:
+        json.dumps(value, ensure_ascii=False, default=str).encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def escape_surrogates(text: str | None) -> str | None:
+    """Replace each half of a surrogate pair with its backslash escape, so that Arrow can store the text."""
+    return text and text.encode(errors="backslashreplace").decode()

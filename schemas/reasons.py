@@ -1,38 +1,43 @@
-"""What the ledger's words mean. The gold audit's checks, which are reasons too, are in `gold.findings`."""
+"""Explanations of the ledger's reasons and notes, as they are shown to users.
+
+The name of a gold audit check can be a reason too. Those are explained in `goldline.gold.findings`.
+"""
 
 DIFFICULTIES = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")
-"""Spider's and BIRD's labels, from the easiest."""
+"""The difficulty labels of the Spider and BIRD benchmarks, from easiest to hardest."""
 
 REASONS = {
-    "invalid": "The record can't be read, or lacks a field that it needs.",
-    "where": "The recipe's `where` is not true of it.",
-    "reviewed": "The file of corrections drops it.",
-    "difficulty": "Its difficulty is not one that the recipe asks for.",
-    "malformed": "Its turns make no conversation.",
-    "reward": "Its reward is below what the recipe asks for.",
-    "bad-question": "A question has an unknown type, lacks instructions or criteria, or has labels that read alike.",
-    "bad-gold": "The gold of one of its questions fits no label, or is no distribution.",
-    "leak": "It also stands in a more protected split.",
-    "duplicate": "It repeats another row of its split.",
-    "near-duplicate": "It is nearly the same as another row of its split.",
-    "contaminated": "It shares a passage with a benchmark that the recipe names.",
-    "too-short": "It is blank, or shorter than the recipe allows.",
-    "too-long": "It doesn't fit the context, or is longer than the recipe allows.",
-    "lost-table": "Its gold reads a table that the prompt has no room for.",
-    "template": "The chat template can't render it.",
-    "no-target": "It has no token to learn.",
+    "invalid": "The record can't be read, lacks a required field, or has a value of the wrong form.",
+    "where": "The row doesn't satisfy the recipe's `where` condition.",
+    "reviewed": "The corrections file says to drop the row.",
+    "difficulty": "The question's difficulty is not one that the recipe asks for.",
+    "malformed": "The turns don't form a valid conversation.",
+    "reward": "The trace's reward is missing or below the recipe's minimum.",
+    "bad-question": "A question has an unknown type, lacks instructions or criteria, or has labels that look the same.",
+    "bad-gold": "A gold answer is not one of its question's labels, or is not a valid probability distribution.",
+    "leak": "The row also occurs in a more protected split (test, then validation).",
+    "duplicate": "The row repeats another row in the same split.",
+    "near-duplicate": "The row is nearly identical to another row in the same split.",
+    "contaminated": "The document shares a passage with a benchmark that the recipe names.",
+    "too-short": "The document is blank, or shorter than the recipe allows.",
+    "too-long": "The row doesn't fit the model's context, or is longer than the recipe allows.",
+    "lost-table": "The gold query reads a table that had to be left out of the prompt.",
+    "template": "The chat template can't render the conversation.",
+    "no-target": "The row has no token to train on.",
 }
+"""Why a row was dropped."""
 
 NOTES = {
-    "shortened": "The prompt lost its least relevant tables, to fit the context.",
-    "corrected": "The file of corrections gave it another gold.",
-    "kept": "The file of corrections keeps it despite a finding.",
-    "retokenized": "It has both text and token ids, and the text was used.",
-    "windowed": "It is longer than the context, so its replies see only part of what came before.",
-    "reply-too-long": "One of its replies is longer than the context, and is not learnt.",
-    "calls-as-text": "Its tool calls and results are written into the turns' text.",
-    "turns-joined": "Turns that follow each other became one, since the chat template has no other place for them.",
-    "unanswered-error": "It ends on a tool error, which has no recovery.",
-    "state-shortened": "The state lost its end, to fit the context.",
-    "unparsed": "The gold runs but could not be parsed, so it got only some of the checks.",
+    "shortened": "The least relevant tables were left out of the prompt, to fit the context.",
+    "corrected": "The corrections file replaced the gold query.",
+    "kept": "The corrections file says to keep the row, despite an audit finding.",
+    "retokenized": "The record has both text and token ids. The text was used.",
+    "windowed": "The trace is longer than the context, so its replies see only part of the earlier turns.",
+    "reply-too-long": "One of the replies is longer than the context, so it is not trained on.",
+    "calls-as-text": "Tool calls and their results were written into the text of the turns.",
+    "turns-joined": "Consecutive turns were merged, because the chat template can't render them separately.",
+    "unanswered-error": "The trace ends on a tool error that no reply follows.",
+    "state-shortened": "The end of the state was cut off, to fit the context.",
+    "unparsed": "The gold query runs but could not be parsed, so only some of the checks were run on it.",
 }
+"""What was changed or noticed in a row that was kept."""

@@ -1,4 +1,4 @@
-"""A trace's turns, read from the native form, OpenAI's or ShareGPT's."""
+"""The turns of an agent trace, and how to read them from Goldline's own format, OpenAI's or ShareGPT's."""
 
 import json
 import re
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from goldline.errors import InputError
-from goldline.schemas.nested import parse_if_json
+from goldline.schemas.nested import is_encodable, parse_if_json
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
 ROLES = {
@@ -16,144 +16,185 @@ ROLES = {
     **dict.fromkeys((ASSISTANT, "gpt", "model"), ASSISTANT),
     **dict.fromkeys((TOOL, "function", "observation", "ipython"), TOOL),
 }
+"""The role that each accepted spelling means."""
 TURNS = ("turns", "messages", "traj", "conversations")
-"""The names of a record's list of turns."""
-ERROR_PATTERN, ANY_ERROR = "^Error", "tool_error"
+"""The names under which a record may hold its list of turns."""
+DEFAULT_ERROR_PATTERN = "^Error"
+DEFAULT_ERROR_KIND = "tool_error"
 
 
 class MalformedTraceError(InputError):
-    """Turns that make no conversation."""
+    """The turns don't form a valid conversation."""
 
 
 @dataclass(frozen=True)
 class Call:
+    """An assistant's call to a tool."""
+
     name: str
     arguments: Any
-    """Parsed, unless the agent wrote something that isn't JSON."""
+    """The parsed arguments, or the original text if the agent wrote something that isn't JSON."""
 
 
 @dataclass(frozen=True)
 class ToolError:
+    """An error that a tool reported."""
+
     kind: str
     meta: Mapping[str, Any]
+    """What is known about the error, such as its `message`, and the `tool` and `arguments` of the call."""
 
 
 @dataclass(frozen=True)
 class Turn:
+    """One message of a conversation."""
+
     role: str
     content: str
     calls: tuple[Call, ...] = ()
     errors: tuple[ToolError, ...] = ()
-    """Those since the last assistant turn, for an assistant's; for any other, the one that it reports."""
+    """For an assistant turn, the errors since the previous one. For any other turn, the error that it reports."""
     taught: bool = True
-    """False for an assistant turn with a `weight` of 0."""
+    """Whether the turn is trained on. This is false for an assistant turn with a `weight` of 0."""
 
     @property
     def is_recovery(self) -> bool:
+        """Whether this is an assistant turn that responds to a tool error and is trained on."""
         return self.role == ASSISTANT and self.taught and bool(self.errors)
 
 
 @dataclass(frozen=True)
 class ErrorRules:
-    pattern: str = ERROR_PATTERN
-    """Finds the tool results that are errors."""
-    kinds: Mapping[str, str] = field(default_factory=dict)
-    """A pattern for each kind. Its named groups join the error's meta."""
+    """The regular expressions that recognize and classify errors in tool results."""
 
-    def error_in(self, content: str, call: Call | None, flagged: bool) -> tuple[ToolError, ...]:
-        if not flagged and not re.search(self.pattern, content):
-            return ()
+    pattern: str = DEFAULT_ERROR_PATTERN
+    """A tool result that matches this is an error."""
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    """A pattern for each kind of error. The first match wins, and its named groups are added to the error's `meta`."""
+
+    def find_error(self, content: str, call: Call | None, is_flagged: bool) -> ToolError | None:
+        """Return the error that a tool result reports, if any. `is_flagged` means that the trace marks it as one."""
+        if not is_flagged and not re.search(self.pattern, content):
+            return None
         meta = {"message": content, "tool": call.name if call else "", "arguments": call.arguments if call else {}}
         for kind, pattern in self.kinds.items():
-            if found := re.search(pattern, content):
-                return (ToolError(kind, meta | found.groupdict("")),)
-        return (ToolError(ANY_ERROR, meta),)
+            if match := re.search(pattern, content):
+                return ToolError(kind, meta | match.groupdict(""))
+        return ToolError(DEFAULT_ERROR_KIND, meta)
 
 
 def read_turns(raw: Sequence[object], rules: ErrorRules = ErrorRules()) -> list[Turn]:
-    """Calls and results are paired by order, since ids can repeat."""
-    turns, waiting, unanswered = list[Turn](), list[Call](), tuple[ToolError, ...]()
-    calling = False
+    """Read a conversation from its parsed JSON, and attach each tool error to the assistant turn that follows it.
+
+    Calls and results are paired by order, because call ids can repeat. Raises `MalformedTraceError`, which names the
+    first turn that is wrong.
+    """
+    turns: list[Turn] = []
+    pending_calls: list[Call] = []
+    unanswered_errors: tuple[ToolError, ...] = ()
+    last_reply_had_calls = False
     for number, fields in enumerate(raw):
         try:
             if not isinstance(fields, Mapping):
                 raise MalformedTraceError("is not an object with a role and a content")
-            turn = _turn(fields)
+            turn = _read_turn(fields)
             if turn.role == TOOL:
                 # An agent that writes its calls as plain text has results with no call to pair with.
-                if not waiting and (calling or fields.get("tool_call_id")):
-                    raise MalformedTraceError("is a result with no call before it")
-                call = waiting.pop(0) if waiting else None
-                found = rules.error_in(turn.content, call, fields.get("is_error") is True)
-                turn = replace(turn, errors=turn.errors or found)
-            elif waiting:
-                raise MalformedTraceError(f'comes before the result of the call to "{waiting[0].name}"')
-        except MalformedTraceError as fault:
-            raise MalformedTraceError(f"Turn {number} {fault}.") from None
+                if not pending_calls and (last_reply_had_calls or fields.get("tool_call_id")):
+                    raise MalformedTraceError("is a tool result with no call before it")
+                call = pending_calls.pop(0) if pending_calls else None
+                tool_error = rules.find_error(turn.content, call, fields.get("is_error") is True)
+                if tool_error and not turn.errors:
+                    turn = replace(turn, errors=(tool_error,))
+            elif pending_calls:
+                raise MalformedTraceError(f'comes before the result of the call to "{pending_calls[0].name}"')
+        except MalformedTraceError as error:
+            raise MalformedTraceError(f"Turn {number} {error}.") from None
         if turn.role == ASSISTANT:
-            # The turn's own mark is about the last error, and has the last word.
-            own = [ToolError(e.kind, _meta_before(turns, unanswered) | dict(e.meta)) for e in turn.errors]
-            turn = replace(turn, errors=(*unanswered[:-1], *own) if own else unanswered)
-            waiting, unanswered, calling = list(turn.calls), (), bool(turn.calls)
+            turn = replace(turn, errors=_merge_errors(turn, turns, unanswered_errors))
+            pending_calls = list(turn.calls)
+            last_reply_had_calls = bool(turn.calls)
+            unanswered_errors = ()
         else:
-            unanswered += turn.errors
+            unanswered_errors += turn.errors
         turns.append(turn)
     return turns
 
 
-def last_errors(turns: Sequence[Turn]) -> int:
-    """How many errors no reply follows."""
-    last = max((number for number, turn in enumerate(turns) if turn.role == ASSISTANT), default=-1)
-    return sum(len(turn.errors) for turn in turns[last + 1 :])
+def count_trailing_errors(turns: Sequence[Turn]) -> int:
+    """Count the tool errors that come after the last assistant turn."""
+    last_reply = max((number for number, turn in enumerate(turns) if turn.role == ASSISTANT), default=-1)
+    return sum(len(turn.errors) for turn in turns[last_reply + 1 :])
 
 
-def _meta_before(turns: Sequence[Turn], unanswered: Sequence[ToolError]) -> dict[str, Any]:
-    return dict(unanswered[-1].meta) if unanswered else {"message": turns[-1].content if turns else ""}
+def _merge_errors(reply: Turn, earlier: Sequence[Turn], unanswered: tuple[ToolError, ...]) -> tuple[ToolError, ...]:
+    """Return the errors that an assistant turn responds to.
+
+    If the turn has a `tool_error` of its own, that describes the most recent error, and overrides what was detected.
+    """
+    if not reply.errors:
+        return unanswered
+    (declared,) = reply.errors
+    previous_content = earlier[-1].content if earlier else ""
+    detected_meta = unanswered[-1].meta if unanswered else {"message": previous_content}
+    return (*unanswered[:-1], ToolError(declared.kind, {**detected_meta, **declared.meta}))
 
 
-def _turn(fields: Mapping[str, Any]) -> Turn:
-    if (given := fields.get("role") or fields.get("from")) == "function_call":
+def _read_turn(fields: Mapping[str, Any]) -> Turn:
+    """Read one turn. An error's message continues the sentence "Turn N ..."."""
+    role_name = fields.get("role") or fields.get("from")
+    if role_name == "function_call":  # ShareGPT gives tool calls a role of their own.
         calls = parse_if_json(fields.get("value") or fields.get("content"))
-        return _turn({"role": ASSISTANT, "tool_calls": calls if isinstance(calls, list) else [calls]})
-    if (role := ROLES.get(str(given).strip().lower())) is None:
-        raise MalformedTraceError(
-            f"has the role {json.dumps(given, ensure_ascii=False)}, not system, user, assistant or tool"
-        )
-    content = _content(fields.get("value") if fields.get("content") is None else fields["content"], role)
-    listed = parse_if_json(fields.get("tool_calls")) or list(filter(None, [fields.get("function_call")]))
-    if not isinstance(listed, list) or (listed and role != ASSISTANT):
-        raise MalformedTraceError("has `tool_calls` that are not an assistant's list of calls")
-    if role == ASSISTANT and not listed and not content.strip() and fields.get("weight") != 0:
-        raise MalformedTraceError("is an assistant's, with no text and no call")
-    kind, meta = fields.get("tool_error"), parse_if_json(fields.get("error_meta")) or {}
-    if (kind and not isinstance(kind, str)) or not isinstance(meta, Mapping):
+        return _read_turn({"role": ASSISTANT, "tool_calls": calls if isinstance(calls, list) else [calls]})
+    role = ROLES.get(str(role_name).strip().lower())
+    if role is None:
+        quoted = json.dumps(role_name, ensure_ascii=False)
+        raise MalformedTraceError(f"has the role {quoted}, not system, user, assistant or tool")
+
+    content = _read_content(fields.get("value") if fields.get("content") is None else fields["content"], role)
+    raw_calls = parse_if_json(fields.get("tool_calls"))
+    if not raw_calls:
+        raw_calls = [fields["function_call"]] if fields.get("function_call") else []
+    if not isinstance(raw_calls, list) or (raw_calls and role != ASSISTANT):
+        raise MalformedTraceError("has `tool_calls`, which must be a list on an assistant turn")
+    is_trained_on = fields.get("weight") != 0
+    if role == ASSISTANT and is_trained_on and not raw_calls and not content.strip():
+        raise MalformedTraceError("is an assistant turn with no text and no call")
+
+    error_kind = fields.get("tool_error")
+    meta = parse_if_json(fields.get("error_meta")) or {}
+    if (error_kind and not isinstance(error_kind, str)) or not isinstance(meta, Mapping):
         raise MalformedTraceError("needs text as its `tool_error`, and an object as its `error_meta`")
     meta = {key: value for key, value in meta.items() if value is not None}
-    errors = (ToolError(kind, meta if role == ASSISTANT else {"message": content} | meta),) if kind else ()
-    turn = Turn(role, content, tuple(map(_call, listed)), errors, fields.get("weight") != 0)
-    try:
-        json.dumps([content, kind, meta, list(map(vars, turn.calls))], ensure_ascii=False, default=str).encode()
-    except UnicodeEncodeError:
-        raise MalformedTraceError("holds half of a surrogate pair, which is no text") from None
+    errors: tuple[ToolError, ...] = ()
+    if error_kind:
+        errors = (ToolError(error_kind, meta if role == ASSISTANT else {"message": content} | meta),)
+
+    turn = Turn(role, content, tuple(map(_read_call, raw_calls)), errors, is_trained_on)
+    if not is_encodable([content, error_kind, meta, [vars(call) for call in turn.calls]]):
+        raise MalformedTraceError("holds half of a surrogate pair, which is not valid text")
     return turn
 
 
-def _content(value: object, role: str) -> str:
+def _read_content(value: object, role: str) -> str:
+    """Return a turn's content as text. A list of text parts is joined, and a number or tool result becomes JSON."""
     if value is None or isinstance(value, str):
         return value or ""
     if isinstance(value, list) and value and all(map(_is_text_part, value)):
         return "".join(part["text"] for part in value)
     if role == TOOL or isinstance(value, int | float):
         return json.dumps(value, ensure_ascii=False)
-    raise MalformedTraceError("has a content that is not all text")
+    raise MalformedTraceError("has content that is not all text")
 
 
 def _is_text_part(part: object) -> bool:
     return isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
-def _call(raw: object) -> Call:
-    call = raw.get("function") or raw if isinstance(raw, Mapping) else None
+def _read_call(raw: object) -> Call:
+    """Read a tool call, with or without OpenAI's `function` wrapper."""
+    call = (raw.get("function") or raw) if isinstance(raw, Mapping) else None
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
         raise MalformedTraceError("has a call with no name")
-    return Call(call["name"], {} if call.get("arguments") in (None, "") else parse_if_json(call["arguments"]))
+    arguments = call.get("arguments")
+    return Call(call["name"], {} if arguments in (None, "") else parse_if_json(arguments))

@@ -1,4 +1,8 @@
-"""Finding a kind's fields among the columns of a user's file."""
+"""Find a kind's fields among the columns of a user's file, and convert them to text.
+
+Nothing here rejects a record. What is wrong with a value is recorded in fact columns, which the kind's pandera schema
+then checks (see `goldline.schemas.rows.checks`).
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,50 +14,62 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous
 from goldline.errors import InputError
 from goldline.sources.cells import as_id, as_text, is_nested, is_not_text
-from goldline.sources.readers.records import BAD_TEXT, Records, read_records
+from goldline.sources.readers.records import Records, read_records
 
-BLANK = r"^[\s\p{Z}\p{Cf}]*$"
+BLANK_PATTERN = r"^[\s\p{Z}\p{Cf}]*$"
+"""Matches text that has only whitespace and invisible format characters."""
 
 
 @dataclass(frozen=True)
 class Field:
+    """One value that a kind reads from each record, such as a question or its gold query."""
+
     name: str
     aliases: tuple[str, ...] = ()
-    """In lower case."""
+    """Other names that the field's column may have, in lower case."""
     required: bool = False
-    """A file with no such column is an error."""
-    instead: str | None = None
-    """Another field whose column will do in place of a required one."""
+    """Whether a file must have this column. By default a record must also have a value in it."""
+    alternative: str | None = None
+    """The name of another field whose column is accepted in place of this required one."""
     may_be_blank: bool = False
-    """A blank value stays as it is, where it would otherwise count as missing."""
+    """Whether a blank value is kept. Otherwise it counts as missing."""
     stored: bool = True
-    """The dataset's rows have it."""
+    """Whether the published rows have this field."""
     trimmed: bool = False
-    """A name or a label: spaces around it are no part of it."""
+    """Whether whitespace around the value is removed, as suits a name or a label."""
     nested: bool = False
-    """May hold a list or an object, which is kept as JSON text."""
-    unless_nested: tuple[str, ...] = ()
-    """Aliases that mean something else where they hold a list or an object."""
+    """Whether the value may be a list or an object, which is then kept as JSON text."""
+    text_only_aliases: tuple[str, ...] = ()
+    """Aliases that mean something else when they hold a list or an object, as `sql` does in Spider."""
     column: str | None = None
-    """Where the recipe says that it is, in place of its names."""
+    """The column that the recipe chose for this field. It replaces the field's name and aliases."""
 
     @property
     def known_as(self) -> tuple[str, ...]:
-        return (_key(self.column),) if self.column else (self.name, *self.aliases)
+        """The normalized names of the columns that can hold this field."""
+        return (normalize_name(self.column),) if self.column else (self.name, *self.aliases)
 
 
 @dataclass(frozen=True)
 class SelectedFields:
-    """Consecutive records of one file."""
+    """A batch of consecutive records from one file, divided into the kind's fields and the user's other columns."""
 
     table: pa.Table
-    """`position`, each field as text (null where blank), and `problem`: why the record can't be used."""
+    """`position`, each field as text (null where blank), and `problem`, which says why a record could not be read.
+
+    A batch with bad values also has fact columns, so concatenate batches with `promote_options="default"`.
+    """
     extras: dict[str, pa.Array]
-    """The columns that no field took."""
+    """The columns that hold no field."""
+
+
+def normalize_name(column: str) -> str:
+    """Return a column's name without case or surrounding spaces, which is how names are compared."""
+    return column.strip().casefold()
 
 
 def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Iterator[SelectedFields]:
-    """Read a file in batches. `columns` names the column of a field that its aliases don't find."""
+    """Read a file in batches. `columns` maps a field to its column, where the field's own names don't find it."""
     seen: dict[str, None] = {}
     for records in read_records(path, name):
         seen |= dict.fromkeys(records.table.column_names)
@@ -62,71 +78,91 @@ def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping
 
 
 def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> None:
-    """`seen` are the columns of a whole file."""
-    found = {field.name for field in fields if set(_names(field, columns)) & set(map(_key, seen))}
+    """Raise an error if the file `name` has no column for a required field. `seen` lists all the file's columns."""
+    if not seen:
+        return
+    file_columns = set(map(normalize_name, seen))
+    present = {field.name for field in fields if file_columns.intersection(_accepted_names(field, columns))}
     for field in fields:
-        wanted = _names(field, columns)
-        needed = (field.required and field.instead not in found) or field.name in columns
-        if seen and needed and field.name not in found:
+        is_needed = (field.required and field.alternative not in present) or field.name in columns
+        if is_needed and field.name not in present:
+            accepted = " or ".join(_accepted_names(field, columns))
             raise InputError(
-                f"{name}: no column holds the {field.name}: none is called {' or '.join(wanted)}. "
-                f"The file has: {', '.join(seen)}. Rename one, or name it in the recipe's source, as in "
+                f"{name}: no column holds the {field.name}: none is called {accepted}. "
+                f"The file has: {', '.join(seen)}. Rename a column, or name it in the recipe's source, as in "
                 f"`columns: {{{field.name}: COLUMN}}` (for an audit, --column {field.name}=COLUMN)."
             )
 
 
 def select_fields(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> SelectedFields:
-    table = records.table
-    given = {name: contiguous(column) for name, column in zip(table.column_names, table.columns, strict=True)}
-    extras, problems = dict(given), records.problems
-    picked = {"position": pa.arange(records.first, records.first + len(problems))}
+    """Pick each field's column out of a batch of records, and convert it to text.
+
+    `file` is the file's name for messages. `columns` maps a field to its column, where its own names don't find it.
+    """
+    source_columns = {
+        name: contiguous(column) for name, column in zip(records.table.column_names, records.table.columns, strict=True)
+    }
+    extras = dict(source_columns)
+    selected = {"position": pa.arange(records.first, records.first + len(records.problems))}
+    facts: dict[str, pa.Array] = {}
     for field in fields:
-        candidates, blanks = {}, []
-        for name in (name for name in given if _key(name) in _names(field, columns)):
-            text, nested = (as_id if field.name in ("id", "task_id") else as_text)(given[name]), is_nested(given[name])
+        accepted_names = _accepted_names(field, columns)
+        # Several columns can hold one field, as when some records say `query` and others say `sql`.
+        candidates: dict[str, pa.Array] = {}
+        kept_blanks: list[pa.Array] = []
+        for name, column in source_columns.items():
+            if normalize_name(name) not in accepted_names:
+                continue
             extras.pop(name, None)
-            if field.name != "id" and (undecoded := is_not_text(given[name])) is not None:
-                problems = pc.coalesce(problems, pc.if_else(undecoded, f'"{name}" {BAD_TEXT}', None))
-            if not field.nested and pc.any(nested).as_py():
-                if _key(name) in field.unless_nested and field.name not in columns:
+            text = as_id(column) if field.name in ("id", "task_id") else as_text(column)
+            if field.name != "id" and (is_binary := is_not_text(column)) is not None:
+                _record_fact(facts, f"{field.name}:binary_column", is_binary, name)
+            if not field.nested and pc.any(nested := is_nested(column)).as_py():
+                if normalize_name(name) in field.text_only_aliases and field.name not in columns:
                     extras[name] = pc.if_else(nested, text, None)
                 else:
-                    problem = f'"{name}" holds a list or an object, not text'
-                    problems = pc.coalesce(problems, pc.if_else(nested, problem, None))
+                    _record_fact(facts, f"{field.name}:nested_column", nested, name)
                 text = pc.if_else(nested, None, text)
-            text = pc.utf8_trim_whitespace(text) if field.trimmed else text
+            if field.trimmed:
+                text = pc.utf8_trim_whitespace(text)
+            is_blank = pc.match_substring_regex(text, BLANK_PATTERN)
+            if pc.any(is_blank).as_py():
+                if field.may_be_blank:
+                    kept_blanks.append(text)
+                text = pc.if_else(is_blank, None, text)
             candidates[name] = text
-            if pc.any(blank := pc.match_substring_regex(text, BLANK)).as_py():
-                candidates[name] = pc.if_else(blank, None, text)
-                blanks += [text] if field.may_be_blank else []
-        agreed = _agreed(field, candidates, records, file)
-        picked[field.name] = pc.coalesce(agreed, *blanks) if blanks else agreed
-    return SelectedFields(pa.table(picked | {"problem": problems}), extras)
+        values = _merge_candidates(field, candidates, records, file)
+        selected[field.name] = pc.coalesce(values, *kept_blanks) if kept_blanks else values
+    return SelectedFields(pa.table(selected | {"problem": records.problems} | facts), extras)
 
 
-def _agreed(field: Field, candidates: Mapping[str, pa.Array], records: Records, file: str) -> pa.Array:
-    """Each record's value from whichever column has one."""
+def _record_fact(facts: dict[str, pa.Array], fact: str, is_affected: pa.Array, source_column: str) -> None:
+    """Set a fact to the source column's name for the affected records, unless an earlier column has set it."""
+    names = pc.if_else(is_affected, source_column, None)
+    facts[fact] = pc.coalesce(facts[fact], names) if fact in facts else names
+
+
+def _merge_candidates(field: Field, candidates: Mapping[str, pa.Array], records: Records, file: str) -> pa.Array:
+    """Take each record's value from whichever column has one. Raises an error if two columns disagree."""
     if len(candidates) == 1:
         return next(iter(candidates.values()))
     merged = pa.nulls(len(records.problems), pa.string())
     for name, values in candidates.items():
-        if (row := pc.index(pc.not_equal(merged, values), True).as_py()) >= 0:
-            other = next(other for other, column in candidates.items() if column[row].is_valid)
+        conflict = pc.index(pc.not_equal(merged, values), True).as_py()
+        if conflict >= 0:
+            first_name = next(other for other, column in candidates.items() if column[conflict].is_valid)
             raise InputError(
-                f'{file}: "{other}" and "{name}" could each be the {field.name}, and they differ at position '
-                f"{records.first + row}. Remove one, or choose in the recipe's source, as in "
-                f"`columns: {{{field.name}: {other}}}`."
+                f'{file}: "{first_name}" and "{name}" could each be the {field.name}, and they differ at position '
+                f"{records.first + conflict}. Remove one, or choose in the recipe's source, as in "
+                f"`columns: {{{field.name}: {first_name}}}`."
             )
         merged = pc.coalesce(merged, values)
     return merged
 
 
-def _names(field: Field, columns: Mapping[str, str]) -> tuple[str, ...]:
+def _accepted_names(field: Field, columns: Mapping[str, str]) -> tuple[str, ...]:
+    """Return the column names to look for. A column that `columns` gives to another field is not among them."""
     if field.name in columns:
-        return (_key(columns[field.name]),)
-    taken = set(map(_key, columns.values()))
+        return (normalize_name(columns[field.name]),)
+    taken = set(map(normalize_name, columns.values()))
     return tuple(name for name in field.known_as if name not in taken) or (field.name,)
-
-
-def _key(name: str) -> str:
-    return name.strip().casefold()

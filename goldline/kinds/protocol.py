@@ -1,7 +1,26 @@
-"""What a kind of data supplies to the stages, which are the same for every kind.
+"""The `Kind` class: everything that the stages of a build need to know about one kind of data.
 
-Each method that takes `rows` gets dropped rows too, and gives back as many rows in the same order. Only `judge`
-is told their positions, so that work on a shard stays good when records are put before it.
+The stages are the same for every kind. They call the kind's members in this order:
+
+| when         | member          | what it does                                                                |
+|--------------|-----------------|-----------------------------------------------------------------------------|
+| recipe load  | `Settings`      | Parses the recipe's section that is named after the kind.                   |
+| planning     | `check_paths`   | Fails early if a local file that the settings name is missing.              |
+| validate     | `fields`        | Says which columns of a source to read.                                     |
+|              | `schema`        | Says what a valid record is.                                                |
+| filter       | `attachments`   | Finds the other files that the rows need, such as SQLite databases.         |
+|              | `inspect`       | Checks one shard, and drops its bad rows. Shards run in parallel.           |
+|              | `judge`         | Makes the decisions that need all rows at once.                             |
+| split        | `keys`          | Says which rows belong together, and which are leaks or duplicates.         |
+| tokenize     | `texts`         | Yields text to train a tokenizer on, if the recipe trains one.              |
+|              | `encode`        | Turns one shard's rows into token ids.                                      |
+
+Outside a build, `goldline init` calls `guess`, and `goldline predict` calls `prepare_prediction`.
+
+Rows are Arrow tables with a text column for each field. A row is never removed: dropping it sets its `reason` (see
+`goldline.engine.marks`). So a method that takes `rows` gets dropped rows too, whose fields may be null, and returns
+the same number of rows in the same order. Only `judge` sees the rows' positions in their source, so that the cached
+results for a shard stay valid when records are inserted before it.
 """
 
 from __future__ import annotations
@@ -32,145 +51,168 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Attachment:
-    """A file besides the sources that a dataset depends on. The dataset gets its own copy."""
+    """A file other than the sources that a dataset depends on, such as a database. The dataset stores its own copy."""
 
     role: str
+    """What the file is for, such as `database` or `benchmark`."""
     label: str
+    """The name that tells it from other attachments with the same role."""
     suffix: str
+    """The file extension of the copy."""
     files: Sequence[Path]
-    """A change to any of these is a change to the attachment."""
+    """The original files. The copy is made again when any of them changes."""
     copy_to: Callable[[Path], object]
+    """Writes the copy to a path."""
     settings: Json = None
-    """What else the copy depends on."""
+    """Anything else that the copy depends on."""
 
 
 AttachedFiles: TypeAlias = Mapping[tuple[str, str], CachedFile]
-"""The dataset's copies, by role and label."""
+"""The dataset's copies of its attachments, by role and label."""
 
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of `inspect` or `judge`: the rows, with the bad ones marked as dropped, and any audit findings."""
+
     rows: pa.Table
     findings: pa.Table = field(default_factory=ROW_FINDINGS.empty_table)
-    """As `schemas.tables.ROW_FINDINGS`."""
+    """A table with the columns of `goldline.schemas.tables.ROW_FINDINGS`."""
 
 
 @dataclass(frozen=True)
 class Keys:
-    """For each row; null where the row lacks what one is made of."""
+    """The values by which the split stage compares rows.
+
+    Each array has one value for each row, which is null if the row lacks the fields that the value is made from.
+    """
 
     group: pa.Array
-    """Rows with the same text here share a split."""
+    """Text. Rows with the same group go to the same split."""
     leak: pa.Array
-    """The same digest in two splits is a leak."""
+    """A digest. The same one in two splits is a leak."""
     duplicate: pa.Array
-    """The same digest twice in a split is a duplicate."""
+    """A digest. The same one twice in a split is a duplicate."""
     sketch: pa.Array | None = None
-    """For the near check, as `matching.sketches` makes them."""
+    """A signature from `goldline.matching.sketches`, with which near duplicates are found."""
     version: pa.Array | None = None
-    """Rows of one group that differ here are versions of one thing, and no near duplicates.
+    """Text. Rows of one group that differ here are versions of one item, and don't count as near duplicates.
 
-    If it isn't empty for all of them, they never stand in two splits.
+    Such rows never occur in two splits, unless the version is empty for all of them.
     """
     contamination: pa.Array | None = None
-    """Why the row must not be trained on."""
+    """Why the row must not be trained on, or null if it may be."""
 
 
 @dataclass(frozen=True)
 class Encoded:
+    """The result of `encode`: the rows and their token ids."""
+
     rows: pa.Table
-    """With `targets`, and with marks on rows that were shortened or could not be encoded."""
+    """The rows with a `targets` column of spans to train on. Those that were shortened or dropped are marked."""
     ids: pa.Array
-    """A list of token ids for each row; empty for a row that needs none."""
+    """A list of token ids for each row. It is empty for a row that needs none."""
     engines: Mapping[str, int] = field(default_factory=dict)
-    """For the log: how many rows each tokenizer library did, where there is a choice."""
+    """How many rows each tokenizer library encoded, for the log. Empty if the kind always uses the same library."""
 
 
 class Kind(ABC):
-    """A kind has its fields, `keys` and `encode`. All else has a default."""
+    """A kind of data. A subclass must define `fields`, `keys` and `encode`; everything else has a default."""
 
     Settings: ClassVar[type[Section]] = Section
-    """The recipe's section that is named after the kind."""
+    """The pydantic model of the recipe's section that is named after the kind."""
     fields: Sequence[Field]
-    """One of them is `id`."""
+    """The fields of a record. One of them must be `id`."""
     derived_columns: ClassVar[Sequence[str]] = ()
-    """Columns that the kind adds and the dataset stores."""
+    """The columns that the kind adds to the rows and that the dataset stores."""
     judge_columns: Sequence[str] = ()
-    """Columns that `judge` reads, of all rows at once and in memory. With none, the kind has no findings."""
+    """The columns that `judge` loads into memory for all rows. If empty, it isn't called and there are no findings."""
     attachment_field: ClassVar[str | None] = None
-    """The field whose values name attachments. Their role is the field's name."""
+    """The field whose values are the labels of attachments. The role of those attachments is the field's name."""
     shard_rows: ClassVar[int] = 5000
-    """The most rows that are worth one task."""
+    """The maximum number of rows in a shard, which is one task's worth of work."""
     layout: ClassVar[str] = EXAMPLES
-    """`EXAMPLES`, `STREAM` or `LABELS`, of `schemas.manifest`."""
+    """How the tokens are laid out for training: `EXAMPLES`, `STREAM` or `LABELS`, from `goldline.schemas.manifest`."""
     reads_documents: ClassVar[bool] = False
-    """A `.txt` or `.md` file is one record, with an `id` and a `text`."""
+    """Whether a `.txt` or `.md` file is read as one record, with an `id` and a `text`."""
     token_ids_field: ClassVar[str | None] = None
-    """The field that may hold ready token ids. A shard that has some is inspected with the recipe's tokenizer."""
+    """The field that may hold token ids. For a shard that has some, `inspect` gets the recipe's tokenizer."""
     large_group_advice: ClassVar[str] = "name another column as `split.group`"
-    """What to do about a group that is too large, as the end of a sentence."""
+    """What the user can do about a split group that is too large. It ends a sentence of the warning."""
     markers: ClassVar[Sequence[str]] = ()
     """Special tokens to add to the tokenizer."""
     default_shares: ClassVar[Mapping[str, float]] = {}
-    """A held-out split's default share, where it isn't the usual one."""
+    """The default share of rows for each held-out split, where it differs from the usual default."""
     small_model: ClassVar[str] = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """The one that `goldline init` suggests."""
+    """The model that `goldline init` suggests."""
     group_settings: Json = None
-    """The kind's settings that decide a row's group."""
+    """The kind's settings that affect which group a row is in."""
     similarity: float | None = None
-    """From which on two sketches are near duplicates. None where there is no near check."""
+    """The similarity at or above which two rows are near duplicates, or None to skip that check."""
 
     def __init__(self, settings: Section, locations: RecipeLocations) -> None:
+        """Take the kind's section of the recipe, and `locations`, with which a message can cite a recipe line."""
         self.settings: Any = settings
         self.locations = locations
 
     def cache_settings(self) -> dict[str, Json]:
-        """The settings that change the data. No paths."""
+        """Return the settings that affect the data, for cache keys and the manifest. Leave out file paths."""
         return dict(self.settings.model_dump())
 
     def engines(self) -> dict[str, str]:
-        """Versions of the programs that change the data. Folding follows Unicode's."""
+        """Return the versions of the programs that affect the data. Text folding depends on the Unicode version."""
         return {"unicode": unicodedata.unidata_version}
 
     def schema(self) -> DataFrameSchema:
-        """What a valid record's fields look like."""
-        from pandera.pyarrow import Column, DataFrameSchema
+        """Return the pandera schema of a valid record. By default, each required field must have a value."""
+        from goldline.schemas.rows.checks import default_record_schema
 
-        return DataFrameSchema({one.name: Column(pa.string(), nullable=not one.required) for one in self.fields})
+        required = [field.name for field in self.fields if field.required]
+        return default_record_schema([field.name for field in self.fields], required)
 
     def check_paths(self, cache: Path) -> None:  # noqa: B027
-        """Fail if a local file that the settings name is missing."""
+        """Raise an error if a local file that the settings name is missing."""
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        """Find the files that the rows name, and any that the settings name."""
+        """Find the files that the rows or the settings name. `wanted` lists the values of `attachment_field`."""
         return []
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
-        """The slow part of the filter, on one shard."""
+        """Check one shard's rows, and mark the bad ones as dropped. Slow work belongs here, where it is cached.
+
+        `cache` is a folder that is kept between builds. `encoder` is only given for a shard that has token ids.
+        """
         return Checked(rows)
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
-        """The part of the filter that sees all rows at once. Marks the rows to drop."""
+        """Mark the rows to drop for reasons that need all rows at once. It gets the `judge_columns` of every shard."""
         return checked
 
     @abstractmethod
-    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys: ...
+    def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
+        """Return the values by which one shard's rows are grouped into splits and compared with other rows."""
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        """What a tokenizer should be trained on. These rows are all kept train rows."""
-        for one in (one for one in self.fields if one.required):
-            yield from rows[one.name].drop_null().to_pylist()
+        """Yield the text to train a tokenizer on. Unlike the other methods, this one gets only kept train rows."""
+        for record_field in self.fields:
+            if record_field.required:
+                yield from rows[record_field.name].drop_null().to_pylist()
 
     @abstractmethod
-    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded: ...
+    def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
+        """Turn one shard's rows into token ids, and say which tokens to train on."""
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
-        """For `goldline init`: whether a file is of this kind."""
-        required = [one for one in getattr(cls, "fields", ()) if one.required]
-        return Guess(Fit.TELLING) if required and all(map(sample.holding, required)) else None
+        """Say how well a file fits this kind, or return None if it doesn't. By default it needs the required fields."""
+        required = [field for field in getattr(cls, "fields", ()) if field.required]
+        if required and all(map(sample.find_field, required)):
+            return Guess(Fit.STRONG)
+        return None
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
-        """For `goldline predict`: a file's records, each with what the model needs of it or else its `problem`."""
-        raise InputError(f"The kind {dataset.manifest.kind} has no `predict`. Load the run's model with transformers.")
+        """Read a file of new records, and return the model's input for each, or else the record's `problem`."""
+        raise InputError(
+            f"The kind {dataset.manifest.kind} doesn't support `predict`. Load the run's model with transformers."
+        )

@@ -1,4 +1,4 @@
-"""The kinds that a recipe can name: Goldline's own, and those of installed packages."""
+"""Look up the kinds that a recipe can name: Goldline's own, and those that installed packages register."""
 
 import hashlib
 import inspect
@@ -14,31 +14,36 @@ from goldline.kinds.text.kind import Text
 from goldline.kinds.traces.kind import Traces
 
 KINDS: dict[str, type[Kind]] = {"sql": Sql, "text": Text, "traces": Traces, "decisions": Decisions}
-GROUP = "goldline.kinds"
+"""The built-in kinds. Another package can't replace one of these."""
+ENTRY_POINT_GROUP = "goldline.kinds"
 
 
 def kind_names() -> list[str]:
-    return list(dict.fromkeys([*KINDS, *sorted(entry_points(group=GROUP).names)]))
+    """Return the names of all available kinds, with the built-in ones first."""
+    installed = entry_points(group=ENTRY_POINT_GROUP).names - KINDS.keys()
+    return [*KINDS, *sorted(installed)]
 
 
 def get_kind(name: str) -> type[Kind]:
+    """Return the class of a kind, and import it first if it is in another package."""
     if name in KINDS:
         return KINDS[name]
-    for point in entry_points(group=GROUP, name=name):
-        try:
-            loaded = point.load()
-        except (ImportError, AttributeError) as error:
-            raise InputError(
-                f'the kind "{name}" can\'t be loaded from {point.value} ({error}). Mend its package.'
-            ) from None
-        if not (isinstance(loaded, type) and issubclass(loaded, Kind)):
-            raise InputError(f'the kind "{name}" is {point.value}, which is no subclass of goldline.extend.Kind.')
-        return loaded
-    raise InputError(f'there is no kind "{name}". {suggest(name, kind_names())}')
+    entry_point = next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
+    if entry_point is None:
+        raise InputError(f'there is no kind "{name}". {suggest(name, kind_names())}')
+    try:
+        kind = entry_point.load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f'the kind "{name}" can\'t be loaded from {entry_point.value} ({error}). Fix or reinstall its package.'
+        ) from None
+    if not (isinstance(kind, type) and issubclass(kind, Kind)):
+        raise InputError(f'the kind "{name}" is {entry_point.value}, which is not a subclass of goldline.extend.Kind.')
+    return kind
 
 
 @cache
 def kind_code_digest(kind: type[Kind]) -> str:
-    """A hash of the files that define it, so that cached work follows a change to a kind from another package."""
-    files = sorted({inspect.getfile(one) for one in kind.__mro__ if issubclass(one, Kind)})
+    """Hash the source files that define a kind, so that editing one in another package invalidates cached work."""
+    files = {inspect.getfile(base) for base in kind.__mro__ if issubclass(base, Kind)}
     return hashlib.sha256(b"".join(sorted(Path(file).read_bytes() for file in files))).hexdigest()

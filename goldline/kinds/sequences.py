@@ -1,4 +1,7 @@
-"""Rows that can each become several sequences, which are stored end to end."""
+"""Collect the token ids of rows that are encoded one at a time.
+
+A row can become several sequences, as when a long conversation is split into windows. They are stored end to end.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,25 +16,34 @@ from goldline.schemas.tables import SEQUENCES, TARGETS
 
 @dataclass
 class EncodedRow:
+    """The token sequences of one row, or the reason why it has none."""
+
     sequences: list[tuple[list[int], list[tuple[int, int]]]] = field(default_factory=list)
-    """The ids of each, and its target spans."""
+    """For each sequence, its token ids and the `(start, stop)` spans of them to train on."""
     notes: dict[str, str] = field(default_factory=dict)
+    """Notes for the row's ledger entry, from name to detail."""
     reason: str | None = None
+    """The ledger reason, if the row is to be dropped."""
     detail: str | None = None
+    """The explanation that goes with `reason`. A row is only dropped if it has one."""
 
     def targets(self) -> list[dict[str, int]]:
-        spans, at = [], 0
-        for ids, targets in self.sequences:
-            spans += [{"start": at + start, "stop": at + stop} for start, stop in targets]
-            at += len(ids)
-        return spans
+        """Return the spans to train on, as offsets into the row's concatenated sequences."""
+        targets = []
+        offset = 0
+        for ids, spans in self.sequences:
+            targets += [{"start": offset + start, "stop": offset + stop} for start, stop in spans]
+            offset += len(ids)
+        return targets
 
 
 def encoded(rows: pa.Table, done: Sequence[EncodedRow]) -> Encoded:
+    """Build the result of `Kind.encode` from `done`, which has one `EncodedRow` for each of the rows."""
     lengths = pa.array([[len(ids) for ids, _ in row.sequences] for row in done], pa.list_(pa.int32()))
-    rows = marks.with_columns(rows, targets=pa.array([row.targets() for row in done], TARGETS), **{SEQUENCES: lengths})
+    targets = pa.array([row.targets() for row in done], TARGETS)
+    rows = marks.with_columns(rows, targets=targets, **{SEQUENCES: lengths})
     rows = marks.drop(rows, "tokenize", strings([row.reason for row in done]), strings([row.detail for row in done]))
     for name in sorted({name for row in done for name in row.notes}):
         rows = marks.note(rows, "tokenize", name, strings([row.notes.get(name) for row in done]))
-    ids = [[token for ids, _ in row.sequences for token in ids] for row in done]
-    return Encoded(rows, pa.array(ids, pa.list_(pa.uint32())))
+    token_ids = [[token for ids, _ in row.sequences for token in ids] for row in done]
+    return Encoded(rows, pa.array(token_ids, pa.list_(pa.uint32())))

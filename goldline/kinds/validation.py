@@ -1,37 +1,138 @@
-"""Validate records against their kind's pandera schema."""
+"""Validate rows against the pandera schemas of `goldline.schemas.rows`, and explain each failure for the ledger.
+
+pandera is imported inside the functions, so that a build with nothing to do doesn't wait for it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import contiguous, strings
+from goldline.engine import marks
+from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.protocol import Kind
 
 if TYPE_CHECKING:
+    from pandera.errors import SchemaError
     from pandera.pyarrow import DataFrameSchema
+
+MAX_VALUE_CHARACTERS = 40
+"""How much of an offending value a detail quotes."""
+
+
+@dataclass(frozen=True)
+class Failures:
+    """The ledger reason and detail of each row's first failed check. Both are null for a row that passed."""
+
+    reasons: pa.Array
+    details: pa.Array
 
 
 def find_problems(records: pa.Table, kind: Kind) -> pa.ChunkedArray:
     """Return why each record is invalid, or null if it is valid. `records` are tables from `select_fields`."""
-    fields = records.select([field.name for field in kind.fields])
-    return pc.coalesce(records["problem"], *_violations(fields, kind.schema()))
+    return _find_record_problems(records, kind.schema())
 
 
-def _violations(fields: pa.Table, schema: DataFrameSchema) -> Iterator[pa.Array]:
-    """For each rule that some row breaks: its message for those rows, and null for the others."""
+def read_and_validate(
+    path: Path, name: str, fields: Sequence[Field], schema: DataFrameSchema, columns: Mapping[str, str] | None = None
+) -> pa.Table:
+    """Read a whole file outside a build, and validate its records as a build would.
+
+    The table has each record's `position`, its fields, and its `problem`, which is null if the record is valid.
+    Messages call the file `name`. `columns` maps a field to its column, where the field's own names don't find it.
+    """
+    batches = [selected.table for selected in read_fields(path, name, fields, columns or {})]
+    records = pa.concat_tables(batches, promote_options="default")
+    problems = _find_record_problems(records, schema)
+    return records.select(["position", *(field.name for field in fields)]).append_column("problem", problems)
+
+
+def find_failures(rows: pa.Table, schema: DataFrameSchema) -> Failures:
+    """Validate the rows, and report the first check that each one fails.
+
+    Checks count in the schema's order, but a missing value counts last: it is often the result of another failure, as
+    when a field that held a list was left empty.
+    """
+    from pandera.config import ValidationDepth, config_context
     from pandera.errors import SchemaErrorReason, SchemaErrors
 
+    errors: list[SchemaError] = []
     try:
-        schema.validate(fields, lazy=True)
-    except SchemaErrors as errors:
-        for error in errors.schema_errors:
-            name = error.schema.name
-            if error.reason_code == SchemaErrorReason.SERIES_CONTAINS_NULLS:
-                yield pc.if_else(pc.is_null(fields[name]), f"{name} is missing or blank", None)
-            else:
-                # On Arrow, pandera's failure cases have no reliable index, but its mask is whole.
-                passed = error.check_output.to_native()["check_output"]
-                yield pc.if_else(passed, None, f"{name or ''} {error.check.error}".lstrip())
+        # pandera's environment variables can turn validation off, which must not change a dataset.
+        with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
+            schema.validate(rows, lazy=True)
+    except SchemaErrors as raised:
+        errors = raised.schema_errors
+
+    failed_checks, missing_values = [], []
+    for error in errors:
+        if error.reason_code == SchemaErrorReason.DATAFRAME_CHECK:
+            failed_checks.append(_explain_failed_check(rows, error))
+        elif error.reason_code == SchemaErrorReason.SERIES_CONTAINS_NULLS:
+            missing_values.append(_explain_missing_values(rows, error.schema.name))
+        else:  # An absent column, a wrong type or a check that raised is a bug in the kind, not a bad row.
+            raise error
+
+    reasons = details = pa.nulls(len(rows), pa.string())
+    for failures in [*failed_checks, *missing_values]:
+        reasons = pc.coalesce(reasons, failures.reasons)
+        details = pc.coalesce(details, failures.details)
+    return Failures(reasons, details)
+
+
+def drop_failures(rows: pa.Table, parsed: pa.Table, schema: DataFrameSchema) -> pa.Table:
+    """Mark as dropped, in the filter stage, each row whose counterpart in `parsed` fails the schema."""
+    failures = find_failures(parsed, schema)
+    return marks.drop(rows, "filter", failures.reasons, failures.details)
+
+
+def _find_record_problems(records: pa.Table, schema: DataFrameSchema) -> pa.ChunkedArray:
+    """Return each record's problem. One that the file's reader found, such as broken JSON, comes first."""
+    return pc.coalesce(records["problem"], find_failures(records, schema).details)
+
+
+def _explain_missing_values(rows: pa.Table, column: str) -> Failures:
+    is_missing = contiguous(rows[column].is_null())
+    detail = _format_detail(f"{column} is missing or blank", column, "not_nullable")
+    return Failures(pc.if_else(is_missing, "invalid", None), pc.if_else(is_missing, detail, None))
+
+
+def _explain_failed_check(rows: pa.Table, error: SchemaError) -> Failures:
+    """Fill in the message of a check from `row_check` for each row that failed it."""
+    column, check = error.schema.name, error.check
+    # On Arrow, pandera's failure cases have no reliable row index, but its pass/fail mask covers every row.
+    failed = pc.invert(contiguous(error.check_output.to_native()["check_output"]))
+    message = Template(check.error)
+    variables = {}
+    for name in message.get_identifiers():
+        if name == "value":
+            variables[name] = [_shorten(value) for value in rows[column].filter(failed).to_pylist()]
+        elif name != "column":
+            variables[name] = rows[f"{column}:{name}"].filter(failed).to_pylist()
+
+    reasons = pc.if_else(failed, check.title, None)
+    if not variables:
+        detail = _format_detail(message.substitute(column=column), column, check.name)
+        return Failures(reasons, pc.if_else(failed, detail, None))
+    details = [
+        _format_detail(message.substitute(dict(zip(variables, values, strict=True)), column=column), column, check.name)
+        for values in zip(*variables.values(), strict=True)
+    ]
+    return Failures(reasons, pc.replace_with_mask(pa.nulls(len(rows), pa.string()), failed, strings(details)))
+
+
+def _format_detail(message: str, column: str, check_name: str) -> str:
+    return f"{message.rstrip()} [column: {column}, check: {check_name}]"
+
+
+def _shorten(value: str) -> str:
+    """Return the start of a value, on one line."""
+    start = " ".join(value[:MAX_VALUE_CHARACTERS].split())
+    return f"{start}..." if len(value) > MAX_VALUE_CHARACTERS else start

@@ -1,5 +1,6 @@
 """A fifth kind, from a package of its own, as docs/extending.md shows it."""
 
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import goldline
 from goldline.schemas.train import TrainSettings
 from goldline.training import loop
 from tests.conftest import ROOT
-from tests.shop import TINY, called, outcomes
+from tests.shop import TINY, called, command, ledger, outcomes
 
 SOURCE = Path(__file__).with_name("preferences.py")
 
@@ -67,3 +68,22 @@ def test_init_knows_it_and_a_change_to_its_code_is_built_again(corpus, installed
 
 def test_the_guide_shows_this_very_code():
     assert SOURCE.read_text() in (ROOT / "docs/extending.md").read_text()
+
+
+def test_a_missing_required_field_names_its_column_and_check(corpus, installed):
+    dataset = corpus.build([pair(1), pair(2, rejected=" ")], kind="preferences")
+    assert ledger(dataset)["p2"]["detail"] == "rejected is missing or blank [column: rejected, check: not_nullable]"
+
+
+@pytest.mark.slow
+def test_a_kind_can_use_pandas_under_the_build_command(corpus, installed):
+    with_pandas = SOURCE.read_text().replace("import json\n", "import json\n\nimport pandas\n")
+    comparison = 'pc.equal(rows["chosen"], rows["rejected"])'
+    assert comparison in with_pandas
+    series_comparison = 'pandas.Series(rows["chosen"].to_pylist()).eq(rows["rejected"].to_pylist()).to_numpy()'
+    installed.write_text(with_pandas.replace(comparison, series_comparison))
+    recipe = corpus.recipe([pair(1), pair(2, chosen="No.")], kind="preferences")
+    search_path = os.pathsep.join([str(installed.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
+    result = command("build", recipe, env=os.environ | {"PYTHONPATH": search_path})
+    assert result.returncode == 0, result.stderr
+    assert outcomes(goldline.open(corpus.dataset)) == {"p1": "train", "p2": "no-preference"}

@@ -121,7 +121,7 @@ def test_each_fault_goes_to_the_ledger_with_its_questions_name(tmp_path):
             "bad-gold",
             '"size" has probabilities that sum to 0.9',
         ),
-        (decision(4, gold={"color": "red"}), "bad-gold", '"color" has gold, and is not asked'),
+        (decision(4, gold={"color": "red"}), "bad-gold", '"color" has gold, but is not asked'),
         (asking(5, type="rank"), "bad-question", '"odd" has the unknown type "rank"'),
         (asking(6, type="choice"), "bad-question", '"odd" is a choice with no criteria'),
         (asking(7, type="score", criteria=[]), "bad-question", '"odd" is a score with no criteria'),
@@ -212,7 +212,7 @@ def test_labels_that_differ_only_in_case_and_a_file_with_no_usable_row_are_expla
     rows = [{"text": "a", "kind": "Cards"}, {"text": "b", "kind": "cards"}]
     with pytest.raises(InputError, match='"Cards" and "cards" differ only in case'):
         build_decisions(tmp_path, rows, decisions={"state": "text", "label": "kind"})
-    with pytest.raises(InputError, match='For one: Question "warm" has the gold label "maybe"'):
+    with pytest.raises(InputError, match='Question "warm" has the gold label "maybe"'):
         build_decisions(tmp_path, [decision(1, gold={"warm": "maybe"})])
 
 

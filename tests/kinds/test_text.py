@@ -59,7 +59,7 @@ def test_ready_ids_are_kept_framed_once_and_matched_like_text(corpus, form):
     dataset = corpus.build(sources=sources, tokenizer={"name": "./tokenizer"})
     assert ids_of(dataset) == {"d0": ids["d0"], "d1": ids["d1"]}
     assert list(outcomes(dataset).values())[2:] == ["leak", "invalid", "invalid", "too-short", "test"]
-    assert ledger(dataset)["stray"]["detail"] == "it has the id 300, and the tokenizer's end at 299"
+    assert ledger(dataset)["stray"]["detail"].startswith("input_ids has the id 300, but the tokenizer's last id is 299")
     with pytest.raises(InputError, match="holds token ids, which mean nothing without their tokenizer"):
         corpus.build(sources=sources)
 

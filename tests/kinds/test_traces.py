@@ -80,7 +80,7 @@ def test_each_form_is_read_and_each_fault_costs_one_row(tmp_path):
     assert list(outcomes(dataset).values()) == ["train"] * 5 + ["reward"] * 2 + ["malformed"] * 5 + ["invalid"] * 2
     counts = dataset.rows("train", ["tool_errors", "recoveries", "reward"]).to_pydict()
     assert counts == {"tool_errors": [1, 2, 0, 0, 1], "recoveries": [1, 2, 0, 0, 0], "reward": [1.0] * 5}
-    assert ledger(dataset)["no result"]["detail"] == 'Turn 2 comes before the result of the call to "move".'
+    assert ledger(dataset)["no result"]["detail"].startswith('Turn 2 comes before the result of the call to "move".')
     assert "unanswered-error" in ledger(dataset)["ends badly"]["detail"]
 
 
@@ -151,7 +151,7 @@ def test_windows_never_cut_a_reply_or_a_hint_and_leave_out_only_what_cannot_fit(
 
 
 def test_a_bad_pattern_and_a_template_that_loses_a_turn_are_explained(tmp_path):
-    with pytest.raises(InputError, match=r"traces.error_pattern.* no regular expression"):
+    with pytest.raises(InputError, match=r"traces.error_pattern.* not a valid regular expression"):
         build_traces(tmp_path, [stumbling(1)], traces={"error_pattern": "("})
     instructed = {"id": "joined", "messages": [{"role": "system", "content": "Be brief."}, user("a"), reply("b")]}
     template = PARTED.replace("in messages", "in messages if m.role != 'system' and 'secret' not in m.content")

@@ -1,1 +1,6 @@
-"""Typed questions about a state, with gold distributions."""
+"""The `decisions` kind: questions about a state, whose gold answers are probability distributions over labels.
+
+`kind` has the class that the stages call. `records` parses a record, and `tables` converts a plain table of labelled
+texts to the same form. `encoding` tokenizes, `guess` recognizes a file, and `settings` is the recipe's section.
+`goldline.schemas.rows.decisions` says what a valid decision is.
+"""

@@ -1,4 +1,4 @@
-"""Decisions as token ids. A row's targets are the markers of the labels that have gold."""
+"""Tokenize decisions. A row's targets are the marker tokens of the labels of each question that has gold."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,19 +12,23 @@ from goldline.tokenizing.decisions import DecisionEncoder
 
 
 def encode_decisions(rows: pa.Table, encoder: DecisionEncoder) -> Encoded:
+    """Tokenize each kept row, and drop those that can't be tokenized."""
     records = rows.select(["state", "questions", "gold", "reason"]).to_pylist()
-    return encoded(rows, [EncodedRow() if record["reason"] else _encode(record, encoder) for record in records])
+    return encoded(rows, [EncodedRow() if record["reason"] else _encode_row(record, encoder) for record in records])
 
 
-def _encode(record: Mapping[str, Any], encoder: DecisionEncoder) -> EncodedRow:
+def _encode_row(record: Mapping[str, Any], encoder: DecisionEncoder) -> EncodedRow:
     try:
         sequences = encoder(record)
-    except RowError as fault:
-        return EncodedRow(reason=fault.args[0], detail=str(fault))
+    except RowError as error:
+        return EncodedRow(reason=error.reason, detail=error.detail)
     row = EncodedRow()
-    for one in sequences:
-        answered = (spans for question, spans in zip(one.questions, one.blocks, strict=True) if question.target)
-        row.sequences.append((one.ids, [(start, start + 1) for spans in answered for start, _ in spans]))
-    if cut := max(one.cut for one in sequences):
-        row.notes["state-shortened"] = f"the state lost its last {cut:,} tokens."
+    for sequence in sequences:
+        targets = []
+        for question, label_spans in zip(sequence.questions, sequence.blocks, strict=True):
+            if question.target:
+                targets += [(start, start + 1) for start, _ in label_spans]
+        row.sequences.append((sequence.ids, targets))
+    if tokens_cut := max(sequence.cut for sequence in sequences):
+        row.notes["state-shortened"] = f"the state lost its last {tokens_cut:,} tokens."
     return row

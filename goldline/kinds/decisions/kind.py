@@ -1,13 +1,13 @@
-"""The `decisions` kind, as the stages see it."""
+"""The `Kind` class for decisions."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,15 +18,26 @@ from goldline.errors import InputError
 from goldline.kinds.decisions import tables
 from goldline.kinds.decisions.encoding import encode_decisions
 from goldline.kinds.decisions.guess import guess_decisions
+from goldline.kinds.decisions.records import (
+    GOLD_FIELD,
+    ID_FIELD,
+    QUESTIONS_FIELD,
+    STATE_FIELD,
+    WORKFLOW_FIELD,
+    parse_decision,
+    parse_table_row,
+    tabulate_facts,
+)
 from goldline.kinds.decisions.settings import DecisionSettings
-from goldline.kinds.fields import Field, read_fields
+from goldline.kinds.fields import Field, normalize_name
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
+from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
-from goldline.schemas.decisions import MARKERS, RowError, read_questions, state_text
+from goldline.schemas.decisions import MARKERS, read_questions, state_text
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import LABELS, Json
-from goldline.schemas.nested import parse_if_json
+from goldline.schemas.nested import escape_surrogates, parse_if_json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
 from goldline.sources.readers.records import read_records
@@ -37,11 +48,10 @@ from goldline.tokenizing.encoder import Encoder
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
-ABOUT = (Field("id", trimmed=True), Field("workflow", trimmed=True))
-NATIVE = tuple(Field(name, required=True, nested=True) for name in ("state", "questions", "gold"))
-
 
 class Decisions(Kind):
+    """Questions about a state, read from `state`, `questions` and `gold` columns or from a plain labelled table."""
+
     Settings = DecisionSettings
     settings: DecisionSettings
     derived_columns = ("state", "questions", "gold", SEQUENCES)
@@ -53,61 +63,80 @@ class Decisions(Kind):
 
     def __init__(self, settings: DecisionSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
-        self._labels = tables.named_labels(settings, locations)
-        own = [*tables.state_fields(settings.state), *tables.gold_fields(settings)] if settings.state else NATIVE
-        self.fields = (*ABOUT, *own)
-        self.judge_columns = ("gold",) if settings.state and not self._labels else ()
+        self._labels = tables.load_labels(settings, locations)
+        self._is_plain_table = bool(settings.state)
+        if self._is_plain_table:
+            content_fields = [*tables.make_state_fields(settings.state), *tables.make_gold_fields(settings)]
+        else:
+            content_fields = [STATE_FIELD, QUESTIONS_FIELD, GOLD_FIELD]
+        self.fields = (ID_FIELD, WORKFLOW_FIELD, *content_fields)
+        self.judge_columns = ("gold",) if self._is_plain_table and not self._labels else ()
 
     def cache_settings(self) -> dict[str, Json]:
         return self.settings.model_dump() | {"labels": self._labels}
 
     def schema(self) -> DataFrameSchema:
-        from pandera.pyarrow import Column, DataFrameSchema
+        from goldline.schemas.rows.decisions import record_schema
 
-        never_blank = ("state", "questions")
-        return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in never_blank) for f in self.fields})
+        return record_schema(field.name for field in self.fields)
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
-        seen = list(map(self._inspect, rows.select([field.name for field in self.fields]).to_pylist()))
-        *native, reasons, details = map(strings, zip(*seen, strict=True))
-        rows = marks.with_columns(rows, **{field.name: column for field, column in zip(NATIVE, native, strict=True)})
-        return Checked(marks.drop(rows, "filter", reasons, details))
+        """Give each row a `state`, `questions` and `gold`, and drop it if they are invalid."""
+        from goldline.schemas.rows.decisions import DECISION
+
+        records = rows.select([field.name for field in self.fields]).to_pylist()
+        if self._is_plain_table:
+            questions = tables.make_question(self._labels, self.settings) if self._labels else None
+            parsed = [parse_table_row(record, questions, self.settings) for record in records]
+        else:
+            parsed = [parse_decision(record["state"], record["questions"], record["gold"]) for record in records]
+        facts = tabulate_facts(parsed)
+        rows = marks.with_columns(rows, state=facts["state"], questions=facts["questions"], gold=facts["gold"])
+        return Checked(drop_failures(rows, facts, DECISION))
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
-        """A table whose labels the recipe doesn't list has those of all its kept rows."""
-        rows, name = checked.rows, self.settings.name
+        """For a plain table whose labels the recipe doesn't list, build the question from the kept rows' labels."""
+        rows = checked.rows
         golds = pc.unique(rows["gold"].filter(marks.is_kept(rows)).drop_null()).to_pylist()
-        if len(labels := {label for gold in golds for label in tables.labels_in(json.loads(gold)[name])}) < 2:
+        labels = {label for gold in golds for label in tables.list_gold_labels(gold, self.settings)}
+        location = self.locations.line_of("decisions")
+        if len(labels) < 2:
             raise InputError(
-                f"{self.locations.line_of('decisions')}: the rows have fewer than two labels. Check the column, or list "
-                "them as `labels`."
+                f"{location}: the rows have fewer than two labels. Check the column, or list the labels as `labels`."
             )
-        for one, other in pairwise(sorted(labels, key=lambda label: (fold(label), label))):
-            if fold(one) == fold(other):
+        for first, second in pairwise(sorted(labels, key=lambda label: (fold(label), label))):
+            if fold(first) == fold(second):
                 raise InputError(
-                    f'{self.locations.line_of("decisions")}: the labels "{one}" and "{other}" differ only in case or spaces. '
-                    "Spell them alike, or if both are meant, list all as `labels`."
+                    f'{location}: the labels "{first}" and "{second}" differ only in case or spacing. '
+                    "Spell them the same way, or if they really are different, list all the labels as `labels`."
                 )
-        question = pa.repeat(tables.question_with(labels, self.settings), len(rows))
-        return Checked(marks.with_columns(rows, questions=question), checked.findings)
+        questions = pa.repeat(tables.make_question(labels, self.settings), len(rows))
+        return Checked(marks.with_columns(rows, questions=questions), checked.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        states = _storable(*(state and _folded(parse_if_json(state), state) for state in rows["state"].to_pylist()))
+        """Compare rows by state for leaks, and by state, questions and gold for duplicates. Rows are grouped by id."""
+        states = [_fold_state(state) if state else state for state in rows["state"].to_pylist()]
         records = zip(states, rows["questions"].to_pylist(), rows["gold"].to_pylist(), strict=True)
-        wholes = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
+        contents = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
+        state_array = strings(states)
         return Keys(
-            pc.coalesce(contiguous(rows["id"]), strings(states)), digests(strings(states)), digests(strings(wholes))
+            group=pc.coalesce(contiguous(rows["id"]), state_array),
+            leak=digests(state_array),
+            duplicate=digests(strings(contents)),
         )
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for record in rows.select(["state", "questions"]).to_pylist():
             yield state_text(record["state"])
-            for one in read_questions(record["questions"]):
-                yield " ".join(["", one.instructions, DUMMY, *one.labels, *one.descriptions])
+            for question in read_questions(record["questions"]):
+                # Each of these is encoded with a space before it.
+                yield " " + " ".join([question.instructions, DUMMY, *question.labels, *question.descriptions])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
-        layout = self.settings.model_dump(include={"slots", "max_questions"})
-        return encode_decisions(rows, DecisionEncoder(encoder.vocabulary, encoder.context, **layout))
+        decision_encoder = DecisionEncoder(
+            encoder.vocabulary, encoder.context, slots=self.settings.slots, max_questions=self.settings.max_questions
+        )
+        return encode_decisions(rows, decision_encoder)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -115,53 +144,63 @@ class Decisions(Kind):
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
-        """A model of a plain table is asked its own question, about records that have the table's state."""
+        """Return each record's `state` and `questions`.
+
+        If the dataset was a plain table, the records only need its state columns, and are asked its question.
+        """
+        from goldline.schemas.rows.decisions import DECISION, record_schema
+
         settings = dataset.settings("decisions")
-        fields = tables.state_fields(columns) if (columns := settings["state"]) else list(NATIVE[:2])
-        if len(columns) == 1:
-            seen = {
-                name.strip().casefold() for some in read_records(path, str(path)) for name in some.table.column_names
-            }
-            if fields[0].known_as[0] not in seen and "text" in seen:
-                fields = [replace(fields[0], column="text")]
-        picked = pa.concat_tables(one.table for one in read_fields(path, str(path), [ABOUT[0], *fields], {}))
+        state_columns = settings["state"]
+        fields = [ID_FIELD, *_choose_prediction_fields(path, state_columns)]
+        table = read_and_validate(path, str(path), fields, record_schema(field.name for field in fields))
+        if state_columns:
+            questions = dataset.rows("train", ["questions"]).column(0)[0].as_py()
+            parsed = [parse_decision(tables.read_state(row, state_columns), questions) for row in table.to_pylist()]
+        else:
+            parsed = [parse_decision(row["state"], row["questions"]) for row in table.to_pylist()]
+        facts = tabulate_facts(parsed)
+        problems = pc.coalesce(table["problem"], find_failures(facts, DECISION).details).to_pylist()
+
+        # Some problems, such as questions that are too long, only show when the row is tokenized.
         encoder = DecisionEncoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer, settings)
-        own = dataset.rows("train", ["questions"]).column(0)[0].as_py() if columns else None
-        records = picked.to_pylist()
-        for record in records:
-            record |= {"state": tables.state_of(record, columns), "questions": own} if columns else {}
-            try:
-                encoder(record)
-            except InputError as error:
-                record["problem"] = record["problem"] or str(error).rstrip(".")
-        asked = {name: strings([record[name] for record in records]) for name in ("state", "questions", "problem")}
-        return marks.with_columns(picked.select(["position", "id"]), **asked)
-
-    def _inspect(self, record: Mapping[str, Any]) -> tuple[str | None, ...]:
-        """The row's state, questions and gold; and why it is dropped, if it is."""
-        settings, (state, questions, gold) = self.settings, (record.get(field.name) for field in NATIVE)
-        try:
-            if settings.state:
-                state, answer = tables.state_of(record, settings.state), tables.gold_of(record, settings)
-                gold = answer and json.dumps({settings.name: answer}, ensure_ascii=False)
-                questions = self._labels and tables.question_with(self._labels, settings)
-            if state is None:
-                raise RowError("invalid", "state is missing or blank")
-            read = read_questions(questions, gold) if questions else []
-            json.dumps([state_text(state), gold, *map(vars, read)], ensure_ascii=False).encode()
-        except RowError as fault:
-            return _storable(state, questions, gold, *fault.args)
-        except UnicodeEncodeError:
-            return _storable(state, questions, gold, "invalid", "it holds half of a surrogate pair, which is no text")
-        return state, questions, gold, None, None
+        for index, decision in enumerate(parsed):
+            if not problems[index]:
+                try:
+                    encoder({"state": decision.state, "questions": decision.questions})
+                except InputError as error:
+                    problems[index] = str(error).rstrip(".")
+        return marks.with_columns(
+            table.select(["position", "id"]),
+            state=facts["state"],
+            questions=facts["questions"],
+            problem=strings(problems),
+        )
 
 
-def _folded(value: object, text: str | None = None) -> str:
-    """Each string within JSON by itself, since its escapes and quotes would hide spaces."""
+def _choose_prediction_fields(path: Path, state_columns: Sequence[str]) -> list[Field]:
+    """Return the fields to read for a prediction. A column named `text` can replace a table's only state column."""
+    if not state_columns:
+        return [STATE_FIELD, QUESTIONS_FIELD]
+    fields = tables.make_state_fields(state_columns)
+    if len(state_columns) == 1:
+        batches = read_records(path, str(path))
+        file_columns = {normalize_name(name) for batch in batches for name in batch.table.column_names}
+        if normalize_name(state_columns[0]) not in file_columns and "text" in file_columns:
+            return [replace(fields[0], column="text")]
+    return fields
+
+
+def _fold_state(state: str) -> str | None:
+    """Return a text that is the same for states which differ only in case, spacing, Unicode form or key order."""
+    value = parse_if_json(state)
+    return escape_surrogates(_fold_json(value) if isinstance(value, Mapping | list) else fold(state))
+
+
+def _fold_json(value: object) -> str:
+    """Fold each string inside a JSON value separately, because escapes and quotes would hide whitespace from `fold`."""
     if isinstance(value, Mapping):
-        return json.dumps(sorted((fold(key), _folded(one)) for key, one in value.items()))
-    return json.dumps(list(map(_folded, value))) if isinstance(value, list) else fold(text or str(value))
-
-
-def _storable(*texts: str | None) -> tuple[str | None, ...]:
-    return tuple(text and text.encode(errors="backslashreplace").decode() for text in texts)
+        return json.dumps(sorted((fold(key), _fold_json(member)) for key, member in value.items()))
+    if isinstance(value, list):
+        return json.dumps([_fold_json(item) for item in value])
+    return fold(str(value))

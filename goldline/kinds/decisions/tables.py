@@ -1,9 +1,10 @@
-"""A plain table, with a label or with votes, as rows of one `choice` question."""
+"""Convert a plain table, with a label or votes for each text, into decisions with a single `choice` question."""
 
 import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from goldline.errors import InputError
@@ -14,78 +15,102 @@ from goldline.schemas.nested import parse_if_json
 from goldline.schemas.recipe import RecipeLocations
 
 
-def state_fields(columns: Sequence[str]) -> list[Field]:
-    return _fields("state", columns, nested=True)
+def make_state_fields(columns: Sequence[str]) -> list[Field]:
+    """Make a field for each column that is part of the state."""
+    return _make_fields("state", columns, nested=True, trimmed=False)
 
 
-def gold_fields(settings: DecisionSettings) -> list[Field]:
+def make_gold_fields(settings: DecisionSettings) -> list[Field]:
+    """Make a field for the label column, or for each column of votes."""
     if settings.label:
-        return _fields("label", [settings.label], nested=False)
-    return _fields("votes", settings.votes, nested=len(settings.votes) == 1)
+        return _make_fields("label", [settings.label], nested=False, trimmed=True)
+    return _make_fields("votes", settings.votes, nested=len(settings.votes) == 1, trimmed=True)
 
 
-def _fields(name: str, columns: Sequence[str], nested: bool) -> list[Field]:
-    names = [name] if len(columns) == 1 else [f"{name} {number}" for number in range(1, len(columns) + 1)]
-    return [
-        Field(own, required=True, stored=False, trimmed=name != "state", nested=nested, column=column)
-        for own, column in zip(names, columns, strict=True)
-    ]
-
-
-def state_of(record: Mapping[str, Any], columns: Sequence[str]) -> str | None:
-    values = [record[field.name] for field in state_fields(columns)]
+def read_state(record: Mapping[str, str | None], columns: Sequence[str]) -> str | None:
+    """Return a record's state: the text of its one column, or a JSON object of several. None if all are blank."""
+    values = [record[field.name] for field in make_state_fields(columns)]
     if len(values) == 1 or not any(values):
-        return values[0]  # type: ignore[no-any-return]
+        return values[0]
     return json.dumps(dict(zip(columns, values, strict=True)), ensure_ascii=False, sort_keys=True)
 
 
-def gold_of(record: Mapping[str, Any], settings: DecisionSettings) -> dict[str, Any] | None:
-    values = [record[field.name] for field in gold_fields(settings)]
+def read_gold(record: Mapping[str, str | None], settings: DecisionSettings) -> str | None:
+    """Return a record's label or votes as the JSON of a `gold` column, or None if it has neither."""
+    values = [record[field.name] for field in make_gold_fields(settings)]
     if not any(values):
         return None
+    answer: dict[str, object]
     if settings.label:
-        return {"label": _spelled(values[0])}
-    votes = parse_if_json(values[0]) if len(values) == 1 else dict(zip(settings.votes, values, strict=True))
-    counts = (
-        {_spelled(label): parse_if_json(n) for label, n in votes.items() if n is not None}
-        if isinstance(votes, Mapping)
-        else {}
-    )
-    sound = all(type(count) in (int, float) and 0 <= count < math.inf for count in counts.values())
-    if not sound or not (total := sum(counts.values())):
-        raise RowError("bad-gold", f'Question "{settings.name}" needs counts of votes by label, from 0 and not all 0.')
-    return {"probabilities": {label: count / total for label, count in counts.items()}}
+        answer = {"label": _normalize_label(values[0])}
+    else:
+        votes = parse_if_json(values[0]) if len(values) == 1 else dict(zip(settings.votes, values, strict=True))
+        answer = {"probabilities": _normalize_votes(votes, settings.name)}
+    return json.dumps({settings.name: answer}, ensure_ascii=False)
 
 
-def _spelled(label: object) -> str:
-    """Programs write a whole number as 1 or 1.0, and a boolean in either case."""
-    text = re.sub(r"\A(-?\d+)\.0+\Z", r"\1", label_text(label))
-    return text.lower() if text.lower() in ("true", "false") else text
+def list_gold_labels(gold: str, settings: DecisionSettings) -> list[str]:
+    """Return the labels that occur in a result of `read_gold`."""
+    answer = json.loads(gold)[settings.name]
+    return [answer["label"]] if "label" in answer else list(answer["probabilities"])
 
 
-def labels_in(gold: Mapping[str, Any]) -> list[str]:
-    return [gold["label"]] if "label" in gold else list(gold["probabilities"])
-
-
-def question_with(labels: Mapping[str, str | None] | Iterable[str], settings: DecisionSettings) -> str:
+def make_question(labels: Mapping[str, str] | Iterable[str], settings: DecisionSettings) -> str:
+    """Return the JSON of the `questions` column that every row gets. `labels` may map each label to a description."""
     criteria = labels if isinstance(labels, Mapping) else dict.fromkeys(labels, "")
     question = {"type": CHOICE, "instructions": settings.instructions, "criteria": criteria}
     return json.dumps({settings.name: question}, ensure_ascii=False, sort_keys=True)
 
 
-def named_labels(settings: DecisionSettings, locations: RecipeLocations) -> dict[str, str | None] | None:
-    given: object = settings.labels or (settings.votes if len(settings.votes) > 1 else None)
-    if given is None:
+def load_labels(settings: DecisionSettings, locations: RecipeLocations) -> dict[str, str] | None:
+    """Return the description of each label that the recipe lists, or None if the labels must come from the rows."""
+    listed: object
+    if settings.labels:
+        listed = settings.labels
+    elif len(settings.votes) > 1:
+        listed = settings.votes
+    else:
         return None
     with locations.error_context("decisions", "labels"):
-        if isinstance(given, str):
-            try:
-                given = json.loads((path := locations.folder / given).read_bytes())
-            except (OSError, ValueError) as error:
-                raise InputError(f"{path} can't be read as JSON ({error}). Name a file of labels.") from None
-        if isinstance(given, list):
-            given = dict.fromkeys(map(label_text, given))
-        pairs = given.items() if isinstance(given, Mapping) else ()
-        if len(labels := {_spelled(label): about or "" for label, about in pairs}) < 2:
-            raise InputError("there are fewer than two labels. Give a list, or a description for each.")
+        if isinstance(listed, str):
+            listed = _read_labels_file(locations.folder / listed)
+        if isinstance(listed, list):
+            listed = dict.fromkeys(map(label_text, listed))
+        pairs = listed.items() if isinstance(listed, Mapping) else ()
+        labels = {_normalize_label(label): description or "" for label, description in pairs}
+        if len(labels) < 2:
+            raise InputError("there are fewer than two labels. Give a list of labels, or a description for each.")
     return labels
+
+
+def _read_labels_file(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} can't be read as JSON ({error}). Name a JSON file of labels.") from None
+
+
+def _make_fields(prefix: str, columns: Sequence[str], *, nested: bool, trimmed: bool) -> list[Field]:
+    """Make a field for each column. A single field is named `prefix`, and several are numbered from 1."""
+    names = [prefix] if len(columns) == 1 else [f"{prefix} {number}" for number in range(1, len(columns) + 1)]
+    return [
+        Field(name, required=True, stored=False, trimmed=trimmed, nested=nested, column=column)
+        for name, column in zip(names, columns, strict=True)
+    ]
+
+
+def _normalize_votes(votes: object, question_name: str) -> dict[str, float]:
+    """Turn vote counts by label into probabilities."""
+    pairs = votes.items() if isinstance(votes, Mapping) else ()
+    counts = {_normalize_label(label): parse_if_json(count) for label, count in pairs if count is not None}
+    are_counts = all(type(count) in (int, float) and 0 <= count < math.inf for count in counts.values())
+    total = sum(counts.values()) if are_counts else 0
+    if not total:
+        raise RowError("bad-gold", f'Question "{question_name}" needs vote counts by label: 0 or more, and not all 0.')
+    return {label: count / total for label, count in counts.items()}
+
+
+def _normalize_label(label: object) -> str:
+    """Give a label one spelling, because programs write a whole number as 1 or 1.0, and a boolean in either case."""
+    text = re.sub(r"\A(-?\d+)\.0+\Z", r"\1", label_text(label))
+    return text.lower() if text.lower() in ("true", "false") else text

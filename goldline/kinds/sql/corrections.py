@@ -1,14 +1,17 @@
-"""A file of reviewed corrections and keep-or-drop decisions, by row id."""
+"""Read and apply a corrections file, in which a reviewer replaces gold queries and keeps or drops rows by id."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
-from goldline.kinds.fields import Field, read_fields
+from goldline.kinds.fields import Field
+from goldline.kinds.validation import read_and_validate
 
 DECISIONS = ("keep", "drop")
 FIELDS = (
@@ -21,78 +24,95 @@ FIELDS = (
 
 @dataclass(frozen=True)
 class Correction:
-    where: str
+    """One record of a corrections file."""
+
+    location: str
+    """The record's file and position, for messages."""
     id: str
-    """A row's id, or `SOURCE:ID`."""
+    """The id of the row to correct, or `SOURCE:ID`."""
     decision: str | None
+    """`keep`, `drop`, or None to let the audit decide."""
     gold_sql: str | None
     note: str | None
 
 
 def read_corrections(path: Path, name: str) -> list[Correction]:
-    found: dict[str, Correction] = {}
-    for record in (record for picked in read_fields(path, name, FIELDS, {}) for record in picked.table.to_pylist()):
-        where, decision = f"{name}, position {record['position']}", (record["decision"] or "").strip().lower()
-        if problem := record["problem"] or (None if record["id"] else "it has no id"):
-            raise InputError(f"{where}: {problem}. Mend or remove this correction.")
+    """Read a corrections file, which messages call `name`. Any invalid record is an error."""
+    from goldline.schemas.rows.checks import default_record_schema
+
+    schema = default_record_schema([field.name for field in FIELDS], required=["id"])
+    corrections: dict[str, Correction] = {}
+    for record in read_and_validate(path, name, FIELDS, schema).to_pylist():
+        location = f"{name}, position {record['position']}"
+        row_id = record["id"]
+        decision = (record["decision"] or "").strip().lower()
+        if record["problem"]:
+            raise InputError(f"{location}: {record['problem']}. Fix or remove this correction.")
         if decision and decision not in DECISIONS:
-            raise InputError(f'{where}: the decision can\'t be "{decision}". {suggest(decision, DECISIONS)}')
+            raise InputError(f'{location}: the decision can\'t be "{decision}". {suggest(decision, DECISIONS)}')
         if not decision and not record["gold_sql"]:
-            raise InputError(f"{where}: the correction changes nothing. Give it a `decision` or a `gold_sql`.")
-        if record["id"] in found:
-            raise InputError(f'{where}: "{record["id"]}" is corrected twice. Keep one of the two.')
-        found[record["id"]] = Correction(where, record["id"], decision or None, record["gold_sql"], record["note"])
-    return list(found.values())
+            raise InputError(f"{location}: the correction changes nothing. Give it a `decision` or a `gold_sql`.")
+        if row_id in corrections:
+            raise InputError(f'{location}: "{row_id}" is corrected twice. Keep one of the two.')
+        corrections[row_id] = Correction(location, row_id, decision or None, record["gold_sql"], record["note"])
+    return list(corrections.values())
 
 
-def apply(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:
-    """Put corrected gold in place, and drop what the review dropped. `first_sql` keeps the gold as it came."""
-    found = list(_for_rows(rows, corrections))
-    before = rows["gold_sql"].to_pylist()
-    changed = [bool(one and one.gold_sql) for one in found]
+def apply_corrections(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:
+    """Replace the corrected gold queries, and drop the rows that the reviewer dropped.
 
-    def texts(values: Iterator[str | None]) -> pa.Array:
-        return pa.array(list(values), pa.string())
-
+    The rows get two new columns: `first_sql`, the original gold query, and the reviewer's `decision`.
+    """
+    by_id = {correction.id: correction for correction in corrections}
+    matches = [by_id.get(qualified_id) or by_id.get(row_id) for row_id, qualified_id in _list_row_ids(rows)]
+    new_gold = strings([match.gold_sql if match else None for match in matches])
+    is_replaced = new_gold.is_valid()
+    original_gold = rows["gold_sql"]
     rows = marks.with_columns(
         rows,
-        first_sql=rows["gold_sql"],
-        gold_sql=texts((one and one.gold_sql) or sql for one, sql in zip(found, before, strict=True)),
-        # A stored answer belongs to the gold that was replaced.
-        gold_answer=texts(
-            None if new else old for new, old in zip(changed, rows["gold_answer"].to_pylist(), strict=True)
-        ),
-        decision=texts(one.decision if one else None for one in found),
+        first_sql=original_gold,
+        gold_sql=pc.coalesce(new_gold, original_gold),
+        # A stored answer belongs to the query that was replaced.
+        gold_answer=pc.if_else(is_replaced, None, rows["gold_answer"]),
+        decision=strings([match.decision if match else None for match in matches]),
     )
-    dropped = texts((one.note or "Dropped in review.") if one and one.decision == "drop" else None for one in found)
-    rows = marks.drop(rows, "filter", "reviewed", dropped)
-    was = texts(f"the gold was: {sql}" if new else None for new, sql in zip(changed, before, strict=True))
-    return marks.note(rows, "filter", "corrected", was)
+    rows = marks.drop(rows, "filter", "reviewed", strings([_explain_drop(match) for match in matches]))
+    notes = strings([f"the gold was: {sql}" for sql in original_gold.to_pylist()])
+    return marks.note(rows, "filter", "corrected", pc.if_else(is_replaced, notes, None))
 
 
-def check_ids(rows: pa.Table, corrections: Sequence[Correction]) -> None:
-    """Each correction must name exactly one of all the rows, and no row may have two."""
-    named: dict[str, list[str]] = {one.id: [] for one in corrections}
-    for source, row_id in _origins(rows) if corrections else ():
-        names = [name for name in (row_id, f"{source}:{row_id}") if name in named]
-        if len(names) > 1:
-            raise InputError(f'The corrections name one row twice, as "{names[0]}" and "{names[1]}". Keep one.')
-        for name in names:
-            named[name].append(f"{source}:{row_id}")
-    for one in corrections:
-        if not named[one.id]:
+def check_correction_ids(rows: pa.Table, corrections: Sequence[Correction]) -> None:
+    """Raise an error unless each correction names exactly one of the dataset's rows, and no row has two."""
+    if not corrections:
+        return
+    matched_rows: dict[str, list[str]] = {correction.id: [] for correction in corrections}
+    for row_id, qualified_id in _list_row_ids(rows):
+        if row_id in matched_rows and qualified_id in matched_rows:
+            raise InputError(f'The corrections name one row twice, as "{row_id}" and "{qualified_id}". Keep one.')
+        for name in (row_id, qualified_id):
+            if name in matched_rows:
+                matched_rows[name].append(qualified_id)
+    for correction in corrections:
+        matches = matched_rows[correction.id]
+        if not matches:
             raise InputError(
-                f'{one.where}: no row has the id "{one.id}". An id that is a hash changes with its record. '
-                "Look it up with `goldline query`, or remove the correction."
+                f'{correction.location}: no row has the id "{correction.id}". If the id is a hash of the record, it '
+                "changes when the record does. Look it up with `goldline query`, or remove the correction."
             )
-        if len(named[one.id]) > 1:
-            raise InputError(f'{one.where}: "{one.id}" is in several sources. Write {" or ".join(named[one.id])}.')
+        if len(matches) > 1:
+            raise InputError(
+                f'{correction.location}: "{correction.id}" is in several sources. Write {" or ".join(matches)}.'
+            )
 
 
-def _for_rows(rows: pa.Table, corrections: Sequence[Correction]) -> Iterator[Correction | None]:
-    by_id = {one.id: one for one in corrections}
-    return (by_id.get(f"{source}:{row_id}") or by_id.get(row_id) for source, row_id in _origins(rows))
+def _explain_drop(correction: Correction | None) -> str | None:
+    """Return the ledger detail for a correction that drops its row, or else None."""
+    if correction and correction.decision == "drop":
+        return correction.note or "Dropped in review."
+    return None
 
 
-def _origins(rows: pa.Table) -> Iterator[tuple[str, str]]:
-    return zip(rows["source"].to_pylist(), rows["row_id"].to_pylist(), strict=True)
+def _list_row_ids(rows: pa.Table) -> Iterator[tuple[str, str]]:
+    """Yield the two names by which a correction can refer to each row: its id, and `SOURCE:ID`."""
+    for source, row_id in zip(rows["source"].to_pylist(), rows["row_id"].to_pylist(), strict=True):
+        yield row_id, f"{source}:{row_id}"

@@ -1,4 +1,4 @@
-"""The `sql` kind, as the stages see it."""
+"""The `Kind` class for text-to-SQL questions."""
 
 from __future__ import annotations
 
@@ -24,126 +24,143 @@ from goldline.gold.sandbox import Limits
 from goldline.gold.spelling import normalize, one_line
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
-from goldline.kinds.sql import corrections
-from goldline.kinds.sql.encoding import encode_questions, question_of
+from goldline.kinds.sql.corrections import Correction, apply_corrections, check_correction_ids, read_corrections
+from goldline.kinds.sql.encoding import encode_questions
 from goldline.kinds.sql.guess import guess_questions
-from goldline.kinds.sql.prompt import Prompter, Template
-from goldline.kinds.sql.questions import FIELDS, NEVER_BLANK, read_questions
+from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
+from goldline.kinds.sql.questions import FIELDS, read_questions
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
-from goldline.sources.fetch.locate import is_remote, locate, locate_folder
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
-DATABASE, CORRECTIONS = "database", ("corrections", "corrections")
+DATABASE_ROLE = "database"
+CORRECTIONS_ROLE = CORRECTIONS_LABEL = "corrections"
 
 
 class Sql(Kind):
+    """Questions about SQLite databases, each with a gold query that is audited before it is trained on."""
+
     Settings = SqlSettings
     settings: SqlSettings
     fields = FIELDS
     derived_columns = ("verdict", "answer", "prompt", "request")
     judge_columns = (
-        *("question", "database", "evidence", "gold_sql", "difficulty"),
-        *("answer", "parsed", "audited", "decision"),
+        "question",
+        "database",
+        "evidence",
+        "gold_sql",
+        "difficulty",
+        # `inspect` adds the rest.
+        "answer",
+        "parsed",
+        "audited",
+        "decision",
     )
     attachment_field = "database"
     shard_rows = 1000
 
     def __init__(self, settings: SqlSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
-        self._template()
+        # This reports a bad template early. The result isn't kept, because it can't be pickled for a worker.
+        self._compile_template()
 
     def cache_settings(self) -> dict[str, Json]:
         settings = self.settings.model_dump(exclude={"databases", "databases_sha256", "corrections"})
-        labels = sorted({label.strip().lower() for label in self.settings.difficulty})
-        return settings | {"difficulty": labels, "drop": sorted(set(self.settings.drop))}
+        difficulties = sorted({label.strip().lower() for label in self.settings.difficulty})
+        return settings | {"difficulty": difficulties, "drop": sorted(set(self.settings.drop))}
 
     def engines(self) -> dict[str, str]:
         return {"sqlite": sqlite3.sqlite_version, "sqlglot": version("sqlglot")}
 
     def schema(self) -> DataFrameSchema:
-        from pandera.pyarrow import Column, DataFrameSchema
+        from goldline.schemas.rows.sql import record_schema
 
-        return DataFrameSchema({f.name: Column(pa.string(), nullable=f.name not in NEVER_BLANK) for f in FIELDS})
+        return record_schema()
 
     def check_paths(self, cache: Path) -> None:
         settings, locations = self.settings, self.locations
-        for address in (address for address in settings.databases if not is_remote(address)):
-            with locations.error_context("sql", "databases"):
-                locate_folder(address, locations.folder, cache)
+        for address in settings.databases:
+            if not is_remote(address):
+                with locations.error_context("sql", "databases"):
+                    locate_folder(address, locations.folder, cache)
         if settings.corrections and not is_remote(settings.corrections):
             with locations.error_context("sql", "corrections"):
                 locate(settings.corrections, locations.folder, cache)
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        settings, locations = self.settings, self.locations
-        with locations.error_context("sql", "databases"):
-            if settings.databases_sha256 and len(settings.databases) > 1:
-                raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
-            found: dict[str, Path] = {}
-            for address in settings.databases:
-                folder = locate_folder(address, locations.folder, cache, settings.databases_sha256, progress)
-                for name, path in find_databases(folder, wanted).items():
-                    if not filecmp.cmp(first := found.setdefault(name, path), path):
-                        raise InputError(f"{first} and {path} are both the database {name}, and differ. Keep one.")
+        """Attach each database that a question names, and the corrections file if there is one."""
+        with self.locations.error_context("sql", "databases"):
+            databases = self._find_databases(wanted, cache, progress)
         attachments = [
-            Attachment(DATABASE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
-            for name, path in found.items()
+            Attachment(DATABASE_ROLE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
+            for name, path in databases.items()
         ]
-        if settings.corrections:
-            with locations.error_context("sql", "corrections"):
-                file, *others = locate(settings.corrections, locations.folder, cache, None, progress)
+        if self.settings.corrections:
+            with self.locations.error_context("sql", "corrections"):
+                file, *others = locate(self.settings.corrections, self.locations.folder, cache, None, progress)
                 if others:
-                    raise InputError("this is several files. Name one file of corrections.")
-                corrections.read_corrections(file.path, file.name)
+                    raise InputError("this matches several files. Name one file of corrections.")
             suffix = "".join(file.path.suffixes[-2:])
-            attachments.append(Attachment(*CORRECTIONS, suffix, [file.path], partial(shutil.copyfile, file.path)))
+            copy = partial(self._copy_corrections, file)
+            attachments.append(Attachment(CORRECTIONS_ROLE, CORRECTIONS_LABEL, suffix, [file.path], copy))
         return attachments
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
+        """Apply the corrections, then run and audit each gold query. `judge` acts on the findings."""
         from goldline.gold.audit import Database, audit_questions
 
-        audited = marks.is_kept(rows)
-        rows = corrections.apply(rows, self._corrections(attached))
+        is_audited = marks.is_kept(rows)
+        rows = apply_corrections(rows, self._read_corrections(attached))
         databases = {
-            name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE
+            name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE_ROLE
         }
-        asked = marks.with_columns(rows, database=pc.if_else(audited, rows["database"], None))
-        found = audit_questions(asked, databases, Limits(**self.settings.limits.model_dump()), cache)
-        difficulty = pc.coalesce(rows["difficulty"], found.answers["difficulty"])
-        added = {"answer": found.answers["answer"], "parsed": found.answers["parsed"], "audited": audited}
-        return Checked(marks.with_columns(rows, difficulty=difficulty, **added), found.findings)
+        # The audit skips a row whose database is null.
+        questions = marks.with_columns(rows, database=pc.if_else(is_audited, rows["database"], None))
+        audit = audit_questions(questions, databases, Limits(**self.settings.limits.model_dump()), cache)
+        rows = marks.with_columns(
+            rows,
+            difficulty=pc.coalesce(rows["difficulty"], audit.answers["difficulty"]),
+            answer=audit.answers["answer"],
+            parsed=audit.answers["parsed"],
+            audited=is_audited,
+        )
+        return Checked(rows, audit.findings)
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
-        from goldline.kinds.sql import selection
+        """Drop rows by verdict and by difficulty. This needs all rows, because two questions' gold can conflict."""
+        from goldline.kinds.sql.selection import drop_by_difficulty, drop_by_verdict
 
-        corrections.check_ids(checked.rows, self._corrections(attached))
-        judged = selection.by_verdict(checked, self.settings.drop, self.locations)
-        return Checked(selection.by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
+        check_correction_ids(checked.rows, self._read_corrections(attached))
+        judged = drop_by_verdict(checked, self.settings.drop, self.locations)
+        return Checked(drop_by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
+        """Group questions by database and gold query, so that paraphrases share a split. A leak is the same wording."""
         groups, leaks, duplicates = [], [], []
-        names = ["question", "database", "evidence", "gold_sql", "first_sql"]
-        for question, database, evidence, sql, first in zip(*(rows[n].to_pylist() for n in names), strict=True):
-            asked = fold(question) if question else None
-            # The gold as it came decides the group, so that a correction doesn't move its row.
-            groups.append(json.dumps([database, normalize(first) if first else asked]))
-            leaks.append(asked)
-            duplicates.append(json.dumps([asked, database, fold(evidence or ""), normalize(sql or "")]))
-        return Keys(strings(groups), digests(strings(leaks)), digests(strings(duplicates)))
+        for row in rows.select(["question", "database", "evidence", "gold_sql", "first_sql"]).to_pylist():
+            question = fold(row["question"]) if row["question"] else None
+            evidence = fold(row["evidence"] or "")
+            # The original gold decides the group, so that a correction doesn't move its row to another split.
+            groups.append(json.dumps([row["database"], normalize(row["first_sql"]) if row["first_sql"] else question]))
+            leaks.append(question)
+            duplicates.append(json.dumps([question, row["database"], evidence, normalize(row["gold_sql"] or "")]))
+        return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        prompter = Prompter(self.settings, self._template(), _databases(attached))
+        prompt_builder = PromptBuilder(self.settings, self._compile_template(), _get_database_paths(attached))
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
-            yield from (self.settings.system or "", prompter.whole(question_of(record)), one_line(record["gold_sql"]))
+            yield self.settings.system or ""
+            yield prompt_builder.render_full(Question.from_record(record))
+            yield one_line(record["gold_sql"])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         if (self.settings.answer_tokens or 0) >= encoder.context:
@@ -151,8 +168,9 @@ class Sql(Kind):
                 f"{self.locations.line_of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
                 f"context of {encoder.context:,}. Lower it."
             )
-        databases = _databases(attached)
-        return encode_questions(rows, databases, Prompter(self.settings, self._template(), databases), encoder)
+        databases = _get_database_paths(attached)
+        prompt_builder = PromptBuilder(self.settings, self._compile_template(), databases)
+        return encode_questions(rows, databases, prompt_builder, encoder)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -160,25 +178,34 @@ class Sql(Kind):
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+        """Return each question's `prompt_ids`, and the `path` of its database.
+
+        The databases are looked up in the folder `attachments`, or in the dataset if that is None.
+        """
         questions = read_questions(path, optional=["gold_sql"])
         records = questions.to_pylist()
         wanted = {record["database"] for record in records if record["database"]}
         if attachments:
             databases = find_databases(attachments, wanted)
         else:
-            databases = {f.label: dataset.path(f) for f in dataset.manifest.stored(DATABASE) if f.label in wanted}
+            stored = dataset.manifest.stored(DATABASE_ROLE)
+            databases = {file.label: dataset.path(file) for file in stored if file.label in wanted}
+        # A manifest stores no paths, so the required `databases` setting gets a placeholder.
         settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
-        prompter = Prompter(settings, Template(settings.template, dataset.address), databases)
+        prompt_builder = PromptBuilder(settings, PromptTemplate(settings.template, dataset.address), databases)
         encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
         prompts, problems = [], []
         for record in records:
-            problem, ids = record["problem"], []
+            prompt_ids, problem = [], record["problem"]
             if not problem and record["database"] not in databases:
                 problem = f'there is no database "{record["database"]}". Name its folder with --databases'
             if not problem:
-                fitted = prompter.fit(question_of(record), encoder)
-                ids, problem = (fitted.prompt.ids, None) if fitted.fits else ([], "the prompt fills the whole context")
-            prompts.append(ids)
+                fitted = prompt_builder.fit(Question.from_record(record), encoder)
+                if fitted.fits:
+                    prompt_ids = fitted.prompt.ids
+                else:
+                    problem = "the prompt fills the whole context"
+            prompts.append(prompt_ids)
             problems.append(problem)
         return marks.with_columns(
             questions.select(["position", "id", "database", "question", "evidence"]),
@@ -187,15 +214,36 @@ class Sql(Kind):
             problem=strings(problems),
         )
 
-    def _template(self) -> Template:
-        return Template(self.settings.template, self.locations.line_of("sql", "template"))
+    def _find_databases(self, names: Sequence[str], cache: Path, progress: Progress) -> dict[str, Path]:
+        """Find the named databases in the recipe's folders and archives. Two with one name must be identical."""
+        settings = self.settings
+        if settings.databases_sha256 and len(settings.databases) > 1:
+            raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
+        databases: dict[str, Path] = {}
+        for address in settings.databases:
+            folder = locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
+            for name, path in find_databases(folder, names).items():
+                first_path = databases.setdefault(name, path)
+                if not filecmp.cmp(first_path, path):
+                    raise InputError(f"{first_path} and {path} are both the database {name}, and differ. Keep one.")
+        return databases
 
-    def _corrections(self, attached: AttachedFiles) -> list[corrections.Correction]:
-        if not (address := self.settings.corrections):
+    def _copy_corrections(self, file: SourceFile, out: Path) -> None:
+        """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""
+        with self.locations.error_context("sql", "corrections"):
+            read_corrections(file.path, file.name)
+        shutil.copyfile(file.path, out)
+
+    def _compile_template(self) -> PromptTemplate:
+        return PromptTemplate(self.settings.template, self.locations.line_of("sql", "template"))
+
+    def _read_corrections(self, attached: AttachedFiles) -> list[Correction]:
+        address = self.settings.corrections
+        if not address:
             return []
         name = PurePosixPath(urlsplit(address).path).name if is_remote(address) else address
-        return corrections.read_corrections(attached[CORRECTIONS].path, name)
+        return read_corrections(attached[CORRECTIONS_ROLE, CORRECTIONS_LABEL].path, name)
 
 
-def _databases(attached: AttachedFiles) -> dict[str, Path]:
-    return {name: file.path for (role, name), file in attached.items() if role == DATABASE}
+def _get_database_paths(attached: AttachedFiles) -> dict[str, Path]:
+    return {name: file.path for (role, name), file in attached.items() if role == DATABASE_ROLE}

@@ -13,36 +13,45 @@ Count = Annotated[int, Field(ge=1)]
 
 
 class LimitSettings(Section):
+    """Limits on running one query. A gold query that exceeds one of them is unusable."""
+
     steps: Count = Limits.steps
+    """The maximum number of SQLite virtual machine steps. Unlike a time limit, this is the same on every machine."""
     rows: Count = Limits.rows
+    """The maximum number of rows in a query's result."""
     bytes: Count = Limits.bytes
+    """The maximum size of a query's result, in bytes."""
 
 
 class SqlSettings(Section):
+    """Settings for text-to-SQL questions."""
+
     databases: Annotated[list[Text], Field(min_length=1), OneOrMore]
-    """The folder of SQLite files, or an archive of it; a path or a URL."""
+    """The path or URL of the folder of SQLite files, or of an archive of it. It can also be a list of these."""
     databases_sha256: Checksum | None = None
-    """What that archive must hash to."""
+    """The expected SHA-256 checksum of the archive of databases."""
     difficulty: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
-    """The labels to keep; by default all. Sources pinned to test stay whole."""
+    """The difficulty labels to keep. By default, all of them. Sources with `split: test` are not filtered."""
     drop: Annotated[list[str], OneOrMore] = Field(default=list(DEFAULT_DROP))
-    """The verdicts and checks that drop a row."""
+    """The audit verdicts and checks for which a question is dropped."""
     corrections: Text | None = None
-    """A file of reviewed corrections and decisions."""
+    """The path or URL of a file that replaces gold queries, or says to keep or drop questions, by id."""
     limits: LimitSettings = LimitSettings()
+    """Limits on running one query."""
     template: Text | None = None
-    """Jinja for the prompt, over `schema`, `evidence`, `question` and `database`."""
+    """A Jinja template for the prompt. Its variables are `schema`, `evidence`, `question` and `database`."""
     system: Text | None = None
+    """A system prompt to put before each question."""
     sample_values: Annotated[int, Field(ge=0, le=20)] = 0
-    """How many of each column's values the schema shows."""
+    """How many example values of each column to show in the prompt's schema."""
     answer_tokens: Count | None = None
-    """The room that a prompt leaves for the answer. By default a quarter of the context, and at most 256."""
+    """How many tokens a prompt leaves free for the answer. By default a quarter of the context, and at most 256."""
 
     @field_validator("drop")
     @classmethod
-    def _known(cls, names: list[str]) -> list[str]:
+    def _check_drop_names(cls, names: list[str]) -> list[str]:
         known = [*(verdict.value for verdict in Verdict if verdict != Verdict.OK), *CHECKS]
         for name in names:
             if name not in known:
-                raise ValueError(f'"{name}" is no verdict and no check. {suggest(name, known)}')
+                raise ValueError(f'"{name}" is not the name of a verdict or a check. {suggest(name, known)}')
         return names

@@ -1,4 +1,7 @@
-"""Prompts for people who have their own trainer. Nothing here imports torch or Prefect."""
+"""Load and check text-to-SQL questions without a recipe, for people who use their own trainer.
+
+Nothing here imports torch or Prefect.
+"""
 
 import warnings
 from collections.abc import Collection, Iterable, Mapping
@@ -19,84 +22,100 @@ from goldline.schemas.folding import fold
 
 Record = TypeVar("Record", bound=Mapping[str, Any])
 
+_SQL_FIELDS = ("database", "gold_sql")
+"""The fields that are only needed to run the gold queries."""
+
 
 def filter_questions_by_difficulty(questions: Iterable[Record], allowed: Collection[str] | None) -> list[Record]:
-    """The questions whose difficulty is allowed, whatever its case. `None` or `[]` keeps all.
+    """Return the questions whose difficulty is in `allowed`, ignoring case. `None` or `[]` keeps them all.
 
-    A record with no label of its own gets Spider's, from its gold SQL.
+    A question without a difficulty label is rated from its gold query, by the Spider benchmark's rules.
     """
     if not allowed:
         return list(questions)
-    wanted = {name.strip().lower() for name in ([allowed] if isinstance(allowed, str) else allowed)}
-    return [question for question in questions if _difficulty(question) in wanted]
+    labels = [allowed] if isinstance(allowed, str) else allowed
+    wanted = {label.strip().lower() for label in labels}
+    return [question for question in questions if _get_difficulty(question) in wanted]
 
 
 def load_question_prompts(
     questions_path: str | Path, allowed: Collection[str] | None = None, db_dir: str | Path | None = None
 ) -> list[dict[str, str]]:
-    """`[{"prompt": question}, ...]`. With `db_dir`, questions whose gold is unusable are left out."""
+    """Read a file of questions as `[{"prompt": question}, ...]`.
+
+    `allowed` lists the difficulties to keep. If `db_dir` is given, the gold queries are run on its databases, and the
+    questions whose gold is unusable are left out with a warning.
+    """
     path = Path(questions_path)
-    table = _with_text(path, optional=() if db_dir is not None else ("database", "gold_sql"))
+    table = _read_questions_with_text(path, optional=_SQL_FIELDS if db_dir is None else ())
     records = filter_questions_by_difficulty(table.to_pylist(), allowed)
     if not records:
-        labels = pa.array([_difficulty(record) or "none" for record in table.to_pylist()])
+        labels = pa.array([_get_difficulty(record) or "none" for record in table.to_pylist()])
         raise InputError(
             f"{path}: no question matches the difficulty filter {allowed}. It has: {format_value_counts(labels)}."
         )
     if db_dir is not None:
-        records = _without_unusable(path, pa.Table.from_pylist(records, table.schema), Path(db_dir))
+        records = _remove_unusable(path, pa.Table.from_pylist(records, table.schema), Path(db_dir))
     return [{"prompt": record["question"]} for record in records]
 
 
 def validate_no_data_leak(train_path: str | Path, eval_path: str | Path) -> None:
-    """Raise ValueError if a question stands in both files, whatever its case, spacing and Unicode form."""
-    train, held_out = (
-        _with_text(Path(path), ("database", "gold_sql"))["question"].to_pylist() for path in (train_path, eval_path)
-    )
-    seen = set(map(fold, train))
-    if leaks := list({fold(question): question for question in held_out if fold(question) in seen}.values()):
+    """Raise a ValueError if a question occurs in both files, ignoring case, spacing and Unicode form."""
+    train_questions = _read_questions_with_text(Path(train_path), _SQL_FIELDS)["question"].to_pylist()
+    eval_questions = _read_questions_with_text(Path(eval_path), _SQL_FIELDS)["question"].to_pylist()
+    in_train = set(map(fold, train_questions))
+    in_eval = {fold(question): question for question in eval_questions}
+    leaks = [question for folded, question in in_eval.items() if folded in in_train]
+    if leaks:
         examples = "".join(f"\n  {question}" for question in leaks[:3])
         raise InputError(
-            f"Data leak: {len(leaks):,} of the questions in {eval_path} also stand in {train_path}. "
+            f"Data leak: {len(leaks):,} of the questions in {eval_path} also occur in {train_path}. "
             f"Remove them from the train file. For example:{examples}"
         )
 
 
-def _difficulty(record: Mapping[str, Any]) -> str | None:
+def _get_difficulty(record: Mapping[str, Any]) -> str | None:
+    """Return a record's own difficulty label in lower case, or else the one that its gold query earns."""
     values = {str(key).strip().lower(): value for key, value in record.items() if value not in (None, "")}
-    if own := [values[key] for key in ("difficulty", "hardness") if key in values]:
-        return str(own[0]).strip().lower()
-    queries = (values.get(key) for key in ("gold_sql", "query", "sql"))
-    return next((difficulty_label(sql) for sql in queries if isinstance(sql, str)), None)
+    for key in ("difficulty", "hardness"):
+        if key in values:
+            return str(values[key]).strip().lower()
+    for key in ("gold_sql", "query", "sql"):
+        if isinstance(values.get(key), str):
+            return difficulty_label(values[key])
+    return None
 
 
-def _with_text(path: Path, optional: Collection[str]) -> pa.Table:
+def _read_questions_with_text(path: Path, optional: Collection[str]) -> pa.Table:
+    """Read the records that have a question, and warn if there are others."""
     table = read_questions(path, optional=[*optional, "question"])
     usable = table.filter(pc.is_valid(table["question"]))
     if not len(usable):
         cause = next(filter(None, table["problem"].to_pylist()), "no record has a `question` or `question_text`")
         raise InputError(f"{path}: there is no usable question text: {cause}. Check that it is the right file.")
-    if lost := len(table) - len(usable):
+    if skipped := len(table) - len(usable):
         warnings.warn(
-            f"{path}: left out {lost:,} of {len(table):,} records, which have no question text.", stacklevel=3
+            f"{path}: left out {skipped:,} of {len(table):,} records, which have no question text.", stacklevel=3
         )
     return usable
 
 
-def _without_unusable(path: Path, table: pa.Table, folder: Path) -> list[dict[str, Any]]:
+def _remove_unusable(path: Path, table: pa.Table, database_folder: Path) -> list[dict[str, Any]]:
+    """Audit the questions, and return those whose gold is usable. Warns if there are others."""
     names = pc.fill_null(table["database"], "")
-    databases = {name: Database(file) for name, file in find_databases(folder, names.to_pylist()).items()}
-    asked = pa.table({"database": names, "gold_sql": table["gold_sql"], "gold_answer": table["gold_answer"]})
-    findings = audit_questions(asked, databases, Limits()).findings.filter(pc.field("verdict") == "unusable")
-    broken = dict(zip(findings["row"].to_pylist(), findings["check"].to_pylist(), strict=True))
-    causes = format_value_counts(pa.array(list(broken.values()), pa.string()))
-    if len(broken) == len(table):
+    databases = {name: Database(file) for name, file in find_databases(database_folder, names.to_pylist()).items()}
+    questions = pa.table({"database": names, "gold_sql": table["gold_sql"], "gold_answer": table["gold_answer"]})
+    findings = audit_questions(questions, databases, Limits()).findings.filter(pc.field("verdict") == "unusable")
+    failed_checks = dict(zip(findings["row"].to_pylist(), findings["check"].to_pylist(), strict=True))
+    causes = format_value_counts(pa.array(list(failed_checks.values()), pa.string()))
+    if len(failed_checks) == len(table):
         raise InputError(
-            f"{path}: all {len(table):,} questions have broken gold: {causes}. Check that {folder} has their databases."
+            f"{path}: all {len(table):,} questions have broken gold: {causes}. "
+            f"Check that {database_folder} has their databases."
         )
-    if broken:
+    if failed_checks:
         warnings.warn(
-            f"{path}: left out {len(broken):,} of {len(table):,} questions, whose gold is unusable: {causes}.",
+            f"{path}: left out {len(failed_checks):,} of {len(table):,} questions, whose gold is unusable: {causes}.",
             stacklevel=3,
         )
-    return [record for row, record in enumerate(table.to_pylist()) if row not in broken]
+    return [record for row, record in enumerate(table.to_pylist()) if row not in failed_checks]

@@ -1,4 +1,4 @@
-"""The `text` kind, as the stages see it."""
+"""The `Kind` class for pretraining documents."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ import pyarrow.compute as pc
 from goldline.arrays import TextBuffer, contiguous, offsets_from_lengths, strings
 from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds.fields import BLANK, Field, read_fields
+from goldline.kinds.fields import BLANK_PATTERN, Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
-from goldline.kinds.text import ids
 from goldline.kinds.text.benchmarks import ContaminationIndex, write_passages
+from goldline.kinds.text.ids import add_start_and_end, decode_pretokenized, get_pretokenized, merge_pretokenized
 from goldline.kinds.text.settings import TextSettings
+from goldline.kinds.validation import read_and_validate
 from goldline.matching import exact, sketches
 from goldline.matching.words import Words
 from goldline.progress import SILENT, Progress
@@ -34,16 +35,17 @@ from goldline.tokenizing.encoder import Encoder
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
-BENCHMARK = "benchmark"
+BENCHMARK_ROLE = "benchmark"
 
-FIELDS = (
-    Field("id", ("doc_id",), trimmed=True),
-    Field("text", ("content", "code"), required=True, instead="input_ids", may_be_blank=True),
-    Field("input_ids", ("token_ids",), nested=True, stored=False),
-)
+ID_FIELD = Field("id", ("doc_id",), trimmed=True)
+TEXT_FIELD = Field("text", ("content", "code"), required=True, alternative="input_ids", may_be_blank=True)
+TOKEN_IDS_FIELD = Field("input_ids", ("token_ids",), nested=True, stored=False)
+FIELDS = (ID_FIELD, TEXT_FIELD, TOKEN_IDS_FIELD)
 
 
 class Text(Kind):
+    """Documents that are concatenated into one stream of tokens, all of which are trained on."""
+
     Settings = TextSettings
     settings: TextSettings
     fields = FIELDS
@@ -52,7 +54,7 @@ class Text(Kind):
     small_model = "HuggingFaceTB/SmolLM2-135M"
     reads_documents = True
     token_ids_field = "input_ids"
-    large_group_advice = "change `text.separator`, or set it to null: ids that agree up to it form a group"
+    large_group_advice = "change `text.separator`, or set it to null: ids that are equal up to it form a group"
 
     def __init__(self, settings: TextSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
@@ -63,144 +65,186 @@ class Text(Kind):
         return self.settings.model_dump(exclude={"decontaminate"})
 
     def schema(self) -> DataFrameSchema:
-        from pandera.pyarrow import Check, Column, DataFrameSchema
+        from goldline.schemas.rows.text import RECORD
 
-        whole_numbers = Check(
-            lambda data: pc.match_substring_regex(data.table[data.key], ids.WELL_FORMED),
-            error="is not a list of whole numbers from 0",
-        )
-        either = Check(
-            lambda data: pc.or_(pc.is_valid(data.table["text"]), pc.is_valid(data.table["input_ids"])),
-            error="text is missing",
-        )
-        columns = {field.name: Column(pa.string(), nullable=True) for field in FIELDS}
-        return DataFrameSchema(columns | {"input_ids": Column(pa.string(), whole_numbers, nullable=True)}, either)
+        return RECORD
 
     def check_paths(self, cache: Path) -> None:
-        for number, benchmark in enumerate(self.settings.decontaminate):
+        for index, benchmark in enumerate(self.settings.decontaminate):
             if not is_remote(benchmark.path):
-                self._locate(number, cache, SILENT)
+                self._locate_benchmark(index, cache, SILENT)
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        found: dict[str, Attachment] = {}
-        for number, benchmark in enumerate(self.settings.decontaminate):
-            files = self._locate(number, cache, progress)
-            label = files[0].name + f" and {len(files) - 1} more" * (len(files) > 1)
-            label += f" ({number + 1})" * (label in found)
-            paths = [one.path for file in files for one in file.documents or [file]]
-            write = partial(self._write_passages, number, files)
-            found[label] = Attachment(BENCHMARK, label, ".npy", paths, write, benchmark.columns)
-        return list(found.values())
+        """Attach the passage hashes of each benchmark in `decontaminate`."""
+        attachments: dict[str, Attachment] = {}
+        for index, benchmark in enumerate(self.settings.decontaminate):
+            files = self._locate_benchmark(index, cache, progress)
+            label = files[0].name
+            if len(files) > 1:
+                label += f" and {len(files) - 1} more"
+            if label in attachments:
+                label += f" ({index + 1})"
+            paths = [part.path for file in files for part in file.documents or [file]]
+            write = partial(self._write_passages, index, files)
+            attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, benchmark.columns)
+        return list(attachments.values())
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
+        """Decode the documents that came as token ids, and drop those that are blank, too short or too long."""
         if encoder:
-            rows = ids.decode_ready(rows, encoder.documents)
+            rows = decode_pretokenized(rows, encoder.documents)
         elif pc.any(pc.and_(marks.is_kept(rows), pc.is_null(rows["text"]))).as_py():
             raise InputError(
-                f"{self.locations.line_of('tokenizer')}: {rows['source'][0]} holds token ids, which mean nothing without "
-                "their tokenizer. Name it, as in `tokenizer: {name: HUB_ID_OR_FOLDER}`."
+                f"{self.locations.line_of('tokenizer')}: {rows['source'][0]} holds token ids, which mean nothing "
+                "without their tokenizer. Name it, as in `tokenizer: {name: HUB_ID_OR_FOLDER}`."
             )
         if rows["input_ids"].null_count < len(rows):
-            unused = pc.and_not(pc.is_valid(rows["input_ids"]), _ready(rows).is_valid())
-            rows = marks.note(rows, "filter", "retokenized", pc.if_else(unused, "its own ids were not used.", None))
-        least, most = self.settings.min_characters, self.settings.max_characters
-        blank = pc.match_substring_regex(rows["text"], BLANK)
-        rows = marks.drop(rows, "filter", "too-short", pc.if_else(blank, "It is blank.", None))
-        if least > 1 or most:
-            lengths = pc.utf8_length(rows["text"])
-            for reason, limit, beyond in (("too-short", least, pc.less), ("too-long", most, pc.greater)):
-                if limit:
-                    details = pc.binary_join_element_wise(
-                        "It has", lengths.cast(pa.string()), f"characters; the limit is {limit}.", " "
-                    )
-                    rows = marks.drop(rows, "filter", reason, pc.if_else(beyond(lengths, limit), details, None))
-        return Checked(rows)
+            has_unused_ids = pc.and_not(pc.is_valid(rows["input_ids"]), get_pretokenized(rows).is_valid())
+            details = pc.if_else(has_unused_ids, "its own ids were not used.", None)
+            rows = marks.note(rows, "filter", "retokenized", details)
+        return Checked(self._drop_by_length(rows))
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        passages = {label: file.path for (role, label), file in attached.items() if role == BENCHMARK}
-        guard = ContaminationIndex(passages, self.settings.passage_words) if passages else None
-        digests, sketched, shared = [], [], list[str | None]()
-        for batch in map(exact.fold_texts, TextBuffer.of(rows["text"]).batches(exact.BATCH_BYTES)):
-            digests.append(exact.digests(batch.array()))
-            words = Words.of(batch) if guard or self.similarity else None
-            sketched += [sketches.sketch(words)] if words and self.similarity else []
-            shared += guard.matches(batch, words) if words and guard else []
-        same = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digests), None)
-        base, version = self._parted(contiguous(rows["id"]))
-        if base.null_count:
-            base = pc.coalesce(base, strings([key and key.hex() for key in same.to_pylist()]))
-        sketch = pa.concat_arrays(sketched) if sketched else None
-        return Keys(base, same, same, sketch, version, strings(shared) if guard else None)
+        """Hash and sketch each document's folded text, and look for benchmark passages in it.
+
+        A document's group is its id up to the separator, or the hash of its text if it has no id.
+        """
+        passage_files = {label: file.path for (role, label), file in attached.items() if role == BENCHMARK_ROLE}
+        index = ContaminationIndex(passage_files, self.settings.passage_words) if passage_files else None
+        digest_batches, sketch_batches = [], []
+        contamination: list[str | None] = []
+        for batch in TextBuffer.of(rows["text"]).batches(exact.BATCH_BYTES):
+            folded = exact.fold_texts(batch)
+            digest_batches.append(exact.digests(folded.array()))
+            if index or self.similarity:
+                words = Words.of(folded)
+                if self.similarity:
+                    sketch_batches.append(sketches.sketch(words))
+                if index:
+                    contamination += index.find_matches(folded, words)
+        text_digests = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digest_batches), None)
+        groups, versions = self._split_ids(contiguous(rows["id"]))
+        if groups.null_count:
+            groups = pc.coalesce(groups, strings([digest and digest.hex() for digest in text_digests.to_pylist()]))
+        return Keys(
+            group=groups,
+            leak=text_digests,
+            duplicate=text_digests,
+            sketch=pa.concat_arrays(sketch_batches) if sketch_batches else None,
+            version=versions,
+            contamination=strings(contamination) if index else None,
+        )
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         return (text.as_py() for text in rows["text"])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
-        documents, ready, engines = encoder.documents, _ready(rows), Counter[str]()
-        wanted, given = marks.is_kept(rows).to_numpy(), ready.is_valid().to_numpy(zero_copy_only=False)
-        texts = rows["text"] if (wanted & ~given).all() else pc.if_else(wanted & ~given, rows["text"], None)
-        chunks, start = [], 0
-        for lists in documents.encode(TextBuffer.of(texts), engines):
-            here = slice(start, start := start + len(lists))
-            chunks.append(ids.framed(ids.with_ready(lists, ready[here]), wanted[here], given[here], documents))
-        encoded = pa.chunked_array(chunks)
-        lengths = pc.list_value_length(encoded).to_numpy()
-        # A text that the tokenizer has no token for leaves only the frame, and nothing to learn.
-        taught = lengths > 1 + (documents.start is not None)
-        spans = pa.StructArray.from_arrays([np.zeros(taught.sum(), np.int32), lengths[taught]], ["start", "stop"])
-        targets = pa.ListArray.from_arrays(offsets_from_lengths(taught), spans, TARGETS)
-        return Encoded(marks.with_columns(rows, targets=targets), encoded, +engines)
+        """Tokenize each kept document, or take its own ids, and add the start and end tokens."""
+        tokenizer = encoder.documents
+        pretokenized = get_pretokenized(rows)
+        is_kept = marks.is_kept(rows).to_numpy()
+        is_pretokenized = pretokenized.is_valid().to_numpy(zero_copy_only=False)
+        needs_tokenizing = is_kept & ~is_pretokenized
+        texts = rows["text"] if needs_tokenizing.all() else pc.if_else(needs_tokenizing, rows["text"], None)
+
+        engine_counts = Counter[str]()
+        chunks = []
+        start = 0
+        for lists in tokenizer.encode(TextBuffer.of(texts), engine_counts):
+            batch = slice(start, start + len(lists))
+            merged = merge_pretokenized(lists, pretokenized[batch])
+            chunks.append(add_start_and_end(merged, is_kept[batch], is_pretokenized[batch], tokenizer))
+            start = batch.stop
+        token_ids = pa.chunked_array(chunks)
+
+        # If the tokenizer has no token for a text, only the start and end tokens are left, and nothing to train on.
+        lengths = pc.list_value_length(token_ids).to_numpy()
+        has_target = lengths > (1 if tokenizer.start is None else 2)
+        starts = np.zeros(has_target.sum(), np.int32)
+        spans = pa.StructArray.from_arrays([starts, lengths[has_target]], ["start", "stop"])
+        targets = pa.ListArray.from_arrays(offsets_from_lengths(has_target), spans, TARGETS)
+        used_engines = {engine: count for engine, count in engine_counts.items() if count > 0}
+        return Encoded(marks.with_columns(rows, targets=targets), token_ids, used_engines)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
-        ids = sample.holding(FIELDS[0]) or ""
-
-        def base(record: Mapping[str, str | None]) -> str:
-            return (record.get(ids) or "").partition("@")[0]
-
-        if sample.holding(FIELDS[1]):
-            return Guess(Fit.ONE_NAME, group=base)
-        if sample.holding(FIELDS[2]):
-            return Guess(Fit.ONE_NAME, group=base, remark="These are token ids. Add `tokenizer: {name: THEIRS}`.")
-        longest, *others = sample.prose() or [""]
-        remark = (
-            f"Only {longest} is taken as the text, and not {' or '.join(others)}. To learn answers to prompts, save "
-            "each record as `messages`, for the kind traces."
-        ) * bool(others)
-        return Guess(Fit.ANY_TEXT, {"text": longest}, group=base, remark=remark) if longest else None
+        """Recognize a file by a column of text or token ids, or else fall back on its longest column of prose."""
+        group = partial(_guess_group, sample.find_field(ID_FIELD) or "")
+        if sample.find_field(TEXT_FIELD):
+            return Guess(Fit.ONE_NAME, group=group)
+        if sample.find_field(TOKEN_IDS_FIELD):
+            remark = "These are token ids. Name the tokenizer that made them, as in `tokenizer: {name: HUB_ID}`."
+            return Guess(Fit.ONE_NAME, group=group, remark=remark)
+        longest, *others = sample.find_prose_columns() or [""]
+        if not longest:
+            return None
+        remark = ""
+        if others:
+            remark = (
+                f"Only {longest} is used as the text, and not {' or '.join(others)}. To train on answers to prompts, "
+                "save each record as `messages`, and use the kind traces."
+            )
+        return Guess(Fit.ANY_TEXT, {"text": longest}, group=group, remark=remark)
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
-        documents = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer).documents
-        records = pa.concat_tables(picked.table for picked in read_fields(path, str(path), FIELDS[:2], {}))
-        opening = documents.end if documents.start is None else documents.start
-        lists = documents.encode(TextBuffer.of(records["text"]), Counter())
-        prompts = [[opening, *one] for some in lists for one in some.to_pylist()]
-        problems = pc.coalesce(records["problem"], pc.if_else(pc.is_null(records["text"]), "text is missing", None))
-        return marks.with_columns(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=problems)
+        """Return the `prompt_ids` of each text to continue."""
+        from goldline.schemas.rows.checks import default_record_schema
 
-    def _parted(self, names: pa.Array) -> tuple[pa.Array, pa.Array | None]:
-        """Each id's base and version. An id with no separator after its start has the empty version."""
+        tokenizer = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer).documents
+        schema = default_record_schema(["id", "text"], required=["text"])
+        records = read_and_validate(path, str(path), [ID_FIELD, TEXT_FIELD], schema)
+        # Without a start token, what precedes a document in training is the end token of the previous one.
+        first_token = tokenizer.end if tokenizer.start is None else tokenizer.start
+        batches = tokenizer.encode(TextBuffer.of(records["text"]), Counter())
+        prompts = [[first_token, *ids] for batch in batches for ids in batch.to_pylist()]
+        return marks.with_columns(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())))
+
+    def _drop_by_length(self, rows: pa.Table) -> pa.Table:
+        is_blank = pc.match_substring_regex(rows["text"], BLANK_PATTERN)
+        rows = marks.drop(rows, "filter", "too-short", pc.if_else(is_blank, "It is blank.", None))
+        minimum, maximum = self.settings.min_characters, self.settings.max_characters
+        if minimum == 1 and not maximum:
+            return rows
+        lengths = pc.utf8_length(rows["text"])
+        rows = marks.drop(rows, "filter", "too-short", _explain_length(lengths, pc.less(lengths, minimum), minimum))
+        if maximum:
+            details = _explain_length(lengths, pc.greater(lengths, maximum), maximum)
+            rows = marks.drop(rows, "filter", "too-long", details)
+        return rows
+
+    def _split_ids(self, ids: pa.Array) -> tuple[pa.Array, pa.Array | None]:
+        """Split each id at its first separator into a group and a version, as in `page` and `@2`.
+
+        An id that has no separator, or starts with one, is a group of its own and has the empty version.
+        """
         separator = self.settings.separator
-        if not separator or not pc.any(pc.match_substring(names, separator)).as_py():
-            return names, None if not separator else pc.if_else(names.is_valid(), "", None)
-        parts = pc.split_pattern(names, separator, max_splits=1)
-        base, version = pc.list_element(parts, 0), pc.binary_join(pc.list_slice(parts, 1), "")
-        versioned = pc.and_(pc.equal(pc.list_value_length(parts), 2), pc.not_equal(base, ""))
-        marked = pc.binary_join_element_wise(separator, version, "")
-        return pc.if_else(versioned, base, names), pc.if_else(versioned, marked, "")
+        if not separator:
+            return ids, None
+        if not pc.any(pc.match_substring(ids, separator)).as_py():
+            return ids, pc.if_else(ids.is_valid(), "", None)
+        parts = pc.split_pattern(ids, separator, max_splits=1)
+        prefixes = pc.list_element(parts, 0)
+        suffixes = pc.binary_join(pc.list_slice(parts, 1), "")
+        has_version = pc.and_(pc.equal(pc.list_value_length(parts), 2), pc.not_equal(prefixes, ""))
+        versions = pc.binary_join_element_wise(separator, suffixes, "")
+        return pc.if_else(has_version, prefixes, ids), pc.if_else(has_version, versions, "")
 
-    def _locate(self, number: int, cache: Path, progress: Progress) -> list[SourceFile]:
-        with self.locations.error_context("text", "decontaminate", number):
-            return locate_source(self.settings.decontaminate[number], self.locations.folder, cache, progress, True)
+    def _locate_benchmark(self, index: int, cache: Path, progress: Progress) -> list[SourceFile]:
+        with self.locations.error_context("text", "decontaminate", index):
+            return locate_source(self.settings.decontaminate[index], self.locations.folder, cache, progress, True)
 
-    def _write_passages(self, number: int, files: Sequence[SourceFile], out: Path) -> None:
-        with self.locations.error_context("text", "decontaminate", number):
-            write_passages(files, self.settings.decontaminate[number].columns, self.settings.passage_words, out)
+    def _write_passages(self, index: int, files: Sequence[SourceFile], out: Path) -> None:
+        with self.locations.error_context("text", "decontaminate", index):
+            write_passages(files, self.settings.decontaminate[index].columns, self.settings.passage_words, out)
 
 
-def _ready(rows: pa.Table) -> pa.Array:
-    """The ids that are used as they came, as JSON."""
-    if "ready" not in rows.column_names:
-        return pa.nulls(len(rows), pa.string())
-    return contiguous(pc.if_else(pc.and_(rows["ready"], marks.is_kept(rows)), rows["input_ids"], None))
+def _explain_length(lengths: pa.ChunkedArray, breaks_limit: pa.ChunkedArray, limit: int) -> pa.ChunkedArray:
+    """Return a ledger detail for each document that breaks a length limit, and null for the others."""
+    ending = f"characters; the limit is {limit}."
+    return pc.if_else(breaks_limit, pc.binary_join_element_wise("It has", lengths.cast(pa.string()), ending, " "), None)
+
+
+def _guess_group(id_column: str, record: Mapping[str, str | None]) -> str:
+    """Return a record's split group under the default separator."""
+    return (record.get(id_column) or "").partition("@")[0]

@@ -1,4 +1,4 @@
-"""Traces as token ids, of which the assistant's are targets."""
+"""Tokenize traces. The tokens of the assistant's turns are the ones that are trained on."""
 
 from collections.abc import Sequence
 
@@ -15,33 +15,45 @@ from goldline.tokenizing.windows import Exchange, split_into_windows
 
 
 def encode_traces(rows: pa.Table, traces: Sequence[Trace | None], encoder: Encoder) -> Encoded:
-    conversations = ConversationTokenizer(encoder)
-    return encoded(rows, [_encode(one, conversations, encoder.context) if one else EncodedRow() for one in traces])
+    """Tokenize the trace of each row. A row whose trace is None gets no tokens."""
+    tokenizer = ConversationTokenizer(encoder)
+    return encoded(
+        rows, [_encode_trace(trace, tokenizer, encoder.context) if trace else EncodedRow() for trace in traces]
+    )
 
 
-def _encode(trace: Trace, conversations: ConversationTokenizer, context: int) -> EncodedRow:
+def encode_prompt(trace: Trace, tokenizer: ConversationTokenizer, context: int) -> list[int]:
+    """Return the token ids of the prompt for the assistant's next turn, or an empty list if no prompt fits.
+
+    A long conversation is windowed as in training. A quarter of the context is left free for the reply.
+    """
+    # A placeholder reply makes the chat template write the header that starts an assistant turn.
+    *earlier, last = tokenizer.encode([*trace.turns, Turn(ASSISTANT, "?")], trace.tools)
+    history = [Exchange(exchange.lead, exchange.reply, False) for exchange in earlier]
+    windows = split_into_windows([*history, Exchange(last.lead, [])], context - context // 4).windows
+    return windows[0].ids if windows else []
+
+
+def _encode_trace(trace: Trace, tokenizer: ConversationTokenizer, context: int) -> EncodedRow:
+    """Tokenize one trace into windows that fit the context, with notes on anything that had to change."""
     try:
-        rendered = conversations.render(trace.turns, trace.tools)
-    except TemplateRefusal as refusal:
-        return EncodedRow(reason="template", detail=str(refusal))
-    exchanges = conversations.tokenize(trace.turns, rendered)
-    fitted = split_into_windows(exchanges, context)
-    row = EncodedRow([(window.ids, window.targets) for window in fitted.windows])
-    replies = [number for number, turn in enumerate(trace.turns) if turn.role == ASSISTANT]
-    if fitted.left_out:
-        turns = ", ".join(f"{replies[n]} ({len(exchanges[n].reply):,} tokens)" for n in fitted.left_out)
-        if not fitted.windows:
-            return EncodedRow(reason="too-long", detail=f"No reply fits a context of {context:,}: turn {turns}.")
-        row.notes["reply-too-long"] = f"a context of {context:,} has no room for turn {turns}."
-    if not fitted.whole:
-        size, count = sum(map(len, exchanges)), len(fitted.windows)
-        row.notes["windowed"] = f"its {size:,} tokens became {count} window{'s' * (count > 1)} of at most {context:,}."
+        rendered = tokenizer.render(trace.turns, trace.tools)
+    except TemplateRefusal as error:
+        return EncodedRow(reason="template", detail=str(error))
+    exchanges = tokenizer.tokenize(trace.turns, rendered)
+    windowed = split_into_windows(exchanges, context)
+    row = EncodedRow([(window.ids, window.targets) for window in windowed.windows])
+    if windowed.left_out:
+        turn_numbers = [number for number, turn in enumerate(trace.turns) if turn.role == ASSISTANT]
+        long_turns = ", ".join(
+            f"{turn_numbers[index]} ({len(exchanges[index].reply):,} tokens)" for index in windowed.left_out
+        )
+        if not windowed.windows:
+            return EncodedRow(reason="too-long", detail=f"No reply fits a context of {context:,}: turn {long_turns}.")
+        row.notes["reply-too-long"] = f"a context of {context:,} has no room for turn {long_turns}."
+    if not windowed.whole:
+        token_count, window_count = sum(map(len, exchanges)), len(windowed.windows)
+        noun = "windows" if window_count > 1 else "window"
+        row.notes["windowed"] = f"its {token_count:,} tokens became {window_count} {noun} of at most {context:,}."
     row.notes |= dict.fromkeys(rendered.changes, "the chat template doesn't take the trace as it is.")
     return row
-
-
-def prompt_after(trace: Trace, conversations: ConversationTokenizer, context: int) -> list[int]:
-    """For the assistant's next turn. A long conversation is windowed as in training, and leaves a quarter free."""
-    *earlier, last = conversations.encode([*trace.turns, Turn(ASSISTANT, "?")], trace.tools)
-    exchanges = [*(Exchange(one.lead, one.reply, False) for one in earlier), Exchange(last.lead, [])]
-    return next((window.ids for window in split_into_windows(exchanges, context - context // 4).windows), [])

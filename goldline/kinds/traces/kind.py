@@ -1,13 +1,11 @@
-"""The `traces` kind, as the stages see it."""
+"""The `Kind` class for chats and agent traces."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,37 +13,31 @@ import pyarrow.compute as pc
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds.fields import read_fields
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
-from goldline.kinds.traces.encoding import encode_traces, prompt_after
-from goldline.kinds.traces.records import FIELDS, Trace, reward_of, trace_of
+from goldline.kinds.traces.encoding import encode_prompt, encode_traces
+from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, Trace, parse_traces, tabulate_facts
 from goldline.kinds.traces.settings import TraceSettings
+from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
-from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, MalformedTraceError, Turn, last_errors
+from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Turn, count_trailing_errors
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
-    pass
+    from pandera.pyarrow import DataFrameSchema
 
-
-@dataclass(frozen=True)
-class _Seen:
-    reward: float | None = None
-    tool_errors: int | None = None
-    recoveries: int | None = None
-    unanswered: str | None = None
-    reason: str | None = None
-    detail: str | None = None
+_CHAT_PATTERN = r'\[\s*\{.*"role"\s*:'
 
 
 class Traces(Kind):
+    """Conversations between a user, an assistant and its tools."""
+
     Settings = TraceSettings
     settings: TraceSettings
     fields = FIELDS
@@ -55,93 +47,129 @@ class Traces(Kind):
 
     def __init__(self, settings: TraceSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
-        self._rules = ErrorRules(settings.error_pattern, settings.error_kinds)
+        self._error_rules = ErrorRules(settings.error_pattern, settings.error_kinds)
 
     def cache_settings(self) -> dict[str, Json]:
-        # As pairs, since their order counts and a manifest sorts keys.
-        return self.settings.model_dump() | {"error_kinds": list(map(list, self.settings.error_kinds.items()))}
+        # The error kinds are stored as pairs, because their order matters and a manifest sorts the keys of an object.
+        error_kinds = [[kind, pattern] for kind, pattern in self.settings.error_kinds.items()]
+        return self.settings.model_dump() | {"error_kinds": error_kinds}
+
+    def schema(self) -> DataFrameSchema:
+        from goldline.schemas.rows.traces import RECORD
+
+        return RECORD
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
-        seen = list(map(self._inspect, rows.select(["reward", "turns", "tools"]).to_pylist()))
+        """Parse and validate each trace, count its tool errors, and drop it if its reward is too low."""
+        from goldline.schemas.rows.traces import TRACE
 
-        def column(name: str, kind: pa.DataType) -> pa.Array:
-            return pa.array([getattr(one, name) for one in seen], kind)
+        parsed = parse_traces(rows, self._error_rules)
+        facts = tabulate_facts(rows, parsed)
+        rows = drop_failures(rows, facts, TRACE)
 
-        counts = {name: column(name, pa.int32()) for name in ("tool_errors", "recoveries")}
-        rows = marks.with_columns(rows, reward=column("reward", pa.float64()), **counts)
-        rows = marks.drop(rows, "filter", column("reason", pa.string()), column("detail", pa.string()))
-        rows = marks.note(rows, "filter", "unanswered-error", column("unanswered", pa.string()))
-        return Checked(rows)
+        # A record whose reward is not a number is invalid as a whole, so it gets no counts either.
+        rewards = facts["reward:number"]
+        has_valid_reward = pc.fill_null(pc.is_finite(rewards), True)
+        traces = [row.trace if valid else None for row, valid in zip(parsed, has_valid_reward.to_pylist(), strict=True)]
+        rows = marks.with_columns(
+            rows,
+            reward=pc.if_else(has_valid_reward, rewards, None),
+            tool_errors=pa.array([trace.count_tool_errors() if trace else None for trace in traces], pa.int32()),
+            recoveries=pa.array([trace.count_recoveries() if trace else None for trace in traces], pa.int32()),
+        )
+        low_rewards = strings([self._explain_low_reward(reward) for reward in rows["reward"].to_pylist()])
+        rows = marks.drop(rows, "filter", "reward", low_rewards)
+        ends_on_error = pa.array([bool(trace and count_trailing_errors(trace.turns)) for trace in traces], pa.bool_())
+        details = pc.if_else(ends_on_error, "it ends on a tool error, with no reply to learn from.", None)
+        return Checked(marks.note(rows, "filter", "unanswered-error", details))
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        openings, wholes = list[str | None](), list[str | None]()
-        for trace in self._traces(rows):
-            turns = [turn for turn in trace.turns if turn.role != SYSTEM] if trace else []
-            reply = next((number for number, turn in enumerate(turns) if number and turn.role == ASSISTANT), None)
-            openings.append(_folded(turns[:reply]) if trace else None)
-            wholes.append(_folded(turns) if trace else None)
-        same, tasks = digests(strings(wholes)), rows["task_id"].combine_chunks()
-        trials = pc.if_else(tasks.is_valid(), rows["content"].combine_chunks(), None)
-        return Keys(pc.coalesce(tasks, strings(openings)), same, same, version=trials)
+        """Group traces by task, or else by their turns before the first reply. System turns are never compared."""
+        openings: list[str | None] = []
+        conversations: list[str | None] = []
+        for trace in self._read_traces(rows):
+            if trace is None:
+                openings.append(None)
+                conversations.append(None)
+                continue
+            turns = [turn for turn in trace.turns if turn.role != SYSTEM]
+            # An assistant turn at the very start is a greeting, not a reply.
+            first_reply = next((index for index in range(1, len(turns)) if turns[index].role == ASSISTANT), None)
+            openings.append(_fold_turns(turns[:first_reply]))
+            conversations.append(_fold_turns(turns))
+        conversation_digests = digests(strings(conversations))
+        task_ids = rows["task_id"].combine_chunks()
+        return Keys(
+            group=pc.coalesce(task_ids, strings(openings)),
+            leak=conversation_digests,
+            duplicate=conversation_digests,
+            # Each attempt at a task is a version of it, which keeps a held-out task's other attempts out of train.
+            version=pc.if_else(task_ids.is_valid(), rows["content"].combine_chunks(), None),
+        )
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        for turn in (turn for trace in self._traces(rows) if trace for turn in trace.turns):
-            yield from (turn.content, *(json.dumps(vars(call), ensure_ascii=False) for call in turn.calls))
+        for trace in filter(None, self._read_traces(rows)):
+            for turn in trace.turns:
+                yield turn.content
+                for call in turn.calls:
+                    yield json.dumps(vars(call), ensure_ascii=False)
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
-        pairs = zip(self._traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
-        return encode_traces(rows, [trace if kept else None for trace, kept in pairs], encoder)
+        pairs = zip(self._read_traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
+        return encode_traces(rows, [trace if is_kept else None for trace, is_kept in pairs], encoder)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
-        task, chats = sample.named("task_id") or "", sample.matching(r'\[\s*\{.*"role"\s*:')
-        if not (turns := sample.holding(FIELDS[3])) and not chats:
+        """Recognize a file by a column that holds lists of messages, or that has one of the usual names for them."""
+        named_column = sample.find_field(TURNS_FIELD)
+        chat_columns = sample.matching(_CHAT_PATTERN)
+        if not named_column and not chat_columns:
             return None
-        columns = {} if turns and (turns in chats or not chats) else {"turns": chats[0]}
-        return Guess(Fit.TELLING if chats else Fit.BY_CONTENT, columns, group=lambda record: record.get(task))
+        columns = {"turns": chat_columns[0]} if chat_columns and named_column not in chat_columns else {}
+        task_column = sample.find_column("task_id") or ""
+        fit = Fit.STRONG if chat_columns else Fit.BY_CONTENT
+        return Guess(fit, columns, group=lambda record: record.get(task_column))
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
-        conversations = ConversationTokenizer(Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
-        records = pa.concat_tables(picked.table for picked in read_fields(path, str(path), FIELDS, {}))
-        prompts, problems = [], []
-        for record in records.to_pylist():
-            ids, problem = [], record["problem"]
+        """Return the `prompt_ids` for the next assistant turn of each conversation."""
+        from goldline.schemas.rows.traces import PROMPT, RECORD
+
+        tokenizer = ConversationTokenizer(Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
+        records = read_and_validate(path, str(path), FIELDS, RECORD)
+        parsed = parse_traces(records, ErrorRules())
+        failures = find_failures(tabulate_facts(records, parsed), PROMPT)
+        problems = pc.coalesce(records["problem"], failures.details).to_pylist()
+        prompts: list[list[int]] = [[] for _ in parsed]
+        for index, row in enumerate(parsed):
+            if problems[index] or row.trace is None:
+                continue
             try:
-                ids = prompt_after(trace_of(record, ErrorRules()), conversations, dataset.manifest.tokenizer.context)
+                prompts[index] = encode_prompt(row.trace, tokenizer, dataset.manifest.tokenizer.context)
+                if not prompts[index]:
+                    problems[index] = "the conversation doesn't fit the context"
             except InputError as error:
-                problem = problem or str(error).rstrip(".")
-            prompts.append(ids)
-            problems.append(problem or (None if ids else "the context has no room for it"))
-        asked = records.select(["position", "id"])
-        return marks.with_columns(asked, prompt_ids=pa.array(prompts, pa.list_(pa.int64())), problem=strings(problems))
+                problems[index] = str(error).rstrip(".")
+        return marks.with_columns(
+            records.select(["position", "id"]),
+            prompt_ids=pa.array(prompts, pa.list_(pa.int64())),
+            problem=strings(problems),
+        )
 
-    def _inspect(self, record: Mapping[str, Any]) -> _Seen:
-        reward, least = None, self.settings.min_reward
-        try:
-            reward = reward_of(record["reward"])
-            turns = trace_of(record, self._rules).turns
-        except InputError as error:
-            return _Seen(
-                reward, reason="malformed" if isinstance(error, MalformedTraceError) else "invalid", detail=str(error)
-            )
-        replies, last = [turn for turn in turns if turn.role == ASSISTANT], last_errors(turns)
-        counts = sum(len(turn.errors) for turn in replies) + last, sum(turn.is_recovery for turn in replies)
-        if not replies:
-            return _Seen(reward, *counts, reason="malformed", detail="It has no assistant turn.")
-        if least is not None and (reward is None or reward < least):
-            has = "no reward" if reward is None else f"a reward of {reward:g}"
-            return _Seen(reward, *counts, reason="reward", detail=f"It has {has}; the least is {least:g}.")
-        return _Seen(reward, *counts, "it ends on a tool error, with no reply to learn from." if last else None)
+    def _explain_low_reward(self, reward: float | None) -> str | None:
+        """Return the ledger detail for a reward that is missing or below `min_reward`, or None if it is acceptable."""
+        min_reward = self.settings.min_reward
+        if min_reward is None or (reward is not None and reward >= min_reward):
+            return None
+        description = "no reward" if reward is None else f"a reward of {reward:g}"
+        return f"It has {description}; the minimum is {min_reward:g}."
 
-    def _traces(self, rows: pa.Table) -> Iterator[Trace | None]:
-        for record in rows.select(["turns", "tools"]).to_pylist():
-            trace = None
-            with suppress(InputError):  # `inspect` has marked the row.
-                trace = trace_of(record, self._rules)
-            yield trace
+    def _read_traces(self, rows: pa.Table) -> list[Trace | None]:
+        """Return each row's trace, or None for one that can't be parsed, which `inspect` has already dropped."""
+        return [row.trace for row in parse_traces(rows, self._error_rules)]
 
 
-def _folded(turns: Sequence[Turn]) -> str:
-    said = [[turn.role, fold(turn.content), *map(vars, turn.calls)] for turn in turns]
-    return json.dumps(said, sort_keys=True, ensure_ascii=False)
+def _fold_turns(turns: Sequence[Turn]) -> str:
+    """Return a text that is the same for turns which differ only in case, spacing or Unicode form."""
+    folded = [[turn.role, fold(turn.content), *map(vars, turn.calls)] for turn in turns]
+    return json.dumps(folded, sort_keys=True, ensure_ascii=False)

@@ -6,24 +6,26 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from goldline.schemas.recipe import Section, Text
-from goldline.schemas.traces import ERROR_PATTERN
+from goldline.schemas.traces import DEFAULT_ERROR_PATTERN
 
 
-def _compiles(pattern: str) -> str:
+def _check_regex(pattern: str) -> str:
     try:
         re.compile(pattern)
     except re.error as error:
-        raise ValueError(f'"{pattern}" is no regular expression: {error}. Mend it.') from None
+        raise ValueError(f'"{pattern}" is not a valid regular expression: {error}. Fix it.') from None
     return pattern
 
 
-Pattern = Annotated[Text, AfterValidator(_compiles)]
+Pattern = Annotated[Text, AfterValidator(_check_regex)]
 
 
 class TraceSettings(Section):
+    """Settings for chats and agent traces."""
+
     min_reward: Annotated[float, Field(allow_inf_nan=False)] | None = None
-    """A trace with a lower reward, or with none, is dropped."""
-    error_pattern: Pattern = ERROR_PATTERN
-    """A tool result in which this is found is an error."""
+    """Drop traces whose reward is below this, or that have no reward. By default rewards are not filtered on."""
+    error_pattern: Pattern = DEFAULT_ERROR_PATTERN
+    """A regular expression. A tool result that contains a match counts as an error."""
     error_kinds: dict[Text, Pattern] = Field(default_factory=dict)
-    """The first whose pattern is found in an error gives its kind."""
+    """Names for kinds of tool error, each with a regular expression. An error gets the first kind that matches it."""
