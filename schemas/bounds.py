@@ -1,4 +1,7 @@
-"""Checks of a setting's value. A message starts with the key, by which the recipe's reader finds its line."""
+"""Range checks for settings. Each raises `InputError`, and all but `fraction` accept None as "not set".
+
+Every message starts with the setting's key, because the recipe loader uses that first word to find the line.
+"""
 
 import math
 from collections.abc import Collection
@@ -6,24 +9,31 @@ from collections.abc import Collection
 from goldline.errors import InputError, suggest
 
 
-def one_of(key: str, value: str | None, known: Collection[str]) -> None:
-    if value is not None and value not in known:
-        raise InputError(f'{key} can\'t be "{value}". {suggest(value, known)}')
+def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
+    """Check that the value is one of the choices."""
+    if value is not None and value not in choices:
+        raise InputError(f'{key} can\'t be "{value}". {suggest(value, choices)}')
 
 
-def at_least(least: int, section: object, *keys: str) -> None:
+def at_least(minimum: int, settings: object, *keys: str) -> None:
+    """Check that each named attribute of `settings` is finite and at least `minimum`."""
     for key in keys:
-        if (value := getattr(section, key)) is not None and not least <= value < math.inf:
-            raise InputError(f"{key} is {value}. Give {least} or more.")
+        value = getattr(settings, key)
+        if value is not None and not minimum <= value < math.inf:
+            raise InputError(f"{key} is {value}. Give {minimum} or more.")
 
 
-def above_zero(section: object, *keys: str) -> None:
+def above_zero(settings: object, *keys: str) -> None:
+    """Check that each named attribute of `settings` is finite and above 0."""
     for key in keys:
-        if (value := getattr(section, key)) is not None and not 0 < value < math.inf:
+        value = getattr(settings, key)
+        if value is not None and not 0 < value < math.inf:
             raise InputError(f"{key} is {value}. Give a number above 0.")
 
 
-def share(section: object, *keys: str) -> None:
+def fraction(settings: object, *keys: str) -> None:
+    """Check that each named attribute of `settings` is between 0 and 1, inclusive."""
     for key in keys:
-        if not 0 <= (value := getattr(section, key)) <= 1:
+        value = getattr(settings, key)
+        if not 0 <= value <= 1:
             raise InputError(f"{key} is {value}. Give a number from 0 to 1.")

@@ -1,6 +1,6 @@
-"""What a run's folder holds: its record and its metrics.
+"""The formats of a training run's `run.json` and `metrics.jsonl`.
 
-Plain dataclasses, so that the command line and the report read a run without torch.
+These are plain dataclasses, so that the command line and the report can read a run without torch.
 """
 
 import json
@@ -14,32 +14,33 @@ from goldline.schemas.train import TrainSettings
 from goldline.schemas.typed import check_types
 
 FORMAT = 1
+"""The newest version of the run formats that this Goldline can read, and the one that it writes."""
 
 
 @dataclass(frozen=True)
 class RunRecord:
-    """`run.json`, written at the start, at each checkpoint and at the end."""
+    """A run's settings and progress. It is saved as `run.json` at the start, at each checkpoint and at the end."""
 
     dataset: str
     dataset_version: str
     settings: TrainSettings
     model_commit: str | None
-    """The starting model: its Hub commit, or the hash of its files. None from scratch."""
+    """The starting model's Hub commit, or the hash of its files. It is None for a model from scratch."""
     parameters: int
-    """Those that are trained."""
+    """The number of trainable parameters."""
     device: str
-    """In words, such as `cpu` or `cuda (NVIDIA H100)`."""
+    """A description of the hardware, such as `cpu` or `cuda (NVIDIA H100)`."""
     steps_done: int = 0
     finished: bool = False
-    """The final model is whole."""
+    """Whether the final model has been saved completely."""
     seconds: float = 0.0
-    """Spent in the steps done, over all sittings; without loading, validation and checkpoints."""
+    """The time spent in training steps, across resumes. It excludes loading, validation and checkpoints."""
     tokens: int = 0
-    """Read in the steps done, prompts included and padding not."""
+    """The number of tokens processed so far, counting prompts but not padding."""
     resumed_from: str | None = None
-    """The checkpoint of another run that this one went on from."""
+    """The dataset version and step of the other run's checkpoint that this run continued from, if any."""
     validation_loss: float | None = None
-    """At `steps_done`, if it was measured."""
+    """The validation loss at `steps_done`, if it was measured."""
     format: int = FORMAT
 
     @property
@@ -51,28 +52,30 @@ class RunRecord:
 
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
+        """Parse `run.json`. `where` names the file in error messages."""
         with reading(text, where) as data:
             del data["tokens_per_second"]
             data["settings"] = TrainSettings.from_fields(data["settings"])
-            check_types(record := cls(**data), cls, "the record")
+            record = cls(**data)
+            check_types(record, cls, "the record")
             return record
 
 
 @dataclass(frozen=True)
 class StepMetrics:
-    """One line of `metrics.jsonl`."""
+    """The metrics of one training step, which are one line of `metrics.jsonl`."""
 
     step: int
-    """From 1."""
+    """The step's number, counting from 1."""
     loss: float
     learning_rate: float
     tokens_per_second: float
     gradient_norm: float
-    """Before clipping."""
+    """The norm of the gradient before clipping."""
     validation_loss: float | None = None
-    """Measured after this step, on some steps only."""
+    """The validation loss after this step. It is measured only on steps that save a checkpoint."""
     objective: dict[str, float] = field(default_factory=dict)
-    """What the objective measures besides its loss."""
+    """The objective's other metrics, such as `reward`."""
     loader_seconds: float = 0.0
     """How long the step waited for its batch."""
 
@@ -81,12 +84,17 @@ class StepMetrics:
 
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
+        """Parse one line of `metrics.jsonl`. `where` names the line in error messages."""
         with reading(text, where) as data:
             return cls(**data)
 
 
 @contextmanager
 def reading(text: str, where: str) -> Iterator[dict[str, Any]]:
+    """Parse a run's JSON file and yield its fields, refusing a format that is too new.
+
+    If the text is not JSON, or the block finds a field missing or of the wrong type, the file is reported as damaged.
+    """
     try:
         data = json.loads(text)
         if data.get("format", FORMAT) <= FORMAT:

@@ -1,7 +1,7 @@
-"""The recipe's `train` and `evaluate` sections.
+"""The `train` and `evaluate` sections of a recipe.
 
-Plain dataclasses, so that a training machine reads them without pydantic. The recipe uses them as they
-are, and `python -m goldline.training` has a flag for each field.
+These are plain dataclasses, so that a training machine can use them without pydantic. The docstring under each
+setting is shown to users, in the recipe's JSON Schema and in `python -m goldline.training --help`.
 """
 
 from collections.abc import Mapping
@@ -9,35 +9,57 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Self
 
 from goldline.errors import InputError
-from goldline.schemas import bounds
-from goldline.schemas.manifest import EXAMPLES, LABELS, STREAM, Manifest
-from goldline.schemas.objectives import FirstStage, GrpoSettings, SdpoSettings
+from goldline.schemas import bounds, objectives
+from goldline.schemas.manifest import STREAM, Manifest
+from goldline.schemas.objectives import FirstStage, GrpoSettings, ObjectiveSpec, SdpoSettings
 
-OBJECTIVES = {"sft": EXAMPLES, "pretrain": STREAM, "grpo": EXAMPLES, "sdpo": EXAMPLES, "decide": LABELS}
-"""The layout that each one trains on. A layout's first is its default."""
-ONLY_FOR = {"grpo": "sql", "sdpo": "traces"}
-"""The kind of data, of those that need more than tokens."""
+OBJECTIVES = {name: spec.layout for name, spec in objectives.OBJECTIVES.items()}
+ONLY_FOR = {name: spec.required_kind for name, spec in objectives.OBJECTIVES.items() if spec.required_kind}
+
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 HELD_OUT = ("test", "validation")
+"""The splits that a model can be scored on, in order of preference."""
 
 PRETRAINED_LEARNING_RATE = 1e-4
 SCRATCH_LEARNING_RATE = 1e-3
-LABEL_SIMILARITY = 10.0
+DEFAULT_LABEL_SIMILARITY = 10.0
+
+_OBJECTIVES_BY_SECTION = {"grpo": ["grpo"], "sdpo": ["sdpo", "grpo"], "sft_first": ["grpo", "sdpo"]}
+"""The subsections of `train` that are valid only with certain objectives."""
+
+_OPERATIONAL_SETTINGS = {
+    "checkpoint_every",
+    "keep_checkpoints",
+    "micro_batch_tokens",
+    "device",
+    "pack",
+    "activation_checkpointing",
+    "compile",
+}
+"""Settings that affect the result only through rounding.
+
+They are not part of a run's identity, so that a run that ran out of memory can resume with them changed.
+"""
 
 
 @dataclass(frozen=True)
 class LoraSettings:
-    __pydantic_config__: ClassVar = {"extra": "forbid"}
+    """Settings for LoRA, which freezes the model and trains small low-rank adapters instead."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
 
     rank: int = 16
+    """The rank of each adapter."""
     alpha: int | None = None
-    """An adapter's output is scaled by this over the rank. By default twice the rank."""
+    """An adapter's output is scaled by `alpha / rank`. The default is twice the rank."""
     dropout: float = 0.0
+    """The dropout probability on each adapter's input."""
     targets: list[str] | None = None
-    """The layers that get adapters, by the ends of their names. By default every linear one but the head."""
+    """The layers that get adapters, by the last part of their names, such as `q_proj`. The default is every linear
+    layer except the output head."""
     nf4: bool = False
-    """Hold the frozen linear layers in four bits: QLoRA."""
+    """Quantize the frozen linear layers to four bits (QLoRA). This needs the `qlora` extra."""
 
     def __post_init__(self) -> None:
         bounds.at_least(1, self, "rank", "alpha")
@@ -45,178 +67,237 @@ class LoraSettings:
             raise InputError(f"dropout is {self.dropout}. Give a number from 0 to below 1.")
 
 
-SECTIONS = {"lora": LoraSettings, "sft_first": FirstStage, "grpo": GrpoSettings, "sdpo": SdpoSettings}
+SUBSECTIONS = {"lora": LoraSettings, "sft_first": FirstStage, "grpo": GrpoSettings, "sdpo": SdpoSettings}
+"""The keys of `train` that hold settings of their own, and the class of each."""
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    __pydantic_config__: ClassVar = {"extra": "forbid"}
+    """Which model to train on the dataset, and how."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
 
     model: str | dict[str, Any]
-    """A Hub id, a folder or a file of weights; or a mapping of architecture fields, for a model from scratch."""
+    """The model to start from: a Hugging Face Hub id, a folder or a weights file. To train from scratch, give a
+    mapping of architecture fields instead, such as `hidden_size`."""
     objective: str | None = None
-    """What the model learns. By default `sft` on examples, `pretrain` on a stream, and `decide` on labels."""
+    """The training objective: `sft`, `pretrain`, `grpo`, `sdpo` or `decide`. The default is `pretrain` for text,
+    `decide` for decisions, and `sft` for other kinds."""
     revision: str | None = None
-    """A Hub model's branch, tag or commit."""
+    """The branch, tag or commit of a Hub model."""
     steps: int = 200
-    """How many times the weights are updated."""
+    """The number of optimizer steps."""
     batch_size: int = 8
-    """Rows, blocks or questions in one step, over all passes and processes."""
+    """The global batch size: the rows, text blocks or questions in one step, over all micro-batches and processes."""
     context: int | None = None
-    """The most tokens that a row may hold, or the tokens in a block."""
+    """The context length: the maximum number of tokens in a row or, for text, the length of each block."""
     learning_rate: float | None = None
-    """The rate after warm-up. By default 1e-4 for a pretrained model, and 1e-3 from scratch or with LoRA. For
-    `grpo`, a tenth of that."""
+    """The peak learning rate, reached after warm-up. The default is 1e-4 for a pretrained model, and 1e-3 from
+    scratch or with LoRA. For `grpo` it is a tenth of that."""
     weight_decay: float = 0.01
-    """AdamW's decay, for matrices only."""
+    """AdamW's weight decay. It applies to matrices only, not to biases or normalization weights."""
     seed: int = 1337
-    """Fixes the order of the rows, dropout, and the first weights of a model from scratch."""
+    """The random seed for the order of the rows, for dropout, and for the initial weights of a model from scratch."""
     checkpoint_every: int = 100
-    """Steps between checkpoints."""
+    """The number of steps between checkpoints. Validation loss is measured at each checkpoint."""
     micro_batch_tokens: int | None = None
-    """The most tokens in one pass through the model. By default 2,048, or on CUDA 256 for each GiB of memory."""
+    """The maximum number of tokens in one forward pass. A larger batch uses gradient accumulation. The default is
+    2,048, or on CUDA 256 for each GiB of GPU memory."""
     device: str = "auto"
-    """auto, cpu, cuda or mps."""
+    """`auto`, `cpu`, `cuda` or `mps`. `auto` uses CUDA if it is available, then MPS, then the CPU."""
     base: str | None = None
-    """The model that a delta file lies over."""
+    """The full model to apply `model` to, when `model` is a delta file that holds only the changed tensors."""
     overrides: dict[str, Any] | None = None
-    """Fields of the model's configuration to replace or supply."""
+    """Fields to replace in, or add to, the model's configuration, such as `rope_theta`."""
     lora: LoraSettings | None = None
+    """Train LoRA adapters instead of all the weights. Give `{}` for the default LoRA settings."""
     warmup: float = 0.05
-    """The share of the steps over which the rate rises."""
+    """The fraction of the steps over which the learning rate rises to its peak."""
     decay: str = "cosine"
-    """How it then falls to a tenth: cosine, linear or none."""
+    """How the learning rate falls after warm-up. `cosine` and `linear` end at a tenth of the peak, and `none` keeps
+    it constant."""
     gradient_clip: float = 1.0
-    """The largest norm that a step's gradient keeps."""
+    """The maximum gradient norm. A larger gradient is scaled down to it."""
     pack: bool = True
-    """Several rows, or for grpo a group's answers, share a line, and don't attend to each other."""
+    """Pack several rows into one sequence, with a mask that stops them from attending to each other. For `grpo`,
+    the answers to a question are packed after one copy of their prompt."""
     activation_checkpointing: bool = False
-    """Compute each layer again for its gradient, in place of keeping what it made."""
+    """Save memory by recomputing each layer's activations in the backward pass."""
     compile: bool | None = None
-    """Use torch.compile. By default for pretrain without LoRA, on CUDA."""
+    """Use `torch.compile`. By default it is used only for `pretrain` on CUDA without LoRA."""
     keep_checkpoints: int = 2
-    """The last ones to keep, besides that with the lowest validation loss."""
+    """The number of recent checkpoints to keep. The one with the lowest validation loss is kept as well."""
     turns: int = 1
-    """For sql: with more than one, the model starts from the tables' names, and may look into the database."""
+    """For `sql`, the number of replies that the model may make to a question. With more than one, it is shown only
+    the table names, and can inspect the database before it answers."""
     sft_first: FirstStage | None = None
+    """For `grpo` and `sdpo`, run supervised fine-tuning first and start from its result."""
     grpo: GrpoSettings | None = None
+    """Settings for `objective: grpo`."""
     sdpo: SdpoSettings | None = None
-    """Beside `objective: grpo`, it adds a term on the episodes' own errors."""
+    """Settings for `objective: sdpo`. With `objective: grpo`, this adds a self-distillation loss on the errors in
+    the model's own rollouts."""
     label_similarity: float | None = None
-    """For decide: the weight, in a label's logit, of its similarity to the state. By default 10."""
+    """For `decide`, how much a label's similarity to the state adds to that label's logit. The default is 10."""
 
     def __post_init__(self) -> None:
-        bounds.one_of("objective", self.objective, OBJECTIVES)
+        bounds.one_of("objective", self.objective, objectives.OBJECTIVES)
         bounds.one_of("decay", self.decay, DECAYS)
         bounds.one_of("device", self.device, DEVICES)
         bounds.at_least(1, self, "steps", "batch_size", "context", "turns")
         bounds.at_least(1, self, "checkpoint_every", "micro_batch_tokens", "keep_checkpoints")
         bounds.at_least(0, self, "label_similarity")
-        bounds.share(self, "warmup", "weight_decay")
+        bounds.fraction(self, "warmup", "weight_decay")
         bounds.above_zero(self, "learning_rate")
-        for key, objectives in (("grpo", ["grpo"]), ("sdpo", ["sdpo", "grpo"]), ("sft_first", ["grpo", "sdpo"])):
-            if getattr(self, key) and self.objective not in objectives:
-                raise InputError(f"{key} goes with `objective: {' or '.join(objectives)}`. Set that, or remove it.")
-        if self.sdpo and self.objective == "grpo" and self.turns == 1:
-            raise InputError("sdpo learns from the turn after an error. Set `turns` to 2 or more, or remove it.")
-        if not self.model:
-            raise InputError("model is empty. Give a Hub id, a folder, or a mapping of architecture fields.")
-        for key in ("revision", "base", "lora"):
-            if getattr(self, key) is not None and self.from_scratch and not (key == "lora" and self.sft_first):
-                raise InputError(f"{key} is for a model with weights, and this one is from scratch. Remove it.")
+        self._check_objective_sections()
+        self._check_model_settings()
         if not self.gradient_clip > 0:
             raise InputError(f"gradient_clip is {self.gradient_clip}. Give a number above 0.")
-        if not 0 <= self.seed < 1 << 63:
+        if not 0 <= self.seed < 2**63:
             raise InputError(f"seed is {self.seed}. Give a whole number from 0 to 2^63 - 1.")
+
+    def _check_objective_sections(self) -> None:
+        for key, allowed in _OBJECTIVES_BY_SECTION.items():
+            if getattr(self, key) and self.objective not in allowed:
+                raise InputError(f"{key} goes with `objective: {' or '.join(allowed)}`. Set that, or remove `{key}`.")
+        if self.sdpo and self.objective == "grpo" and self.turns == 1:
+            raise InputError("sdpo learns from the turn after an error. Set `turns` to 2 or more, or remove `sdpo`.")
+
+    def _check_model_settings(self) -> None:
+        if not self.model:
+            raise InputError("model is empty. Give a Hub id, a folder, or a mapping of architecture fields.")
+        if not self.from_scratch:
+            return
+        # After an `sft_first` stage there are trained weights for LoRA to adapt.
+        pretrained_only = ("revision", "base") if self.sft_first else ("revision", "base", "lora")
+        for key in pretrained_only:
+            if getattr(self, key) is not None:
+                raise InputError(f"{key} is for a pretrained model, but `model` is from scratch. Remove `{key}`.")
 
     @classmethod
     def from_fields(cls, fields: Mapping[str, Any]) -> Self:
-        sections = {key: shape(**fields[key]) for key, shape in SECTIONS.items() if fields.get(key) is not None}
-        return cls(**{**fields, **sections})
+        """Build the settings from plain JSON values, in which each subsection is a dict."""
+        subsections = {
+            key: subsection_class(**fields[key])
+            for key, subsection_class in SUBSECTIONS.items()
+            if fields.get(key) is not None
+        }
+        return cls(**{**fields, **subsections})
 
     def for_data(self, kind: str, layout: str) -> Self:
-        """With its objective named, and that objective's defaults filled in."""
-        fitting = [name for name, wanted in OBJECTIVES.items() if wanted == layout and ONLY_FOR.get(name, kind) == kind]
-        if (objective := self.objective or fitting[0]) not in fitting:
-            raise InputError(f"The objective {objective} is not for this kind of data. Use {' or '.join(fitting)}.")
+        """Check the settings against a dataset, and return a copy with the objective and its defaults filled in."""
+        suitable = [name for name, spec in objectives.OBJECTIVES.items() if spec.accepts(kind, layout)]
+        objective = self.objective or suitable[0]
+        if objective not in suitable:
+            raise InputError(f"The objective {objective} is not for this kind of data. Use {' or '.join(suitable)}.")
         if self.turns > 1 and kind != "sql":
             raise InputError(f"`train.turns` is for sql, and this is {kind}. Remove it.")
-        if objective == "decide" and (self.lora or self.base):
-            raise InputError("decide trains a whole encoder. Remove `train.lora` and `train.base`.")
+        if objectives.OBJECTIVES[objective].uses_encoder and (self.lora or self.base):
+            raise InputError(f"{objective} trains a whole encoder. Remove `train.lora` and `train.base`.")
         if objective != "decide" and self.label_similarity is not None:
             raise InputError("`train.label_similarity` is for decisions. Remove it.")
-        usual = LABEL_SIMILARITY if objective == "decide" else None
-        similarity = usual if self.label_similarity is None else self.label_similarity
-        grpo = self.grpo or (GrpoSettings() if objective == "grpo" else None)
-        sdpo = self.sdpo or (SdpoSettings() if objective == "sdpo" else None)
-        return replace(self, objective=objective, grpo=grpo, sdpo=sdpo, label_similarity=similarity)
+
+        if objective == "grpo" and self.grpo is None:
+            return replace(self, objective=objective, grpo=GrpoSettings())
+        if objective == "sdpo" and self.sdpo is None:
+            return replace(self, objective=objective, sdpo=SdpoSettings())
+        if objective == "decide" and self.label_similarity is None:
+            return replace(self, objective=objective, label_similarity=DEFAULT_LABEL_SIMILARITY)
+        return replace(self, objective=objective)
 
     def first_stage(self) -> Self:
-        """The settings of the run that `sft_first` asks for."""
-        own, lora = asdict(self.sft_first or FirstStage()), None if self.from_scratch else self.lora
-        return replace(self, objective="sft", sft_first=None, grpo=None, sdpo=None, lora=lora, **own)
+        """Return the settings of the `sft` run that `sft_first` asks for."""
+        stage_settings = asdict(self.sft_first or FirstStage())
+        lora = None if self.from_scratch else self.lora
+        return replace(self, objective="sft", sft_first=None, grpo=None, sdpo=None, lora=lora, **stage_settings)
 
     def context_on(self, manifest: Manifest) -> int:
-        """A stream can be cut into blocks of any length. Examples were fitted to one."""
-        built = manifest.tokenizer.context
-        if manifest.layout != STREAM and self.context not in (None, built):
+        """Return the context length to use with this dataset.
+
+        A token stream can be cut into blocks of any length. Other rows were fitted to one length at build time.
+        """
+        built_for = manifest.tokenizer.context
+        if manifest.layout != STREAM and self.context not in (None, built_for):
             raise InputError(
-                f"{manifest.name} was built for a context of {built:,}, and `train.context` is {self.context:,}. "
+                f"{manifest.name} was built for a context of {built_for:,}, and `train.context` is {self.context:,}. "
                 "Build it again, or change the setting."
             )
-        return self.context or built
+        return self.context or built_for
+
+    @property
+    def objective_spec(self) -> ObjectiveSpec:
+        """The objective's registry entry. Call `for_data` first, which chooses the objective if none is set."""
+        if self.objective is None:
+            raise ValueError("The objective has not been chosen yet. Call `for_data` first.")
+        return objectives.OBJECTIVES[self.objective]
+
+    @property
+    def uses_encoder(self) -> bool:
+        """Whether the settings name an objective that trains an encoder."""
+        return self.objective is not None and self.objective_spec.uses_encoder
 
     @property
     def architecture(self) -> dict[str, Any]:
-        """The fields of a model from scratch."""
-        return ({} if isinstance(self.model, str) else self.model) | (self.overrides or {})
+        """The configuration fields of a model from scratch, with `overrides` applied."""
+        fields = {} if isinstance(self.model, str) else self.model
+        return fields | (self.overrides or {})
 
     @property
     def from_scratch(self) -> bool:
+        """Whether the model starts from random weights."""
         return not isinstance(self.model, str)
 
     @property
     def peak_learning_rate(self) -> float:
+        """The value of `learning_rate`, or its default for this model and objective."""
         if self.learning_rate is not None:
             return self.learning_rate
-        untrained = (self.from_scratch and not self.sft_first) or self.lora
-        return (SCRATCH_LEARNING_RATE if untrained else PRETRAINED_LEARNING_RATE) / (10 if self.grpo else 1)
+        trains_new_weights = (self.from_scratch and not self.sft_first) or self.lora
+        rate = SCRATCH_LEARNING_RATE if trains_new_weights else PRETRAINED_LEARNING_RATE
+        return rate / 10 if self.grpo else rate
 
     def result_settings(self) -> dict[str, object]:
-        """The settings that decide what a run learns from a given dataset version.
+        """Return the settings that determine what a run learns from a dataset version. They identify the run.
 
-        `context` is left to the caller, who knows the dataset's. The others left out change rounding only,
-        and a run that ran out of memory must be able to go on with them changed.
+        `context` is left for the caller to add, because its default comes from the dataset.
         """
-        incidental = {"context", "checkpoint_every", "keep_checkpoints", "micro_batch_tokens", "device"}
-        incidental |= {"pack", "activation_checkpointing", "compile"}
-        fields = asdict(replace(self, learning_rate=self.peak_learning_rate), dict_factory=_one_spelling)
-        return {key: value for key, value in fields.items() if key not in incidental}
+        fields = asdict(replace(self, learning_rate=self.peak_learning_rate), dict_factory=_normalize_fields)
+        return {key: value for key, value in fields.items() if key != "context" and key not in _OPERATIONAL_SETTINGS}
 
 
-def _one_spelling(fields: list[tuple[str, Any]]) -> dict[str, Any]:
-    """1 and 1.0 are the same setting, and one that isn't given has no say, so a new one renames no run."""
+def _normalize_fields(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Write 1.0 as 1 and leave out unset fields, so that equal settings hash alike.
+
+    Leaving out unset fields also means that adding a new optional setting doesn't rename existing runs.
+    """
     return {
-        key: int(one) if isinstance(one, float) and one.is_integer() else one for key, one in fields if one is not None
+        key: int(value) if isinstance(value, float) and value.is_integer() else value
+        for key, value in fields
+        if value is not None
     }
 
 
 @dataclass(frozen=True)
 class EvaluateSettings:
-    __pydantic_config__: ClassVar = {"extra": "forbid"}
+    """How to score the model on held-out rows, before and after training."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
 
     split: str | None = None
-    """test or validation. By default test, or validation where there are no test rows."""
+    """The split to score: `test` or `validation`. The default is `test`, or `validation` if there are no test rows."""
     limit: int | None = None
-    """Score a sample of this many records of the held-out file, the same ones each time. By default all."""
+    """Score only a sample of this many held-out records. The sample is the same each time. By default all are
+    scored."""
     max_new_tokens: int = 192
-    """Where an answer that hasn't ended is cut off."""
+    """The maximum length of an answer, in tokens. A longer answer is cut off."""
     batch_size: int = 16
-    """Answers written at once."""
+    """The number of answers generated at once."""
     prompts: int = 300
+    """For BLEU on text, the number of passages that the model continues."""
     prompt_tokens: int = 64
+    """For BLEU on text, the number of tokens of each passage that the model is shown."""
     continuation_tokens: int = 48
-    """For BLEU on text: how many passages the model continues, after how many tokens, and for how many."""
+    """For BLEU on text, the number of tokens that the model generates for each passage."""
 
     def __post_init__(self) -> None:
         bounds.one_of("split", self.split, HELD_OUT)
@@ -224,5 +305,6 @@ class EvaluateSettings:
         bounds.at_least(1, self, "prompts", "prompt_tokens", "continuation_tokens")
 
     def split_among(self, rows: Mapping[str, int]) -> str | None:
-        """The split to score, given a manifest's row counts; none if it has no rows."""
-        return next((split for split in HELD_OUT if self.split in (None, split) and rows[split]), None)
+        """Return the split to score, given each split's row count, or None if no suitable split has rows."""
+        candidates = (self.split,) if self.split else HELD_OUT
+        return next((split for split in candidates if rows[split]), None)

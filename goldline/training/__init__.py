@@ -1,1 +1,13 @@
-"""Training and evaluation on a published dataset, with the training libraries alone."""
+"""Train and evaluate a model on a published dataset.
+
+This is the only package that imports torch and transformers. It needs neither Prefect nor DuckDB, so a GPU machine
+can run it with only the training libraries installed: `python -m goldline.training`.
+
+Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trainer`.
+
+- `steps`: gradient accumulation, the optimizer and the learning rate schedule.
+- `checkpoints`, `resume`, `logs`: what a run writes, and how it continues after it was stopped.
+- `devices`, `distributed`: the device, mixed precision, and training under torchrun.
+- `generation`: batched greedy decoding and sampling.
+- `models/`: loading and saving models. `objectives/`: batches and losses. `evaluation/`: held-out scores.
+"""

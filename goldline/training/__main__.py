@@ -1,97 +1,147 @@
-"""Train and score on a copied dataset folder or from a bucket, with only the training libraries installed."""
+"""Train and score a model on a published dataset, in a folder or a bucket. Only the training libraries are needed.
+
+Each flag is a key of the recipe's `train` section, or with `--evaluate-` of its `evaluate` section. A key that holds
+a mapping takes JSON. The result is printed as one line of JSON.
+"""
 
 import argparse
+import ast
+import inspect
 import json
 import sys
+import typing
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from goldline.config.user_code import resolve_reference
 from goldline.errors import InputError, TransientError
 from goldline.progress import LogProgress
-from goldline.schemas.train import DEVICES, SECTIONS, EvaluateSettings, TrainSettings
+from goldline.schemas.train import DEVICES, EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.model_files import find_model
 from goldline.store.runs import Run
 
-_TRAIN: dict[str, Callable[[str], object]] = {
-    **dict.fromkeys(("objective", "revision", "decay"), str),
-    **dict.fromkeys(("steps", "batch_size", "context", "seed", "checkpoint_every", "keep_checkpoints"), int),
-    **dict.fromkeys(("learning_rate", "weight_decay", "warmup", "gradient_clip", "label_similarity"), float),
-    **dict.fromkeys(("overrides", *SECTIONS), json.loads),
-    **dict.fromkeys(("micro_batch_tokens", "turns"), int),
-}
-_SWITCHES = ("pack", "activation_checkpointing", "compile")
-_EVALUATE: dict[str, Callable[[str], object]] = {
-    "split": str,
-    **dict.fromkeys(("limit", "max_new_tokens", "batch_size", "prompts", "prompt_tokens", "continuation_tokens"), int),
-}
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
-    )
-    parser.add_argument("dataset", help="STORE/NAME or STORE/NAME@VERSION")
-    parser.add_argument("--model", required=True, type=_model, help="a Hub id, a path, or an architecture as JSON")
-    parser.add_argument("--base", type=_model, help="as the recipe's train.base")
-    parser.add_argument("--device", choices=DEVICES, default="auto")
-    for name, kind in _TRAIN.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=f"as the recipe's train.{name}")
-    for name in _SWITCHES:
-        flag = f"--{name.replace('_', '-')}"
-        parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=f"as the recipe's train.{name}")
-    for name, kind in _EVALUATE.items():
-        parser.add_argument(f"--evaluate-{name.replace('_', '-')}", type=kind, help=f"as the recipe's evaluate.{name}")
-    parser.add_argument("--no-evaluate", action="store_true", default=False, help="train only")
-    parser.add_argument(
-        "--resume-from", metavar="RUN", default=None, help="go on from another run, which may have seen other data"
-    )
-    return parser
-
-
-def _model(text: str) -> str | dict[str, Any]:
-    if text.lstrip().startswith("{"):
-        return dict(json.loads(text))
-    return str(find_model(Path(text).resolve())) if Path(text).exists() else text
-
-
-def _training(given: dict[str, Any]) -> TrainSettings:
-    names = ("model", "base", "device", *_TRAIN, *_SWITCHES)
-    try:
-        settings = TrainSettings.from_fields({name: given[name] for name in names if name in given})
-    except TypeError as error:
-        flags = "--lora, --sft-first, --grpo and --sdpo each take a JSON object of the recipe's keys"
-        raise InputError(f"{flags}: {error}.") from None
-    if settings.sdpo and (function := settings.sdpo.hint_function):
-        return replace(settings, sdpo=replace(settings.sdpo, hint_function=resolve_reference(function, Path.cwd())))
-    return settings
+_EVALUATE_PREFIX = "evaluate_"
 
 
 def main() -> None:
-    given = vars(_parser().parse_args())
-    progress = LogProgress(lambda line: print(line, file=sys.stderr))
+    """Run the command. It exits with 2 for bad input, and with 1 for a failure that may pass if it is run again."""
+    arguments = _build_parser().parse_args()
     try:
-        training = _training(given)
-        scoring = EvaluateSettings(**{name: given[key] for name in _EVALUATE if (key := f"evaluate_{name}") in given})
-        dataset = Dataset.open(given["dataset"])
-        from goldline.training import distributed, loop
-        from goldline.training.evaluation import evaluate as evaluation
-
-        run = loop.train(dataset, training, progress, Run.open(given["resume_from"]) if given["resume_from"] else None)
-        if distributed.own_rank():
-            return
-        unscored = given["no_evaluate"] or not (scoring.split or scoring.split_among(dataset.manifest.rows))
-        unscored = unscored or dataset.manifest.kind not in evaluation.EVALUATORS
-        scores = None if unscored else evaluation.evaluate(run, scoring, progress, training.device)
+        _train_and_evaluate(arguments)
     except InputError as error:
         print(error, file=sys.stderr)
         sys.exit(2)
     except TransientError as error:
         sys.exit(str(error))
-    print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores and asdict(scores)}))
+
+
+def _train_and_evaluate(arguments: argparse.Namespace) -> None:
+    train_settings = _read_train_settings(arguments)
+    evaluate_settings = EvaluateSettings(**_read_flags(arguments, EvaluateSettings, _EVALUATE_PREFIX))
+    dataset = Dataset.open(arguments.dataset)
+    resume_from = Run.open(arguments.resume_from) if arguments.resume_from else None
+    progress = LogProgress(lambda line: print(line, file=sys.stderr))
+
+    # torch takes seconds to import, so `--help` and mistakes in the flags are handled first.
+    from goldline.training import distributed, loop
+    from goldline.training.evaluation import evaluate as evaluation
+
+    run = loop.train(dataset, train_settings, progress, resume_from)
+    if distributed.get_rank() != 0:
+        return
+
+    # A split that was asked for by name is never skipped: if it is empty, evaluation says so.
+    has_split = evaluate_settings.split or evaluate_settings.split_among(dataset.manifest.rows)
+    scores = None
+    if not arguments.no_evaluate and has_split and dataset.manifest.kind in evaluation.EVALUATORS:
+        scores = asdict(evaluation.evaluate(run, evaluate_settings, progress, train_settings.device))
+    print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores}))
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    # With SUPPRESS, a flag that isn't given is absent from the result, so the settings' own default applies.
+    parser = argparse.ArgumentParser(
+        "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
+    )
+    parser.add_argument("dataset", help="The dataset's address: STORE/NAME or STORE/NAME@VERSION.")
+    parser.add_argument("--no-evaluate", action="store_true", default=False, help="Train without scoring the model.")
+    parser.add_argument(
+        "--resume-from",
+        metavar="RUN",
+        default=None,
+        help="Continue from the last checkpoint of another run, which may have been trained on other data.",
+    )
+    special_options: dict[str, dict[str, Any]] = {
+        "model": {"type": _parse_model, "required": True},
+        "base": {"type": _parse_model},
+        "device": {"choices": DEVICES},
+    }
+    for title, settings_class, prefix in (
+        ("train", TrainSettings, ""),
+        ("evaluate", EvaluateSettings, _EVALUATE_PREFIX),
+    ):
+        group = parser.add_argument_group(f"{title} settings")
+        hints = typing.get_type_hints(settings_class)
+        docstrings = _read_field_docstrings(settings_class)
+        for field in fields(settings_class):
+            name = prefix + field.name
+            options = special_options.get(name) or _options_for_type(hints[field.name])
+            help_text = docstrings[field.name].replace("%", "%%")
+            group.add_argument(f"--{name.replace('_', '-')}", help=help_text, **options)
+    return parser
+
+
+def _options_for_type(hint: Any) -> dict[str, Any]:
+    """Return the argparse options that parse a setting with this annotation, which is `X` or `X | None`."""
+    value_type: Callable[..., object] = typing.get_args(hint)[0] if typing.get_args(hint) else hint
+    if value_type is bool:
+        return {"action": argparse.BooleanOptionalAction}
+    if value_type in (str, int, float):
+        return {"type": value_type}
+    return {"type": json.loads, "metavar": "JSON"}
+
+
+def _read_field_docstrings(settings_class: type) -> dict[str, str]:
+    """Return the docstring under each field of a dataclass. Python keeps these only in the source."""
+    class_definition = ast.parse(inspect.getsource(settings_class)).body[0]
+    docstrings = {}
+    for statements in pairwise(ast.iter_child_nodes(class_definition)):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(docstring))):
+                docstrings[name] = docstring
+    return docstrings
+
+
+def _parse_model(text: str) -> str | dict[str, Any]:
+    """Parse `--model` or `--base` as architecture fields in JSON, as a local path, or else as a Hub id."""
+    if text.lstrip().startswith("{"):
+        return dict(json.loads(text))
+    if Path(text).exists():
+        return str(find_model(Path(text).resolve()))
+    return text
+
+
+def _read_flags(arguments: argparse.Namespace, settings_class: type, prefix: str = "") -> dict[str, Any]:
+    """Return the values of the flags that were given for this settings class, by field name."""
+    names = [field.name for field in fields(settings_class)]
+    return {name: getattr(arguments, prefix + name) for name in names if prefix + name in arguments}
+
+
+def _read_train_settings(arguments: argparse.Namespace) -> TrainSettings:
+    try:
+        settings = TrainSettings.from_fields(_read_flags(arguments, TrainSettings))
+    except TypeError as error:
+        raise InputError(
+            f"--lora, --sft-first, --grpo and --sdpo each take a JSON object of the recipe's keys: {error}."
+        ) from None
+    if settings.sdpo and settings.sdpo.hint_function:
+        hint_function = resolve_reference(settings.sdpo.hint_function, Path.cwd())
+        return replace(settings, sdpo=replace(settings.sdpo, hint_function=hint_function))
+    return settings
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
-"""A run's state at one step, in safetensors and JSON. A checkpoint is whole or absent."""
+"""Save and restore checkpoints: the trainable weights, the optimizer's state and the run's record at one step.
+
+A checkpoint is written atomically, with checksums. It needs nothing else, because the data loader's position, the
+learning rate and the random state can all be computed from the step number and the settings.
+"""
 
 import math
 import shutil
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -16,88 +19,122 @@ from goldline.progress import Progress
 from goldline.schemas.run import RunRecord
 from goldline.store.runs import CHECKPOINTS, RECORD, Run
 
-State: TypeAlias = tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]
-"""The weights, and the optimizer's moments."""
+WEIGHTS_FILE = "weights.safetensors"
+OPTIMIZER_FILE = "optimizer.safetensors"
 
-WEIGHTS, OPTIMIZER = "weights.safetensors", "optimizer.safetensors"
+
+@dataclass(frozen=True)
+class CheckpointTensors:
+    """A checkpoint's tensors, loaded into memory."""
+
+    weights: dict[str, torch.Tensor]
+    optimizer: dict[str, torch.Tensor]
+    """The optimizer's state, under keys such as `3.exp_avg`, where 3 is the parameter's index."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One checkpoint's folder, `RUN/checkpoints/step-N`."""
+
     location: Location
 
     @property
     def record(self) -> RunRecord:
-        """The run as it stood, with its dataset's version."""
+        """The run's record at the time of this checkpoint."""
         return Run(self.location).record
 
     @property
     def digest(self) -> str:
+        """A hash of the checkpoint's whole content."""
         return sha256_of(self.location.local / CHECKSUMS_FILE)
 
-    def read(self) -> State:
-        return load_file(self.location.local / WEIGHTS), load_file(self.location.local / OPTIMIZER)
-
-
-def restore(state: State, where: Location, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    weights, saved = state
-    if {name: one.shape for name, one in weights.items()} != {name: one.shape for name, one in _trained(model).items()}:
-        raise InputError(f"{where}: the checkpoint is of another model. Use the recipe that made it.")
-    with torch.no_grad():
-        for name, tensor in _trained(model).items():
-            tensor.copy_(weights[name])
-    moments: dict[int, dict[str, torch.Tensor]] = {}
-    for key, tensor in saved.items():
-        number, _, name = key.partition(".")
-        moments.setdefault(int(number), {})[name] = tensor.clone()
-    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    def read(self) -> CheckpointTensors:
+        folder = self.location.local
+        return CheckpointTensors(load_file(folder / WEIGHTS_FILE), load_file(folder / OPTIMIZER_FILE))
 
 
 def save(run: Run, record: RunRecord, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    """The loader's place, the learning rate and the random state all follow from the step and the settings."""
-    state = optimizer.state_dict()["state"]
-    name, above = f"step-{record.steps_done:08}", run.location / CHECKPOINTS
-    with atomic_folder(above / name) as folder:
-        save_file({name: one.detach().contiguous() for name, one in _trained(model).items()}, folder / WEIGHTS)
-        save_file({f"{n}.{name}": tensor for n in state for name, tensor in state[n].items()}, folder / OPTIMIZER)
+    """Write a checkpoint for step `record.steps_done`, and delete the ones that are no longer needed."""
+    weights = {name: parameter.detach().contiguous() for name, parameter in _trainable_parameters(model).items()}
+    optimizer_tensors = {
+        f"{index}.{name}": tensor
+        for index, parameter_state in optimizer.state_dict()["state"].items()
+        for name, tensor in parameter_state.items()
+    }
+    folder_name = f"step-{record.steps_done:08}"
+    with atomic_folder(run.location / CHECKPOINTS / folder_name) as folder:
+        save_file(weights, folder / WEIGHTS_FILE)
+        save_file(optimizer_tensors, folder / OPTIMIZER_FILE)
         (folder / RECORD).write_text(record.to_json())
-    keys = [entry.key for entry in above.entries()]
-    # Any after this step are damaged ones that the run passed over.
-    earlier = [step for step in _steps(run) if step <= name and f"{step}/{CHECKSUMS_FILE}" in keys]
-    best = min(earlier, key=lambda step: _validation_loss(Checkpoint(above / step)))
-    kept = {*earlier[-record.settings.keep_checkpoints :], best}
-    for old in run.checkpoints.glob("step-*"):
-        if old.name not in kept:
-            shutil.rmtree(old.rename(temporary_path(old)))
-    above.remove(key for key in keys if key.partition("/")[0] not in kept)
+    _prune(run, folder_name, record.settings.keep_checkpoints)
 
 
-def _validation_loss(checkpoint: Checkpoint) -> tuple[float, int]:
-    """The best checkpoint's is lowest; with none measured, the latest's."""
+def _prune(run: Run, newest: str, keep_count: int) -> None:
+    """Delete every checkpoint except the last `keep_count` and the one with the lowest validation loss."""
+    root = run.location / CHECKPOINTS
+    keys = [entry.key for entry in root.entries()]
+    # A checkpoint with a later step than the newest is a damaged one that was skipped when the run resumed.
+    complete = [name for name in _list_folders(run) if name <= newest and f"{name}/{CHECKSUMS_FILE}" in keys]
+    best = min(complete, key=lambda name: _best_first_key(Checkpoint(root / name)))
+    kept = {*complete[-keep_count:], best}
+    for folder in run.checkpoints.glob("step-*"):
+        if folder.name not in kept:
+            # It is renamed first, so that a kill can't leave half a checkpoint under its real name.
+            shutil.rmtree(folder.rename(temporary_path(folder)))
+    root.remove(key for key in keys if key.partition("/")[0] not in kept)
+
+
+def _best_first_key(checkpoint: Checkpoint) -> tuple[float, int]:
+    """Return a sort key that puts the lowest validation loss first and, among equals, the latest step."""
     try:
         record = checkpoint.record
     except InputError:
         return math.inf, 0
-    return math.inf if record.validation_loss is None else record.validation_loss, -record.steps_done
+    loss = math.inf if record.validation_loss is None else record.validation_loss
+    return loss, -record.steps_done
 
 
-def latest(run: Run, progress: Progress) -> Checkpoint | None:
-    """The last whole one, on this machine."""
-    for checkpoint in (Checkpoint(run.location / CHECKPOINTS / step) for step in reversed(_steps(run))):
+def find_latest(run: Run, progress: Progress) -> Checkpoint | None:
+    """Return the run's last checkpoint that matches its checksums, downloading it if the run is in a bucket."""
+    for name in reversed(_list_folders(run)):
+        checkpoint = Checkpoint(run.location / CHECKPOINTS / name)
         try:
             verified_folder(checkpoint.location)
+        except DamagedFileError as error:
+            progress.log(f"{checkpoint.location} is damaged, so it is skipped. {error}")
+        else:
             return checkpoint
-        except DamagedFileError as damage:
-            progress.log(f"{checkpoint.location} is damaged, and is passed over. {damage}")
     return None
 
 
-def _steps(run: Run) -> list[str]:
-    return sorted(
-        {entry.key.partition("/")[0] for entry in (run.location / CHECKPOINTS).entries() if entry.key[:5] == "step-"}
-    )
+def restore(
+    tensors: CheckpointTensors, location: Location, model: torch.nn.Module, optimizer: torch.optim.Optimizer
+) -> None:
+    """Load a checkpoint's tensors into the model and the optimizer. `location` names it in an error message."""
+    parameters = _trainable_parameters(model)
+    saved_shapes = {name: tensor.shape for name, tensor in tensors.weights.items()}
+    if saved_shapes != {name: parameter.shape for name, parameter in parameters.items()}:
+        raise InputError(f"{location}: the checkpoint is of another model. Use the recipe that made it.")
+    with torch.no_grad():
+        for name, parameter in parameters.items():
+            parameter.copy_(tensors.weights[name])
+
+    optimizer_state: dict[int, dict[str, torch.Tensor]] = {}
+    for key, tensor in tensors.optimizer.items():
+        index, _, name = key.partition(".")
+        optimizer_state.setdefault(int(index), {})[name] = tensor.clone()
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": optimizer_state})
 
 
-def _trained(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """Tied weights once, under their first name. What is frozen comes from the starting model again."""
-    return {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
+def _list_folders(run: Run) -> list[str]:
+    """Return the names of the run's checkpoint folders, earliest step first."""
+    keys = [entry.key for entry in (run.location / CHECKPOINTS).entries()]
+    return sorted({key.partition("/")[0] for key in keys if key.startswith("step-")})
+
+
+def _trainable_parameters(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """Return the parameters that a checkpoint stores. Tied weights appear once, under their first name.
+
+    Frozen weights are not stored, because they are loaded from the starting model again.
+    """
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}

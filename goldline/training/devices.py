@@ -1,4 +1,4 @@
-"""Where a model runs, and in what precision."""
+"""Choose the device and precision that a model runs in, and guard torch's process-wide state."""
 
 import re
 import threading
@@ -32,63 +32,79 @@ def exclusive_use_of_torch(progress: Progress = SILENT) -> Iterator[None]:
 
 
 def choose_device(name: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    """Return the named device, or for `auto` the first that is available of CUDA, MPS and the CPU."""
+    availability = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    available = [device_type for device_type, is_available in availability.items() if is_available]
     if name == "auto":
-        return torch.device(next(kind for kind, there in present.items() if there))
-    if not present.get(name):
-        there = ", ".join(kind for kind, found in present.items() if found)
-        raise InputError(f'The device "{name}" is not on this machine. Choose auto, or one of: {there}.')
+        return torch.device(available[0])
+    if name not in available:
+        raise InputError(f'The device "{name}" is not on this machine. Choose auto, or one of: {", ".join(available)}.')
     return torch.device(name)
 
 
 def describe_device(device: torch.device) -> str:
+    """Describe the device for a reader, such as `cpu` or `cuda (NVIDIA H100)`."""
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
 def default_micro_batch_tokens(device: torch.device) -> int:
-    """A small model spends a GPU's time launching kernels, so there a pass is as large as memory allows."""
+    """Return the default limit on the tokens in one forward pass.
+
+    On a GPU a small model spends most of its time launching kernels, so the limit is as large as memory allows.
+    """
     if device.type != "cuda":
         return 2048
-    return int(256 * torch.cuda.get_device_properties(device).total_memory / 2**30)
+    memory_gib = torch.cuda.get_device_properties(device).total_memory / 2**30
+    return int(256 * memory_gib)
 
 
 def micro_batch_token_limit(settings: TrainSettings, device: torch.device) -> int:
+    """Return `train.micro_batch_tokens`, or the device's default if it isn't set."""
     return settings.micro_batch_tokens or default_micro_batch_tokens(device)
 
 
-def has_bfloat16(device: torch.device) -> bool:
+def supports_bfloat16(device: torch.device) -> bool:
+    """Return whether the device is a GPU with native bfloat16 arithmetic."""
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
-def settle_cpu() -> None:
-    """Make MKL's results the same in every process with as many threads."""
-    torch.set_num_threads(torch.get_num_threads())  # This also stops MKL from choosing fewer by itself.
-    # It picks its routines at their first call, and threads that make that call together can get different ones.
+def make_cpu_deterministic() -> None:
+    """Make Intel MKL give the same results in every process that uses the same number of threads."""
+    # Setting the thread count, even to its current value, stops MKL from choosing fewer threads by itself.
+    torch.set_num_threads(torch.get_num_threads())
+    # MKL picks each function's implementation at its first call, and threads that make that call together can get
+    # different ones. These tensors are small enough that one thread makes it.
     for function in (torch.cos, torch.sin, torch.exp, torch.log, torch.sqrt, torch.tanh, torch.erf):
         function(torch.ones(64))
 
 
 @contextmanager
-def mixed_precision(device: torch.device, steady: bool = False) -> Iterator[None]:
-    """bfloat16 arithmetic on a GPU that has it. Trained weights stay float32 everywhere.
+def mixed_precision(device: torch.device, static_shapes: bool = False) -> Iterator[None]:
+    """Autocast to bfloat16 on a GPU that supports it. Trainable weights stay float32 on every device.
 
-    cuDNN's attention builds a plan for each new shape, so it is used only where the shapes are `steady`.
+    cuDNN's attention builds a plan for each new input shape, so it is enabled only with `static_shapes`, which says
+    that the inputs come in few shapes.
     """
-    enabled = has_bfloat16(device)
-    # It stays so after the block, since activation checkpointing must find the same kernel in the backward pass.
-    torch.backends.cuda.enable_cudnn_sdp(steady)
+    enabled = supports_bfloat16(device)
+    # This is not undone after the block: activation checkpointing must find the same kernel in the backward pass.
+    torch.backends.cuda.enable_cudnn_sdp(static_shapes)
     with torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled):
         yield
 
 
 @contextmanager
-def explain_out_of_memory(setting: str) -> Iterator[None]:
-    """Say what to change when memory runs out, or the model can't be compiled."""
+def explain_out_of_memory(setting: str, other_remedies: str = "") -> Iterator[None]:
+    """Turn an out-of-memory or `torch.compile` error into an `InputError` that says what to change.
+
+    `setting` is the setting to lower when memory runs out, and `other_remedies` is text to add after its name.
+    """
     try:
         yield
     except RuntimeError as error:
         if isinstance(error, torch.OutOfMemoryError) or re.search("out of memory|can't allocate memory", str(error)):
-            raise InputError(f"The device ran out of memory. Lower `{setting}`, and run again.") from error
+            raise InputError(
+                f"The device ran out of memory. Lower `{setting}`{other_remedies}, and run again."
+            ) from error
         if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
             cause = " ".join(str(error).split())[:300]
             raise InputError(f"The model could not be compiled: {cause}\nSet `train.compile` to false.") from error

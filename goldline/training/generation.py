@@ -1,10 +1,11 @@
-"""Answers to prompts, greedy or sampled.
+"""Generate completions for batches of prompts, greedily or by sampling.
 
-transformers' `generate` takes penalties from a model's own settings, keeps finished rows in the batch until the
-last one ends, and reads a prompt once for each of its samples. This loop does none of these.
+This replaces transformers' `generate`, which applies penalties from a model's own generation settings, keeps finished
+sequences in the batch until the last one ends, and processes a prompt again for each sample drawn from it.
 """
 
 import inspect
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,27 +18,36 @@ from goldline.progress import SILENT, Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import explain_out_of_memory, mixed_precision
-from goldline.training.models.loading import longest_input
+from goldline.training.models.loading import max_sequence_length
 
 
 @dataclass(frozen=True)
 class Completion:
+    """The decoded text that a model generated, without its stop token."""
+
     text: str
     ended: bool
-    """The model wrote its end token, and was not cut off."""
+    """Whether the model generated a stop token. If not, the text was cut off."""
 
 
 @dataclass(frozen=True)
 class Request:
+    """One prompt to complete, as token ids."""
+
     prompt: Sequence[int]
-    draw: np.random.Generator | None = None
-    """Its own source of chance, so that a sample doesn't depend on its batch. With none, the answer is greedy."""
+    rng: np.random.Generator | None = None
+    """The random generator to sample with, or None for greedy decoding.
+
+    Each request has its own, so that a sample doesn't depend on which other requests are in its batch.
+    """
 
 
 @dataclass(frozen=True)
 class Generator:
+    """Generates token ids with a KV cache, and decodes them to text."""
+
     tokenizer: Tokenizer
-    stops: Sequence[int]
+    stop_ids: Sequence[int]
     max_new_tokens: int
     temperature: float = 1.0
 
@@ -49,62 +59,95 @@ class Generator:
         progress: Progress = SILENT,
         title: str = "generate",
     ) -> list[list[int]]:
-        """A prompt that leaves the model no room gets an empty answer."""
-        longest, answers = longest_input(model) or 2**62, [list[int]() for _ in requests]
-        fitting = [number for number, one in enumerate(requests) if 0 < len(one.prompt) < longest]
-        order, training = sorted(fitting, key=lambda number: -len(requests[number].prompt)), model.training
+        """Return the token ids generated for each request, including the stop token if one was reached.
+
+        The requests must be all greedy or all sampled. A prompt that is empty, or that already fills the model's
+        context, gets an empty completion. `title` labels the progress bar.
+        """
+        max_length = max_sequence_length(model) or sys.maxsize
+        completions: list[list[int]] = [[] for _ in requests]
+        order = [index for index, request in enumerate(requests) if 0 < len(request.prompt) < max_length]
+        # Prompts of similar length go into the same batch, which keeps padding small.
+        order.sort(key=lambda index: -len(requests[index].prompt))
+
+        was_training = model.training
         model.eval()
         with progress.bar(title, len(order)) as advance:
             for start in range(0, len(order), batch_size):
-                batch = order[start : start + batch_size]
-                for number, ids in zip(batch, self._batch(model, [requests[n] for n in batch], longest), strict=True):
-                    answers[number] = ids
-                advance(len(batch))
-        model.train(training)
-        return answers
+                indices = order[start : start + batch_size]
+                generated = self._generate_batch(model, [requests[index] for index in indices], max_length)
+                for index, token_ids in zip(indices, generated, strict=True):
+                    completions[index] = token_ids
+                advance(len(indices))
+        model.train(was_training)
+        return completions
 
-    def read(self, ids: list[int]) -> Completion:
-        ended = bool(ids) and ids[-1] in self.stops
-        return Completion(self.tokenizer.decode(ids[:-1] if ended else ids, skip_special_tokens=False), ended)
+    def read(self, token_ids: list[int]) -> Completion:
+        """Decode generated token ids, leaving out the stop token."""
+        ended = bool(token_ids) and token_ids[-1] in self.stop_ids
+        text_ids = token_ids[:-1] if ended else token_ids
+        return Completion(self.tokenizer.decode(text_ids, skip_special_tokens=False), ended)
 
     @torch.no_grad()
-    def _batch(self, model: PreTrainedModel, requests: list[Request], longest: int) -> list[list[int]]:
-        prompts: dict[tuple[int, ...], int] = {}
-        lines = [prompts.setdefault(tuple(one.prompt), len(prompts)) for one in requests]
-        width = max(map(len, prompts))
-        ids = torch.tensor([[0] * (width - len(one)) + list(one) for one in prompts], device=model.device)
-        mask = torch.tensor([[0] * (width - len(one)) + [1] * len(one) for one in prompts], device=model.device)
+    def _generate_batch(self, model: PreTrainedModel, requests: list[Request], max_length: int) -> list[list[int]]:
+        # The first forward pass has one row for each distinct prompt, and later ones have a row for each active
+        # request. Throughout, `rows[i]` is the batch row that holds the logits for request `active[i]`.
+        row_by_prompt: dict[tuple[int, ...], int] = {}
+        rows = [row_by_prompt.setdefault(tuple(request.prompt), len(row_by_prompt)) for request in requests]
+        active = list(range(len(requests)))
+
+        input_ids, mask = _pad_left(list(row_by_prompt), model.device)
         positions = (mask.cumsum(1) - 1).clamp(min=0)
-        rooms = [min(self.max_new_tokens, longest - len(one.prompt)) for one in requests]
-        answers, writing, cache = [list[int]() for _ in requests], list(range(len(requests))), None
-        # transformers renamed it, within the versions that Goldline supports.
+        token_limits = [min(self.max_new_tokens, max_length - len(request.prompt)) for request in requests]
+        completions: list[list[int]] = [[] for _ in requests]
+        cache = None
+        # The argument's name differs between the versions of transformers that Goldline supports.
         cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
         with mixed_precision(model.device):
             while True:
-                given = {"attention_mask": mask, "position_ids": positions, cache_name: cache}
-                result = model(input_ids=ids, **given, use_cache=True, logits_to_keep=1)
-                chosen = self._chosen(result.logits[lines, -1], [requests[row] for row in writing])
-                for row, token in zip(writing, chosen, strict=True):
-                    answers[row].append(token)
-                on = [
-                    n for n, row in enumerate(writing) if chosen[n] not in self.stops and len(answers[row]) < rooms[row]
-                ]
-                if not on:
-                    return answers
-                cache, kept = result[cache_name], [lines[n] for n in on]
-                if kept != list(range(len(ids))):
-                    cache.reorder_cache(keep := torch.tensor(kept, device=model.device))
-                    mask, positions = mask[keep], positions[keep]
-                writing, lines = [writing[n] for n in on], list(range(len(on)))
-                ids = torch.tensor([[chosen[n]] for n in on], device=model.device)
-                mask, positions = torch.nn.functional.pad(mask, (0, 1), value=1), positions[:, -1:] + 1
+                inputs = {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
+                output = model(**inputs, use_cache=True, logits_to_keep=1)
+                cache = output[cache_name]
+                next_tokens = self._choose_tokens(output.logits[rows, -1], [requests[index] for index in active])
 
-    def _chosen(self, logits: torch.Tensor, requests: Sequence[Request]) -> list[int]:
-        if not (chances := [one.draw.random() for one in requests if one.draw]):
+                still_active, kept_rows = [], []
+                for index, row, token in zip(active, rows, next_tokens, strict=True):
+                    completions[index].append(token)
+                    if token not in self.stop_ids and len(completions[index]) < token_limits[index]:
+                        still_active.append(index)
+                        kept_rows.append(row)
+                if not still_active:
+                    return completions
+
+                if kept_rows != list(range(len(input_ids))):
+                    # This drops finished rows, and copies a shared prompt's cache for each request that uses it.
+                    row_indices = torch.tensor(kept_rows, device=model.device)
+                    cache.reorder_cache(row_indices)
+                    mask, positions = mask[row_indices], positions[row_indices]
+                active = still_active
+                rows = list(range(len(active)))
+                input_ids = torch.tensor([completions[index][-1:] for index in active], device=model.device)
+                mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+                positions = positions[:, -1:] + 1
+
+    def _choose_tokens(self, logits: torch.Tensor, requests: Sequence[Request]) -> list[int]:
+        """Pick each request's next token: the most likely one, or a sample drawn by inverting the CDF."""
+        uniforms = [request.rng.random() for request in requests if request.rng]
+        if not uniforms:
             return logits.argmax(-1).tolist()
-        sums = (logits.float() / self.temperature).softmax(-1).cumsum(-1)
-        points = torch.tensor(chances, dtype=torch.float32, device=logits.device)[:, None] * sums[:, -1:]
-        return torch.searchsorted(sums, points)[:, 0].clamp(max=sums.shape[1] - 1).tolist()
+        cumulative = (logits.float() / self.temperature).softmax(-1).cumsum(-1)
+        # Rounding can leave the total a little off 1, so each draw is scaled to it.
+        thresholds = torch.tensor(uniforms, dtype=torch.float32, device=logits.device)[:, None] * cumulative[:, -1:]
+        return torch.searchsorted(cumulative, thresholds)[:, 0].clamp(max=cumulative.shape[1] - 1).tolist()
+
+
+def _pad_left(prompts: Sequence[Sequence[int]], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the input ids and the attention mask of the prompts, padded on the left to the same length."""
+    width = max(map(len, prompts))
+    input_ids = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
+    mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
+    return torch.tensor(input_ids, device=device), torch.tensor(mask, device=device)
 
 
 def complete(
@@ -115,8 +158,9 @@ def complete(
     progress: Progress = SILENT,
     title: str = "generate",
 ) -> list[Completion]:
-    """Greedily. An empty answer counts as cut off."""
-    writer = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
+    """Complete each prompt greedily. A prompt that fills the context gets an empty completion, marked as cut off."""
+    generator = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
+    requests = [Request(prompt) for prompt in prompts]
     with explain_out_of_memory("evaluate.batch_size"):
-        answers = writer.write(model, list(map(Request, prompts)), settings.batch_size, progress, title)
-    return list(map(writer.read, answers))
+        generated = generator.write(model, requests, settings.batch_size, progress, title)
+    return [generator.read(token_ids) for token_ids in generated]

@@ -1,72 +1,97 @@
-"""A run's metrics and episodes, as JSON Lines and, where it is installed, for TensorBoard."""
+"""Write a run's metrics and sampled rollouts to JSON Lines files and, if it is installed, to TensorBoard."""
 
 import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from importlib.util import find_spec
-from itertools import takewhile
 from pathlib import Path
-from textwrap import indent
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TextIO
 
 from goldline.files import write_text
 from goldline.progress import Progress
 from goldline.schemas.run import StepMetrics
 from goldline.store.runs import EPISODES, METRICS, TENSORBOARD, Run
 
-Episodes: TypeAlias = Sequence[Mapping[str, Any]]
+if TYPE_CHECKING:
+    from torch.utils.tensorboard import SummaryWriter
+
+
+@dataclass(frozen=True)
+class RunLogger:
+    """Appends each step to a run's logs. Get one from `open_run_logger`."""
+
+    metrics_file: TextIO
+    rollouts_path: Path
+    tensorboard: "SummaryWriter | None"
+
+    def log_step(self, metrics: StepMetrics, rollouts: Sequence[Mapping[str, Any]]) -> None:
+        """Log a step's metrics, and its rollouts if the objective sampled any."""
+        if rollouts:
+            with self.rollouts_path.open("a", encoding="utf-8") as file:
+                file.writelines(json.dumps(rollout) + "\n" for rollout in rollouts)
+        self.metrics_file.write(metrics.to_json())
+        if self.tensorboard is None:
+            return
+        if rollouts:
+            self.tensorboard.add_text("sample", _format_rollout(rollouts[0]), metrics.step)
+        for name, value in (asdict(metrics) | metrics.objective).items():
+            if isinstance(value, float):
+                self.tensorboard.add_scalar(name, value, metrics.step)
 
 
 @contextmanager
-def logging_to(run: Run, done: int, progress: Progress) -> Iterator[Callable[[StepMetrics, Episodes], None]]:
-    """What an earlier sitting logged after step `done` is taken back."""
-    write_text(run.metrics_path, "".join(line.to_json() for line in run.metrics() if line.step <= done))
+def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[RunLogger]:
+    """Open the run's logs for appending. Entries after `steps_done` are dropped, since those steps will run again."""
+    write_text(run.metrics_path, "".join(metrics.to_json() for metrics in run.metrics() if metrics.step <= steps_done))
     if not (run.location / EPISODES).fetch(run.episodes_path):
         run.episodes_path.unlink(missing_ok=True)
-    _keep_up_to(done, run.episodes_path)
-    with ExitStack() as closing:
-        lines, board = closing.enter_context(run.metrics_path.open("a", buffering=1)), None
+    _truncate_after_step(run.episodes_path, steps_done)
+
+    with ExitStack() as stack:
+        metrics_file = stack.enter_context(run.metrics_path.open("a", buffering=1))
+        tensorboard = None
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            board = closing.enter_context(SummaryWriter(str(run.path / TENSORBOARD), purge_step=done + 1, flush_secs=5))
+            writer = SummaryWriter(str(run.path / TENSORBOARD), purge_step=steps_done + 1, flush_secs=5)
+            tensorboard = stack.enter_context(writer)
         else:
-            progress.log("TensorBoard is not installed, so metrics go to metrics.jsonl alone.")
-
-        def log(metrics: StepMetrics, episodes: Episodes) -> None:
-            if episodes:
-                with run.episodes_path.open("a", encoding="utf-8") as file:
-                    file.writelines(json.dumps(one) + "\n" for one in episodes)
-            if episodes and board:
-                board.add_text("sample", _as_code(episodes[0]), metrics.step)
-            lines.write(metrics.to_json())
-            for name, value in (asdict(metrics) | metrics.objective).items():
-                if board and isinstance(value, float):
-                    board.add_scalar(name, value, metrics.step)
-
-        yield log
+            progress.log("TensorBoard is not installed, so metrics are written only to metrics.jsonl.")
+        yield RunLogger(metrics_file, run.episodes_path, tensorboard)
 
 
-def send_logs(run: Run) -> None:
-    """To a bucket, as they stand. In a folder they are in their place already."""
-    for name in (METRICS, EPISODES, *(f"{TENSORBOARD}/{file.name}" for file in (run.path / TENSORBOARD).glob("*"))):
-        if run.location.remote and (run.path / name).is_file():
-            with tempfile.TemporaryDirectory() as still:  # TensorBoard's thread may be adding to it.
-                (run.location / name).upload(Path(shutil.copy(run.path / name, still)))
+def upload_logs(run: Run) -> None:
+    """Upload the logs written so far, if the run is in a bucket. A local run's logs are written in place."""
+    if not run.location.remote:
+        return
+    event_files = [f"{TENSORBOARD}/{path.name}" for path in (run.path / TENSORBOARD).glob("*")]
+    for name in (METRICS, EPISODES, *event_files):
+        if (run.path / name).is_file():
+            # A copy is uploaded, because TensorBoard's thread may be appending to the file.
+            with tempfile.TemporaryDirectory() as folder:
+                (run.location / name).upload(Path(shutil.copy(run.path / name, folder)))
 
 
-def _keep_up_to(step: int, path: Path) -> None:
-    if path.is_file():
-        with path.open("rb") as file:
-            kept = takewhile(lambda line: line.endswith(b"\n") and json.loads(line)["step"] <= step, file)
-            os.truncate(path, sum(map(len, kept)))
+def _truncate_after_step(path: Path, step: int) -> None:
+    """Cut a JSON Lines file at the first line that is from a later step, or was left incomplete by a kill."""
+    if not path.is_file():
+        return
+    kept_bytes = 0
+    with path.open("rb") as file:
+        for line in file:
+            if not line.endswith(b"\n") or json.loads(line)["step"] > step:
+                break
+            kept_bytes += len(line)
+    os.truncate(path, kept_bytes)
 
 
-def _as_code(episode: Mapping[str, Any]) -> str:
-    """TensorBoard reads Markdown."""
-    turns = (f"{turn['role']}: {turn['content']}" for turn in episode["turns"])
-    return indent("\n".join([*turns, f"reward: {episode['final_reward']:g}"]), "    ", lambda _: True)
+def _format_rollout(rollout: Mapping[str, Any]) -> str:
+    """Format a rollout as an indented code block, because TensorBoard renders text as Markdown."""
+    lines = [f"{turn['role']}: {turn['content']}" for turn in rollout["turns"]]
+    lines.append(f"reward: {rollout['final_reward']:g}")
+    return textwrap.indent("\n".join(lines), "    ", predicate=lambda line: True)

@@ -1,8 +1,13 @@
-"""A training run, from finding where it stands to its final model. It reads nothing but a published dataset."""
+"""Train a model on a published dataset, from finding the run's folder to saving its final model.
 
+`train` is the entry point, and the functions below it are in the order in which they are called. Under torchrun every
+process runs all of this, but only the main process reads or writes the run's folder.
+"""
+
+import pkgutil
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,39 +22,16 @@ from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS
-from goldline.store.runs import LOCK_FILE, MODEL, Run, runs_in
-from goldline.training import checkpoints
+from goldline.store.runs import LOCK_FILE, MODEL, Run
+from goldline.training import checkpoints, devices, resume
 from goldline.training.checkpoints import Checkpoint
-from goldline.training.devices import (
-    describe_device,
-    exclusive_use_of_torch,
-    explain_out_of_memory,
-    has_bfloat16,
-    settle_cpu,
-)
 from goldline.training.distributed import Distributed, init_distributed
-from goldline.training.logs import send_logs
-from goldline.training.models import lora as adapters
+from goldline.training.logs import upload_logs
+from goldline.training.models import lora
 from goldline.training.models.loading import save_model, starting_model
-from goldline.training.objectives.calibration import calibrate
-from goldline.training.objectives.decide import Decide
-from goldline.training.objectives.grpo import Grpo
-from goldline.training.objectives.pretrain import Pretrain
 from goldline.training.objectives.protocol import Objective
-from goldline.training.objectives.sdpo import Sdpo
-from goldline.training.objectives.sft import Sft
 from goldline.training.steps import make_optimizer
 from goldline.training.trainer import Trainer
-
-OBJECTIVES: dict[str | None, Callable[[PreTrainedModel, Dataset, TrainSettings, Distributed, Progress], Objective]] = {
-    "sft": Sft,
-    "pretrain": Pretrain,
-    "grpo": Grpo,
-    "sdpo": Sdpo,
-    "decide": Decide,
-}
-FINISHES: dict[str | None, Callable[[PreTrainedModel, Dataset, TrainSettings, Progress], None]] = {"decide": calibrate}
-"""What some do to the trained model before it is saved."""
 
 
 def train(
@@ -60,165 +42,180 @@ def train(
     *,
     on_step: Callable[[StepMetrics], None] | None = None,
 ) -> Run:
-    """Train, or go on from the run's last checkpoint. `resume_from` is a run that may have seen other data."""
+    """Train a model and return its run. A run that was stopped resumes, and a finished one is returned as it is.
+
+    `resume_from` is another run, possibly on other data, whose last checkpoint this run continues from.
+
+    `on_step` is called on the main process with the metrics of each step that this call trains. With `sft_first`, it
+    gets that stage's steps first, and the step number then starts again from 1.
+
+    If another thread of this process is training, this waits for it to finish.
+    """
     settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
-    with exclusive_use_of_torch(progress), init_distributed(settings.device) as distributed:
-        settle_cpu()
-        progress = progress if distributed.is_main else SILENT
-        if (leaders := distributed.broadcast(lambda: dataset.version)) != dataset.version:
-            raise InputError(f"This machine has {dataset.address}, and the first has version {leaders}. Copy that one.")
-        origin = distributed.broadcast(
-            lambda: _origin(resume_from, dataset, settings, progress) if resume_from else None
+
+    with devices.exclusive_use_of_torch(progress), init_distributed(settings.device) as distributed:
+        devices.make_cpu_deterministic()
+        if not distributed.is_main:
+            progress = SILENT
+        _check_same_dataset_version(dataset, distributed)
+        parent_checkpoint = distributed.broadcast(
+            lambda: resume.find_parent_checkpoint(resume_from, dataset, settings, progress) if resume_from else None
         )
-        return _run(dataset, settings, origin, distributed, progress, on_step)
+        return _train_unless_finished(dataset, settings, parent_checkpoint, distributed, progress, on_step)
 
 
-def _run(
+def _check_same_dataset_version(dataset: Dataset, distributed: Distributed) -> None:
+    main_version = distributed.broadcast(lambda: dataset.version)
+    if main_version != dataset.version:
+        raise InputError(
+            f"This machine has {dataset.address}, but the machine with rank 0 has version {main_version}. "
+            "Copy that version here."
+        )
+
+
+def _train_unless_finished(
     dataset: Dataset,
     settings: TrainSettings,
-    origin: Checkpoint | None,
+    parent_checkpoint: Checkpoint | None,
     distributed: Distributed,
     progress: Progress,
     on_step: Callable[[StepMetrics], None] | None,
 ) -> Run:
-    run = Run(
-        dataset.home.location
-        / RUNS
-        / distributed.broadcast(lambda: Run.of(dataset, settings, origin.digest if origin else None).name)
+    """Find the run for these settings and, unless it is finished, lock it and train it."""
+    run_name = distributed.broadcast(
+        lambda: Run.of(dataset, settings, parent_checkpoint.digest if parent_checkpoint else None).name
     )
+    run = Run(dataset.home.location / RUNS / run_name)
     if distributed.broadcast(lambda: run.finished):
         progress.log(f"{run} is trained already.")
         return run
+
     if settings.sft_first:
-        first = _run(dataset, settings.first_stage(), None, distributed, progress, on_step)
-        progress.log(f"Starting {settings.objective} from {distributed.broadcast(lambda: first.name)}.")
-    lower = "train.micro_batch_tokens` or `train.context`, or set `train.activation_checkpointing"
+        # The first stage is a run of its own. `starting_model` later finds its final model from the settings.
+        sft_run = _train_unless_finished(dataset, settings.first_stage(), None, distributed, progress, on_step)
+        progress.log(f"Starting {settings.objective} from {sft_run.name}.")
+
+    other_remedies = " or `train.context`, or set `train.activation_checkpointing`"
     with (
-        _alone_in(run, progress) if distributed.is_main else nullcontext(lambda: True) as renew,
-        explain_out_of_memory(lower),
+        _lock_run(run, distributed, progress) as renew_lock,
+        devices.explain_out_of_memory("train.micro_batch_tokens", other_remedies),
     ):
-        _sit(run, origin, dataset, settings, distributed, progress, renew, on_step)
+        _train_run(run, dataset, settings, parent_checkpoint, distributed, progress, on_step, renew_lock)
     return run
 
 
-def _sit(
-    run: Run,
-    origin: Checkpoint | None,
-    dataset: Dataset,
-    settings: TrainSettings,
-    distributed: Distributed,
-    progress: Progress,
-    renew: RenewLock,
-    on_step: Callable[[StepMetrics], None] | None,
-) -> None:
-    checkpoint = distributed.broadcast(lambda: _own_checkpoint(run, dataset, progress) or origin)
-    was = distributed.broadcast(lambda: checkpoint and checkpoint.record)
-    frozen_in_half = settings.lora and has_bfloat16(distributed.device)
-    dtype = torch.bfloat16 if frozen_in_half else torch.float32
-    start = starting_model(settings, dataset, was.model_commit if was else None, progress, dtype)
-    model, handle = start.model, _prepare(start.model, settings, distributed)
-    trained = sum(weights.numel() for weights in model.parameters() if weights.requires_grad)
-    devices = f"{distributed.size} × " * (distributed.size > 1) + describe_device(distributed.device)
-    record = RunRecord(dataset.name, dataset.version, settings, start.commit, trained, devices)
-    objective = OBJECTIVES[settings.objective](model, dataset, settings, distributed, progress)
-    optimizer = make_optimizer(model.parameters(), settings)
-    if checkpoint and was:
-        checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
-        other = f"{was.dataset}@{was.dataset_version} step {was.steps_done}"
-        came_from = other if checkpoint == origin else was.resumed_from
-        counts = {name: getattr(was, name) for name in ("steps_done", "seconds", "tokens", "validation_loss")}
-        record = replace(record, **counts, resumed_from=came_from)
-        progress.log(f"Resuming from step {was.steps_done:,} of {settings.steps:,}.")
-    elif distributed.is_main:
-        _mention_other_data(run, dataset, settings, progress)
-    if distributed.is_main:
-        run.save_record(record)
-    sitting = Trainer(run, record, model, objective, optimizer, distributed, progress, renew, on_step)
-    sitting.train()
-    if distributed.is_main:
-        if finish := FINISHES.get(settings.objective):
-            finish(model, dataset, settings, progress)
-        renew()
-        send_logs(run)
-        _finish(run, sitting.record, dataset, model, handle)
-
-
-def _own_checkpoint(run: Run, dataset: Dataset, progress: Progress) -> Checkpoint | None:
-    own = checkpoints.latest(run, progress)
-    if own and own.record.dataset_version != dataset.version:
-        raise InputError(
-            f"{own.location} was trained on version {own.record.dataset_version}, not {dataset.version}. "
-            "Move it back to its own run, and name that run with --resume-from."
-        )
-    return own
-
-
-def _prepare(model: PreTrainedModel, settings: TrainSettings, distributed: Distributed) -> Any:
-    """Put the model on its device, as it is to be trained. Returns the handle on its adapters, if it has any."""
-    adapters.check_installed(settings.lora)
-    if settings.lora and settings.lora.nf4:
-        adapters.to_nf4(model, distributed.device, model.dtype)
-    handle = settings.lora and adapters.add_adapters(model, settings.lora, settings.seed)
-    torch.nn.Module.to(model, distributed.device)
-    if settings.activation_checkpointing:
-        if not model.supports_gradient_checkpointing:
-            raise InputError("This model has no activation checkpointing. Remove `train.activation_checkpointing`.")
-        model.gradient_checkpointing_enable({"use_reentrant": False})
-    return handle
-
-
-def _finish(run: Run, record: RunRecord, dataset: Dataset, model: PreTrainedModel, handle: Any) -> None:
-    if lora := record.settings.lora:
-        with atomic_folder(run.location / "adapter") as folder:
-            handle.save_pretrained(folder, save_embedding_layers=False)
-        model = adapters.merged(starting_model(record.settings, dataset, record.model_commit).model, model, lora)
-    with atomic_folder(run.location / MODEL) as folder:
-        save_model(model, dataset, folder)
-    run.save_record(replace(record, finished=True))
-
-
-def _origin(other: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> Checkpoint:
-    checkpoint = checkpoints.latest(other, progress)
-    if checkpoint is None:
-        raise InputError(f"{other} has no whole checkpoint to go on from. Name another run.")
-    if other.dataset().tokenizer_files() != dataset.tokenizer_files():
-        raise InputError(f"{other} was trained with another tokenizer than {dataset.address} has. Train anew.")
-    if settings.sft_first and checkpoint.record.dataset_version != dataset.version:
-        raise InputError(
-            f"{other} began from an sft run on other data. Name that run as `train.model`, and remove `sft_first`."
-        )
-    if (done := checkpoint.record.steps_done) >= settings.steps:
-        raise InputError(f"{other} has done {done:,} steps already. Set `train.steps` above that.")
-    return checkpoint
-
-
-def _mention_other_data(run: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> None:
-    for other in runs_in(dataset.home):
-        was = other.record
-        if (
-            other != run
-            and was.steps_done
-            and not was.finished
-            and was.settings.result_settings() == settings.result_settings()
-        ):
-            progress.log(
-                f"{other} stopped on version {was.dataset_version}, so this run on {dataset.version} starts "
-                "anew. To go on from it with the new data, name it with --resume-from."
-            )
-
-
 @contextmanager
-def _alone_in(run: Run, progress: Progress) -> Iterator[RenewLock]:
+def _lock_run(run: Run, distributed: Distributed, progress: Progress) -> Iterator[RenewLock]:
+    """Keep other trainings out of the run's folder, and yield the function that renews the lock."""
+    if not distributed.is_main:
+        yield lambda: True
+        return
     if run.location.remote and run.in_training:
-        progress.log(f"{run} was in training a moment ago. Waiting to see whether it still is.")
-    with ExitStack() as holding:
+        progress.log(f"{run} is locked by another training. Waiting to see whether that one is still running.")
+    with ExitStack() as stack:
         try:
-            renew = holding.enter_context((run.location / LOCK_FILE).lock())
+            renew_lock = stack.enter_context((run.location / LOCK_FILE).lock())
         except LockHeldError:
             raise InputError(f"{run}: another process is training this run. Wait for it, or stop it.") from None
         run.path.mkdir(parents=True, exist_ok=True)
-        for left_by_a_kill in (*run.path.glob(".*.draft"), *run.checkpoints.glob(".*.draft")):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
-        yield renew
+        # A process that was killed while it was saving leaves half-written folders behind.
+        for draft in (*run.path.glob(".*.draft"), *run.checkpoints.glob(".*.draft")):
+            shutil.rmtree(draft, ignore_errors=True)
+        yield renew_lock
+
+
+def _train_run(
+    run: Run,
+    dataset: Dataset,
+    settings: TrainSettings,
+    parent_checkpoint: Checkpoint | None,
+    distributed: Distributed,
+    progress: Progress,
+    on_step: Callable[[StepMetrics], None] | None,
+    renew_lock: RenewLock,
+) -> None:
+    """Load the model, restore the last checkpoint if there is one, train the remaining steps, and save the model."""
+    checkpoint = distributed.broadcast(lambda: resume.find_own_checkpoint(run, dataset, progress) or parent_checkpoint)
+    saved_record = distributed.broadcast(lambda: checkpoint.record if checkpoint else None)
+
+    # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
+    dtype = torch.bfloat16 if settings.lora and devices.supports_bfloat16(distributed.device) else torch.float32
+    loaded = starting_model(settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype)
+    model = loaded.model
+    peft_model = _prepare_model(model, settings, distributed.device)
+
+    # The objective is made before the checkpoint is restored, because it may keep a copy of the starting weights.
+    objective = make_objective(model, dataset, settings, distributed, progress)
+    optimizer = make_optimizer(model.parameters(), settings)
+    record = RunRecord(
+        dataset=dataset.name,
+        dataset_version=dataset.version,
+        settings=settings,
+        model_commit=loaded.commit,
+        parameters=sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
+        device=distributed.describe(),
+    )
+
+    if checkpoint and saved_record:
+        checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
+        record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)
+        progress.log(f"Resuming from step {record.steps_done:,} of {settings.steps:,}.")
+    elif distributed.is_main:
+        resume.mention_runs_on_other_versions(run, dataset, settings, progress)
+    if distributed.is_main:
+        run.save_record(record)
+
+    trainer = Trainer(run, record, model, objective, optimizer, distributed, progress, renew_lock, on_step)
+    trainer.train()
+
+    if distributed.is_main:
+        if settings.objective_spec.before_save:
+            before_save = pkgutil.resolve_name(settings.objective_spec.before_save)
+            before_save(model, dataset, settings, progress)
+        renew_lock()
+        upload_logs(run)
+        _save_final_model(run, trainer.record, dataset, model, peft_model)
+
+
+def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torch.device) -> Any:
+    """Add LoRA and activation checkpointing if they are asked for, and move the model to its device, in place.
+
+    Returns peft's wrapper around the model, which can save the adapters, or None without LoRA.
+    """
+    peft_model = None
+    if settings.lora:
+        lora.check_installed(settings.lora)
+        if settings.lora.nf4:
+            lora.quantize_to_nf4(model, device, model.dtype)
+        peft_model = lora.add_adapters(model, settings.lora, settings.seed)
+    torch.nn.Module.to(model, device)
+    if settings.activation_checkpointing:
+        if not model.supports_gradient_checkpointing:
+            raise InputError(
+                "This model doesn't support activation checkpointing. Remove `train.activation_checkpointing`."
+            )
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    return peft_model
+
+
+def make_objective(
+    model: PreTrainedModel, dataset: Dataset, settings: TrainSettings, distributed: Distributed, progress: Progress
+) -> Objective:
+    """Construct the class that is registered for `settings.objective` in `schemas.objectives.OBJECTIVES`."""
+    objective_class = pkgutil.resolve_name(settings.objective_spec.implementation)
+    objective: Objective = objective_class(model, dataset, settings, distributed, progress)
+    return objective
+
+
+def _save_final_model(run: Run, record: RunRecord, dataset: Dataset, model: PreTrainedModel, peft_model: Any) -> None:
+    """Save the model and mark the run finished. LoRA adapters are saved alone, and also merged into the model."""
+    if record.settings.lora:
+        with atomic_folder(run.location / "adapter") as folder:
+            peft_model.save_pretrained(folder, save_embedding_layers=False)
+        base_model = starting_model(record.settings, dataset, record.model_commit).model
+        model = lora.merge_adapters(base_model, model, record.settings.lora)
+    with atomic_folder(run.location / MODEL) as folder:
+        save_model(model, dataset, folder)
+    run.save_record(replace(record, finished=True))

@@ -1,4 +1,4 @@
-"""The steps of one sitting, from a run's start or last checkpoint to its end or to SIGTERM."""
+"""The training loop itself: take steps, log their metrics, and save checkpoints."""
 
 import math
 import signal
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 
 from goldline.errors import InputError
@@ -17,127 +18,221 @@ from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.store.runs import Run
 from goldline.training import checkpoints, steps
 from goldline.training.distributed import Distributed
-from goldline.training.logs import logging_to, send_logs
+from goldline.training.logs import RunLogger, open_run_logger, upload_logs
 from goldline.training.objectives.protocol import Batch, Objective
 
-GPU_STEPS_AHEAD = 10
-"""A GPU's metrics are read this seldom, since reading them waits for it."""
+GPU_STEPS_PER_SYNC = 10
+"""Reading a metric makes the CPU wait for the GPU, so on CUDA metrics are read only once in this many steps."""
 
 
 @dataclass(frozen=True)
-class _Taken:
+class _PendingStep:
+    """A step that has been taken, but whose metrics are still on the device."""
+
     step: int
     metrics: dict[str, torch.Tensor]
     batch: Batch
-    waited: float
+    """The step's batch without its arrays, for its token count and for what it adds to the logs."""
+    loader_seconds: float
 
 
-@dataclass
 class Trainer:
-    run: Run
-    record: RunRecord
-    model: torch.nn.Module
-    objective: Objective
-    optimizer: torch.optim.Optimizer
-    distributed: Distributed
-    progress: Progress
-    renew: RenewLock
-    on_step: Callable[[StepMetrics], None] | None = None
+    """Trains a model from step `record.steps_done + 1` to the last step, keeping `record` up to date."""
+
+    def __init__(
+        self,
+        run: Run,
+        record: RunRecord,
+        model: torch.nn.Module,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        distributed: Distributed,
+        progress: Progress,
+        renew_lock: RenewLock,
+        on_step: Callable[[StepMetrics], None] | None = None,
+    ) -> None:
+        self.run = run
+        self.record = record
+        self.settings = record.settings
+        self.model = model
+        self.objective = objective
+        self.optimizer = optimizer
+        self.distributed = distributed
+        self.progress = progress
+        self.renew_lock = renew_lock
+        self.on_step = on_step
+        self.loss_module = distributed.wrap_ddp(objective.scorer).train()
 
     def train(self) -> None:
-        settings, done, distributed = self.record.settings, self.record.steps_done, self.distributed
-        scorer = distributed.wrap_ddp(self.objective.scorer).train()
-        batches = steps.prefetched(self.objective.batches(done), distributed.device, self.objective.on_policy)
+        """Take the remaining steps. On SIGTERM, save a checkpoint and exit with status 143."""
+        steps_done, last_step = self.record.steps_done, self.settings.steps
+        batches = steps.prefetch(self.objective.batches(steps_done), self.distributed.device, self.objective.on_policy)
+        logging = open_run_logger(self.run, steps_done, self.progress) if self.distributed.is_main else nullcontext()
         with (
-            logging_to(self.run, done, self.progress) if distributed.is_main else nullcontext(lambda *_: None) as log,
-            self.progress.bar("train", settings.steps - done) as advance,
-            _noting_sigterm() as asked_to_stop,
+            logging as logger,
+            self.progress.bar("train", last_step - steps_done) as advance,
+            _catch_sigterm() as sigterm,
         ):
-            taken, began = list[_Taken](), time.perf_counter()
-            for step in range(done + 1, settings.steps + 1):
-                asked, given = time.perf_counter(), next(batches)
-                waited = time.perf_counter() - asked
-                metrics = steps.take_step(step, scorer, self.optimizer, given, settings, distributed)
-                taken.append(_Taken(step, metrics, replace(given.batch, passes=[]), waited))
-                saves = step % settings.checkpoint_every == 0 or step == settings.steps
-                # A team must read at the same steps, so there one process can't hurry the others.
-                hurried = saves or (distributed.size == 1 and asked_to_stop())
-                if not hurried and distributed.device.type == "cuda" and len(taken) < GPU_STEPS_AHEAD:
-                    continue
-                lines, stops = self._read(taken, began, asked_to_stop())
-                if saves:
-                    lines[-1] = replace(lines[-1], validation_loss=self._validation_loss())
-                for line, one in zip(lines, taken, strict=True):
-                    log(line, one.batch.episodes)
-                    if self.on_step and distributed.is_main:
-                        self.on_step(line)
-                if saves or stops:
-                    self._save(lines[-1].validation_loss)
-                if stops:
-                    self.progress.log(f"Saved step {step:,} and stopped. Run again to go on.")
-                    raise SystemExit(128 + signal.SIGTERM)
-                advance(len(lines), _status(lines[-1]))
-                taken, began = [], time.perf_counter()
+            pending: list[_PendingStep] = []
+            pending_since = time.perf_counter()
+            for step in range(steps_done + 1, last_step + 1):
+                load_started = time.perf_counter()
+                batch = next(batches)
+                loader_seconds = time.perf_counter() - load_started
 
-    def _read(self, taken: list[_Taken], began: float, stop: bool) -> tuple[list[StepMetrics], bool]:
-        """The steps' metrics over the whole distributed, and whether anyone in it was asked to stop."""
-        values = [value.float() for one in taken for value in one.metrics.values()]
-        *numbers, stops = self.distributed.all_reduce(torch.stack([*values, torch.full_like(values[0], stop)])).tolist()
-        seconds, tokens = time.perf_counter() - began, sum(one.batch.tokens for one in taken)
-        each, lines = iter(numbers), []
-        for one in taken:
-            named = {name: next(each) for name in one.metrics} | dict(one.batch.measured)
-            loss, norm = named.pop("loss"), named.pop("gradient_norm")
-            if not math.isfinite(loss + norm):
-                raise self._not_finite(one.step)
-            rate = steps.learning_rate(one.step, self.record.settings)
-            lines.append(StepMetrics(one.step, loss, rate, tokens / seconds, norm, None, named, one.waited))
-        was = self.record
-        self.record = replace(was, steps_done=taken[-1].step, seconds=was.seconds + seconds, tokens=was.tokens + tokens)
-        return lines, stops > 0
+                device_metrics = self.train_step(step, batch)
+                pending.append(_PendingStep(step, device_metrics, replace(batch.batch, passes=[]), loader_seconds))
+
+                checkpoint_due = step % self.settings.checkpoint_every == 0 or step == last_step
+                if not checkpoint_due and not self._should_sync(len(pending), sigterm.is_set()):
+                    continue
+
+                metrics, stopping = self._sync_metrics(pending, pending_since, sigterm.is_set())
+                if checkpoint_due:
+                    metrics[-1] = replace(metrics[-1], validation_loss=self._validate())
+                if logger:
+                    self._report(logger, metrics, pending)
+                if checkpoint_due or stopping:
+                    self._save_checkpoint(metrics[-1].validation_loss)
+                if stopping:
+                    self.progress.log(f"Saved step {step:,} and stopped. Run again to resume.")
+                    raise SystemExit(128 + signal.SIGTERM)
+                advance(len(metrics), _format_status(metrics[-1]))
+                pending = []
+                pending_since = time.perf_counter()
+
+    def train_step(self, step: int, batch: steps.TensorBatch) -> dict[str, torch.Tensor]:
+        """Run the forward and backward passes on one batch, and update the weights.
+
+        Returns this rank's share of each metric, so summing over the ranks gives the step's value. The metrics stay
+        on the device, and nothing here waits for it. If the batch is used for several updates, they are the last's.
+        """
+        self._seed_dropout(step)
+        for group in self.optimizer.param_groups:
+            group["lr"] = steps.learning_rate(step, self.settings)
+        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+        for _ in range(batch.batch.updates):
+            metrics = steps.mean_metrics(self.loss_module, batch, self.distributed)
+            gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.gradient_clip)
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+        return metrics | {"gradient_norm": gradient_norm / self.distributed.size}
+
+    def _seed_dropout(self, step: int) -> None:
+        """Seed torch from the step number, so that a checkpoint needs to store no random state."""
+        seed = int(np.random.default_rng([self.settings.seed, step, 1 + self.distributed.rank]).integers(2**63))
+        if self.distributed.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+    def _should_sync(self, pending_count: int, got_sigterm: bool) -> bool:
+        """Return whether to read the pending steps' metrics now."""
+        if self.distributed.device.type != "cuda" or pending_count >= GPU_STEPS_PER_SYNC:
+            return True
+        # All ranks must sync at the same steps, so one that gets SIGTERM can sync early only if it is the only rank.
+        return got_sigterm and self.distributed.size == 1
+
+    def _sync_metrics(
+        self, pending: list[_PendingStep], pending_since: float, got_sigterm: bool
+    ) -> tuple[list[StepMetrics], bool]:
+        """Sum the pending steps' metrics over all ranks, and add the steps to `record`.
+
+        Returns the metrics of each step, and whether any rank got SIGTERM. One all-reduce carries both.
+        """
+        tensors = [tensor.float() for pending_step in pending for tensor in pending_step.metrics.values()]
+        sigterm_flag = torch.full_like(tensors[0], got_sigterm)
+        *totals, sigterm_count = self.distributed.all_reduce(torch.stack([*tensors, sigterm_flag])).tolist()
+        seconds = time.perf_counter() - pending_since
+        tokens = sum(pending_step.batch.tokens for pending_step in pending)
+
+        remaining_totals = iter(totals)
+        metrics = []
+        for pending_step in pending:
+            values = {name: next(remaining_totals) for name in pending_step.metrics} | dict(pending_step.batch.measured)
+            loss = values.pop("loss")
+            gradient_norm = values.pop("gradient_norm")
+            if not math.isfinite(loss + gradient_norm):
+                raise self._not_finite_error(pending_step.step)
+            metrics.append(
+                StepMetrics(
+                    step=pending_step.step,
+                    loss=loss,
+                    learning_rate=steps.learning_rate(pending_step.step, self.settings),
+                    tokens_per_second=tokens / seconds,
+                    gradient_norm=gradient_norm,
+                    objective=values,
+                    loader_seconds=pending_step.loader_seconds,
+                )
+            )
+        self.record = replace(
+            self.record,
+            steps_done=pending[-1].step,
+            seconds=self.record.seconds + seconds,
+            tokens=self.record.tokens + tokens,
+        )
+        return metrics, sigterm_count > 0
 
     @torch.no_grad()
-    def _validation_loss(self) -> float | None:
-        if not isinstance(batch := self.objective.validation(), Batch):
-            return batch
-        scorer = self.objective.scorer.eval()
+    def _validate(self) -> float | None:
+        """Return the validation loss, or the figure that the objective gives instead, or None if it has neither."""
+        validation = self.objective.validation()
+        if not isinstance(validation, Batch):
+            return validation
+        batch = steps.to_device(validation, self.distributed.device)
+        loss_module = self.objective.scorer.eval()
         with torch.compiler.set_stance("force_eager"):  # Compiling for a few passes would cost more than it saves.
-            loss = steps.mean_metrics(scorer, steps.to_device(batch, self.distributed.device), self.distributed)["loss"]
-        scorer.train()
-        if not math.isfinite(total := float(self.distributed.all_reduce(loss))):
-            raise self._not_finite(self.record.steps_done)
-        return total
+            local_loss = steps.mean_metrics(loss_module, batch, self.distributed)["loss"]
+        loss_module.train()
+        loss = float(self.distributed.all_reduce(local_loss))
+        if not math.isfinite(loss):
+            raise self._not_finite_error(self.record.steps_done)
+        return loss
 
-    def _save(self, validation_loss: float | None) -> None:
+    def _report(self, logger: RunLogger, metrics: list[StepMetrics], pending: list[_PendingStep]) -> None:
+        """Write each step to the run's logs, and pass it to the `on_step` callback."""
+        for step_metrics, pending_step in zip(metrics, pending, strict=True):
+            logger.log_step(step_metrics, pending_step.batch.episodes)
+            if self.on_step:
+                self.on_step(step_metrics)
+
+    def _save_checkpoint(self, validation_loss: float | None) -> None:
         self.record = replace(self.record, validation_loss=validation_loss)
-        if not all(weights.isfinite().all() for weights in self.model.parameters() if weights.requires_grad):
-            raise self._not_finite(self.record.steps_done)
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters() if parameter.requires_grad):
+            raise self._not_finite_error(self.record.steps_done)
         if self.distributed.is_main:
-            self.renew()
-            send_logs(self.run)
+            self.renew_lock()
+            upload_logs(self.run)
             checkpoints.save(self.run, self.record, self.model, self.optimizer)
             self.run.save_record(self.record)
 
-    def _not_finite(self, step: int) -> InputError:
+    def _not_finite_error(self, step: int) -> InputError:
         return InputError(
             f"At step {step:,} the loss, its gradient or a weight is not finite. The earlier checkpoints in "
-            f"{self.run} are left as they were. Lower `train.learning_rate`."
+            f"{self.run} are unchanged. Lower `train.learning_rate`."
         )
 
 
-def _status(line: StepMetrics) -> str:
-    figure = f"reward {line.objective['reward']:.2f}" if "reward" in line.objective else f"loss {line.loss:.3f}"
-    return f"{figure}, {line.tokens_per_second:,.0f} tokens/s"
+def _format_status(metrics: StepMetrics) -> str:
+    """Return the text beside the progress bar: the reward if there is one, or else the loss, and the speed."""
+    speed = f"{metrics.tokens_per_second:,.0f} tokens/s"
+    if "reward" in metrics.objective:
+        return f"reward {metrics.objective['reward']:.2f}, {speed}"
+    return f"loss {metrics.loss:.3f}, {speed}"
 
 
 @contextmanager
-def _noting_sigterm() -> Iterator[Callable[[], bool]]:
-    asked = threading.Event()
+def _catch_sigterm() -> Iterator[threading.Event]:
+    """Yield an event that SIGTERM sets, instead of ending the process.
+
+    Python lets only the main thread install a signal handler, so in any other thread the event is never set.
+    """
+    received = threading.Event()
     if threading.current_thread() is not threading.main_thread():
-        yield asked.is_set
+        yield received
         return
-    before = signal.signal(signal.SIGTERM, lambda number, frame: asked.set())
+    previous_handler = signal.signal(signal.SIGTERM, lambda signal_number, frame: received.set())
     try:
-        yield asked.is_set
+        yield received
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)

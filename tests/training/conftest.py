@@ -1,3 +1,5 @@
+"""Tiny datasets for the training tests."""
+
 import shutil
 
 import pytest
@@ -8,26 +10,31 @@ from tests.shop import Shop, question, sound
 
 
 @pytest.fixture(scope="session")
-def built(tmp_path_factory):
-    long = question("How many, " * 60, "SELECT count(*), count(size) FROM orders")
-    questions = Shop(tmp_path_factory.mktemp("shop")).build([*sound(range(6)), long], sound([9]))
-    text = Corpus(tmp_path_factory.mktemp("corpus"))
-    text.write("train.jsonl", documents(range(3), 12))
-    held_out = [
-        {"path": text.write(f"{s}.jsonl", documents([s, s * 2], 40)).name, "split": s} for s in ("validation", "test")
+def built_datasets(tmp_path_factory):
+    """A sql dataset for `sft` and a text dataset for `pretrain`, built once for the whole session."""
+    long_question = question("How many, " * 60, "SELECT count(*), count(size) FROM orders")
+    sql_dataset = Shop(tmp_path_factory.mktemp("shop")).build([*sound(range(6)), long_question], sound([9]))
+
+    corpus = Corpus(tmp_path_factory.mktemp("corpus"))
+    corpus.write("train.jsonl", documents(range(3), 12))
+    held_out_sources = [
+        {"path": corpus.write(f"{split}.jsonl", documents([split, split * 2], 40)).name, "split": split}
+        for split in ("validation", "test")
     ]
+    text_dataset = corpus.build(sources=["train.jsonl", *held_out_sources], tokenizer={"train": 300, "context": 16})
+    return {"sft": sql_dataset, "pretrain": text_dataset}
+
+
+@pytest.fixture
+def datasets(built_datasets, tmp_path):
+    """A fresh copy of each dataset, by objective. With a batch size of 3, an epoch takes fewer than five steps."""
     return {
-        "sft": questions,
-        "pretrain": text.build(sources=["train.jsonl", *held_out], tokenizer={"train": 300, "context": 16}),
+        objective: goldline.open(shutil.copytree(dataset.folder, tmp_path / objective))
+        for objective, dataset in built_datasets.items()
     }
 
 
 @pytest.fixture
-def datasets(built, tmp_path):
-    """For each objective, a dataset with no runs, in which an epoch is under five steps of three."""
-    return {name: goldline.open(shutil.copytree(one.folder, tmp_path / name)) for name, one in built.items()}
-
-
-@pytest.fixture
 def dataset(datasets):
+    """A fresh copy of the sql dataset."""
     return datasets["sft"]

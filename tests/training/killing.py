@@ -1,4 +1,8 @@
-"""Trains unbroken, then again with kills on the way, each sitting in a process of its own. Prints what came of both."""
+"""A script that trains each job twice: once uninterrupted, and once killed and resumed several times.
+
+Its argument is a JSON list of `[dataset address, train settings]` jobs, and it prints one line of JSON for each.
+Every attempt at training runs in a forked process of its own.
+"""
 
 import hashlib
 import json
@@ -6,34 +10,58 @@ import os
 import shutil
 import signal
 import sys
+from dataclasses import dataclass
 from itertools import count
 
-import peft  # noqa: F401 (imported once, not in each sitting)
+import peft  # noqa: F401 (imported once here, rather than in each forked process)
 import torch
 
 import goldline
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
-from goldline.training import checkpoints, loop, steps
+from goldline.training import checkpoints, loop
+from goldline.training.trainer import Trainer
 
-ENDS = [
-    (steps, "take_step", 2, signal.SIGKILL),
-    (steps, "take_step", 4, signal.SIGKILL),
-    (checkpoints, "save_file", 4, signal.SIGKILL),
-    (steps, "take_step", 3, signal.SIGTERM),
-    (loop, "save_model", 1, signal.SIGKILL),
+
+@dataclass(frozen=True)
+class Kill:
+    """A signal that the training process sends itself at the start of a function's nth call."""
+
+    owner: object
+    function_name: str
+    call_number: int
+    signal_number: int
+
+    def install(self):
+        function = getattr(self.owner, self.function_name)
+        call_numbers = count(1)
+
+        def signal_and_call(*arguments):
+            if next(call_numbers) == self.call_number:
+                os.kill(os.getpid(), self.signal_number)
+            return function(*arguments)
+
+        setattr(self.owner, self.function_name, signal_and_call)
+
+
+KILLS = [
+    Kill(Trainer, "train_step", 2, signal.SIGKILL),  # Before the first checkpoint.
+    Kill(Trainer, "train_step", 4, signal.SIGKILL),  # Between checkpoints.
+    Kill(checkpoints, "save_file", 4, signal.SIGKILL),  # Halfway through writing a checkpoint.
+    Kill(Trainer, "train_step", 3, signal.SIGTERM),
+    Kill(loop, "save_model", 1, signal.SIGKILL),  # While saving the final model.
 ]
-"""At which call of which function a sitting gets which signal."""
 
 
-def sit(dataset, settings, end=None):
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+def train_in_child_process(dataset, settings, kill=None):
+    """Train in a forked process, and return its exit code."""
+    child_pid = os.fork()
+    if child_pid:
+        _, status = os.waitpid(child_pid, 0)
+        return os.waitstatus_to_exitcode(status)
     torch.set_num_threads(2)
-    if end:
-        module, name, nth, number = end
-        calls, function = count(1), getattr(module, name)
-        setattr(module, name, lambda *given: (next(calls) == nth and os.kill(os.getpid(), number)) or function(*given))
+    if kill:
+        kill.install()
     try:
         loop.train(dataset, settings)
     except SystemExit as stop:
@@ -41,18 +69,26 @@ def sit(dataset, settings, end=None):
     os._exit(0)
 
 
-def outcome(run):
-    return [
-        hashlib.sha256((run.model / "model.safetensors").read_bytes()).hexdigest(),
-        [line.loss for line in run.metrics()],
-    ]
+def summarize(run):
+    return {
+        "weights": hashlib.sha256((run.model / "model.safetensors").read_bytes()).hexdigest(),
+        "losses": [metrics.loss for metrics in run.metrics()],
+    }
 
 
-for address, fields in json.loads(sys.argv[1]):
-    dataset, settings = goldline.open(address), TrainSettings.from_fields(fields)
+def compare_runs(dataset, settings):
     run = Run.of(dataset, settings)
-    sit(dataset, settings)
-    unbroken = outcome(run)
+    train_in_child_process(dataset, settings)
+    uninterrupted = summarize(run)
     shutil.rmtree(run.path)
-    stops = [(sit(dataset, settings, end), run.record.steps_done) for end in [*ENDS, None]]
-    print(json.dumps({"unbroken": unbroken, "broken": outcome(run), "stops": stops}), flush=True)
+
+    exit_codes_and_steps = []
+    for kill in [*KILLS, None]:
+        exit_code = train_in_child_process(dataset, settings, kill)
+        exit_codes_and_steps.append((exit_code, run.record.steps_done))
+    return {"uninterrupted": uninterrupted, "interrupted": summarize(run), "exit_codes_and_steps": exit_codes_and_steps}
+
+
+if __name__ == "__main__":
+    for address, fields in json.loads(sys.argv[1]):
+        print(json.dumps(compare_runs(goldline.open(address), TrainSettings.from_fields(fields))), flush=True)

@@ -1,4 +1,6 @@
-"""What the training tests share."""
+"""Settings and helper functions that the training tests share."""
+
+from typing import NamedTuple
 
 import torch
 
@@ -6,29 +8,40 @@ from goldline.progress import SILENT
 from goldline.schemas.train import TrainSettings
 from goldline.training import steps
 from goldline.training.distributed import Distributed
-from goldline.training.loop import OBJECTIVES
+from goldline.training.loop import make_objective
 from goldline.training.models.loading import save_model, starting_model
+from goldline.training.objectives.protocol import Batch
 from tests.shop import TINY
 
 SETTINGS = TrainSettings(TINY | {"attention_dropout": 0.1}, steps=9, batch_size=3, checkpoint_every=2, device="cpu")
 
 
+class FirstStep(NamedTuple):
+    batch: Batch
+    loss: torch.Tensor
+    gradient: torch.Tensor
+    """The gradients of all trainable parameters, as one vector."""
+
+
 def weights(run):
+    """Return the bytes of the run's final weights file."""
     return (run.model / "model.safetensors").read_bytes()
 
 
 def saved_model(dataset, folder, **fields):
-    """Random weights in a folder, to stand for a pretrained model."""
+    """Save a tiny model with random weights, for a test to use as a pretrained one, and return it."""
     model = starting_model(TrainSettings(TINY | {"initializer_range": 0.2} | fields), dataset).model
     save_model(model, dataset, folder)
     return model.eval()
 
 
 def first_step(model, dataset, settings):
-    """The first batch, its loss and its gradient, with no dropout."""
-    settings, team = settings.for_data(dataset.manifest.kind, dataset.manifest.layout), Distributed(model.device)
-    objective = OBJECTIVES[settings.objective](model, dataset, settings, team, SILENT)
+    """Compute the loss and the gradient on the objective's first batch, without dropout and without an update."""
+    settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
+    distributed = Distributed(model.device)
+    objective = make_objective(model, dataset, settings, distributed, SILENT)
     batch = next(objective.batches(0))
     model.zero_grad()
-    loss = steps.mean_metrics(objective.scorer.eval(), steps.to_device(batch, team.device), team)["loss"]
-    return batch, loss.cpu(), torch.cat([one.grad.flatten().cpu() for one in model.parameters() if one.requires_grad])
+    loss = steps.mean_metrics(objective.scorer.eval(), steps.to_device(batch, model.device), distributed)["loss"]
+    gradients = [parameter.grad.flatten().cpu() for parameter in model.parameters() if parameter.requires_grad]
+    return FirstStep(batch, loss.cpu(), torch.cat(gradients))

@@ -1,3 +1,5 @@
+"""Training with LoRA and QLoRA."""
+
 from dataclasses import replace
 
 import pytest
@@ -21,12 +23,15 @@ def test_only_adapters_are_trained_and_saved_and_the_final_model_is_what_was_tra
     assert all(".lora_" in name for name in saved)
     assert run.record.parameters == sum(tensor.numel() for tensor in saved.values()) == 7 * 4 * (64 + 64)
     assert len(load_file(run.path / "adapter/adapter_model.safetensors")) == len(saved)
-    start = first_step(base, dataset, settings)[1].item()
-    assert (run.metrics()[0].loss == pytest.approx(start, 1e-5)) != nf4
+
+    # New adapters change nothing, so only quantization can make the first loss differ from the base model's.
+    base_loss = first_step(base, dataset, settings).loss.item()
+    assert (run.metrics()[0].loss == pytest.approx(base_loss, 1e-5)) != nf4
+
     final = load_saved(run)
-    assert first_step(final, dataset, settings)[1] < start - 0.1
-    x, y = map(torch.from_numpy, next(iter(dataset.loader("validation", batch_size=64))))
-    loss = torch.nn.functional.cross_entropy(final(x).logits.flatten(0, 1), y.flatten())
+    assert first_step(final, dataset, settings).loss < base_loss - 0.1
+    inputs, targets = map(torch.from_numpy, next(iter(dataset.loader("validation", batch_size=64))))
+    loss = torch.nn.functional.cross_entropy(final(inputs).logits.flatten(0, 1), targets.flatten())
     assert loss.item() == pytest.approx(run.record.validation_loss, 1e-3)
 
 

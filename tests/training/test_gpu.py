@@ -1,4 +1,8 @@
-"""Where only the training libraries are installed, GOLDLINE_GPU_DATASET names a copy of the example's dataset."""
+"""Training on CUDA, compared with the CPU.
+
+A machine with only the training libraries can't build a dataset. There, set GOLDLINE_GPU_DATASET to a copy of the
+library example's dataset.
+"""
 
 import os
 import shutil
@@ -29,21 +33,22 @@ def dataset(tmp_path):
 
 
 def test_loss_and_gradient_agree_with_the_cpu(dataset):
-    models = (starting_model(SETTINGS, dataset).model.to(device) for device in ("cpu", "cuda"))
-    _, losses, gradients = zip(*(first_step(model, dataset, SETTINGS) for model in models), strict=True)
-    assert losses[1].item() == pytest.approx(losses[0].item(), rel=0.01)
-    assert torch.cosine_similarity(*gradients, dim=0) > 0.999
+    on_cpu = first_step(starting_model(SETTINGS, dataset).model, dataset, SETTINGS)
+    on_gpu = first_step(starting_model(SETTINGS, dataset).model.to("cuda"), dataset, SETTINGS)
+    assert on_gpu.loss.item() == pytest.approx(on_cpu.loss.item(), rel=0.01)
+    assert torch.cosine_similarity(on_cpu.gradient, on_gpu.gradient, dim=0) > 0.999
 
 
 def test_auto_trains_on_cuda_resumes_and_scores_as_the_cpu_does(dataset):
     run = train(dataset, SETTINGS)
     assert run.record.device.startswith("cuda")
-    unbroken = run.metrics()[500].loss
-    for last in (run.model, run.checkpoints / "step-00000600"):
-        shutil.rmtree(last)
-    assert train(dataset, SETTINGS).metrics()[500].loss == pytest.approx(unbroken, rel=0.01)
+    uninterrupted_loss = run.metrics()[500].loss
+    for folder in (run.model, run.checkpoints / "step-00000600"):
+        shutil.rmtree(folder)
+    assert train(dataset, SETTINGS).metrics()[500].loss == pytest.approx(uninterrupted_loss, rel=0.01)
     scoring = EvaluateSettings(max_new_tokens=64)
     on_gpu = evaluate(run, scoring).after.audited
+    # Another token limit makes it a new evaluation, instead of reading the stored one.
     on_cpu = evaluate(run, replace(scoring, max_new_tokens=65), device="cpu").after.audited
     assert on_gpu.accuracy > 0.3
     assert abs(on_gpu.correct - on_cpu.correct) <= 3

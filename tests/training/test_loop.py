@@ -1,4 +1,7 @@
+"""Training in one process: resuming, checkpoints, logs, callbacks and error messages."""
+
 import json
+import pkgutil
 import shutil
 import subprocess
 import sys
@@ -11,15 +14,17 @@ from safetensors.torch import load_file, save_file
 import goldline
 from goldline import InputError
 from goldline.progress import LogProgress
+from goldline.schemas.objectives import OBJECTIVES
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
 from goldline.training import steps
 from goldline.training.loop import train
 from goldline.training.models.loading import check_model
+from goldline.training.trainer import Trainer
 from tests.shop import TINY, question, sound
 from tests.training.runs import SETTINGS, weights
 
-BARE_MACHINE = """
+RUN_WITHOUT_BUILD_LIBRARIES = """
 import runpy, sys
 for name in "prefect duckdb pydantic pandera sqlglot datasets tensorboard sacrebleu gigatoken loky xxhash".split():
     sys.modules[name] = None
@@ -27,36 +32,38 @@ runpy.run_module("goldline.training", run_name="__main__")
 """
 
 
-def interrupted(dataset, monkeypatch, after):
-    taken, take_step = iter(range(after)), steps.take_step
+def train_until_interrupted(dataset, monkeypatch, last_step):
+    """Train as if Ctrl-C were pressed after `last_step`, and return the unfinished run."""
+    train_step = Trainer.train_step
 
-    def failing(*arguments):
-        if next(taken, None) is None:
+    def interrupting_step(trainer, step, batch):
+        if step > last_step:
             raise KeyboardInterrupt
-        return take_step(*arguments)
+        return train_step(trainer, step, batch)
 
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "take_step", failing)
+        patch.setattr(Trainer, "train_step", interrupting_step)
         with pytest.raises(KeyboardInterrupt):
             train(dataset, SETTINGS)
     return Run.of(dataset, SETTINGS)
 
 
-def test_a_run_resumed_in_a_later_epoch_past_a_damaged_checkpoint_ends_the_same(dataset, monkeypatch):
-    unbroken = train(dataset, SETTINGS)
-    expected, losses = weights(unbroken), [line.loss for line in unbroken.metrics()]
-    shutil.rmtree(unbroken.path)
-    run = interrupted(dataset, monkeypatch, after=7)
+def test_a_run_resumed_in_a_later_epoch_skips_a_damaged_checkpoint_and_ends_with_the_same_weights(dataset, monkeypatch):
+    uninterrupted = train(dataset, SETTINGS)
+    expected_weights = weights(uninterrupted)
+    expected_losses = [metrics.loss for metrics in uninterrupted.metrics()]
+    shutil.rmtree(uninterrupted.path)
+    run = train_until_interrupted(dataset, monkeypatch, last_step=7)
     (run.checkpoints / "step-00000006" / "optimizer.safetensors").write_bytes(b"cut")
-    said = []
-    assert weights(train(dataset, SETTINGS, LogProgress(said.append))) == expected
-    assert [line.loss for line in run.metrics()] == losses
-    assert "step-00000006 is damaged" in said[0]
-    assert said[1] == "Resuming from step 4 of 9."
+    messages = []
+    assert weights(train(dataset, SETTINGS, LogProgress(messages.append))) == expected_weights
+    assert [metrics.loss for metrics in run.metrics()] == expected_losses
+    assert "step-00000006 is damaged" in messages[0]
+    assert messages[1] == "Resuming from step 4 of 9."
 
 
-def test_other_data_is_resumed_on_only_when_asked_for(shop, monkeypatch):
-    old = interrupted(shop.build(sound(range(5))), monkeypatch, after=5)
+def test_a_run_continues_on_a_new_dataset_version_only_with_resume_from(shop, monkeypatch):
+    old = train_until_interrupted(shop.build(sound(range(5))), monkeypatch, last_step=5)
     newer = shop.build(sound(range(8)))
     misplaced = Run.of(newer, SETTINGS)
     shutil.copytree(old.path, misplaced.path)
@@ -64,9 +71,9 @@ def test_other_data_is_resumed_on_only_when_asked_for(shop, monkeypatch):
         train(newer, SETTINGS)
     shutil.rmtree(misplaced.path)
     assert train(newer, SETTINGS).metrics()[0].step == 1
-    asked = train(newer, SETTINGS, resume_from=old)
-    assert (asked.metrics()[0].step, asked.record.dataset_version) == (5, newer.version)
-    assert old.record.dataset_version in asked.record.resumed_from
+    resumed = train(newer, SETTINGS, resume_from=old)
+    assert (resumed.metrics()[0].step, resumed.record.dataset_version) == (5, newer.version)
+    assert old.record.dataset_version in resumed.record.resumed_from
 
 
 def test_the_final_model_loads_in_transformers_and_can_start_another_run(dataset):
@@ -80,10 +87,12 @@ def test_the_final_model_loads_in_transformers_and_can_start_another_run(dataset
 
 
 def test_a_model_with_missing_weights_or_another_vocabulary_is_refused(dataset, shop):
-    settings = replace(SETTINGS, model=str((run := train(dataset, SETTINGS)).model))
+    run = train(dataset, SETTINGS)
+    settings = replace(SETTINGS, model=str(run.model))
     with pytest.raises(InputError, match="tokenized for another model"):
         train(shop.build([question("Quite different wording?")], tokenizer={"train": 300}), settings)
-    tensors = load_file(path := run.model / "model.safetensors")
+    path = run.model / "model.safetensors"
+    tensors = load_file(path)
     save_file({name: tensor.clone() for name, tensor in tensors.items() if name != "model.norm.weight"}, path)
     with pytest.raises(InputError, match=r"lacks 1 .* model.norm.weight"):
         check_model(settings, 64)
@@ -118,48 +127,42 @@ def test_the_last_checkpoints_and_the_best_are_kept_and_tensorboard_has_each_ste
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     run = train(datasets["pretrain"], replace(SETTINGS, steps=60, checkpoint_every=3, learning_rate=0.02))
-    best = min((line.validation_loss, line.step) for line in run.metrics() if line.validation_loss)[1]
-    assert [path.name for path in sorted(run.checkpoints.iterdir())] == [f"step-{n:08}" for n in (best, 57, 60)]
+    _, best_step = min((metrics.validation_loss, metrics.step) for metrics in run.metrics() if metrics.validation_loss)
+    assert [path.name for path in sorted(run.checkpoints.iterdir())] == [
+        f"step-{step:08}" for step in (best_step, 57, 60)
+    ]
     logged = EventAccumulator(str(run.path / "tensorboard")).Reload().Scalars("loss")
-    assert [event.value for event in logged] == pytest.approx([line.loss for line in run.metrics()])
+    assert [event.value for event in logged] == pytest.approx([metrics.loss for metrics in run.metrics()])
 
 
-def test_a_device_that_is_absent_or_full_and_the_wrong_objective_are_explained(dataset, monkeypatch):
+def test_a_missing_device_a_wrong_objective_and_running_out_of_memory_are_explained(dataset, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(InputError, match='"cuda" is not on this machine'):
         train(dataset, replace(SETTINGS, device="cuda"))
     with pytest.raises(InputError, match=r"pretrain is not for this kind of data. Use sft"):
         train(dataset, replace(SETTINGS, objective="pretrain"))
-    monkeypatch.setattr(steps, "take_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Trainer, "train_step", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(InputError, match=r"out of memory. Lower `train.micro_batch_tokens`"):
         train(dataset, SETTINGS)
 
 
 @pytest.mark.slow
-def test_the_gpu_check_runs_with_the_cpu_in_the_gpus_place(capsys):
+def test_the_gpu_check_passes_when_it_compares_the_cpu_with_itself(capsys):
     from benchmarks import gpu_check
 
     assert gpu_check.main("cpu")
-    said = capsys.readouterr().out
-    assert (said.count("within 0.00% of the CPU's: ok"), said.count(": ok")) == (7, 9)
+    output = capsys.readouterr().out
+    assert output.count("within 0.00% of the CPU's: ok") == 7
+    assert output.count(": ok") == 9
 
 
 @pytest.mark.slow
 def test_a_machine_with_only_the_training_libraries_trains_and_scores(dataset):
     flags = ["--model", json.dumps(TINY), "--steps", "2", "--evaluate-max-new-tokens", "4"]
-    flags += [
-        "--objective",
-        "grpo",
-        "--sft-first",
-        '{"steps": 1}',
-        "--turns",
-        "2",
-        "--sdpo",
-        "{}",
-        "--grpo",
-        '{"max_new_tokens": 4}',
-    ]
-    result = json.loads(subprocess.check_output([sys.executable, "-c", BARE_MACHINE, dataset.folder, *flags]))
+    flags += ["--objective", "grpo", "--grpo", '{"max_new_tokens": 4}']
+    flags += ["--sft-first", '{"steps": 1}', "--turns", "2", "--sdpo", "{}"]
+    command = [sys.executable, "-c", RUN_WITHOUT_BUILD_LIBRARIES, dataset.folder, *flags]
+    result = json.loads(subprocess.check_output(command))
     assert (result["steps_done"], result["evaluation"]["after"]["audited"]["questions"]) == (2, 1)
 
 
@@ -179,3 +182,18 @@ def test_on_step_also_receives_the_steps_of_the_sft_first_stage(dataset):
         (2, False),
         (1, True),
     ]
+
+
+@pytest.mark.parametrize("spec", OBJECTIVES.values(), ids=OBJECTIVES)
+def test_the_code_that_each_registered_objective_names_exists(spec):
+    assert hasattr(pkgutil.resolve_name(spec.implementation), "batches")
+    assert spec.before_save is None or callable(pkgutil.resolve_name(spec.before_save))
+
+
+def test_help_describes_each_setting_without_importing_torch():
+    script = (
+        "import runpy, sys; sys.modules['torch'] = None; runpy.run_module('goldline.training', run_name='__main__')"
+    )
+    help_text = " ".join(subprocess.check_output([sys.executable, "-c", script, "--help"], text=True).split())
+    assert "--steps STEPS The number of optimizer steps." in help_text
+    assert "--evaluate-batch-size EVALUATE_BATCH_SIZE The number of answers generated at once." in help_text

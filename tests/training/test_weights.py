@@ -1,3 +1,5 @@
+"""Loading weights from folders and from safetensors, GGUF and APR files, checked against the original model."""
+
 import json
 import struct
 from dataclasses import replace
@@ -11,11 +13,11 @@ from transformers import AutoModelForCausalLM
 from goldline import InputError
 from goldline.progress import LogProgress
 from goldline.training.loop import train
-from goldline.training.models.pretrained import Origin, load
+from goldline.training.models.pretrained import ModelSource, load_pretrained
 from tests.training.runs import SETTINGS, saved_model
 
-IDS = torch.arange(5, 25)[None]
-FIELDS = {
+INPUT_IDS = torch.arange(5, 25)[None]
+ARCHITECTURE = {
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "num_hidden_layers": 2,
@@ -34,7 +36,7 @@ APR_FIELDS = {
 
 @pytest.fixture
 def original(dataset, tmp_path):
-    return saved_model(dataset, tmp_path / "original", **FIELDS)
+    return saved_model(dataset, tmp_path / "original", **ARCHITECTURE)
 
 
 @pytest.fixture
@@ -42,16 +44,18 @@ def tensors(original, tmp_path):
     return load_file(tmp_path / "original/model.safetensors")
 
 
-def logits(path, **options):
-    return load(Origin(str(path), **options)).model(IDS).logits
+def load_logits(path, **options):
+    """Load the model at `path`, and return its logits for a fixed input."""
+    return load_pretrained(ModelSource(str(path), **options)).model(INPUT_IDS).logits
 
 
-def gguf_names(tensors, architecture=gguf.MODEL_ARCH.LLAMA):
+def with_gguf_names(tensors, architecture=gguf.MODEL_ARCH.LLAMA):
     names = gguf.get_tensor_name_map(architecture, 2)
     return {names.get_name(name, (".weight", ".bias")): tensor for name, tensor in tensors.items()}
 
 
 def write_gguf(path, tensors, architecture="llama", quantized=False, tokens=None):
+    """Write the tensors as llama.cpp would, with the `gguf` package's own writer."""
     writer = gguf.GGUFWriter(path, architecture)
     for name, value in {
         "embedding_length": 32,
@@ -66,27 +70,28 @@ def write_gguf(path, tensors, architecture="llama", quantized=False, tokens=None
         getattr(writer, f"add_{name}")(value)
     if tokens:
         writer.add_token_list(tokens)
-    for name, tensor in gguf_names(tensors).items():
+    for name, tensor in with_gguf_names(tensors).items():
         if architecture == "llama" and ("attn_q" in name or "attn_k" in name):
             # In each head of eight, llama.cpp has row 0 beside row 4, row 1 beside row 5, and so on.
             tensor = tensor[[head + row for head in range(0, len(tensor), 8) for row in (0, 4, 1, 5, 2, 6, 3, 7)]]
-        kind = gguf.GGMLQuantizationType.Q8_0 if quantized and tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(name, gguf.quantize(tensor.numpy(), kind), raw_dtype=kind)
-    for write in (
-        writer.write_header_to_file,
-        writer.write_kv_data_to_file,
-        writer.write_tensors_to_file,
-        writer.close,
-    ):
-        write()
+        tensor_type = (
+            gguf.GGMLQuantizationType.Q8_0 if quantized and tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+        )
+        writer.add_tensor(name, gguf.quantize(tensor.numpy(), tensor_type), raw_dtype=tensor_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
     return path
 
 
 def write_apr(path, tensors, metadata, flags=0):
-    codes, index, data = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.int8: 8}, b"", b""
+    """Write an APR file: a 64-byte header, JSON metadata, an index, and the tensors' bytes."""
+    dtype_codes = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.int8: 8}
+    index, data = b"", b""
     for name, tensor in tensors.items():
         content = tensor.contiguous().view(torch.uint8).numpy().tobytes()
-        index += struct.pack("<H", len(name)) + name.encode() + bytes([codes[tensor.dtype], tensor.ndim])
+        index += struct.pack("<H", len(name)) + name.encode() + bytes([dtype_codes[tensor.dtype], tensor.ndim])
         index += struct.pack(f"<{tensor.ndim + 2}Q", *tensor.shape, len(data), len(content))
         data += content
     text = json.dumps(metadata).encode()
@@ -98,95 +103,104 @@ def write_apr(path, tensors, metadata, flags=0):
     return path
 
 
-def whole_apr(original):
+def apr_metadata(original):
+    """Return APR metadata that fully describes the original model."""
     return APR_FIELDS | {"vocab_size": original.config.vocab_size, "rope_theta": 50.0, "norm_eps": 1e-3}
 
 
-def test_shards_and_a_lone_safetensors_file_give_the_originals_logits(original, tmp_path):
+def test_shards_and_a_single_safetensors_file_give_the_originals_logits(original, tmp_path):
     original.save_pretrained(tmp_path / "shards", max_shard_size="20KB")
     for path in (
         tmp_path / "shards",
         tmp_path / "shards/model.safetensors.index.json",
         tmp_path / "original/model.safetensors",
     ):
-        assert torch.equal(logits(path), original(IDS).logits)
+        assert torch.equal(load_logits(path), original(INPUT_IDS).logits)
 
 
 @pytest.mark.slow
 def test_a_hub_model_is_pinned_to_its_commit_and_gives_transformers_logits(hub_model):
     name = hub_model("distilbert/distilgpt2")
-    loaded = load(Origin(name, "main"))
-    assert (len(loaded.commit), loaded.tokens[50256]) == (40, "<|endoftext|>")
-    assert torch.equal(loaded.model(IDS).logits, AutoModelForCausalLM.from_pretrained(name)(IDS).logits)
+    loaded = load_pretrained(ModelSource(name, "main"))
+    assert (len(loaded.commit), loaded.vocabulary[50256]) == (40, "<|endoftext|>")
+    assert torch.equal(loaded.model(INPUT_IDS).logits, AutoModelForCausalLM.from_pretrained(name)(INPUT_IDS).logits)
 
 
 def test_gguf_gives_the_originals_logits(original, tensors, tmp_path):
-    expected = original(IDS).logits
-    torch.testing.assert_close(logits(write_gguf(tmp_path / "f32.gguf", tensors)), expected)
-    assert (
-        0
-        < (logits(write_gguf(tmp_path / "q8.gguf", tensors, quantized=True)) - expected).norm()
-        < 0.05 * expected.norm()
-    )
+    expected = original(INPUT_IDS).logits
+    torch.testing.assert_close(load_logits(write_gguf(tmp_path / "f32.gguf", tensors)), expected)
+    quantized_logits = load_logits(write_gguf(tmp_path / "q8.gguf", tensors, quantized=True))
+    assert 0 < (quantized_logits - expected).norm() < 0.05 * expected.norm()
 
 
-def test_qwen2_in_gguf_keeps_its_order_of_rows(dataset, tmp_path):
-    model = saved_model(dataset, tmp_path / "qwen", model_type="qwen2", tie_word_embeddings=False, **FIELDS)
+def test_qwen2_in_gguf_loads_without_reordering_its_rotary_rows(dataset, tmp_path):
+    model = saved_model(dataset, tmp_path / "qwen", model_type="qwen2", tie_word_embeddings=False, **ARCHITECTURE)
     path = write_gguf(tmp_path / "qwen.gguf", load_file(tmp_path / "qwen/model.safetensors"), "qwen2")
-    torch.testing.assert_close(logits(path), model(IDS).logits)
+    torch.testing.assert_close(load_logits(path), model(INPUT_IDS).logits)
 
 
 @pytest.mark.parametrize("form", ["plain", "gguf names", "flat"])
 def test_apr_gives_the_originals_logits(original, tensors, tmp_path, form):
-    forms = {"plain": tensors, "gguf names": gguf_names(tensors), "flat": {n: t.flatten() for n, t in tensors.items()}}
+    forms = {
+        "plain": tensors,
+        "gguf names": with_gguf_names(tensors),
+        "flat": {name: tensor.flatten() for name, tensor in tensors.items()},
+    }
     path = write_apr(
-        tmp_path / "m.apr", forms[form] | {"__training__.m": torch.zeros(2, dtype=torch.int8)}, whole_apr(original)
+        tmp_path / "m.apr", forms[form] | {"__training__.m": torch.zeros(2, dtype=torch.int8)}, apr_metadata(original)
     )
-    assert torch.equal(logits(path), original(IDS).logits)
+    assert torch.equal(load_logits(path), original(INPUT_IDS).logits)
 
 
-def test_a_delta_lies_over_its_base_and_a_run_from_it_begins_at_step_0(original, tensors, dataset, tmp_path):
+def test_a_delta_is_applied_to_its_base_and_a_run_from_it_begins_at_step_0(original, tensors, dataset, tmp_path):
     changed = {
         "model.norm.weight": torch.full((32,), 2.0).bfloat16(),
         "lm_head.weight": -tensors["model.embed_tokens.weight"],
     }
     for name in ("model", "model-best", "model-step-9"):
-        write_apr(tmp_path / f"steps/{name}.apr", tensors, whole_apr(original))
+        write_apr(tmp_path / f"steps/{name}.apr", tensors, apr_metadata(original))
     write_apr(
         tmp_path / "steps/model-step-10.apr", changed, {"format": "entrenar-delta-checkpoint", "checkpoint_step": "10"}
     )
     base = str(tmp_path / "original")
-    torch.testing.assert_close(logits(tmp_path / "steps", base=base), -2 * original(IDS).logits)
+    torch.testing.assert_close(load_logits(tmp_path / "steps", base=base), -2 * original(INPUT_IDS).logits)
     with pytest.raises(InputError, match=r"model-step-10.apr: this is a delta"):
-        logits(tmp_path / "steps")
+        load_logits(tmp_path / "steps")
     assert train(dataset, replace(SETTINGS, model=str(tmp_path / "steps"), base=base, steps=1)).metrics()[0].step == 1
 
 
 @pytest.mark.parametrize(
-    ("more", "metadata", "flags", "message"),
+    ("extra_tensors", "metadata", "flags", "message"),
     [
         ({}, {}, 0x2, "is compressed"),
         ({}, {}, 0x4, "is encrypted"),
         ({}, {}, 0x10, "is sharded"),
         ({"model.norm.weight": torch.zeros(32, dtype=torch.int8)}, {}, 0, '"model.norm.weight" has dtype 8'),
         ({"lora.0.q_proj.lora_a": torch.zeros(2)}, {}, 0, 'adapters, such as "lora.0.q_proj.lora_a"'),
-        ({"model.norm.weight": torch.zeros(31)}, {}, 0, r"model.norm.weight is \[31\], where it should be \[32\]"),
-        ({"model.layers.0.mlp.up_proj.weight_scale": torch.ones(1)}, {}, 0, "weight_scale has no place"),
+        (
+            {"model.norm.weight": torch.zeros(31)},
+            {},
+            0,
+            r"model.norm.weight has the shape \[31\], but should have \[32\]",
+        ),
+        ({"model.layers.0.mlp.up_proj.weight_scale": torch.ones(1)}, {}, 0, "weight_scale is not part of"),
         ({}, {"num_layers": 3}, 0, "lacks 9 .* model.layers.2"),
-        ({}, {"num_layers": 1}, 0, "model.layers.1.* has no place"),
+        ({}, {"num_layers": 1}, 0, "model.layers.1.* is not part of"),
         ({}, {"ffn_dim": None}, 0, "needs `intermediate_size`"),
         ({}, {"architecture": None}, 0, "nothing says what its `model_type` is"),
     ],
 )
-def test_what_does_not_fit_is_refused_by_name(original, tensors, tmp_path, more, metadata, flags, message):
+def test_an_unsupported_or_mismatched_apr_file_is_refused_with_the_reason(
+    original, tensors, tmp_path, extra_tensors, metadata, flags, message
+):
     with pytest.raises(InputError, match=message):
-        logits(write_apr(tmp_path / "m.apr", tensors | more, whole_apr(original) | metadata, flags))
+        load_logits(write_apr(tmp_path / "m.apr", tensors | extra_tensors, apr_metadata(original) | metadata, flags))
 
 
-def test_a_file_that_is_cut_short_is_refused(original, tensors, tmp_path):
+def test_a_truncated_file_is_refused(original, tensors, tmp_path):
     save_file(tensors, tmp_path / "m.safetensors")
     for path in (
-        write_apr(tmp_path / "m.apr", tensors, whole_apr(original)),
+        write_apr(tmp_path / "m.apr", tensors, apr_metadata(original)),
         write_gguf(tmp_path / "m.gguf", tensors),
         tmp_path / "m.safetensors",
     ):
@@ -194,22 +208,21 @@ def test_a_file_that_is_cut_short_is_refused(original, tensors, tmp_path):
         for size in (3, 30, 300, len(content) - 100):
             path.write_bytes(content[:size])
             with pytest.raises(InputError, match=path.name):
-                logits(path)
+                load_logits(path)
 
 
-def test_a_missing_usual_field_is_named_with_its_default_and_can_be_supplied(original, tensors, tmp_path):
-    path, said = write_apr(tmp_path / "m.apr", tensors, whole_apr(original) | {"rope_theta": None}), []
-    load(Origin(str(path)), LogProgress(said.append))
-    assert ["gives no `rope_theta`, so it is 10000.0" in said[0], "`max_position_embeddings`" in said[1]] == [
-        True,
-        True,
-    ]
-    assert torch.equal(logits(path, overrides={"rope_theta": 50.0}), original(IDS).logits)
-    assert torch.equal(logits(tmp_path / "original", overrides={"rope_theta": 10000.0}), logits(path))
+def test_a_field_that_falls_back_to_its_default_is_reported_and_can_be_supplied(original, tensors, tmp_path):
+    path = write_apr(tmp_path / "m.apr", tensors, apr_metadata(original) | {"rope_theta": None})
+    messages = []
+    load_pretrained(ModelSource(str(path)), LogProgress(messages.append))
+    assert "gives no `rope_theta`, so it is 10000.0" in messages[0]
+    assert "`max_position_embeddings`" in messages[1]
+    assert torch.equal(load_logits(path, overrides={"rope_theta": 50.0}), original(INPUT_IDS).logits)
+    assert torch.equal(load_logits(tmp_path / "original", overrides={"rope_theta": 10000.0}), load_logits(path))
 
 
 def test_a_gguf_with_other_tokens_or_too_few_is_refused(tensors, dataset, tmp_path):
-    with pytest.raises(InputError, match=r"tokenized for another model .* id 1 is '<bos>' in it, and 'other'"):
+    with pytest.raises(InputError, match=r"tokenized for another model .* id 1 is '<bos>' in the dataset, but 'other'"):
         train(
             dataset, replace(SETTINGS, model=str(write_gguf(tmp_path / "a.gguf", tensors, tokens=["<pad>", "other"])))
         )

@@ -1,4 +1,4 @@
-"""What each token may attend to: all earlier ones, or only those of its own example."""
+"""Attention masks for packed sequences, and checks of whether a model honours them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,77 +8,96 @@ from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
-_CAUSAL = "goldline_causal"
-AttentionInterface.register(_CAUSAL, sdpa_attention_forward)
+_MASKLESS_SDPA = "goldline_causal"
+AttentionInterface.register(_MASKLESS_SDPA, sdpa_attention_forward)
 
 
 @contextmanager
 def without_mask(model: PreTrainedModel) -> Iterator[None]:
-    """Plain causal attention, under a name for which transformers makes no mask.
+    """Run the model with plain causal attention, without transformers building an attention mask.
 
-    Under its own name it waits for the GPU to see whether it needs one, and when compiled always makes one, which
-    rules out the fastest kernels.
+    For `sdpa`, transformers waits for the GPU to find out whether a mask is needed. When compiled it always builds
+    one, which rules out the fastest kernels. It does neither if the same function is registered under another name.
     """
-    usual, model.config._attn_implementation = model.config._attn_implementation, _CAUSAL
+    previous = model.config._attn_implementation
+    model.config._attn_implementation = _MASKLESS_SDPA
     try:
         yield
     finally:
-        model.config._attn_implementation = usual
-
-
-def sees_all_of(model: PreTrainedModel, length: int) -> bool:
-    """Whether no layer has a window that is shorter."""
-    config = model.config.get_text_config()
-    return all((getattr(config, name, None) or length) >= length for name in ("sliding_window", "attention_chunk_size"))
+        model.config._attn_implementation = previous
 
 
 @torch.no_grad()
 def needs_no_mask(model: PreTrainedModel) -> bool:
+    """Return whether the model gives the same logits under `without_mask`, by trying it on a short input."""
     if model.config._attn_implementation != "sdpa":
         return False
-    ids = torch.arange(8, device=model.device)[None]
-    expected = model.eval()(input_ids=ids, use_cache=False).logits
+    input_ids = torch.arange(8, device=model.device)[None]
+    expected = model.eval()(input_ids=input_ids, use_cache=False).logits
     try:
         with without_mask(model):
-            return bool(torch.equal(model(input_ids=ids, use_cache=False).logits, expected))
+            return bool(torch.equal(model(input_ids=input_ids, use_cache=False).logits, expected))
     except (RuntimeError, TypeError, ValueError, KeyError, AttributeError):
         return False
 
 
+def sees_all_of(model: PreTrainedModel, length: int) -> bool:
+    """Return whether every layer attends over `length` tokens, with no shorter sliding window or attention chunk."""
+    config = model.config.get_text_config()
+    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+    return all(window >= length for window in windows if window)
+
+
 def packed_causal_mask(positions: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
-    """A model's arguments under which a token sees only the earlier ones of its own example."""
-    places = torch.arange(positions.shape[1], device=positions.device)
-    seen = (places <= places[:, None]) & (places >= (places - positions)[:, :, None])
-    return _masked(seen, positions, dtype)
+    """Build a causal mask in which each token attends only to its own example.
+
+    `positions` has the shape (batch, length), and starts again from 0 at each example. The result holds the model's
+    `position_ids` and `attention_mask` arguments.
+    """
+    columns = torch.arange(positions.shape[1], device=positions.device)
+    causal = columns <= columns[:, None]
+    example_starts = columns - positions
+    return _to_model_arguments(causal & (columns >= example_starts[:, :, None]), positions, dtype)
 
 
 def shared_prompt_mask(positions: Tensor, branches: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
-    """Those under which it sees the earlier ones of its own branch, and of branch 0, which all go on from."""
-    places = torch.arange(positions.shape[1], device=positions.device)
-    related = (branches[:, None] == 0) | (branches[:, None] == branches[:, :, None])
-    return _masked((places <= places[:, None]) & related, positions, dtype)
+    """Build a causal mask in which each completion attends to itself and to the shared prompt.
+
+    `branches` is 0 at the prompt's tokens, and a different number for each completion. The result holds the model's
+    `position_ids` and `attention_mask` arguments.
+    """
+    columns = torch.arange(positions.shape[1], device=positions.device)
+    causal = columns <= columns[:, None]
+    in_prompt = branches[:, None] == 0
+    in_same_branch = branches[:, None] == branches[:, :, None]
+    return _to_model_arguments(causal & (in_prompt | in_same_branch), positions, dtype)
 
 
-def _masked(seen: Tensor, positions: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
-    mask = torch.zeros_like(seen, dtype=dtype).masked_fill_(~seen, torch.finfo(torch.bfloat16).min)
+def _to_model_arguments(visible: Tensor, positions: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:
+    """Convert a boolean mask of shape (batch, query, key) to the additive 4D mask that transformers takes."""
+    # bfloat16's minimum is used for every dtype, so that it stays finite under autocast.
+    mask = torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, torch.finfo(torch.bfloat16).min)
     return {"position_ids": positions, "attention_mask": mask[:, None]}
 
 
 @torch.no_grad()
 def keeps_examples_apart(model: PreTrainedModel, context: int) -> bool:
-    """A recurrent layer carries its state past any mask, and a mask of ours would undo a sliding window."""
+    """Return whether packing is safe, so that an example gets the same logits packed as it does alone.
+
+    It isn't safe with a sliding window shorter than the context, which our mask would override, or with a recurrent
+    layer, which carries its state past any mask.
+    """
     if not sees_all_of(model, context):
         return False
-    ids = torch.tensor([[1, 2, 3, 7, 8, 9], [4, 5, 6, 7, 8, 9]], device=model.device)
+    # Both rows end with the same example, which follows a different one in each.
+    input_ids = torch.tensor([[1, 2, 3, 7, 8, 9], [4, 5, 6, 7, 8, 9]], device=model.device)
     positions = torch.tensor([[0, 1, 2, 0, 1, 2]] * 2, device=model.device)
     try:
-        packed = model.eval()(input_ids=ids, **packed_causal_mask(positions, model.dtype), use_cache=False).logits[
-            :, 3:
-        ]
+        output = model.eval()(input_ids=input_ids, **packed_causal_mask(positions, model.dtype), use_cache=False)
     except (RuntimeError, TypeError, ValueError, IndexError):
         return False
-    alone = model(input_ids=ids[:, 3:], use_cache=False).logits
+    packed = output.logits[:, 3:]
+    alone = model(input_ids=input_ids[:, 3:], use_cache=False).logits
     tolerance = 1e-3 if model.dtype == torch.float32 else 0.05
-    return bool(
-        (packed - alone).norm() <= tolerance * alone.norm() and torch.allclose(packed[0], packed[1], 1e-4, 1e-5)
-    )
+    matches_alone = bool((packed - alone).norm() <= tolerance * alone.norm())
+    return matches_alone and torch.allclose(packed[0], packed[1], rtol=1e-4, atol=1e-5)

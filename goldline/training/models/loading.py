@@ -1,4 +1,4 @@
-"""The model that a run starts from: pretrained, or made from an architecture's fields."""
+"""Load the model that a run starts from, pretrained or from scratch, and save and reload the one that it ends with."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,34 +15,12 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.model_files import local_model_path
 from goldline.store.runs import Run
-from goldline.training.devices import choose_device
-from goldline.training.models import encoders
-from goldline.training.models import lora as adapters
-from goldline.training.models.configs import loading, make_config
-from goldline.training.models.pretrained import Loaded, Origin, load
+from goldline.training.devices import choose_device, exclusive_use_of_torch
+from goldline.training.models import encoders, lora
+from goldline.training.models.configs import make_config
+from goldline.training.models.errors import explain_load_errors
+from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
 from goldline.training.objectives.hints import hint_generator
-
-
-def load_model_and_tokenizer(name: str, revision: str | None, dtype: object) -> tuple[Any, Any]:
-    pinned = {} if revision is None else {"revision": revision}
-    with loading(name):
-        tokenizer = AutoTokenizer.from_pretrained(name, **pinned)
-        typed = {} if dtype is None else {"dtype": dtype}
-        return AutoModelForCausalLM.from_pretrained(name, **pinned, **typed), tokenizer
-
-
-def check_model(settings: TrainSettings, context: int) -> None:
-    """Load the model once, so that a bad one fails before a build's work."""
-    _quiet()
-    choose_device(settings.device)
-    adapters.check_installed(settings.lora)
-    if settings.sdpo:
-        hint_generator(settings.sdpo)
-    if isinstance(settings.model, str):
-        _check_context(load(_origin(settings, torch.bfloat16)).model, context)
-    else:
-        with torch.device("meta"):
-            _check_context(_from_scratch(settings, None, context), context)
 
 
 def starting_model(
@@ -51,44 +29,63 @@ def starting_model(
     commit: str | None = None,
     progress: Progress = SILENT,
     dtype: torch.dtype = torch.float32,
-) -> Loaded:
-    """The same weights each time. `commit` holds a pretrained model to what a run began with."""
-    _quiet()
+) -> LoadedModel:
+    """Return the model as it is before the run's first step, with the same weights each time.
+
+    For a run that has begun, pass its `model_commit` as `commit`. A Hub model is then loaded at that commit, and a
+    local model whose files have changed is refused.
+    """
+    _silence_transformers()
     settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
-    tokenizer, context = dataset.manifest.tokenizer, settings.context_on(dataset.manifest)
+    context = settings.context_on(dataset.manifest)
     if settings.sft_first:
-        if not (first := Run.of(dataset, settings.first_stage())).finished:
-            raise ModelError(f"{first}: the sft run to start from is not on this machine. Copy it here.")
-        settings = replace(settings, model=str(first.model), revision=None, base=None, overrides=None)
-    if not isinstance(settings.model, str):
-        torch.manual_seed(settings.seed)
-        model = _from_scratch(settings, tokenizer, context)
+        sft_run = Run.of(dataset, settings.first_stage())
+        if not sft_run.finished:
+            raise ModelError(f"{sft_run}: the sft run to start from is not on this machine. Copy it here.")
+        settings = replace(settings, model=str(sft_run.model), revision=None, base=None, overrides=None)
+
+    # This fixes the random weights of a model from scratch, and those of a pretrained encoder's new head.
+    torch.manual_seed(settings.seed)
+    if settings.from_scratch:
+        model = _build_from_scratch(settings, dataset.manifest.tokenizer, context)
         _check_context(model, context)
-        return Loaded(model, None, {})
-    origin = _origin(settings, dtype)
-    torch.manual_seed(settings.seed)  # An encoder's head is new.
-    loaded = load(
-        origin if local_model_path(origin.name) else replace(origin, revision=commit or origin.revision), progress
-    )
+        return LoadedModel(model, commit=None, vocabulary={})
+
+    source = _model_source(settings, dtype)
+    if commit and not local_model_path(source.name):
+        source = replace(source, revision=commit)
+    loaded = load_pretrained(source, progress)
     if commit not in (None, loaded.commit):
-        raise ModelError(f"{origin.name}: the model has changed since the run began from it. Put the old one back.")
+        raise ModelError(f"{source.name}: the model has changed since the run began from it. Put the old one back.")
     _check_context(loaded.model, context)
-    if origin.encoder:
-        encoders.add_markers(loaded.model, dataset, set(loaded.tokens))
+    if source.is_encoder:
+        encoders.add_marker_embeddings(loaded.model, dataset, set(loaded.vocabulary))
         loaded.model.config.label_similarity = settings.label_similarity
-    _check_vocabulary(origin.name, loaded, dataset)
-    if not loaded.tokens:
-        progress.log(f"{origin.name} comes with no tokenizer, so nothing shows that the dataset's is its own.")
+    _check_vocabulary(source.name, loaded, dataset)
+    if not loaded.vocabulary:
+        progress.log(f"{source.name} comes with no tokenizer, so it can't be checked against the dataset's tokenizer.")
     return loaded
 
 
-def load_saved(run: Run) -> PreTrainedModel:
-    _quiet()
-    return load(Origin(str(run.model), encoder=_is_encoder(run.record.settings))).model
+def check_model(settings: TrainSettings, context: int, progress: Progress = SILENT) -> None:
+    """Check the model, the device and the libraries that the settings need, so that they fail before a long build."""
+    with exclusive_use_of_torch(progress):
+        _silence_transformers()
+        choose_device(settings.device)
+        if settings.lora:
+            lora.check_installed(settings.lora)
+        if settings.sdpo:
+            hint_generator(settings.sdpo)
+        if settings.from_scratch:
+            with torch.device("meta"):
+                model = _build_from_scratch(settings, None, context)
+        else:
+            model = load_pretrained(_model_source(settings, torch.bfloat16)).model
+        _check_context(model, context)
 
 
 def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
-    """A folder that transformers loads, with the dataset's tokenizer, and that stops where the rows stop."""
+    """Save the model for `from_pretrained`, with the dataset's tokenizer and stop tokens."""
     tokenizer = dataset.manifest.tokenizer
     if model.can_generate():
         model.generation_config.eos_token_id = tokenizer.stop_ids
@@ -97,64 +94,96 @@ def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
     dataset.save_tokenizer(folder)
 
 
-def longest_input(model: PreTrainedModel) -> int | None:
-    longest: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    # RoBERTa's positions start after its padding's.
-    skipped = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    return longest and longest - (0 if getattr(skipped, "padding_idx", None) is None else skipped.padding_idx + 1)  # type: ignore[union-attr]
+def load_saved(run: Run) -> PreTrainedModel:
+    """Load a finished run's final model."""
+    _silence_transformers()
+    return load_pretrained(ModelSource(str(run.model), is_encoder=run.record.settings.uses_encoder)).model
 
 
-def _origin(settings: TrainSettings, dtype: torch.dtype) -> Origin:
-    return Origin(
-        str(settings.model), settings.revision, settings.base, settings.overrides, dtype, _is_encoder(settings)
+def load_model_and_tokenizer(name: str, revision: str | None, dtype: object) -> tuple[Any, Any]:
+    """Load a causal language model and its tokenizer as transformers does, but with Goldline's error messages."""
+    revision_option = {} if revision is None else {"revision": revision}
+    dtype_option = {} if dtype is None else {"dtype": dtype}
+    with exclusive_use_of_torch(), explain_load_errors(name):
+        tokenizer = AutoTokenizer.from_pretrained(name, **revision_option)
+        return AutoModelForCausalLM.from_pretrained(name, **revision_option, **dtype_option), tokenizer
+
+
+def max_sequence_length(model: PreTrainedModel) -> int | None:
+    """Return the maximum number of tokens that the model takes, or None if its configuration sets no limit."""
+    position_count: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    position_embeddings = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
+    padding_index: int | None = getattr(position_embeddings, "padding_idx", None)
+    if position_count and padding_index is not None:
+        # RoBERTa numbers its positions from just after the padding index.
+        return position_count - (padding_index + 1)
+    return position_count
+
+
+def _model_source(settings: TrainSettings, dtype: torch.dtype) -> ModelSource:
+    return ModelSource(
+        str(settings.model), settings.revision, settings.base, settings.overrides, dtype, settings.uses_encoder
     )
 
 
-def _is_encoder(settings: TrainSettings) -> bool:
-    return settings.objective == "decide"
-
-
-def _from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
-    """With no tokenizer, only to see that it can be made."""
-    usual: dict[str, Any] = {"model_type": "llama", "max_position_embeddings": context, "tie_word_embeddings": True}
-    # With a pad id, its embedding would be frozen, and that id can be the end token's too.
-    usual |= {"vocab_size": 256, "bos_token_id": None, "pad_token_id": None, "eos_token_id": None}
-    if tokenizer:
-        usual |= {"vocab_size": tokenizer.vocab_size, "eos_token_id": tokenizer.stop_ids[0]}
-    if _is_encoder(settings):
-        usual |= {"model_type": "bert", "pad_token_id": tokenizer.pad_id if tokenizer else 0}
-        usual |= {"cls_token_id": None, "sep_token_id": None}
-    config = make_config("`train.model`", usual, settings.architecture, SILENT)
+def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
+    """Build a model with random weights. Without a tokenizer, the model serves only to check the architecture."""
+    defaults: dict[str, Any] = {
+        "model_type": "llama",
+        "max_position_embeddings": context,
+        "tie_word_embeddings": True,
+        "vocab_size": tokenizer.vocab_size if tokenizer else 256,
+        "bos_token_id": None,
+        # A pad token's embedding would be frozen, and the same id may also be the stop token.
+        "pad_token_id": None,
+        "eos_token_id": tokenizer.stop_ids[0] if tokenizer else None,
+    }
+    if settings.uses_encoder:
+        pad_id = tokenizer.pad_id if tokenizer else 0
+        defaults |= {"model_type": "bert", "pad_token_id": pad_id, "cls_token_id": None, "sep_token_id": None}
+    config = make_config("`train.model`", defaults, settings.architecture, SILENT)
     if tokenizer and config.vocab_size < tokenizer.vocab_size:
         raise ModelError(f"`vocab_size` is below the tokenizer's {tokenizer.vocab_size:,}. Remove it.")
-    with loading(f"{config.model_type}, from scratch", "Check the fields of `train.model`."):
-        shape = encoders.with_head("train.model", config) if _is_encoder(settings) else AutoModelForCausalLM
-        config.update({"label_similarity": settings.label_similarity} if _is_encoder(settings) else {})
-        model: PreTrainedModel = shape.from_config(config)
+
+    with explain_load_errors(f"{config.model_type}, from scratch", "Check the fields of `train.model`."):
+        model_class: Any = AutoModelForCausalLM
+        if settings.uses_encoder:
+            model_class = encoders.configure_classifier("train.model", config)
+            config.update({"label_similarity": settings.label_similarity})
+        model: PreTrainedModel = model_class.from_config(config)
         if tokenizer is None:
-            model(torch.zeros((1, 1), dtype=torch.long))  # Shapes that don't fit each other show only in use.
+            model(torch.zeros((1, 1), dtype=torch.long))  # Sizes that don't fit each other fail only in a forward pass.
     return model
 
 
 def _check_context(model: PreTrainedModel, context: int) -> None:
-    if (longest := longest_input(model)) and longest < context:
-        raise ModelError(f"The model takes {longest:,} tokens, and the context is {context:,}. Lower `train.context`.")
+    max_length = max_sequence_length(model)
+    if max_length and max_length < context:
+        raise ModelError(
+            f"The model takes {max_length:,} tokens, but the context is {context:,}. Lower `train.context`."
+        )
 
 
-def _check_vocabulary(name: str, loaded: Loaded, dataset: Dataset) -> None:
-    """No id may mean something else to the model than to the dataset's tokenizer."""
-    needed, tokenizer = dataset.manifest.tokenizer.vocab_size, dataset.tokenizer()
-    advice = "Remove `tokenizer` from the recipe, so that it is the model's own, and build again."
-    for number, token in loaded.tokens.items():
-        if (ours := tokenizer.id_to_token(number)) not in (None, token):
+def _check_vocabulary(model_name: str, loaded: LoadedModel, dataset: Dataset) -> None:
+    """Check that each token id means the same to the model as in the dataset, and that the model has enough ids."""
+    tokenizer = dataset.tokenizer()
+    advice = "Remove `tokenizer` from the recipe, so that the model's own is used, and build again."
+    for token_id, model_token in loaded.vocabulary.items():
+        dataset_token = tokenizer.id_to_token(token_id)
+        if dataset_token not in (None, model_token):
             raise ModelError(
-                f'{dataset.address} was tokenized for another model than "{name}": '
-                f"id {number:,} is {ours!r} in it, and {token!r} to the model. {advice}"
+                f'{dataset.address} was tokenized for another model than "{model_name}": '
+                f"id {token_id:,} is {dataset_token!r} in the dataset, but {model_token!r} in the model. {advice}"
             )
-    if (size := len(loaded.model.get_input_embeddings().state_dict()["weight"])) < needed:
-        raise ModelError(f'"{name}" has a `vocab_size` of {size:,}, and {dataset.address} needs {needed:,}. {advice}')
+    model_size = len(loaded.model.get_input_embeddings().state_dict()["weight"])
+    dataset_size = dataset.manifest.tokenizer.vocab_size
+    if model_size < dataset_size:
+        raise ModelError(
+            f'"{model_name}" has a `vocab_size` of {model_size:,}, but {dataset.address} needs {dataset_size:,}. '
+            f"{advice}"
+        )
 
 
-def _quiet() -> None:
+def _silence_transformers() -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

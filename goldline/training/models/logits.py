@@ -1,4 +1,4 @@
-"""A model's predictions at chosen places only, and from a model that isn't being trained."""
+"""Forward passes that save memory: logits for selected tokens only, losses in chunks, and frozen reference models."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -10,43 +10,58 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 CHUNK_ROWS = {"cuda": 8192, "mps": 1024, "cpu": 512}
+"""The number of tokens whose logits are processed at once, on each type of device."""
 
 
-def chosen(hidden: Tensor, at: Tensor | None) -> Tensor:
-    return hidden.flatten(0, 1) if at is None else hidden.flatten(0, 1).index_select(0, at)
+def chosen(hidden: Tensor, token_indices: Tensor | None) -> Tensor:
+    """Flatten (batch, length, width) to (tokens, width), and select the rows at `token_indices`, or all for None."""
+    flat = hidden.flatten(0, 1)
+    return flat if token_indices is None else flat.index_select(0, token_indices)
 
 
-def logits_at(model: Any, at: Tensor | None, **given: Tensor) -> Tensor:
-    """`at` are places in the inputs flattened. The head sees no others, if the model says which layer that is."""
-    head = getattr(getattr(model, "module", model), "get_output_embeddings", lambda: None)()
+def logits_at(model: Any, token_indices: Tensor | None, **inputs: Tensor) -> Tensor:
+    """Run the model, and return the logits at `token_indices`, which index the flattened batch.
+
+    If the model says which layer is its output head, the head is run on those tokens only.
+    """
+    unwrapped = getattr(model, "module", model)
+    head = unwrapped.get_output_embeddings() if hasattr(unwrapped, "get_output_embeddings") else None
     if head is None:
-        return chosen(model(**given).logits, at)
-    with head.register_forward_pre_hook(lambda _, hidden: (chosen(hidden[0], at)[None],)):
-        logits: Tensor = model(**given, use_cache=False).logits[0]
+        return chosen(model(**inputs).logits, token_indices)
+
+    def select_head_inputs(module: torch.nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
+        return (chosen(arguments[0], token_indices)[None],)
+
+    with head.register_forward_pre_hook(select_head_inputs):
+        logits: Tensor = model(**inputs, use_cache=False).logits[0]
     return logits
 
 
 def map_in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
-    """A value for each row. What it takes to get them is made again for the gradient, and never all held."""
-    chunks = zip(*(one.split(CHUNK_ROWS.get(one.device.type, 1024)) for one in tensors), strict=True)
+    """Apply a row-wise function to the tensors a chunk of rows at a time, and concatenate the results.
+
+    Each chunk's intermediate values are recomputed in the backward pass, so they are never all in memory at once.
+    """
+    chunks = zip(*(tensor.split(CHUNK_ROWS.get(tensor.device.type, 1024)) for tensor in tensors), strict=True)
     return torch.cat([checkpoint(function, *chunk, use_reentrant=False) for chunk in chunks])
 
 
 def frozen_copy(model: torch.nn.Module) -> torch.nn.Module:
-    """It shares the weights that aren't trained, so beside LoRA it takes next to no memory."""
-    shared = {id(weights): weights for weights in model.parameters() if not weights.requires_grad}
-    return copy.deepcopy(model, shared).requires_grad_(False).eval()
+    """Return a copy of the model that isn't trained. It shares the frozen weights, so with LoRA it is nearly free."""
+    shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
+    return copy.deepcopy(model, memo=shared).requires_grad_(False).eval()
 
 
 @contextmanager
 def evaluation_mode(model: torch.nn.Module) -> Iterator[None]:
-    """With no dropout and no gradient."""
+    """Turn off dropout and gradients in the block, and then restore each module's own mode."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
         with torch.no_grad():
             yield
     finally:
-        torch.clear_autocast_cache()  # The casts made here have no path to their weights.
-        for module, training in modes:
-            module.training = training
+        # Autocast caches its copies of the weights, and no gradient would flow through the ones made in this block.
+        torch.clear_autocast_cache()
+        for module, was_training in modes:
+            module.training = was_training

@@ -1,4 +1,8 @@
-"""A model with weights, from the Hub, a folder or one file. No tensor is ever left random, or left out."""
+"""Load a pretrained model from the Hugging Face Hub, a folder or a single weights file.
+
+Loading is strict. Where transformers would fill a missing or misshapen tensor with random values, or ignore an
+extra one, this raises an error that names the tensor.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,172 +16,250 @@ from tokenizers import Tokenizer
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
 from transformers.utils.hub import cached_file
 
-from goldline.errors import HubOutage, ModelError, describe_outage
+from goldline.errors import ModelError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.store.model_files import find_weight_files, local_model_path, model_hash
 from goldline.training.models import encoders
-from goldline.training.models.configs import loading, make_config
+from goldline.training.models.configs import make_config
+from goldline.training.models.errors import explain_load_errors, raise_if_hub_outage
 from goldline.training.models.weights import apr
-from goldline.training.models.weights.content import Content, in_halves
+from goldline.training.models.weights.content import WeightsFile, deinterleave_rotary
 from goldline.training.models.weights.gguf_file import read_gguf
 
-_HEAD, _EMBEDDINGS = "lm_head.weight", "model.embed_tokens.weight"
-_CONSTANTS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
-"""Masks and tables that older releases of transformers saved with the weights."""
+_HEAD = "lm_head.weight"
+_EMBEDDINGS = "model.embed_tokens.weight"
+_LEGACY_BUFFERS = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", ".position_ids")
+"""Name endings of constant masks and tables that older releases of transformers saved with the weights."""
 
 
 @dataclass(frozen=True)
-class Origin:
-    """Where weights come from, and how they are taken."""
+class ModelSource:
+    """Where a pretrained model's weights are, and how to load them."""
 
     name: str
+    """A Hub id, or the path of a folder or a weights file."""
     revision: str | None = None
     base: str | None = None
+    """The full model to apply the weights to, if they are a delta file."""
     overrides: Mapping[str, Any] | None = None
+    """Configuration fields to replace or add."""
     dtype: torch.dtype = torch.float32
-    encoder: bool = False
-    """It is to score labels, and not to write."""
+    is_encoder: bool = False
+    """Load it as an encoder that scores labels, rather than as a causal language model."""
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedModel:
+    """A model, with what is known about where it came from."""
+
     model: PreTrainedModel
     commit: str | None
-    """As `RunRecord.model_commit`."""
-    tokens: Mapping[int, str]
-    """Those that the model was trained with, as far as its files say."""
+    """The model's Hub commit, or the hash of its files. It is None for a model from scratch."""
+    vocabulary: Mapping[int, str]
+    """The tokens that the model was trained with, by id. It is empty if the model's files don't say."""
 
 
-def load(origin: Origin, progress: Progress = SILENT) -> Loaded:
-    if (path := local_model_path(origin.name)) is None:
-        with loading(origin.name):
-            folder = Path(str(cached_file(origin.name, "config.json", revision=origin.revision))).parent
-        return _from_folder(replace(origin, revision=folder.name), folder, folder.name, progress)
-    if (weights := find_weight_files(path)).is_dir():
-        return _from_folder(replace(origin, name=str(weights), revision=None), weights, model_hash(path), progress)
-    if origin.encoder:
-        raise ModelError(f"{weights}: `decide` takes a Hub id, or a folder as transformers writes them. Name one.")
-    content = _read(weights)
-    if content.delta:
-        return _over_base(content, weights, origin, progress)
-    _refuse_base(origin)
-    beside = {} if weights.suffix == ".gguf" else _fields_in(weights.parent)
-    model = _from_tensors(content, str(weights), content.fields | beside, origin, progress)
-    return Loaded(model, model_hash(path), dict(enumerate(content.tokens)) or _tokens_of(str(weights.parent), None))
+def load_pretrained(source: ModelSource, progress: Progress = SILENT) -> LoadedModel:
+    """Load the model. A name that isn't a local path is taken as a Hub id."""
+    path = local_model_path(source.name)
+    if path is None:
+        with explain_load_errors(source.name):
+            snapshot = Path(str(cached_file(source.name, "config.json", revision=source.revision))).parent
+        commit = snapshot.name  # The Hub's cache names each snapshot's folder after its commit.
+        return _load_folder(replace(source, revision=commit), snapshot, commit, progress)
+
+    weights_path = find_weight_files(path)
+    if weights_path.is_dir():
+        folder_source = replace(source, name=str(weights_path), revision=None)
+        return _load_folder(folder_source, weights_path, model_hash(path), progress)
+
+    if source.is_encoder:
+        raise ModelError(
+            f"{weights_path}: `decide` can't start from a single weights file. "
+            "Give a Hub id, or a folder that transformers saved."
+        )
+    weights = _read_weights_file(weights_path)
+    if weights.is_delta:
+        return _apply_delta(weights, weights_path, source, progress)
+    model = _load_single_file(weights, weights_path, source, progress)
+    vocabulary = dict(enumerate(weights.tokens)) or _read_vocabulary(str(weights_path.parent), None)
+    return LoadedModel(model, model_hash(path), vocabulary)
 
 
-def _refuse_base(origin: Origin) -> None:
-    if origin.base:
-        raise ModelError(f'"{origin.name}" is a whole model, and `train.base` is for a delta file. Remove it.')
+def _load_folder(source: ModelSource, folder: Path, commit: str, progress: Progress) -> LoadedModel:
+    """Load a model in transformers' own layout. `folder` is the local folder that has its config.json."""
+    _check_no_base(source)
+    config = make_config(source.name, _read_config_json(folder), source.overrides or {}, progress)
+    model = _load_strictly(source.name, config, source)
+    return LoadedModel(model, commit, _read_vocabulary(source.name, source.revision))
 
 
-def _read(path: Path) -> Content:
-    with loading(str(path)), path.open("rb") as file:
+def _read_weights_file(path: Path) -> WeightsFile:
+    """Read a GGUF, APR or safetensors file, telling them apart by their first bytes."""
+    with explain_load_errors(str(path)), path.open("rb") as file:
         magic = file.read(4)
     if magic == b"GGUF":
         return read_gguf(path)
-    if magic in apr.MAGICS:
+    if magic in apr.MAGIC_NUMBERS:
         return apr.read_apr(path)
-    with loading(str(path), "It should be a safetensors, GGUF or APR file."):
-        return Content(load_file(path))
+    with explain_load_errors(str(path), "It should be a safetensors, GGUF or APR file."):
+        return WeightsFile(load_file(path))
 
 
-def _fields_in(folder: Path) -> dict[str, Any]:
-    with loading(str(folder / "config.json"), "Mend the file."):
-        return dict(json.loads((folder / "config.json").read_bytes())) if (folder / "config.json").is_file() else {}
+def _load_single_file(weights: WeightsFile, path: Path, source: ModelSource, progress: Progress) -> PreTrainedModel:
+    """Build a model from one file's tensors. Except for GGUF, a config.json beside it overrides the file's fields."""
+    _check_no_base(source)
+    fields = dict(weights.config_fields)
+    if path.suffix != ".gguf":
+        fields |= _read_config_json(path.parent)
 
-
-def _from_folder(origin: Origin, folder: Path, commit: str, progress: Progress) -> Loaded:
-    _refuse_base(origin)
-    config = make_config(origin.name, _fields_in(folder), origin.overrides or {}, progress)
-    model = _filled(origin.name, config, origin, origin.name, revision=origin.revision)
-    return Loaded(model, commit, _tokens_of(origin.name, origin.revision))
-
-
-def _from_tensors(
-    content: Content, where: str, fields: dict[str, Any], origin: Origin, progress: Progress
-) -> PreTrainedModel:
-    tensors = content.tensors
+    tensors = weights.tensors
     if _EMBEDDINGS in tensors:
-        same = _HEAD in tensors and torch.equal(tensors[_HEAD], tensors[_EMBEDDINGS])
-        tied = fields.get("tie_word_embeddings", _HEAD not in tensors) and (same or _HEAD not in tensors)
-        fields = {"num_key_value_heads": fields.get("num_attention_heads")} | fields | {"tie_word_embeddings": tied}
-    config = make_config(where, fields, origin.overrides or {}, progress)
-    with loading(where, "Check its fields."), torch.device("meta"):
-        shapes = {name: one.shape for name, one in AutoModelForCausalLM.from_config(config).state_dict().items()}
-    return _filled(where, config, origin, None, state_dict=_arranged(content, shapes, config))
+        fields.setdefault("num_key_value_heads", fields.get("num_attention_heads"))
+        fields.setdefault("tie_word_embeddings", _HEAD not in tensors)
+        if _HEAD in tensors and not torch.equal(tensors[_HEAD], tensors[_EMBEDDINGS]):
+            fields["tie_word_embeddings"] = False
+
+    config = make_config(str(path), fields, source.overrides or {}, progress)
+    with explain_load_errors(str(path), "Check its fields."), torch.device("meta"):
+        empty_model = AutoModelForCausalLM.from_config(config)
+    return _load_strictly(str(path), config, source, _arrange_tensors(weights, empty_model))
 
 
-def _arranged(content: Content, shapes: Mapping[str, torch.Size], config: PreTrainedConfig) -> dict[str, torch.Tensor]:
-    """Tensors that were saved flat get their shapes."""
-    tensors = dict(content.tensors)
-    for name, shape in shapes.items():
-        if name in tensors and tensors[name].shape in (shape, (shape.numel(),)):
-            tensors[name] = tensors[name].view(shape)
-            if content.interleaved:
-                size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-                tensors[name] = in_halves(name, tensors[name], size)
-    return tensors
-
-
-def _filled(where: str, config: PreTrainedConfig, origin: Origin, name: str | None, **given: Any) -> PreTrainedModel:
-    with loading(where):
-        if not origin.encoder and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-            raise ModelError(f'The model "{where}" is a {config.model_type}, which writes no text. Choose another.')
-        shape: Any = AutoModelForCausalLM if name else MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-        shape = encoders.with_head(where, config) if origin.encoder else shape
-        loaded: tuple[PreTrainedModel, dict[str, Any]] = shape.from_pretrained(
-            name, config=config, dtype=origin.dtype, output_loading_info=True, ignore_mismatched_sizes=True, **given
-        )
-    model, report = loaded
-    for key in ("missing_keys", "unexpected_keys", "mismatched_keys") if origin.encoder else ():
-        names = ((one, one if isinstance(one, str) else one[0]) for one in report[key])
-        report[key] = [one for one, tensor in names if not encoders.is_of_head(tensor, model)]
-    # transformers would go on with random values in their place.
-    for tensor, found, wanted in sorted(report["mismatched_keys"]):
-        raise _misfit(where, tensor, found, wanted)
-    if missing := sorted(report["missing_keys"]):
-        raise ModelError(
-            f'The model "{where}" lacks {len(missing)} of its tensors, such as {missing[0]}. '
-            f"Choose a model that {'reads' if origin.encoder else 'writes'} text, or save this one again."
-        )
-    for tensor in sorted(one for one in report["unexpected_keys"] if not one.endswith(_CONSTANTS)):
-        raise _misfit(where, tensor, None, None)
-    return model
-
-
-def _misfit(where: str, tensor: str, found: Sequence[int] | None, wanted: Sequence[int] | None) -> ModelError:
-    fault = f"is {list(found)}, where it should be {list(wanted)}" if found and wanted else "has no place in it"
-    return ModelError(f'The model "{where}" doesn\'t fit its configuration: {tensor} {fault}. Check its fields.')
-
-
-def _over_base(delta: Content, path: Path, origin: Origin, progress: Progress) -> Loaded:
-    if not origin.base:
+def _apply_delta(delta: WeightsFile, path: Path, source: ModelSource, progress: Progress) -> LoadedModel:
+    """Load `source.base`, and replace those of its tensors that the delta file has."""
+    if not source.base:
         raise ModelError(
             f"{path}: this is a delta, with only the tensors that changed. Name its model as `train.base`."
         )
-    base = load(replace(origin, name=origin.base, base=None), progress)
-    model, state = base.model, base.model.state_dict()
-    tensors = _arranged(delta, {name: one.shape for name, one in state.items()}, model.config)
+    base = load_pretrained(replace(source, name=source.base, base=None), progress)
+    model = base.model
+    state = model.state_dict()
+    tensors = _arrange_tensors(delta, model)
     for name, tensor in tensors.items():
-        if name not in state or state[name].shape != tensor.shape:
-            raise _misfit(str(path), name, tensor.shape, state[name].shape if name in state else None)
-    head: Any = model.get_output_embeddings()
-    if _HEAD in tensors and not torch.equal(tensors[_HEAD], tensors.get(_EMBEDDINGS, tensors[_HEAD] + 1)):
-        head.weight, model.config.tie_word_embeddings = torch.nn.Parameter(head.weight.detach().clone()), False
+        if name not in state:
+            raise _extra_tensor_error(str(path), name)
+        if state[name].shape != tensor.shape:
+            raise _wrong_shape_error(str(path), name, tensor.shape, state[name].shape)
+
+    head_equals_embeddings = _HEAD in tensors and _EMBEDDINGS in tensors and tensors[_HEAD].equal(tensors[_EMBEDDINGS])
+    if _HEAD in tensors and not head_equals_embeddings:
+        # The head must be untied, or loading it would overwrite the embeddings too.
+        head: Any = model.get_output_embeddings()
+        head.weight = torch.nn.Parameter(head.weight.detach().clone())
+        model.config.tie_word_embeddings = False
     model.load_state_dict(tensors, strict=False)
     return replace(base, commit=fingerprint([model_hash(path), base.commit]))
 
 
-def _tokens_of(name: str, revision: str | None) -> dict[int, str]:
+def _arrange_tensors(weights: WeightsFile, model: PreTrainedModel) -> dict[str, torch.Tensor]:
+    """Return the file's tensors as the model needs them: reshaped if saved flat, and in transformers' rotary order.
+
+    A tensor that doesn't fit the model is left as it is, for the caller to report.
+    """
+    config = model.config
+    tensors = dict(weights.tensors)
+    for name, expected in model.state_dict().items():
+        if name in tensors and tensors[name].shape in (expected.shape, (expected.numel(),)):
+            tensors[name] = tensors[name].view(expected.shape)
+            if weights.interleaved_rotary:
+                head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+                tensors[name] = deinterleave_rotary(name, tensors[name], head_size)
+    return tensors
+
+
+def _load_strictly(
+    model_name: str, config: PreTrainedConfig, source: ModelSource, state_dict: dict[str, torch.Tensor] | None = None
+) -> PreTrainedModel:
+    """Load the weights from `state_dict`, or without one from `source`, and check that every tensor fits."""
+    with explain_load_errors(model_name):
+        if source.is_encoder:
+            model_class = encoders.configure_classifier(model_name, config)
+        elif type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+            raise ModelError(
+                f'The model "{model_name}" is a {config.model_type}, which can\'t generate text. '
+                "Choose a causal language model."
+            )
+        else:
+            # The Auto class needs a name or a path, so it can't load from a state dict.
+            model_class = AutoModelForCausalLM if state_dict is None else MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+
+        weights_option = {"revision": source.revision} if state_dict is None else {"state_dict": state_dict}
+        result: tuple[PreTrainedModel, dict[str, Any]] = model_class.from_pretrained(
+            source.name if state_dict is None else None,
+            config=config,
+            dtype=source.dtype,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+            **weights_option,
+        )
+    model, loading_info = result
+    _check_loading_info(model_name, model, loading_info, source.is_encoder)
+    return model
+
+
+def _check_loading_info(
+    model_name: str, model: PreTrainedModel, loading_info: Mapping[str, Any], is_encoder: bool
+) -> None:
+    """Raise if `from_pretrained` reports a misshapen, missing or extra tensor, other than in an encoder's head."""
+    mismatched = {name: (shape, expected_shape) for name, shape, expected_shape in loading_info["mismatched_keys"]}
+    missing = set(loading_info["missing_keys"])
+    extra = {name for name in loading_info["unexpected_keys"] if not name.endswith(_LEGACY_BUFFERS)}
+    if is_encoder:
+        mismatched = {name: shapes for name, shapes in mismatched.items() if not encoders.is_head_tensor(name, model)}
+        missing = {name for name in missing if not encoders.is_head_tensor(name, model)}
+        extra = {name for name in extra if not encoders.is_head_tensor(name, model)}
+
+    if mismatched:
+        name = min(mismatched)
+        raise _wrong_shape_error(model_name, name, *mismatched[name])
+    if missing:
+        suitable = "an encoder" if is_encoder else "a causal language model"
+        raise ModelError(
+            f'The model "{model_name}" lacks {len(missing)} of its tensors, such as {min(missing)}. '
+            f"Choose {suitable}, or save this model again."
+        )
+    if extra:
+        raise _extra_tensor_error(model_name, min(extra))
+
+
+def _wrong_shape_error(model_name: str, tensor_name: str, shape: Sequence[int], expected: Sequence[int]) -> ModelError:
+    return ModelError(
+        f'The model "{model_name}" doesn\'t fit its configuration: {tensor_name} has the shape {list(shape)}, '
+        f"but should have {list(expected)}. Check its fields."
+    )
+
+
+def _extra_tensor_error(model_name: str, tensor_name: str) -> ModelError:
+    return ModelError(
+        f'The model "{model_name}" doesn\'t fit its configuration: {tensor_name} is not part of that architecture. '
+        "Check its fields."
+    )
+
+
+def _check_no_base(source: ModelSource) -> None:
+    if source.base:
+        raise ModelError(
+            f'"{source.name}" is a whole model, and `train.base` is for a delta file. Remove `train.base`.'
+        )
+
+
+def _read_config_json(folder: Path) -> dict[str, Any]:
+    """Return the fields in the folder's config.json, or none if it has no such file."""
+    path = folder / "config.json"
+    with explain_load_errors(str(path), "Fix the file."):
+        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
+def _read_vocabulary(model_name: str, revision: str | None) -> dict[int, str]:
+    """Return the tokens in the tokenizer.json of a Hub model or a folder, by id, or none if it has no such file."""
     try:
-        path = cached_file(name, "tokenizer.json", revision=revision)
+        path = cached_file(model_name, "tokenizer.json", revision=revision)
     except OSError as error:
-        if outage := describe_outage(error):
-            raise HubOutage(f"{name}: the Hub can't be reached: {outage}. Try again later.") from error
+        raise_if_hub_outage(model_name, error)
         return {}
     if path is None:
         return {}
-    with loading(name, "Mend its tokenizer.json."):
-        return {number: token for token, number in Tokenizer.from_file(path).get_vocab().items()}
+    with explain_load_errors(model_name, "Fix its tokenizer.json."):
+        return {token_id: token for token, token_id in Tokenizer.from_file(path).get_vocab().items()}

@@ -1,1 +1,4 @@
-"""Files of weights, read as tensors under transformers' names, with the fields of their configuration."""
+"""Readers for the weights formats that Goldline supports besides safetensors: GGUF (`gguf_file`) and APR (`apr`).
+
+Each returns a `content.WeightsFile`, whose tensors and configuration fields have the names that transformers uses.
+"""

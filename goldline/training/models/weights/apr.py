@@ -1,23 +1,26 @@
-"""APR, the format of the aprender and entrenar projects: a header, JSON metadata, an index, and tensors."""
+"""Read APR, the weights format of the aprender and entrenar projects.
+
+A file has a 64-byte header, JSON metadata, an index of its tensors, and the tensors' data.
+"""
 
 import json
 import math
 import struct
-from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import torch
 
 from goldline.errors import ModelError
-from goldline.training.models.weights.content import Content, from_gguf_name
+from goldline.training.models.weights.content import WeightsFile, translate_gguf_name
 
-MAGICS = (b"APR\0", b"APR2")
-_HEADER = struct.Struct("<4sHHIQIQQI20x")
-_REFUSED_FLAGS = {0x1: "compressed", 0x2: "compressed", 0x4: "encrypted", 0x10: "sharded"}
-_TYPES = {0: torch.float32, 1: torch.float16, 2: torch.bfloat16}
-_DELTA = "entrenar-delta-checkpoint"
-_FIELDS = {
+MAGIC_NUMBERS = (b"APR\0", b"APR2")
+_HEADER_FORMAT = struct.Struct("<4sHHIQIQQI20x")
+_UNSUPPORTED_FLAGS = {0x1: "compressed", 0x2: "compressed", 0x4: "encrypted", 0x10: "sharded"}
+_DTYPES = {0: torch.float32, 1: torch.float16, 2: torch.bfloat16}
+_DELTA_FORMAT = "entrenar-delta-checkpoint"
+_FIELD_ALIASES = {
     "hidden_size": ("hidden_dim", "d_model", "n_embd"),
     "num_hidden_layers": ("num_layers", "n_layers", "n_layer"),
     "num_attention_heads": ("num_heads", "n_heads", "n_head"),
@@ -34,68 +37,128 @@ _FIELDS = {
     "sliding_window": (),
     "hidden_act": (),
 }
+"""The configuration fields that are read from the metadata, and the other names that each may have there."""
 
 
-def read_apr(path: Path) -> Content:
+class _Header(NamedTuple):
+    magic: bytes
+    version: int
+    flags: int
+    tensor_count: int
+    metadata_offset: int
+    metadata_size: int
+    index_offset: int
+    data_offset: int
+    checksum: int
+
+
+@dataclass(frozen=True)
+class _IndexEntry:
+    name: str
+    dtype_code: int
+    shape: tuple[int, ...]
+    offset: int
+    """Where the tensor's bytes start, counted from the header's `data_offset`."""
+    byte_count: int
+
+
+@dataclass(frozen=True)
+class _BoundedReader:
+    """Reads from a file, and raises `ValueError` rather than follow a damaged offset or length past its end."""
+
+    file: IO[bytes]
+    size: int
+
+    def seek(self, offset: int) -> None:
+        self._check_within_file(offset)
+        self.file.seek(offset)
+
+    def read(self, byte_count: int) -> bytes:
+        self._check_within_file(self.file.tell() + byte_count)
+        return self.file.read(byte_count)
+
+    def _check_within_file(self, offset: int) -> None:
+        if offset > self.size:
+            raise ValueError(f"it has {self.size:,} bytes, but refers to byte {offset:,}")
+
+
+def read_apr(path: Path) -> WeightsFile:
+    """Read an APR file. One that is compressed, encrypted, sharded or quantized, or has adapters, is refused."""
     with path.open("rb") as file:
         try:
-            return _read(file, path)
+            return _parse(_BoundedReader(file, path.stat().st_size), path)
         except ModelError:
             raise
         except (ValueError, TypeError, RecursionError) as error:
-            raise ModelError(f"{path}: this APR file is damaged or cut short ({error}). Get it again.") from None
+            raise ModelError(f"{path}: this APR file is damaged or truncated ({error}). Get a new copy.") from None
 
 
-def _read(file: IO[bytes], path: Path) -> Content:
-    size = path.stat().st_size
+def _parse(reader: _BoundedReader, path: Path) -> WeightsFile:
+    header = _Header(*_HEADER_FORMAT.unpack(reader.read(_HEADER_FORMAT.size)))
+    for flag, description in _UNSUPPORTED_FLAGS.items():
+        if header.flags & flag:
+            raise ModelError(f"{path}: this APR file is {description}. Save it as one uncompressed, unencrypted file.")
 
-    def take(count: int, at: int | None = None) -> bytes:
-        if (start := file.tell() if at is None else at) + count > size:
-            raise ValueError(f"it has {size:,} bytes, and a part ends at {start + count:,}")
-        file.seek(start)
-        return file.read(count)
+    reader.seek(header.metadata_offset)
+    metadata = dict(json.loads(reader.read(header.metadata_size).rstrip(b"\0") or b"{}"))
 
-    def index(count: int) -> Iterator[tuple[str, int, tuple[int, ...], int, int]]:
-        for _ in range(count):
-            name = take(int.from_bytes(take(2), "little")).decode()
-            dtype, rank = take(2)
-            *shape, offset, length = struct.unpack(f"<{rank + 2}Q", take(8 * rank + 16))
-            yield name, dtype, tuple(shape), offset, length
-
-    _, _, flags, count, metadata_at, metadata_size, index_at, data_at, _ = _HEADER.unpack(take(_HEADER.size, 0))
-    for flag, word in _REFUSED_FLAGS.items():
-        if flags & flag:
-            raise ModelError(f"{path}: this APR file is {word}. Save it plain, as one file.")
-    metadata = dict(json.loads(take(metadata_size, metadata_at).rstrip(b"\0") or b"{}"))
-    take(0, index_at)
-    tensors = {}
-    for name, dtype, shape, offset, length in list(index(count)):
-        if name.startswith("__training__"):
-            continue
-        if name.startswith("lora."):
-            raise ModelError(f'{path}: it holds adapters, such as "{name}". Merge them into the weights first.')
-        if dtype not in _TYPES:
-            raise ModelError(f'{path}: the tensor "{name}" has dtype {dtype}. Save it as F32, F16 or BF16.')
-        if not length or length != math.prod(shape) * _TYPES[dtype].itemsize:
-            raise ValueError(f'"{name}" has {length:,} bytes for the shape {shape}')
-        tensors[name] = torch.frombuffer(bytearray(take(length, data_at + offset)), dtype=_TYPES[dtype]).view(shape)
+    reader.seek(header.index_offset)
+    index = [_read_index_entry(reader) for _ in range(header.tensor_count)]
+    tensors = {
+        entry.name: _read_tensor(reader, entry, header.data_offset, path)
+        for entry in index
+        if not entry.name.startswith("__training__")  # These hold the trainer's state, not the model's weights.
+    }
     if any(name == "token_embd.weight" or name.startswith("blk.") for name in tensors):
-        tensors = {from_gguf_name(name, path): tensor for name, tensor in tensors.items()}
+        tensors = {translate_gguf_name(name, path): tensor for name, tensor in tensors.items()}
+
     tokens = metadata.get("tokenizer.vocabulary") or []
     if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
-        raise ValueError("its vocabulary is no list of texts")
-    return Content(
-        tensors, _fields(metadata), tokens, metadata.get("format") == _DELTA, metadata.get("rope_type") in (0, "0")
+        raise ValueError("its vocabulary is not a list of strings")
+    return WeightsFile(
+        tensors,
+        _read_config_fields(metadata),
+        tokens,
+        is_delta=metadata.get("format") == _DELTA_FORMAT,
+        interleaved_rotary=metadata.get("rope_type") in (0, "0"),
     )
 
 
-def _fields(metadata: dict[str, Any]) -> dict[str, Any]:
+def _read_index_entry(reader: _BoundedReader) -> _IndexEntry:
+    name_length = int.from_bytes(reader.read(2), "little")
+    name = reader.read(name_length).decode()
+    dtype_code, dimensions = reader.read(2)
+    *shape, offset, byte_count = struct.unpack(f"<{dimensions + 2}Q", reader.read(8 * (dimensions + 2)))
+    return _IndexEntry(name, dtype_code, tuple(shape), offset, byte_count)
+
+
+def _read_tensor(reader: _BoundedReader, entry: _IndexEntry, data_offset: int, path: Path) -> torch.Tensor:
+    if entry.name.startswith("lora."):
+        raise ModelError(f'{path}: it holds adapters, such as "{entry.name}". Merge them into the weights first.')
+    if entry.dtype_code not in _DTYPES:
+        raise ModelError(
+            f'{path}: the tensor "{entry.name}" has dtype {entry.dtype_code}. Save it as F32, F16 or BF16.'
+        )
+    dtype = _DTYPES[entry.dtype_code]
+    if not entry.byte_count or entry.byte_count != math.prod(entry.shape) * dtype.itemsize:
+        raise ValueError(f'"{entry.name}" has {entry.byte_count:,} bytes for the shape {entry.shape}')
+    reader.seek(data_offset + entry.offset)
+    return torch.frombuffer(bytearray(reader.read(entry.byte_count)), dtype=dtype).view(entry.shape)
+
+
+def _read_config_fields(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's configuration fields from the metadata, under transformers' names."""
     from transformers import CONFIG_MAPPING
 
     fields = {}
-    for name, aliases in _FIELDS.items():
-        for value in (metadata[key] for key in (*aliases, name) if metadata.get(key) is not None):
-            # entrenar writes its metadata's numbers as strings.
-            fields[name] = json.loads(value) if isinstance(value, str) and name != "hidden_act" else value
-    named = [str(metadata.get(key)).lower().removesuffix("forcausallm") for key in ("architecture", "model_type")]
-    return fields | {"model_type": next((name for name in named if name in CONFIG_MAPPING), None)}
+    for name, aliases in _FIELD_ALIASES.items():
+        # transformers' own name comes last, so it wins if the metadata has several.
+        for key in (*aliases, name):
+            value = metadata.get(key)
+            if isinstance(value, str) and name != "hidden_act":
+                fields[name] = json.loads(value)  # entrenar writes numbers as strings.
+            elif value is not None:
+                fields[name] = value
+    candidates = [str(metadata.get(key)).lower().removesuffix("forcausallm") for key in ("architecture", "model_type")]
+    fields["model_type"] = next((candidate for candidate in candidates if candidate in CONFIG_MAPPING), None)
+    return fields

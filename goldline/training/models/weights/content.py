@@ -1,4 +1,4 @@
-"""What a file of weights holds, whatever its format."""
+"""The contents of a weights file in any format, and conversions from llama.cpp's conventions to transformers'."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +9,9 @@ import torch
 
 from goldline.errors import ModelError
 
-_WHOLE = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
-_IN_LAYER = {
+# The names of modules in GGUF, and in transformers.
+_TOP_LEVEL_MODULES = {"token_embd": "model.embed_tokens", "output_norm": "model.norm", "output": "lm_head"}
+_LAYER_MODULES = {
     "attn_norm": "input_layernorm",
     "attn_q": "self_attn.q_proj",
     "attn_k": "self_attn.k_proj",
@@ -26,28 +27,34 @@ _IN_LAYER = {
 
 
 @dataclass(frozen=True)
-class Content:
+class WeightsFile:
+    """The tensors in a weights file, and what the file says about their model."""
+
     tensors: dict[str, torch.Tensor]
-    fields: dict[str, Any] = field(default_factory=dict)
+    config_fields: dict[str, Any] = field(default_factory=dict)
     tokens: Sequence[str] = ()
-    """The tokenizer's, by id, where the file has them."""
-    delta: bool = False
-    """It holds only the tensors that differ from a base model's."""
-    interleaved: bool = False
-    """Queries and keys have their rotary pairs side by side, as llama.cpp has them for Llama."""
+    """The tokenizer's vocabulary in id order, if the file has one."""
+    is_delta: bool = False
+    """Whether the file holds only the tensors that differ from a base model's."""
+    interleaved_rotary: bool = False
+    """Whether the two rows of each rotary pair are adjacent in the query and key weights, as in llama.cpp's Llama."""
 
 
-def from_gguf_name(name: str, path: Path) -> str:
+def translate_gguf_name(name: str, path: Path) -> str:
+    """Return transformers' name for a tensor with a GGUF name. `path` names the file in an error message."""
     match name.split("."):
-        case [part, role] if part in _WHOLE:
-            return f"{_WHOLE[part]}.{role}"
-        case ["blk", layer, part, role] if part in _IN_LAYER:
-            return f"model.layers.{layer}.{_IN_LAYER[part]}.{role}"
-    raise ModelError(f'{path}: the tensor "{name}" has no place in the model. Use the model\'s safetensors.')
+        case [module, parameter] if module in _TOP_LEVEL_MODULES:
+            return f"{_TOP_LEVEL_MODULES[module]}.{parameter}"
+        case ["blk", layer, module, parameter] if module in _LAYER_MODULES:
+            return f"model.layers.{layer}.{_LAYER_MODULES[module]}.{parameter}"
+    raise ModelError(f'{path}: the tensor "{name}" is not one that Goldline can load. Use the model\'s safetensors.')
 
 
-def in_halves(name: str, tensor: torch.Tensor, head_size: int) -> torch.Tensor:
-    """A query's or key's rows as transformers has them: all the first of each rotary pair, then all the second."""
+def deinterleave_rotary(name: str, tensor: torch.Tensor, head_size: int) -> torch.Tensor:
+    """Reorder a query or key projection's rows for transformers, and return any other tensor unchanged.
+
+    Within each attention head, transformers has the first row of every rotary pair, and then all the second rows.
+    """
     if ".q_proj." not in name and ".k_proj." not in name:
         return tensor
     return tensor.reshape(-1, head_size // 2, 2, *tensor.shape[1:]).transpose(1, 2).reshape(tensor.shape)

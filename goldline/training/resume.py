@@ -1,0 +1,69 @@
+"""Choose the checkpoint that a training continues from, and check that it suits the dataset and settings."""
+
+from dataclasses import replace
+
+from goldline.errors import InputError
+from goldline.progress import Progress
+from goldline.schemas.run import RunRecord
+from goldline.schemas.train import TrainSettings
+from goldline.store.dataset import Dataset
+from goldline.store.runs import Run, runs_in
+from goldline.training import checkpoints
+from goldline.training.checkpoints import Checkpoint
+
+
+def find_own_checkpoint(run: Run, dataset: Dataset, progress: Progress) -> Checkpoint | None:
+    """Return the run's last intact checkpoint, if it has one. A checkpoint from other data is an error."""
+    checkpoint = checkpoints.find_latest(run, progress)
+    if checkpoint and checkpoint.record.dataset_version != dataset.version:
+        raise InputError(
+            f"{checkpoint.location} was trained on version {checkpoint.record.dataset_version}, not "
+            f"{dataset.version}. Move it back to its own run, and name that run with --resume-from."
+        )
+    return checkpoint
+
+
+def find_parent_checkpoint(parent: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> Checkpoint:
+    """Return the last intact checkpoint of the run named by `--resume-from`, or raise if it can't be continued."""
+    checkpoint = checkpoints.find_latest(parent, progress)
+    if checkpoint is None:
+        raise InputError(f"{parent} has no intact checkpoint to resume from. Name another run.")
+    if parent.dataset().tokenizer_files() != dataset.tokenizer_files():
+        raise InputError(
+            f"{parent} was trained with another tokenizer than {dataset.address} has. Train without --resume-from."
+        )
+    record = checkpoint.record
+    if settings.sft_first and record.dataset_version != dataset.version:
+        raise InputError(
+            f"{parent} began from an sft run on other data. Name that run as `train.model`, and remove `sft_first`."
+        )
+    if record.steps_done >= settings.steps:
+        raise InputError(f"{parent} has done {record.steps_done:,} steps already. Set `train.steps` above that.")
+    return checkpoint
+
+
+def carry_over_progress(record: RunRecord, saved: RunRecord, from_other_run: bool) -> RunRecord:
+    """Return `record` with the step count and totals of `saved`, the record in the checkpoint being resumed."""
+    resumed_from = saved.resumed_from
+    if from_other_run:
+        resumed_from = f"{saved.dataset}@{saved.dataset_version} step {saved.steps_done}"
+    return replace(
+        record,
+        steps_done=saved.steps_done,
+        seconds=saved.seconds,
+        tokens=saved.tokens,
+        validation_loss=saved.validation_loss,
+        resumed_from=resumed_from,
+    )
+
+
+def mention_runs_on_other_versions(run: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> None:
+    """Tell the user about unfinished runs with the same settings, which they may have expected to resume."""
+    for other_run in runs_in(dataset.home):
+        record = other_run.record
+        was_stopped = record.steps_done > 0 and not record.finished
+        if other_run != run and was_stopped and record.settings.result_settings() == settings.result_settings():
+            progress.log(
+                f"{other_run} stopped on version {record.dataset_version}, so this run on {dataset.version} starts "
+                "from step 0. To continue that run with the new data, name it with --resume-from."
+            )
