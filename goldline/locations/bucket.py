@@ -1,4 +1,4 @@
-"""A place in an S3 bucket."""
+"""The implementation of `Location` for S3 and compatible servers."""
 
 from __future__ import annotations
 
@@ -13,59 +13,71 @@ from typing import Any, ClassVar, TypeVar
 
 from goldline.errors import InputError, TransientError
 from goldline.files import atomic_write, user_cache
-from goldline.locations import leases
+from goldline.locations.leases import get_lease_seconds, hold_lease
 from goldline.locations.protocol import FileContent, FileInfo, RenewLock
-from goldline.locations.s3 import FILES_AT_ONCE, Absent, Changed, requesting, service
+from goldline.locations.s3 import (
+    MAX_CONCURRENT_FILES,
+    ObjectChangedError,
+    ObjectNotFoundError,
+    get_connection,
+    s3_request,
+)
 
-PAGE = 1000
+PAGE_SIZE = 1000
 """The most keys that S3 lists in one request."""
 MAX_COPY_BYTES = 5 * 10**9
 """The most bytes that S3 copies in one request."""
-_ADDRESS = re.compile(r"s3://([\w.-]+)(?:/(.*))?", re.IGNORECASE | re.DOTALL)
+_S3_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?:/(?P<key>.*))?", re.IGNORECASE | re.DOTALL)
+_QUERY_STRING = re.compile(r"\?.*=")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def map_in_threads(transfer: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """After an error, or Ctrl-C, no further one is begun."""
-    threads = ThreadPoolExecutor(FILES_AT_ONCE)
+    """Call `transfer` on each item in a thread pool. After an error or Ctrl-C, no further call is started."""
+    pool = ThreadPoolExecutor(MAX_CONCURRENT_FILES)
     try:
-        return list(threads.map(transfer, items))
+        return list(pool.map(transfer, items))
     finally:
-        threads.shutdown(cancel_futures=True)
+        pool.shutdown(cancel_futures=True)
 
 
-def is_path(key: str) -> bool:
-    """Whether a key can name a file in a folder, and only there."""
-    return not {"", ".", ".."} & set(key.split("/"))
+def _is_safe_path(key: str) -> bool:
+    """Return whether a key can be used as a relative file path that stays inside its folder."""
+    return all(part not in ("", ".", "..") for part in key.split("/"))
 
 
 @dataclass(frozen=True)
 class Bucket:
+    """An object or a prefix in an S3 bucket. `Location` documents the methods that it shares with `Disk`."""
+
     bucket: str
     key: str
+    """The object's key, or a prefix without its final slash. It is empty for the whole bucket."""
     remote: ClassVar[bool] = True
 
     @classmethod
     def at(cls, address: str) -> Bucket:
-        found = _ADDRESS.fullmatch(address)
-        key = found and (found[2] or "").rstrip("/")
-        if not found or key is None or re.search(r"\?.*=", key):
+        """Parse an address of the form s3://BUCKET/PATH."""
+        url = _S3_URL.fullmatch(address)
+        if url is None or _QUERY_STRING.search(url["key"] or ""):
+            # The message leaves out the address, which may contain credentials.
             raise InputError(
                 "Write a bucket's address as s3://BUCKET/PATH, with no keys and no query. Credentials come from "
                 "the environment, and a signed address starts with https://."
             )
-        if not is_path(found[1] + f"/{key}" * bool(key)):
+        bucket, key = url["bucket"], (url["key"] or "").rstrip("/")
+        if not _is_safe_path(bucket) or (key and not _is_safe_path(key)):
             raise InputError(f"{address}: a part of the path is empty, `.` or `..`. Write the whole path.")
-        return cls(found[1], key)
+        return cls(bucket, key)
 
     def __str__(self) -> str:
         return f"s3://{self.bucket}/{self.key}".rstrip("/")
 
     @property
     def local(self) -> Path:
-        return user_cache() / "buckets" / service().host.replace(":", "-") / self.bucket / self.key
+        return user_cache() / "buckets" / get_connection().host.replace(":", "-") / self.bucket / self.key
 
     @property
     def name(self) -> str:
@@ -76,8 +88,8 @@ class Bucket:
         return Bucket(self.bucket, self.key.rpartition("/")[0])
 
     def __truediv__(self, key: str) -> Bucket:
-        if not is_path(key):
-            raise InputError(f'{self}: "{key}" can be no file\'s name. Rename or remove that object.')
+        if not _is_safe_path(key):
+            raise InputError(f'{self}: the key "{key}" is not a valid file path. Rename or remove that object.')
         return Bucket(self.bucket, self._prefix + key)
 
     @property
@@ -85,100 +97,115 @@ class Bucket:
         return f"{self.key}/" if self.key else ""
 
     def read(self) -> FileContent | None:
-        with suppress(Absent), requesting(self) as s3:
-            answer = s3.client.get_object(Bucket=self.bucket, Key=self.key)
-            return FileContent(answer["Body"].read(), answer["ETag"])
+        with suppress(ObjectNotFoundError), s3_request(self) as s3:
+            response = s3.client.get_object(Bucket=self.bucket, Key=self.key)
+            return FileContent(response["Body"].read(), response["ETag"])
         return None
 
     def write(self, text: str) -> None:
-        with requesting(self) as s3:
+        with s3_request(self) as s3:
             s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode())
 
-    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
-        condition: Any = {"IfMatch": was.tag} if was else {"IfNoneMatch": "*"}
-        with suppress(Absent, Changed), requesting(self) as s3:
+    def compare_and_swap(self, text: str, expected: FileContent | None) -> bool:
+        condition: Any = {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}
+        with suppress(ObjectNotFoundError, ObjectChangedError), s3_request(self) as s3:
             s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode(), **condition)
             return True
-        # A put whose answer was lost is sent again, and then fails on its own success.
-        return (now := self.read()) is not None and now.text == text
+        # If the put succeeded but its response was lost, boto3 retried it, and the retry failed the condition.
+        current = self.read()
+        return current is not None and current.text == text
 
     def entries(self) -> list[FileInfo]:
-        return [entry for entry, _ in self._aged(self._prefix)]
+        return [file for file, _ in self._list_with_ages()]
 
     def entry(self) -> FileInfo | None:
-        """The object of this very key."""
-        with suppress(Absent), requesting(self) as s3:
-            found = s3.client.head_object(Bucket=self.bucket, Key=self.key)
-            return FileInfo(self.name, found["ContentLength"], found["LastModified"].timestamp(), found["ETag"])
+        """Return the metadata of the object that has exactly this key, or None if there is none."""
+        with suppress(ObjectNotFoundError), s3_request(self) as s3:
+            response = s3.client.head_object(Bucket=self.bucket, Key=self.key)
+            modified = response["LastModified"].timestamp()
+            return FileInfo(self.name, response["ContentLength"], modified, response["ETag"])
         return None
 
-    def _aged(self, prefix: str) -> Iterator[tuple[FileInfo, float]]:
-        """Ages are by the server's own clock."""
-        for page in self._pages("list_objects_v2", Prefix=prefix):
-            now = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
-            for found in page.get("Contents", []):
-                if not found["Key"].endswith("/"):  # Consoles make these to stand for folders.
-                    modified = found["LastModified"].timestamp()
-                    yield FileInfo(found["Key"][len(prefix) :], found["Size"], modified, found["ETag"]), now - modified
-
     def names(self) -> list[str]:
-        keys = [
-            found.get("Key") or found["Prefix"]
-            for page in self._pages("list_objects_v2", Prefix=self._prefix, Delimiter="/")
-            for found in (*page.get("Contents", []), *page.get("CommonPrefixes", []))
-        ]
-        return sorted(name for name in {key[len(self._prefix) :].rstrip("/") for key in keys} if name[:1] not in ".")
-
-    def _pages(self, listing: Any, **arguments: str) -> Iterator[Any]:
-        with requesting(self) as s3:
-            pages = s3.client.get_paginator(listing)
-            yield from pages.paginate(Bucket=self.bucket, PaginationConfig={"PageSize": PAGE}, **arguments)
+        keys = []
+        for page in self._paginate("list_objects_v2", Delimiter="/"):
+            keys += [item["Key"] for item in page.get("Contents", [])]
+            keys += [item["Prefix"] for item in page.get("CommonPrefixes", [])]
+        names = {key.removeprefix(self._prefix).rstrip("/") for key in keys}
+        return sorted(name for name in names if name and not name.startswith("."))
 
     def upload(self, path: Path) -> None:
-        with requesting(self) as s3:
-            s3.client.upload_file(str(path), self.bucket, self.key, Config=s3.transfers)
+        with s3_request(self) as s3:
+            s3.client.upload_file(str(path), self.bucket, self.key, Config=s3.transfer_config)
 
-    def copy_of(self, other: Bucket) -> bool:
-        """The bytes stay with the server. False if it says that the other is gone. At most `MOST_COPIED` of them.
+    def copy_of(self, source: Bucket) -> bool:
+        """Copy an object of at most `MAX_COPY_BYTES` to this key, on the server. Return False if it does not exist.
 
-        It is one request, since boto3 copies parts on a condition that SeaweedFS fails for what was sent in parts.
+        This is a single request, because boto3's multipart copy sets a condition that fails on SeaweedFS if the
+        source was itself uploaded in parts.
         """
-        with suppress(Absent), requesting(self) as s3:
+        with suppress(ObjectNotFoundError), s3_request(self) as s3:
             s3.client.copy_object(
-                Bucket=self.bucket, Key=self.key, CopySource={"Bucket": other.bucket, "Key": other.key}
+                Bucket=self.bucket, Key=self.key, CopySource={"Bucket": source.bucket, "Key": source.key}
             )
             return True
         return False
 
     def fetch(self, path: Path) -> bool:
         try:
-            with atomic_write(path) as draft, draft.open("wb") as file, requesting(self) as s3:
-                s3.client.download_fileobj(self.bucket, self.key, file, Config=s3.transfers)
-        except Absent:
+            with atomic_write(path) as temporary, temporary.open("wb") as file, s3_request(self) as s3:
+                s3.client.download_fileobj(self.bucket, self.key, file, Config=s3.transfer_config)
+        except ObjectNotFoundError:
             return False
-        except Changed:
+        except ObjectChangedError:
             raise TransientError(f"{self}: it changed while it was fetched. Run again.") from None
         return True
 
     def remove(self, keys: Iterable[str]) -> None:
-        def remove(key: str) -> None:
-            # One by one, since some servers refuse a batch to those who may delete below a prefix only.
-            with suppress(Absent), requesting(Bucket(self.bucket, self._prefix + key)) as s3:
-                s3.client.delete_object(Bucket=self.bucket, Key=self._prefix + key)
-
-        map_in_threads(remove, keys)
+        # One request for each object, because some servers refuse a batch delete from a user who may delete only
+        # under a prefix.
+        map_in_threads(Bucket._delete, [Bucket(self.bucket, self._prefix + key) for key in keys])
 
     def unfinished_uploads(self) -> list[tuple[str, str]]:
-        """The key below it, and the id, of each. Their parts cost money, and no listing shows them."""
-        pages = self._pages("list_multipart_uploads", Prefix=self._prefix)
-        return [(one["Key"][len(self._prefix) :], one["UploadId"]) for page in pages for one in page.get("Uploads", [])]
+        """Return the relative key and the upload id of each incomplete multipart upload under this prefix.
 
-    def abort(self, upload: str) -> None:
-        with requesting(self) as s3:
-            s3.client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload)
+        Their parts are billed as storage, but don't appear in a listing of objects.
+        """
+        return [
+            (upload["Key"].removeprefix(self._prefix), upload["UploadId"])
+            for page in self._paginate("list_multipart_uploads")
+            for upload in page.get("Uploads", [])
+        ]
+
+    def abort(self, upload_id: str) -> None:
+        """Abort an incomplete multipart upload to this key, which deletes its parts."""
+        with s3_request(self) as s3:
+            s3.client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload_id)
 
     def lock(self) -> AbstractContextManager[RenewLock]:
-        return leases.leased(self)
+        return hold_lease(self)
 
     def held_locks(self) -> list[str]:
-        return [entry.key for entry, age in self._aged(self._prefix) if age <= leases.lapse()]
+        return [file.key for file, age in self._list_with_ages() if age <= get_lease_seconds()]
+
+    def _delete(self) -> None:
+        with suppress(ObjectNotFoundError), s3_request(self) as s3:
+            s3.client.delete_object(Bucket=self.bucket, Key=self.key)
+
+    def _list_with_ages(self) -> Iterator[tuple[FileInfo, float]]:
+        """Yield each object under this prefix with its age in seconds, measured by the server's clock."""
+        for page in self._paginate("list_objects_v2"):
+            server_time = parsedate_to_datetime(page["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+            for item in page.get("Contents", []):
+                if item["Key"].endswith("/"):  # Web consoles create such objects to represent folders.
+                    continue
+                modified = item["LastModified"].timestamp()
+                file = FileInfo(item["Key"].removeprefix(self._prefix), item["Size"], modified, item["ETag"])
+                yield file, server_time - modified
+
+    def _paginate(self, operation: Any, **arguments: str) -> Iterator[Any]:
+        """Yield the pages of a boto3 list operation on this prefix."""
+        with s3_request(self) as s3:
+            yield from s3.client.get_paginator(operation).paginate(
+                Bucket=self.bucket, Prefix=self._prefix, PaginationConfig={"PageSize": PAGE_SIZE}, **arguments
+            )

@@ -1,4 +1,4 @@
-"""Files and folders that are used only if they match their checksums."""
+"""Write folders together with their checksums, and verify files and folders before they are used."""
 
 import json
 import shutil
@@ -12,77 +12,88 @@ from goldline.locations.bucket import map_in_threads
 from goldline.locations.protocol import Location
 
 CHECKSUMS_FILE = "checksums.json"
+"""This file maps the relative path of every other file in its folder to that file's SHA-256."""
 
 
 class DamagedFileError(InputError):
-    """A stored file is missing, or is not what was written."""
+    """A stored file is missing, or does not match its checksum."""
 
 
 def verified_path(
     file: Location, digest: str, hasher: Callable[[Path], str] = sha256_of, to: Path | None = None
 ) -> Path:
-    """The file on this machine. One in a bucket is fetched unless a sound copy is here."""
+    """Return the local path of a file, after checking that `hasher` gives `digest` for it.
+
+    A file in a bucket is downloaded, unless an intact copy is already cached. With `to`, the copy is made at that
+    path instead. Raises `DamagedFileError` if the stored file is missing or has another digest.
+    """
     path = to or file.local
     if path.is_file() and hasher(path) == digest:
         return path
     if not file.remote and path == file.local:
-        raise _damage(file, path.is_file())
-    with file_lock(path.with_name(f".{path.name}.lock")):  # The processes of one training all ask at once.
-        if not (path.is_file() and hasher(path) == digest):
-            draft = temporary_path(path)
-            try:
-                if not (there := file.fetch(draft)) or hasher(draft) != digest:
-                    raise _damage(file, there)
-                draft.replace(path)
-            finally:
-                draft.unlink(missing_ok=True)
+        raise _damage_error(file, exists=path.is_file())
+    # All the ranks of a training run ask for the same file at once, and only one should download it.
+    with file_lock(path.with_name(f".{path.name}.lock")):
+        if path.is_file() and hasher(path) == digest:
+            return path
+        temporary = temporary_path(path)
+        try:
+            exists = file.fetch(temporary)
+            if not exists or hasher(temporary) != digest:
+                raise _damage_error(file, exists)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
     return path
 
 
-def _damage(file: Location, there: bool) -> DamagedFileError:
-    return DamagedFileError(f"{file}: the file {'does not match its checksum' if there else 'is missing'}.")
+def verified_folder(folder: Location) -> Path:
+    """Return the local path of a folder that `atomic_folder` wrote, after downloading and verifying its files."""
+    checksums_file = folder / CHECKSUMS_FILE
+    content = checksums_file.read()
+    if content is None:
+        raise _damage_error(checksums_file, exists=False)
+    try:
+        checksums = dict(json.loads(content.data))
+    except (ValueError, TypeError):
+        raise DamagedFileError(f"{checksums_file}: the file is not a valid list of checksums.") from None
+    map_in_threads(lambda name: verified_path(folder / name, checksums[name]), checksums)
+    if folder.remote:
+        checksums_file.fetch(folder.local / CHECKSUMS_FILE)
+    return folder.local
 
 
 @contextmanager
 def atomic_folder(folder: Location) -> Iterator[Path]:
-    """Yield a folder to fill, which takes that place once the block ends without an error."""
+    """Yield a temporary folder to fill. If the block succeeds, add checksums and replace `folder` with the result."""
     path = folder.local
-    draft = temporary_path(path)
-    draft.mkdir(parents=True)
+    temporary = temporary_path(path)
+    temporary.mkdir(parents=True)
     try:
         with full_disk_as_os_error(path):
-            yield draft
-        files = sorted(file for file in draft.rglob("*") if file.is_file())
-        sums = {file.relative_to(draft).as_posix(): sha256_of(file) for file in files}
-        (draft / CHECKSUMS_FILE).write_text(json.dumps(sums))
-        for file in draft.rglob("*"):
+            yield temporary
+        files = sorted(file for file in temporary.rglob("*") if file.is_file())
+        checksums = {file.relative_to(temporary).as_posix(): sha256_of(file) for file in files}
+        (temporary / CHECKSUMS_FILE).write_text(json.dumps(checksums))
+        for file in temporary.rglob("*"):
             fsync(file)
         shutil.rmtree(path, ignore_errors=True)
-        draft.rename(path)
+        temporary.rename(path)
         fsync(path.parent)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(temporary, ignore_errors=True)
     upload_folder(path, folder)
 
 
 def upload_folder(path: Path, folder: Location) -> None:
-    """A folder counts as there once its checksums are, so they go last."""
-    if folder.remote or path != folder.local:
-        map_in_threads(
-            lambda name: (folder / name).upload(path / name), json.loads((path / CHECKSUMS_FILE).read_bytes())
-        )
-        (folder / CHECKSUMS_FILE).upload(path / CHECKSUMS_FILE)
+    """Copy a local folder that has checksums to `folder`. The checksums go last, since they mark it as complete."""
+    if not folder.remote and path == folder.local:
+        return
+    names = json.loads((path / CHECKSUMS_FILE).read_bytes())
+    map_in_threads(lambda name: (folder / name).upload(path / name), names)
+    (folder / CHECKSUMS_FILE).upload(path / CHECKSUMS_FILE)
 
 
-def verified_folder(folder: Location) -> Path:
-    """What `whole_folder` wrote, on this machine."""
-    if (listed := (folder / CHECKSUMS_FILE).read()) is None:
-        raise _damage(folder / CHECKSUMS_FILE, there=False)
-    try:
-        sums = dict(json.loads(listed.data))
-    except (ValueError, TypeError):
-        raise DamagedFileError(f"{folder / CHECKSUMS_FILE}: the file lists no checksums.") from None
-    map_in_threads(lambda name: verified_path(folder / name, sums[name]), sums)
-    if folder.remote:
-        (folder / CHECKSUMS_FILE).fetch(folder.local / CHECKSUMS_FILE)
-    return folder.local
+def _damage_error(file: Location, exists: bool) -> DamagedFileError:
+    problem = "does not match its checksum" if exists else "is missing"
+    return DamagedFileError(f"{file}: the file {problem}.")

@@ -1,4 +1,4 @@
-"""A place on this machine's disk."""
+"""The implementation of `Location` for the local disk."""
 
 from __future__ import annotations
 
@@ -15,12 +15,15 @@ from typing import IO, ClassVar
 from goldline.files import atomic_write, file_lock, write_text
 from goldline.locations.protocol import FileContent, FileInfo, LockHeldError, RenewLock
 
-_TRIES, _PAUSE_SECONDS = 5, 0.05
-"""Looking whether a claim is held takes its lock for a moment."""
+# `held_locks` briefly takes each lock in order to test it, so one failed attempt doesn't mean that a lock is held.
+_LOCK_ATTEMPTS = 5
+_LOCK_RETRY_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Disk:
+    """A file or folder on the local disk. `Location` documents the methods."""
+
     local: Path
     remote: ClassVar[bool] = False
 
@@ -40,78 +43,85 @@ class Disk:
 
     def read(self) -> FileContent | None:
         try:
-            return FileContent(self.local.read_bytes(), "")
+            return FileContent(self.local.read_bytes(), tag="")
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def write(self, text: str) -> None:
         write_text(self.local, text)
 
-    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
+    def compare_and_swap(self, text: str, expected: FileContent | None) -> bool:
         with file_lock(self.local.with_name(f".{self.name}.lock")):
-            if unchanged := self.read() == was:
-                self.write(text)
-        return unchanged
+            if self.read() != expected:
+                return False
+            self.write(text)
+            return True
 
     def entries(self) -> list[FileInfo]:
-        found = []
+        files = []
         for folder, _, names in os.walk(self.local):
-            for path in (Path(folder, name) for name in names):
-                with suppress(FileNotFoundError):
-                    key, status = path.relative_to(self.local).as_posix(), path.lstat()
-                    found.append(FileInfo(key, status.st_size, status.st_mtime, tag_of(status), status.st_nlink))
-        return sorted(found, key=lambda entry: entry.key)
+            for name in names:
+                path = Path(folder, name)
+                with suppress(FileNotFoundError):  # Another process may delete it during the walk.
+                    status = path.lstat()
+                    key = path.relative_to(self.local).as_posix()
+                    files.append(FileInfo(key, status.st_size, status.st_mtime, make_tag(status), status.st_nlink))
+        return sorted(files, key=lambda file: file.key)
 
     def names(self) -> list[str]:
         return sorted(path.name for path in self.local.glob("[!.]*"))
 
     def upload(self, path: Path) -> None:
         if path != self.local:
-            with atomic_write(self.local) as draft:
-                shutil.copyfile(path, draft)
+            with atomic_write(self.local) as temporary:
+                shutil.copyfile(path, temporary)
 
     def fetch(self, path: Path) -> bool:
-        if there := self.local.is_file():
-            Disk(path).upload(self.local)
-        return there
+        if not self.local.is_file():
+            return False
+        Disk(path).upload(self.local)
+        return True
 
     def remove(self, keys: Iterable[str]) -> None:
         for key in keys:
             (self.local / key).unlink(missing_ok=True)
-            with suppress(OSError):  # As in a bucket, a folder goes with its last file.
-                for above in Path(key).parents[:-1]:
-                    (self.local / above).rmdir()
+            with suppress(OSError):  # As in a bucket, a folder disappears with its last file.
+                for folder in Path(key).parents[:-1]:
+                    (self.local / folder).rmdir()
 
     @contextmanager
     def lock(self) -> Iterator[RenewLock]:
-        for _ in range(_TRIES):
+        for _ in range(_LOCK_ATTEMPTS):
             self.local.parent.mkdir(parents=True, exist_ok=True)
             with self.local.open("ab") as file:
-                # Its last holder may have removed the file between the opening and the lock.
-                if _lock(file, fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
+                # The link count is 0 if the previous holder deleted the file after we opened it.
+                if _try_flock(file, fcntl.LOCK_EX) and os.fstat(file.fileno()).st_nlink:
                     try:
-                        yield lambda: True
+                        yield lambda: True  # An flock never expires, so there is nothing to renew.
                     finally:
                         self.local.unlink(missing_ok=True)
                     return
-            time.sleep(_PAUSE_SECONDS)
-        raise LockHeldError(f"{self}: another process holds this.")
+            time.sleep(_LOCK_RETRY_SECONDS)
+        raise LockHeldError(f"{self}: another process holds this lock. Wait for it to finish.")
 
     def held_locks(self) -> list[str]:
         held = []
         for entry in self.entries():
             with suppress(FileNotFoundError), (self.local / entry.key).open("rb") as file:
-                held += [] if _lock(file, fcntl.LOCK_SH) else [entry.key]
+                if not _try_flock(file, fcntl.LOCK_SH):
+                    held.append(entry.key)
         return held
 
 
-def tag_of(status: os.stat_result) -> str:
+def make_tag(status: os.stat_result) -> str:
+    """Return a value that changes whenever a local file is written or replaced, as an ETag does in a bucket."""
     return f"{status.st_ino}-{status.st_mtime_ns}"
 
 
-def _lock(file: IO[bytes], how: int) -> bool:
+def _try_flock(file: IO[bytes], mode: int) -> bool:
+    """Lock an open file without waiting, and return whether that succeeded."""
     try:
-        fcntl.flock(file, how | fcntl.LOCK_NB)
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
     return True

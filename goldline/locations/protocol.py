@@ -1,4 +1,4 @@
-"""What a store's place can do, wherever it is."""
+"""The `Location` interface: the file operations that work the same on a local disk and in a bucket."""
 
 from __future__ import annotations
 
@@ -11,30 +11,38 @@ from typing import ClassVar, Protocol, Self, TypeAlias
 from goldline.errors import InputError
 
 RenewLock: TypeAlias = Callable[[], bool]
-"""Makes sure that a claim holds, and says whether it has without a break. Raises `Taken` if another has it now."""
+"""A function that renews a lock, and returns whether it has been held without interruption since it was acquired.
+
+It raises `LockHeldError` if another process has taken the lock over.
+"""
 
 
 class LockHeldError(InputError):
-    """Another process holds the claim."""
+    """Another process holds the lock."""
 
 
 @dataclass(frozen=True)
 class FileInfo:
-    """A file that a listing found."""
+    """The metadata of one file in a listing."""
 
     key: str
-    """Its path below the place that was listed."""
+    """The file's path, relative to the folder that was listed."""
     size: int
     modified: float
+    """The time of the last write, as a Unix timestamp."""
     tag: str
-    """Changes when the file is written: in a bucket, its ETag."""
+    """A value that changes whenever the file is written. In a bucket it is the ETag."""
     links: int = 1
+    """The number of hard links to the file."""
 
 
 @dataclass(frozen=True)
 class FileContent:
+    """The content of a small file at the time it was read."""
+
     data: bytes
     tag: str
+    """The ETag, which `compare_and_swap` needs in a bucket. It is empty on disk."""
 
     @property
     def text(self) -> str:
@@ -42,13 +50,17 @@ class FileContent:
 
 
 class Location(Protocol):
-    """A file or a folder, named like a path. As text it is its address."""
+    """A file or folder, on disk or in a bucket.
+
+    `name`, `parent` and `/` work as for `Path`; `str` gives its address.
+    """
 
     remote: ClassVar[bool]
+    """Whether it is in a bucket."""
 
     @property
     def local(self) -> Path:
-        """Itself; or for a bucket, its place in this machine's cache."""
+        """The path on disk. For a bucket, this is where a downloaded copy is cached."""
 
     @property
     def name(self) -> str: ...
@@ -59,31 +71,34 @@ class Location(Protocol):
     def __truediv__(self, key: str) -> Self: ...
 
     def read(self) -> FileContent | None:
-        """A small file, or None if it is not there."""
+        """Read a small file into memory. Return None if it does not exist."""
 
     def write(self, text: str) -> None:
-        """Readers see the old text or the new, never a part."""
+        """Write the file atomically: readers see the old text or the new text, never a part of either."""
 
-    def compare_and_swap(self, text: str, was: FileContent | None) -> bool:
-        """Write only if the file is still as it was read."""
+    def compare_and_swap(self, text: str, expected: FileContent | None) -> bool:
+        """Write the file only if it has not changed since `read` returned `expected`, and return whether it wrote."""
 
     def entries(self) -> list[FileInfo]:
-        """Every file below it, hidden ones too."""
+        """List every file in this folder and its subfolders, including hidden ones."""
 
     def names(self) -> list[str]:
-        """Of what lies directly in it and isn't hidden, sorted."""
+        """Return the sorted names of the files and folders directly in this folder, except hidden ones."""
 
     def upload(self, path: Path) -> None:
-        """Become a copy of that file, whole or not at all."""
+        """Copy the local file `path` to this location, atomically."""
 
     def fetch(self, path: Path) -> bool:
-        """Copy it to that path, whole or not at all. False if it is not there."""
+        """Copy this file to the local `path`, atomically. Return False if it does not exist."""
 
     def remove(self, keys: Iterable[str]) -> None:
-        """Files below it. One that is gone already is no error."""
+        """Delete files, given by their paths relative to this folder. Files that are already gone are ignored."""
 
     def lock(self) -> AbstractContextManager[RenewLock]:
-        """Hold this name until the block ends or the process dies. Raises `Taken` if another holds it."""
+        """Hold this file as a lock until the block ends or the process dies.
+
+        Raises `LockHeldError` if another process holds it.
+        """
 
     def held_locks(self) -> list[str]:
-        """The keys below it that a living process holds."""
+        """Return the relative paths of the locks in this folder that a running process holds."""

@@ -1,51 +1,64 @@
-"""Keys that are equal where texts are the same."""
+"""Normalize and hash texts, so that exact duplicates get equal keys."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
-from goldline.arrays import TextBuffer, booleans, contiguous
+from goldline.arrays import Bytes, Flags, TextBuffer, booleans, contiguous
 from goldline.schemas.folding import fold_characters
 
 BATCH_BYTES = 1 << 19
-"""Work on this much text stays in a core's cache."""
+"""How much text to process at a time, so that the working arrays stay in the CPU's cache."""
 
 
 def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
-    """16 bytes for each text, and null for null."""
-    hashed = b"".join(map(xxh3_128_digest, TextBuffer.of(keys).array().view(pa.large_binary()).to_pylist()))
-    array = pa.Array.from_buffers(pa.binary(16), len(keys), [None, pa.py_buffer(hashed)]).cast(pa.binary())
-    return pc.if_else(contiguous(keys).is_valid(), array, None) if keys.null_count else array
+    """Return a 16-byte hash of each text. A null stays null."""
+    texts = TextBuffer.of(keys).array().view(pa.large_binary()).to_pylist()
+    buffer = pa.py_buffer(b"".join(map(xxh3_128_digest, texts)))
+    hashes = pa.Array.from_buffers(pa.binary(16), len(keys), [None, buffer]).cast(pa.binary())
+    return pc.if_else(contiguous(keys).is_valid(), hashes, None) if keys.null_count else hashes
+
+
+def in_byte_range(data: Bytes, first: str, last: str) -> Flags:
+    """Return which bytes are ASCII characters from `first` to `last`, inclusive."""
+    # Bytes below `first` wrap around to large values, so one comparison checks both ends.
+    return data - np.uint8(ord(first)) <= ord(last) - ord(first)
 
 
 def fold_texts(texts: TextBuffer) -> TextBuffer:
-    """`schemas.folding.fold` of each text, on whole buffers."""
+    """Normalize the case, whitespace and Unicode form of each text. This is a vectorized `schemas.folding.fold`."""
     if texts.data.max(initial=0) >= 0x80:
-        texts = _folded_beyond_ascii(texts)
-    data = texts.data
-    blank = (data - np.uint8(9) < 5) | (data - np.uint8(28) < 5)
-    data = data + (data - np.uint8(ord("A")) < 26).view(np.uint8) * np.uint8(32)
-    # The bytes that count as blank are none above the space.
-    np.maximum(data, blank.view(np.uint8) * np.uint8(32), out=data)
+        texts = _fold_non_ascii(texts)
+    is_space = in_byte_range(texts.data, "\t", "\r") | in_byte_range(texts.data, "\x1c", " ")
+    is_upper = in_byte_range(texts.data, "A", "Z")
+    data = texts.data + is_upper.view(np.uint8) * np.uint8(ord("a") - ord("A"))
+    # No whitespace byte is greater than a space, so taking the maximum turns each of them into a space.
+    np.maximum(data, is_space.view(np.uint8) * np.uint8(ord(" ")), out=data)
+
+    # Drop each space that follows another in the same text.
     keep = np.ones(len(data), bool)
-    keep[1:] = ~(blank[1:] & blank[:-1])
-    filled = np.flatnonzero(np.diff(texts.offsets))
-    keep[texts.offsets[filled]] = True
-    offsets = np.zeros(len(texts) + 1, np.int64)
-    offsets[filled + 1] = np.add.reduceat(keep.view(np.uint8), texts.offsets[filled], dtype=np.uint32)
-    left = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)]).filter(booleans(keep))
-    return TextBuffer.of(pc.ascii_trim(TextBuffer(left.to_numpy(), np.cumsum(offsets)).array(), " "))
+    keep[1:] = ~(is_space[1:] & is_space[:-1])
+    non_empty = np.flatnonzero(np.diff(texts.offsets))
+    keep[texts.offsets[non_empty]] = True
+    lengths = np.zeros(len(texts) + 1, np.int64)
+    lengths[non_empty + 1] = np.add.reduceat(keep.view(np.uint8), texts.offsets[non_empty], dtype=np.uint32)
+    kept = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)]).filter(booleans(keep))
+    collapsed = TextBuffer(kept.to_numpy(), np.cumsum(lengths))
+    return TextBuffer.of(pc.ascii_trim(collapsed.array(), " "))
 
 
-def _folded_beyond_ascii(texts: TextBuffer) -> TextBuffer:
-    """Each distinct run of other characters is folded once, with the one before it, which it may combine with."""
-    odd = np.zeros(len(texts.data) + 2, bool)
-    odd[1:-1] = texts.data >= 0x80
-    odd[1:-2] |= odd[2:-1]
-    bounds = np.union1d(np.flatnonzero(odd[1:] != odd[:-1]), texts.offsets)
-    pieces, chosen = TextBuffer(texts.data, bounds).array(), booleans(odd[1:][bounds[:-1]])
-    runs = pieces.filter(chosen).dictionary_encode()
-    done = pa.array([fold_characters(run) for run in runs.dictionary.to_pylist()], pa.large_string())
-    result = TextBuffer.of(pc.replace_with_mask(pieces, chosen, done.take(runs.indices)))
-    return TextBuffer(result.data, result.offsets[np.searchsorted(bounds, texts.offsets)])
+def _fold_non_ascii(texts: TextBuffer) -> TextBuffer:
+    """Fold the runs of non-ASCII characters in Python, once for each distinct run, and leave the rest as it is."""
+    # The mask has one padding element at each end, so that every run has a start and a stop.
+    in_run = np.zeros(len(texts.data) + 2, bool)
+    in_run[1:-1] = texts.data >= 0x80
+    # A run includes the character before it, since the two may combine, as a letter and an accent do.
+    in_run[1:-2] |= in_run[2:-1]
+    bounds = np.union1d(np.flatnonzero(in_run[1:] != in_run[:-1]), texts.offsets)
+    segments = TextBuffer(texts.data, bounds).array()
+    is_run = booleans(in_run[1:][bounds[:-1]])
+    runs = segments.filter(is_run).dictionary_encode()
+    folded_runs = pa.array([fold_characters(run) for run in runs.dictionary.to_pylist()], pa.large_string())
+    folded = TextBuffer.of(pc.replace_with_mask(segments, is_run, folded_runs.take(runs.indices)))
+    return TextBuffer(folded.data, folded.offsets[np.searchsorted(bounds, texts.offsets)])

@@ -1,8 +1,10 @@
-"""MinHash sketches: two texts' sketches agree in about the share of word 5-grams that the texts have in common.
+"""MinHash sketches, and the locality-sensitive hashing (LSH) that finds similar ones.
 
-Classic MinHash hashes each 5-gram once for each of the sketch's bins. Here it is hashed once and competes for one
-bin; only a short text, which leaves bins empty, is hashed again. This follows "Fast Similarity Sketching"
-(Dahlgaard, Knudsen and Thorup, 2017), and is as exact as the classic way.
+The fraction of bins in which two sketches agree estimates the Jaccard similarity of the texts' word 5-grams.
+
+Classic MinHash hashes each 5-gram once for every bin. Here a 5-gram is hashed once, and competes for the one bin that
+its hash selects. Only a text that leaves bins empty, usually a short one, is hashed again in further rounds. This
+follows "Fast Similarity Sketching" (Dahlgaard, Knudsen and Thorup, 2017), and is as accurate as classic MinHash.
 """
 
 from itertools import count
@@ -13,70 +15,100 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from goldline.arrays import Hashes, booleans, mix_hashes
+from goldline.arrays import Hashes, Indices, booleans, mix_hashes
 from goldline.matching.words import Words
 
 Sketches: TypeAlias = NDArray[np.uint16]
+"""A matrix with one row for each text and one column for each bin."""
 
-WORDS = 5
+NGRAM_SIZE = 5
 BINS = 128
 TYPE = pa.binary(2 * BINS)
-FOUND_AT_THRESHOLD = 0.94
-"""The least chance that two texts just at the threshold are compared. It is far higher a little above it."""
+"""The Arrow type of a stored sketch, which has 16 bits for each bin."""
+MIN_RECALL_AT_THRESHOLD = 0.94
+"""The lowest chance that two texts whose similarity equals the threshold share a band, and so are compared.
 
-_AT_ONCE = 1 << 15
-_REPETITIVE_THROWS = 1000
-"""A text that leaves a bin empty after a round this large may repeat itself. Its repeats are taken out."""
+The chance is far higher a little above the threshold.
+"""
+
+_HASHES_PER_BATCH = 1 << 15
+_REPETITION_CHECK_HASHES = 1000
+"""A text that still has an empty bin after a round of this many hashes may be repetitive, so repeats are removed."""
+# The top 7 bits of a hash select one of the 128 bins, and the other 57 bits are the value that competes for it.
 _VALUE_BITS = np.uint64(57)
-_VALUE = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
-_EMPTY = np.uint64(2**64 - 1)
+_VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
+_EMPTY_BIN = np.uint64(2**64 - 1)
 
 
 def sketch(words: Words) -> pa.Array:
-    """One for each text. Null where it has fewer than five words."""
-    grams = words.grams(WORDS)
-    hashes, owners = grams.hashes, grams.owners
-    least = np.full((len(words.counts), BINS), _EMPTY)
-    for round_ in count():
-        factors = mix_hashes(np.arange(1 << round_, 2 << round_, dtype=np.uint64)) | np.uint64(1)
-        for start in range(0, len(hashes), step := max(_AT_ONCE >> round_, 1)):
-            values = np.multiply.outer(factors, hashes[start : start + step])
-            places = (values >> _VALUE_BITS).view(np.int64)
-            places += owners[start : start + step] * BINS
-            values &= _VALUE
-            values |= np.uint64(round_) << _VALUE_BITS  # A later round never takes a bin from an earlier one.
-            np.minimum.at(least.reshape(-1), places.reshape(-1), values.reshape(-1))
-        open_ = owners[np.flatnonzero(np.diff(owners, prepend=-1))]
-        short = np.zeros(len(least), bool)
-        short[open_] = least[open_].max(axis=1, initial=0) == _EMPTY
-        if not short.any():
+    """Return the sketch of each text, or null for a text that has fewer than `NGRAM_SIZE` words."""
+    ngrams = words.grams(NGRAM_SIZE)
+    hashes, text_indices = ngrams.hashes, ngrams.owners
+    minima = np.full((len(words.counts), BINS), _EMPTY_BIN)
+    for round_number in count():
+        _update_minima(minima, hashes, text_indices, round_number)
+        active_texts = text_indices[np.flatnonzero(np.diff(text_indices, prepend=-1))]
+        has_empty_bin = np.zeros(len(minima), bool)
+        has_empty_bin[active_texts] = minima[active_texts].max(axis=1, initial=0) == _EMPTY_BIN
+        if not has_empty_bin.any():
             break
-        hashes, owners = hashes[short[owners]], owners[short[owners]]
-        if words.counts[short].max() << round_ > _REPETITIVE_THROWS:
-            distinct = np.sort(np.unique(hashes + owners.view(np.uint64), return_index=True)[1])
-            hashes, owners = hashes[distinct], owners[distinct]
-    sketches = pa.Array.from_buffers(TYPE, len(least), [None, pa.py_buffer(least.astype("<u2"))])
-    return pc.if_else(booleans(words.counts >= WORDS), sketches, None)
+        needed_again = has_empty_bin[text_indices]
+        hashes, text_indices = hashes[needed_again], text_indices[needed_again]
+        if words.counts[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
+            _, first_occurrences = np.unique(hashes + text_indices.view(np.uint64), return_index=True)
+            first_occurrences.sort()
+            hashes, text_indices = hashes[first_occurrences], text_indices[first_occurrences]
+    sketches = pa.Array.from_buffers(TYPE, len(minima), [None, pa.py_buffer(minima.astype("<u2"))])
+    return pc.if_else(booleans(words.counts >= NGRAM_SIZE), sketches, None)
+
+
+def _update_minima(minima: Hashes, hashes: Hashes, text_indices: Indices, round_number: int) -> None:
+    """Rehash each n-gram in `2 ** round_number` new ways, and keep the lowest value in each bin of its text."""
+    multipliers = _make_multipliers(1 << round_number, 2 << round_number)
+    batch_size = max(_HASHES_PER_BATCH >> round_number, 1)
+    for start in range(0, len(hashes), batch_size):
+        values = np.multiply.outer(multipliers, hashes[start : start + batch_size])
+        flat_bins = (values >> _VALUE_BITS).view(np.int64)
+        flat_bins += text_indices[start : start + batch_size] * BINS
+        values &= _VALUE_MASK
+        # With the round in the top bits, a later round never takes a bin that an earlier round filled.
+        values |= np.uint64(round_number) << _VALUE_BITS
+        np.minimum.at(minima.reshape(-1), flat_bins.reshape(-1), values.reshape(-1))
+
+
+def _make_multipliers(start: int, stop: int) -> Hashes:
+    """Return a fixed, pseudo-random odd number for each seed from `start` up to `stop`."""
+    return mix_hashes(np.arange(start, stop, dtype=np.uint64)) | np.uint64(1)
 
 
 def as_matrix(sketches: pa.Array) -> Sketches:
-    return np.frombuffer(sketches.buffers()[1], "<u2").reshape(-1, BINS)[sketches.offset :][: len(sketches)]
+    """View an Arrow array of sketches as a numpy matrix, without copying it."""
+    matrix = np.frombuffer(sketches.buffers()[1], "<u2").reshape(-1, BINS)
+    return matrix[sketches.offset : sketches.offset + len(sketches)]
 
 
 def band_width(threshold: float) -> int:
-    """The most bins that two texts can be asked to agree in, side by side, before they are compared."""
+    """Return the number of bins in an LSH band: the largest that still reaches `MIN_RECALL_AT_THRESHOLD`.
+
+    Two texts are compared only if they agree in every bin of some band, so wider bands mean fewer comparisons.
+    """
     widths = range(1, BINS + 1)
-    return max(n for n in widths if 1 - (1 - threshold**n) ** (BINS // n) >= FOUND_AT_THRESHOLD)
+    return max(width for width in widths if _chance_of_shared_band(threshold, width) >= MIN_RECALL_AT_THRESHOLD)
+
+
+def _chance_of_shared_band(jaccard: float, width: int) -> float:
+    return 1 - (1 - jaccard**width) ** (BINS // width)
 
 
 def bands(sketches: Sketches, width: int) -> Hashes:
-    """For each band of bins, a hash of it in each sketch."""
-    bins = sketches[:, : BINS // width * width].reshape(len(sketches), -1, width)
-    weights = mix_hashes(np.arange(1, width + 1, dtype=np.uint64)) | np.uint64(1)
-    return np.stack([bins[:, band].astype(np.uint64) @ weights for band in range(bins.shape[1])])
+    """Hash each band of `width` consecutive bins. The result has one row for each band and one column for each text."""
+    band_count = BINS // width
+    bins = sketches[:, : band_count * width].reshape(len(sketches), -1, width)
+    multipliers = _make_multipliers(1, width + 1)
+    return np.stack([bins[:, band].astype(np.uint64) @ multipliers for band in range(band_count)])
 
 
 def similarity(left: Sketches, right: Sketches) -> NDArray[np.float64]:
-    """The estimated Jaccard index of each pair."""
-    agreeing: NDArray[np.int64] = np.count_nonzero(left == right, axis=1)
-    return agreeing / BINS
+    """Estimate the Jaccard similarity between each row of `left` and the same row of `right`."""
+    equal_bins: NDArray[np.int64] = np.count_nonzero(left == right, axis=1)
+    return equal_bins / BINS

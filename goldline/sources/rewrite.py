@@ -1,9 +1,9 @@
-"""Some of a file's records, in the form they came in."""
+"""Write a subset of a file's records to a new file with the same format, layout and encoding."""
 
 import bz2
+import codecs
 import gzip
 import lzma
-import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,54 +13,79 @@ import pyarrow as pa
 
 from goldline import arrays
 from goldline.errors import InputError
-from goldline.sources.readers import formats
+from goldline.files import atomic_write
+from goldline.sources.readers.formats import TextFile, choose_error_handler, open_records_file
 from goldline.sources.readers.parquet import ColumnarFile
-from goldline.sources.streams import escapes_for
 
 _ROW_GROUP_BYTES = 64 << 20
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz")
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def rewrite(path: Path, keep: Sequence[bool], out: Path) -> None:
-    """Write the records that `keep` marks, by position. `out` is compressed if its name says so."""
+    """Copy to `out` the records of `path` for which `keep` is true. `out` is compressed if its extension says so."""
     if out.exists() and out.samefile(path):
-        raise InputError(f"{out}: this is the file being read. Name another, so that no record is lost.")
-    with formats.opened(path, str(path)) as file, _writing(out) as target:
-        count = _copy_columnar(file, keep, target) if isinstance(file, ColumnarFile) else _copy_text(file, keep, target)
-        if count != len(keep):
-            raise InputError(f"{path}: the file has {count:,} records now, not {len(keep):,}. Run again.")
+        raise InputError(f"{out}: this is the file being read. Choose another name, so that no record is lost.")
+    with open_records_file(path, str(path)) as file, _open_output(out) as output:
+        if isinstance(file, ColumnarFile):
+            record_count = _copy_columnar_records(file, keep, output)
+        else:
+            record_count = _copy_text_records(file, keep, output)
+        if record_count != len(keep):
+            raise InputError(f"{path}: the file has {record_count:,} records now, not {len(keep):,}. Run again.")
 
 
-def _copy_text(file: formats.TextFile, keep: Sequence[bool], target: IO[bytes]) -> int:
-    def encoded(text: str) -> bytes:
-        return text.encode(file.encoding, escapes_for(file.encoding))
-
-    target.write(file.mark + encoded(file.frame.head))
-    count, between = 0, ""
+def _copy_text_records(file: TextFile, keep: Sequence[bool], output: IO[bytes]) -> int:
+    """Write the original text of each kept record, and return how many records the input has."""
+    encoding, header = file.encoding, file.layout.header
+    # Python's utf-16 and utf-32 codecs read both byte orders, but write only this machine's, which is little-endian.
+    if encoding in ("utf-16", "utf-32") and file.head.startswith(_BYTE_ORDER_MARK.encode(f"{encoding}-be")):
+        encoding, header = f"{encoding}-be", _BYTE_ORDER_MARK + header
+    writer = codecs.getwriter(encoding)(output, choose_error_handler(encoding))
+    writer.write(header)
+    record_count, separator = 0, ""
     for entry in file.entries:
-        if count < len(keep) and keep[count]:
-            target.write(encoded(between + entry.text))
-            between = file.frame.between
-        count += 1
-    target.write(encoded(file.frame.tail))
-    return count
+        if record_count < len(keep) and keep[record_count]:
+            writer.write(separator + entry.text)
+            separator = file.layout.separator
+        record_count += 1
+    writer.write(file.layout.footer)
+    return record_count
 
 
-def _copy_columnar(file: ColumnarFile, keep: Sequence[bool], target: IO[bytes]) -> int:
-    count, kept, size = 0, [], 0
-    with file.writer(target, file.schema) as writer:
-        for piece in file.pieces:
-            count += piece.num_rows
-            if count <= len(keep):
-                kept.append(piece.filter(arrays.booleans(keep[count - piece.num_rows : count])))
-                size += kept[-1].nbytes
-            if size >= _ROW_GROUP_BYTES:
-                writer.write_table(pa.Table.from_batches(kept))
-                kept, size = [], 0
-        writer.write_table(pa.Table.from_batches(kept, file.schema))
-    return count
+def _copy_columnar_records(file: ColumnarFile, keep: Sequence[bool], output: IO[bytes]) -> int:
+    """Write the kept rows of a Parquet or Arrow file, and return how many rows the input has."""
+    record_count = 0
+    pending, pending_bytes = [], 0
+    with file.open_writer(output, file.schema) as writer:
+        for batch in file.batches:
+            start = record_count
+            record_count += batch.num_rows
+            if record_count <= len(keep):
+                kept = batch.filter(arrays.booleans(keep[start:record_count]))
+                pending.append(kept)
+                pending_bytes += kept.nbytes
+            if pending_bytes >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(pending))
+                pending, pending_bytes = [], 0
+        writer.write_table(pa.Table.from_batches(pending, file.schema))
+    return record_count
 
 
-def _compressing(file: IO[bytes], suffix: str) -> IO[bytes]:
+@contextmanager
+def _open_output(out: Path) -> Iterator[IO[bytes]]:
+    """Open `out` for writing, with compression if its extension asks for it. It appears only if the block succeeds."""
+    if any(suffix.lower() in _ARCHIVE_SUFFIXES for suffix in out.suffixes):
+        raise InputError(f"{out}: the records are written as one file, not an archive. Choose another name.")
+    try:
+        with atomic_write(out) as temporary, temporary.open("wb") as file, _compress(file, out.suffix) as output:
+            yield output
+    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"{out}: can't be written ({error.strerror}). Choose another file.") from None
+
+
+def _compress(file: IO[bytes], suffix: str) -> IO[bytes]:
+    """Wrap a file in the compressor for an extension. For any other extension, return the file itself."""
     match suffix.lower():
         case ".gz":
             return cast(IO[bytes], gzip.GzipFile("", "wb", fileobj=file, mtime=0))
@@ -71,20 +96,3 @@ def _compressing(file: IO[bytes], suffix: str) -> IO[bytes]:
         case ".xz":
             return lzma.LZMAFile(file, "wb")
     return file
-
-
-@contextmanager
-def _writing(out: Path) -> Iterator[IO[bytes]]:
-    if {".zip", ".tar", ".tgz"} & {suffix.lower() for suffix in out.suffixes}:
-        raise InputError(f"{out}: the records are written as one file, not an archive. Give another name.")
-    draft = out.with_name(f".{out.name}.{secrets.token_hex(6)}.draft")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file, _compressing(file, out.suffix) as target:
-                yield target
-            draft.replace(out)
-        finally:
-            draft.unlink(missing_ok=True)
-    except (PermissionError, IsADirectoryError, NotADirectoryError, FileExistsError) as error:
-        raise InputError(f"{out}: can't be written ({error.strerror}). Name another file.") from None

@@ -1,10 +1,10 @@
-"""A file's bytes without their compression, and its text in the encoding that it has."""
+"""Open a source file as a stream of bytes, decompress it, and report damage as an `InputError`."""
 
 import bz2
-import codecs
 import errno
 import gzip
 import io
+import json
 import lzma
 import tarfile
 import zipfile
@@ -17,25 +17,76 @@ from typing import IO, cast
 from goldline.errors import InputError, MissingFileError
 from goldline.sources import limits
 
-HEAD = 4096
-"""Formats are told apart by this many bytes."""
-COMPRESSED = (".gz", ".zst", ".zstd", ".bz2", ".xz")
-_BUFFER, _MOST_LAYERS = 1 << 20, 2
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
-DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError, UnicodeError)
+HEAD_BYTES = 4096
+"""A file's format is detected from its "head", which is this many bytes at its start."""
+COMPRESSION_SUFFIXES = (".gz", ".zst", ".zstd", ".bz2", ".xz")
+DAMAGED_FILE_ERRORS = (
+    OSError,
+    EOFError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    UnicodeError,
+)
+"""The errors that decompressors, archive readers and text decoders raise for damaged input."""
+_BUFFER_BYTES = 1 << 20
+_MAX_COMPRESSION_LAYERS = 2
+"""Web servers sometimes compress a file that is already compressed."""
 
 
-class _Replayed(io.RawIOBase):
-    """A stream with the bytes that were already read put back in front. `packed` is the one that it comes out of."""
+@contextmanager
+def open_source(path: Path, name: str) -> Iterator[IO[bytes]]:
+    """Open a file for reading. If the block finds it damaged or too large, raise an `InputError` that says `name`."""
+    try:
+        file = path.open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise MissingFileError(f"{path}: there is no such file. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"{path}: can't be read ({error.strerror}). Check the path and its permissions.") from None
+    with file:
+        try:
+            yield file
+        except limits.LimitExceededError as error:
+            raise InputError(f"{name}: {error}") from None
+        except DAMAGED_FILE_ERRORS as error:
+            # A failure of the system, such as a full disk, is not the file's fault.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
+            raise damaged_file_error(name, error) from None
 
-    def __init__(self, head: bytes, rest: IO[bytes], packed: "_Replayed | None") -> None:
-        self._head, self._rest, self._packed, self.given = io.BytesIO(head), rest, packed, 0
+
+def damaged_file_error(name: str, cause: Exception) -> InputError:
+    """Return the error to raise when a library finds a file damaged."""
+    return InputError(f"{name}: the file is damaged or cut short ({cause}). Download or copy it again.")
+
+
+def decompress(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
+    """Undo any gzip, zstd, bzip2 or xz compression. Return the content's head, and a stream of the whole content."""
+    head = stream.read(HEAD_BYTES)
+    original = content = _RewoundStream(head, stream, compressed=None)
+    for _ in range(_MAX_COMPRESSION_LAYERS):
+        open_decompressor = _find_decompressor(head)
+        if open_decompressor is None:
+            break
+        # The buffer is small, so that the count of bytes read is close to what the decompressor has consumed.
+        stream = open_decompressor(io.BufferedReader(content, HEAD_BYTES))
+        head = stream.read(HEAD_BYTES)
+        content = _RewoundStream(head, stream, compressed=original)
+    return head, io.BufferedReader(content, _BUFFER_BYTES)
+
+
+class _RewoundStream(io.RawIOBase):
+    """A stream that returns `head`, which was already read from `rest`, and then the remainder of `rest`.
+
+    If the data is being decompressed from the stream `compressed`, it also enforces the expansion limit.
+    """
+
+    def __init__(self, head: bytes, rest: IO[bytes], compressed: "_RewoundStream | None") -> None:
+        self._head = io.BytesIO(head)
+        self._rest = rest
+        self._compressed = compressed
+        self.bytes_read = 0
 
     def readable(self) -> bool:
         return True
@@ -43,19 +94,19 @@ class _Replayed(io.RawIOBase):
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data
-        self.given += len(data)
-        if self._packed:
-            limits.check_expansion(self._packed.given, self.given)
+        self.bytes_read += len(data)
+        if self._compressed:
+            limits.check_expansion(self._compressed.bytes_read, self.bytes_read)
         return len(data)
 
 
-def _decompressor(head: bytes) -> Callable[[IO[bytes]], IO[bytes]] | None:
+def _find_decompressor(head: bytes) -> Callable[[IO[bytes]], IO[bytes]] | None:
+    """Return the function that decompresses a stream with these magic bytes, or None if it is not compressed."""
     if head.startswith(b"\x1f\x8b"):
-        return lambda stream: cast(IO[bytes], gzip.GzipFile(fileobj=stream))
-    if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
-        import pyarrow as pa
-
-        return lambda stream: cast(IO[bytes], pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd"))
+        return _open_gzip
+    if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):  # An ordinary frame, or a skippable one.
+        return _open_zstd
+    # Text can begin with "BZh" too, so the magic number of the first block, or of an empty stream, must follow.
     if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
         return bz2.BZ2File
     if head.startswith(b"\xfd7zXZ\0"):
@@ -63,55 +114,16 @@ def _decompressor(head: bytes) -> Callable[[IO[bytes]], IO[bytes]] | None:
     return None
 
 
-def decompressed(stream: IO[bytes]) -> tuple[bytes, IO[bytes]]:
-    """The first bytes of the content, and all of it. Servers compress files that are compressed already."""
-    outermost = None
-    for depth in range(_MOST_LAYERS + 1):
-        head = stream.read(HEAD)
-        raw = _Replayed(head, stream, outermost)
-        outermost = outermost or raw
-        # Little is read ahead of a decompressor, so that what it was given can be counted.
-        if depth == _MOST_LAYERS or (opener := _decompressor(head)) is None:
-            break
-        stream = opener(io.BufferedReader(raw, HEAD))
-    return head, io.BufferedReader(raw, _BUFFER)
+def _open_gzip(stream: IO[bytes]) -> IO[bytes]:
+    return cast(IO[bytes], gzip.GzipFile(fileobj=stream))
 
 
-@contextmanager
-def open_source(path: Path, name: str) -> Iterator[IO[bytes]]:
-    """Open a file. Damage that the block meets while reading it becomes an InputError."""
-    try:
-        file = path.open("rb")
-    except (FileNotFoundError, NotADirectoryError):
-        raise MissingFileError(f"{path}: there is no such file. Check the path.") from None
-    except OSError as error:
-        raise InputError(f"{path}: can't be read ({error.strerror}). Name a file that you may read.") from None
-    with file:
-        try:
-            yield file
-        except limits.TooLarge as error:
-            raise InputError(f"{name}: {error}") from None
-        except DAMAGE as error:
-            if isinstance(error, OSError) and error.errno not in (
-                None,
-                errno.EINVAL,
-            ):  # A full disk is not the file's fault.
-                raise
-            raise InputError(f"{name}: the file is damaged or cut short ({error}). Get it again.") from None
+def _open_zstd(stream: IO[bytes]) -> IO[bytes]:
+    import pyarrow as pa
+
+    return cast(IO[bytes], pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd"))
 
 
 def encoding_of(head: bytes) -> tuple[str, bytes]:
-    """The encoding, and the byte-order mark if there is one."""
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding, mark
-    # Without a mark, UTF-16 shows in its first characters, which are ASCII in every format read here.
-    for encoding, zeros, letters in (("utf-16-le", 1, 0), ("utf-16-be", 0, 1)):
-        if len(head) >= 4 and not any(head[zeros:8:2]) and all(head[letters:8:2]):
-            return encoding, b""
-    return "utf-8", b""
-
-
-def escapes_for(encoding: str) -> str:
-    """The error handler that carries bad bytes along, so that they cost only their own record."""
-    return "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    """Return a text's encoding, and the bytes to skip before decoding it. The codec itself skips a byte-order mark."""
+    return json.detect_encoding(head), b""

@@ -1,3 +1,5 @@
+"""The `Location` interface, on disk and in a bucket."""
+
 import os
 import threading
 import time
@@ -13,71 +15,76 @@ from goldline.locations.protocol import LockHeldError
 from tests.processes import free_ports
 
 
-def test_listings_run_through_pages_and_odd_names_stay_as_they_are(store, monkeypatch):
-    monkeypatch.setattr(bucket, "PAGE", 2)
-    at, keys = parse_location(store), [".hidden", "a b/é+[1]%20.txt", "a b/z", "c", "d/e/f", "g"]
+def test_listings_span_pages_and_preserve_unusual_names(store, monkeypatch):
+    monkeypatch.setattr(bucket, "PAGE_SIZE", 2)
+    folder = parse_location(store)
+    keys = [".hidden", "a b/é+[1]%20.txt", "a b/z", "c", "d/e/f", "g"]
     for key in keys:
-        (at / key).write(key)
-    (at.parent / f"{at.name}-beside" / "other").write("")
-    assert sorted(entry.key for entry in at.entries()) == sorted(keys)
-    assert at.names() == ["a b", "c", "d", "g"]
-    assert (at / keys[1]).read().text == keys[1]
-    at.remove([*keys[1:], "absent"])
-    assert [entry.key for entry in at.entries()] == [".hidden"]
-    assert (at / "c").read() is None
+        (folder / key).write(key)
+    (folder.parent / f"{folder.name}-beside" / "other").write("")
+    assert sorted(entry.key for entry in folder.entries()) == sorted(keys)
+    assert folder.names() == ["a b", "c", "d", "g"]
+    assert (folder / keys[1]).read().text == keys[1]
+    folder.remove([*keys[1:], "absent"])
+    assert [entry.key for entry in folder.entries()] == [".hidden"]
+    assert (folder / "c").read() is None
 
 
-def test_of_many_who_swap_at_once_one_succeeds(store):
+def test_exactly_one_concurrent_compare_and_swap_succeeds(store):
     pointer = parse_location(store) / "latest.json"
-    for round_ in range(3):
-        was, texts = pointer.read(), [f"{round_} {n}" for n in range(8)]
-        won = list(ThreadPoolExecutor(8).map(pointer.compare_and_swap, texts, [was] * 8))
-        assert sum(won) == 1
-        assert pointer.read().text == texts[won.index(True)]
+    for attempt in range(3):
+        expected = pointer.read()
+        texts = [f"{attempt} {n}" for n in range(8)]
+        succeeded = list(ThreadPoolExecutor(8).map(pointer.compare_and_swap, texts, [expected] * 8))
+        assert sum(succeeded) == 1
+        assert pointer.read().text == texts[succeeded.index(True)]
 
 
-def test_a_large_file_goes_in_parts_and_comes_back_the_same(s3, tmp_path):
-    (tmp_path / "up").write_bytes(content := os.urandom(40 << 20))
-    (at := parse_location(s3.store) / "large").upload(tmp_path / "up")
-    assert at.entry().tag.endswith('-3"')
-    copied = at.parent / "copied"
-    assert copied.copy_of(at)
-    for one in (at, copied):
-        assert one.fetch(tmp_path / "down")
+def test_a_multipart_upload_can_be_copied_and_downloaded_unchanged(s3, tmp_path):
+    content = os.urandom(40 << 20)
+    (tmp_path / "up").write_bytes(content)
+    original = parse_location(s3.store) / "large"
+    original.upload(tmp_path / "up")
+    assert original.entry().tag.endswith('-3"')
+    copied = original.parent / "copied"
+    assert copied.copy_of(original)
+    for location in (original, copied):
+        assert location.fetch(tmp_path / "down")
         assert (tmp_path / "down").read_bytes() == content
-        one.parent.remove([one.name])
-    assert not (at.parent / "absent").fetch(tmp_path / "none")
+        location.parent.remove([location.name])
+    assert not (original.parent / "absent").fetch(tmp_path / "none")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["down", "up"]
 
 
-def test_a_claim_is_one_processs_until_it_ends(store):
-    claim = parse_location(store) / "claims" / "one"
-    with claim.lock():
-        assert claim.parent.held_locks() == ["one"]
-        with pytest.raises(LockHeldError), claim.lock():
+def test_a_lock_is_exclusive_until_it_is_released(store):
+    lock_file = parse_location(store) / "locks" / "build"
+    with lock_file.lock():
+        assert lock_file.parent.held_locks() == ["build"]
+        with pytest.raises(LockHeldError), lock_file.lock():
             pass
-    assert claim.parent.held_locks() == []
-    with claim.lock() as renew:
+    assert lock_file.parent.held_locks() == []
+    with lock_file.lock() as renew:
         renew()
 
 
-def test_a_silent_holders_claim_is_taken_over_and_it_learns_of_that(s3, monkeypatch):
+def test_an_expired_lease_is_taken_over_and_its_old_holder_cannot_renew_it(s3, monkeypatch):
     monkeypatch.setenv("GOLDLINE_LEASE_SECONDS", "3")
-    claim = parse_location(s3.store) / "claims" / "one"
-    with monkeypatch.context() as asleep:
-        asleep.setattr(threading.Thread, "run", lambda self: None)
-        renew = (first := claim.lock()).__enter__()
-    began = time.time()
-    with claim.lock():
-        assert time.time() - began > 2
+    lock_file = parse_location(s3.store) / "locks" / "build"
+    with monkeypatch.context() as patch:  # Without its renewal thread, the holder is as good as suspended.
+        patch.setattr(threading.Thread, "run", lambda self: None)
+        first_holder = lock_file.lock()
+        renew = first_holder.__enter__()
+    start_time = time.time()
+    with lock_file.lock():
+        assert time.time() - start_time > 2
         with pytest.raises(LockHeldError, match="another has taken over"):
             renew()
-        first.__exit__(None, None, None)
-        assert claim.parent.held_locks() == ["one"]
+        first_holder.__exit__(None, None, None)
+        assert lock_file.parent.held_locks() == ["build"]
 
 
 @pytest.mark.parametrize(
-    ("address", "environment", "error", "words"),
+    ("address", "environment", "error", "message"),
     [
         ("s3://absent/x", {}, InputError, "has no such bucket"),
         ("s3://goldline/x", {"AWS_SECRET_ACCESS_KEY": "hunter2"}, InputError, "403 SignatureDoesNotMatch"),
@@ -86,15 +93,16 @@ def test_a_silent_holders_claim_is_taken_over_and_it_learns_of_that(s3, monkeypa
         ("s3://me:hunter2@goldline/x", {}, InputError, "with no keys"),
         ("s3://goldline/x?X-Amz-Signature=hunter2", {}, InputError, "with no keys"),
         ("s3://goldline/a/../x", {}, InputError, "a part of the path"),
-        ("s3:/goldline/x", {}, InputError, "names no place"),
-        ("", {}, InputError, "names no place"),
+        ("s3:/goldline/x", {}, InputError, "not a valid location"),
+        ("", {}, InputError, "not a valid location"),
         ("gs://goldline/x", {}, InputError, "can't be at gs://"),
         ("s3://goldline/x", {"AWS_ENDPOINT_URL": None, "AWS_MAX_ATTEMPTS": "1"}, TransientError, "Run again later"),
     ],
 )
-def test_a_failure_says_what_to_do_and_quotes_no_secret(s3, monkeypatch, address, environment, error, words):
+def test_a_failure_says_what_to_do_and_quotes_no_secret(s3, monkeypatch, address, environment, error, message):
     for name, value in environment.items():
+        # None means a local port on which nothing listens.
         monkeypatch.setenv(name, f"http://127.0.0.1:{free_ports(1)[0]}" if value is None else value)
-    with pytest.raises(error, match=words) as raised:
+    with pytest.raises(error, match=message) as raised:
         parse_location(address).read()
     assert "hunter2" not in str(raised.value)

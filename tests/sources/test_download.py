@@ -1,3 +1,5 @@
+"""HTTP downloads, against a local server that fails on demand."""
+
 import hashlib
 import json
 import threading
@@ -13,16 +15,23 @@ from tests.shop import sound
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Serves `server.content`. Each request first takes one of `server.faults`: a status, or "cut" to stop early."""
+
     def do_GET(self):
-        server, asked = self.server, self.headers
-        server.requests.append(asked)
+        server, headers = self.server, self.headers
+        server.requests.append(headers)
         fault = server.faults.pop(0) if server.faults else None
-        tag = f'"{hashlib.sha256(server.content).hexdigest()}"'
-        start = int(asked["Range"][6:-1]) if asked["If-Range"] == tag else 0
-        status = fault if isinstance(fault, int) else 304 if asked["If-None-Match"] == tag else 206 if start else 200
+        etag = f'"{hashlib.sha256(server.content).hexdigest()}"'
+        start = int(headers["Range"][6:-1]) if headers["If-Range"] == etag else 0
+        if isinstance(fault, int):
+            status = fault
+        elif headers["If-None-Match"] == etag:
+            status = 304
+        else:
+            status = 206 if start else 200
         body = server.content[start:] if status in (200, 206) else b""
         self.send_response(status)
-        self.send_header("ETag", tag)
+        self.send_header("ETag", etag)
         self.send_header("Content-Length", len(body))
         self.send_header("Content-Range", f"bytes {start}-{len(server.content) - 1}/{len(server.content)}")
         self.end_headers()
@@ -34,24 +43,25 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr("goldline.sources.fetch.http.BACKOFF", (0, 0, 0))
+    monkeypatch.setattr("goldline.sources.fetch.http.RETRY_DELAYS", (0, 0, 0))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.content, served.faults, served.requests = bytes(range(256)) * 20, [], []
-        served.url = f"http://127.0.0.1:{served.server_port}/data.jsonl"
-        threading.Thread(target=served.serve_forever, args=[0.01]).start()
-        yield served
-        served.shutdown()
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http_server:
+        http_server.content, http_server.faults, http_server.requests = bytes(range(256)) * 20, [], []
+        http_server.url = f"http://127.0.0.1:{http_server.server_port}/data.jsonl"
+        threading.Thread(target=http_server.serve_forever, args=[0.01]).start()
+        yield http_server
+        http_server.shutdown()
 
 
 def test_a_download_retries_and_resumes(server, tmp_path):
     server.faults = [503, "cut", 429, "cut"]
     path = download(server.url, tmp_path, hashlib.sha256(server.content).hexdigest(), SILENT)
     assert path.read_bytes() == server.content
-    assert [asked["Range"] for asked in server.requests] == [None, None, "bytes=1000-", "bytes=1000-", "bytes=2000-"]
+    ranges = [headers["Range"] for headers in server.requests]
+    assert ranges == [None, None, "bytes=1000-", "bytes=1000-", "bytes=2000-"]
 
 
-def test_a_mistake_is_not_retried_and_a_lasting_failure_is_transient(server, tmp_path):
+def test_a_404_is_not_retried_and_repeated_500s_raise_a_transient_error(server, tmp_path):
     server.faults = [404]
     with pytest.raises(InputError, match="404"):
         download(server.url, tmp_path, None, SILENT)

@@ -1,4 +1,7 @@
-"""The Hub's libraries read their address when they are imported, so each test builds in a process of its own."""
+"""Sources on the Hugging Face Hub, against a local fake.
+
+The Hub's libraries read its URL when they are imported, so each test builds in a process of its own.
+"""
 
 import io
 import json
@@ -16,14 +19,14 @@ import goldline
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
 from tests.shop import ledger
-from tests.sources.hub_server import NAME, Hub
+from tests.sources.hub_server import REPOSITORY, Hub
 
 pytestmark = pytest.mark.slow
 
-BUILDS = """
+BUILD_SCRIPT = """
 import json, sys, goldline
 from goldline.sources.fetch import http
-http.BACKOFF = (0.01,) * 5
+http.RETRY_DELAYS = (0.01,) * 5
 for recipe in sys.stdin:
     try:
         print(json.dumps(goldline.build(recipe.strip()).address), flush=True)
@@ -42,44 +45,47 @@ def hub():
 
 @pytest.fixture
 def build(hub, corpus, tmp_path):
-    """Gives the dataset, or else the error's text."""
-    own = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    own |= {"HF_ENDPOINT": hub.url, "GOLDLINE_VIEWER_URL": hub.url, "HF_HOME": str(tmp_path / "hf")}
-    own |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"}
-    with subprocess.Popen([sys.executable, "-c", BUILDS], stdin=-1, stdout=-1, text=True, env=own) as process:
+    """Yield a function that builds from the fake Hub, and returns the dataset or else the error's text."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": hub.url, "GOLDLINE_VIEWER_URL": hub.url, "HF_HOME": str(tmp_path / "hf")}
+    environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"}
+    with subprocess.Popen(
+        [sys.executable, "-c", BUILD_SCRIPT], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+    ) as process:
 
-        def one(keys=None, **source):
-            recipe = corpus.recipe(sources=[{"path": f"hf://datasets/{NAME}", **source}], **(keys or {}))
+        def run_build(recipe_keys=None, **source):
+            recipe = corpus.recipe(sources=[{"path": f"hf://datasets/{REPOSITORY}", **source}], **(recipe_keys or {}))
             print(recipe, file=process.stdin, flush=True)
             reply = json.loads(process.stdout.readline())
             return goldline.open(reply) if reply.startswith("/") else reply
 
-        yield one
+        yield run_build
 
 
-def parquet(records):
-    pq.write_table(pa.Table.from_pylist(records), content := io.BytesIO())
+def to_parquet(records):
+    content = io.BytesIO()
+    pq.write_table(pa.Table.from_pylist(records), content)
     return content.getvalue()
 
 
-def test_files_load_through_datasets_at_a_recorded_commit(hub, build):
-    files = {f"train-{n}.parquet": parquet(documents(range(5 * n, 5 * n + 5))) for n in range(2)}
-    old = hub.commit(files | {"test.parquet": parquet(documents([90]))})
+def test_a_splits_files_are_loaded_and_their_commit_is_recorded(hub, build):
+    files = {f"train-{n}.parquet": to_parquet(documents(range(5 * n, 5 * n + 5))) for n in range(2)}
+    old_commit = hub.commit(files | {"test.parquet": to_parquet(documents([90]))})
     assert "set `from_split` to one of: train, test" in build()
     dataset = build(from_split="train")
-    assert [(one.name, one.records, one.revision) for one in dataset.manifest.sources] == [
-        (f"{NAME}/default/train/train-{n}.parquet", 5, old) for n in range(2)
+    assert [(file.name, file.records, file.revision) for file in dataset.manifest.sources] == [
+        (f"{REPOSITORY}/default/train/train-{n}.parquet", 5, old_commit) for n in range(2)
     ]
     assert list(ledger(build(from_split="train", limit=7))) == [f"d{n}" for n in range(7)]
 
-    new = hub.commit({"train.csv": b"id,text\n007,NA\n008,2024-01-01\n009,x\n"})
+    new_commit = hub.commit({"train.csv": b"id,text\n007,NA\n008,2024-01-01\n009,x\n"})
     table = build(limit=2)
     assert table.rows("train").select(["id", "text"]).to_pydict() == {
         "id": ["007", "008"],
         "text": ["NA", "2024-01-01"],
     }
-    assert table.manifest.sources[0].revision == new
-    assert build(from_split="train", revision=old).manifest.sources == dataset.manifest.sources
+    assert table.manifest.sources[0].revision == new_commit
+    assert build(from_split="train", revision=old_commit).manifest.sources == dataset.manifest.sources
 
     assert "does not serve this dataset at revision" in build(revision="nowhere")
     assert "InputError: " in build(path="hf://datasets/made-up/absent")
@@ -91,24 +97,28 @@ def test_files_load_through_datasets_at_a_recorded_commit(hub, build):
     assert build().rows("train")["text"].to_pylist() == ["one, two"]
 
 
-def test_the_shipped_recipe_keeps_a_texts_versions_together(hub, build):
+def test_the_human_ai_example_keeps_the_versions_of_a_text_together(hub, build):
     (source,) = yaml.safe_load((ROOT / "examples/human-ai.yaml").read_text())["sources"]
-    records = [{"doc_id": f"acad_0001@{who}", "text": f"{prose(1)} {who}"} for who in ("chunk_2", "model")]
-    hub.commit({"train.parquet": parquet(records)})
-    assert build(**source | {"path": f"hf://datasets/{NAME}"}).rows("train")["id"].to_pylist() == [
-        r["doc_id"] for r in records
+    records = [{"doc_id": f"acad_0001@{author}", "text": f"{prose(1)} {author}"} for author in ("chunk_2", "model")]
+    hub.commit({"train.parquet": to_parquet(records)})
+    assert build(**source | {"path": f"hf://datasets/{REPOSITORY}"}).rows("train")["id"].to_pylist() == [
+        record["doc_id"] for record in records
     ]
 
 
 def test_the_viewer_is_paged_when_the_files_are_down(hub, build):
-    hub.files_down, hub.failures, hub.most_bytes = True, [429, 500, 502, 503, 504], 60_000
+    hub.files_down, hub.failures, hub.max_page_bytes = True, [429, 500, 502, 503, 504], 60_000
     hub.rows = documents(range(250))
     hub.rows[120]["text"], hub.rows[130]["text"] = prose("long", 5000), prose("too long", 20_000)
     dataset = build()
     assert [page for page in hub.pages if page[1] > 1] == [(0, 100), (100, 100), (200, 50)]
     assert dataset.rows("train").select(["id", "text"]).to_pylist() == hub.rows[:130] + hub.rows[131:]
-    (lost,) = (line for line in dataset.ledger().to_pylist() if line["reason"])
-    assert (lost["position"], lost["reason"], "the viewer truncated text" in lost["detail"]) == (130, "invalid", True)
+    (dropped,) = (line for line in dataset.ledger().to_pylist() if line["reason"])
+    assert (dropped["position"], dropped["reason"], "the viewer truncated text" in dropped["detail"]) == (
+        130,
+        "invalid",
+        True,
+    )
     assert dataset.manifest.sources[0].revision == "f" * 40
 
     assert "can't serve a pinned revision" in build(revision="main")

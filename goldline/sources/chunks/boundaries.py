@@ -1,21 +1,53 @@
-"""Where to cut a long run of records, so that an insertion moves only the cuts near it."""
+"""Content-defined chunking: choose boundaries by the records' hashes, not by their positions.
+
+A chunk ends at the record with the lowest hash among those that would give it an allowed size. Inserting a record
+therefore moves only the boundaries near it, and the cached results for the other chunks stay valid.
+"""
 
 from collections.abc import Iterator
+from typing import IO
 
 import numpy as np
 
-from goldline.arrays import Hashes, Indices, offsets_from_lengths
+from goldline.arrays import Hashes, Indices, mix_hashes, offsets_from_lengths
+from goldline.sources.limits import read_rest_of_line
 
 MAX_SHARD_BYTES = 32 << 20
-"""A piece of a source takes from half of this to all of it."""
+"""A chunk or a shard normally has between half of this size and all of it."""
+_SAMPLES_PER_LINE = 6
 
 
-def find_boundaries(sizes: Indices, hashes: Hashes, most: int) -> Iterator[int]:
-    """The number of records before each cut. Of those that could end a piece, the one with the lowest hash does."""
-    ends, start = offsets_from_lengths(sizes), 0
-    while ends[-1] - ends[start] > most:
-        low = int(np.searchsorted(ends, ends[start] + most // 2))
-        high = max(int(np.searchsorted(ends, ends[start] + most, "right")), low + 1)
-        start = low + int(np.argmin(hashes[low - 1 : high - 1]))
+def find_boundaries(sizes: Indices, hashes: Hashes, max_size: int) -> Iterator[int]:
+    """Yield the index of the first record of each chunk after the first, given each record's size and hash."""
+    offsets = offsets_from_lengths(sizes)
+    start = 0
+    while offsets[-1] - offsets[start] > max_size:
+        # The next chunk may start at any index in range(earliest, latest).
+        earliest = int(np.searchsorted(offsets, offsets[start] + max_size // 2))
+        latest = max(int(np.searchsorted(offsets, offsets[start] + max_size, "right")), earliest + 1)
+        start = earliest + int(np.argmin(hashes[earliest - 1 : latest - 1]))
         if start < len(sizes):
             yield start
+
+
+def find_line_boundary(file: IO[bytes], start: int) -> int:
+    """Return the byte offset at which a chunk of JSON Lines should end, if it begins at `start`.
+
+    This follows the same rule as `find_boundaries`. To be fast, it reads only the bytes in which the boundary may
+    fall, and hashes only each line's length and a few samples of its bytes.
+    """
+    file.seek(start + MAX_SHARD_BYTES // 2)
+    read_rest_of_line(file)
+    window_start = file.tell()
+    window = file.read(MAX_SHARD_BYTES // 2)
+    line_ends = np.flatnonzero(np.frombuffer(window, np.uint8) == ord("\n")) + 1
+    if len(line_ends) == 0 or len(window) < 8:
+        return window_start
+    line_lengths = np.diff(line_ends, prepend=0)
+    # Element i of this overlapping view is the eight bytes from offset i, as one integer.
+    eight_bytes_at = np.ndarray((len(window) - 7,), "<u8", window, strides=(1,))
+    hashes = line_lengths.astype(np.uint64)
+    for sample in range(_SAMPLES_PER_LINE):
+        offsets = line_ends - 8 - (line_lengths - 8) * sample // _SAMPLES_PER_LINE
+        hashes = mix_hashes(hashes + eight_bytes_at[np.maximum(offsets, 0)])
+    return window_start + int(line_ends[np.argmin(hashes)])

@@ -1,7 +1,8 @@
-"""A large source in pieces that can be read apart, on several cores, and only when they have changed.
+"""Chunks: the parts of a source that can be read independently of each other.
 
-Plain JSON Lines is cut between lines, Parquet between row groups, and a folder of documents between files.
-Any other file is one piece. A piece's digest doesn't depend on where in the source it stands.
+Uncompressed JSON Lines is divided between lines, Parquet between row groups, and a folder of documents between files.
+Any other file is a single chunk. A chunk's digest depends on its content but not on its position in the source, so a
+chunk that has only moved does not need to be read again.
 """
 
 import io
@@ -9,96 +10,98 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 import pyarrow.parquet as pq
 from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
 
-from goldline.arrays import mix_hashes
 from goldline.errors import InputError
+from goldline.sources import limits
 from goldline.sources.chunks import boundaries
-from goldline.sources.limits import RECORD, long_record, rest_of_line
-from goldline.sources.readers import formats, records
+from goldline.sources.readers import records
 from goldline.sources.readers.documents import read_documents
+from goldline.sources.readers.formats import detect_seekable_format
+from goldline.sources.readers.parquet import list_column_extents
 from goldline.sources.readers.records import Records
 from goldline.sources.streams import open_source
 
-_FILE_BYTES = 4096
-"""What opening a document's file counts for."""
-_SAMPLED_WORDS = 6
+_FILE_OVERHEAD_BYTES = 4096
+"""This is added to each document's size, to account for the cost of opening its file."""
+_HASH_BLOCK_BYTES = 1 << 18
 
-ByteRange: TypeAlias = tuple[Path, int, int]
-"""Bytes of a file, from a start to a stop."""
+
+class ByteRange(NamedTuple):
+    """The bytes of a file from `start` up to `stop`."""
+
+    path: Path
+    start: int
+    stop: int
 
 
 class Chunk(Protocol):
+    """A part of a source that can be read on its own."""
+
     @property
-    def digest(self) -> str: ...
+    def digest(self) -> str:
+        """A hash of the chunk's content."""
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The chunk's size in bytes."""
 
     def read(self, name: str) -> Iterator[Records]:
-        """Positions and line numbers count from the piece's start. Messages call the source `name`."""
+        """Yield the records, with positions and line numbers that count from the start of the chunk.
+
+        Raises an `InputError` if the content no longer matches `digest`. `name` is the source's name in messages.
+        """
 
     def spans(self) -> list[ByteRange]:
-        """All that reading it needs."""
+        """Return every byte range that `read` needs."""
 
-    def moved(self, paths: Mapping[Path, Path]) -> Self:
-        """The same piece of other files."""
+    def with_paths(self, new_paths: Mapping[Path, Path]) -> Self:
+        """Return the same chunk in copies of its files. `new_paths` maps each original path to its copy."""
 
 
 class ChunkRange(NamedTuple):
-    """A piece of a file, in a form that JSON holds."""
+    """The position of a chunk within its file. It holds only JSON values, so that it can be cached."""
 
-    lines: bool
-    """`start` and `stop` count bytes of JSON Lines, or else row groups."""
+    is_json_lines: bool
+    """If true, `start` and `stop` are byte offsets. If false, they are indices of Parquet row groups."""
     digest: str
     start: int
     stop: int
     size: int
 
 
-def file_digest(path: Path, start: int = 0, stop: int | None = None) -> str:
-    """A hash of a file or a part of it, for noticing changes: some forty times as fast as SHA-256."""
-    digest = xxh3_128()
-    with open_source(path, str(path)) as file:
-        file.seek(start)
-        while block := file.read(1 << 18 if stop is None else min(1 << 18, stop - file.tell())):
-            digest.update(block)
-    return digest.hexdigest()
-
-
-def _check_same(piece: Chunk, now: str, name: str) -> None:
-    if now != piece.digest:
-        raise InputError(f"{name} changed while it was read. Build again once it is written.")
-
-
 @dataclass(frozen=True)
-class _InOneFile:
+class _SingleFileChunk:
     path: Path
 
-    def moved(self, paths: Mapping[Path, Path]) -> Self:
-        return replace(self, path=paths[self.path])
+    def with_paths(self, new_paths: Mapping[Path, Path]) -> Self:
+        return replace(self, path=new_paths[self.path])
 
 
 @dataclass(frozen=True)
-class WholeFile(_InOneFile):
+class WholeFile(_SingleFileChunk):
+    """A chunk that is an entire file, in any format."""
+
     digest: str
     size: int
 
     def read(self, name: str) -> Iterator[Records]:
         yield from records.read_records(self.path, name)
-        _check_same(self, file_digest(self.path), name)
+        if file_digest(self.path) != self.digest:
+            raise source_changed_error(name)
 
     def spans(self) -> list[ByteRange]:
-        return [(self.path, 0, self.size)]
+        return [ByteRange(self.path, 0, self.size)]
 
 
 @dataclass(frozen=True)
-class LineRange(_InOneFile):
+class LineRange(_SingleFileChunk):
+    """A chunk of consecutive lines of a JSON Lines file, which begins at the byte offset `start`."""
+
     digest: str
     start: int
     size: int
@@ -107,34 +110,45 @@ class LineRange(_InOneFile):
         with open_source(self.path, name) as file:
             file.seek(self.start)
             content = file.read(self.size)
-        _check_same(self, xxh3_128_hexdigest(content), name)
-        return records.numbered(records.line_batches(io.BytesIO(content)))
+        if xxh3_128_hexdigest(content) != self.digest:
+            raise source_changed_error(name)
+        return records.read_json_lines(io.BytesIO(content))
 
     def spans(self) -> list[ByteRange]:
-        return [(self.path, self.start, self.start + self.size)]
+        return [ByteRange(self.path, self.start, self.start + self.size)]
 
 
 @dataclass(frozen=True)
-class RowGroupRange(_InOneFile):
+class RowGroupRange(_SingleFileChunk):
+    """A chunk of consecutive row groups of a Parquet file."""
+
     digest: str
-    groups: range
+    row_groups: range
     size: int
 
     def read(self, name: str) -> Iterator[Records]:
-        yield from records.read_row_groups(self.path, name, self.groups)
+        yield from records.read_row_groups(self.path, name, self.row_groups)
         metadata = pq.read_metadata(self.path)
-        whole = self.groups.stop <= metadata.num_row_groups
-        _check_same(self, _groups_digest(self.path, metadata, self.groups) if whole else "", name)
+        file_has_shrunk = self.row_groups.stop > metadata.num_row_groups
+        if file_has_shrunk or _hash_row_groups(self.path, metadata, self.row_groups) != self.digest:
+            raise source_changed_error(name)
 
     def spans(self) -> list[ByteRange]:
-        """A Parquet file is known by its first bytes, and ends with its metadata and eight more."""
-        metadata, end = pq.read_metadata(self.path), self.path.stat().st_size
-        chunks = [(self.path, start, stop) for _, start, stop in _chunks(metadata, self.groups)]
-        return [(self.path, 0, 8), *chunks, (self.path, end - metadata.serialized_size - 8, end)]
+        # A reader also needs the first bytes, which identify the format, and the footer: the metadata and 8 more bytes.
+        metadata = pq.read_metadata(self.path)
+        file_size = self.path.stat().st_size
+        columns = list_column_extents(metadata, self.row_groups)
+        return [
+            ByteRange(self.path, 0, 8),
+            *(ByteRange(self.path, column.start, column.stop) for column in columns),
+            ByteRange(self.path, file_size - metadata.serialized_size - 8, file_size),
+        ]
 
 
 @dataclass(frozen=True)
 class Document:
+    """A plain text file that becomes one record."""
+
     name: str
     path: Path
     digest: str
@@ -143,106 +157,119 @@ class Document:
 
 @dataclass(frozen=True)
 class DocumentBatch:
+    """A chunk of documents."""
+
     files: Sequence[Document]
 
     @property
     def digest(self) -> str:
-        return xxh3_128_hexdigest("\0".join(file.name + file.digest for file in self.files).encode())
+        return xxh3_128_hexdigest("\0".join(document.name + document.digest for document in self.files).encode())
 
     @property
     def size(self) -> int:
-        return sum(file.size + _FILE_BYTES for file in self.files)
+        return sum(document.size + _FILE_OVERHEAD_BYTES for document in self.files)
 
     def read(self, name: str) -> Iterator[Records]:
         contents = {}
         for document in self.files:
             with open_source(document.path, document.name) as file:
-                if document.size > RECORD.most:
-                    raise long_record()
+                if document.size > limits.RECORD_BYTES.value:
+                    raise limits.record_too_long()
                 contents[document.name] = file.read()
-            whole = WholeFile(document.path, document.digest, document.size)
-            _check_same(whole, xxh3_128_hexdigest(contents[document.name]), document.name)
+            if xxh3_128_hexdigest(contents[document.name]) != document.digest:
+                raise source_changed_error(document.name)
         yield read_documents(contents)
 
     def spans(self) -> list[ByteRange]:
-        return [(file.path, 0, file.size) for file in self.files]
+        return [ByteRange(document.path, 0, document.size) for document in self.files]
 
-    def moved(self, paths: Mapping[Path, Path]) -> Self:
-        return replace(self, files=[replace(file, path=paths[file.path]) for file in self.files])
-
-
-def find_chunk_ranges(whole: WholeFile, name: str) -> list[ChunkRange]:
-    """The slow part of cutting a file. There are none in one that can only be read whole."""
-    form = formats.seekable_form(whole.path, name)
-    found = [] if form is None else list(_lines(whole, name) if form == "lines" else _row_groups(whole.path))
-    _check_same(whole, file_digest(whole.path), name)
-    return found
+    def with_paths(self, new_paths: Mapping[Path, Path]) -> Self:
+        return replace(self, files=[replace(document, path=new_paths[document.path]) for document in self.files])
 
 
-def split_into_chunks(piece: Chunk, cuts: Sequence[ChunkRange]) -> Sequence[Chunk]:
-    if isinstance(piece, DocumentBatch):
-        sizes = np.array([file.size + _FILE_BYTES for file in piece.files])
-        return [DocumentBatch(piece.files[a:b]) for a, b in _spans(sizes, [file.name for file in piece.files])]
-    assert isinstance(piece, WholeFile)
-    return [
-        LineRange(piece.path, digest, start, size)
-        if lines
-        else RowGroupRange(piece.path, digest, range(start, stop), size)
-        for lines, digest, start, stop, size in cuts
-    ] or [piece]
+def file_digest(path: Path, start: int = 0, stop: int | None = None) -> str:
+    """Hash a file, or a byte range of it, in order to detect changes. XXH3 is about 40 times as fast as SHA-256."""
+    hasher = xxh3_128()
+    with open_source(path, str(path)) as file:
+        file.seek(start)
+        while block := file.read(_HASH_BLOCK_BYTES if stop is None else min(_HASH_BLOCK_BYTES, stop - file.tell())):
+            hasher.update(block)
+    return hasher.hexdigest()
 
 
-def _spans(sizes: np.ndarray, names: Sequence[str]) -> Iterator[tuple[int, int]]:
-    hashes = np.array([xxh3_64_intdigest(name.encode()) for name in names], np.uint64)
-    return pairwise(
-        [0, *boundaries.find_boundaries(sizes, hashes, boundaries.MAX_SHARD_BYTES), len(names)] if names else []
-    )
+def source_changed_error(name: str) -> InputError:
+    """Return the error to raise when a source is modified during a build."""
+    return InputError(f"{name} changed while it was read. Build again once nothing is writing to it.")
 
 
-def _lines(whole: WholeFile, name: str) -> Iterator[ChunkRange]:
+def find_chunk_ranges(file: WholeFile, name: str) -> list[ChunkRange]:
+    """Find where to divide a file. The result is empty if its format can only be read from the start.
+
+    This reads the whole file, so it is separate from `split_into_chunks` and its result can be cached.
+    """
+    match detect_seekable_format(file.path, name):
+        case "json-lines":
+            ranges = list(_find_line_ranges(file, name))
+        case "parquet":
+            ranges = list(_find_row_group_ranges(file.path))
+        case _:
+            ranges = []
+    if file_digest(file.path) != file.digest:
+        raise source_changed_error(name)
+    return ranges
+
+
+def split_into_chunks(source: Chunk, ranges: Sequence[ChunkRange]) -> Sequence[Chunk]:
+    """Divide a `WholeFile` at the ranges from `find_chunk_ranges`, or a `DocumentBatch` into smaller batches."""
+    if isinstance(source, DocumentBatch):
+        sizes = [document.size + _FILE_OVERHEAD_BYTES for document in source.files]
+        names = [document.name for document in source.files]
+        return [DocumentBatch(source.files[start:stop]) for start, stop in _group_by_size(sizes, names)]
+    assert isinstance(source, WholeFile)
+    if not ranges:
+        return [source]
+    return [_make_chunk(source.path, chunk_range) for chunk_range in ranges]
+
+
+def _make_chunk(path: Path, chunk_range: ChunkRange) -> Chunk:
+    if chunk_range.is_json_lines:
+        return LineRange(path, chunk_range.digest, chunk_range.start, chunk_range.size)
+    return RowGroupRange(path, chunk_range.digest, range(chunk_range.start, chunk_range.stop), chunk_range.size)
+
+
+def _group_by_size(sizes: Sequence[int], keys: Sequence[str]) -> list[tuple[int, int]]:
+    """Group consecutive items into chunks, and return their start and stop indices. The keys decide the boundaries."""
+    if not keys:
+        return []
+    hashes = np.array([xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
+    starts = boundaries.find_boundaries(np.array(sizes), hashes, boundaries.MAX_SHARD_BYTES)
+    return list(pairwise([0, *starts, len(keys)]))
+
+
+def _find_line_ranges(file: WholeFile, name: str) -> Iterator[ChunkRange]:
     start = 0
-    with open_source(whole.path, name) as file:
-        while start < whole.size:
-            stop = whole.size if whole.size - start <= boundaries.MAX_SHARD_BYTES else _line_end(file, start)
-            yield ChunkRange(True, file_digest(whole.path, start, stop), start, stop, stop - start)
+    with open_source(file.path, name) as stream:
+        while start < file.size:
+            is_last = file.size - start <= boundaries.MAX_SHARD_BYTES
+            stop = file.size if is_last else boundaries.find_line_boundary(stream, start)
+            digest = file_digest(file.path, start, stop)
+            yield ChunkRange(is_json_lines=True, digest=digest, start=start, stop=stop, size=stop - start)
             start = stop
 
 
-def _line_end(file: IO[bytes], start: int) -> int:
-    """As `cutting.cuts`, but only the bytes in which the cut may fall are read, and a line's hash is of a few."""
-    file.seek(start + boundaries.MAX_SHARD_BYTES // 2)
-    rest_of_line(file)
-    low, window = file.tell(), file.read(boundaries.MAX_SHARD_BYTES // 2)
-    ends = np.flatnonzero(np.frombuffer(window, np.uint8) == ord("\n")) + 1
-    if not len(ends) or len(window) < 8:
-        return low
-    lengths = np.diff(ends, prepend=0)
-    eights = np.ndarray((len(window) - 7,), "<u8", window, strides=(1,))
-    hashes = lengths.astype(np.uint64)
-    for part in range(_SAMPLED_WORDS):
-        hashes = mix_hashes(hashes + eights[np.maximum(ends - 8 - (lengths - 8) * part // _SAMPLED_WORDS, 0)])
-    return low + int(ends[np.argmin(hashes)])
-
-
-def _row_groups(path: Path) -> Iterator[ChunkRange]:
+def _find_row_group_ranges(path: Path) -> Iterator[ChunkRange]:
     metadata = pq.read_metadata(path)
-    groups = range(metadata.num_row_groups)
-    sizes = np.array([metadata.row_group(group).total_byte_size for group in groups])
-    for start, stop in _spans(sizes, [_groups_digest(path, metadata, [group]) for group in groups]):
-        yield ChunkRange(
-            False, _groups_digest(path, metadata, groups[start:stop]), start, stop, int(sizes[start:stop].sum())
-        )
+    row_groups = range(metadata.num_row_groups)
+    sizes = [metadata.row_group(index).total_byte_size for index in row_groups]
+    digests = [_hash_row_groups(path, metadata, [index]) for index in row_groups]
+    for start, stop in _group_by_size(sizes, digests):
+        digest = _hash_row_groups(path, metadata, row_groups[start:stop])
+        yield ChunkRange(is_json_lines=False, digest=digest, start=start, stop=stop, size=sum(sizes[start:stop]))
 
 
-def _groups_digest(path: Path, metadata: pq.FileMetaData, groups: Sequence[int]) -> str:
+def _hash_row_groups(path: Path, metadata: pq.FileMetaData, row_groups: Sequence[int]) -> str:
+    """Hash a Parquet file's schema together with the stored bytes of some of its row groups."""
     parts = [metadata.schema.to_arrow_schema().to_string(show_schema_metadata=False)]
-    for compression, start, stop in _chunks(metadata, groups):
-        parts += [compression, file_digest(path, start, stop)]
+    for column in list_column_extents(metadata, row_groups):
+        parts += [column.compression, file_digest(path, column.start, column.stop)]
     return xxh3_128_hexdigest(" ".join(parts).encode())
-
-
-def _chunks(metadata: pq.FileMetaData, groups: Sequence[int]) -> Iterator[tuple[str, int, int]]:
-    for group in map(metadata.row_group, groups):
-        for chunk in map(group.column, range(group.num_columns)):
-            start = min(filter(None, [chunk.dictionary_page_offset, chunk.data_page_offset]), default=0)
-            yield chunk.compression, start, start + chunk.total_compressed_size

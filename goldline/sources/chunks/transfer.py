@@ -1,39 +1,47 @@
-"""A piece of a source as one file, for a worker that can't see the source."""
+"""Pack the bytes of a chunk into one file, and read the chunk from it on a worker that can't reach the source."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from goldline.errors import InputError
-from goldline.sources.chunks.chunk import ByteRange, Chunk
+from goldline.sources.chunks.chunk import ByteRange, Chunk, source_changed_error
 from goldline.sources.readers.records import Records
 from goldline.sources.streams import open_source
 
+_COPY_BLOCK_BYTES = 1 << 20
 
-def pack_byte_ranges(spans: Sequence[ByteRange], name: str, parcel: Path) -> None:
-    with parcel.open("wb") as out:
-        for path, start, stop in spans:
+
+def pack_byte_ranges(byte_ranges: Sequence[ByteRange], name: str, packed_path: Path) -> None:
+    """Write the bytes of each range to `packed_path`, end to end. `name` is the source's name in error messages."""
+    with packed_path.open("wb") as packed:
+        for path, start, stop in byte_ranges:
             with open_source(path, name) as file:
                 file.seek(start)
-                if _pass_on(file, out, stop - start):
-                    raise InputError(f"{name} changed while it was read. Build again once it is written.")
+                if _copy_bytes(file, packed, stop - start) != stop - start:
+                    raise source_changed_error(name)
 
 
-def read_packed_chunk(parcel: Path, piece: Chunk, spans: Sequence[ByteRange], name: str) -> Iterator[Records]:
-    """Each span goes to its own place in a file that is otherwise a hole, so the piece reads as it would at home."""
-    with tempfile.TemporaryDirectory(dir=parcel.parent) as folder, parcel.open("rb") as file:
-        moved = {path: Path(folder, str(number)) for number, (path, _, _) in enumerate(spans)}
-        for path, start, stop in spans:
-            moved[path].touch()
-            with moved[path].open("r+b") as out:
-                out.seek(start)
-                _pass_on(file, out, stop - start)
-        yield from piece.moved(moved).read(name)
+def read_packed_chunk(
+    packed_path: Path, chunk: Chunk, byte_ranges: Sequence[ByteRange], name: str
+) -> Iterator[Records]:
+    """Read a chunk's records from the file that `pack_byte_ranges` wrote.
+
+    Each range is written at its original offset in a sparse temporary file, so the chunk's usual reader works on it.
+    """
+    with tempfile.TemporaryDirectory(dir=packed_path.parent) as folder, packed_path.open("rb") as packed:
+        sparse_paths = {path: Path(folder, str(index)) for index, (path, _, _) in enumerate(byte_ranges)}
+        for path, start, stop in byte_ranges:
+            sparse_paths[path].touch()
+            with sparse_paths[path].open("r+b") as sparse_file:
+                sparse_file.seek(start)
+                _copy_bytes(packed, sparse_file, stop - start)
+        yield from chunk.with_paths(sparse_paths).read(name)
 
 
-def _pass_on(source: IO[bytes], target: IO[bytes], count: int) -> int:
-    """Returns how many bytes were lacking."""
-    while count and (block := source.read(min(count, 1 << 20))):
-        count -= target.write(block)
-    return count
+def _copy_bytes(source: IO[bytes], target: IO[bytes], count: int) -> int:
+    """Copy `count` bytes, or fewer if `source` ends first, and return how many were copied."""
+    copied = 0
+    while copied < count and (block := source.read(min(count - copied, _COPY_BLOCK_BYTES))):
+        copied += target.write(block)
+    return copied

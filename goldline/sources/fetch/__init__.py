@@ -1,0 +1,10 @@
+"""Turn a source's address into data files on the local disk.
+
+locate       the entry point, which handles paths and globs and calls the other modules
+selection    decides which files in a folder or archive are data
+archives     reads and unpacks zip and tar archives
+http         downloads http(s):// addresses
+s3           mirrors s3:// addresses
+hub          downloads hf://datasets/ addresses from the Hugging Face Hub
+hub_viewer   reads a Hub dataset through the dataset viewer's API when its files can't be reached
+"""

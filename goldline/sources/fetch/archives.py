@@ -1,4 +1,7 @@
-"""Zip and tar archives. Only the content of regular files is ever written, and only inside one folder."""
+"""Read and unpack zip and tar archives safely.
+
+Only the content of regular files is ever written, and only inside the archive's own folder in the cache.
+"""
 
 import os
 import shutil
@@ -7,137 +10,170 @@ import tarfile
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from goldline.errors import InputError
-from goldline.files import file_lock
-from goldline.files import sha256_of as own_sha256
+from goldline.files import file_lock, sha256_of
 from goldline.sources import limits
 from goldline.sources.fetch.selection import is_hidden
-from goldline.sources.streams import decompressed, open_source
+from goldline.sources.streams import decompress, open_source
+
+_OFFICE_DOCUMENT_MEMBERS = ("[Content_Types].xml", "META-INF/manifest.xml")
+"""Microsoft Office and OpenDocument files are zip archives that contain one of these."""
+_TAR_MAGIC_OFFSET = 257
+
+
+class Member(NamedTuple):
+    """A file in an archive."""
+
+    name: str
+    """The file's path within the archive."""
+    stream: IO[bytes]
+    """The file's content, which can be read only until the next member is requested."""
+
+
+def is_archive(path: Path, name: str) -> bool:
+    """Return whether a file's content is a zip archive, or a tar archive with or without compression."""
+    with open_source(path, name) as file:
+        head, _ = decompress(file)
+    return _is_zip(head) or _is_tar(head)
+
+
+def iter_members(path: Path, name: str) -> Iterator[Member]:
+    """Yield the files in an archive, except hidden ones. `name` is the archive's name in error messages."""
+    with open_source(path, name) as file:
+        head, stream = decompress(file)
+        if _is_zip(head):
+            members = _iter_zip_members(file, name)
+        else:
+            members = _iter_tar_members(stream, path.stat().st_size, name)
+        for member in members:
+            if not is_hidden(member.name):
+                yield member
+
+
+def unpack(path: Path, name: str, cache: Path) -> Path:
+    """Unpack an archive into the cache, unless it is already there, and return the folder. This is atomic."""
+    folder = cache / "unpacked" / hash_source_file(path)[:32]
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    temporary = folder.with_suffix(".draft")
+    with file_lock(folder.with_suffix(".lock")):
+        if not folder.is_dir():  # Another process may have unpacked it while this one waited.
+            shutil.rmtree(temporary, ignore_errors=True)
+            temporary.mkdir()
+            try:
+                _extract(path, name, temporary)
+                temporary.rename(folder)
+            finally:
+                shutil.rmtree(temporary, ignore_errors=True)
+    return folder
+
+
+def hash_source_file(path: Path) -> str:
+    """Return the SHA-256 of a user's file. Raise an `InputError` if it is missing or unreadable."""
+    with open_source(path, str(path)):
+        return sha256_of(path)
 
 
 def _is_zip(head: bytes) -> bool:
     return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
 
 
-def is_archive(path: Path, name: str) -> bool:
-    with open_source(path, name) as file:
-        head, _ = decompressed(file)
-    return _is_zip(head) or (head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257])
-
-
-def _inside(member: str, name: str) -> str:
-    path = PurePosixPath(member.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or "\0" in member:
-        raise InputError(f'{name}: "{member}" would lie outside the archive\'s folder. Pack the files anew.')
-    return str(path)
-
-
-def _refuse_link(member: str, name: str) -> None:
-    if not is_hidden(member):
-        raise InputError(
-            f'{name}: "{member}" is a link or a device, not a file. '
-            "Pack the files themselves, or unpack the archive yourself and name the folder."
-        )
-
-
-def _zip_members(file: IO[bytes], name: str) -> Iterator[tuple[str, IO[bytes]]]:
-    try:
-        opened = zipfile.ZipFile(file)
-    except NotImplementedError as error:
-        raise zipfile.BadZipFile(error) from None
-    with opened as archive:
-        if "[Content_Types].xml" in archive.namelist() or "META-INF/manifest.xml" in archive.namelist():
-            raise InputError(f"{name}: this is an office document. Save it as CSV (UTF-8).")
-        # zipfile gives no more of a member than its entry says.
-        limits.check_expansion(os.fstat(file.fileno()).st_size, sum(info.file_size for info in archive.infolist()))
-        for info in archive.infolist():
-            member = _inside(info.filename, name)
-            if stat.S_ISLNK(info.external_attr >> 16):
-                _refuse_link(member, name)
-            elif not info.filename.endswith(("/", "\\")):
-                try:
-                    content = archive.open(info)
-                except RuntimeError:
-                    raise InputError(
-                        f'{name}: "{member}" needs a password, or a compression that Python lacks. '
-                        "Unpack the archive yourself."
-                    ) from None
-                with content:
-                    yield member, content
-
-
-def _tar_members(stream: IO[bytes], size: int, name: str) -> Iterator[tuple[str, IO[bytes]]]:
-    unpacked = 0
-    with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictInfo) as archive:
-        for info in archive:
-            member = _inside(info.name, name)
-            limits.check_expansion(size, unpacked := unpacked + info.size)  # A sparse file's holes are in no stream.
-            if info.isfile() and (content := archive.extractfile(info)):
-                yield member, content
-            elif not info.isdir():
-                _refuse_link(member, name)
-    while stream.read(1 << 20):  # A compression's checksum comes last.
-        pass
-
-
-class _StrictInfo(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the archive's end, and so would lose files unnoticed."""
-
-    @classmethod
-    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_StrictInfo":
-        try:
-            return super().frombuf(buf, encoding, errors)
-        except tarfile.HeaderError as error:
-            if buf == bytes(tarfile.BLOCKSIZE):
-                raise
-            raise tarfile.ReadError(str(error)) from None
-
-
-def members(path: Path, name: str) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each file that isn't hidden: its path in the archive, and its content until the next is asked for."""
-    with open_source(path, name) as file:
-        head, stream = decompressed(file)
-        found = _zip_members(file, name) if _is_zip(head) else _tar_members(stream, path.stat().st_size, name)
-        yield from ((member, content) for member, content in found if not is_hidden(member))
+def _is_tar(head: bytes) -> bool:
+    # Text could have the word "ustar" at that offset too, but it has no NUL padding before it.
+    return head.startswith((b"ustar\0", b"ustar "), _TAR_MAGIC_OFFSET) and b"\0" in head[:_TAR_MAGIC_OFFSET]
 
 
 def _extract(path: Path, name: str, folder: Path) -> None:
-    with open_source(path, name):
-        for count, (member, content) in enumerate(members(path, name), 1):
-            target = folder / member
+    with open_source(path, name):  # This turns damage that is found while copying a member into an InputError.
+        for count, member in enumerate(iter_members(path, name), 1):
+            target = folder / member.name
             try:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file = target.open("xb")
             except (FileExistsError, NotADirectoryError):
-                raise InputError(f'{name}: "{member}" occurs twice. Pack the files anew.') from None
+                raise InputError(f'{name}: "{member.name}" occurs twice. Create the archive again.') from None
             with file:
-                shutil.copyfileobj(content, file)
-            if count > limits.FILES.most:
-                raise limits.FILES.refusal("it holds", "If you trust it, unpack it yourself")
+                shutil.copyfileobj(member.stream, file)
+            if count > limits.ARCHIVE_FILES.value:
+                raise limits.ARCHIVE_FILES.make_error("it holds", "If you trust it, unpack it yourself")
 
 
-def sha256_of(path: Path) -> str:
-    """Of a user's file, which may be missing or unreadable."""
-    with open_source(path, str(path)):
-        return own_sha256(path)
+def _normalize_member_name(member_name: str, archive_name: str) -> str:
+    """Return a member's path with forward slashes. Raise if it would lead out of the archive's folder."""
+    path = PurePosixPath(member_name.replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts or "\0" in member_name:
+        raise InputError(
+            f'{archive_name}: "{member_name}" would be unpacked outside the archive\'s folder. '
+            "Create the archive again, with relative paths."
+        )
+    return str(path)
 
 
-def unpack(path: Path, name: str, cache: Path) -> Path:
-    """The folder that holds an archive's files. It appears whole or not at all, and is made once."""
-    folder = cache / "unpacked" / sha256_of(path)[:32]
-    if folder.is_dir():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = folder.with_suffix(".draft")
-    with file_lock(folder.with_suffix(".lock")):
-        if not folder.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir()
-            try:
-                _extract(path, name, draft)
-                draft.rename(folder)
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
-    return folder
+def _reject_special_file(member_name: str, archive_name: str) -> None:
+    """Raise for a link or a device, unless it is hidden and so would be skipped anyway."""
+    if not is_hidden(member_name):
+        raise InputError(
+            f'{archive_name}: "{member_name}" is a link or a device, not a file. '
+            "Archive the files themselves, or unpack the archive yourself and give the folder's path."
+        )
+
+
+def _iter_zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
+    try:
+        archive = zipfile.ZipFile(file)
+    except NotImplementedError as error:
+        raise zipfile.BadZipFile(error) from None
+    with archive:
+        if any(member_name in _OFFICE_DOCUMENT_MEMBERS for member_name in archive.namelist()):
+            raise InputError(f"{name}: this is an office document. Save it as CSV (UTF-8).")
+        # The declared sizes can be trusted, because zipfile never returns more bytes than a member declares.
+        limits.check_expansion(os.fstat(file.fileno()).st_size, sum(info.file_size for info in archive.infolist()))
+        for info in archive.infolist():
+            member_name = _normalize_member_name(info.filename, name)
+            if stat.S_ISLNK(info.external_attr >> 16):
+                _reject_special_file(member_name, name)
+            elif not info.filename.endswith(("/", "\\")):
+                try:
+                    stream = archive.open(info)
+                except RuntimeError:
+                    raise InputError(
+                        f'{name}: "{member_name}" needs a password, or uses a compression that Python lacks. '
+                        "Unpack the archive yourself."
+                    ) from None
+                with stream:
+                    yield Member(member_name, stream)
+
+
+def _iter_tar_members(stream: IO[bytes], archive_bytes: int, name: str) -> Iterator[Member]:
+    unpacked_bytes = 0
+    with tarfile.open(fileobj=stream, mode="r|", tarinfo=_StrictTarInfo) as archive:
+        for info in archive:
+            member_name = _normalize_member_name(info.name, name)
+            # The check in `decompress` can't see the holes of a sparse file, which are not in the stream.
+            unpacked_bytes += info.size
+            limits.check_expansion(archive_bytes, unpacked_bytes)
+            if info.isfile() and (member_stream := archive.extractfile(info)):
+                yield Member(member_name, member_stream)
+            elif not info.isdir():
+                _reject_special_file(member_name, name)
+    while stream.read(1 << 20):  # The decompressor verifies its checksum only at the end of the stream.
+        pass
+
+
+class _StrictTarInfo(tarfile.TarInfo):
+    """A tar header that raises if it is damaged or missing.
+
+    By default, tarfile treats such a header as the end of the archive, and so loses the remaining files silently.
+    """
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> "_StrictTarInfo":
+        try:
+            return super().frombuf(buf, encoding, errors)
+        except tarfile.HeaderError as error:
+            if buf == bytes(tarfile.BLOCKSIZE):  # A block of zeros is the real end of the archive.
+                raise
+            raise tarfile.ReadError(str(error)) from None

@@ -1,7 +1,7 @@
-"""A split of a dataset on the Hugging Face Hub, as files on this machine.
+"""Download one split of a dataset from the Hugging Face Hub.
 
-`datasets` finds the split's files. JSON, CSV and Parquet are then read by Goldline's own readers, since `datasets`
-would guess their types; any other format is loaded by `datasets` and saved as Parquet.
+The `datasets` library finds the split's files. JSON, CSV and Parquet files are downloaded as they are, for Goldline's
+own readers, because `datasets` would guess their types. Anything else is loaded by `datasets` and saved as Parquet.
 """
 
 from __future__ import annotations
@@ -18,119 +18,145 @@ import pyarrow.parquet as pq
 from huggingface_hub import HfApi, hf_hub_download
 
 from goldline.errors import InputError, TransientError, describe_outage, http_statuses
-from goldline.files import file_lock
+from goldline.files import file_lock, write_text
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
-from goldline.sources.fetch import hub_viewer
-from goldline.sources.readers.csv import SEPARATORS
+from goldline.sources.fetch.hub_viewer import HubFiles, fetch_from_viewer, resolve_choice
+from goldline.sources.readers.csv import DELIMITERS
 from goldline.sources.readers.records import read_records
 from goldline.sources.rewrite import rewrite
 
 if TYPE_CHECKING:
     from datasets import DatasetBuilder
 
-_ADDRESS = re.compile(r"hf://datasets/(\w[\w.-]*/\w[\w.-]*)/?")
-_OWN_PARSING = (
+_HUB_URL = re.compile(r"hf://datasets/(?P<repository>\w[\w.-]*/\w[\w.-]*)/?")
+_COMMIT_HASH = re.compile(r"[0-9a-f]{40}")
+_PARSING_OPTIONS = (
     *("field", "names", "column_names", "skiprows", "columns", "filters", "header", "quoting", "quotechar"),
     *("escapechar", "comment", "encoding", "usecols", "nrows", "skipfooter"),
 )
-"""Settings of a dataset's card under which its files mean something else than they say."""
+"""If a dataset's card sets one of these options, only `datasets` reads its files correctly."""
 _BATCH_ROWS = 1000
 
 
-def fetch(source: Address, cache: Path, progress: Progress) -> tuple[str | None, dict[str, Path]]:
-    """The commit, and the files by their names in the ledger."""
-    if not (address := _ADDRESS.fullmatch(source.path)):
+def fetch_from_hub(source: Address, cache: Path, progress: Progress) -> HubFiles:
+    """Download the split that `source` names. If the Hub's files can't be reached, use the dataset viewer instead."""
+    url = _HUB_URL.fullmatch(source.path)
+    if url is None:
         raise InputError(f"{source.path}: write a Hub dataset as hf://datasets/ORG/NAME, with `config` beside it.")
-    repository = address[1]
+    repository = url["repository"]
     try:
-        with _explained(source):
+        with _translate_hub_errors(source):
             commit = source.revision or ""
-            if not re.fullmatch("[0-9a-f]{40}", commit):
+            if not _COMMIT_HASH.fullmatch(commit):
                 commit = str(HfApi().dataset_info(repository, revision=source.revision, timeout=60).sha)
-            return commit, _files_at(commit, repository, source, cache, progress)
+            return HubFiles(commit, _get_cached_split(repository, commit, source, cache, progress))
     except TransientError as error:
         if source.revision:
             raise TransientError(
                 f"{error} The dataset viewer can't serve a pinned revision. Try again later."
             ) from None
         progress.log(f"{error} Reading its rows from the dataset viewer.")
-        return hub_viewer.fetch(repository, source, cache, progress)
+        return fetch_from_viewer(repository, source, cache, progress)
 
 
 @contextmanager
-def _explained(source: Address) -> Iterator[None]:
+def _translate_hub_errors(source: Address) -> Iterator[None]:
+    """Turn the errors of `datasets` and `huggingface_hub` into a `TransientError` or an `InputError`."""
     try:
         yield
     except InputError:
         raise
-    except Exception as error:  # The two libraries raise whatever lies below them.
-        if cause := describe_outage(error):
-            raise TransientError(f"{source.path}: the Hub's files can't be reached: {cause}.") from error
+    except Exception as error:  # Both libraries let the errors of their many dependencies through.
+        if outage := describe_outage(error):
+            raise TransientError(f"{source.path}: the Hub's files can't be reached: {outage}.") from error
         if statuses := http_statuses(error):
-            at = f' at revision "{source.revision}"' if source.revision else ""
+            at_revision = f' at revision "{source.revision}"' if source.revision else ""
             raise InputError(
-                f"{source.path}: the Hub does not serve this dataset{at} ({statuses[0]}). "
+                f"{source.path}: the Hub does not serve this dataset{at_revision} ({statuses[0]}). "
                 "Check the name, and set HF_TOKEN if it is private or gated."
             ) from error
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno:  # This is a local failure, such as a full disk.
             raise
-        raise InputError(
-            f"{source.path}: `datasets` can't load it. {str(error).replace('BuilderConfig', 'config')}"
-        ) from error
+        message = str(error).replace("BuilderConfig", "config")
+        raise InputError(f"{source.path}: `datasets` can't load it. {message}") from error
 
 
-def _files_at(commit: str, repository: str, source: Address, cache: Path, progress: Progress) -> dict[str, Path]:
+def _get_cached_split(
+    repository: str, commit: str, source: Address, cache: Path, progress: Progress
+) -> dict[str, Path]:
+    """Return the split's files by name. They are downloaded unless an earlier download is still complete."""
     folder = cache / "hub" / fingerprint([repository, commit, source.config, source.from_split, source.limit])[:32]
     folder.mkdir(parents=True, exist_ok=True)
-    index = folder / "index.json"
+    index_path = folder / "index.json"
     with file_lock(folder / "lock"):
-        files = {name: folder / path for name, path in json.loads(index.read_bytes())} if index.is_file() else {}
-        if not files or not all(path.is_file() for path in files.values()):
-            with progress.bar(source.path, 1):
-                files = _load(commit, repository, source, folder)
-            (folder / "draft").write_text(json.dumps([(name, str(path.absolute())) for name, path in files.items()]))
-            (folder / "draft").replace(index)
-    return files
+        if index_path.is_file():
+            files = {name: folder / path for name, path in json.loads(index_path.read_bytes())}
+            if files and all(path.is_file() for path in files.values()):
+                return files
+        with progress.bar(source.path, 1):
+            files = _download_split(repository, commit, source, folder)
+        write_text(index_path, json.dumps([(name, str(path.absolute())) for name, path in files.items()]))
+        return files
 
 
-def _load(commit: str, repository: str, source: Address, folder: Path) -> dict[str, Path]:
+def _download_split(repository: str, commit: str, source: Address, folder: Path) -> dict[str, Path]:
+    """Download the split, or its first `source.limit` records, and return the files by their names in the ledger."""
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     datasets.disable_progress_bars()
     builder = datasets.load_dataset_builder(f"hf://datasets/{repository}", source.config, revision=commit)
-    by_split = {str(split): addresses for split, addresses in builder.config.data_files.items()}
-    split = hub_viewer.choose("from_split", source.from_split, list(by_split), source)
-    name, prefix = f"{repository}/{builder.config.name}/{split}", f"hf://datasets/{repository}@{commit}/"
-    usual = type(builder.config)()
-    plain = all(getattr(builder.config, key, None) == getattr(usual, key, None) for key in _OWN_PARSING)
-    plain = plain and getattr(builder.config, "sep", ",") in list(SEPARATORS)
-    # Of a large Parquet file, `datasets` can fetch only the first rows.
-    readable = builder.name in ("json", "csv") or (builder.name == "parquet" and not source.limit)
-    if not (plain and readable and all(address.startswith(prefix) for address in by_split[split])):
-        return {name: _save(builder, split, source.limit, folder / "rows.parquet")}
-    files, wanted = {}, source.limit
-    for inside in (address.removeprefix(prefix) for address in by_split[split]):
-        path = Path(hf_hub_download(repository, inside, repo_type="dataset", revision=commit))
-        files[f"{name}/{inside}"] = path
-        if wanted is not None:
-            count = sum(len(records.problems) for records in read_records(path))
-            if count > wanted:
-                files[f"{name}/{inside}"] = folder / "first"
-                rewrite(path, [position < wanted for position in range(count)], folder / "first")
-            if (wanted := wanted - count) <= 0:
-                break
+    urls_by_split = {str(split): urls for split, urls in builder.config.data_files.items()}
+    split = resolve_choice("from_split", source.from_split, list(urls_by_split), source)
+    split_name = f"{repository}/{builder.config.name}/{split}"
+    repository_url = f"hf://datasets/{repository}@{commit}/"
+    all_in_repository = all(url.startswith(repository_url) for url in urls_by_split[split])
+    if not (all_in_repository and _can_read_files_directly(builder, source.limit)):
+        return {split_name: _save_as_parquet(builder, split, source.limit, folder / "rows.parquet")}
+
+    files = {}
+    remaining = source.limit
+    for url in urls_by_split[split]:
+        path_in_repository = url.removeprefix(repository_url)
+        name = f"{split_name}/{path_in_repository}"
+        path = Path(hf_hub_download(repository, path_in_repository, repo_type="dataset", revision=commit))
+        files[name] = path
+        if remaining is None:
+            continue
+        record_count = sum(len(records.problems) for records in read_records(path))
+        if record_count > remaining:
+            files[name] = folder / "first"
+            rewrite(path, [position < remaining for position in range(record_count)], files[name])
+        remaining -= record_count
+        if remaining <= 0:
+            break
     return files
 
 
-def _save(builder: DatasetBuilder, split: str, limit: int | None, path: Path) -> Path:
+def _can_read_files_directly(builder: DatasetBuilder, limit: int | None) -> bool:
+    """Return whether Goldline's own readers should read a dataset's files, instead of `datasets`."""
+    config = builder.config
+    defaults = type(config)()
+    if any(getattr(config, option, None) != getattr(defaults, option, None) for option in _PARSING_OPTIONS):
+        return False
+    if getattr(config, "sep", ",") not in list(DELIMITERS):
+        return False
+    # With a limit, `datasets` is better for Parquet, because it downloads only the first rows of a large file.
+    return builder.name in ("json", "csv") or (builder.name == "parquet" and not limit)
+
+
+def _save_as_parquet(builder: DatasetBuilder, split: str, limit: int | None, path: Path) -> Path:
+    """Stream a split's rows through `datasets` into a Parquet file, and return its path."""
     rows = builder.as_streaming_dataset(split)
-    batches = (rows.take(limit) if limit else rows).with_format("arrow").iter(_BATCH_ROWS)
-    if (first := next(batches, None)) is None:
+    if limit:
+        rows = rows.take(limit)
+    batches = rows.with_format("arrow").iter(_BATCH_ROWS)
+    first_batch = next(batches, None)
+    if first_batch is None:
         raise InputError(f'{builder.repo_id}: the split "{split}" has no rows. Choose another with `from_split`.')
-    with pq.ParquetWriter(path, first.schema) as writer:
-        for batch in chain([first], batches):
+    with pq.ParquetWriter(path, first_batch.schema) as writer:
+        for batch in chain([first_batch], batches):
             writer.write_table(batch)
     return path

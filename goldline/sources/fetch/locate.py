@@ -1,4 +1,8 @@
-"""From an address in a recipe to files on this machine."""
+"""Resolve an address in a recipe to local data files, downloading and unpacking them if necessary.
+
+An address is a file, folder, glob or archive, on disk or in a bucket; an http(s) URL; or a Hub dataset. The modules
+for remote addresses are imported only when they are needed, because their libraries are slow to load.
+"""
 
 import glob
 import os
@@ -13,97 +17,104 @@ from goldline.errors import InputError, MissingFileError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.recipe import Address
 from goldline.sources.fetch import archives
-from goldline.sources.fetch.selection import PROSE, WILDCARD, choose, format_names, is_hidden, prose_among, suffix_of
+from goldline.sources.fetch.selection import (
+    DOCUMENT_SUFFIXES,
+    WILDCARD,
+    format_names,
+    get_format_suffix,
+    is_hidden,
+    select_data_files,
+    select_documents,
+)
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
-_DATABASES = (".sqlite", ".sqlite3", ".db")
+_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A local data file, or a set of documents that is read as if it were one file."""
+
     name: str
-    """The base name, or the path inside the folder, archive or glob's root. The same on every machine."""
+    """The name in the ledger, which is the same on every machine.
+
+    It is the file's base name, or its path within its folder, its archive or the root of its glob.
+    """
     path: Path
+    """The file. For a set of documents, it is what holds them: a folder, an archive or the only document."""
     documents: tuple["SourceFile", ...] = ()
-    """Files of prose that are one record each. Then `path` is the folder that holds them, or the only one."""
+    """The plain text files that become one record each, if this is a set of documents."""
     revision: str | None = None
-    """The Hub commit."""
+    """The commit, if the file comes from the Hub."""
 
 
 def is_remote(address: str) -> bool:
+    """Return whether an address is a URL, as opposed to a local path."""
     return _SCHEME.match(address) is not None
+
+
+def locate_source(source: Address, base: Path, cache: Path, progress: Progress, prose: bool) -> list[SourceFile]:
+    """Return the data files of one of a recipe's sources. This is `locate`, with support for Hub datasets."""
+    if not source.on_hub:
+        return locate(source.path, base, cache, source.sha256, progress, prose)
+    from goldline.sources.fetch.hub import fetch_from_hub
+
+    commit, files = fetch_from_hub(source, cache, progress)
+    return [SourceFile(name, path, revision=commit) for name, path in files.items()]
 
 
 def locate(
     address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT, prose: bool = False
 ) -> list[SourceFile]:
-    """The data files at an address, sorted by name. A relative path starts at `base`.
+    """Return the data files at an address, sorted by name.
 
-    With `prose`, a file of prose is a document, and all the address's documents come as one source.
+    A relative path is resolved against `base`, and downloads and unpacked archives are kept in `cache`. With `prose`,
+    plain text files are documents, and all the documents at the address are returned as one `SourceFile`.
     """
-    shown = address
-    address, base = _mirrored(address, base, cache, progress)
-    if _is_glob(address, base):
-        _refuse_digest(address, sha256)
-        found, files = SourceFile(shown, base), _matches(address, base)
-    elif (found := _fetch(address, base, cache, sha256, progress)).path.is_dir():
-        found, files = SourceFile(shown, found.path), dict(_walk(found.path))
-    elif archives.is_archive(found.path, found.name):
-        files = dict(_walk(archives.unpack(found.path, found.name, cache)))
-    elif prose and suffix_of(found.name) in PROSE:
-        files = {found.name: found.path}
+    local_address, base = _mirror_if_s3(address, base, cache, progress)
+    if _is_glob(local_address, base):
+        _reject_sha256(local_address, sha256)
+        root = SourceFile(address, base)
+        files = _expand_glob(local_address, base)
     else:
-        return [found]
-    return (prose and _documents(found, files, progress)) or _data_files(found.name, files, cache, progress)
-
-
-def locate_source(source: Address, base: Path, cache: Path, progress: Progress, prose: bool) -> list[SourceFile]:
-    """As `locate`, and from the Hub too."""
-    if not source.on_hub:
-        return locate(source.path, base, cache, source.sha256, progress, prose)
-    from goldline.sources.fetch.hub import fetch
-
-    revision, files = fetch(source, cache, progress)
-    return [SourceFile(name, path, revision=revision) for name, path in files.items()]
-
-
-def _documents(found: SourceFile, files: dict[str, Path], progress: Progress) -> list[SourceFile]:
-    from goldline.sources.readers.documents import holds_records
-
-    names = prose_among(files, found.name)
-    if all(holds_records(files[name], name) for name in names):
-        return []
-    if others := sorted(set(files) - set(names)):
-        progress.log(f"{found.name}: passed over as not documents: {format_names(others)}")
-    # The folder's own name, with any pattern after it: the same on every machine.
-    parts = [part for part in Path(found.name).parts if part not in ("/", "..", "~")]
-    fixed = len(list(takewhile(lambda part: not set(part) & set("*?"), parts)))
-    documents = tuple(SourceFile(_as_text(name), files[name]) for name in names)
-    return [SourceFile(_as_text("/".join(parts[max(fixed - 1, 0) :])) or "documents", found.path, documents)]
-
-
-def _as_text(name: str) -> str:
-    return name.encode(errors="backslashreplace").decode()
+        root = _resolve(local_address, base, cache, sha256, progress)
+        if root.path.is_dir():
+            root = SourceFile(address, root.path)
+            files = dict(_walk(root.path))
+        elif archives.is_archive(root.path, root.name):
+            files = dict(_walk(archives.unpack(root.path, root.name, cache)))
+        elif prose and get_format_suffix(root.name) in DOCUMENT_SUFFIXES:
+            files = {root.name: root.path}
+        else:
+            return [root]
+    if prose and (documents := _collect_documents(root, files, progress)):
+        return [documents]
+    return _collect_data_files(root.name, files, cache, progress)
 
 
 def locate_folder(
     address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
 ) -> Path:
-    """A folder of databases as it is, or that of an archive, below the folders that only wrap it."""
-    found = _fetch(*_mirrored(address, base, cache, progress), cache, sha256, progress)
-    if found.path.is_dir():
-        return found.path
-    if not archives.is_archive(found.path, found.name):
-        raise InputError(f"{found.name}: this is one file. Name the folder that holds it, or an archive.")
-    folder = archives.unpack(found.path, found.name, cache)
+    """Return the local folder of databases at an address.
+
+    An archive is unpacked, and folders in it that only wrap one other folder are skipped.
+    """
+    local_address, base = _mirror_if_s3(address, base, cache, progress)
+    root = _resolve(local_address, base, cache, sha256, progress)
+    if root.path.is_dir():
+        return root.path
+    if not archives.is_archive(root.path, root.name):
+        raise InputError(f"{root.name}: this is one file. Give the folder that holds it, or an archive.")
+    folder = archives.unpack(root.path, root.name, cache)
     while True:
-        inside = [path for path in folder.iterdir() if path.is_dir() or path.suffix.lower() in _DATABASES]
-        if len(inside) != 1 or not inside[0].is_dir():
+        children = [path for path in folder.iterdir() if path.is_dir() or path.suffix.lower() in _DATABASE_SUFFIXES]
+        if len(children) != 1 or not children[0].is_dir():
             return folder
-        folder = inside[0]
+        folder = children[0]
 
 
-def _mirrored(address: str, base: Path, cache: Path, progress: Progress) -> tuple[str, Path]:
+def _mirror_if_s3(address: str, base: Path, cache: Path, progress: Progress) -> tuple[str, Path]:
+    """Mirror an s3:// address, and return the address and base of the mirror. Return any other address unchanged."""
     if not address.lower().startswith("s3://"):
         return address, base
     from goldline.sources.fetch.s3 import mirror
@@ -111,89 +122,141 @@ def _mirrored(address: str, base: Path, cache: Path, progress: Progress) -> tupl
     return mirror(address, cache, progress)
 
 
-def _local(address: str, base: Path) -> Path:
-    return base / os.path.expanduser(address)  # noqa: PTH111 (pathlib's raises for a file named ~old.json)
+def _to_path(address: str, base: Path) -> Path:
+    # Path.expanduser raises for a name such as ~old.json, which is not a user's home folder.
+    return base / os.path.expanduser(address)  # noqa: PTH111
 
 
 def _is_glob(address: str, base: Path) -> bool:
-    return not is_remote(address) and bool(WILDCARD.search(address)) and not _local(address, base).exists()
+    """Return whether an address is a glob pattern. A path that exists is literal, even if it has wildcards."""
+    return not is_remote(address) and bool(WILDCARD.search(address)) and not _to_path(address, base).exists()
 
 
-def _refuse_digest(address: str, sha256: str | None) -> None:
+def _reject_sha256(address: str, sha256: str | None) -> None:
     if sha256:
         raise InputError(f"{address}: sha256 is for one file or archive, not a folder or glob. Remove it.")
 
 
-def _fetch(address: str, base: Path, cache: Path, sha256: str | None, progress: Progress) -> SourceFile:
+def _normalize_sha256(sha256: str) -> str:
+    sha256 = sha256.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", sha256):
+        raise InputError(f'"{sha256}" is not a sha256. Give the 64 hexadecimal digits that `sha256sum` prints.')
+    return sha256
+
+
+def _resolve(address: str, base: Path, cache: Path, sha256: str | None, progress: Progress) -> SourceFile:
+    """Return the one file or folder at a path or an http(s) URL, after checking its checksum if one is given."""
     if sha256 is not None:
-        sha256 = sha256.strip().lower().removeprefix("sha256:")
-        if not re.fullmatch(r"[0-9a-f]{64}", sha256):
-            raise InputError(f'"{sha256}" is not a sha256. It has 64 hexadecimal digits, as `sha256sum` prints.')
-    if scheme := _SCHEME.match(address):
-        if scheme[1].lower() not in ("http", "https"):
-            raise InputError(
-                f"{scheme[0]} addresses are not supported here. Give a path, or an https:// or s3:// address."
-            )
+        sha256 = _normalize_sha256(sha256)
+    scheme = _SCHEME.match(address)
+    if scheme is None:
+        path = _resolve_local(address, base, sha256)
+    elif scheme[1].lower() in ("http", "https"):
         from goldline.sources.fetch.http import download
 
         path = download(address, cache, sha256, progress)
-        return SourceFile(path.name, path)
-    path = _local(address, base)
-    if not address.strip():
-        raise InputError("A path is empty. Name a file, folder, glob, archive or address.")
-    if not path.exists():
-        beside = [found.name for found in path.parent.glob("*")]
-        close = get_close_matches(path.name, beside, n=1)
-        advice = f'Did you mean "{close[0]}"?' if close else "Check the path."
-        raise MissingFileError(f"{path}: there is no such file or folder. {advice}")
-    if path.is_dir():
-        _refuse_digest(address, sha256)
-    elif sha256 and (actual := archives.sha256_of(path)) != sha256:
-        raise InputError(
-            f"{path}: its sha256 is {actual}, not {sha256}. If the file was meant to change, update sha256."
-        )
+    else:
+        raise InputError(f"{scheme[0]} addresses are not supported here. Give a path, or an https:// or s3:// address.")
     return SourceFile(path.name, path)
 
 
-def _walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
-    """Links are followed, except those back to a folder above."""
-    if (real := folder.resolve()) in above:
+def _resolve_local(address: str, base: Path, sha256: str | None) -> Path:
+    if not address.strip():
+        raise InputError("A path is empty. Give a file, folder, glob, archive or URL.")
+    path = _to_path(address, base)
+    if not path.exists():
+        sibling_names = [sibling.name for sibling in path.parent.glob("*")]
+        similar = get_close_matches(path.name, sibling_names, n=1)
+        advice = f'Did you mean "{similar[0]}"?' if similar else "Check the path."
+        raise MissingFileError(f"{path}: there is no such file or folder. {advice}")
+    if path.is_dir():
+        _reject_sha256(address, sha256)
+    elif sha256 and (actual := archives.hash_source_file(path)) != sha256:
+        raise InputError(
+            f"{path}: its sha256 is {actual}, not {sha256}. If the file was meant to change, update sha256."
+        )
+    return path
+
+
+def _walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
+    """Yield the relative name and the path of each file under a folder, except hidden ones.
+
+    Symbolic links are followed, unless they lead back to one of the folder's `ancestors`.
+    """
+    resolved = folder.resolve()
+    if resolved in ancestors:
         return
     try:
-        inside = [path for path in folder.iterdir() if not is_hidden(path.name)]
+        children = [path for path in folder.iterdir() if not is_hidden(path.name)]
     except OSError as error:
         raise InputError(f"{folder}: can't be listed ({error.strerror}). Check its permissions.") from None
-    for path in inside:
+    for path in children:
         if path.is_dir():
-            yield from _walk(path, f"{prefix}{path.name}/", above | {real})
+            yield from _walk(path, f"{prefix}{path.name}/", ancestors | {resolved})
         else:
             yield prefix + path.name, path
 
 
-def _matches(address: str, base: Path) -> dict[str, Path]:
-    parts = _local(address, Path()).parts
-    fixed = list(takewhile(lambda part: not WILDCARD.search(part), parts))
-    while base.joinpath(*parts[: len(fixed) + 1]).is_dir() and len(fixed) < len(parts) - 1:
-        fixed.append(parts[len(fixed)])  # A folder with brackets in its name.
-    root, files = base.joinpath(*fixed), dict[str, Path]()
-    for match in glob.glob("/".join(parts[len(fixed) :]), root_dir=root, recursive=True):  # noqa: PTH207
+def _expand_glob(address: str, base: Path) -> dict[str, Path]:
+    """Return the files that a glob matches, and those in the folders it matches, by their paths below its root."""
+    parts = _to_path(address, Path()).parts
+    root_length = len(list(takewhile(lambda part: not WILDCARD.search(part), parts)))
+    # An existing folder belongs to the root even if its name has wildcards, as "data [old]" does.
+    while root_length < len(parts) - 1 and base.joinpath(*parts[: root_length + 1]).is_dir():
+        root_length += 1
+    root = base.joinpath(*parts[:root_length])
+    files: dict[str, Path] = {}
+    for match in glob.glob("/".join(parts[root_length:]), root_dir=root, recursive=True):  # noqa: PTH207
         path, name = root / match, Path(match).as_posix()
-        files.update(_walk(path, f"{name}/") if path.is_dir() else [(name, path)])
+        if path.is_dir():
+            files.update(_walk(path, f"{name}/"))
+        else:
+            files[name] = path
     if not files:
-        raise MissingFileError(f"{_local(address, base)}: no file matches. Check the pattern.")
+        raise MissingFileError(f"{_to_path(address, base)}: no file matches. Check the pattern.")
     return files
 
 
-def _data_files(where: str, files: dict[str, Path], cache: Path, progress: Progress) -> list[SourceFile]:
-    """Archives among the files are unpacked, and named like folders."""
-    expanded = dict(files)
-    for name in choose(files)[0]:
+def _collect_documents(root: SourceFile, files: dict[str, Path], progress: Progress) -> SourceFile | None:
+    """Return the documents among `files` as one `SourceFile`, or None if the files should be read as tables."""
+    from goldline.sources.readers.documents import contains_records
+
+    names = select_documents(files, root.name)
+    if all(contains_records(files[name], name) for name in names):
+        return None
+    skipped = sorted(set(files) - set(names))
+    if skipped:
+        progress.log(f"{root.name}: passed over as not documents: {format_names(skipped)}")
+    documents = tuple(SourceFile(_escape_name(name), files[name]) for name in names)
+    return SourceFile(_name_document_set(root.name), root.path, documents)
+
+
+def _name_document_set(address: str) -> str:
+    """Return a name that is the same on every machine: the address's last folder, and any glob pattern after it."""
+    parts = [part for part in Path(address).parts if part not in ("/", "..", "~")]
+    literal_parts = list(takewhile(lambda part: "*" not in part and "?" not in part, parts))
+    last_literal_index = max(len(literal_parts) - 1, 0)
+    return _escape_name("/".join(parts[last_literal_index:])) or "documents"
+
+
+def _collect_data_files(source_name: str, files: dict[str, Path], cache: Path, progress: Progress) -> list[SourceFile]:
+    """Return the data files among `files`. An archive among them is unpacked, and treated as a folder of that name."""
+    unpacked_files = dict(files)
+    for name in select_data_files(files).data:
         if archives.is_archive(files[name], name):
-            expanded.update(_walk(archives.unpack(expanded.pop(name), name, cache), f"{name}/"))
-    data, others = choose(expanded)
+            folder = archives.unpack(unpacked_files.pop(name), name, cache)
+            unpacked_files.update(_walk(folder, f"{name}/"))
+    data, skipped = select_data_files(unpacked_files)
     if not data:
-        holds = f"It holds only {format_names(others)}" if others else "It is empty"
-        raise InputError(f"{where}: there is no data file here. {holds}. Name the file itself, or another place.")
-    if others:
-        progress.log(f"{where}: passed over as not data: {format_names(others)}")
-    return [SourceFile(_as_text(name), expanded[name]) for name in data]
+        contents = f"It holds only {format_names(skipped)}" if skipped else "It is empty"
+        raise InputError(
+            f"{source_name}: there is no data file here. {contents}. Give the file's own path, or another folder."
+        )
+    if skipped:
+        progress.log(f"{source_name}: skipped files that are not data: {format_names(skipped)}")
+    return [SourceFile(_escape_name(name), unpacked_files[name]) for name in data]
+
+
+def _escape_name(name: str) -> str:
+    """Escape the bytes of a file name that aren't UTF-8, so that the name can be stored as text."""
+    return name.encode(errors="backslashreplace").decode()

@@ -1,75 +1,99 @@
-"""Sources in a bucket: an object, all below a prefix, or those that a pattern matches.
+"""Mirror an s3:// source into the local cache. The address can name one object, a prefix or a glob pattern.
 
-They are mirrored in the cache, and one is fetched again only when its ETag has changed.
+An index records the ETag of each mirrored object and the tag of its local copy. An object is downloaded again only
+if one of the two has changed.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import IO
 
 from goldline.errors import InputError, MissingFileError, TransientError
 from goldline.files import file_lock, write_text
 from goldline.locations.bucket import Bucket, map_in_threads
-from goldline.locations.disk import Disk, tag_of
-from goldline.locations.protocol import FileInfo
+from goldline.locations.disk import Disk, make_tag
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.sources.fetch.selection import WILDCARD, is_hidden
 
 
 def mirror(address: str, cache: Path, progress: Progress) -> tuple[str, Path]:
-    """The address as a relative path or pattern, and the folder that it starts at."""
+    """Bring the mirror of an address up to date. Return the equivalent local path or glob, and its base folder."""
     source = Bucket.at(address)
     folder = cache / "s3" / fingerprint(str(source.local))[:32]
-    files, index = Disk(folder / "objects" / source.bucket), folder / "tags.jsonl"
+    copies = Disk(folder / "objects" / source.bucket)
+    index_path = folder / "tags.jsonl"
     with file_lock(folder / "lock"):
-        if not (found := _objects(source)):
-            raise MissingFileError(f"{source}: no object is there, or matches. Check the address.")
-        for key in found:
-            if above := next((str(one) for one in Path(key).parents if str(one) in found), None):
-                raise InputError(f'{source}: "{above}" is both a file and a folder. Rename or remove that object.')
-        here, known = {one.key: one.tag for one in files.entries()}, set(_lines(index))
-        files.remove(here.keys() - found.keys())
-        stale = [key for key in found if json.dumps([key, found[key].tag, here.get(key)]) not in known]
-        with progress.bar(str(source), len(stale)) as advance, index.open("a", buffering=1) as noting:
-
-            def fetch(key: str) -> None:
-                if not (Bucket(source.bucket, "") / key).fetch(files.local / key):
-                    raise TransientError(f"{source}: {key} was removed while it was fetched. Run again.")
-                # At once, so that a failure costs only the objects that were on their way.
-                noting.write("\n" + json.dumps([key, found[key].tag, tag_of((files.local / key).stat())]))
-                advance()
-
-            map_in_threads(fetch, stale)
-        if stale:
-            write_text(index, "\n".join(json.dumps([one.key, found[one.key].tag, one.tag]) for one in files.entries()))
+        etags = _list_etags(source)
+        _check_keys(source, etags)
+        local_tags = {copy.key: copy.tag for copy in copies.entries()}
+        index_lines = set(index_path.read_text().splitlines()) if index_path.is_file() else set()
+        copies.remove(local_tags.keys() - etags.keys())
+        stale_keys = [key for key in etags if _index_line(key, etags[key], local_tags.get(key)) not in index_lines]
+        with progress.bar(str(source), len(stale_keys)) as advance, index_path.open("a", buffering=1) as index:
+            map_in_threads(partial(_download_object, source, copies, etags, index, advance), stale_keys)
+        if stale_keys:  # Rewrite the index without its outdated lines.
+            lines = [_index_line(copy.key, etags[copy.key], copy.tag) for copy in copies.entries()]
+            write_text(index_path, "\n".join(lines))
     return f"./{source.bucket}/{source.key}", folder / "objects"
 
 
-def _lines(index: Path) -> list[str]:
-    return index.read_text().splitlines() if index.is_file() else []
+def _index_line(key: str, etag: str, local_tag: str | None) -> str:
+    return json.dumps([key, etag, local_tag])
 
 
-def _objects(source: Bucket) -> dict[str, FileInfo]:
-    """By their whole keys. As on disk, a name is taken literally before it is taken for a pattern."""
-    if source.key and (one := source.entry()):
-        return {source.key: one}
-    root, pattern, entries = source, [], source.entries()
-    if not entries and WILDCARD.search(source.key):
+def _download_object(
+    source: Bucket, copies: Disk, etags: dict[str, str], index: IO[str], advance: Callable[[], object], key: str
+) -> None:
+    """Download one object and add it to the index at once, so that a failure loses only the unfinished downloads."""
+    path = copies.local / key
+    if not (Bucket(source.bucket, "") / key).fetch(path):
+        raise TransientError(f"{source}: {key} was removed while it was fetched. Run again.")
+    index.write("\n" + _index_line(key, etags[key], make_tag(path.stat())))
+    advance()
+
+
+def _check_keys(source: Bucket, etags: dict[str, str]) -> None:
+    """Raise if there are no objects, or if their keys can't all be files in one folder tree."""
+    if not etags:
+        raise MissingFileError(f"{source}: no object exists at this address or matches it. Check the address.")
+    for key in etags:
+        for parent in Path(key).parents:
+            if str(parent) in etags:
+                raise InputError(f'{source}: "{parent}" is both a file and a folder. Rename or remove that object.')
+
+
+def _list_etags(source: Bucket) -> dict[str, str]:
+    """Return the ETag of each object that an address selects, by its full key.
+
+    As on disk, the address is treated as a glob pattern only if nothing has that literal name.
+    """
+    if source.key and (single_object := source.entry()):
+        return {source.key: single_object.tag}
+    root = source
+    pattern: list[str] = []
+    objects = source.entries()
+    if not objects and WILDCARD.search(source.key):
         parts = source.key.split("/")
-        fixed = list(takewhile(lambda part: not WILDCARD.search(part), parts))
-        root, pattern = Bucket(source.bucket, "/".join(fixed)), parts[len(fixed) :]
-        entries = root.entries()
-    wanted = (one for one in entries if not is_hidden(one.key) and _matches(one.key.split("/"), pattern))
-    return {(root / one.key).key: one for one in wanted}
+        literal_parts = list(takewhile(lambda part: not WILDCARD.search(part), parts))
+        root = Bucket(source.bucket, "/".join(literal_parts))
+        pattern = parts[len(literal_parts) :]
+        objects = root.entries()
+    return {
+        (root / file.key).key: file.tag
+        for file in objects
+        if not is_hidden(file.key) and _matches_glob(file.key.split("/"), pattern)
+    }
 
 
-def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
-    """The file itself, or a folder above it."""
+def _matches_glob(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Return whether a glob matches a path or one of its parent folders. Both are given as lists of path parts."""
     if not pattern:
         return True
     if pattern[0] == "**":
-        return any(_matches(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
-    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+        return any(_matches_glob(parts[skipped:], pattern[1:]) for skipped in range(len(parts)))
+    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches_glob(parts[1:], pattern[1:])

@@ -1,0 +1,12 @@
+"""Parse a local file into batches of records.
+
+records       the entry point, `read_records`, which yields Arrow tables
+formats       detects a file's format and opens it with the right reader
+csv           CSV and TSV
+json          JSON Lines and JSON documents
+json_blocks   a fast path for flat JSON Lines, through Arrow's parser
+json_values   decodes and encodes JSON without changing how numbers are written
+parquet       Parquet and Arrow IPC
+documents     plain text files, each of which is one record
+entries       the types that the CSV and JSON readers return
+"""

@@ -1,4 +1,8 @@
-"""CSV and TSV, read as a stream. Every cell is a string."""
+"""Read CSV and TSV as a stream. Every cell is a string.
+
+The delimiter and the header row are detected from the first lines, because spreadsheets export with different
+delimiters and may put a title above the header.
+"""
 
 import csv
 import re
@@ -9,141 +13,205 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from goldline.errors import InputError
-from goldline.sources.limits import RECORD
-from goldline.sources.readers.entries import Entry, Frame
+from goldline.sources import limits
+from goldline.sources.readers.entries import Entry, ParsedText, TextLayout
 
-SEPARATORS = ",\t;|"
+DELIMITERS = ",\t;|"
+"""The delimiters to try. If two fit equally well, the earlier one is used."""
 _SAMPLE_LINES = 200
-_MOST_TITLE_ROWS = 10
-_NAME = re.compile(r"(?=.*[^\W\d]).{1,80}")
+_MAX_TITLE_ROWS = 10
+_COLUMN_NAME = re.compile(r"(?=.*[^\W\d]).{1,80}")
+"""A plausible column name has a letter or an underscore, and at most 80 characters."""
 
 
 class _Row(NamedTuple):
-    line: int
+    """One parsed row, which can span several lines."""
+
+    line_number: int
     text: str
     cells: list[str]
     problem: str | None = None
 
     @property
-    def filled(self) -> int:
+    def filled_cell_count(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 
     @property
-    def blank(self) -> bool:
-        return self.problem is None and not self.text.strip(SEPARATORS + " \r\n")
+    def is_blank(self) -> bool:
+        return self.problem is None and _is_blank(self.text)
+
+
+class _DelimiterScore(NamedTuple):
+    """How well a delimiter fits a file. Scores are compared field by field, and higher is better."""
+
+    splits_header: bool
+    header_has_names: bool
+    fraction_as_wide_as_header: float
 
 
 @dataclass(frozen=True)
-class _Layout:
-    separator: str
+class _Dialect:
+    """The structure that the first lines of a file have with one delimiter."""
+
+    delimiter: str
     header: _Row
-    width: int
-    """How many cells most rows have."""
-    fit: tuple[bool, bool, float]
+    usual_width: int
+    """The number of cells that most rows have."""
+    score: _DelimiterScore
 
 
-def _rows(lines: Iterable[str], separator: str, spaced: bool = False) -> Iterator[_Row]:
-    """A stray quote costs its own line: the lines that it swallowed are read again."""
-    source, again, taken, number = iter(lines), deque[str](), list[str](), 1
+def read_csv(lines: Iterator[str], name: str) -> ParsedText:
+    """Parse the lines of a CSV or TSV file. `name` is the file's name in error messages."""
+    csv.field_size_limit(limits.RECORD_BYTES.value)
+    sample = _take_sample(lines)
+    if not sample:
+        return ParsedText(TextLayout(), iter(()))
+    dialects = [_try_delimiter(sample, delimiter) for delimiter in DELIMITERS]
+    dialect = max(dialects, key=lambda dialect: dialect.score)
+    header = dialect.header
+    # If the header has a space after every delimiter, then such a space is not part of a value either.
+    skip_spaces = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    if skip_spaces:
+        reparsed = next(_parse_rows([header.text], dialect.delimiter, skip_spaces))
+        header = reparsed._replace(line_number=header.line_number)
+    rows = _parse_rows(chain(sample, lines), dialect.delimiter, skip_spaces)
+    data_rows = (row for row in rows if row.line_number > header.line_number and not row.is_blank)
+    title = "".join(sample[: header.line_number - 1])
+    entries = _rows_to_entries(data_rows, _get_column_names(header, name), dialect)
+    return ParsedText(TextLayout(header=title + header.text), entries)
 
-    def feed() -> Iterator[str]:
-        while (line := again.popleft() if again else next(source, None)) is not None:
-            taken.append(line)
-            yield line
 
+def _is_blank(text: str) -> bool:
+    return not text.strip(DELIMITERS + " \r\n")
+
+
+def _take_sample(lines: Iterator[str]) -> list[str]:
+    """Consume the lines through the first non-blank one, and `_SAMPLE_LINES` more. Return [] if all are blank."""
+    sample = []
+    for line in lines:
+        sample.append(line)
+        if not _is_blank(line):
+            return [*sample, *islice(lines, _SAMPLE_LINES)]
+    return []
+
+
+def _parse_rows(lines: Iterable[str], delimiter: str, skip_spaces: bool = False) -> Iterator[_Row]:
+    """Parse lines into rows. A stray quote invalidates only its own line: the lines after it are parsed again."""
+    unread_lines = iter(lines)
+    lines_to_retry: deque[str] = deque()
+    row_lines: list[str] = []  # The lines that the csv module has consumed for the current row.
+    line_number = 1
     while True:
+        feed = _feed_lines(lines_to_retry, unread_lines, consumed=row_lines)
         try:
-            for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=spaced):
-                yield _Row(number, "".join(taken), cells)
-                number += len(taken)
-                taken.clear()
+            for cells in csv.reader(feed, delimiter=delimiter, strict=True, skipinitialspace=skip_spaces):
+                yield _Row(line_number, "".join(row_lines), cells)
+                line_number += len(row_lines)
+                row_lines.clear()
             return
         except csv.Error:
-            line = taken[0]
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()
-        if separator == "\t":  # Many TSV files have no quoting, and a quote in them is a character.
-            yield _Row(number, line, line.rstrip("\r\n").split("\t"))
+            bad_line = row_lines[0]
+            lines_to_retry.extendleft(reversed(row_lines[1:]))
+            row_lines.clear()
+        if delimiter == "\t":  # Many TSV files use no quoting, so a quote in them is an ordinary character.
+            yield _Row(line_number, bad_line, bad_line.rstrip("\r\n").split("\t"))
         else:
-            yield _Row(number, line, [], "a quote is not closed, or text follows it")
-        number += 1
+            yield _Row(line_number, bad_line, [], "a quote is not closed, or text follows it")
+        line_number += 1
 
 
-def _header(rows: Sequence[_Row], width: int) -> _Row:
-    """The first row that is not a title. A title has one cell, or is narrow and has a blank line below it."""
-    top = [row for row in rows if not row.blank][: _MOST_TITLE_ROWS + 1]
-    used = max(row.filled for row in rows if len(row.cells) == width)
-    full = next((row for row in top if row.filled >= used), top[0])
-    gap = max((row.line for row in rows if row.blank and row.line < full.line), default=0)
-    for row in top:
-        lone = row.filled <= 1 < used and not (len(row.cells) == 2 and row.cells[1].strip())
-        if not lone and not (row.line < gap and 2 * row.filled <= used + 1 and _are_names(full)):
-            return row if row is top[0] or _are_names(row) else top[0]
-    return top[0]
+def _feed_lines(lines_to_retry: deque[str], unread_lines: Iterator[str], consumed: list[str]) -> Iterator[str]:
+    """Yield the lines to retry and then the unread ones, and append each to `consumed`."""
+    while lines_to_retry:
+        line = lines_to_retry.popleft()
+        consumed.append(line)
+        yield line
+    for line in unread_lines:
+        consumed.append(line)
+        yield line
 
 
-def _are_names(row: _Row) -> bool:
-    return row.filled > 0 and all(_NAME.fullmatch(cell) for cell in map(str.strip, row.cells) if cell)
+def _try_delimiter(sample: Sequence[str], delimiter: str) -> _Dialect:
+    """Parse the sample with one delimiter, find its header, and score how much the result looks like a table."""
+    rows = list(_parse_rows(sample, delimiter))
+    width_counts = Counter(len(row.cells) for row in rows if not row.is_blank)
+    usual_width = max(width_counts, key=lambda width: (width_counts[width], width))
+    header = _find_header(rows, usual_width)
+    if header.filled_cell_count > 1 or len(header.cells) == usual_width > 1:
+        fraction = width_counts[len(header.cells)] / width_counts.total()
+        score = _DelimiterScore(True, _has_column_names(header), fraction)
+    else:
+        score = _DelimiterScore(False, False, 0.0)
+    return _Dialect(delimiter, header, usual_width, score)
 
 
-def _layout(sample: Sequence[str], separator: str) -> _Layout:
-    rows = list(_rows(sample, separator))
-    widths = Counter(len(row.cells) for row in rows if not row.blank)
-    width = max(widths, key=lambda width: (widths[width], width))
-    header = _header(rows, width)
-    split = header.filled > 1 or len(header.cells) == width > 1
-    agreeing = widths[len(header.cells)] / widths.total()
-    return _Layout(separator, header, width, (split, split and _are_names(header), split * agreeing))
+def _find_header(rows: Sequence[_Row], usual_width: int) -> _Row:
+    """Return the first row that is not a title. If that row doesn't look like column names, return the first row.
+
+    A title has one filled cell, or else it fills at most about half of the columns and has a blank line below it.
+    """
+    candidates = [row for row in rows if not row.is_blank][: _MAX_TITLE_ROWS + 1]
+    first_row = candidates[0]
+    used_columns = max(row.filled_cell_count for row in rows if len(row.cells) == usual_width)
+    first_full_row = next((row for row in candidates if row.filled_cell_count >= used_columns), first_row)
+    last_blank_line = max(
+        (row.line_number for row in rows if row.is_blank and row.line_number < first_full_row.line_number), default=0
+    )
+    for row in candidates:
+        # A header such as ",text" has one filled cell too, since pandas leaves its index column unnamed.
+        is_index_and_one_column = len(row.cells) == 2 and bool(row.cells[1].strip())
+        is_one_cell_title = row.filled_cell_count <= 1 < used_columns and not is_index_and_one_column
+        is_narrow_title = (
+            row.line_number < last_blank_line
+            and 2 * row.filled_cell_count <= used_columns + 1
+            and _has_column_names(first_full_row)
+        )
+        if not is_one_cell_title and not is_narrow_title:
+            return row if _has_column_names(row) else first_row
+    return first_row
 
 
-def _names(header: _Row, name: str) -> list[str]:
+def _has_column_names(row: _Row) -> bool:
+    """Return whether a row has filled cells, and each of them is a plausible column name."""
+    filled_cells = [cell.strip() for cell in row.cells if cell.strip()]
+    return bool(filled_cells) and all(_COLUMN_NAME.fullmatch(cell) for cell in filled_cells)
+
+
+def _get_column_names(header: _Row, file_name: str) -> list[str]:
+    """Return the header's names without trailing empty ones. Raise if the header is malformed or repeats a name."""
+    position = f"{file_name}:{header.line_number}"
     if header.problem:
-        raise InputError(f"{name}:{header.line}: in the header, {header.problem}. Mend that line.")
+        raise InputError(f"{position}: in the header, {header.problem}. Fix that line.")
     names = [cell.strip() for cell in header.cells]
     while names and not names[-1]:
         names.pop()
-    if repeated := [column for column, count in Counter(filter(None, names)).items() if count > 1]:
-        raise InputError(f'{name}:{header.line}: the header has "{repeated[0]}" twice. Give each column its own name.')
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        raise InputError(f'{position}: the header has "{repeated[0]}" twice. Give each column its own name.')
     return names
 
 
-def _entries(rows: Iterable[_Row], names: Sequence[str], layout: _Layout) -> Iterator[Entry]:
-    columns = len(layout.header.cells)
-    unnamed = [place for place in range(columns) if place >= len(names) or not names[place]]
-    ending = layout.header.text[len(layout.header.text.rstrip("\r\n")) :]
+def _rows_to_entries(rows: Iterable[_Row], names: Sequence[str], dialect: _Dialect) -> Iterator[Entry]:
+    """Turn rows into records. A value in a column that has no name gets one such as `column_3`."""
+    header = dialect.header
+    header_width = len(header.cells)
+    unnamed_columns = [index for index in range(header_width) if index >= len(names) or not names[index]]
+    line_ending = header.text.removeprefix(header.text.rstrip("\r\n"))
     for row in rows:
-        # Where the file's lines end in CRLF or CR, so do those within its cells, and they stand for LF.
-        cells = [cell.replace(ending, "\n") for cell in row.cells] if "\r" in ending else row.cells
-        # Some programs end every row, or only the header, with a separator.
-        padded = len(cells) == layout.width >= len(names) and not any(cells[columns:])
-        if row.problem or not (len(cells) == columns or padded):
-            problem = row.problem or f"{len(cells)} cells, but the header has {columns}"
-            yield Entry(row.text, None, f"line {row.line}: {problem}")
+        cells = row.cells
+        if "\r" in line_ending:
+            # In a file whose lines end in CRLF or CR, the line breaks within cells do too. They mean LF.
+            cells = [cell.replace(line_ending, "\n") for cell in cells]
+        # Some programs put a delimiter at the end of every data row, or only at the end of the header.
+        differs_only_by_padding = len(cells) == dialect.usual_width >= len(names) and not any(cells[header_width:])
+        if row.problem or not (len(cells) == header_width or differs_only_by_padding):
+            problem = row.problem or f"{len(cells)} cells, but the header has {header_width}"
+            yield Entry(row.text, problem=f"line {row.line_number}: {problem}")
             continue
         record = dict(zip(names, cells, strict=False))
-        if unnamed:
+        if unnamed_columns:
             record.pop("", None)
-            record |= {f"column_{at + 1}": cells[at] for at in unnamed if at < len(cells) and cells[at]}
+            for index in unnamed_columns:
+                if index < len(cells) and cells[index]:
+                    record[f"column_{index + 1}"] = cells[index]
         yield Entry(row.text, record)
-
-
-def read_table(lines: Iterator[str], name: str) -> tuple[Frame, Iterator[Entry]]:
-    csv.field_size_limit(RECORD.most)
-    sample: list[str] = []
-    for line in lines:
-        sample.append(line)
-        if not _Row(0, line, []).blank:
-            break
-    else:
-        return Frame(), iter(())
-    sample += islice(lines, _SAMPLE_LINES)
-    layout = max((_layout(sample, separator) for separator in SEPARATORS), key=lambda layout: layout.fit)
-    header = layout.header
-    # Where the header has a space after each separator, that space is no part of a value.
-    spaced = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
-    if spaced:
-        header = next(_rows([header.text], layout.separator, spaced))._replace(line=header.line)
-    rows = _rows(chain(sample, lines), layout.separator, spaced)
-    body = (row for row in rows if row.line > header.line and not row.blank)
-    head = "".join(sample[: header.line - 1]) + header.text
-    return Frame(head), _entries(body, _names(header, name), layout)

@@ -1,6 +1,7 @@
-"""Files of prose, each of which is one record with an `id` and a `text`."""
+"""Read documents: plain text files, each of which becomes one record with an `id` and a `text`."""
 
 import io
+import json
 import re
 from pathlib import Path
 
@@ -9,42 +10,48 @@ import pyarrow as pa
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
-from goldline.sources.readers import parquet as parquet_reader
+from goldline.sources.readers.parquet import is_columnar
 from goldline.sources.readers.records import BAD_TEXT, Records
-from goldline.sources.streams import DAMAGE, decompressed, encoding_of, open_source
+from goldline.sources.streams import DAMAGED_FILE_ERRORS, decompress, open_source
 
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
-_HEADER = re.compile(r'(?i)(?=.*[,;\t])("?\w+"?[,;\t])*"?(text|content|code)"?([,;\t]"?\w+"?)*\r?\n')
+_JSON_OBJECT_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_CSV_HEADER = re.compile(r'(?i)(?=.*[,;\t])("?\w+"?[,;\t])*"?(text|content|code)"?([,;\t]"?\w+"?)*\r?\n')
+"""Matches a line of two or more column names, one of which is `text`, `content` or `code`."""
 
 
-def holds_records(path: Path, name: str) -> bool:
-    """Whether a file that is named like prose is a table after all."""
+def contains_records(path: Path, name: str) -> bool:
+    """Return whether a file with an extension such as .txt actually contains JSON, CSV, Parquet or Arrow."""
     with open_source(path, name) as file:
-        head, _ = decompressed(file)
-    encoding, mark = encoding_of(head)
-    start = head[len(mark) :].decode(encoding, errors="replace")
-    return parquet_reader.recognizes(head) or bool(_JSON.match(start) or _HEADER.match(start))
+        head, _ = decompress(file)
+    head_text = head.decode(json.detect_encoding(head), errors="replace")
+    return is_columnar(head) or bool(_JSON_OBJECT_START.match(head_text) or _CSV_HEADER.match(head_text))
 
 
 def read_documents(files: dict[str, bytes]) -> Records:
-    """From each file's name and content."""
-    texts, problems = zip(*(_text_of(name, content) for name, content in files.items()), strict=True)
-    return Records(
-        0, pa.table({"id": arrays.strings(list(files)), "text": arrays.strings(texts)}), arrays.strings(problems)
-    )
+    """Make one record from each file, given the files' contents by name. The name becomes the record's id."""
+    texts: list[str | None] = []
+    problems: list[str | None] = []
+    for name, content in files.items():
+        text = problem = None
+        try:
+            text = _decode_document(content)
+        except limits.LimitExceededError as error:
+            raise InputError(f"{name}: {error}") from None
+        except UnicodeDecodeError:
+            problem = f"{name} {BAD_TEXT}"
+        except DAMAGED_FILE_ERRORS as error:
+            problem = f"{name} is damaged or cut short ({error})"
+        texts.append(text)
+        problems.append(problem)
+    table = pa.table({"id": arrays.strings(list(files)), "text": arrays.strings(texts)})
+    return Records(0, table, arrays.strings(problems))
 
 
-def _text_of(name: str, content: bytes) -> tuple[str | None, str | None]:
-    try:
-        head, stream = decompressed(io.BytesIO(content))
-        encoding, mark = encoding_of(head)
-        content = stream.read(limits.RECORD.most + 1)
-        if len(content) > limits.RECORD.most:
-            raise limits.long_record()
-        return content[len(mark) :].decode(encoding).replace("\r\n", "\n"), None
-    except limits.TooLarge as error:
-        raise InputError(f"{name}: {error}") from None
-    except UnicodeDecodeError:
-        return None, f"{name} {BAD_TEXT}"
-    except DAMAGE as error:
-        return None, f"{name} is damaged or cut short ({error})"
+def _decode_document(content: bytes) -> str:
+    """Decompress and decode a document, and convert its CRLF line endings to LF."""
+    head, stream = decompress(io.BytesIO(content))
+    max_bytes = limits.RECORD_BYTES.value
+    data = stream.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        raise limits.record_too_long()
+    return data.decode(json.detect_encoding(head)).replace("\r\n", "\n")

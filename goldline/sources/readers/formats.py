@@ -1,6 +1,10 @@
-"""Telling a file's format from its content, and opening it with that format's reader."""
+"""Detect a file's format, and open it with that format's reader.
+
+The content decides the format. The extension matters only where the content is ambiguous.
+"""
 
 import io
+import json
 import re
 import shutil
 import tempfile
@@ -14,143 +18,196 @@ from typing import IO, Literal
 from goldline.errors import InputError
 from goldline.sources import limits
 from goldline.sources.fetch import archives
-from goldline.sources.fetch.selection import LINES, choose, format_names, suffix_of
-from goldline.sources.readers import csv as csv_reader
+from goldline.sources.fetch.selection import JSON_LINES_SUFFIXES, format_names, get_format_suffix, select_data_files
 from goldline.sources.readers import json as json_reader
-from goldline.sources.readers import parquet as parquet_reader
-from goldline.sources.readers.entries import Entry, Frame
-from goldline.sources.streams import HEAD, decompressed, encoding_of, escapes_for, open_source
+from goldline.sources.readers.csv import read_csv
+from goldline.sources.readers.entries import Entry, ParsedText, TextLayout
+from goldline.sources.readers.parquet import PARQUET_MAGIC, ColumnarFile, is_columnar, open_columnar
+from goldline.sources.streams import HEAD_BYTES, decompress, open_source
 
 _SAMPLE_LINES = 12
-_WHOLE_BYTES = 8 << 20
-"""A JSON array in a larger file is read as a stream."""
-_LINES = Frame()
-_READ_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV and TSV."
-_MISTAKES = {
+_MAX_IN_MEMORY_ARRAY_BYTES = 8 << 20
+"""A JSON array in a larger file is streamed."""
+_ASSUMED_COMPRESSION_RATIO = 8
+_READ_CHARS = 8 << 20
+
+_ARRAY_OF_OBJECTS_START = re.compile(r"\s*\[\s*\{")
+_UNMISTAKABLE_JSON_START = re.compile(r'\{\s*["}]|\[\s*([{\]]|$)')
+_DELIMITED_FIRST_LINE = re.compile(r"[^{\[\n]*\w[,;\t]")
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1a]")
+_SUPPORTED_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV and TSV."
+_WRONG_FILE_MESSAGES = {
     r"SQLite format 3\0": "this is an SQLite database, not a file of records.",
     r"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
     r"(?i)\s*<(!doctype|html|\?xml)": "this is a web page or XML. If it links to the data, use that link.",
 }
+"""Patterns for the start of files that users often give by mistake, and what to say about each."""
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a file contains, after it is decompressed or taken out of its archive."""
+
+    head: bytes
+    """The first `HEAD_BYTES` bytes."""
+    stream: IO[bytes]
+    """All the bytes, including the head."""
+    suffix: str
+    """The extension that indicates the format, such as ".csv" for `data.csv.gz`."""
 
 
 @dataclass(frozen=True)
 class TextFile:
-    frame: Frame
+    """An open JSON, JSON Lines, CSV or TSV file."""
+
+    layout: TextLayout
     entries: Iterator[Entry]
     encoding: str
-    mark: bytes
-    utf8_lines: bool = False
-    """JSON Lines that can be parted at the byte for LF."""
+    head: bytes
+    """The first bytes of the content, before decoding."""
+    is_utf8_json_lines: bool = False
+    """Whether it is JSON Lines that can be split into lines at each LF byte, without decoding it first."""
 
 
-def _only_member(path: Path, name: str) -> str:
-    data, _ = choose(member for member, _ in archives.members(path, name))
-    if len(data) != 1:
+@contextmanager
+def open_records_file(path: Path, name: str, streaming: bool = False) -> Iterator[TextFile | ColumnarFile]:
+    """Open a file of records in any supported format. `name` is the file's name in error messages.
+
+    With `streaming`, a large JSON array is not read into memory. Its `layout` is then empty, so it can't be rewritten.
+    """
+    with open_content(path, name) as content, ExitStack() as stack:
+        is_packed = _is_packed(path, content)
+        if not is_columnar(content.head):
+            estimated_bytes = path.stat().st_size * (_ASSUMED_COMPRESSION_RATIO if is_packed else 1)
+            yield _open_text(content, name, stream_arrays=streaming and estimated_bytes > _MAX_IN_MEMORY_ARRAY_BYTES)
+            return
+        seekable_file: IO[bytes]
+        if is_packed:  # Columnar formats are read from their end, and a decompressed stream can't seek.
+            seekable_file = stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(content.stream, seekable_file)
+            seekable_file.seek(0)
+        else:
+            seekable_file = stack.enter_context(path.open("rb"))
+        with open_columnar(content.head, seekable_file, name) as file:
+            yield file
+
+
+@contextmanager
+def open_content(path: Path, name: str) -> Iterator[Content]:
+    """Open a file, or the only data file in an archive, and decompress it."""
+    with open_source(path, name) as file:
+        if not archives.is_archive(path, name):
+            head, stream = decompress(file)
+            yield Content(head, stream, get_format_suffix(name))
+            return
+        data_name = _find_only_data_file(path, name)
+        # This variable keeps the generator, and so the archive, open while the member is read.
+        members = archives.iter_members(path, name)
+        head, stream = decompress(next(member.stream for member in members if member.name == data_name))
+        yield Content(head, stream, get_format_suffix(data_name))
+
+
+def detect_seekable_format(path: Path, name: str) -> Literal["json-lines", "parquet"] | None:
+    """Return a file's format if reading can start in the middle of the file, or else None."""
+    with open_content(path, name) as content:
+        if _is_packed(path, content):
+            return None
+    with open_records_file(path, name, streaming=True) as file:
+        if isinstance(file, TextFile):
+            return "json-lines" if file.is_utf8_json_lines else None
+        return "parquet" if content.head.startswith(PARQUET_MAGIC) else None
+
+
+def choose_error_handler(encoding: str) -> str:
+    """Return the codec error handler that keeps invalid bytes as surrogates, so that only their record is lost."""
+    return "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+
+
+def _is_packed(path: Path, content: Content) -> bool:
+    """Return whether a file is compressed or an archive, so that its bytes on disk differ from its content."""
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES) != content.head
+
+
+def _find_only_data_file(archive: Path, name: str) -> str:
+    data_names = select_data_files(member.name for member in archives.iter_members(archive, name)).data
+    if len(data_names) != 1:
         raise InputError(
-            f"{name}: one file of records is needed here, and the archive holds {format_names(data) or 'none'}. "
-            "Unpack it and name the file."
+            f"{name}: one file of records is needed here, and the archive holds {format_names(data_names) or 'none'}. "
+            "Unpack it and give the file's path."
         )
-    return data[0]
+    return data_names[0]
 
 
-def _read_text(text: io.TextIOWrapper, name: str, suffix: str, opens_json: bool) -> tuple[Frame, Iterator[Entry]]:
-    taken, sample = [], []
-    # A first line that opens JSON may be a whole document.
-    limit = limits.DOCUMENT if opens_json and suffix not in LINES else limits.RECORD
-    room = limit.most
-    while line := text.readline(room + 1):
-        if len(line) > room:
-            raise limits.long_document() if limit is limits.DOCUMENT else limits.long_record()
-        taken.append(line)
-        if line.strip():
-            sample.append(line)
-        if len(sample) == _SAMPLE_LINES:
-            break
+def _open_text(content: Content, name: str, stream_arrays: bool) -> TextFile:
+    """Decode a text file, and choose between the JSON Lines, JSON and CSV readers."""
+    encoding = json.detect_encoding(content.head)
+    head_text = content.head.decode(encoding, errors="replace")
+    _reject_unsupported_file(head_text, name)
+    # A lone CR ends a line only in a file that has no LF. In any other file it is part of its record.
+    has_cr_line_endings = "\r" in head_text and "\n" not in head_text
+    newline = "" if has_cr_line_endings else "\n"
+    text = io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
+    if stream_arrays and _ARRAY_OF_OBJECTS_START.match(head_text):
+        return TextFile(TextLayout(), json_reader.stream_array(text, name), encoding, content.head)
+
+    has_lines_suffix = content.suffix in JSON_LINES_SUFFIXES
+    may_be_json_document = head_text.lstrip().startswith(("{", "[")) and not has_lines_suffix
+    first_lines = _read_first_lines(text, may_be_json_document)
+    sample = [line for line in first_lines if line.strip()]
     if not sample:
-        raise InputError(f"{name}: the file is empty. Check that it was written whole.")
-    if json_reader.are_lines(sample, suffix in LINES):
-        return _LINES, json_reader.read_lines(chain(taken, limits.lines_of(text)))
-    start = "".join(line[:HEAD] for line in sample).lstrip()
-    plainly_json = re.match(r'\{\s*["}]|\[\s*([{\]]|$)', start)
-    if plainly_json or (start[0] in "[{" and suffix not in (".csv", ".tsv")):
-        return json_reader.read_document(_whole(taken, text), name)
-    if suffix in (".json", *LINES) and (len(sample) == 1 or not re.search(r"^[^{\[\n]*\w[,;\t]", start)):
+        raise InputError(f"{name}: the file is empty. Check that it was written completely.")
+    if json_reader.is_json_lines(sample, has_lines_suffix):
+        entries = json_reader.read_lines(chain(first_lines, limits.iter_lines(text)))
+        is_utf8_json_lines = encoding.startswith("utf-8") and not has_cr_line_endings
+        return TextFile(TextLayout(), entries, encoding, content.head, is_utf8_json_lines)
+    parsed = _read_json_or_csv(first_lines, sample, text, name, content.suffix)
+    return TextFile(parsed.layout, parsed.entries, encoding, content.head)
+
+
+def _reject_unsupported_file(head_text: str, name: str) -> None:
+    """Raise if the start of a file shows that it is binary, or of a type that holds no records."""
+    for pattern, message in _WRONG_FILE_MESSAGES.items():
+        if re.match(pattern, head_text):
+            raise InputError(f"{name}: {message} {_SUPPORTED_FORMATS}")
+    if len(_CONTROL_CHARACTER.findall(head_text[:256])) > 3:
+        raise InputError(f"{name}: the file is not text, and its format is unknown. {_SUPPORTED_FORMATS}")
+
+
+def _read_first_lines(text: IO[str], may_be_json_document: bool) -> list[str]:
+    """Read through the first `_SAMPLE_LINES` non-blank lines. A whole JSON document can be one very long line."""
+    max_length = (limits.JSON_DOCUMENT_BYTES if may_be_json_document else limits.RECORD_BYTES).value
+    lines, non_blank_count = [], 0
+    while non_blank_count < _SAMPLE_LINES and (line := text.readline(max_length + 1)):
+        if len(line) > max_length:
+            raise limits.json_document_too_long() if may_be_json_document else limits.record_too_long()
+        lines.append(line)
+        if line.strip():
+            non_blank_count += 1
+    return lines
+
+
+def _read_json_or_csv(first_lines: list[str], sample: list[str], rest: IO[str], name: str, suffix: str) -> ParsedText:
+    """Parse a file that is not JSON Lines. `first_lines` were already read, and `sample` is those that aren't blank."""
+    start = "".join(line[:HEAD_BYTES] for line in sample).lstrip()
+    if _UNMISTAKABLE_JSON_START.match(start) or (start[0] in "[{" and suffix not in (".csv", ".tsv")):
+        return json_reader.read_document(_read_whole_document(first_lines, rest), name)
+    looks_like_csv = len(sample) > 1 and _DELIMITED_FIRST_LINE.match(start)
+    if suffix in (".json", *JSON_LINES_SUFFIXES) and not looks_like_csv:
         raise InputError(
-            f"{name}: invalid JSON at line {taken.index(sample[0]) + 1}, column 1: expecting an array or "
+            f"{name}: invalid JSON at line {first_lines.index(sample[0]) + 1}, column 1: expecting an array or "
             f"an object, not {sample[0].strip()[:40]!r}. Check that it is the right file."
         )
-    return csv_reader.read_table(chain(taken, limits.lines_of(text)), name)
+    return read_csv(chain(first_lines, limits.iter_lines(rest)), name)
 
 
-def _whole(taken: list[str], text: io.TextIOWrapper) -> str:
-    room = limits.DOCUMENT.most - sum(map(len, taken))
-    while room >= 0 and (more := text.read(_WHOLE_BYTES)):
-        taken.append(more)
-        room -= len(more)
-    if room < 0:
-        raise limits.long_document()
-    return "".join(taken)
-
-
-def _open_text(head: bytes, stream: IO[bytes], name: str, suffix: str, streaming: bool) -> TextFile:
-    encoding, mark = encoding_of(head)
-    start = head[len(mark) :].decode(encoding, errors="replace")
-    for pattern, mistake in _MISTAKES.items():
-        if re.match(pattern, start):
-            raise InputError(f"{name}: {mistake} {_READ_FORMATS}")
-    if len(re.findall(r"[\0-\x08\x0e-\x1a]", start[:256])) > 3:
-        raise InputError(f"{name}: the file is not text, and its format is unknown. {_READ_FORMATS}")
-    stream.read(len(mark))
-    # A lone CR ends a line only in files that have no LF: elsewhere it is part of its record.
-    newline = "\n" if "\n" in start or "\r" not in start else ""
-    text = io.TextIOWrapper(stream, encoding, escapes_for(encoding), newline)
-    if streaming and re.match(r"\s*\[\s*\{", start):
-        return TextFile(Frame(), json_reader.read_array(text, name), encoding, mark)
-    frame, entries = _read_text(text, name, suffix, start.lstrip()[:1] in ("{", "["))
-    return TextFile(frame, entries, encoding, mark, frame is _LINES and encoding == "utf-8" and newline == "\n")
-
-
-@contextmanager
-def content(path: Path, name: str) -> Iterator[tuple[bytes, IO[bytes], str]]:
-    """What a file holds under any packing: its first bytes, all its bytes, and its extension."""
-    with open_source(path, name) as source:
-        if not archives.is_archive(path, name):
-            yield *decompressed(source), suffix_of(name)
-            return
-        wanted, inside = _only_member(path, name), archives.members(path, name)
-        yield *decompressed(next(stream for member, stream in inside if member == wanted)), suffix_of(wanted)
-
-
-def _is_packed(path: Path, head: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(HEAD) != head
-
-
-@contextmanager
-def opened(path: Path, name: str, streaming: bool = False) -> Iterator[TextFile | parquet_reader.ColumnarFile]:
-    """With `streaming`, a large JSON array comes without its frame."""
-    with content(path, name) as (head, stream, suffix), ExitStack() as stack:
-        if not parquet_reader.recognizes(head):
-            large = path.stat().st_size > (_WHOLE_BYTES // 8 if _is_packed(path, head) else _WHOLE_BYTES)
-            yield _open_text(head, stream, name, suffix, streaming and large)
-            return
-        file: IO[bytes]
-        if _is_packed(path, head):  # These formats are read from their end.
-            file = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, file)
-            file.seek(0)
-        else:
-            file = stack.enter_context(path.open("rb"))
-        with parquet_reader.opened(head, file, name) as table:
-            yield table
-
-
-def seekable_form(path: Path, name: str) -> Literal["lines", "parquet"] | None:
-    """Which of the forms that can be read from the middle a file has."""
-    with content(path, name) as (head, _, _):
-        if _is_packed(path, head):
-            return None
-    with opened(path, name, streaming=True) as file:
-        if isinstance(file, TextFile):
-            return "lines" if file.utf8_lines else None
-        return "parquet" if head.startswith(parquet_reader.PARQUET) else None
+def _read_whole_document(first_lines: list[str], rest: IO[str]) -> str:
+    """Return a file's whole text. Raise as soon as it is over the limit for a JSON document."""
+    parts = list(first_lines)
+    remaining = limits.JSON_DOCUMENT_BYTES.value - sum(map(len, parts))
+    while remaining >= 0 and (part := rest.read(_READ_CHARS)):
+        parts.append(part)
+        remaining -= len(part)
+    if remaining < 0:
+        raise limits.json_document_too_long()
+    return "".join(parts)

@@ -1,6 +1,7 @@
-"""Blocks of JSON Lines read by Arrow, where that is sure to give what reading line by line gives.
+"""A fast path for JSON Lines, which parses a whole block of lines with Arrow.
 
-That is so for flat records of strings, whole numbers and booleans, which most corpora are.
+It is used only where it is certain to give the same result as parsing line by line: for flat records of strings,
+integers and booleans. Most text corpora consist of such records.
 """
 
 from collections.abc import Iterator
@@ -10,32 +11,40 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-from goldline.sources.limits import rest_of_line
+from goldline.sources.limits import read_rest_of_line
 from goldline.sources.readers.json import read_lines
 
 BLOCK_BYTES = 2 << 20
-_SAMPLE_LINES = 4
-_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
+_SCHEMA_SAMPLE_LINES = 4
+_ARROW_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 
 
-def blocks(stream: IO[bytes]) -> Iterator[bytes]:
+def read_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield blocks of about `BLOCK_BYTES`, each extended to the end of a line."""
     while block := stream.read(BLOCK_BYTES):
-        yield block + rest_of_line(stream, len(block) - block.rfind(b"\n") - 1)
+        partial_line_bytes = len(block) - block.rfind(b"\n") - 1
+        yield block + read_rest_of_line(stream, partial_line_bytes)
 
 
-def lines_of(block: bytes) -> list[str]:
+def split_lines(block: bytes) -> list[str]:
+    """Decode a block into lines. Bytes that aren't UTF-8 become surrogates, and invalidate only their own record."""
     return block.decode(errors="surrogateescape").split("\n")
 
 
-def parse_flat(block: bytes) -> pa.Table | None:
-    """One row for each line, or None if any line needs a closer look."""
+def parse_flat_block(block: bytes) -> pa.Table | None:
+    """Parse a block into a table with one row for each line. Return None if it must be parsed line by line instead."""
     data = np.frombuffer(block, np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
-    ends = ends if block.endswith(b"\n") else np.append(ends, len(data))
-    lasts = ends - 1 - (data[ends - 1] == ord("\r"))
-    if data[0] != ord("{") or (data[ends[:-1] + 1] != ord("{")).any() or (data[lasts] != ord("}")).any():
+    line_ends = np.flatnonzero(data == ord("\n"))
+    if not block.endswith(b"\n"):
+        line_ends = np.append(line_ends, len(data))
+    # Arrow accepts blank lines and objects that span lines, so check that each line starts and ends with a brace.
+    ends_with_cr = data[line_ends - 1] == ord("\r")
+    last_bytes = data[line_ends - 1 - ends_with_cr]
+    if data[0] != ord("{") or (data[line_ends[:-1] + 1] != ord("{")).any() or (last_bytes != ord("}")).any():
         return None
-    if (schema := _schema(block[: ends[:_SAMPLE_LINES][-1]])) is None:
+    sample_end = line_ends[:_SCHEMA_SAMPLE_LINES][-1]
+    schema = _infer_flat_schema(block[:sample_end])
+    if schema is None:
         return None
     try:
         table = pyarrow.json.read_json(
@@ -46,23 +55,31 @@ def parse_flat(block: bytes) -> pa.Table | None:
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    if len(table) != len(ends):
+    if len(table) != len(line_ends):
         return None
-    columns = [column.combine_chunks() for column in table.columns]
-    return pa.table([one if one.type == pa.string() else _as_json(one) for one in columns], names=schema.names)
+    return pa.table([_to_record_column(column.combine_chunks()) for column in table.columns], names=schema.names)
 
 
-def _as_json(column: pa.Array) -> pa.Array:
+def _to_record_column(column: pa.Array) -> pa.Array:
+    """Give a column the type that the line-by-line parser would: strings stay, and other values become JSON text."""
+    if column.type == pa.string():
+        return column
     return pa.ExtensionArray.from_storage(pa.json_(), column.cast(pa.string()))
 
 
-def _schema(sample: bytes) -> pa.Schema | None:
+def _infer_flat_schema(sample: bytes) -> pa.Schema | None:
+    """Return the schema of a block's first lines, or None if they have a key or value that needs the slow path."""
     types: dict[str, pa.DataType] = {}
-    for entry in read_lines(lines_of(sample)):
+    for entry in read_lines(split_lines(sample)):
         if not isinstance(entry.value, dict):
             return None
         for key, value in entry.value.items():
-            if key != key.strip() or not key.isprintable() or (value is not None and type(value) not in _TYPES):
+            if key != key.strip() or not key.isprintable():
                 return None
-            types[key] = _TYPES.get(type(value)) or types.get(key, pa.string())
+            if value is None:
+                types.setdefault(key, pa.string())
+            elif type(value) in _ARROW_TYPES:
+                types[key] = _ARROW_TYPES[type(value)]
+            else:
+                return None
     return pa.schema(types.items()) if types else None

@@ -1,207 +1,251 @@
-"""A file's records as batches of Arrow columns. No type is inferred, and a bad record costs one row."""
+"""Read a file's records as batches of Arrow columns.
+
+No types are inferred from text, so "007" stays a string, and `sources.cells` converts columns later. A record that
+can't be read does not stop the file: it becomes a row of nulls with a problem.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
-from goldline.sources.readers import formats, json_blocks
 from goldline.sources.readers import json as json_reader
-from goldline.sources.readers import parquet as parquet_reader
+from goldline.sources.readers import json_blocks
 from goldline.sources.readers.entries import Entry
-from goldline.sources.readers.json_values import BadRecord, encode, object_of
-from goldline.sources.readers.parquet import ColumnarFile
-from goldline.sources.streams import HEAD, open_source
+from goldline.sources.readers.formats import open_content, open_records_file
+from goldline.sources.readers.json_values import BadRecordError, build_object, encode_json
+from goldline.sources.readers.parquet import ColumnarFile, open_columnar
+from goldline.sources.streams import HEAD_BYTES, open_source
 
 BATCH_BYTES = 8 << 20
-_CELL_BYTES = 16
-"""What a cell counts for besides its content, so that a batch of tiny or absent cells ends too."""
+_CELL_OVERHEAD_BYTES = 16
+"""This is added to the size of each cell, so that a batch of tiny or null cells also reaches `BATCH_BYTES`."""
 BAD_TEXT = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
 
-_Cells = dict[str, bytes | None]
-
-
-class _Batch(NamedTuple):
-    table: pa.Table
-    problems: pa.StringArray
-    lines: int = 0
+_Row: TypeAlias = dict[str, bytes | None]
+"""The cells of one record as UTF-8, by column name."""
 
 
 @dataclass(frozen=True)
 class Records:
-    """Consecutive records of one file. Batches of one file can differ in their columns."""
+    """A batch of consecutive records from one file. Two batches of the same file can have different columns."""
 
     first: int
-    """The position of the first, from 0."""
+    """The position of the batch's first record in the file or chunk, counting from 0."""
     table: pa.Table
     problems: pa.StringArray
-    """Why a record couldn't be read, or null. Such a record's cells are all null."""
+    """For each record, why it could not be read, or null if it could. An unreadable record's cells are all null."""
     lines: int = 0
-    """In JSON Lines, the line breaks that were passed since the batch before."""
+    """For JSON Lines, how many line breaks were read since the previous batch."""
 
 
-class _Json(bytes):
-    """A cell that holds a value's JSON text, because the value is not a string."""
+class _Batch(NamedTuple):
+    """The fields of `Records` that don't depend on the batch's position."""
+
+    table: pa.Table
+    problems: pa.StringArray
+    line_count: int = 0
 
 
-def _cells(entry: Entry) -> _Cells:
+class _JsonCell(bytes):
+    """A cell that holds JSON text, because its value is not a string."""
+
+
+def read_records(path: Path, name: str | None = None) -> Iterator[Records]:
+    """Yield all of a file's records, in batches of up to about `BATCH_BYTES`. `name` is its name in error messages."""
+    name = name or str(path)
+    has_records = False
+    for records in _add_positions(_read_batches(path, name)):
+        if len(records.problems):
+            has_records = True
+            yield records
+    if not has_records:
+        raise InputError(f"{name}: the file has no records. Check that it is the right one.")
+
+
+def read_json_lines(stream: IO[bytes]) -> Iterator[Records]:
+    """Yield the records of UTF-8 JSON Lines. Some batches have no records, and only report a count of lines."""
+    return _add_positions(_read_json_lines_batches(stream))
+
+
+def read_row_groups(path: Path, name: str, row_groups: range) -> Iterator[Records]:
+    """Yield the records in some of a Parquet file's row groups."""
+    with open_source(path, name) as stream, open_columnar(stream.read(HEAD_BYTES), stream, name, row_groups) as file:
+        yield from _add_positions(_read_columnar_batches(file, name))
+
+
+def _add_positions(batches: Iterable[_Batch]) -> Iterator[Records]:
+    position = 0
+    for batch in batches:
+        yield Records(position, batch.table, batch.problems, batch.line_count)
+        position += len(batch.problems)
+
+
+def _read_batches(path: Path, name: str) -> Iterator[_Batch]:
+    with open_records_file(path, name, streaming=True) as file:
+        if isinstance(file, ColumnarFile):
+            yield from _read_columnar_batches(file, name)
+        elif file.is_utf8_json_lines:
+            with open_content(path, name) as content:  # The fast path needs the undecoded bytes, from the start.
+                yield from _read_json_lines_batches(content.stream)
+        else:
+            yield from _batch_entries(file.entries)
+
+
+def _read_json_lines_batches(stream: IO[bytes]) -> Iterator[_Batch]:
+    """Parse each block of lines with Arrow where that is possible, and otherwise line by line."""
+    lines_read = 0
+    for block in json_blocks.read_blocks(stream):
+        table = json_blocks.parse_flat_block(block)
+        if table is not None:
+            line_count = len(table)
+            yield _Batch(table, pa.nulls(line_count, pa.string()), line_count)
+        else:
+            lines = json_blocks.split_lines(block)
+            line_count = len(lines) - 1
+            yield from _batch_entries(json_reader.read_lines(lines, first_line_number=lines_read + 1))
+            # An empty batch reports the count, since a block of blank lines has no other batch.
+            yield _make_batch([], [], [])._replace(line_count=line_count)
+        lines_read += line_count
+
+
+def _batch_entries(entries: Iterable[Entry]) -> Iterator[_Batch]:
+    """Collect parsed CSV or JSON records into batches of about `BATCH_BYTES`."""
+    max_record_bytes = limits.RECORD_BYTES.value
+    rows: list[_Row] = []
+    problems: list[str | None] = []
+    columns: _Row = {}  # Only the keys are used, as an ordered set of column names.
+    content_bytes = 0
+    for entry in entries:
+        try:
+            row, problem = _entry_to_row(entry), None
+        except BadRecordError as error:
+            row, problem = {}, str(error)
+        row_bytes = sum(map(len, filter(None, row.values())))
+        if row_bytes > max_record_bytes:
+            raise limits.record_too_long()
+        rows.append(row)
+        problems.append(problem)
+        columns.update(row)
+        content_bytes += row_bytes
+        if content_bytes + _CELL_OVERHEAD_BYTES * len(rows) * (len(columns) + 1) >= BATCH_BYTES:
+            yield _make_batch(rows, columns, problems)
+            rows, problems, columns, content_bytes = [], [], {}, 0
+    if rows:
+        yield _make_batch(rows, columns, problems)
+
+
+def _entry_to_row(entry: Entry) -> _Row:
+    """Encode a record's values as cells, and strip spaces from its keys. Raise `BadRecordError` if it is invalid."""
     if entry.problem:
-        raise BadRecord(entry.problem)
-    if not isinstance(entry.value, dict):
-        raise BadRecord(f"the record is not a JSON object: {' '.join(entry.text[:60].split())!a}")
-    record, cells = entry.value, _Cells()
+        raise BadRecordError(entry.problem)
+    record = entry.value
+    if not isinstance(record, dict):
+        excerpt = " ".join(entry.text[:60].split())
+        raise BadRecordError(f"the record is not a JSON object: {excerpt!a}")
     if any(key != key.strip() for key in record):
-        record = object_of([(key.strip(), value) for key, value in record.items()])
+        record = build_object([(key.strip(), value) for key, value in record.items()])
+    row: _Row = {}
     for key, value in record.items():
         try:
-            key.encode()
-            if isinstance(value, str):
-                cells[key] = value.encode()
-            else:
-                cells[key] = None if value is None else _Json(encode(value).encode())
-                if isinstance(value, dict | list) and _is_too_deep(value, cells[key] or b""):
-                    raise RecursionError
+            key.encode()  # Invalid bytes were decoded as surrogates, which fail here.
+            row[key] = value.encode() if isinstance(value, str) else _encode_json_cell(value)
         except UnicodeEncodeError:
-            raise BadRecord(f'"{key.encode(errors="replace").decode()}" {BAD_TEXT}') from None
+            printable_key = key.encode(errors="replace").decode()
+            raise BadRecordError(f'"{printable_key}" {BAD_TEXT}') from None
         except RecursionError:
-            raise BadRecord(limits.TOO_DEEP) from None
-    return cells
+            raise BadRecordError(limits.TOO_DEEP) from None
+    return row
 
 
-def _is_too_deep(value: object, text: bytes) -> bool:
-    if text.count(b"[") + text.count(b"{") <= limits.NESTING:
+def _encode_json_cell(value: object) -> _JsonCell | None:
+    if value is None:
+        return None
+    cell = _JsonCell(encode_json(value).encode())
+    if isinstance(value, dict | list) and _is_nested_too_deeply(value, cell):
+        raise BadRecordError(limits.TOO_DEEP)
+    return cell
+
+
+def _is_nested_too_deeply(value: object, json_text: bytes) -> bool:
+    """Return whether a list or an object is nested more than `MAX_NESTING` deep."""
+    if json_text.count(b"[") + json_text.count(b"{") <= limits.MAX_NESTING:
         return False
-    level = [value]
-    for _ in range(limits.NESTING):
-        inside = (one.values() if isinstance(one, dict) else one for one in level)
-        if not (level := [one for some in inside for one in some if isinstance(one, dict | list)]):  # type: ignore[attr-defined]
+    containers: list[Any] = [value]
+    for _ in range(limits.MAX_NESTING):
+        children: list[object] = []
+        for container in containers:
+            children.extend(container.values() if isinstance(container, dict) else container)
+        containers = [child for child in children if isinstance(child, dict | list)]
+        if not containers:
             return False
     return True
 
 
-def _column(cells: list[bytes | None]) -> pa.Array:
-    if _Json not in set(map(type, cells)):
+def _make_batch(rows: list[_Row], column_names: Iterable[str], problems: list[str | None]) -> _Batch:
+    problem_array = arrays.strings(problems)
+    columns = {name: _make_column([row.get(name) for row in rows]) for name in column_names}
+    if not columns:
+        # Selecting no columns is the way to get a table that has none but still has a row count.
+        return _Batch(pa.table({"": problem_array}).select([]), problem_array)
+    return _Batch(pa.table(columns), problem_array)
+
+
+def _make_column(cells: list[bytes | None]) -> pa.Array:
+    """Make a string column if every value is a string. Otherwise make a JSON column, in which strings are quoted."""
+    if _JsonCell not in set(map(type, cells)):
         return arrays.from_utf8(cells)
-    texts = [encode(cell.decode()).encode() if type(cell) is bytes else cell for cell in cells]
-    return pa.ExtensionArray.from_storage(pa.json_(), arrays.from_utf8(texts))
+    json_texts = [encode_json(cell.decode()).encode() if type(cell) is bytes else cell for cell in cells]
+    return pa.ExtensionArray.from_storage(pa.json_(), arrays.from_utf8(json_texts))
 
 
-def _batch(rows: list[_Cells], names: Iterable[str], problems: list[str | None]) -> _Batch:
-    causes = arrays.strings(problems)
-    columns = {name: _column([row.get(name) for row in rows]) for name in names}
-    return _Batch(pa.table(columns) if columns else pa.table({"": causes}).select([]), causes)
+def _read_columnar_batches(file: ColumnarFile, name: str) -> Iterator[_Batch]:
+    """Collect the small batches of a Parquet or Arrow file into batches of about `BATCH_BYTES`."""
+    column_names = [column.strip() for column in file.schema.names]
+    repeated = [column for column, count in Counter(column_names).items() if count > 1]
+    if repeated:
+        raise InputError(f'{name}: several columns are called "{repeated[0]}". Give each its own name.')
+    pending, pending_bytes = [], 0
+    for batch in file.batches:
+        if batch.nbytes > limits.RECORD_BYTES.value * max(batch.num_rows, 1):
+            raise limits.record_too_long()
+        pending.append(batch.rename_columns(column_names))
+        pending_bytes += batch.nbytes + _CELL_OVERHEAD_BYTES * batch.num_rows * len(column_names)
+        if pending_bytes >= BATCH_BYTES:
+            yield _mark_invalid_rows(pa.Table.from_batches(pending))
+            pending, pending_bytes = [], 0
+    if pending_bytes:
+        yield _mark_invalid_rows(pa.Table.from_batches(pending))
 
 
-def _text_batches(entries: Iterable[Entry]) -> Iterator[_Batch]:
-    rows, names, problems, size = list[_Cells](), _Cells(), list[str | None](), 0
-    most = limits.RECORD.most
-    for entry in entries:
-        try:
-            cells = _cells(entry)
-            if (weight := sum(map(len, filter(None, cells.values())))) > most:
-                raise limits.long_record()
+def _mark_invalid_rows(table: pa.Table) -> _Batch:
+    """Replace each row that has invalid UTF-8 with nulls and a problem. Parquet and Arrow readers don't check this."""
+    if _is_valid(table):
+        return _Batch(table.combine_chunks(), pa.nulls(table.num_rows, pa.string()))
+    null_row = pa.table([pa.nulls(1, field.type) for field in table.schema], names=table.column_names)
+    rows = []
+    problems: list[str | None] = []
+    for index in range(table.num_rows):
+        row = table.take([index])
+        invalid_columns = [name for name in row.column_names if not _is_valid(row[name])]
+        if invalid_columns:
+            rows.append(null_row)
+            problems.append(f'"{invalid_columns[0]}" {BAD_TEXT}')
+        else:
+            rows.append(row.cast(null_row.schema))
             problems.append(None)
-        except BadRecord as problem:
-            cells, weight = {}, 0
-            problems.append(str(problem))
-        rows.append(cells)
-        names.update(cells)
-        size += weight
-        if size + _CELL_BYTES * len(rows) * (len(names) + 1) >= BATCH_BYTES:
-            yield _batch(rows, names, problems)
-            rows, names, problems, size = [], {}, [], 0
-    if rows:
-        yield _batch(rows, names, problems)
+    return _Batch(pa.concat_tables(rows).combine_chunks(), arrays.strings(problems))
 
 
-def _is_sound(data: pa.Table | pa.ChunkedArray) -> bool:
+def _is_valid(data: pa.Table | pa.ChunkedArray) -> bool:
     try:
         data.validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
-
-
-def _checked(table: pa.Table) -> _Batch:
-    """Parquet and Arrow don't make sure that their strings are UTF-8."""
-    if _is_sound(table):
-        return _Batch(table.combine_chunks(), pa.nulls(table.num_rows, pa.string()))
-    nothing = pa.table([pa.nulls(1, field.type) for field in table.schema], names=table.column_names)
-    rows, problems = [], list[str | None]()
-    for position in range(table.num_rows):
-        row = table.take([position])
-        broken = [name for name in row.column_names if not _is_sound(row[name])]
-        rows.append(nothing if broken else row.cast(nothing.schema))
-        problems.append(f'"{broken[0]}" {BAD_TEXT}' if broken else None)
-    return _Batch(pa.concat_tables(rows).combine_chunks(), arrays.strings(problems))
-
-
-def _columnar_batches(file: ColumnarFile, name: str) -> Iterator[_Batch]:
-    names = [column.strip() for column in file.schema.names]
-    if repeated := [column for column, count in Counter(names).items() if count > 1]:
-        raise InputError(f'{name}: several columns are called "{repeated[0]}". Give each its own name.')
-    pieces, size = [], 0
-    for piece in file.pieces:
-        if piece.nbytes > limits.RECORD.most * max(piece.num_rows, 1):
-            raise limits.long_record()
-        pieces.append(piece.rename_columns(names))
-        size += piece.nbytes + _CELL_BYTES * piece.num_rows * len(names)
-        if size >= BATCH_BYTES:
-            yield _checked(pa.Table.from_batches(pieces))
-            pieces, size = [], 0
-    if size:
-        yield _checked(pa.Table.from_batches(pieces))
-
-
-def line_batches(stream: IO[bytes]) -> Iterator[_Batch]:
-    """Of JSON Lines in UTF-8."""
-    passed = 0
-    for block in json_blocks.blocks(stream):
-        if (table := json_blocks.parse_flat(block)) is not None:
-            count = len(table)
-            yield _Batch(table, pa.nulls(count, pa.string()), count)
-        else:
-            lines = json_blocks.lines_of(block)
-            count = len(lines) - 1
-            yield from _text_batches(json_reader.read_lines(lines, passed + 1))
-            yield _batch([], [], [])._replace(lines=count)
-        passed += count
-
-
-def numbered(batches: Iterable[_Batch]) -> Iterator[Records]:
-    first = 0
-    for batch in batches:
-        yield Records(first, *batch)
-        first += len(batch.problems)
-
-
-def read_row_groups(path: Path, name: str, groups: range) -> Iterator[Records]:
-    """Some of a Parquet file's."""
-    with open_source(path, name) as file, parquet_reader.opened(file.read(HEAD), file, name, groups) as opened:
-        yield from numbered(_columnar_batches(opened, name))
-
-
-def _batches(path: Path, name: str) -> Iterator[_Batch]:
-    with formats.opened(path, name, streaming=True) as file:
-        if isinstance(file, ColumnarFile):
-            yield from _columnar_batches(file, name)
-        elif file.utf8_lines:
-            with formats.content(path, name) as (_, stream, _):
-                yield from line_batches(stream)
-        else:
-            yield from _text_batches(file.entries)
-
-
-def read_records(path: Path, name: str | None = None) -> Iterator[Records]:
-    """Every record of a file, in batches of at most about BATCH_BYTES. Messages call the file `name`."""
-    name, records = name or str(path), None
-    for records in numbered(batch for batch in _batches(path, name) if len(batch.problems)):
-        yield records
-    if records is None:
-        raise InputError(f"{name}: the file has no records. Check that it is the right one.")

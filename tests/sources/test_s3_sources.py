@@ -1,3 +1,5 @@
+"""Sources at s3:// addresses."""
+
 import shutil
 import sqlite3
 
@@ -11,14 +13,16 @@ from tests.shop import outcomes, question, sound
 
 
 def upload(folder, s3):
-    for path in filter(lambda path: path.is_file(), folder.rglob("*")):
-        s3.put(f"{s3.sources}/{path.relative_to(folder)}", path.read_bytes())
+    """Copy a folder's files to the test's `sources` prefix."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            s3.put(f"{s3.sources}/{path.relative_to(folder)}", path.read_bytes())
 
 
 @pytest.mark.parametrize(
     "path", ["data/a.jsonl", "data", "data/", "data/*.jsonl", "**/b [1].jsonl", "notes", "all.zip"]
 )
-def test_a_source_in_a_bucket_gives_the_version_that_it_gives_on_disk(corpus, s3, path, tmp_path):
+def test_a_source_gives_the_same_version_from_a_bucket_as_from_disk(corpus, s3, path, tmp_path):
     corpus.write("data/a.jsonl", documents(range(3)))
     corpus.write("data/deep/b 1.jsonl", documents([4]))
     corpus.write("data-old/a.jsonl", documents([5]))
@@ -26,17 +30,24 @@ def test_a_source_in_a_bucket_gives_the_version_that_it_gives_on_disk(corpus, s3
     shutil.make_archive(corpus.folder / "all", "zip", corpus.folder / "data")
     upload(corpus.folder, s3)
     s3.put(f"{s3.sources}/data/deep/", b"")
-    there = goldline.build(corpus.recipe(sources=[f"{s3.sources}/{path}"]), store=tmp_path / "other")
-    assert there.version == corpus.build(sources=[path]).version
+    from_bucket = goldline.build(corpus.recipe(sources=[f"{s3.sources}/{path}"]), store=tmp_path / "other")
+    assert from_bucket.version == corpus.build(sources=[path]).version
 
 
-def test_only_objects_with_a_new_etag_are_fetched_and_removed_ones_go(shop, s3, monkeypatch):
+def test_only_changed_objects_are_fetched_again_and_deleted_ones_are_dropped(shop, s3, monkeypatch):
     shop.write("parts/a.jsonl", [*sound([1]), question("Why?", "SELECT cause FROM returns", id="why")])
     shop.write("parts/b.jsonl", sound([2]))
     upload(shop.folder, s3)
     recipe = shop.recipe(sources=[f"{s3.sources}/parts"], sql={"databases": f"{s3.sources}/databases"})
-    first, fetched, fetch = goldline.build(recipe), [], Bucket.fetch
-    monkeypatch.setattr(Bucket, "fetch", lambda self, path: fetched.append(self.name) or fetch(self, path))
+    first = goldline.build(recipe)
+    fetched = []
+    real_fetch = Bucket.fetch
+
+    def record_fetch(location, path):
+        fetched.append(location.name)
+        return real_fetch(location, path)
+
+    monkeypatch.setattr(Bucket, "fetch", record_fetch)
     assert (goldline.build(recipe).version, fetched) == (first.version, [])
 
     s3.put(f"{s3.sources}/parts/c.jsonl", shop.write("c", sound([3])).read_bytes())
@@ -49,6 +60,6 @@ def test_only_objects_with_a_new_etag_are_fetched_and_removed_ones_go(shop, s3, 
     assert outcomes(goldline.build(recipe))["why"] == "empty"
 
 
-def test_a_source_that_is_not_there_is_named_with_its_line(corpus, s3):
+def test_a_missing_source_is_reported_with_its_recipe_line(corpus, s3):
     with pytest.raises(InputError, match=r"recipe.yaml:3: s3://goldline/sources/\w+/absent: no object"):
         corpus.build(sources=[f"{s3.sources}/absent"])
