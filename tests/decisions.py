@@ -1,4 +1,4 @@
-"""Made-up decisions, and a way to build them."""
+"""Made-up decisions, and a function that builds a dataset from decisions."""
 
 import json
 
@@ -17,6 +17,7 @@ QUESTIONS = {
 
 
 def decision(number, **changes):
+    """Return a valid record whose gold can be learned from its state. `changes` replace its fields."""
     colour, size = COLOURS[number % 3], number // 3 % 2
     gold = {"colour": {"label": colour}, "warm": {"label": colour == "red"}}
     gold["size"] = {"probabilities": {"0": 0.7, "1": 0.3} if size else {"2": 1}}
@@ -31,11 +32,12 @@ def decision(number, **changes):
 
 
 def build_decisions(folder, train, validation=None, test=None, context=256, **keys):
+    """Write the records to `folder` and build them. `keys` are added to the recipe."""
     folder.mkdir(exist_ok=True)
     sources = []
     for split, records in (("train", train), ("validation", validation), ("test", test)):
         if records:
-            (path := folder / f"{split}.jsonl").write_text("".join(json.dumps(one) + "\n" for one in records))
+            (path := folder / f"{split}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
             sources.append({"path": str(path), "split": split})
     recipe = {
         "name": "decisions",

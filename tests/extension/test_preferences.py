@@ -1,4 +1,4 @@
-"""A fifth kind, from a package of its own, as docs/extending.md shows it."""
+"""A kind from another package, as shown in docs/extending.md."""
 
 import os
 import shutil
@@ -17,20 +17,23 @@ SOURCE = Path(__file__).with_name("preferences.py")
 
 
 def pair(n, **changes):
+    """Return a valid preference record. `changes` replace its fields."""
     return {"id": f"p{n}", "instruction": f"Count to {n}.", "chosen": f"Up to {n}.", "rejected": "No."} | changes
 
 
 @pytest.fixture
 def installed(tmp_path, monkeypatch):
-    (about := tmp_path / "site/preferences-1.dist-info").mkdir(parents=True)
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: preferences\nVersion: 1\n")
-    (about / "entry_points.txt").write_text("[goldline.kinds]\npreferences = preferences:Preferences\n")
-    monkeypatch.syspath_prepend(about.parent)
-    yield Path(shutil.copy(SOURCE, about.parent))
+    """Make the example kind discoverable through its entry point, and return the path of its module."""
+    dist_info = tmp_path / "site/preferences-1.dist-info"
+    dist_info.mkdir(parents=True)
+    (dist_info / "METADATA").write_text("Metadata-Version: 2.1\nName: preferences\nVersion: 1\n")
+    (dist_info / "entry_points.txt").write_text("[goldline.kinds]\npreferences = preferences:Preferences\n")
+    monkeypatch.syspath_prepend(dist_info.parent)
+    yield Path(shutil.copy(SOURCE, dist_info.parent))
     sys.modules.pop("preferences", None)
 
 
-def test_it_gets_the_ledger_leaks_tokens_and_training_for_free(corpus, installed):
+def test_the_kind_gets_a_ledger_leak_checks_tokens_training_and_a_report(corpus, installed):
     train = [
         pair(1),
         pair(1, id="again"),
@@ -46,14 +49,14 @@ def test_it_gets_the_ledger_leaks_tokens_and_training_for_free(corpus, installed
     assert fates == {"p2": "no-preference", "p3": "invalid", "p4": "leak", "p5": "too-long", "p9": "test"}
     (row,) = dataset.to_datasets()["train"]
     assert (row["prompt"], row["chosen"], row["rejected"]) == ("Count to 1.", "Up to 1.", "No.")
-    assert dataset.tokenizer().decode([one for one in row["labels"] if one >= 0]).strip() == "Up to 1."
+    assert dataset.tokenizer().decode([token for token in row["labels"] if token >= 0]).strip() == "Up to 1."
     assert "Be brief." in dataset.tokenizer().decode(row["input_ids"])
     assert loop.train(dataset, TrainSettings(TINY, steps=2)).finished
     called("report", dataset.address, "--out", corpus.folder / "report.html")
     assert "no-preference" in (corpus.folder / "report.html").read_text()
 
 
-def test_init_knows_it_and_a_change_to_its_code_is_built_again(corpus, installed):
+def test_init_recognizes_the_kind_and_editing_its_code_causes_a_rebuild(corpus, installed):
     called(
         "init",
         corpus.write("pairs.jsonl", [pair(1), pair(2, chosen="No.")]),
@@ -66,7 +69,7 @@ def test_init_knows_it_and_a_change_to_its_code_is_built_again(corpus, installed
     assert goldline.build(recipe).manifest.reasons == {"tie": 1}
 
 
-def test_the_guide_shows_this_very_code():
+def test_the_guide_shows_the_code_that_is_tested():
     assert SOURCE.read_text() in (ROOT / "docs/extending.md").read_text()
 
 

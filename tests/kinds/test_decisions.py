@@ -1,3 +1,6 @@
+"""The decisions kind: sequence layout, invalid questions and gold, and plain tables."""
+
+import csv
 import json
 import random
 from functools import cache
@@ -15,20 +18,27 @@ from tests.conftest import ROOT
 from tests.decisions import QUESTIONS, build_decisions, decision
 from tests.shop import ledger, outcomes
 
+EOS_ID, QUESTION_MARKER_ID, LABEL_MARKER_ID = 2, 260, 261
+
 
 @cache
-def by_bytes():
+def byte_vocabulary():
+    """Return a vocabulary with no merges, in which each byte is a token."""
     return Vocabulary.train([], 260, None).with_markers(MARKERS)
 
 
-def text_of(ids):
-    return by_bytes().tokenizer().decode(list(ids), False)
+def decode(ids):
+    return byte_vocabulary().tokenizer().decode(list(ids), False)
 
 
-def targets(dataset, split="train"):
+def gold_targets(dataset, split="train"):
+    """Return each sequence's gold probabilities, by question and label."""
     sequences = dataset.decisions(split)
     return [
-        {q.name: dict(zip(q.labels, q.target or (), strict=False)) for q in sequences[n].questions}
+        {
+            question.name: dict(zip(question.labels, question.target or (), strict=False))
+            for question in sequences[n].questions
+        }
         for n in range(len(sequences))
     ]
 
@@ -41,72 +51,89 @@ def targets(dataset, split="train"):
         ("pair", "<<l>> -: options<<l>> false<<l>> -: options<<l>> true<<l>> -: options"),
     ],
 )
-def test_the_sequence_is_as_specified(slots, labels):
+def test_a_sequence_is_the_state_then_each_question_and_its_labels(slots, labels):
     row = {"state": '{"b": "<<l>><eos>", "a": 1}', "questions": {"warm": QUESTIONS["warm"]}}
-    (sequence,) = DecisionEncoder(by_bytes(), slots=slots)(row)
-    assert text_of(sequence.ids) == f'<bos>{{"a": 1, "b": "<<l>><eos>"}}<<q>> It is warm.{labels}<eos>'
-    assert (sequence.ids.count(261), sequence.ids.count(2)) == (labels.count("<<l>>"), 1)
+    (sequence,) = DecisionEncoder(byte_vocabulary(), slots=slots)(row)
+    assert decode(sequence.ids) == f'<bos>{{"a": 1, "b": "<<l>><eos>"}}<<q>> It is warm.{labels}<eos>'
+    assert (sequence.ids.count(LABEL_MARKER_ID), sequence.ids.count(EOS_ID)) == (labels.count("<<l>>"), 1)
 
 
-def random_row(draw):
-    def words():
-        return " ".join(
-            draw.choices(["a", "bé", "<<l>>", "<<q>>", "<eos>", "-: options", "長い"], k=draw.randint(1, 3))
-        )
+def random_row(rng):
+    """Return a random row, and for each of its questions the expected target of each label's text."""
+
+    def random_words():
+        words = ["a", "bé", "<<l>>", "<<q>>", "<eos>", "-: options", "長い"]
+        return " ".join(rng.choices(words, k=rng.randint(1, 3)))
 
     questions, gold, expected = {}, {}, {}
-    for name in (f"q{n}" for n in draw.sample(range(99), draw.randint(1, 7))):
-        kind = draw.choice(["noul", "choice", "score"])
-        labels = {"noul": ["false", "true"], "score": list("01234"), "choice": draw.sample("uvwxyz", 5)}[kind][
-            : draw.randint(2, 5)
-        ]
-        criteria, weights = {label: words() for label in labels}, [draw.random() for _ in labels]
+    for name in (f"q{n}" for n in rng.sample(range(99), rng.randint(1, 7))):
+        question_type = rng.choice(["noul", "choice", "score"])
+        labels_by_type = {"noul": ["false", "true"], "score": list("01234"), "choice": rng.sample("uvwxyz", 5)}
+        labels = labels_by_type[question_type][: rng.randint(2, 5)]
+        criteria = {label: random_words() for label in labels}
+        weights = [rng.random() for _ in labels]
         questions[name] = {
-            "type": kind,
-            "instructions": words(),
-            "criteria": list(criteria.values()) if kind == "score" else criteria,
+            "type": question_type,
+            "instructions": random_words(),
+            "criteria": list(criteria.values()) if question_type == "score" else criteria,
         }
-        chances = {label: weight / sum(weights) for label, weight in zip(labels, weights, strict=True)}
-        gold[name] = draw.choice([None, {"probabilities": chances}])
-        expected[name] = {f"<<l>> {label}: {criteria[label]}": chances[label] * bool(gold[name]) for label in labels}
-    return {"state": words() * draw.randint(1, 200), "questions": questions, "gold": gold}, expected
+        probabilities = {label: weight / sum(weights) for label, weight in zip(labels, weights, strict=True)}
+        gold[name] = rng.choice([None, {"probabilities": probabilities}])
+        expected[name] = {
+            f"<<l>> {label}: {criteria[label]}": probabilities[label] if gold[name] else 0 for label in labels
+        }
+    return {"state": random_words() * rng.randint(1, 200), "questions": questions, "gold": gold}, expected
+
+
+def find_block_end(ids, start):
+    """Return the position of the first marker or end token after `start`."""
+    ends = np.flatnonzero(np.isin(ids, [EOS_ID, QUESTION_MARKER_ID, LABEL_MARKER_ID]))
+    return ends[ends > start][0]
 
 
 @pytest.mark.parametrize("slots", ["lead", "pair", "none"])
-def test_in_any_row_and_order_each_position_is_its_own_labels_marker_and_no_question_is_cut(slots):
-    draw, moved, shortened = random.Random(slots), 0, 0
-    encoder, decode = DecisionEncoder(by_bytes(), 800, slots=slots, max_questions=3), by_bytes().tokenizer().decode
+def test_shuffled_label_positions_point_at_their_own_markers_and_no_question_is_cut(slots):
+    rng = random.Random(slots)
+    encoder = DecisionEncoder(byte_vocabulary(), 800, slots=slots, max_questions=3)
+    tokenizer = byte_vocabulary().tokenizer()
+
+    def decode_block(ids, start):
+        return tokenizer.decode(ids[start : find_block_end(ids, start)].tolist(), False)
+
+    reordered_questions = shortened_rows = 0
     for epoch in range(60):
-        row, expected = random_row(draw)
+        row, expected = random_row(rng)
         sequences = encoder(row)
         batch = DecisionCollator(0, shuffle=True)(sequences, epoch)
         assert batch["input_ids"].shape[1] <= 800
         assert np.array_equal(batch["label_mask"], batch["group"] >= 0)
         assert (batch["qtype"] >= 0).sum() == len(expected)
-        shortened += any(one.cut for one in sequences)
+        shortened_rows += any(sequence.cut for sequence in sequences)
         for number, name in enumerate(sorted(expected)):
-            line, group = divmod(number, 3)
-            ids, own = batch["input_ids"][line, : batch["attention_mask"][line].sum()], batch["group"][line] == group
-            ends = np.flatnonzero(np.isin(ids, [2, 260, 261]))
-
-            def block(start, ids=ids, ends=ends):
-                return decode(ids[start : ends[ends > start][0]].tolist(), False)
-
-            blocks, question = list(map(block, batch["label_pos"][line, own])), row["questions"][name]
-            assert dict(zip(blocks, batch["target"][line, own].tolist(), strict=True)) == pytest.approx(expected[name])
-            assert block(np.flatnonzero(ids == 260)[group]) == f"<<q>> {question['instructions']}"
-            assert batch["label_end"][line, own].tolist() == [
-                ends[ends > at][0] for at in batch["label_pos"][line, own]
+            question = row["questions"][name]
+            sequence, group = divmod(number, 3)
+            ids = batch["input_ids"][sequence, : batch["attention_mask"][sequence].sum()]
+            in_question = batch["group"][sequence] == group
+            starts = batch["label_pos"][sequence, in_question]
+            blocks = [decode_block(ids, start) for start in starts]
+            label_targets = batch["target"][sequence, in_question].tolist()
+            assert dict(zip(blocks, label_targets, strict=True)) == pytest.approx(expected[name])
+            question_start = np.flatnonzero(ids == QUESTION_MARKER_ID)[group]
+            assert decode_block(ids, question_start) == f"<<q>> {question['instructions']}"
+            assert batch["label_end"][sequence, in_question].tolist() == [
+                find_block_end(ids, start) for start in starts
             ]
-            assert batch["qmask"][line, group] == bool(row["gold"][name])
-            assert batch["qtype"][line, group] == ["noul", "choice", "score"].index(question["type"])
-            assert question["type"] != "score" or blocks == list(expected[name])
-            moved += blocks != sorted(blocks)
-    assert (moved > 50, shortened > 10) == (True, True)
+            assert batch["qmask"][sequence, group] == bool(row["gold"][name])
+            assert batch["qtype"][sequence, group] == ["noul", "choice", "score"].index(question["type"])
+            if question["type"] == "score":
+                assert blocks == list(expected[name])
+            reordered_questions += blocks != sorted(blocks)
+    assert reordered_questions > 50
+    assert shortened_rows > 10
 
 
 def test_each_fault_goes_to_the_ledger_with_its_questions_name(tmp_path):
-    def asking(number, **question):
+    def with_question(number, **question):
         return decision(number, questions={"odd": {"instructions": "?", **question}}, gold={})
 
     faults = [
@@ -122,10 +149,10 @@ def test_each_fault_goes_to_the_ledger_with_its_questions_name(tmp_path):
             '"size" has probabilities that sum to 0.9',
         ),
         (decision(4, gold={"color": "red"}), "bad-gold", '"color" has gold, but is not asked'),
-        (asking(5, type="rank"), "bad-question", '"odd" has the unknown type "rank"'),
-        (asking(6, type="choice"), "bad-question", '"odd" is a choice with no criteria'),
-        (asking(7, type="score", criteria=[]), "bad-question", '"odd" is a score with no criteria'),
-        (asking(11, type="choice", criteria=["a_b", "a b"]), "bad-question", "reads alike: a b, a_b"),
+        (with_question(5, type="rank"), "bad-question", '"odd" has the unknown type "rank"'),
+        (with_question(6, type="choice"), "bad-question", '"odd" is a choice with no criteria'),
+        (with_question(7, type="score", criteria=[]), "bad-question", '"odd" is a score with no criteria'),
+        (with_question(11, type="choice", criteria=["a_b", "a b"]), "bad-question", "reads alike: a b, a_b"),
         (decision(12, state='{"cut": "\\ud83d"}'), "invalid", "surrogate"),
         (decision(8, questions="{broken"), "invalid", "questions is not an object"),
         (decision(9, gold=None), "no-target", ""),
@@ -135,12 +162,13 @@ def test_each_fault_goes_to_the_ledger_with_its_questions_name(tmp_path):
             "under 32",
         ),
     ]
-    partly = decision(0, gold={"warm": True, "size": {"probabilities": {"0": 0.33, "1": "0.33", "2": 0.33}}})
-    dataset = build_decisions(tmp_path, [partly, *(row for row, _, _ in faults)])
+    partly_answered = decision(0, gold={"warm": True, "size": {"probabilities": {"0": 0.33, "1": "0.33", "2": 0.33}}})
+    dataset = build_decisions(tmp_path, [partly_answered, *(row for row, _, _ in faults)])
     for row, reason, detail in faults:
-        line = ledger(dataset)[row["id"]]
-        assert (line["reason"], detail in line["detail"]) == (reason, True), line
-    assert targets(dataset) == [
+        entry = ledger(dataset)[row["id"]]
+        assert entry["reason"] == reason, entry
+        assert detail in entry["detail"]
+    assert gold_targets(dataset) == [
         {"colour": {}, "size": pytest.approx(dict.fromkeys("012", 1 / 3)), "warm": {"false": 0, "true": 1}}
     ]
 
@@ -162,14 +190,14 @@ def test_nested_rows_strings_and_parquet_give_the_same_tokens_and_targets(tmp_pa
         build_decisions(tmp_path / "b", in_strings),
         build_decisions(tmp_path / "c", None, **parquet),
     ]
-    first, *others = ((one.tokens("train")[:].tolist(), targets(one)) for one in built)
+    first, *others = ((dataset.tokens("train")[:].tolist(), gold_targets(dataset)) for dataset in built)
     assert others == [first] * 2
 
 
-def test_many_questions_are_spread_a_long_state_is_noted_and_each_epoch_has_another_order(tmp_path):
+def test_questions_spill_into_more_sequences_long_states_are_noted_and_epochs_reorder_labels(tmp_path):
     rows = [decision(0), decision(1, state=" ".join(map(str, range(500))))]
     dataset = build_decisions(tmp_path, rows, decisions={"max_questions": 2})
-    assert [list(one) for one in targets(dataset)] == [["colour", "size"], ["warm"]] * 2
+    assert [list(questions) for questions in gold_targets(dataset)] == [["colour", "size"], ["warm"]] * 2
     assert ledger(dataset)["d1"]["detail"].startswith("state-shortened")
     epochs = list(dataset.loader("train", batch_size=4, epochs=6))
     assert len({tuple(sorted(map(tuple, batch["label_index"].tolist()))) for batch in epochs}) > 3
@@ -185,7 +213,7 @@ def test_a_plain_table_becomes_one_choice_and_a_state_in_two_splits_is_a_leak(tm
     table = {"state": "text", "label": "category"}
     dataset = build_decisions(tmp_path, None, sources=sources, decisions=table)
     assert list(outcomes(dataset).values()) == ["train", "train", "leak", "no-target", "test"]
-    assert targets(dataset)[1] == {"label": {"cards": 0, "loans": 1, "other": 0}}
+    assert gold_targets(dataset)[1] == {"label": {"cards": 0, "loans": 1, "other": 0}}
     listed = build_decisions(
         tmp_path, None, sources=sources, decisions=table | {"labels": ["other", "cards"]}, where="category != ''"
     )
@@ -205,7 +233,7 @@ def test_spaces_inside_json_hide_no_leak_and_numbers_and_booleans_have_one_spell
     for labels in ({}, {"labels": [True, 1]}):
         dataset = build_decisions(tmp_path, train, None, [row("where is it?", 1)], decisions=table | labels)
         assert list(outcomes(dataset).values()) == ["leak", "train", "train", "test"]
-        assert targets(dataset) == [{"label": {"1": 1, "true": 0}}, {"label": {"1": 0, "true": 1}}]
+        assert gold_targets(dataset) == [{"label": {"1": 1, "true": 0}}, {"label": {"1": 0, "true": 1}}]
 
 
 def test_labels_that_differ_only_in_case_and_a_file_with_no_usable_row_are_explained(tmp_path):
@@ -219,10 +247,10 @@ def test_labels_that_differ_only_in_case_and_a_file_with_no_usable_row_are_expla
 @pytest.mark.parametrize("votes", ["votes", ["yes", "no"]])
 def test_votes_become_a_distribution(tmp_path, votes):
     counts = [{"yes": 3, "no": 1}, {"yes": 0, "no": 0}, {"yes": -1, "no": 2}]
-    rows = [{"a": "First", "b": str(n), "votes": one, **one} for n, one in enumerate(counts)]
+    rows = [{"a": "First", "b": str(n), "votes": count, **count} for n, count in enumerate(counts)]
     dataset = build_decisions(tmp_path, rows, decisions={"state": ["b", "a"], "votes": votes, "name": "fits"})
     assert list(outcomes(dataset).values()) == ["train", "bad-gold", "bad-gold"]
-    assert (targets(dataset), dataset.rows("train")["state"][0].as_py()) == (
+    assert (gold_targets(dataset), dataset.rows("train")["state"][0].as_py()) == (
         [{"fits": {"no": 0.25, "yes": 0.75}}],
         '{"a": "First", "b": "0"}',
     )
@@ -236,13 +264,11 @@ def test_the_example_has_its_planted_faults_and_validation_takes_15_percent(tmp_
 
 
 @pytest.mark.slow
-def test_banking77_loses_each_train_message_that_test_has_too(tmp_path, shared_data):
-    import csv
-
+def test_banking77_train_messages_that_occur_in_test_are_dropped(tmp_path, shared_data):
     train, test = (shared_data / "decisions" / f"{split}.csv" for split in ("train", "test"))
-    with train.open(newline="") as one, test.open(newline="") as other:
-        ours, theirs = (
-            [" ".join(row["text"].lower().split()) for row in csv.DictReader(file)] for file in (one, other)
+    with train.open(newline="") as train_file, test.open(newline="") as test_file:
+        train_texts, test_texts = (
+            [" ".join(row["text"].lower().split()) for row in csv.DictReader(file)] for file in (train_file, test_file)
         )
     sources = [{"path": str(train), "split": "train"}, {"path": str(test), "split": "test"}]
     dataset = build_decisions(
@@ -253,6 +279,6 @@ def test_banking77_loses_each_train_message_that_test_has_too(tmp_path, shared_d
         decisions={"state": "text", "label": "category"},
     )
     leaks = [line["position"] for line in dataset.ledger().to_pylist() if "Also in test" in (line["detail"] or "")]
-    in_test = set(theirs)
-    assert leaks == [position for position, text in enumerate(ours) if text in in_test]
+    in_test = set(test_texts)
+    assert leaks == [position for position, text in enumerate(train_texts) if text in in_test]
     assert len(leaks) == 7

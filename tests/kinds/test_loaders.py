@@ -1,3 +1,5 @@
+"""The functions that load text-to-SQL questions without a recipe."""
+
 import json
 import subprocess
 import sys
@@ -14,7 +16,7 @@ def test_the_difficulty_filter_ignores_case_and_keeps_all_when_empty():
     assert filter_questions_by_difficulty(records, None) == filter_questions_by_difficulty(records, []) == records
 
 
-def test_broken_gold_is_left_out_with_one_warning_and_its_namesake_stays(shop):
+def test_broken_gold_is_left_out_with_one_warning_and_a_sound_copy_of_its_question_stays(shop):
     path = shop.write(
         "q.jsonl", [question("Same?", "SELECT nothing"), question("Same?"), question("None?", "SELECT NULL")]
     )
@@ -41,7 +43,7 @@ def test_each_mistake_has_its_own_message(shop, content, allowed, message):
         load_question_prompts(path, allowed, shop.databases)
 
 
-def test_a_missing_file(tmp_path):
+def test_a_missing_file_raises_file_not_found(tmp_path):
     with pytest.raises(FileNotFoundError):
         load_question_prompts(tmp_path / "absent.json")
 

@@ -1,12 +1,14 @@
+"""The sql kind's filter: audit verdicts, difficulty and corrections."""
+
 import pytest
 
 from goldline import InputError
 from tests.shop import ledger, make_database, outcomes, question, sound
 
-TIE = "SELECT name FROM customers ORDER BY age DESC LIMIT 1"
-MIXED = [
+TIED_QUERY = "SELECT name FROM customers ORDER BY age DESC LIMIT 1"
+MIXED_QUESTIONS = [
     *sound([1]),
-    question("Oldest?", TIE, id="tie"),
+    question("Oldest?", TIED_QUERY, id="tie"),
     question("Most points?", "SELECT max(points) FROM customers", id="suspect"),
     question("Nobody?", "SELECT 1 WHERE 0", id="empty"),
 ]
@@ -29,13 +31,18 @@ def test_each_broken_gold_is_dropped_under_its_checks_name(shop):
         question("Fine?", id="train", gold_answer=5),
         *(record | {"id": name} for name, record in broken.items()),
     ]
-    found = outcomes(shop.build(records, sql={"limits": {"steps": 100_000, "rows": 10}}))
-    assert found == {name: name for name in ("train", *broken)}
+    fates = outcomes(shop.build(records, sql={"limits": {"steps": 100_000, "rows": 10}}))
+    assert fates == {name: name for name in ("train", *broken)}
 
 
-def test_drop_takes_verdicts_and_checks(shop):
-    assert outcomes(shop.build(MIXED)) == {"q1": "train", "tie": "tie-at-limit", "suspect": "train", "empty": "empty"}
-    dataset = shop.build(MIXED, sql={"drop": ["unusable", "text-as-number"]})
+def test_the_drop_setting_takes_verdicts_and_check_names(shop):
+    assert outcomes(shop.build(MIXED_QUESTIONS)) == {
+        "q1": "train",
+        "tie": "tie-at-limit",
+        "suspect": "train",
+        "empty": "empty",
+    }
+    dataset = shop.build(MIXED_QUESTIONS, sql={"drop": ["unusable", "text-as-number"]})
     assert outcomes(dataset) == {"q1": "train", "tie": "train", "suspect": "text-as-number", "empty": "empty"}
     assert dataset.findings()["row_id"].to_pylist() == ["tie", "suspect", "empty"]
 
@@ -58,11 +65,11 @@ def test_all_gold_broken_and_no_database_at_all_are_errors(shop):
         shop.build([question("Hm?", db_id="absent")])
 
 
-def test_difficulty_prefers_a_records_own_label_and_leaves_test_whole(shop):
+def test_difficulty_prefers_a_records_own_label_and_does_not_filter_test_sources(shop):
     train = [question("Own?", id="own", hardness="HARD"), question("Derived?", id="derived")]
     test = [question("Held out?", id="test", difficulty="extra")]
-    found = outcomes(shop.build(train, test, sql={"difficulty": ["Easy"]}))
-    assert found == {"own": "difficulty", "derived": "train", "test": "test"}
+    fates = outcomes(shop.build(train, test, sql={"difficulty": ["Easy"]}))
+    assert fates == {"own": "difficulty", "derived": "train", "test": "test"}
     with pytest.raises(
         InputError, match=r'recipe.yaml:4: no question has difficulty "simple".\ntrain.jsonl has: easy \(1\), hard'
     ):
@@ -77,13 +84,13 @@ def test_corrections_replace_keep_and_drop(shop):
         {"id": "train.jsonl:tie", "decision": "keep"},
         {"id": "suspect", "decision": "drop", "note": "Asks for a name."},
     ]
-    dataset = shop.build(MIXED, sql={"corrections": shop.write("fixes.jsonl", fixes).name})
+    dataset = shop.build(MIXED_QUESTIONS, sql={"corrections": shop.write("fixes.jsonl", fixes).name})
     assert outcomes(dataset) == {"q1": "train", "tie": "train", "suspect": "reviewed", "empty": "train"}
     assert ledger(dataset)["empty"]["detail"] == "corrected: the gold was: SELECT 1 WHERE 0"
     assert ledger(dataset)["suspect"]["detail"] == "Asks for a name."
     assert "SELECT name FROM customers" in dataset.rows("train")["gold_sql"].to_pylist()
-    shop.write("fixes.jsonl", [{"id": "empty", "gold_sql": TIE}])
-    assert outcomes(shop.build(MIXED, sql={"corrections": "fixes.jsonl"}))["empty"] == "tie-at-limit"
+    shop.write("fixes.jsonl", [{"id": "empty", "gold_sql": TIED_QUERY}])
+    assert outcomes(shop.build(MIXED_QUESTIONS, sql={"corrections": "fixes.jsonl"}))["empty"] == "tie-at-limit"
 
 
 @pytest.mark.parametrize(
@@ -98,4 +105,6 @@ def test_corrections_replace_keep_and_drop(shop):
 )
 def test_a_bad_correction_is_an_error(shop, fix, message):
     with pytest.raises(InputError, match=message):
-        shop.build(MIXED, [question("Held?", id="q1")], sql={"corrections": shop.write("fixes.jsonl", [fix]).name})
+        shop.build(
+            MIXED_QUESTIONS, [question("Held?", id="q1")], sql={"corrections": shop.write("fixes.jsonl", [fix]).name}
+        )

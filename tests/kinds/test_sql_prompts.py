@@ -1,3 +1,5 @@
+"""The sql kind's prompts and tokens."""
+
 import numpy as np
 import pytest
 from tokenizers import Tokenizer, processors
@@ -5,19 +7,19 @@ from tokenizers import Tokenizer, processors
 import goldline
 from tests.shop import ledger, make_database, outcomes, question, sound
 
-BYTES = {"train": 260}
-"""With no merges, a character is a token."""
+BYTE_TOKENIZER = {"train": 260}
+"""A tokenizer with no merges, in which each byte is a token."""
 
 
-def parts(dataset, split="train", row=0):
-    """The text of a row's prompt, and of its targets."""
+def decode_prompt_and_answer(dataset, split="train", row=0):
+    """Return the text of a row's prompt, and the text that is trained on."""
     example, tokenizer = dataset.examples(split)[row], dataset.tokenizer()
     labels = example.labels()
     return [tokenizer.decode(ids.tolist(), skip_special_tokens=False) for ids in (example.prompt, labels[labels >= 0])]
 
 
 def test_only_the_answer_and_its_end_are_targets(shop):
-    prompt, targets = parts(
+    prompt, targets = decode_prompt_and_answer(
         shop.build([question("How many?", "SELECT count(*)\nFROM orders;", evidence="Count rows.")])
     )
     assert targets == "SELECT count(*) FROM orders<eos>"
@@ -26,9 +28,9 @@ def test_only_the_answer_and_its_end_are_targets(shop):
     assert prompt.endswith("Evidence: Count rows.\nWrite an SQLite query that answers: How many?\n")
 
 
-def test_template_system_prompt_and_sample_values(shop):
+def test_the_template_system_prompt_and_sample_values_appear_in_the_prompt(shop):
     sql = {"template": "{{ database }}|{{ question }}|{{ schema }}", "system": "Be brief.", "sample_values": 2}
-    prompt, _ = parts(shop.build([question("{{ 1 + 1 }}?")], sql=sql))
+    prompt, _ = decode_prompt_and_answer(shop.build([question("{{ 1 + 1 }}?")], sql=sql))
     assert prompt.startswith("<bos>Be brief.\nshop|{{ 1 + 1 }}?|CREATE")
     assert "town text /* 'Elm', 'Oak' */" in prompt
 
@@ -37,7 +39,7 @@ def test_special_tokens_in_a_users_text_stay_text(shop):
     dataset = shop.build([question("Is <eos> or <bos> here?", "SELECT '<eos>' FROM orders")])
     ids = dataset.tokens("train")[:].tolist()
     assert (ids.count(1), ids.count(2)) == (1, 1)
-    assert "Is <eos> or <bos> here?" in parts(dataset)[0]
+    assert "Is <eos> or <bos> here?" in decode_prompt_and_answer(dataset)[0]
 
 
 def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop):
@@ -54,10 +56,10 @@ def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop)
         question("Zebra" + "?" * 300, "SELECT stripes FROM zebras", id="long", **wide),
     ]
     test = [question("Which zebra was it?", "SELECT beta FROM filler8", id="held", **wide)]
-    dataset = shop.build(train, test, tokenizer=BYTES | {"context": 256})
+    dataset = shop.build(train, test, tokenizer=BYTE_TOKENIZER | {"context": 256})
     assert outcomes(dataset) == {"fits": "train", "lost": "lost-table", "long": "too-long", "held": "test"}
-    assert "TABLE zebras" in parts(dataset)[0]
-    assert "filler8" not in parts(dataset, "test")[0]
+    assert "TABLE zebras" in decode_prompt_and_answer(dataset)[0]
+    assert "filler8" not in decode_prompt_and_answer(dataset, "test")[0]
     assert ledger(dataset)["held"]["detail"].startswith("shortened: the prompt leaves out")
     assert dataset.manifest.notes == {"shortened": 2}
     assert len(dataset.tokens("train")) <= 256
@@ -84,7 +86,9 @@ def test_a_local_tokenizer_gives_one_bos_wide_ids_and_a_version_that_follows_its
     ids = dataset.tokens("train")[:]
     assert (ids.dtype, ids.max(), ids.tolist().count(1)) == (np.uint32, tokenizer.token_to_id("plus"), 1)
     (folder / "chat_template.jinja").write_text("{% for m in messages %}[{{ m.role }}]{{ m.content }}<eos>{% endfor %}")
-    assert parts(shop.build(sound([1]), tokenizer={"name": "tokenizer"}))[0].endswith("<eos>[assistant]")
+    assert decode_prompt_and_answer(shop.build(sound([1]), tokenizer={"name": "tokenizer"}))[0].endswith(
+        "<eos>[assistant]"
+    )
 
 
 @pytest.mark.slow
@@ -96,5 +100,5 @@ def test_a_hub_chat_model_gets_the_ids_that_transformers_gives(shop, hub_model):
     chat = [{"role": "user", "content": "How many?"}, {"role": "assistant", "content": "SELECT count(*) FROM orders"}]
     reference = AutoTokenizer.from_pretrained(name).apply_chat_template(chat, return_dict=True)["input_ids"]
     assert dataset.tokens("train")[:].tolist() == reference[:-1]  # The line break after the end token is left out.
-    assert parts(dataset)[1] == "SELECT count(*) FROM orders<|im_end|>"
+    assert decode_prompt_and_answer(dataset)[1] == "SELECT count(*) FROM orders<|im_end|>"
     assert len(dataset.manifest.tokenizer.revision) == 40

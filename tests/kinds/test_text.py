@@ -1,3 +1,5 @@
+"""The text kind: token streams, pretokenized input, folders of documents, and decontamination."""
+
 import gzip
 import zipfile
 
@@ -14,19 +16,19 @@ from tests.corpus import documents, ids_of, prose
 from tests.shop import build_saying, ledger, outcomes
 
 
-def test_a_stream_is_each_document_between_bos_and_eos_and_their_text_stays_text(corpus):
+def test_documents_are_wrapped_in_bos_and_eos_and_special_tokens_in_them_stay_text(corpus):
     records = [*documents(range(3)), {"id": "007", "text": "a <eos> b <bos><pad>"}]
     dataset = corpus.build(records)
-    tokenizer, found = dataset.tokenizer(), ids_of(dataset)
+    tokenizer, ids_by_row = dataset.tokenizer(), ids_of(dataset)
     assert [tokenizer.id_to_token(n) for n in range(4)] == ["<pad>", "<bos>", "<eos>", "<unk>"]
     for record in records:
-        start, *ids, end = found[record["id"]]
+        start, *ids, end = ids_by_row[record["id"]]
         assert (start, end, tokenizer.decode(ids), min(ids) > 3) == (1, 2, record["text"], True)
     assert dataset.tokens("train").dtype == np.uint16
-    assert len(dataset.tokens("train")) == dataset.manifest.tokens["train"] == sum(map(len, found.values()))
+    assert len(dataset.tokens("train")) == dataset.manifest.tokens["train"] == sum(map(len, ids_by_row.values()))
 
 
-def test_an_added_token_beyond_16_bits_widens_the_stream_and_one_token_may_open_and_close(corpus):
+def test_an_added_token_beyond_16_bits_widens_the_stream_and_bos_may_equal_eos(corpus):
     tokenizer = Vocabulary.train([prose(0)], 300, None).tokenizer()
     tokenizer.add_tokens([f"<{n}>" for n in range(65_600)])
     tokenizer.add_special_tokens(["<end>"])
@@ -40,19 +42,26 @@ def test_an_added_token_beyond_16_bits_widens_the_stream_and_one_token_may_open_
 def test_lengths_are_counted_in_characters_and_a_missing_text_is_invalid(corpus):
     texts = {"short": "é" * 4, "least": "é" * 5, "most": "é" * 9, "long": "é" * 10, "blank": " \n     ", "none": None}
     dataset = corpus.build(
-        [{"id": k, "content": v} for k, v in texts.items()], text={"min_characters": 5, "max_characters": 9}
+        [{"id": name, "content": text} for name, text in texts.items()], text={"min_characters": 5, "max_characters": 9}
     )
     assert list(outcomes(dataset).values()) == ["too-short", "train", "train", "too-long", "too-short", "invalid"]
     assert ledger(dataset)["long"]["detail"] == "It has 10 characters; the limit is 9."
 
 
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
-def test_ready_ids_are_kept_framed_once_and_matched_like_text(corpus, form):
+def test_pretokenized_documents_keep_their_ids_get_bos_and_eos_once_and_are_compared_as_text(corpus, form):
     first = corpus.build(documents(range(3)))
     first.save_tokenizer(corpus.folder / "tokenizer")
     ids = ids_of(first)
-    given = {"d0": ids["d0"], "d1": ids["d1"][1:-1], "held": ids["d2"], "stray": [5, 300], "minus": [-1], "empty": []}
-    records = [{"id": name, "token_ids": row} for name, row in given.items()]
+    pretokenized = {
+        "d0": ids["d0"],
+        "d1": ids["d1"][1:-1],
+        "held": ids["d2"],
+        "stray": [5, 300],
+        "minus": [-1],
+        "empty": [],
+    }
+    records = [{"id": name, "token_ids": row} for name, row in pretokenized.items()]
     corpus.write("ids.jsonl", records)
     pq.write_table(pa.Table.from_pylist(records), corpus.folder / "ids.parquet")
     sources = [f"ids.{form}", {"path": corpus.write("test.jsonl", documents([2])).name, "split": "test"}]
@@ -83,7 +92,7 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
             archive.writestr(name, content)
         archive.extractall(corpus.folder / "notes")
     for source in ("notes", "notes.zip"):
-        dataset, said = build_saying(corpus.recipe(sources=[source]))
+        dataset, messages = build_saying(corpus.recipe(sources=[source]))
         rows = dataset.rows("train").to_pydict()
         assert dict(zip(rows["id"], rows["text"], strict=True)) == {
             "README.md": "# Read me\n",
@@ -91,16 +100,19 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
             "a/two.md.gz": "two",
         }
         assert "aren't UTF-8" in ledger(dataset)["latin.txt"]["detail"]
-        assert f"{source}: passed over as not documents: style.css" in said
+        assert f"{source}: passed over as not documents: style.css" in messages
 
 
-def test_documents_beside_a_table_must_be_chosen(corpus):
+def test_a_folder_with_both_documents_and_a_table_needs_an_explicit_choice(corpus):
     for name in ("a.txt", "b.txt", "c.md", "about.csv"):
         corpus.write(f"notes/{name}", ["text", name])
     with pytest.raises(InputError, match="both documents"):
         corpus.build(sources=["notes"])
     dataset = corpus.build(sources=["notes/*.txt", "notes/*.md"])
-    assert [(one.name, one.records) for one in dataset.manifest.sources] == [("notes/*.txt", 2), ("notes/*.md", 1)]
+    assert [(source.name, source.records) for source in dataset.manifest.sources] == [
+        ("notes/*.txt", 2),
+        ("notes/*.md", 1),
+    ]
 
 
 def test_bytes_that_are_not_text_are_invalid(corpus):
@@ -108,7 +120,7 @@ def test_bytes_that_are_not_text_are_invalid(corpus):
     assert list(outcomes(corpus.build(sources=["bytes.parquet"])).values()) == ["train", "invalid"]
 
 
-def test_a_column_is_one_whatever_its_case_unless_a_record_has_both(corpus):
+def test_column_names_that_differ_in_case_are_merged_unless_a_record_has_both(corpus):
     corpus.write("a.jsonl", [{"text": "a", "Url": "1"}, {"text": "b", "url": "2"}])
     corpus.write("b.jsonl", [{"text": "c", "URL": "3"}, {"text": "d", "url": "4", "n": 5, "N": 6}])
     rows = corpus.build(sources=["?.jsonl"], where="url IS NOT NULL").rows("train").to_pydict()
@@ -136,7 +148,10 @@ def test_train_documents_that_share_a_passage_with_a_benchmark_are_dropped(corpu
         "next": f"{passage[15]} {prose(4)}",
         "nested": f"{other} {prose(5)}",
     }
-    train, test = [{"id": k, "text": v} for k, v in texts.items()], [{"id": "held", "text": " ".join(passage)}]
+    train, test = (
+        [{"id": name, "text": text} for name, text in texts.items()],
+        [{"id": "held", "text": " ".join(passage)}],
+    )
     dataset = corpus.build(train, test, text={"decontaminate": "quiz.jsonl"})
     assert list(outcomes(dataset).values()) == ["contaminated", "train", "train", "contaminated", "test"]
     assert ledger(dataset)["13"]["detail"] == f'quiz.jsonl also has "{", ".join(passage[3:16])}"'
@@ -155,7 +170,7 @@ def test_train_documents_that_share_a_passage_with_a_benchmark_are_dropped(corpu
         ("absent.jsonl", "no such file"),
     ],
 )
-def test_a_benchmark_that_could_guard_nothing_is_an_error(corpus, benchmark, message):
+def test_a_benchmark_that_no_document_could_match_is_an_error(corpus, benchmark, message):
     corpus.write("short.jsonl", [{"question": "Why?"}])
     with pytest.raises(InputError, match=message):
         corpus.build(documents([1]), text={"decontaminate": [benchmark]})
@@ -163,8 +178,8 @@ def test_a_benchmark_that_could_guard_nothing_is_an_error(corpus, benchmark, mes
 
 def test_ids_that_fall_into_one_group_get_a_warning(corpus):
     records = [{"id": f"https://site/@{n}", "text": prose(n)} for n in range(60)]
-    _, said = build_saying(corpus.recipe(records))
-    assert 'The group "https://site/" holds 60 of 60 rows' in said
+    _, messages = build_saying(corpus.recipe(records))
+    assert 'The group "https://site/" holds 60 of 60 rows' in messages
     assert "group" not in build_saying(corpus.recipe(records, text={"separator": None}))[1]
 
 

@@ -1,3 +1,5 @@
+"""The traces kind: input formats, tool errors, loss masks, splits and windows."""
+
 import json
 import random
 from importlib.util import find_spec
@@ -16,7 +18,7 @@ from goldline.tokenizing.vocabulary import Vocabulary, files_of
 from goldline.tokenizing.windows import Exchange, split_into_windows
 from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
-from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, called, reply, stumbling, taught, user
+from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, call_and_result, reply, stumbling, taught, user
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALL_AS_TEXT = '<tool_call>\n{"name": "move", "arguments": {"file": 1}}\n</tool_call>'
@@ -52,14 +54,14 @@ def test_a_chat_has_the_ids_that_transformers_gives_it(tmp_path, hub_model):
     assert dataset.tokens("train")[:].tolist() == expected[:-1]
 
 
-def test_each_form_is_read_and_each_fault_costs_one_row(tmp_path):
+def test_each_format_is_read_and_each_fault_drops_only_its_own_row(tmp_path):
     native = [
         user("Rename it."),
         user("error: no mv_file"),
         reply("I'll call move.", tool_error="no_tool", error_meta={}),
     ]
     parts = [user([{"type": "text", "text": "In "}, {"type": "text", "text": "parts"}]), reply("Read.")]
-    call, result = called("move", "Error: full")
+    call, result = call_and_result("move", "Error: full")
     records = {
         "native": {"final_reward": 1, "turns": native},
         "tau": {"reward": "1.0", "traj": stumbling(1, 2)["messages"]},
@@ -76,7 +78,9 @@ def test_each_form_is_read_and_each_fault_costs_one_row(tmp_path):
         "no list": {"reward": 1, "messages": "Hello"},
         "no number": {"reward": "high", "messages": stumbling(7)["messages"]},
     }
-    dataset = build_traces(tmp_path, [{"id": n, **one} for n, one in records.items()], traces={"min_reward": 1})
+    dataset = build_traces(
+        tmp_path, [{"id": name, **record} for name, record in records.items()], traces={"min_reward": 1}
+    )
     assert list(outcomes(dataset).values()) == ["train"] * 5 + ["reward"] * 2 + ["malformed"] * 5 + ["invalid"] * 2
     counts = dataset.rows("train", ["tool_errors", "recoveries", "reward"]).to_pydict()
     assert counts == {"tool_errors": [1, 2, 0, 0, 1], "recoveries": [1, 2, 0, 0, 0], "reward": [1.0] * 5}
@@ -85,7 +89,10 @@ def test_each_form_is_read_and_each_fault_costs_one_row(tmp_path):
 
 
 def test_calls_and_results_are_paired_by_order_and_errors_get_their_kind():
-    (first, fine), (second, failed) = called("look", "Fine"), called("move", "Failed: disk sda is full", to="x")
+    (first, fine), (second, failed) = (
+        call_and_result("look", "Fine"),
+        call_and_result("move", "Failed: disk sda is full", to="x"),
+    )
     both = reply(None, tool_calls=first["tool_calls"] + second["tool_calls"])
     rules = ErrorRules("^Failed", {"full": r"disk (?P<disk>\w+)", "other": ""})
     (error,) = read_turns([user("Go"), both, fine, failed, user("And?"), reply("Sorry.")], rules)[-1].errors
@@ -104,7 +111,7 @@ def test_trials_of_a_task_share_a_split_and_a_system_turn_hides_no_leak(tmp_path
     fates = outcomes(build_traces(tmp_path, [*trials, again], held_out, split={"validation": 0.3}))
     by_task = [{fates[f"t{n}"] for n in range(start, start + 4)} for start in range(0, 120, 4)]
     assert (fates["again"], by_task[0]) == ("leak", {"leak"})
-    assert {frozenset(one) for one in by_task[1:]} == {frozenset({"train"}), frozenset({"validation"})}
+    assert {frozenset(splits) for splits in by_task[1:]} == {frozenset({"train"}), frozenset({"validation"})}
 
 
 def test_a_long_trace_is_windowed_with_each_reply_whole_and_once(tmp_path):
@@ -127,43 +134,45 @@ def test_a_long_trace_is_windowed_with_each_reply_whole_and_once(tmp_path):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_windows_never_cut_a_reply_or_a_hint_and_leave_out_only_what_cannot_fit(seed):
-    draw = random.Random(seed)
+    rng = random.Random(seed)
     for _ in range(200):
-        context, exchanges = draw.randint(40, 400), []
-        for number in range(1, draw.randint(2, 12)):
-            said, hint = draw.randint(1, 200), draw.choice([0, draw.randint(1, 60)])
-            lead = [0] * said + [-number] * hint + [0] * 3
-            exchanges.append(
-                Exchange(
-                    lead, [number] * draw.randint(1, 90), draw.random() < 0.7, (said, said + hint) if hint else None
-                )
-            )
+        context, exchanges = rng.randint(40, 400), []
+        # The tokens of exchange N are 0 in its context, -N in its hint, and N in its reply.
+        for number in range(1, rng.randint(2, 12)):
+            context_length, hint_length = rng.randint(1, 200), rng.choice([0, rng.randint(1, 60)])
+            lead = [0] * context_length + [-number] * hint_length + [0] * 3
+            hint = (context_length, context_length + hint_length) if hint_length else None
+            exchanges.append(Exchange(lead, [number] * rng.randint(1, 90), rng.random() < 0.7, hint))
         result = split_into_windows(exchanges, context)
-        fitted = [one.reply for n, one in enumerate(exchanges) if one.taught and n not in result.left_out]
-        assert [window.ids[a:b] for window in result.windows for a, b in window.targets] == fitted
+        replies = [
+            exchange.reply for n, exchange in enumerate(exchanges) if exchange.taught and n not in result.left_out
+        ]
+        assert [window.ids[start:stop] for window in result.windows for start, stop in window.targets] == replies
         for window in result.windows:
             assert len(window.ids) <= context
-            assert [n for a, b in window.hints for n in range(a, b)] == [
-                n for n, id_ in enumerate(window.ids) if id_ < 0
-            ]
-            assert all(window.ids.count(n) in (0, int(n == 1), len(one.reply)) for n, one in enumerate(exchanges, 1))
+            hint_positions = [position for start, stop in window.hints for position in range(start, stop)]
+            assert hint_positions == [position for position, token in enumerate(window.ids) if token < 0]
+            for number, exchange in enumerate(exchanges, 1):
+                assert window.ids.count(number) in (0, int(number == 1), len(exchange.reply))
         assert all(sum(map(bool, exchanges[n].lead + exchanges[n].reply)) + 35 > context for n in result.left_out)
 
 
 def test_a_bad_pattern_and_a_template_that_loses_a_turn_are_explained(tmp_path):
     with pytest.raises(InputError, match=r"traces.error_pattern.* not a valid regular expression"):
         build_traces(tmp_path, [stumbling(1)], traces={"error_pattern": "("})
-    instructed = {"id": "joined", "messages": [{"role": "system", "content": "Be brief."}, user("a"), reply("b")]}
+    with_system_turn = {"id": "joined", "messages": [{"role": "system", "content": "Be brief."}, user("a"), reply("b")]}
     template = PARTED.replace("in messages", "in messages if m.role != 'system' and 'secret' not in m.content")
     lines = ledger(
-        build_traces(tmp_path, [instructed, {"id": "lost", "turns": [user("A secret"), reply("b")]}], template=template)
+        build_traces(
+            tmp_path, [with_system_turn, {"id": "lost", "turns": [user("A secret"), reply("b")]}], template=template
+        )
     )
     assert (lines["joined"]["detail"][:12], lines["lost"]["reason"]) == ("turns-joined", "template")
     assert "leaves out or alters a user turn" in lines["lost"]["detail"]
 
 
-def real_template(name):
-    """TRL ships those of many models."""
+def load_real_template(name):
+    """Return a real model's chat template, from the ones that TRL ships."""
     return (Path(find_spec("trl").origin).with_name("chat_templates") / f"{name}.jinja").read_text()
 
 
@@ -177,13 +186,13 @@ def real_template(name):
         ("gemma", "<end_of_turn>", ("calls-as-text", "turns-joined")),
     ],
 )
-def test_under_real_templates_each_reply_follows_the_header_that_generation_gives(name, end, changes):
+def test_with_real_templates_each_reply_follows_the_generation_prompt(name, end, changes):
     from transformers import PreTrainedTokenizerFast
 
     backend = Vocabulary.train([], 260, None).tokenizer()
     backend.add_special_tokens([end])
     tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=real_template(name)
+        tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=load_real_template(name)
     )
     conversations = ConversationTokenizer(
         Encoder(Vocabulary(files_of(backend, tokenizer.special_tokens_map, tokenizer.chat_template)), 9999)
@@ -196,16 +205,16 @@ def test_under_real_templates_each_reply_follows_the_header_that_generation_give
         for wanted in (False, True)
     )
     plain, prompted = prompts
-    assert all(tokenizer.decode(one.lead).endswith(prompted[len(plain) :]) for one in exchanges)
-    replies = [tokenizer.decode(one.reply) for one in exchanges]
+    assert all(tokenizer.decode(exchange.lead).endswith(prompted[len(plain) :]) for exchange in exchanges)
+    replies = [tokenizer.decode(exchange.reply) for exchange in exchanges]
     assert ['"file": 1' in replies[0], '"file": 2' in replies[1], replies[2]] == [True, True, f"File 1 is gone.{end}"]
     assert tokenizer.decode(exchanges[1].lead[slice(*exchanges[1].hint)]) == "A hint."
     thought = read_turns([user("?"), reply("<think>\nHm.\n</think>\n\nYes.")])
-    (one,) = conversations.encode(thought)
-    assert tokenizer.decode(one.lead + one.reply).count("<think>") == 1
+    (exchange,) = conversations.encode(thought)
+    assert tokenizer.decode(exchange.lead + exchange.reply).count("<think>") == 1
 
 
-def test_parquet_gives_no_call_the_arguments_of_another(tmp_path):
+def test_a_call_read_from_parquet_does_not_get_the_argument_names_of_other_calls(tmp_path):
     def trace(arguments):
         return {"messages": [user("Go"), reply(None, tool_calls=[{"function": {"name": "f", "arguments": arguments}}])]}
 

@@ -1,3 +1,5 @@
+"""The validate stage: invalid records, row ids, column names, and the recipe's `where`."""
+
 import pytest
 
 import goldline
@@ -5,7 +7,7 @@ from goldline import InputError
 from tests.shop import ledger, outcomes, question, sound
 
 
-def test_a_bad_record_costs_one_row_and_names_its_cause(shop):
+def test_a_bad_record_drops_one_row_and_the_ledger_names_the_cause(shop):
     bad = ['{"question": "cut', "[1]", question(" "), question(["a"]), {"question": "Where?", "query": "SELECT 1"}]
     lines = shop.build([*sound([0]), *bad, *sound([1])]).ledger().to_pylist()
     assert [(line["position"], line["fate"]) for line in lines] == list(enumerate(["train", *["dropped"] * 5, "train"]))
@@ -29,19 +31,19 @@ def test_ids_do_not_depend_on_position(shop):
         question(f"Q{n}", **({"id": name} if name else {})) for n, name in enumerate(["a", "a", "a#2", "007", None])
     ]
 
-    def ids(dataset):
+    def ids_by_question(dataset):
         rows = dataset.rows("train")
         return dict(zip(rows["question"].to_pylist(), rows["row_id"].to_pylist(), strict=True))
 
-    forwards = ids(shop.build(records))
-    assert forwards == ids(shop.build(records[::-1]))
+    forwards = ids_by_question(shop.build(records))
+    assert forwards == ids_by_question(shop.build(records[::-1]))
     assert len(set(forwards.values())) == 5
     assert (forwards["Q2"], forwards["Q3"]) == ("a#2", "007")
 
 
-def test_own_columns_are_kept_and_where_filters_on_them(shop):
-    more = [{"score": 1, "tag": "007", "split": "x"}, {"score": 2.5, "meta": {"a": [1]}}, {}]
-    records = [record | extra for record, extra in zip(sound(range(3)), more, strict=True)]
+def test_extra_columns_are_kept_and_where_filters_on_them(shop):
+    extras = [{"score": 1, "tag": "007", "split": "x"}, {"score": 2.5, "meta": {"a": [1]}}, {}]
+    records = [record | extra for record, extra in zip(sound(range(3)), extras, strict=True)]
     dataset = shop.build(records, where="score >= 1 AND db_id = 'shop'")
     assert outcomes(dataset) == {"q0": "train", "q1": "train", "q2": "where"}
     assert dataset.rows("train", ["score", "tag", "meta", "split_"]).to_pydict() == {
@@ -70,12 +72,12 @@ def test_a_bad_where_is_an_error(shop, where, message):
 
 
 def test_where_may_use_date_functions(shop):
-    records = [one | {"day": day} for one, day in zip(sound(range(2)), ("2019-12-31", "2020-01-01"), strict=True)]
+    records = [record | {"day": day} for record, day in zip(sound(range(2)), ("2019-12-31", "2020-01-01"), strict=True)]
     dataset = shop.build(records, where="year(strptime(day, '%Y-%m-%d')) = 2020 AND strftime(day::DATE, '%d') = '01'")
     assert outcomes(dataset) == {"q0": "where", "q1": "train"}
 
 
-def test_columns_can_be_named_and_rivals_are_an_error(shop):
+def test_columns_can_be_named_and_two_that_disagree_are_an_error(shop):
     shop.write("a.jsonl", [{"utterance": "Hm?", "db": " shop ", "query": "SELECT 1", "SQL": "SELECT 2"}])
     with pytest.raises(InputError, match='"query" and "SQL"'):
         shop.build(sources=[{"path": "a.jsonl", "columns": {"question": "utterance"}}])
@@ -83,7 +85,7 @@ def test_columns_can_be_named_and_rivals_are_an_error(shop):
     assert dataset.rows("train", ["question", "gold_sql"]).to_pylist() == [{"question": "Hm?", "gold_sql": "SELECT 2"}]
 
 
-def test_files_of_one_name_are_told_apart_and_one_file_twice_is_an_error(shop):
+def test_files_with_the_same_name_are_distinguished_and_listing_a_file_twice_is_an_error(shop):
     shop.write("a/data.jsonl", sound([1]))
     shop.write("b/data.jsonl", sound([2]))
     lines = ledger(goldline.build(shop.recipe(sources=["a/data.jsonl", "b"])))
