@@ -1,4 +1,5 @@
-# AmbiEnt's crowd votes (Alisa Liu and colleagues, 2023; CC BY 4.0) as soft targets. Each line of the file is such as
+# Train a classifier with soft labels: the crowd votes of AmbiEnt (Alisa Liu and colleagues, 2023; CC BY 4.0).
+# Each line of the source file looks like this:
 # {"premise": "...", "hypothesis": "...", "votes": {"entailment": 4, "neutral": 5, "contradiction": 0}}
 name: ambient
 kind: decisions

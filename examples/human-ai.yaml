@@ -1,5 +1,6 @@
-# The Human-AI Parallel corpus, by David Brown and others: texts by people, and language models' continuations of them.
-# Its ids are BASE@AUTHOR, so all that comes from one text shares a split.
+# Build a text dataset from the Human-AI Parallel corpus (David Brown and others), which has texts written by people
+# and continuations of them written by language models.
+# Its ids have the form BASE@AUTHOR. Rows with the same BASE come from one text, and are kept in the same split.
 name: human-ai
 kind: text
 sources:

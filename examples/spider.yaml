@@ -1,5 +1,5 @@
-# Spider's questions, to fine-tune a small chat model. docs/spider.md says where to get the data.
-# Paths start at this file's folder: unpack Spider here as spider_data, link it, or change the paths.
+# Fine-tune a small chat model on Spider, a text-to-SQL dataset. docs/spider.md says where to get the data.
+# Paths are relative to this file. Unpack or link Spider next to it as spider_data, or change the paths.
 name: spider
 kind: sql
 sources:

@@ -1,4 +1,4 @@
-# Self-distillation on tau-bench's airline runs (Shunyu Yao and colleagues, 2024; MIT licence).
+# Train with self-distillation (SDPO) on tau-bench's airline agent traces (Shunyu Yao and colleagues, 2024; MIT licence).
 name: tau-bench
 kind: traces
 sources:
@@ -8,7 +8,7 @@ traces:
     wrong_total: 'total price is (?P<total>\d+)'
     no_seat: '(not enough seats on flight|flight) (?P<flight>HAT\d+)'
     cannot_pay: 'balance|payment method|certificate'
-split: {validation: 0, test: 0.25} # Few tasks have errors, so a small share would hold none of them.
+split: {validation: 0, test: 0.25} # Few tasks have errors, so a smaller test split would have none of them.
 train:
   objective: sdpo
   model: HuggingFaceTB/SmolLM2-135M-Instruct

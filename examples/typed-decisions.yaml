@@ -1,4 +1,4 @@
-# Typed decisions from the Hub, in the native form. This model wants a GPU.
+# Train a classifier on a Hugging Face dataset that is already in the format of the `decisions` kind. Use a GPU.
 name: typed-decisions
 kind: decisions
 sources:

@@ -1,4 +1,5 @@
-# A made-up corpus with copies, stubs and a benchmark's passages in it. write.py wrote it.
+# Pretrain a tiny model on a made-up text corpus, which write.py generates.
+# The corpus deliberately has duplicates, nearly empty documents, and passages from a benchmark (quiz.jsonl).
 name: almanac
 kind: text
 sources:

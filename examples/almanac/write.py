@@ -1,4 +1,4 @@
-"""Writes the example's made-up corpus: an almanac of villages, with the faults that real corpora have."""
+"""Generate the example's made-up corpus: an almanac of villages, with the problems that real corpora have."""
 
 import json
 import random
@@ -46,6 +46,7 @@ def main() -> None:
         records.append({"id": f"{name.lower()}@full", "text": " ".join(lines)})
         if draw.random() < 0.2:
             records.append({"id": f"{name.lower()}@brief", "text": " ".join(lines[:-1])})
+    # Add exact duplicates, near duplicates, documents that are too short, and a quiz that quotes four documents.
     originals = draw.sample(records, 24)
     records += [{"id": f"mirror-{n}", "text": one["text"].upper()} for n, one in enumerate(originals[:8])]
     records += [{"id": f"reprint-{n}", "text": one["text"] + " Reprinted."} for n, one in enumerate(originals[8:20])]

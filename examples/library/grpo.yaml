@@ -1,4 +1,5 @@
-# The questions of recipe.yaml: a short `sft` run, and then reinforcement learning on the audited gold.
+# Train on the same questions as recipe.yaml: first a short supervised run, and then reinforcement learning (GRPO).
+# A query is rewarded when it returns the same rows as the audited gold (reference) SQL.
 name: library-grpo
 kind: sql
 sources:
@@ -7,7 +8,7 @@ sources:
     split: test
 sql:
   databases: databases
-  template: "{{ question }}" # With one database, a model from scratch needs no schema.
+  template: "{{ question }}" # There is only one database, so a model trained from scratch needs no schema.
 split: {validation: 0.05}
 tokenizer: {train: 1000}
 train:

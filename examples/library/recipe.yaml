@@ -1,4 +1,5 @@
-# A made-up lending library. Some of its gold is broken on purpose, and two test questions leak into train.
+# Train a tiny text-to-SQL model on questions about a made-up lending library, which write.py generates.
+# Some of the gold (reference) SQL is deliberately broken, and two test questions also occur in train.jsonl.
 name: library
 kind: sql
 sources:

@@ -1,9 +1,9 @@
-"""Write the example: a lending library's database, and questions about it with some faults planted.
+"""Generate the example's data: a lending library's database, and questions about it, some with deliberate errors.
 
     python examples/library/write.py
 
-Every name and title is made up. The sound questions come from patterns.txt, where a block is a difficulty
-and a query, then the ways to ask for it. They are regular, so that a tiny model can learn them quickly.
+Every name and title is made up. The correct questions come from patterns.txt. Each block there has a difficulty and a
+query on its first line, followed by ways to word the question. They are repetitive, so a tiny model learns them fast.
 """
 
 import itertools
@@ -47,7 +47,7 @@ GENRES = ["mystery", "poetry", "history", "travel", "science", "fantasy"]
 TOWNS = ["Elmwick", "Farrow", "Oxmere", "Brindle", "Sallow"]
 COUNTRIES = ["Chile", "Ghana", "India", "Norway", "Japan"]
 
-# What fills a pattern's blanks.
+# The values for the placeholders in patterns.txt.
 VALUES = {
     "genre": GENRES,
     "town": TOWNS,
@@ -66,6 +66,7 @@ def record(question: str, query: str, database: str = "library") -> Record:
     return {"question": question, "db_id": database, "query": query}
 
 
+# Each comment names the audit check that the record below it fails.
 TRAIN_FAULTS = [
     # error: the column is called pages.
     record("What is the length of the longest book?", "SELECT max(length) FROM books"),
@@ -80,9 +81,9 @@ TRAIN_FAULTS = [
     record("Who lives in oxmere?", "SELECT name FROM members WHERE town = 'oxmere'"),
     # null-answer: an average over no rows.
     record("How long are books from before 1900 on average?", "SELECT avg(pages) FROM books WHERE year < 1900"),
-    # not-read-only
+    # not-read-only: the query deletes rows.
     record("Forget the loans that ran over 30 days.", "DELETE FROM loans WHERE days > 30"),
-    # missing-database
+    # missing-database: there is no database called archive.
     record("How many maps does the archive hold?", "SELECT count(*) FROM maps", database="archive"),
     # tie-at-limit: every genre has eight books.
     record("Which genre has the most books?", "SELECT genre FROM books GROUP BY genre ORDER BY count(*) DESC LIMIT 1"),
@@ -126,7 +127,7 @@ TEST_FAULTS = [
 
 
 def fill(database: sqlite3.Connection, rng: random.Random) -> None:
-    """Years, page counts and ages never repeat, so no sound question meets a tie."""
+    """Create and fill the tables. Years, page counts and ages never repeat, so that correct queries have no ties."""
     years, pages = rng.sample(range(1960, 2025), len(TITLES)), rng.sample(range(60, 640), len(TITLES))
     ages = rng.sample(range(12, 85), len(MEMBERS))
     # The last books were never borrowed, and the last members never borrowed.
@@ -147,7 +148,7 @@ def fill(database: sqlite3.Connection, rng: random.Random) -> None:
 
 
 def questions_of(pattern: str, database: sqlite3.Connection) -> Iterator[Record]:
-    """Each wording of a pattern with each filling of its blanks, where the query finds something."""
+    """Yield each wording of a pattern with each choice of placeholder values for which the query finds something."""
     head, *wordings = pattern.splitlines()
     difficulty, template = head.split(": ", 1)
     blanks = [name for _, name, _, _ in string.Formatter().parse(template) if name]
@@ -181,7 +182,7 @@ def main() -> None:
             train += questions[TEST_PER_PATTERN:][:TRAIN_PER_PATTERN]
 
     duplicate = train[0]
-    # Two test questions leak into train: one as it is, one in other case and spacing.
+    # Two test questions leak into train: one unchanged, and one with different case and spacing.
     leak, disguised = test[0], test[-1]
     disguised = disguised | {"question": disguised["question"].upper().replace(" ", "  ", 1)}
     write("train", [*train, *TRAIN_FAULTS, duplicate, leak, disguised], rng)

@@ -1,4 +1,5 @@
-# Made-up runs of an agent that books rooms. A small model learns them, and then distils hints about their errors.
+# Train a tiny model on made-up traces of an agent that books rooms, which write.py generates.
+# After supervised training, self-distillation (SDPO) teaches it to respond to tool errors as the hints below advise.
 name: rooms
 kind: traces
 sources: traces.jsonl

@@ -1,8 +1,8 @@
-"""Write the example: made-up runs of an agent that books meeting rooms, with some faults planted.
+"""Generate the example's data: made-up traces of an agent that books meeting rooms, some with deliberate errors.
 
     python examples/rooms/write.py
 
-The runs are regular, so that a tiny model can learn them quickly.
+The traces are repetitive, so that a tiny model can learn them quickly.
 """
 
 import itertools
@@ -11,7 +11,7 @@ import random
 from pathlib import Path
 
 ROOMS = {"Alder": 4, "Birch": 8, "Cedar": 12, "Larch": 20}
-"""Their seats, from the smallest."""
+"""The number of seats in each room, smallest first."""
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
 TRIALS = 2
 
@@ -25,7 +25,7 @@ def booking(room: str, day: str, result: str) -> list[Message]:
 
 
 def run(day: str, people: int, trial: int, rng: random.Random) -> tuple[float, list[Message]]:
-    """In its second trial the agent starts with a room that may be too small."""
+    """Return the reward and messages of one attempt. In the second trial, the first room tried may be too small."""
     request = f"Book a room for {people} people on {day}." if trial else f"We are {people}, and need a room on {day}."
     messages = [{"role": "system", "content": "You book meeting rooms."}, {"role": "user", "content": request}]
     fitting = next(number for number, seats in enumerate(ROOMS.values()) if seats >= people)
@@ -46,6 +46,7 @@ def main() -> None:
         reward, messages = run(day, people, trial, rng)
         task = f"{day.lower()}-{people}"
         records.append({"trace_id": f"{task}-{trial}", "task_id": task, "reward": reward, "messages": messages})
+    # Add a copy without the system prompt, and a trace in which a tool result has no tool call.
     first = records[0]
     records.append(first | {"trace_id": "a-copy", "messages": first["messages"][1:]})
     records.append(first | {"trace_id": "a-lost-call", "messages": [*first["messages"][:2], *first["messages"][3:]]})

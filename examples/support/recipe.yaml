@@ -1,4 +1,5 @@
-# Made-up messages to a shop, with a question of each type. The model, of 23 million parameters, comes from the Hub.
+# Train a classifier on made-up messages to a shop, which write.py generates. Each has a yes/no question, a choice and
+# a score to predict. The model has 23 million parameters, and is downloaded from the Hugging Face Hub.
 name: support
 kind: decisions
 sources: messages.jsonl

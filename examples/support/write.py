@@ -1,8 +1,8 @@
-"""Write the example: made-up messages to a shop, each with three questions, and some faults planted.
+"""Generate the example's data: made-up messages to a shop, each with three questions, some with deliberate errors.
 
     python examples/support/write.py
 
-The gold follows from the sentences that a message is made of.
+A message is made of three sentences, and each sentence determines the gold (correct) answer to one question.
 """
 
 import itertools
@@ -50,6 +50,7 @@ def main() -> None:
         records.append(
             {"id": f"m{len(records)}", "workflow": workflow, "state": state, "questions": QUESTIONS, "gold": gold}
         )
+    # Break three records: an unknown label, probabilities that don't sum to 1, and a score without criteria.
     records[-1]["gold"] = {"route": {"label": "sales"}}
     records[-2]["gold"] = {"urgent": {"probabilities": {"true": 0.9, "false": 0.6}}}
     records[-3]["questions"] = QUESTIONS | {"mood": {"type": "score", "instructions": "How upset?"}}
