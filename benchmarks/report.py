@@ -1,10 +1,11 @@
-"""The report on a ledger of a million rows, against that on the example, which has 586.
+"""Time the HTML report on a dataset of a million rows, and on the library example, which has 586.
 
     python -m benchmarks.report
 
-The large dataset is the example's files with their rows repeated. Needs Chromium.
+The large dataset is made by repeating the example's rows. This needs Chromium.
 """
 
+import math
 import shutil
 import tempfile
 import time
@@ -25,38 +26,43 @@ ROWS = 1_000_000
 RECIPE = Path(__file__).parent.parent / "examples" / "library" / "recipe.yaml"
 
 
-def repeated(small: goldline.Dataset) -> str:
+def store_enlarged_version(small: goldline.Dataset) -> str:
+    """Store a version in which the dataset's rows are repeated to reach `ROWS`, and return its address."""
     manifest = small.manifest
-    times, files = -(-ROWS // manifest.rows["read"]), []
+    repeats = math.ceil(ROWS / manifest.rows["read"])
+    files = []
     for file in manifest.files:
         if file.path.endswith(".parquet"):
-            table, path = pq.read_table(small.path(file)), small.folder / f"{file.path}.large"
-            offsets = np.repeat(np.arange(times) * manifest.rows["read"], len(table))
-            positions = pa.array(np.tile(table["position"].to_numpy(), times) + offsets)
-            table = pa.concat_tables([table] * times)
+            table = pq.read_table(small.path(file))
+            path = small.folder / f"{file.path}.large"
+            offsets = np.repeat(np.arange(repeats) * manifest.rows["read"], len(table))
+            positions = pa.array(np.tile(table["position"].to_numpy(), repeats) + offsets)
+            table = pa.concat_tables([table] * repeats)
             pq.write_table(table.set_column(table.column_names.index("position"), "position", positions), path)
             file = replace(file, path=f"{file.path}.large", sha256=sha256_of(path))
         files.append(file)
-    large = replace(manifest, files=files, rows={key: count * times for key, count in manifest.rows.items()})
-    small.home.note(VERSIONS, large.version).write(large.to_json())
+    large = replace(manifest, files=files, rows={key: count * repeats for key, count in manifest.rows.items()})
+    small.home.version_file(VERSIONS, large.version).write(large.to_json())
     return f"{small.folder}@{large.version}"
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        small, out, seconds = goldline.build(RECIPE, store=folder), Path(folder, "report.html"), []
-        for address in (small.address, repeated(small)):
-            written = measure([*GOLDLINE, "report", address, "--out", out])
-            began = time.perf_counter()
+        small = goldline.build(RECIPE, store=folder)
+        out = Path(folder, "report.html")
+        write_seconds = []
+        for address in (small.address, store_enlarged_version(small)):
+            measurement = measure([*GOLDLINE, "report", address, "--out", out])
+            start = time.perf_counter()
             page.goto(out.as_uri())
             page.fill("#findings input", "books")
-            seconds.append(written.seconds)
+            write_seconds.append(measurement.seconds)
             print(
-                f"{goldline.open(address).manifest.rows['read']:>9,} rows: written in {written.seconds:.1f} s, "
-                f"{out.stat().st_size / 1e6:.1f} MB, opened and searched in {time.perf_counter() - began:.1f} s"
+                f"{goldline.open(address).manifest.rows['read']:>9,} rows: written in {measurement.seconds:.1f} s, "
+                f"{out.stat().st_size / 1e6:.1f} MB, opened and searched in {time.perf_counter() - start:.1f} s"
             )
-        print(f"The large one takes {seconds[1] / seconds[0]:.1f} times as long to write.")
+        print(f"The large report takes {write_seconds[1] / write_seconds[0]:.1f} times as long to write.")
 
 
 if __name__ == "__main__":

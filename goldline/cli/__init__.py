@@ -1,4 +1,18 @@
-"""The `goldline` command. Each command imports its libraries when it is called, so that help is quick."""
+"""The `goldline` command line, built with Typer.
+
+A function here parses its arguments, calls `goldline.commands` or `goldline.flows`, and prints the result. Its
+docstring is its `--help` text. Commands import their libraries only when they are called, so that help is fast.
+
+    init       init
+    pipeline   run, build, train
+    runs       evaluate, predict
+    audit      audit
+    datasets   show, why, query, report, verify, export
+    versions   diff, promote, copy, gc
+    server     up
+
+`options` has the arguments that commands share, `summaries` formats results as text, and `terminal` prints.
+"""
 
 import errno
 import os
@@ -8,7 +22,7 @@ from types import FrameType
 
 import typer
 
-from goldline.cli import audit, datasets, handoff, init, operations, pipeline, runs
+from goldline.cli import audit, datasets, init, pipeline, runs, server, versions
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
 
@@ -32,43 +46,46 @@ for command in (
     datasets.query,
     datasets.report,
     datasets.verify,
-    handoff.diff,
-    handoff.export,
-    operations.copy,
-    operations.up,
-    operations.promote,
-    operations.gc,
+    versions.diff,
+    datasets.export,
+    versions.copy,
+    server.up,
+    versions.promote,
+    versions.gc,
 ):
     app.command()(command)
 
-
-_signals: list[int] = []
-_ADVICE: dict[int | None, str] = {
-    errno.ENOSPC: "\nMake room, as `goldline gc STORE` does, and run again. What is stored is whole.",
-    **dict.fromkeys(
-        (errno.EROFS, errno.EACCES), "\nCheck that you may write there, or choose another place with --store."
-    ),
+_NOT_WRITABLE_ADVICE = "Check that you have permission to write there, or choose another place with --store."
+_ADVICE_BY_ERRNO = {
+    errno.ENOSPC: "Free some disk space, for example with `goldline gc STORE`, and run again. Stored data is intact.",
+    errno.EROFS: _NOT_WRITABLE_ADVICE,
+    errno.EACCES: _NOT_WRITABLE_ADVICE,
 }
+_received_signals: list[int] = []
 
 
 def main() -> None:
-    """Exit 2 for a mistake in the input, recipe or call, and 1 for any other failure."""
+    """Run a command. The exit status is 2 for a mistake in the input, recipe or arguments, and 1 for other failures."""
     for name in ("HF_HUB_DISABLE_TELEMETRY", "HF_HUB_DISABLE_PROGRESS_BARS"):
         os.environ.setdefault(name, "1")
-    signal.signal(signal.SIGTERM, _terminate)
-    signal.signal(signal.SIGINT, _terminate)
+    signal.signal(signal.SIGTERM, _raise_on_signal)
+    signal.signal(signal.SIGINT, _raise_on_signal)
     try:
         app(prog_name="goldline")
     except Exception as error:
-        if _signals:  # A library has made an error of its own out of the interruption.
-            sys.exit(128 + _signals[0])
+        if _received_signals:  # A library caught the interruption, and raised an error of its own.
+            sys.exit(128 + _received_signals[0])
         if not isinstance(error, InputError | OSError | GateError):
             raise
-        err.print(str(error) + _ADVICE.get(getattr(error, "errno", None), ""))
+        err.print(str(error))
+        if isinstance(error, OSError) and error.errno in _ADVICE_BY_ERRNO:
+            err.print(_ADVICE_BY_ERRNO[error.errno])
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    """Unwind, so that the server and the workers are stopped too."""
-    _signals.append(number)
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+def _raise_on_signal(signal_number: int, frame: FrameType | None) -> None:
+    """Turn a signal into an exception, so that cleanup code stops the Prefect server and the worker processes."""
+    _received_signals.append(signal_number)
+    if signal_number == signal.SIGINT:
+        raise KeyboardInterrupt
+    raise SystemExit(128 + signal_number)

@@ -1,8 +1,8 @@
-"""audit: the gold audit alone, with no recipe and no Prefect."""
+"""The `audit` command, which checks gold SQL without a recipe or Prefect."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,114 +11,114 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import bars, check_writable, err, out, print_json
 from goldline.errors import InputError, suggest
-from goldline.gold.findings import CHECKS, DEFAULT_DROP, MEANINGS, Verdict
+from goldline.gold.findings import CHECKS, MEANINGS, Verdict
 from goldline.gold.sandbox import Limits
 
 if TYPE_CHECKING:
-    from goldline.commands.audit import Audit
+    from goldline.commands.audit import AuditResult
 
-_FAULTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
+_FAILING_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
+_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 def audit(
     questions: Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")],
-    databases: Annotated[Path, Option(metavar="DIR", help="The folder of their SQLite databases.")],
+    databases: Annotated[Path, Option(metavar="DIR", help="The folder that holds their SQLite databases.")],
     json: Json = False,
     fail_on: Annotated[
-        str | None, Option(metavar="VERDICT", help="Exit 1 if any question is this bad or worse.")
+        str | None,
+        Option(metavar="VERDICT", help="Exit with status 1 if any question gets this verdict or a worse one."),
     ] = None,
     out_path: Annotated[
-        Path | None, Option("--out", help="Write the clean questions, in the form they came in.")
+        Path | None,
+        Option("--out", metavar="FILE", help="Write the questions that pass to this file, in the input's format."),
     ] = None,
     drop: Annotated[
-        list[str] | None, Option(help="A verdict or check that --out leaves out. By default unusable and undetermined.")
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A verdict or check whose questions --out omits. Repeatable. Default: unusable, undetermined.",
+        ),
     ] = None,
-    report: Annotated[Path | None, Option(help="Write the findings as one HTML file.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write the findings to this HTML file.")] = None,
     column: Annotated[
-        list[str] | None, Option(metavar="FIELD=COLUMN", help="A column that the aliases don't find.")
+        list[str] | None,
+        Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
     ] = None,
-    max_steps: Annotated[int, Option(min=1, help="The work limit of a query, in SQLite's steps.")] = Limits.steps,
-    max_rows: Annotated[int, Option(min=1, help="The most rows of an answer.")] = Limits.rows,
-    max_bytes: Annotated[int, Option(min=1, help="The most bytes of an answer.")] = Limits.bytes,
+    max_steps: Annotated[int, Option(min=1, help="Stop a query after this many SQLite VM steps.")] = Limits.steps,
+    max_rows: Annotated[int, Option(min=1, help="Stop a query that returns more rows than this.")] = Limits.rows,
+    max_bytes: Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")] = Limits.bytes,
     workers: Workers = None,
-    no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor store verdicts.")] = False,
+    no_cache: Annotated[bool, Option("--no-cache", help="Don't read or write cached verdicts.")] = False,
 ) -> None:
-    """Find the gold queries that can't be scored fairly, and prove it."""
-    if fail_on is not None and fail_on not in _FAULTS:
-        raise InputError(f'--fail-on can\'t be "{fail_on}". {suggest(fail_on, _FAULTS)}')
-    dropping = [name.strip() for names in drop or DEFAULT_DROP for name in names.split(",")]
-    for name in (name for name in dropping if name not in (*_FAULTS, *CHECKS)):
-        raise InputError(f'--drop can\'t be "{name}". {suggest(name, [*_FAULTS, *CHECKS])}')
-    for path in filter(None, (out_path, report)):
-        check_writable(path, questions)
-        if path.is_file() and (path.suffix in (".sqlite", ".sqlite3", ".db")):
-            raise InputError(f"{path}: this is a database, which would be lost. Name another file.")
-    from goldline.commands.audit import audit_file
-    from goldline.cores import available_cores
-    from goldline.files import user_cache
+    """Find broken or ambiguous gold SQL in a file of questions.
+
+    Gold SQL is the reference query that a model's answer is scored against. Each query is run and checked, and its
+    question gets a verdict. From best to worst, these are ok, suspect (the gold is probably wrong), undetermined (it
+    has more than one valid answer) and unusable (it fails, or returns nothing).
+    """
+    if fail_on is not None and fail_on not in _FAILING_VERDICTS:
+        raise InputError(f'--fail-on can\'t be "{fail_on}". {suggest(fail_on, _FAILING_VERDICTS)}')
+    for path in (out_path, report):
+        if path:
+            _check_output_path(path, questions)
+    from goldline.commands.audit import count_at_least, json_records, make_options, run_audit
     from goldline.sources.rewrite import rewrite
 
-    cache = user_cache() / "verdicts"
+    limits = Limits(max_steps, max_rows, max_bytes)
+    options = make_options(_parse_columns(column or []), drop or None, limits, workers, cache=not no_cache)
     with bars() as progress:
-        limits = Limits(max_steps, max_rows, max_bytes)
-        found = audit_file(
-            questions,
-            databases,
-            _columns(column or []),
-            dropping,
-            limits,
-            None if no_cache else cache,
-            workers or available_cores(),
-            progress,
-        )
-    (_print_lines if json else _print_summary)(found)
+        result = run_audit(questions, databases, options, progress)
+
+    if json:
+        for record in json_records(result):
+            print_json(record)
+    else:
+        out.print(_format_summary(result))
     if out_path:
-        clean = found.questions["reason"].is_null().to_pylist()
-        rewrite(questions, clean, out_path)
-        err.print(f"Wrote {sum(clean):,} of {len(clean):,} questions to {out_path}")
+        is_kept = result.questions["reason"].is_null().to_pylist()
+        rewrite(questions.expanduser(), is_kept, out_path)
+        err.print(f"Wrote {sum(is_kept):,} of {len(is_kept):,} questions to {out_path}")
     if report:
         from goldline.report.pages import write_audit_report
 
-        write_audit_report(questions.name, found.questions, found.findings, report)
+        write_audit_report(questions.name, result.questions, result.findings, report)
         err.print(f"Wrote {report}")
-    verdicts = map(Verdict, found.questions["verdict"].to_pylist())
-    if fail_on and (failing := sum(verdict.severity >= Verdict(fail_on).severity for verdict in verdicts)):
-        err.print(f"Questions that are {fail_on} or worse: {failing:,}.")
+    if fail_on and (failures := count_at_least(result, Verdict(fail_on))):
+        err.print(f"Questions that are {fail_on} or worse: {failures:,}.")
         raise Exit(1)
 
 
-def _columns(pairs: list[str]) -> dict[str, str]:
-    from goldline.kinds.sql.questions import FIELDS
+def _check_output_path(path: Path, questions: Path) -> None:
+    check_writable(path, questions.expanduser())
+    if path.is_file() and path.suffix in _DATABASE_SUFFIXES:
+        raise InputError(f"{path}: this is a database, and it would be overwritten. Name another file.")
 
-    columns, known = {}, [field.name for field in FIELDS]
-    for field, _, name in (pair.partition("=") for pair in pairs):
-        if field not in known or not name:
-            raise InputError(
-                f'--column takes FIELD=COLUMN, and "{field}" has no column or is no field. {suggest(field, known)}'
-            )
-        columns[field] = name
+
+def _parse_columns(pairs: list[str]) -> dict[str, str]:
+    """Turn the values of `--column` into a mapping from fields to columns."""
+    columns = {}
+    for pair in pairs:
+        field, _, column = pair.partition("=")
+        if not column:
+            raise InputError(f'--column takes FIELD=COLUMN, as in gold_sql=answer, but "{pair}" names no column.')
+        columns[field] = column
     return columns
 
 
-def _print_lines(found: Audit) -> None:
-    findings = defaultdict(list)
-    for finding in found.findings.drop_columns("shows").to_pylist():
-        findings[finding.pop("row")].append(finding)
-    for record in found.questions.select(["position", "verdict", "id", "difficulty", "parsed"]).to_pylist():
-        print_json(record | {"findings": findings[record["position"]]})
+def _format_summary(result: AuditResult) -> str:
+    """Count the questions by verdict, and the findings by check with the worst verdicts first."""
+    from goldline.cli.summaries import aligned, format_count
 
-
-def _print_summary(found: Audit) -> None:
-    from goldline.cli.summaries import aligned
-
-    verdicts = Counter(found.questions["verdict"].to_pylist())
-    checks = Counter(found.findings["check"].to_pylist())
-    parts = [f"{verdicts.total():,} questions: " + ", ".join(f"{verdicts[one]:,} {one}" for one in Verdict)]
+    verdict_counts = ", ".join(f"{count:,} {verdict}" for verdict, count in result.counts.items())
+    sections = [f"{format_count(len(result.questions), 'question')}: {verdict_counts}"]
+    check_counts = Counter(result.findings["check"].to_pylist()).most_common()
     for verdict in reversed(Verdict):
-        if lines := [(count, name, MEANINGS[name]) for name, count in checks.most_common() if CHECKS[name] == verdict]:
-            parts.append(f"{verdict.capitalize()}:\n{aligned(lines)}")
-    if unparsed := found.questions["parsed"].to_pylist().count(False):
-        parts.append(f"Could not be parsed, and so got only the checks that need no parse: {unparsed:,}.")
-    if checks:
-        parts.append("A question can have several findings. --report FILE.html and --json give each with its proof.")
-    out.print("\n\n".join(parts))
+        rows = [(count, check, MEANINGS[check]) for check, count in check_counts if CHECKS[check] == verdict]
+        if rows:
+            sections.append(f"{verdict.capitalize()}:\n{aligned(rows)}")
+    if unparsed := result.questions["parsed"].to_pylist().count(False):
+        sections.append(f"Queries that could not be parsed, and so were only partly checked: {unparsed:,}.")
+    if check_counts:
+        sections.append("A question can have several findings. To see their proofs, add --report FILE.html or --json.")
+    return "\n\n".join(sections)

@@ -1,4 +1,4 @@
-"""show, why, query, report and verify: looking into a published dataset."""
+"""The commands that read one published dataset: `show`, `why`, `query`, `report`, `verify` and `export`."""
 
 from __future__ import annotations
 
@@ -11,13 +11,17 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Address, Json
 from goldline.cli.terminal import check_writable, err, out, print_json
 from goldline.errors import InputError
-from goldline.schemas.manifest import SPLITS, SourceSummary
+from goldline.schemas.manifest import SPLITS, Manifest, SourceSummary
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from goldline.commands.query import RowLineage
     from goldline.store.dataset import Dataset
 
-_SHOWN_ROWS = 200
-_NOT_THE_RECORD = (
+_MAX_TABLE_ROWS = 200
+_MAX_FIELD_CHARACTERS = 1000
+_BUILD_COLUMNS = {
     "row_id",
     "source",
     "position",
@@ -28,149 +32,211 @@ _NOT_THE_RECORD = (
     "record_hash",
     "answer",
     "prompt",
-)
+}
+"""The columns that a build adds to a row. `why` leaves them out, and shows the record's own fields."""
 
 
-def _open(address: str) -> Dataset:
+def _open_dataset(address: str) -> Dataset:
     from goldline.store.dataset import Dataset
 
     return Dataset.open(address)
 
 
-def show(dataset: Address, json: Json = False) -> None:
-    """A dataset's summary, versions and runs."""
+def show(address: Address, json: Json = False) -> None:
+    """Show a dataset's summary, versions and training runs."""
+    dataset = _open_dataset(address)
+    if json:
+        print_json(_describe_as_json(dataset))
+    else:
+        out.print(_describe_as_text(dataset))
+
+
+def _describe_as_json(dataset: Dataset) -> dict[str, object]:
     from goldline.cli import summaries
     from goldline.store.runs import runs_of
 
-    opened = _open(dataset)
-    manifest, folder, runs = opened.manifest, opened.home, runs_of(opened)
-    latest, holds = folder.latest_if_any(), folder.holds()
-    if json:
-        more = {key: value for key, value in asdict(manifest).items() if key != "files"}
-        print_json(
-            more
-            | summaries.build_json(manifest)
-            | {"versions": folder.versions(), "runs": list(map(str, runs))}
-            | {"latest": latest, "held": {version: hold.why for version, hold in holds.items()}}
-        )
-        return
-    tokenizer = manifest.tokenizer
-    origin = (
-        f"{tokenizer.name} at {tokenizer.revision}"
-        if tokenizer.name
-        else "trained"
-        if tokenizer.trained
-        else "from disk"
-    )
-    sources = [(one.records, one.name, _remarks(one)) for one in manifest.sources]
-    versions = [
-        (one, "latest" if one == latest else f"held: {holds[one].why}" if one in holds else "")
-        for one in folder.versions()
-    ]
-    parts = [
+    folder = dataset.home
+    return {
+        **{key: value for key, value in asdict(dataset.manifest).items() if key != "files"},
+        **summaries.build_json(dataset.manifest),
+        "versions": folder.versions(),
+        "runs": [str(run) for run in runs_of(dataset)],
+        "latest": folder.latest_if_any(),
+        "held": {version: hold.why for version, hold in folder.holds().items()},
+    }
+
+
+def _describe_as_text(dataset: Dataset) -> str:
+    from goldline.cli import summaries
+    from goldline.store.runs import runs_of
+
+    manifest, folder = dataset.manifest, dataset.home
+    sources = [(source.records, source.name, _describe_source(source)) for source in manifest.sources]
+    token_counts = ", ".join(f"{manifest.tokens[split]:,} {split}" for split in SPLITS)
+    statuses = {version: f"held: {hold.why}" for version, hold in folder.holds().items()}
+    if latest := folder.latest_if_any():
+        statuses[latest] = "latest"
+    versions = [(version, statuses.get(version, "")) for version in folder.versions()]
+    sections = [
         summaries.dataset_text(manifest),
         f"Sources:\n{summaries.aligned(sources)}",
-        f"Tokens: {', '.join(f'{manifest.tokens[split]:,} {split}' for split in SPLITS)}\n"
-        f"Tokenizer: {origin}; {tokenizer.vocab_size:,} ids; context {tokenizer.context:,}",
+        f"Tokens: {token_counts}\nTokenizer: {_describe_tokenizer(manifest)}",
         f"Versions, oldest first:\n{summaries.aligned(versions)}",
     ]
-    for run in runs:
-        scores = map(summaries.evaluation_text, run.evaluations()[-1:])
-        parts.append("\n".join([f"Run {summaries.nearby(run.location)}", summaries.run_text(run.record), *scores]))
-    out.print("\n\n".join(parts))
+    for run in runs_of(dataset):
+        lines = [f"Run {summaries.nearby(run.location)}", summaries.run_text(run.record)]
+        if evaluations := run.evaluations():
+            lines.append(summaries.evaluation_text(evaluations[-1]))
+        sections.append("\n".join(lines))
+    return "\n\n".join(sections)
 
 
-def _remarks(source: SourceSummary) -> str:
-    remarks = {"pinned to": source.pinned, "weight": source.weight, "at": source.revision}
-    return ", ".join(f"{words} {value}" for words, value in remarks.items() if value)
+def _describe_source(source: SourceSummary) -> str:
+    details = {"pinned to": source.pinned, "weight": source.weight, "revision": source.revision}
+    return ", ".join(f"{label} {value}" for label, value in details.items() if value)
+
+
+def _describe_tokenizer(manifest: Manifest) -> str:
+    tokenizer = manifest.tokenizer
+    if tokenizer.name:
+        origin = f"{tokenizer.name} at revision {tokenizer.revision}"
+    elif tokenizer.trained:
+        origin = "trained by Goldline"
+    else:
+        origin = "loaded from disk"
+    return f"{origin}; vocabulary of {tokenizer.vocab_size:,}; context length {tokenizer.context:,}"
 
 
 def why(
-    dataset: Address,
-    row: Annotated[str, Argument(metavar="ROW", help="A row's id, SOURCE:ID, or SOURCE@POSITION.")],
+    address: Address,
+    row: Annotated[str, Argument(metavar="ROW", help="The row's id, SOURCE:ID, or SOURCE@POSITION counting from 0.")],
     json: Json = False,
 ) -> None:
-    """What became of one row, and the proof."""
-    from goldline.cli import summaries
+    """Explain why one row was kept or dropped."""
     from goldline.commands.query import find_row_lineage
 
-    story = find_row_lineage(_open(dataset), row)
-    line, record, findings = story.ledger.to_pylist()[0], story.row.to_pylist()[0], story.findings.to_pylist()
+    lineage = find_row_lineage(_open_dataset(address), row)
     if json:
-        print_json(line | {"row": record, "findings": findings})
-        return
-    fate = f"dropped in {line['stage']} as {line['reason']}" if line["reason"] else f"kept in {line['fate']}"
-    head = f"{line['source']}:{line['row_id']}, at position {line['position']}, was {fate}.\n{line['detail'] or ''}"
+        print_json(lineage.ledger_entry | {"row": lineage.row, "findings": lineage.findings})
+    else:
+        out.print(_format_lineage(lineage))
+
+
+def _format_lineage(lineage: RowLineage) -> str:
+    """Format a row's outcome, then its fields, and then its findings."""
+    from goldline.cli import summaries
+
+    entry = lineage.ledger_entry
+    outcome = f"dropped in {entry['stage']} as {entry['reason']}" if entry["reason"] else f"kept in {entry['fate']}"
+    heading = f"{entry['source']}:{entry['row_id']}, at position {entry['position']}, was {outcome}."
+    sections = [f"{heading}\n{entry['detail'] or ''}".rstrip()]
     fields = [
-        (name, str(value)[:1000] + "…" * (len(str(value)) > 1000))
-        for name, value in record.items()
-        if value is not None and name not in _NOT_THE_RECORD
+        (name, _truncate(str(value)))
+        for name, value in lineage.row.items()
+        if value is not None and name not in _BUILD_COLUMNS
     ]
-    out.print(
-        "\n\n".join(filter(None, [head.rstrip(), summaries.aligned(fields), *map(summaries.finding_text, findings)]))
-    )
+    if fields:
+        sections.append(summaries.aligned(fields))
+    sections += [summaries.format_finding(finding) for finding in lineage.findings]
+    return "\n\n".join(sections)
+
+
+def _truncate(text: str) -> str:
+    return text if len(text) <= _MAX_FIELD_CHARACTERS else text[:_MAX_FIELD_CHARACTERS] + "…"
 
 
 def query(
-    dataset: Address,
-    sql: Annotated[str, Argument(metavar="SQL", help="DuckDB SQL over the views ledger, rows and findings.")],
+    address: Address,
+    sql: Annotated[str, Argument(metavar="SQL", help="One SELECT statement, in DuckDB's SQL.")],
     json: Json = False,
 ) -> None:
-    """Ask a dataset a question, in SQL."""
-    from goldline.cli import summaries
-    from goldline.commands.query import querying
+    """Run an SQL query on a dataset.
 
-    rows, total = list[list[object]](), 0
-    with querying(_open(dataset), sql) as batches:
-        names = batches.schema.names
-        if json and len(set(names)) < len(names):
-            raise InputError("Two columns of the result have one name, which JSON can't hold. Rename one with AS.")
-        for batch in batches:
-            total += len(batch)
-            for record in batch.to_pylist() if json else ():
-                print_json(record)
-            shown = batch.slice(0, 0 if json else _SHOWN_ROWS - len(rows))
-            rows += map(list, zip(*(column.to_pylist() for column in shown.columns), strict=True))
-    if not json:
-        cells = [["NULL" if cell is None else str(cell).replace("\n", "\\n") for cell in row] for row in rows]
-        out.print(summaries.aligned([names, *cells], ""))
-        if total > len(rows):
-            err.print(f"These are the first {len(rows):,} of {total:,} rows. --json writes them all.")
+    There are three views, which join on (source, position). `rows` has the data, dropped rows included. `ledger` says
+    which split each row went to, or why it was dropped. `findings` has the problems that were found in the gold SQL.
+    """
+    from goldline.commands.query import run_query
+
+    with run_query(_open_dataset(address), sql) as batches:
+        if json:
+            _print_json_lines(batches)
+        else:
+            _print_table(batches)
+
+
+def _print_json_lines(batches: pa.RecordBatchReader) -> None:
+    names = batches.schema.names
+    if len(set(names)) < len(names):
+        raise InputError("Two columns of the result have the same name, which JSON can't hold. Rename one with AS.")
+    for batch in batches:
+        for record in batch.to_pylist():
+            print_json(record)
+
+
+def _print_table(batches: pa.RecordBatchReader) -> None:
+    """Print the first rows of a result, and say how many there are in all if some are left out."""
+    from goldline.cli import summaries
+
+    rows: list[list[str]] = []
+    total = 0
+    for batch in batches:
+        total += len(batch)
+        columns = [column.to_pylist() for column in batch.slice(0, _MAX_TABLE_ROWS - len(rows)).columns]
+        rows += [[_format_cell(value) for value in row] for row in zip(*columns, strict=True)]
+    out.print(summaries.aligned([batches.schema.names, *rows], prefix=""))
+    if total > len(rows):
+        err.print(f"These are the first {len(rows):,} of {total:,} rows. Add --json to print them all.")
+
+
+def _format_cell(value: object) -> str:
+    return "NULL" if value is None else str(value).replace("\n", "\\n")
 
 
 def report(
-    dataset: Address,
-    out_path: Annotated[Path | None, Option("--out", help="By default NAME-report.html, here.")] = None,
-    run: Annotated[str | None, Option(help="The run to show. By default the version's newest.")] = None,
+    address: Address,
+    out_path: Annotated[
+        Path | None, Option("--out", metavar="FILE", help="The file to write. Default: NAME-report.html.")
+    ] = None,
+    run: Annotated[str | None, Option(help="The training run to include. Default: the version's newest.")] = None,
 ) -> None:
-    """Write one HTML file about a dataset, its findings and its run."""
+    """Write an HTML report on a dataset and its training run."""
+    from goldline.commands.report import choose_run
     from goldline.report.pages import write_report
-    from goldline.store.runs import Run, runs_in, runs_of
 
-    opened = _open(dataset)
-    path = out_path or Path(f"{opened.name}-report.html")
+    dataset = _open_dataset(address)
+    path = out_path or Path(f"{dataset.name}-report.html")
     check_writable(path)
-    named = next((one for one in runs_in(opened.home) if one.name == run), None)
-    shown = named or (Run.open(run) if run else next(reversed(runs_of(opened)), None))
-    if shown and shown.record.dataset_version != opened.version:
-        raise InputError(
-            f"{run} was trained on another version. Name the dataset as {opened.home}@{shown.record.dataset_version}."
-        )
-    write_report(opened, shown, path)
+    write_report(dataset, choose_run(dataset, run), path)
     out.print(str(path))
 
 
-def verify(dataset: Address, json: Json = False) -> None:
-    """Check every file of a version against its checksum. Exits 1 if one is missing or damaged."""
+def verify(address: Address, json: Json = False) -> None:
+    """Check a dataset's files against their checksums.
+
+    The exit status is 1 if a file is missing or damaged.
+    """
     from goldline.store.dataset import REPAIR
 
-    opened = _open(dataset)
-    faults, count = opened.verify(), len(opened.manifest.files)
+    dataset = _open_dataset(address)
+    problems = dataset.verify()
+    file_count = len(dataset.manifest.files)
     if json:
-        print_json({"name": opened.name, "version": opened.version, "files": count, "faults": faults})
-    elif faults:
-        out.print("\n".join([*faults, REPAIR]))
+        print_json({"name": dataset.name, "version": dataset.version, "files": file_count, "faults": problems})
+    elif problems:
+        out.print("\n".join([*problems, REPAIR]))
     else:
-        out.print(f"{opened.name}@{opened.version}: all {count:,} files match their checksums.")
-    if faults:
+        out.print(f"{dataset.name}@{dataset.version}: all {file_count:,} files match their checksums.")
+    if problems:
         raise Exit(1)
+
+
+def export(
+    address: Address,
+    folder: Annotated[Path, Argument(metavar="OUT", help="The folder to write. It must be new or empty.")],
+    to: Annotated[str, Option(metavar="FORMAT", help="One of megatron, nanogpt, datasets, jsonl and verl.")],
+) -> None:
+    """Export a dataset and its tokenizer for another trainer."""
+    from goldline.commands.export import export as export_dataset
+
+    for path in export_dataset(_open_dataset(address), to, folder):
+        out.print(str(path))

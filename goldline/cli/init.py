@@ -1,4 +1,4 @@
-"""init: a newcomer's first recipe."""
+"""The `init` command, which writes a first recipe."""
 
 import shlex
 from pathlib import Path
@@ -12,28 +12,52 @@ from goldline.errors import InputError
 
 def init(
     path: Annotated[
-        str | None, Argument(metavar="PATH", help="Your data, or an entrenar manifest. With --example, a new folder.")
+        str | None,
+        Argument(metavar="PATH", help="Your data, or an entrenar manifest. With --example, the folder to create."),
     ] = None,
-    example: Annotated[str | None, Option(metavar="NAME", help="Copy library, almanac, rooms or support.")] = None,
-    kind: Annotated[str | None, Option(help="sql, text, traces or decisions, where it guesses wrong.")] = None,
-    recipe: Annotated[Path | None, Option("--out", help="By default recipe.yaml, here.")] = None,
+    example: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Copy an example: library (sql), almanac (text), rooms (traces) or support (decisions).",
+        ),
+    ] = None,
+    kind: Annotated[
+        str | None, Option(help="The kind of data, if it is guessed wrongly: sql, text, traces or decisions.")
+    ] = None,
+    out_path: Annotated[
+        Path | None, Option("--out", metavar="FILE", help="The recipe file to write. Default: recipe.yaml.")
+    ] = None,
 ) -> None:
-    """Look at your data and write a recipe for it, or copy an example."""
+    """Write a recipe for your data, or copy an example.
+
+    A recipe is the YAML file that says where the data is, and how to filter, split, tokenize and train on it.
+    """
     if example:
         from goldline.commands.init.examples import copy_example
 
-        if kind or recipe:
-            raise InputError("An example comes with its recipe. Leave out --kind and --out.")
-        recipe, command = copy_example(example, Path(path) if path else None), "run"
+        if kind or out_path:
+            raise InputError("An example comes with its own recipe. Leave out --kind and --out.")
+        _print_next_step(copy_example(example, Path(path) if path else None), "run")
     elif path:
-        from goldline.commands.init.command import init
-
-        check_writable(recipe := recipe or Path("recipe.yaml"))
-        with bars() as progress:
-            draft = init(path, recipe, kind, progress)
-        command, count = "run" if "train" in draft.keys else "build", len(draft.keys["sources"])
-        err.print("\n".join([f"Found {draft.keys['kind']}, in {count:,} source{'s' * (count != 1)}.", *draft.remarks]))
+        _write_recipe(path, out_path or Path("recipe.yaml"), kind)
     else:
         raise InputError("Name your data, as in `goldline init data/`, or try `goldline init --example library`.")
+
+
+def _write_recipe(address: str, recipe: Path, kind: str | None) -> None:
+    from goldline.cli.summaries import format_count
+    from goldline.commands.init.command import write_first_recipe
+
+    check_writable(recipe)
+    with bars() as progress:
+        draft = write_first_recipe(address, recipe, kind, progress)
+    err.print(f"Found {draft.content['kind']} data in {format_count(len(draft.content['sources']), 'source')}.")
+    for warning in draft.warnings:
+        err.print(warning)
+    _print_next_step(recipe, "run" if "train" in draft.content else "build")
+
+
+def _print_next_step(recipe: Path, command: str) -> None:
     out.print(str(recipe))
     err.print(f"Next: goldline {command} {shlex.quote(str(recipe))}")

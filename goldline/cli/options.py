@@ -1,21 +1,29 @@
-"""Arguments that several commands share."""
+"""Arguments and options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-Recipe = Annotated[Path, Argument(metavar="RECIPE", help="A recipe, in YAML.")]
-Address = Annotated[str, Argument(metavar="DATASET", help="STORE/NAME, or STORE/NAME@VERSION.")]
-RunAddress = Annotated[str, Argument(metavar="RUN", help="STORE/NAME/runs/RUN, or STORE/NAME for its newest run.")]
-Store = Annotated[str | None, Option(metavar="URI", help="Where datasets are published, in place of the recipe's.")]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="Processes. By default one for each core.")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="A running Ray cluster, or off; in place of the recipe's.")]
-Json = Annotated[bool, Option("--json", help="Write the result as JSON.")]
-Device = Annotated[str, Option(help="auto, cpu, cuda or mps.")]
+Recipe = Annotated[Path, Argument(metavar="RECIPE", help="The recipe's YAML file.")]
+Address = Annotated[
+    str, Argument(metavar="DATASET", help="STORE/NAME for a dataset's latest version, or STORE/NAME@VERSION.")
+]
+RunAddress = Annotated[
+    str, Argument(metavar="RUN", help="STORE/NAME/runs/RUN, or STORE/NAME for the dataset's newest training run.")
+]
+Store = Annotated[
+    str | None, Option(metavar="URI", help="The folder or s3:// address that holds datasets. Overrides the recipe.")
+]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Number of worker processes. Default: one per core.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", help='The address of a running Ray cluster, or "off". Overrides the recipe.')
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str, Option(help="Where to run the model: auto, cpu, cuda or mps.")]
 RetrainTokenizer = Annotated[
-    bool, Option("--retrain-tokenizer", help="Train a new tokenizer, though the dataset has one.")
+    bool, Option("--retrain-tokenizer", help="Train a new tokenizer instead of reusing the dataset's current one.")
 ]
 ResumeFrom = Annotated[
-    str | None, Option(metavar="RUN", help="Go on from another run, which may have seen other data.")
+    str | None, Option(metavar="RUN", help="Continue training from another run, even one that used different data.")
 ]

@@ -1,8 +1,9 @@
-"""evaluate and predict: using a trained model."""
+"""The commands that use a trained model: `evaluate` and `predict`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,70 +12,113 @@ from goldline.cli.terminal import bars, err, out, print_json
 from goldline.schemas.evaluations import Evaluation
 from goldline.schemas.train import EvaluateSettings
 
-MaxNewTokens = Annotated[int, Option(min=1, help="Where an answer that hasn't ended is cut off.")]
-BatchSize = Annotated[int, Option(min=1, help="Answers written at once.")]
+MaxNewTokens = Annotated[int, Option(min=1, help="The maximum number of tokens to generate for one answer.")]
+BatchSize = Annotated[int, Option(min=1, help="How many records to run through the model at once.")]
 
 
 def evaluate(
-    run: RunAddress,
-    split: Annotated[str | None, Option(help="test or validation. By default test, if it has rows.")] = None,
-    limit: Annotated[int | None, Option(min=1, help="Score a fixed sample of this many records.")] = None,
+    address: RunAddress,
+    split: Annotated[
+        str | None, Option(help="The split to score: test or validation. Default: test, unless it is empty.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Score only a fixed sample of this many records.")] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
-    prompts: Annotated[int, Option(min=1, help="For text: passages to continue.")] = EvaluateSettings.prompts,
+    prompts: Annotated[
+        int, Option(min=1, help="For text datasets: how many passages the model continues.")
+    ] = EvaluateSettings.prompts,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Score a run's model on a held-out split, before and after its training."""
+    """Score a trained model on a held-out split.
+
+    The model is scored both before and after its training. The scores are stored with the run, and are reused when the
+    same settings are given again.
+    """
     from goldline.cli import summaries
     from goldline.store.runs import Run
     from goldline.tasks import train
 
-    opened, settings = Run.open(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
+    run = Run.open(address)
+    settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
     with bars() as progress:
-        evaluation = opened.evaluation(settings) or train.evaluate(opened, settings, progress, device)
+        evaluation = run.evaluation(settings) or train.evaluate(run, settings, progress, device)
     if json:
         print_json(asdict(evaluation))
         return
-    if not isinstance(evaluation, Evaluation):
-        out.print(summaries.evaluation_text(evaluation))
-        out.print(f"\nStored in: {summaries.nearby(opened.evaluation_folder(settings))}")
-        return
-    before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
-    rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
-    out.print(f"{summaries.evaluation_text(evaluation)}\n\nAudited questions by difficulty:\n{summaries.aligned(rows)}")
-    out.print(
-        f"\nAnswers, also for Spider's and BIRD's scorers: {summaries.nearby(opened.evaluation_folder(settings))}"
-    )
+    out.print(summaries.evaluation_text(evaluation))
+    folder = summaries.nearby(run.evaluation_folder(settings))
+    if isinstance(evaluation, Evaluation):  # Only SQL evaluations have difficulties, and files for other scorers.
+        before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
+        rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
+        out.print(f"\nAudited questions by difficulty:\n{summaries.aligned(rows)}")
+        out.print(f"\nThe model's answers, also in the formats of Spider's and BIRD's scorers, are in {folder}")
+    else:
+        out.print(f"\nThe results are in {folder}")
 
 
 def predict(
-    run: RunAddress,
-    questions: Annotated[str, Argument(metavar="INPUT", help="A file of records; or one, with --database or --text.")],
+    address: RunAddress,
+    model_input: Annotated[
+        str, Argument(metavar="INPUT", help="A file of records. With --database or --text, the input itself.")
+    ],
     database: Annotated[
-        str | None, Option(metavar="NAME", help="The database that INPUT, a question, is about.")
+        str | None, Option(metavar="NAME", help="Treat INPUT as one question about this database.")
     ] = None,
-    text: Annotated[bool, Option("--text", help="INPUT is a text to continue, or to label.")] = False,
-    databases: Annotated[Path | None, Option(metavar="DIR", help="By default the dataset's own databases.")] = None,
+    text: Annotated[bool, Option("--text", help="Treat INPUT as one text to continue or to label.")] = False,
+    databases: Annotated[
+        Path | None, Option(metavar="DIR", help="The folder of SQLite databases. Default: the dataset's own.")
+    ] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
-    """Write SQL for new questions, continue texts, reply to conversations, or decide: one line for each."""
-    from goldline.cli import summaries
-    from goldline.commands.predict import predict
+    """Run a trained model on new inputs.
+
+    Depending on the kind of dataset, the model writes SQL, continues a text, replies to a conversation or chooses
+    labels. One line is printed for each input.
+    """
+    from goldline.commands.predict import predict as predict_records
     from goldline.store.runs import Run
 
-    opened, settings = Run.open(run), EvaluateSettings(None, None, max_new_tokens, batch_size)
-    record = {"question": questions, "database": database} if database else {"text": questions}
-    asked = [record] if database or text else Path(questions)
+    inputs: Path | list[dict[str, str]]
+    if database:
+        inputs = [{"question": model_input, "database": database}]
+    elif text:
+        inputs = [{"text": model_input}]
+    else:
+        inputs = Path(model_input)
+    run = Run.open(address)
+    settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
     with bars() as progress:
-        records = predict(opened, asked, databases, settings, progress, device)
-    for answered in records:
+        predictions = predict_records(run, inputs, databases, settings, progress, device)
+    for prediction in predictions:
         if json:
-            print_json(answered)
+            print_json(prediction)
             continue
-        if warning := answered["problem"] or summaries.prediction_warning(answered):
-            err.print(f"Position {answered['position']}: {warning}.")
-        print(" ".join(summaries.prediction_text(answered).splitlines()))
+        if warning := _find_warning(prediction):
+            err.print(f"Position {prediction['position']}: {warning}.")
+        print(" ".join(_format_prediction(prediction).splitlines()))
+
+
+def _find_warning(prediction: Mapping[str, Any]) -> str | None:
+    """Return the reason why a prediction is missing or may be unreliable, if there is one."""
+    if prediction["problem"]:
+        return str(prediction["problem"])
+    if prediction.get("shortened"):
+        return "the state was truncated to fit the context"
+    if prediction.get("cut_off") and "sql" in prediction:
+        return "the answer was cut off"
+    return None
+
+
+def _format_prediction(prediction: Mapping[str, Any]) -> str:
+    """Return the generated SQL or text, or else each chosen label with its probability."""
+    if "answers" not in prediction:
+        return str(prediction.get("sql", prediction["reply"]) or "")
+    labels = []
+    for question, answer in (prediction["answers"] or {}).items():
+        label = answer["label"]
+        labels.append(f"{question}: {label} ({answer['probabilities'][label]:.0%})")
+    return "; ".join(labels)

@@ -1,4 +1,4 @@
-"""Datasets, runs and findings as text for a person."""
+"""Format datasets, training runs, evaluations and findings for the terminal."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,96 +15,105 @@ from goldline.schemas.run import RunRecord
 
 
 def aligned(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
-    """Columns, with whole numbers to the right."""
+    """Format rows as a table whose lines start with `prefix`. Integers are right-aligned, and the rest left-aligned."""
     table = list(rows)
-    cells = [[f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        "  ".join(
+    texts = [[f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
+    lines = []
+    for row, row_texts in zip(table, texts, strict=True):
+        padded = (
             text.rjust(width) if type(cell) is int else text.ljust(width)
-            for cell, text, width in zip(row, texts, widths, strict=True)
+            for cell, text, width in zip(row, row_texts, widths, strict=True)
         )
-        for row, texts in zip(table, cells, strict=True)
-    )
-    return "\n".join(prefix + line.rstrip() for line in lines)
+        lines.append(prefix + "  ".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def format_count(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def nearby(location: Location) -> str:
+    """Format a location relative to the working directory if it is inside it, and in full otherwise."""
+    if not location.remote and location.local.is_relative_to(Path.cwd()):
+        return str(location.local.relative_to(Path.cwd()))
+    return str(location)
 
 
 def build_json(manifest: Manifest) -> dict[str, object]:
-    rows = {key: manifest.rows[key] for key in ("read", *FATES)}
+    """Return the summary of a dataset version that `--json` prints."""
     return {
         "name": manifest.name,
         "version": manifest.version,
-        "rows": rows,
-        "reasons": _largest_first(manifest.reasons),
+        "rows": {key: manifest.rows[key] for key in ("read", *FATES)},
+        "reasons": _sort_by_count(manifest.reasons),
     }
 
 
 def dataset_text(manifest: Manifest) -> str:
+    """Describe a dataset version: how many rows each split has, and why rows were dropped."""
     counts = ", ".join(f"{manifest.rows[fate]:,} {fate}" for fate in FATES)
-    parts = [f"{manifest.name}@{manifest.version}\n{manifest.rows['read']:,} records read: {counts}"]
-    for title, found, meanings in (
-        ("Dropped", manifest.reasons, {**MEANINGS, **REASONS}),
-        ("Kept, with a note", manifest.notes, NOTES),
-    ):
-        if found:
-            lines = aligned((count, name, meanings.get(name, "")) for name, count in _largest_first(found).items())
-            parts.append(f"{title}:\n{lines}")
-    return "\n\n".join(parts)
+    sections = [f"{manifest.name}@{manifest.version}\n{manifest.rows['read']:,} records read: {counts}"]
+    if manifest.reasons:
+        sections.append("Dropped:\n" + _format_counts(manifest.reasons, {**MEANINGS, **REASONS}))
+    if manifest.notes:
+        sections.append("Kept, with a note:\n" + _format_counts(manifest.notes, NOTES))
+    return "\n\n".join(sections)
+
+
+def _format_counts(counts: Mapping[str, int], meanings: Mapping[str, str]) -> str:
+    return aligned((count, name, meanings.get(name, "")) for name, count in _sort_by_count(counts).items())
+
+
+def _sort_by_count(counts: Mapping[str, int]) -> dict[str, int]:
+    """Order the entries from the largest count to the smallest, and by name where counts are equal."""
+    return {name: counts[name] for name in sorted(counts, key=lambda name: (-counts[name], name))}
 
 
 def run_text(record: RunRecord) -> str:
-    steps = f"{record.steps_done:,}" + ("" if record.finished else f" of {record.settings.steps:,}")
-    model = "from scratch" if record.settings.from_scratch else f"from {record.settings.model}"
-    model += f", after {first.steps:,} steps of sft" if (first := record.settings.sft_first) else ""
+    """Describe a training run in one line."""
+    settings = record.settings
+    origin = "from scratch" if settings.from_scratch else f"from {settings.model}"
+    if settings.sft_first:
+        origin += f", after {settings.sft_first.steps:,} steps of sft"
+    steps = f"{record.steps_done:,}" if record.finished else f"{record.steps_done:,} of {settings.steps:,}"
     speed = f"{record.seconds:,.0f} s on {record.device}, {record.tokens_per_second:,.0f} tokens/s"
-    return f"Trained {record.parameters:,} parameters {model}: {steps} steps in {speed}"
+    return f"Trained {record.parameters:,} parameters {origin}: {steps} steps in {speed}"
 
 
 def evaluation_text(evaluation: AnyEvaluation) -> str:
-    if not isinstance(evaluation, Evaluation):
-        heading, *rows = evaluation.lines()
-        measured = any(cell for row in rows for cell in row[1:])
-        return evaluation.caption() + (f":\n{aligned([heading, *rows])}" if measured else ".")
-    title = f"Execution accuracy on {describe_sample(evaluation)} records:"
-    moments = [(moment, getattr(evaluation, moment)) for moment in MOMENTS]
-    lines = [title, aligned(evaluation.lines())]
+    """Format an evaluation of any kind of dataset as a captioned table."""
+    if isinstance(evaluation, Evaluation):
+        return _format_sql_evaluation(evaluation)
+    heading, *rows = evaluation.lines()
+    has_scores = any(cell for row in rows for cell in row[1:])
+    if not has_scores:
+        return f"{evaluation.caption()}."
+    return f"{evaluation.caption()}:\n{aligned([heading, *rows])}"
+
+
+def _format_sql_evaluation(evaluation: Evaluation) -> str:
+    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", aligned(evaluation.lines())]
     if evaluation.unscorable:
-        lines.append(f"  Not scored, for want of a database or of gold that runs: {evaluation.unscorable:,}.")
-    if any(scores.cut_off for _, scores in moments):
-        cut = ", ".join(f"{scores.cut_off:,} {name}" for name, scores in moments)
-        lines.append(f"  Answers cut off, at {evaluation.max_new_tokens:,} tokens or the context's end: {cut}.")
+        lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
+    cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MOMENTS}
+    if any(cut_off.values()):
+        counts = ", ".join(f"{count:,} {moment}" for moment, count in cut_off.items())
+        lines.append(
+            f"  Answers cut off at {evaluation.max_new_tokens:,} tokens or at the end of the context: {counts}."
+        )
     return "\n".join(lines)
 
 
-def prediction_text(record: Mapping[str, Any]) -> str:
-    if "answers" not in record:
-        return str(record.get("sql", record["reply"]) or "")
-    answers = (record["answers"] or {}).items()
-    return "; ".join(f"{name}: {one['label']} ({one['probabilities'][one['label']]:.0%})" for name, one in answers)
-
-
-def prediction_warning(record: Mapping[str, Any]) -> str | None:
-    if record.get("shortened"):
-        return "the state was shortened to fit the context"
-    return "the answer was cut off" if record.get("cut_off") and "sql" in record else None
-
-
-def finding_text(finding: Mapping[str, Any]) -> str:
-    parts = [f"{finding['check']} ({finding['verdict']}): {finding['detail']}"]
-    for shown in json.loads(finding["shows"]):
-        rows = aligned([shown["columns"], *shown["rows"]], "    ")
-        parts.append(f"  {shown['title']}, {shown['total']:,} row{'s' * (shown['total'] != 1)}:\n{rows}")
+def format_finding(finding: Mapping[str, Any]) -> str:
+    """Format a row of the findings table, with its proof and the results that the proof returns."""
+    lines = [f"{finding['check']} ({finding['verdict']}): {finding['detail']}"]
+    for result in json.loads(finding["shows"]):
+        lines.append(f"  {result['title']}, {format_count(result['total'], 'row')}:")
+        lines.append(aligned([result["columns"], *result["rows"]], "    "))
     if finding["proof"]:
-        parts.append(f"  Proof, for sqlite3:\n{indent(finding['proof'], '    ')}")
+        lines.append(f"  Proof, to paste into sqlite3:\n{indent(finding['proof'], '    ')}")
     if finding["suggestion"]:
-        parts.append(f"  Suggested repair:\n    {finding['suggestion']}")
-    return "\n".join(parts)
-
-
-def _largest_first(counts: Mapping[str, int]) -> dict[str, int]:
-    return dict(sorted(counts.items(), key=lambda entry: (-entry[1], entry[0])))
-
-
-def nearby(at: Location) -> str:
-    """From the working folder, if it lies below it."""
-    return str(at.local.relative_to(Path.cwd()) if not at.remote and at.local.is_relative_to(Path.cwd()) else at)
+        lines.append(f"  Suggested fix:\n    {finding['suggestion']}")
+    return "\n".join(lines)

@@ -1,7 +1,4 @@
-"""Results go to standard output; progress and messages go to standard error.
-
-Markup is off everywhere, so that brackets in a user's text stay text.
-"""
+"""Printing and progress bars. Results go to standard output, and progress and messages to standard error."""
 
 import json
 import math
@@ -17,20 +14,22 @@ from rich.console import Console
 from goldline.errors import InputError
 from goldline.progress import Advance, LogProgress, Progress
 
+# Markup is off everywhere, so that square brackets in a user's data are printed as they are.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(_plain(value)))
+    """Print a value as one line of JSON."""
+    print(json.dumps(_to_json_value(value)))
 
 
-def _plain(value: object) -> object:
-    """JSON has no NaN, decimals, dates or bytes."""
+def _to_json_value(value: object) -> object:
+    """Convert what JSON can't hold: decimals become numbers, bytes become hex, and dates and NaN become text."""
     if isinstance(value, dict):
-        return {key: _plain(member) for key, member in value.items()}
+        return {key: _to_json_value(member) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_plain, value))
+        return [_to_json_value(item) for item in value]
     if isinstance(value, Decimal):
         return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, str | int | None) or (isinstance(value, float) and math.isfinite(value)):
@@ -38,17 +37,17 @@ def _plain(value: object) -> object:
     return value.hex() if isinstance(value, bytes) else str(value)
 
 
-def check_writable(path: Path, reading: Path | None = None) -> None:
-    """Fail before the work, not after it."""
-    if reading and path.exists() and reading.exists() and path.samefile(reading):
-        raise InputError(f"{path}: this is the file being read. Name another, so that no record is lost.")
+def check_writable(path: Path, input_path: Path | None = None) -> None:
+    """Raise if an output file can't be written or is the input file, so that a command fails before doing its work."""
+    if input_path and path.exists() and input_path.exists() and path.samefile(input_path):
+        raise InputError(f"{path}: this is the file being read. Name another, so that it is not overwritten.")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{path}: no file can be written here. Name another.")
+        raise InputError(f"{path}: a file can't be written here. Name another path.")
 
 
-class Bars:
-    """Live bars on a terminal."""
+class TerminalProgress:
+    """The `Progress` that draws live bars on a terminal."""
 
     def __init__(self, display: rich_progress.Progress) -> None:
         self._display = display
@@ -56,8 +55,12 @@ class Bars:
     @contextmanager
     def bar(self, title: str, total: int) -> Iterator[Advance]:
         task = self._display.add_task(title, total=total, status="")
+
+        def advance(done: int = 1, status: str = "") -> None:
+            self._display.update(task, advance=done, status=status)
+
         try:
-            yield lambda done=1, status="": self._display.update(task, advance=done, status=status)
+            yield advance
         finally:
             self._display.remove_task(task)
 
@@ -67,6 +70,7 @@ class Bars:
 
 @contextmanager
 def bars() -> Iterator[Progress]:
+    """Yield a `Progress` that draws bars if standard error is a terminal, and otherwise logs a line now and then."""
     if not err.is_terminal:
         yield LogProgress(err.print)
         return
@@ -81,4 +85,4 @@ def bars() -> Iterator[Progress]:
         transient=True,
         redirect_stdout=False,
     ) as display:
-        yield Bars(display)
+        yield TerminalProgress(display)

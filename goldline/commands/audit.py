@@ -1,52 +1,218 @@
-"""The gold audit of one file, with no recipe."""
+"""Audit the gold SQL of a set of questions, without a recipe. This serves `goldline.audit` and `goldline audit`."""
 
+import os
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.cores import available_cores
 from goldline.engine import marks
-from goldline.files import sha256_of
+from goldline.errors import InputError, suggest
+from goldline.files import sha256_of, user_cache
 from goldline.gold.audit import Database, audit_questions, findings_table
 from goldline.gold.databases import files_of, find_databases
-from goldline.gold.findings import Finding, Verdict
+from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
-from goldline.kinds.sql.questions import read_questions
-from goldline.progress import Progress
+from goldline.kinds.sql.questions import FIELDS, read_questions
+from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import fingerprint
+from goldline.sources.tables import write_table_source
+
+_QUESTION_COLUMNS = ["position", *(field.name for field in FIELDS), "parsed", "verdict", "reason"]
+
+
+@dataclass(frozen=True, repr=False)
+class AuditResult:
+    """The verdict on each question and the findings behind it, as two Arrow tables that join on `position`."""
+
+    questions: pa.Table
+    """One row for each input record, in order.
+
+    `position` counts from 0, and is followed by the question's fields. `parsed` says whether the gold SQL could be
+    parsed. `verdict` is ok, suspect, undetermined or unusable. `reason` names the check for which a build would drop
+    the question, and is null if it would be kept.
+    """
+    findings: pa.Table
+    """One row for each failed check, ordered by `position` and then worst first.
+
+    Each has the `check`, its `verdict`, a `detail` in words, a `proof` to run in sqlite3, the rows that the proof
+    returns as JSON in `shows`, and sometimes a corrected query in `suggestion`.
+    """
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of questions with each verdict, from the best verdict to the worst."""
+        counts = Counter(self.questions["verdict"].to_pylist())
+        return {verdict.value: counts[verdict] for verdict in Verdict}
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.counts.items())
+        return f"<AuditResult of {len(self.questions):,} questions: {counts}; {len(self.findings):,} findings>"
+
+
+def audit(
+    questions: object,
+    databases: str | Path,
+    *,
+    columns: Mapping[str, str] | None = None,
+    drop: str | Iterable[str] | None = None,
+    max_steps: int = Limits.steps,
+    max_rows: int = Limits.rows,
+    max_bytes: int = Limits.bytes,
+    workers: int | None = None,
+    cache: bool = True,
+) -> AuditResult:
+    """Run each question's gold SQL, and find the queries that can't be used to score a model fairly.
+
+    Args:
+        questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
+        databases: The folder that holds the questions' SQLite databases.
+        columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
+        drop: The verdicts and checks that give a question a `reason`. The default is unusable and undetermined.
+        max_steps: Stop a query after this many steps of SQLite's virtual machine.
+        max_rows: Stop a query that returns more rows than this.
+        max_bytes: Stop a query whose result is larger than this.
+        workers: The number of processes. The default is one for each core.
+        cache: Whether to reuse and store verdicts in the user's cache folder.
+
+    Raises:
+        InputError: If an argument is invalid, or the questions or the databases can't be read.
+    """
+    if not isinstance(databases, str | os.PathLike):
+        raise InputError(f"`databases` must be the path of a folder, not {type(databases).__name__}.")
+    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache)
+    return run_audit(questions, Path(databases).expanduser(), options, SILENT)
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditOptions:
+    """The options of `audit`, validated and with their defaults filled in."""
+
+    columns: dict[str, str]
+    drop: list[str]
+    limits: Limits
+    workers: int
+    cache_folder: Path | None
+
+
+def make_options(
+    columns: Mapping[str, str] | None,
+    drop: str | Iterable[str] | None,
+    limits: Limits,
+    workers: int | None,
+    cache: bool,
+) -> AuditOptions:
+    """Validate the options that the function and the command share. `audit` describes them."""
+    return AuditOptions(
+        columns=_check_columns({} if columns is None else columns),
+        drop=_check_drop(DEFAULT_DROP if drop is None else drop),
+        limits=Limits(
+            _check_positive("max_steps", limits.steps),
+            _check_positive("max_rows", limits.rows),
+            _check_positive("max_bytes", limits.bytes),
+        ),
+        workers=available_cores() if workers is None else _check_positive("workers", workers),
+        cache_folder=user_cache() / "verdicts" if cache else None,
+    )
+
+
+def _check_positive(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"`{name}` must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def _check_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(columns, Mapping):
+        raise InputError('`columns` must map fields to column names, as in {"gold_sql": "answer"}.')
+    field_names = [field.name for field in FIELDS]
+    for field, column in columns.items():
+        if field not in field_names:
+            raise InputError(
+                f'A question has no field "{field}" to read a column into. {suggest(str(field), field_names)}'
+            )
+        if not isinstance(column, str) or not column:
+            raise InputError(f'The column for the field "{field}" is {column!r}. Give the name of a column.')
+    return dict(columns)
+
+
+def _check_drop(drop: str | Iterable[str]) -> list[str]:
+    """Return the verdicts and checks in `drop`, each of whose entries may be a comma-separated list."""
+    entries = [drop] if isinstance(drop, str) or not isinstance(drop, Iterable) else drop
+    names = [name.strip() for entry in entries for name in str(entry).split(",")]
+    known = [*(verdict.value for verdict in Verdict if verdict != Verdict.OK), *CHECKS]
+    for name in names:
+        if name not in known:
+            raise InputError(f'Can\'t drop "{name}": it is not a failing verdict or a check. {suggest(name, known)}')
+    return names
+
+
+def run_audit(questions: object, databases: Path, options: AuditOptions, progress: Progress) -> AuditResult:
+    """Audit a file of questions, or an in-memory table of them."""
+    if not isinstance(questions, str | os.PathLike):
+        with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
+            path = write_table_source(questions, Path(folder))
+            try:
+                return run_audit(path, databases, options, progress)
+            except InputError as error:
+                # The caller has never seen the temporary file, so the message names their argument instead.
+                raise type(error)(str(error).replace(str(path), "questions")) from None
+    tables = audit_file(
+        Path(questions).expanduser(),
+        databases,
+        options.columns,
+        options.drop,
+        options.limits,
+        options.cache_folder,
+        options.workers,
+        progress,
+    )
+    positions = tables.questions["position"].take(tables.findings["row"])
+    findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
+    return AuditResult(tables.questions.select(_QUESTION_COLUMNS), findings)
+
+
+@dataclass(frozen=True)
+class AuditTables:
+    """An audit in the form that `goldline.gold` uses, where a finding's `row` is an index into `questions`."""
+
     questions: pa.Table
-    """Every record with its fields, and `verdict`, `parsed` and `reason`, which is null for a clean one."""
     findings: pa.Table
-    """`row` is the record's position."""
 
 
 def audit_file(
     path: Path,
-    folder: Path,
+    database_folder: Path,
     columns: dict[str, str],
     drop: list[str],
     limits: Limits,
-    cache: Path | None,
+    cache_folder: Path | None,
     workers: int,
     progress: Progress,
-) -> Audit:
+) -> AuditTables:
+    """Read a file of questions, run the checks on each gold query, and give each question its verdict."""
     questions = read_questions(path, columns)
-    names = pc.if_else(pc.is_null(questions["problem"]), questions["database"], None)
     databases = {
-        name: Database(file, fingerprint(list(map(sha256_of, files_of(file)))) if cache else None)
-        for name, file in find_databases(folder, questions["database"].to_pylist()).items()
+        name: Database(file, _database_digest(file) if cache_folder else None)
+        for name, file in find_databases(database_folder, questions["database"].to_pylist()).items()
     }
+    # `audit_questions` skips rows that have no database, so this keeps the SQL of invalid records from running.
+    database_if_valid = pc.if_else(pc.is_null(questions["problem"]), questions["database"], None)
     audited = audit_questions(
-        marks.with_columns(questions, database=names), databases, limits, cache, workers, progress
+        marks.with_columns(questions, database=database_if_valid), databases, limits, cache_folder, workers, progress
     )
-    problems = enumerate(questions["problem"].to_pylist())
-    invalid = findings_table((row, Finding("invalid", Verdict.UNUSABLE, why)) for row, why in problems if why)
+    invalid = findings_table(
+        (row, Finding("invalid", Verdict.UNUSABLE, problem))
+        for row, problem in enumerate(questions["problem"].to_pylist())
+        if problem
+    )
     findings = pa.concat_tables([audited.findings, invalid])
     judged = assign_verdicts(marks.with_columns(questions, answer=audited.answers["answer"]), findings, drop)
     questions = marks.with_columns(
@@ -56,4 +222,23 @@ def audit_file(
         verdict=judged.verdicts["verdict"],
         reason=judged.verdicts["reason"],
     )
-    return Audit(questions, judged.findings)
+    return AuditTables(questions, judged.findings)
+
+
+def _database_digest(database: Path) -> str:
+    """Hash a database together with its write-ahead log, so that cached verdicts expire when either changes."""
+    return fingerprint([sha256_of(file) for file in files_of(database)])
+
+
+def json_records(result: AuditResult) -> Iterator[dict[str, object]]:
+    """Yield the object that `goldline audit --json` prints for each question."""
+    findings_by_position = defaultdict(list)
+    for finding in result.findings.drop_columns("shows").to_pylist():
+        findings_by_position[finding.pop("position")].append(finding)
+    for question in result.questions.select(["position", "verdict", "id", "difficulty", "parsed"]).to_pylist():
+        yield question | {"findings": findings_by_position[question["position"]]}
+
+
+def count_at_least(result: AuditResult, threshold: Verdict) -> int:
+    """Count the questions whose verdict is `threshold` or worse."""
+    return sum(count for verdict, count in result.counts.items() if Verdict(verdict).severity >= threshold.severity)

@@ -1,4 +1,4 @@
-"""copy: a version from one store to another, in the order that keeps it whole or absent."""
+"""Copy a dataset version, and optionally its training runs, to another store."""
 
 import tempfile
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from goldline.errors import InputError
 from goldline.locations.checked import CHECKSUMS_FILE, upload_folder, verified_folder
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
+from goldline.schemas.manifest import StoredFile
 from goldline.store import locks
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS, VERSIONS, DatasetFolder
@@ -16,54 +17,86 @@ from goldline.store.upload import upload_missing
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopyResult:
+    """What `copy` did. The field names are the keys of `goldline copy --json`."""
+
     address: str
+    """The address of the copy, as STORE/NAME@VERSION."""
     files: int
+    """How many files the version has."""
     sent: int
+    """How many of them the target store did not have yet."""
     sent_bytes: int
     runs: list[str]
+    """The addresses of the runs in the target store."""
 
 
-def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress) -> Copied:
-    """The version becomes the latest there, unless it is held there."""
-    target, files = DatasetFolder(store / dataset.name), dataset.manifest.files
+def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress) -> CopyResult:
+    """Copy a version to `store`, where it becomes the latest unless that store holds it back.
+
+    The data files are sent first and the manifest after them, so an interrupted copy leaves no partial version.
+    """
+    target = DatasetFolder(store / dataset.name)
     if target == dataset.home:
-        raise InputError(f"{target} is the dataset itself. Name another store.")
-    # Its own bytes, since a later release's fields count in the version too.
-    manifest = dataset.home.version_file(VERSIONS, dataset.version).read()
-    assert manifest
-    with locks.write_lock(target, progress) as renew:
-        sent = upload_missing(target, files, lambda file, place: place.upload(dataset.path(file)), progress)
+        raise InputError(f"{target} is the dataset itself. Name another store to copy it to.")
+    files = dataset.manifest.files
+    # The manifest is copied as text, because fields that only a newer Goldline knows are part of the version's hash.
+    manifest_file = dataset.home.version_file(VERSIONS, dataset.version).read()
+    assert manifest_file
+
+    def upload(file: StoredFile, destination: Location) -> None:
+        destination.upload(dataset.path(file))
+
+    with locks.write_lock(target, progress) as renew_lock:
+        sent = upload_missing(target, files, upload, progress)
         if target.location.remote:
-            renew()
-            sent += upload_missing(target, files, lambda file, place: place.upload(dataset.path(file)), progress)
-        target.version_file(VERSIONS, dataset.version).write(manifest.text)
+            # A bucket's lock can expire during a long upload, and `gc` may then have removed some of the files.
+            renew_lock()
+            sent += upload_missing(target, files, upload, progress)
+        target.version_file(VERSIONS, dataset.version).write(manifest_file.text)
         if hold := target.holds().get(dataset.version):
-            progress.log(f"{target} holds this version back, so its latest stays. {hold.why}")
+            progress.log(f"This version is held back in {target}, so it was not made the latest there. {hold.why}")
         else:
             target.set_latest(dataset.version)
-        runs = [(run, Run(target.location / RUNS / run.name)) for run in (runs_of(dataset) if with_runs else ())]
-        for run, there in runs:
-            _copy_run(run, there, progress)
-    size = sum(file.size for file in sent)
-    return Copied(f"{target}@{dataset.version}", len(files), len(sent), size, [str(there) for _, there in runs])
+        run_addresses = []
+        if with_runs:
+            for run in runs_of(dataset):
+                target_run = Run(target.location / RUNS / run.name)
+                _copy_run(run, target_run, progress)
+                run_addresses.append(str(target_run))
+    sent_bytes = sum(file.size for file in sent)
+    return CopyResult(f"{target}@{dataset.version}", len(files), len(sent), sent_bytes, run_addresses)
 
 
-def _copy_run(run: Run, there: Run, progress: Progress) -> None:
-    with (there.location / LOCK_FILE).lock():
-        record = run.record
-        if there.started and (there.record.steps_done, there.finished) > (record.steps_done, record.finished):
-            progress.log(f"{there} is further on than {run}, and is left as it is.")
+def _copy_run(source: Run, target: Run, progress: Progress) -> None:
+    """Copy a run, unless the target has trained further. The run's record is written last."""
+    with (target.location / LOCK_FILE).lock():
+        record = source.record
+        if target.started and (target.record.steps_done, target.finished) > (record.steps_done, record.finished):
+            progress.log(f"{target} has trained further than {source}, so it was not overwritten.")
             return
-        keys = [entry.key for entry in run.location.entries() if "/." not in f"/{entry.key}"]
+        keys = [entry.key for entry in source.location.entries() if not _is_hidden(entry.key)]
+        # Checkpoints and models are folders with a checksums file, and are verified and copied as a whole.
         folders = [key.removesuffix(f"/{CHECKSUMS_FILE}") for key in keys if key.endswith(f"/{CHECKSUMS_FILE}")]
         for folder in folders:
-            sums, known = ((one.location / folder / CHECKSUMS_FILE).read() for one in (run, there))
-            if not (sums and known and sums.data == known.data):
-                upload_folder(verified_folder(run.location / folder), there.location / folder)
-        with tempfile.TemporaryDirectory() as apart:  # A trainer on this machine may have the cached ones open.
-            for key in keys:
-                loose = key != RECORD and not key.startswith(tuple(f"{folder}/" for folder in folders))
-                if loose and (run.location / key).fetch(passing := Path(apart, "file")):
-                    (there.location / key).upload(passing)
-        there.save_record(record)
+            if not _have_same_checksums(source.location / folder, target.location / folder):
+                upload_folder(verified_folder(source.location / folder), target.location / folder)
+        folder_prefixes = tuple(f"{folder}/" for folder in folders)
+        other_keys = [key for key in keys if key != RECORD and not key.startswith(folder_prefixes)]
+        # These bypass the local cache, because a trainer on this machine may have the cached files open.
+        with tempfile.TemporaryDirectory() as scratch:
+            local_file = Path(scratch, "file")
+            for key in other_keys:
+                if (source.location / key).fetch(local_file):
+                    (target.location / key).upload(local_file)
+        target.save_record(record)
+
+
+def _is_hidden(key: str) -> bool:
+    return any(part.startswith(".") for part in key.split("/"))
+
+
+def _have_same_checksums(source: Location, target: Location) -> bool:
+    source_checksums = (source / CHECKSUMS_FILE).read()
+    target_checksums = (target / CHECKSUMS_FILE).read()
+    return bool(source_checksums and target_checksums and source_checksums.data == target_checksums.data)

@@ -1,4 +1,4 @@
-"""What differs between two versions, row by row. Rows are paired by source and id."""
+"""Compare two dataset versions row by row. Rows are matched by their source and id."""
 
 import tempfile
 from collections.abc import Iterator
@@ -6,90 +6,130 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import duckdb
-import pyarrow.dataset as files
+import pyarrow.dataset
 
 from goldline.engine.duckdb import MEMORY_LIMIT
+from goldline.errors import InputError
 from goldline.schemas.manifest import Json, Manifest
 from goldline.store.dataset import Dataset
 
 CHANGES = ("added", "removed", "changed", "moved", "newly_dropped", "restored")
+"""The ways in which a row can differ. `changed` is about its content, and `moved` about its split."""
 
-SIDE = """
-    CREATE TEMP VIEW {side} AS
-    SELECT source, row_id, fate, reason, detail, record_hash
-    FROM {side}_ledger JOIN (SELECT source, position, record_hash FROM {side}_rows) USING (source, position)
-"""
-DIFFERENCES = """
+# A row's `fate` is its split, or 'dropped'. A row that changed in several ways gets one line for each.
+CREATE_DIFFERENCES = """
     CREATE TABLE differences AS
-    SELECT source, row_id, a.fate AS before, b.fate AS after, b.reason, b.detail, unnest(list_filter([
-        if(a.fate IS NULL, 'added', NULL),
-        if(b.fate IS NULL, 'removed', NULL),
-        if(a.record_hash != b.record_hash, 'changed', NULL),
-        if(a.fate != b.fate AND a.fate != 'dropped' AND b.fate != 'dropped', 'moved', NULL),
-        if(a.fate != 'dropped' AND b.fate = 'dropped', 'newly_dropped', NULL),
-        if(a.fate = 'dropped' AND b.fate != 'dropped', 'restored', NULL)
-    ], lambda one: one IS NOT NULL)) AS change
-    FROM a FULL JOIN b USING (source, row_id)
+    WITH old_version AS (
+        SELECT source, row_id, fate, record_hash
+        FROM old_ledger
+        JOIN (SELECT source, position, record_hash FROM old_rows) USING (source, position)
+    ), new_version AS (
+        SELECT source, row_id, fate, reason, detail, record_hash
+        FROM new_ledger
+        JOIN (SELECT source, position, record_hash FROM new_rows) USING (source, position)
+    )
+    SELECT
+        source, row_id, old.fate AS before, new.fate AS after, new.reason, new.detail,
+        unnest(list_filter([
+            if(old.fate IS NULL, 'added', NULL),
+            if(new.fate IS NULL, 'removed', NULL),
+            if(old.record_hash != new.record_hash, 'changed', NULL),
+            if(old.fate != new.fate AND old.fate != 'dropped' AND new.fate != 'dropped', 'moved', NULL),
+            if(old.fate != 'dropped' AND new.fate = 'dropped', 'newly_dropped', NULL),
+            if(old.fate = 'dropped' AND new.fate != 'dropped', 'restored', NULL)
+        ], lambda label: label IS NOT NULL)) AS change
+    FROM old_version AS old
+    FULL JOIN new_version AS new USING (source, row_id)
 """
-COUNTS = "SELECT change, reason, count(*) FROM differences GROUP BY ALL ORDER BY 3 DESC, 2"
-ROWS = """
-    SELECT change, source, row_id, before, after, reason, detail FROM differences
-    QUALIFY $most IS NULL OR row_number() OVER (PARTITION BY change ORDER BY reason IS NULL, source, row_id) <= $most
+
+COUNT_CHANGES = """
+    SELECT change, reason, count(*) AS row_count
+    FROM differences
+    GROUP BY change, reason
+    ORDER BY row_count DESC, reason
+"""
+
+# When the list is cut short, dropped rows are preferred, since they come with a reason.
+LIST_CHANGED_ROWS = """
+    SELECT change, source, row_id, before, after, reason, detail
+    FROM differences
+    QUALIFY $max_rows IS NULL
+        OR row_number() OVER (PARTITION BY change ORDER BY reason IS NULL, source, row_id) <= $max_rows
     ORDER BY list_position($changes, change), source, row_id
 """
 
 
 @dataclass(frozen=True)
-class Difference:
+class VersionDiff:
+    """How two versions differ. The field names are the keys of `goldline diff --json`."""
+
     before: str
+    """The older version."""
     after: str
-    """The versions."""
+    """The newer version."""
     counts: dict[str, int]
-    """For each of `CHANGES`. A changed row may have moved, been dropped or been restored as well."""
+    """The number of rows for each of `CHANGES`. A changed row may also count as moved, dropped or restored."""
     reasons: dict[str, dict[str, int]]
-    """Why rows are dropped, among the `added` and among the `newly_dropped`."""
+    """For `added` and for `newly_dropped`, how many of those rows were dropped for each reason."""
     settings: dict[str, tuple[Json, Json]]
-    """Those that differ, and the tokenizer and engines if they do."""
+    """The old and new value of each setting that differs. The tokenizer and the engines count as settings."""
     rows: list[dict[str, str | None]]
+    """The rows that differ, with the columns of `LIST_CHANGED_ROWS`."""
 
 
-def compare(before: Dataset, after: Dataset, most_rows: int | None) -> Difference:
-    """`most_rows` limits the rows that are listed for each change."""
-    counts, reasons = dict.fromkeys(CHANGES, 0), {"added": dict[str, int](), "newly_dropped": dict[str, int]()}
-    with _differences(before, after) as connection:
-        for change, reason, count in connection.sql(COUNTS).fetchall():
+def open_previous_version(dataset: Dataset) -> Dataset:
+    """Open the version that was stored just before this one."""
+    versions = dataset.home.versions()
+    index = versions.index(dataset.version)
+    if index == 0:
+        raise InputError(f"{dataset.address} is the oldest version. Name a second version to compare it with.")
+    return Dataset.open(f"{dataset.home}@{versions[index - 1]}")
+
+
+def compare(before: Dataset, after: Dataset, max_rows: int | None) -> VersionDiff:
+    """Count how the rows of two versions differ, and list up to `max_rows` for each change, or all if it is None."""
+    counts = dict.fromkeys(CHANGES, 0)
+    reasons: dict[str, dict[str, int]] = {"added": {}, "newly_dropped": {}}
+    with _connect_to_differences(before, after) as connection:
+        for change, reason, count in connection.sql(COUNT_CHANGES).fetchall():
             counts[change] += count
             if reason and change in reasons:
                 reasons[change][reason] = count
-        rows = connection.sql(ROWS, params={"most": most_rows, "changes": CHANGES}).to_arrow_table().to_pylist()
-    old, new = (dict(_flattened(_settings(one.manifest))) for one in (before, after))
+        parameters = {"max_rows": max_rows, "changes": CHANGES}
+        rows = connection.sql(LIST_CHANGED_ROWS, params=parameters).to_arrow_table().to_pylist()
+    old, new = _flat_settings(before.manifest), _flat_settings(after.manifest)
     settings = {key: (old.get(key), new.get(key)) for key in sorted(old | new) if old.get(key) != new.get(key)}
-    return Difference(before.version, after.version, counts, reasons, settings, rows)
+    return VersionDiff(before.version, after.version, counts, reasons, settings, rows)
 
 
 @contextmanager
-def _differences(before: Dataset, after: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
+def _connect_to_differences(before: Dataset, after: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Yield a DuckDB connection that has the `differences` table, and that spills to disk if it is large."""
     with (
         tempfile.TemporaryDirectory() as spill,
         duckdb.connect(config={"memory_limit": MEMORY_LIMIT, "threads": 2, "temp_directory": spill}) as connection,
     ):
-        for side, dataset in (("a", before), ("b", after)):
+        for prefix, dataset in (("old", before), ("new", after)):
             for role in ("ledger", "rows"):
-                connection.register(f"{side}_{role}", files.dataset(list(map(str, dataset.paths(role)))))
-            connection.execute(SIDE.format(side=side))
-        connection.execute(DIFFERENCES)
+                paths = [str(path) for path in dataset.paths(role)]
+                connection.register(f"{prefix}_{role}", pyarrow.dataset.dataset(paths))
+        connection.execute(CREATE_DIFFERENCES)
         yield connection
 
 
-def _settings(manifest: Manifest) -> dict[str, Json]:
-    weights = {one.name: one.weight for one in manifest.sources}
-    return manifest.settings | {
+def _flat_settings(manifest: Manifest) -> dict[str, Json]:
+    """Return the settings that a version was built with, under dotted keys such as `split.seed`."""
+    settings = manifest.settings | {
         "engines": manifest.engines,
-        "weight": weights,
+        "weight": {source.name: source.weight for source in manifest.sources},
         "tokenizer.sha256": manifest.tokenizer.sha256,
     }
+    return dict(_flatten(settings))
 
 
-def _flattened(settings: dict[str, Json], prefix: str = "") -> Iterator[tuple[str, Json]]:
+def _flatten(settings: dict[str, Json], prefix: str = "") -> Iterator[tuple[str, Json]]:
     for key, value in settings.items():
-        yield from _flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,4 +1,4 @@
-"""A published dataset in other trainers' formats."""
+"""Export a published dataset in the format of another trainer."""
 
 import contextlib
 import json
@@ -6,7 +6,7 @@ import math
 import shutil
 import struct
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
 
@@ -21,11 +21,15 @@ from goldline.loaders.prompts import prompt_table
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.store.dataset import Dataset
 
-_MEGATRON_MAGIC, _MEGATRON_VERSION = b"MMIDIDX\0\0", 1
+_MEGATRON_MAGIC = b"MMIDIDX\0\0"
+_MEGATRON_VERSION = 1
 _MEGATRON_TYPES = {2: (8, "<u2"), 4: (4, "<i4")}
-"""Its code and type for ids, by their width. It has no unsigned type of four bytes."""
-_NANOGPT_NAMES = {"train": "train", "validation": "val", "test": "test"}
-_VERL_REWARD = '''"""For verl's `custom_reward_function.path`. It needs Goldline, and the databases beside it."""
+"""Megatron's type code and the NumPy dtype, by the bytes in a token id. Megatron has no unsigned 32-bit type."""
+_NANOGPT_FILES = {"train": "train.bin", "validation": "val.bin", "test": "test.bin"}
+_VERL_REWARD_MODULE = '''"""The reward for verl: set `custom_reward_function.path` to this file.
+
+Goldline must be installed, and the `databases` folder must stay next to this file.
+"""
 
 from pathlib import Path
 
@@ -39,19 +43,22 @@ def compute_score(data_source, solution_str, ground_truth, extra_info, **_):
 '''
 
 
-def export(dataset: Dataset, form: str, out: Path) -> list[Path]:
-    """Write a new folder, whole or not at all. Returns what it holds."""
-    if form not in FORMATS:
-        raise InputError(f'There is no format "{form}". {suggest(form, FORMATS)}')
+def export(dataset: Dataset, format_name: str, out: Path) -> list[Path]:
+    """Write the dataset and its tokenizer to the new folder `out`, and return that folder's contents.
+
+    The folder is written under a temporary name and then renamed, so a failed export leaves nothing behind.
+    """
+    if format_name not in FORMATS:
+        raise InputError(f'There is no export format "{format_name}". {suggest(format_name, FORMATS)}')
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: there is something here already. Name a new or empty folder.")
+        raise InputError(f"{out} already exists and is not an empty folder. Name a new or empty folder.")
     draft = temporary_path(out.resolve())
     try:
-        try:
-            draft.mkdir(parents=True)
-        except OSError as error:
-            raise InputError(f"{out}: can't be written ({error.strerror}). Name another folder.") from None
-        FORMATS[form](dataset, draft)
+        draft.mkdir(parents=True)
+    except OSError as error:
+        raise InputError(f"{out} can't be written ({error.strerror}). Name another folder.") from None
+    try:
+        FORMATS[format_name](dataset, draft)
         dataset.save_tokenizer(draft / "tokenizer")
         draft.replace(out.resolve())
     finally:
@@ -59,101 +66,112 @@ def export(dataset: Dataset, form: str, out: Path) -> list[Path]:
     return sorted(out.iterdir())
 
 
-def _splits(dataset: Dataset) -> Iterator[str]:
-    return (split for split in SPLITS if dataset.manifest.rows[split])
+def _nonempty_splits(dataset: Dataset) -> list[str]:
+    return [split for split in SPLITS if dataset.manifest.rows[split]]
 
 
-def _write_stream(dataset: Dataset, split: str, dtype: str, path: Path) -> None:
+def _write_token_stream(dataset: Dataset, split: str, dtype: str, path: Path) -> None:
+    """Write all of a split's token ids to one binary file that has no header."""
     if dataset.manifest.layout != STREAM:
         raise InputError(
-            f"{dataset.address}: this format can't say which tokens are targets, so a model would learn the prompts "
-            "too. Export to `datasets`, which has labels."
+            f"{dataset.address}: this format has no loss mask, so the model would be trained on the prompts too. "
+            "Export to `datasets`, which has labels."
         )
     with path.open("wb") as file:
-        for part in dataset.paths("tokens", split):
-            np.load(part).astype(dtype, copy=False).tofile(file)
+        for token_file in dataset.paths("tokens", split):
+            np.load(token_file).astype(dtype, copy=False).tofile(file)
 
 
-def _megatron(dataset: Dataset, folder: Path) -> None:
-    """Each document is one sequence."""
-    for split in _splits(dataset):
-        width, offsets = dataset.tokens(split).dtype.itemsize, dataset.offsets(split)
-        (code, dtype), count = _MEGATRON_TYPES[width], len(offsets) - 1
-        _write_stream(dataset, split, dtype, folder / f"{split}.bin")
+def _write_megatron(dataset: Dataset, folder: Path) -> None:
+    """Write a `.bin` and an `.idx` file for each split, as Megatron's `IndexedDataset` reads them."""
+    for split in _nonempty_splits(dataset):
+        bytes_per_token = dataset.tokens(split).dtype.itemsize
+        type_code, dtype = _MEGATRON_TYPES[bytes_per_token]
+        offsets = dataset.offsets(split)
+        documents = len(offsets) - 1
+        _write_token_stream(dataset, split, dtype, folder / f"{split}.bin")
+        # After its header, the index has each sequence's length, each sequence's byte offset, and the sequence at
+        # which each document starts. Here every document is one sequence.
         with (folder / f"{split}.idx").open("wb") as index:
-            index.write(_MEGATRON_MAGIC + struct.pack("<QBQQ", _MEGATRON_VERSION, code, count, count + 1))
+            index.write(_MEGATRON_MAGIC + struct.pack("<QBQQ", _MEGATRON_VERSION, type_code, documents, documents + 1))
             np.diff(offsets).astype("<i4").tofile(index)
-            (offsets[:-1] * width).astype("<i8").tofile(index)
-            np.arange(count + 1, dtype="<i8").tofile(index)
+            (offsets[:-1] * bytes_per_token).astype("<i8").tofile(index)
+            np.arange(documents + 1, dtype="<i8").tofile(index)
 
 
-def _nanogpt(dataset: Dataset, folder: Path) -> None:
-    size = dataset.manifest.tokenizer.vocab_size
-    if size > 1 << 16:
+def _write_nanogpt(dataset: Dataset, folder: Path) -> None:
+    """Write each split as a stream of 16-bit token ids."""
+    vocab_size = dataset.manifest.tokenizer.vocab_size
+    if vocab_size > 2**16:
         raise InputError(
-            f"{dataset.address}: nanoGPT reads ids of 16 bits, and this tokenizer has {size:,}. "
+            f"{dataset.address}: nanoGPT's 16-bit token ids can't hold this vocabulary of {vocab_size:,} tokens. "
             "Export to `megatron`, or build with a smaller tokenizer."
         )
-    for split in _splits(dataset):
-        _write_stream(dataset, split, "<u2", folder / f"{_NANOGPT_NAMES[split]}.bin")
-    (folder / "meta.json").write_text(json.dumps({"vocab_size": size, "version": dataset.version}) + "\n")
+    for split in _nonempty_splits(dataset):
+        _write_token_stream(dataset, split, "<u2", folder / _NANOGPT_FILES[split])
+    (folder / "meta.json").write_text(json.dumps({"vocab_size": vocab_size, "version": dataset.version}) + "\n")
 
 
-def _datasets(dataset: Dataset, folder: Path) -> None:
+def _write_datasets(dataset: Dataset, folder: Path) -> None:
+    """Write the rows and their token ids as a folder for `datasets.load_from_disk`."""
     import datasets
 
     datasets.disable_progress_bars()
     splits = {}
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-        # Through a file, which `datasets` maps, so that no split is ever in memory.
-        for split in _splits(dataset):
-            path, tables = str(Path(scratch, split)), dataset.with_ids(split)
+        # Each split goes through a file that `datasets` memory-maps, so it never has to fit in memory.
+        for split in _nonempty_splits(dataset):
+            path = str(Path(scratch, split))
+            tables = dataset.with_ids(split)
             first = next(tables)
             with pa.ipc.new_stream(path, first.schema) as writer:
                 for table in chain([first], tables):
                     writer.write_table(table)
             splits[split] = datasets.Dataset.from_file(path)
-        # fsspec would take `::` or `://` in the folder's name for a protocol.
+        # The path is relative because fsspec would read `::` or `://` in the folder's name as a protocol.
         with contextlib.chdir(folder):
             datasets.DatasetDict(splits).save_to_disk(".")
 
 
-def _jsonl(dataset: Dataset, folder: Path) -> None:
-    for split in _splits(dataset):
+def _write_jsonl(dataset: Dataset, folder: Path) -> None:
+    """Write each split's rows, without their tokens, as JSON Lines."""
+    for split in _nonempty_splits(dataset):
         with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as file:
             for path in dataset.paths("rows", split):
                 for row in pq.ParquetFile(path).read().drop_columns(["targets", "record_hash"]).to_pylist():
-                    file.write(json.dumps({name: _finite(one) for name, one in row.items()}, ensure_ascii=False) + "\n")
+                    record = {name: _to_json_value(value) for name, value in row.items()}
+                    file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 
-def _finite(value: object) -> object:
-    """JSON has no infinity."""
+def _to_json_value(value: object) -> object:
+    """Turn infinity and NaN into text, because JSON has neither."""
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _verl(dataset: Dataset, folder: Path) -> None:
-    for split in _splits(dataset):
+def _write_verl(dataset: Dataset, folder: Path) -> None:
+    """Write an SQL dataset's prompts as verl's Parquet files, with the databases and a reward function."""
+    for split in _nonempty_splits(dataset):
         records = [
             {
                 "data_source": f"goldline/{dataset.name}",
                 "prompt": row["prompt"],
                 "ability": "sql",
                 "reward_model": {"style": "rule", "ground_truth": row["gold"]},
-                "extra_info": {"split": split, "index": number, "row_id": row["row_id"], "database": row["database"]},
+                "extra_info": {"split": split, "index": index, "row_id": row["row_id"], "database": row["database"]},
             }
-            for number, row in enumerate(prompt_table(dataset, split).to_pylist())
+            for index, row in enumerate(prompt_table(dataset, split).to_pylist())
         ]
         pq.write_table(pa.Table.from_pylist(records), folder / f"{split}.parquet")
     for file in dataset.manifest.stored("database"):
         copy_standalone(dataset.path(file), folder / "databases" / f"{file.label}.sqlite")
     limits = {name: int(value) for name, value in dataset.settings("sql")["limits"].items()}
-    (folder / "reward.py").write_text(_VERL_REWARD.format(limits=json.dumps(limits)))
+    (folder / "reward.py").write_text(_VERL_REWARD_MODULE.format(limits=json.dumps(limits)))
 
 
 FORMATS: dict[str, Callable[[Dataset, Path], None]] = {
-    "megatron": _megatron,
-    "nanogpt": _nanogpt,
-    "datasets": _datasets,
-    "jsonl": _jsonl,
-    "verl": _verl,
+    "megatron": _write_megatron,
+    "nanogpt": _write_nanogpt,
+    "datasets": _write_datasets,
+    "jsonl": _write_jsonl,
+    "verl": _write_verl,
 }

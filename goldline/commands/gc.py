@@ -1,4 +1,7 @@
-"""gc: removing what no kept version, no run and no build in progress needs."""
+"""Garbage collection: remove whatever no kept version, no training run and no build in progress needs.
+
+It first plans every removal and only then carries them out, so a dry run reports exactly what a real one would do.
+"""
 
 import json
 import time
@@ -15,148 +18,183 @@ from goldline.store import locks
 from goldline.store.layout import BUILDS, CACHE, FILES, HELD, LATEST_FILE, REPORTS, RUNS, VERSIONS, DatasetFolder
 from goldline.store.runs import RECORD, Run
 
-_ALWAYS_KEPT = ("verdicts", "downloads")
-"""In the cache. Verdicts are small and slow to make, and a download's last copy is what spares the next one."""
-_DAY = 86400
-_BATCH = 200
-"""Files that go between two looks at the claim."""
+_ALWAYS_CACHED = ("verdicts", "downloads")
+"""Cache folders that stay. Verdicts are small and slow to compute, and a download's newest copy saves a transfer."""
+_DAY_SECONDS = 86400
+_MAX_DIGEST_AGE = 30 * _DAY_SECONDS
+_FILES_PER_REMOVAL = 200
+"""How many files are removed between two checks that `gc` still has its lock."""
+_BUILD_IN_PROGRESS = "a build is in progress"
 
 
 @dataclass
 class GcResult:
+    """What was removed, or would be in a dry run. The field names are the keys of `goldline gc --json`."""
+
     versions: list[str] = field(default_factory=list)
     runs: list[str] = field(default_factory=list)
     files: int = 0
     bytes: int = 0
     uploads: int = 0
-    """Those that were never finished."""
+    """The number of unfinished multipart uploads that were aborted."""
     spared: dict[str, str] = field(default_factory=dict)
-    """What would have gone, and why it stays."""
-
-
-def collect_garbage(named: Location, keep: int, with_runs: bool, dry_run: bool) -> GcResult:
-    """`named` is a store, or one dataset in it."""
-    is_dataset = DatasetFolder(named).is_dataset
-    store = named.parent if is_dataset else named
-    # Two names may be links to one folder.
-    everyone = list(
-        {
-            folder.location.local.resolve(): folder
-            for folder in [*DatasetFolder(store).datasets(), *[DatasetFolder(named)] * is_dataset]
-        }.values()
-    )
-    if not everyone:
-        raise MissingFileError(f"{named}: there is no dataset here. Name a store, or STORE/NAME.")
-    with ExitStack() as holding:
-        renewals = [] if dry_run else [holding.enter_context(locks.gc_lock(folder)) for folder in everyone]
-        sweep = _Sweep()
-        busy = [name for name in store.names() if locks.is_being_written(DatasetFolder(store / name))]
-        for folder in [DatasetFolder(named)] if is_dataset else everyone:
-            if folder.location.name in busy:
-                sweep.found.spared[str(folder)] = "a build is in progress"
-            else:
-                _collect_dataset(folder, keep, with_runs, sweep)
-        if busy:
-            sweep.found.spared[str(store / CACHE)] = "a build is in progress"
-        else:
-            _collect_cache(store, everyone, sweep)
-        for remove in () if dry_run else sweep.removals:
-            for renew in renewals:
-                renew()
-            remove()
-    return sweep.found
+    """The reason for keeping each thing that would otherwise have been collected, by its address."""
 
 
 @dataclass
-class _Sweep:
-    """Everything is listed before anything goes, so a dry run says what a real one does."""
+class _RemovalPlan:
+    """The removals to carry out, in order, and their summary. Adding to the plan removes nothing yet."""
 
-    found: GcResult = field(default_factory=GcResult)
+    result: GcResult = field(default_factory=GcResult)
     removals: list[Callable[[], None]] = field(default_factory=list)
 
-    def remove(self, at: Location, doomed: Callable[[FileInfo], object]) -> None:
-        """In a bucket, and in this machine's copy of it."""
-        for place in (at, Disk(at.local)) if at.remote else (at,):
-            if entries := list(filter(doomed, place.entries())):
-                self.found.files += len(entries)
-                self.found.bytes += sum(entry.size // entry.links for entry in entries)
-                keys = [entry.key for entry in entries]
-                self.removals += [partial(place.remove, keys[n : n + _BATCH]) for n in range(0, len(keys), _BATCH)]
+    def add_files(self, folder: Location, is_garbage: Callable[[FileInfo], bool]) -> None:
+        """Add the matching files in a folder. For a bucket, that includes this machine's cached copies."""
+        locations = [folder, Disk(folder.local)] if folder.remote else [folder]
+        for location in locations:
+            garbage = [entry for entry in location.entries() if is_garbage(entry)]
+            self.result.files += len(garbage)
+            # A hard-linked file's size is shared among its links.
+            self.result.bytes += sum(entry.size // entry.links for entry in garbage)
+            keys = [entry.key for entry in garbage]
+            for start in range(0, len(keys), _FILES_PER_REMOVAL):
+                self.removals.append(partial(location.remove, keys[start : start + _FILES_PER_REMOVAL]))
 
-    def remove_others(self, at: Location, versions: Collection[str]) -> None:
-        self.remove(at, lambda entry: entry.key.partition(".")[0] not in versions)
+    def add_files_except(self, folder: Location, kept_names: Collection[str]) -> None:
+        """Add the files in a folder whose name, without its extension, is not among `kept_names`."""
+        self.add_files(folder, lambda entry: entry.key.partition(".")[0] not in kept_names)
 
-    def abort_uploads(self, at: Location) -> None:
-        if isinstance(at, Bucket):
-            uploads = [partial((at / key).abort, upload) for key, upload in at.unfinished_uploads()]
-            self.found.uploads += len(uploads)
-            self.removals += uploads
+    def add_run(self, run: Run) -> None:
+        """Add a training run. Its record goes first, so that a half-removed run does not look usable."""
+        self.result.runs.append(str(run))
+        self.add_files(run.location, lambda entry: entry.key == RECORD)
+        self.add_files(run.location, lambda entry: entry.key != RECORD)
+
+    def add_unfinished_uploads(self, folder: Location) -> None:
+        """Add the multipart uploads that were started in a bucket's folder and never completed."""
+        if isinstance(folder, Bucket):
+            for key, upload_id in folder.unfinished_uploads():
+                self.result.uploads += 1
+                self.removals.append(partial((folder / key).abort, upload_id))
 
 
-def _collect_dataset(folder: DatasetFolder, keep: int, with_runs: bool, sweep: _Sweep) -> None:
+def collect_garbage(location: Location, keep: int, with_runs: bool, dry_run: bool) -> GcResult:
+    """Collect the garbage of a whole store, or of one dataset and its store's cache.
+
+    Each dataset keeps its latest version, its `keep` newest versions, and its newest version that is held back.
+    An older version that has a training run is kept too, unless `with_runs` allows the run to be removed.
+    """
+    named_dataset = DatasetFolder(location) if DatasetFolder(location).is_dataset else None
+    store = location.parent if named_dataset else location
+    datasets = _list_datasets(store, named_dataset)
+    if not datasets:
+        raise MissingFileError(f"{location}: there is no dataset here. Name a store, or a dataset as STORE/NAME.")
+    with ExitStack() as stack:
+        # The datasets share the cache, so all of them are locked even if only one is collected.
+        lock_renewals = [] if dry_run else [stack.enter_context(locks.gc_lock(folder)) for folder in datasets]
+        plan = _RemovalPlan()
+        building = [name for name in store.names() if locks.is_being_written(DatasetFolder(store / name))]
+        for folder in [named_dataset] if named_dataset else datasets:
+            if folder.location.name in building:
+                plan.result.spared[str(folder)] = _BUILD_IN_PROGRESS
+            else:
+                _plan_dataset(folder, keep, with_runs, plan)
+        if building:
+            plan.result.spared[str(store / CACHE)] = _BUILD_IN_PROGRESS
+        else:
+            _plan_cache(store, datasets, plan)
+        if not dry_run:
+            for remove in plan.removals:
+                for renew_lock in lock_renewals:
+                    renew_lock()
+                remove()
+    return plan.result
+
+
+def _list_datasets(store: Location, named_dataset: DatasetFolder | None) -> list[DatasetFolder]:
+    """List each of the store's datasets once, even if several names are symbolic links to the same folder."""
+    folders = DatasetFolder(store).datasets()
+    if named_dataset:
+        folders.append(named_dataset)
+    return list({folder.location.local.resolve(): folder for folder in folders}.values())
+
+
+def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _RemovalPlan) -> None:
+    """Plan the removal of a dataset's old versions and runs, and of the files that only they use."""
     versions, holds = folder.versions(), folder.holds()
-    free, held = ([one for one in versions if (one in holds) == wanted] for wanted in (False, True))
-    kept = {*free[-keep:], *held[-1:], *([folder.latest()] if (folder.location / LATEST_FILE).read() else [])}
+    released = [version for version in versions if version not in holds]
+    held = [version for version in versions if version in holds]
+    kept = {*released[-keep:], *held[-1:]}
+    if (folder.location / LATEST_FILE).read():
+        kept.add(folder.latest())
+
     runs = [Run(folder.location / RUNS / name) for name in (folder.location / RUNS).names()]
-    training = [run for run in runs if run.in_training]
-    if any(not run.started for run in training):
-        sweep.found.spared[str(folder)] = "a run is starting"
+    active_runs = [run for run in runs if run.in_training]
+    if any(not run.started for run in active_runs):
+        # The run has no record yet, so it could be using any of the versions.
+        plan.result.spared[str(folder)] = "a run is starting"
         return
     needed = set(kept)
     for run in runs:
         version = run.record.dataset_version if run.started else None
-        if version and version not in kept and with_runs and run not in training:
-            sweep.found.runs.append(str(run))
-            sweep.remove(run.location, lambda entry: entry.key == RECORD)
-            sweep.remove(run.location, lambda entry: entry.key != RECORD)
-        elif version and version not in kept:
-            needed.add(version)
-            sweep.found.spared[f"{folder}@{version}"] = f"the run {run.name} needs it"
-        if run not in training:
-            sweep.abort_uploads(run.location)
-    paths = {file.path for version in versions if version in needed for file in folder.manifest(version).files}
-    sweep.found.versions += [f"{folder}@{version}" for version in versions if version not in needed]
-    # Manifests go first, so that a version is whole or absent here too. A rollback outlasts its version.
+        if version and version not in kept:
+            if with_runs and run not in active_runs:
+                plan.add_run(run)
+            else:
+                needed.add(version)
+                plan.result.spared[f"{folder}@{version}"] = f"the run {run.name} needs it"
+        if run not in active_runs:
+            plan.add_unfinished_uploads(run.location)
+
+    needed_paths = {file.path for version in versions if version in needed for file in folder.manifest(version).files}
+    plan.result.versions += [f"{folder}@{version}" for version in versions if version not in needed]
+    # Manifests go before data files, so that an interrupted collection leaves no version with missing files.
+    plan.add_files_except(folder.location / VERSIONS, needed)
+    plan.add_files_except(folder.location / REPORTS, needed)
+    plan.add_files_except(folder.location / BUILDS, needed | {"receipts"})
+    # The note of a rollback outlives its version, or else rebuilding that version would make it the latest again.
     rolled_back = {version for version, hold in holds.items() if hold.rolled_back}
-    for name, also in ((VERSIONS, set()), (REPORTS, set()), (BUILDS, {"receipts"}), (HELD, rolled_back)):
-        sweep.remove_others(folder.location / name, needed | also)
-    sweep.remove(folder.location / FILES, lambda entry: f"{FILES}/{entry.key}" not in paths)
-    sweep.abort_uploads(folder.location / FILES)
-    live = (folder.location / locks.LOCKS_FOLDER).held_locks()
-    sweep.remove(
-        folder.location / locks.LOCKS_FOLDER,
-        lambda entry: entry.key not in live and entry.modified < time.time() - _DAY,
-    )
+    plan.add_files_except(folder.location / HELD, needed | rolled_back)
+    plan.add_files(folder.location / FILES, lambda entry: f"{FILES}/{entry.key}" not in needed_paths)
+    plan.add_unfinished_uploads(folder.location / FILES)
+
+    lock_folder = folder.location / locks.LOCKS_FOLDER
+    held_locks, yesterday = lock_folder.held_locks(), time.time() - _DAY_SECONDS
+    plan.add_files(lock_folder, lambda entry: entry.key not in held_locks and entry.modified < yesterday)
 
 
-def _collect_cache(store: Location, datasets: Sequence[DatasetFolder], sweep: _Sweep) -> None:
-    """What the last builds of the store's datasets used stays, so that their next refresh is as quick as ever."""
-    used, current = set(_used(datasets)), set(_current_downloads(store))
+def _plan_cache(store: Location, datasets: Sequence[DatasetFolder], plan: _RemovalPlan) -> None:
+    """Plan the removal of cached work. What each dataset's last build used stays, so its next build is still fast."""
+    used_entries = set(_cache_entries_in_use(datasets))
+    current_downloads = set(_current_downloads(store))
 
-    def doomed(entry: FileInfo) -> bool:
+    def is_garbage(entry: FileInfo) -> bool:
         parts = entry.key.split("/")
         if parts[0] == "digests":
-            return entry.modified < time.time() - 30 * _DAY
-        if parts[0] == "downloads" and len(parts) > 3:
-            return "/".join(parts[:3]) not in current
-        return parts[0] not in _ALWAYS_KEPT and "/".join(parts[:2]) not in used
+            return entry.modified < time.time() - _MAX_DIGEST_AGE
+        if parts[0] == "downloads" and len(parts) > 3:  # A file in downloads/SOURCE/COPY/.
+            return "/".join(parts[:3]) not in current_downloads
+        return parts[0] not in _ALWAYS_CACHED and "/".join(parts[:2]) not in used_entries
 
-    sweep.remove(store / CACHE, doomed)
-    sweep.abort_uploads(store / CACHE)
+    plan.add_files(store / CACHE, is_garbage)
+    plan.add_unfinished_uploads(store / CACHE)
 
 
-def _used(datasets: Sequence[DatasetFolder]) -> Iterator[str]:
+def _cache_entries_in_use(datasets: Sequence[DatasetFolder]) -> Iterator[str]:
+    """Yield the cache entries that were used to build each dataset's latest version and its newest one."""
     for folder in datasets:
         for version in {folder.latest_if_any(), *folder.versions()[-1:]}:
-            if version and (note := folder.version_file(BUILDS, version).read()):
+            if version and (build_note := folder.version_file(BUILDS, version).read()):
                 try:
-                    yield from json.loads(note.data)["cache"]
+                    yield from json.loads(build_note.data)["cache"]
                 except (ValueError, KeyError):
                     continue
 
 
 def _current_downloads(store: Location) -> Iterator[str]:
+    """Yield the cache folder of each download's current copy, which its `current.json` names."""
     for index in (store.local / CACHE / "downloads").glob("*/current.json"):
-        copies = [path for path in index.parent.iterdir() if path.is_dir()]
-        noted = index.read_text(errors="replace")
-        yield from (f"downloads/{index.parent.name}/{path.name}" for path in copies if path.name in noted)
+        index_text = index.read_text(errors="replace")
+        for copy in index.parent.iterdir():
+            if copy.is_dir() and copy.name in index_text:
+                yield f"downloads/{index.parent.name}/{copy.name}"

@@ -1,4 +1,4 @@
-"""predict: answer new records with a trained model."""
+"""Run a trained model on new records. This serves `goldline.predict` and `goldline predict`."""
 
 import json
 import tempfile
@@ -13,25 +13,33 @@ from goldline.store.runs import Run
 
 def predict(
     run: Run,
-    questions: Path | Sequence[Mapping[str, object]],
+    inputs: Path | Sequence[Mapping[str, object]],
     databases: Path | None,
     settings: EvaluateSettings,
     progress: Progress,
     device: str,
 ) -> list[dict[str, object]]:
-    """For each record in order: the model's answer, or else its `problem`."""
+    """Return the model's answer to each record of a file or list, in order.
+
+    A record that can't be used has a `problem` instead of an answer. SQL questions are asked about the databases in
+    the folder `databases`, or else about the dataset's own.
+    """
     from goldline.kinds.registry import get_kind
 
     dataset = run.dataset()
-    with tempfile.TemporaryDirectory() as folder:
-        path = questions if isinstance(questions, Path) else Path(folder, "records.jsonl")
-        if not isinstance(questions, Path):
-            path.write_text("".join(json.dumps(one) + "\n" for one in questions))
+    with tempfile.TemporaryDirectory() as scratch:
+        if isinstance(inputs, Path):
+            path = inputs
+        else:
+            path = Path(scratch, "records.jsonl")
+            path.write_text("".join(json.dumps(record) + "\n" for record in inputs))
         records = get_kind(dataset.manifest.kind).prepare_prediction(dataset, path, databases).to_pylist()
     if not records:
         raise InputError("There is no record to answer. Give at least one.")
     if all(record["problem"] for record in records):
         raise InputError(f"No record can be used. At position 0: {records[0]['problem']}.")
+
+    # torch is slow to import, so the input is checked first.
     from goldline.training import devices
     from goldline.training.evaluation import evaluate as evaluation
     from goldline.training.evaluation import prediction

@@ -1,8 +1,9 @@
-"""Asking a published dataset questions, in DuckDB."""
+"""Query a published dataset with DuckDB. This serves `goldline query` and `goldline why`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -11,48 +12,61 @@ from goldline.errors import InputError
 from goldline.store.dataset import Dataset
 from goldline.store.views import VIEWS, connect_to_dataset
 
-LINES_OF_A_ROW = """
-    SELECT * FROM ledger
+_BATCH_ROWS = 10_000
+
+# An exact match of SOURCE:ID sorts first, because a row's plain id may itself contain a colon.
+FIND_LEDGER_ENTRIES = """
+    SELECT *
+    FROM ledger
     WHERE $name IN (row_id, source || ':' || row_id, source || '@' || position)
     ORDER BY source || ':' || row_id != $name
 """
-RECORD = "SELECT * FROM rows WHERE source = $source AND position = $position"
-FINDINGS = "SELECT * FROM findings WHERE source = $source AND position = $position"
+SELECT_ROW = "SELECT * FROM rows WHERE source = $source AND position = $position"
+SELECT_FINDINGS = "SELECT * FROM findings WHERE source = $source AND position = $position"
 
 
 @dataclass(frozen=True)
 class RowLineage:
-    """What became of one row."""
+    """What happened to one row during a build. Each dict maps a view's columns to their values."""
 
-    ledger: pa.Table
-    row: pa.Table
-    findings: pa.Table
+    ledger_entry: dict[str, Any]
+    row: dict[str, Any]
+    findings: list[dict[str, Any]]
 
 
 @contextmanager
-def querying(dataset: Dataset, sql: str) -> Iterator[pa.RecordBatchReader]:
+def run_query(dataset: Dataset, sql: str) -> Iterator[pa.RecordBatchReader]:
+    """Run one SELECT statement on a dataset's views, and yield a reader of its result.
+
+    The query runs as it is read, so errors that occur while reading become `InputError` too.
+    """
+    views = ", ".join(VIEWS)
     with connect_to_dataset(dataset) as connection:
         try:
             statements = connection.extract_statements(sql)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise InputError(f"Give one query that reads {', '.join(VIEWS)}. A dataset can't be changed.")
-            yield connection.sql(sql).to_arrow_reader(10_000)
+                raise InputError(f"A dataset is read-only. Give a single SELECT query on the views {views}.")
+            yield connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
         except (duckdb.Error, pa.ArrowException) as error:
-            raise InputError(f"{error}\nThe views are {', '.join(VIEWS)}; `DESCRIBE rows` lists the columns.") from None
+            raise InputError(f"{error}\nThe views are {views}. `DESCRIBE rows` lists a view's columns.") from None
 
 
 def find_row_lineage(dataset: Dataset, name: str) -> RowLineage:
-    """`name` is a row's id, `SOURCE:ID` or `SOURCE@POSITION`."""
+    """Look up a row by its id, by `SOURCE:ID` or by `SOURCE@POSITION`."""
     with connect_to_dataset(dataset) as connection:
-        lines = connection.sql(LINES_OF_A_ROW, params={"name": name}).to_arrow_table()
-        names = [f"{line['source']}:{line['row_id']}" for line in lines.to_pylist()]
-        if not names:
+        entries = _fetch(connection, FIND_LEDGER_ENTRIES, {"name": name})
+        if not entries:
             raise InputError(
-                f'{dataset.address}: no row has the id "{name}". Give an id from the ledger, or a place such '
-                f"as {dataset.manifest.sources[0].name}@0."
+                f'{dataset.address}: no row has the id "{name}". Give an id from the ledger, or a source and a '
+                f"position, such as {dataset.manifest.sources[0].name}@0."
             )
-        if len(names) > 1 and names[0] != name:
-            raise InputError(f'"{name}" is in several sources. Give SOURCE:ID: {" or ".join(names[:5])}.')
-        place = {key: lines[key][0].as_py() for key in ("source", "position")}
-        row, findings = (connection.sql(sql, params=place).to_arrow_table() for sql in (RECORD, FINDINGS))
-        return RowLineage(lines.slice(0, 1), row, findings)
+        full_names = [f"{entry['source']}:{entry['row_id']}" for entry in entries]
+        if len(entries) > 1 and full_names[0] != name:
+            raise InputError(f'Several sources have a row "{name}". Give SOURCE:ID: {" or ".join(full_names[:5])}.')
+        key = {"source": entries[0]["source"], "position": entries[0]["position"]}
+        return RowLineage(entries[0], _fetch(connection, SELECT_ROW, key)[0], _fetch(connection, SELECT_FINDINGS, key))
+
+
+def _fetch(connection: duckdb.DuckDBPyConnection, sql: str, parameters: dict[str, object]) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = connection.sql(sql, params=parameters).to_arrow_table().to_pylist()
+    return rows

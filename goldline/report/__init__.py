@@ -1,1 +1,5 @@
-"""Reports: one HTML file each, which needs no network."""
+"""HTML reports on a dataset or an audit. Each is a single file that works offline.
+
+`pages` gathers the data and renders the Jinja files in `templates/`. `charts` computes the SVG coordinates, and `lists`
+queries the findings and dropped rows that a reader can search.
+"""

@@ -1,5 +1,6 @@
-"""The geometry of the report's charts, in the coordinates of their SVG."""
+"""Compute the coordinates of the report's SVG charts. In SVG, y grows downwards."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,70 +10,84 @@ from numpy.typing import NDArray
 from goldline.schemas.run import StepMetrics
 
 WIDTH, HEIGHT = 480, 140
-_BINS = 40
-_MOST_POINTS = 400
+_MAX_BARS = 40
+_MAX_CURVE_POINTS = 400
 
 
 @dataclass(frozen=True)
-class Bin:
+class Bar:
+    """One bar of a histogram."""
+
     x: float
     width: float
     height: float
-    title: str
+    tooltip: str
 
 
 @dataclass(frozen=True)
 class Histogram:
-    bins: list[Bin]
+    """The distribution of row lengths, in tokens."""
+
+    bars: list[Bar]
     shortest: int
     median: int
     longest: int
 
 
-def histogram(lengths: NDArray[np.int64]) -> Histogram:
-    low, high = int(lengths.min()), int(lengths.max())
-    size = (high - low) // _BINS + 1
-    counts = np.bincount((lengths - low) // size)
-    width = WIDTH / len(counts)
-    bins = [
-        Bin(
-            n * width,
-            width,
-            max(1.0, HEIGHT * count / counts.max()),
-            f"{low + n * size:,} to {low + (n + 1) * size - 1:,} tokens: {count:,} rows",
-        )
-        for n, count in enumerate(counts)
-        if count
-    ]
-    return Histogram(bins, low, int(np.median(lengths)), high)
+def compute_histogram(lengths: NDArray[np.int64]) -> Histogram:
+    """Bin the lengths of one or more rows. A bar is at least one pixel high, so that rare lengths can be seen."""
+    shortest, longest = int(lengths.min()), int(lengths.max())
+    bin_size = (longest - shortest) // _MAX_BARS + 1
+    counts = np.bincount((lengths - shortest) // bin_size)
+    bar_width = WIDTH / len(counts)
+    bars = []
+    for index, count in enumerate(counts):
+        if count:
+            start = shortest + index * bin_size
+            tooltip = f"{start:,} to {start + bin_size - 1:,} tokens: {count:,} rows"
+            bars.append(Bar(index * bar_width, bar_width, max(1.0, HEIGHT * count / counts.max()), tooltip))
+    return Histogram(bars, shortest, int(np.median(lengths)), longest)
 
 
 @dataclass(frozen=True)
-class Curve:
-    train: str
-    """The points of a polyline."""
-    validation: list[tuple[float, float, str]]
-    top: float
-    steps: int
-    averaged: int
-    """How many steps each point stands for."""
+class Dot:
+    """One validation result on a loss curve."""
+
+    x: float
+    y: float
+    tooltip: str
 
 
-def _height(line: StepMetrics) -> float:
-    """A policy's loss stays near zero however well it does."""
-    return 1 - line.objective["reward"] if "reward" in line.objective else line.loss
+@dataclass(frozen=True)
+class LossCurve:
+    """A run's training loss as a line, and its validation loss as dots."""
+
+    train_points: str
+    """The `points` attribute of an SVG polyline."""
+    validation_dots: list[Dot]
+    max_loss: float
+    last_step: int
+    steps_per_point: int
+    """How many steps are averaged into each point of the line."""
 
 
-def loss_curve(metrics: Sequence[StepMetrics]) -> Curve:
-    size = -(-len(metrics) // _MOST_POINTS)
-    runs = [metrics[start : start + size] for start in range(0, len(metrics), size)]
-    train = [(run[-1].step, sum(map(_height, run)) / len(run)) for run in runs]
-    held_out = [(line.step, line.validation_loss) for line in metrics if line.validation_loss is not None]
-    top, steps = max(loss for _, loss in (*train, *held_out)) or 1.0, metrics[-1].step
+def compute_loss_curve(metrics: Sequence[StepMetrics]) -> LossCurve:
+    """Plot the metrics of one or more steps. In a long run, neighbouring steps are averaged."""
+    steps_per_point = math.ceil(len(metrics) / _MAX_CURVE_POINTS)
+    windows = [metrics[start : start + steps_per_point] for start in range(0, len(metrics), steps_per_point)]
+    train = [(window[-1].step, sum(map(_plotted_loss, window)) / len(window)) for window in windows]
+    validation = [(entry.step, entry.validation_loss) for entry in metrics if entry.validation_loss is not None]
+    max_loss = max(loss for _, loss in (*train, *validation)) or 1.0
+    last_step = metrics[-1].step
 
-    def point(step: int, loss: float) -> tuple[float, float]:
-        return round(WIDTH * step / steps, 1), round(HEIGHT * (1 - loss / top), 1)
+    def to_point(step: int, loss: float) -> tuple[float, float]:
+        return round(WIDTH * step / last_step, 1), round(HEIGHT * (1 - loss / max_loss), 1)
 
-    line = " ".join("{},{}".format(*point(step, loss)) for step, loss in train)
-    dots = [(*point(step, loss), f"step {step:,}: validation loss {loss:.3f}") for step, loss in held_out]
-    return Curve(line, dots, top, steps, size)
+    train_points = " ".join("{},{}".format(*to_point(step, loss)) for step, loss in train)
+    dots = [Dot(*to_point(step, loss), f"step {step:,}: validation loss {loss:.3f}") for step, loss in validation]
+    return LossCurve(train_points, dots, max_loss, last_step, steps_per_point)
+
+
+def _plotted_loss(metrics: StepMetrics) -> float:
+    """Return the loss, or 1 - reward in reinforcement learning, whose loss stays near zero however well it goes."""
+    return 1 - metrics.objective["reward"] if "reward" in metrics.objective else metrics.loss

@@ -1,4 +1,8 @@
-"""The report's two searchable lists: findings, and dropped rows. A long one is sampled, evenly over its causes."""
+"""Query the report's two searchable lists: the findings and the dropped rows.
+
+Each entry has a *cause*: the check for a finding, and the reason for a dropped row. A long list is sampled by taking
+one entry of each cause in turn, so that rare causes are still shown.
+"""
 
 import json
 from dataclasses import dataclass
@@ -6,65 +10,100 @@ from typing import Any
 
 import duckdb
 
-MOST_ENTRIES = 3000
-MOST_CHARACTERS = 4000
-SUBJECT = ("question", "database", "gold_sql")
-"""The columns of a row that are shown with it, where its kind has them."""
+MAX_ENTRIES = 3000
+MAX_VALUE_CHARACTERS = 4000
+MAX_EXCERPT_CHARACTERS = 500
+"""How much of a document's `text` is shown."""
+_ROW_COLUMNS = ("question", "database", "gold_sql", "fate")
+"""The columns of `rows` that are shown with an entry, if the dataset has them."""
+_NEVER_TRUNCATED = ("proof", "suggestion")
+"""These are SQL for the reader to run."""
 
-EXCERPT_CHARACTERS = 500
-"""Of a row's `text`."""
-
-SAMPLE = """
-    WITH chosen AS (
-        SELECT * FROM {view}
-        WHERE {cause} IS NOT NULL
-        ORDER BY row_number() OVER (PARTITION BY {cause} ORDER BY hash(source, position)), {cause}
-        LIMIT {most}
+# {row_columns} is filled in from the constants above, because SQL has no parameters for column names.
+SAMPLE_FINDINGS = """
+    WITH sampled AS (
+        SELECT *
+        FROM findings
+        ORDER BY row_number() OVER (PARTITION BY "check" ORDER BY hash(source, position)), "check"
+        LIMIT $max_entries
     )
-    SELECT chosen.*, {subject}
-    FROM chosen LEFT JOIN {rows} AS rows USING (source, position)
-    ORDER BY source, position, {order}
+    SELECT sampled.*, {row_columns}
+    FROM sampled
+    LEFT JOIN rows USING (source, position)
+    ORDER BY source, position, verdict DESC, "check"
 """
-COUNTS = """
-    SELECT {cause}, count(*) FROM {view} WHERE {cause} IS NOT NULL GROUP BY ALL ORDER BY 2 DESC, 1
+COUNT_FINDINGS = """
+    SELECT "check", count(*) AS total
+    FROM findings
+    GROUP BY "check"
+    ORDER BY total DESC, "check"
+"""
+
+# Joining only the dropped rows saves reading the text of all the others.
+SAMPLE_DROPPED_ROWS = """
+    WITH sampled AS (
+        SELECT *
+        FROM ledger
+        WHERE reason IS NOT NULL
+        ORDER BY row_number() OVER (PARTITION BY reason ORDER BY hash(source, position)), reason
+        LIMIT $max_entries
+    )
+    SELECT sampled.*, {row_columns}
+    FROM sampled
+    LEFT JOIN (SELECT * FROM rows WHERE fate = 'dropped') AS rows USING (source, position)
+    ORDER BY source, position, reason
+"""
+COUNT_DROPPED_ROWS = """
+    SELECT reason, count(*) AS total
+    FROM ledger
+    WHERE reason IS NOT NULL
+    GROUP BY reason
+    ORDER BY total DESC, reason
 """
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The content of one searchable list."""
+
     entries: list[dict[str, Any]]
+    """The entries that are embedded in the page as JSON, which may be a sample."""
     counts: dict[str, int]
-    """Of all entries, shown or not, by cause."""
+    """The number of entries with each cause, including those that are not in the sample."""
 
     @property
     def total(self) -> int:
         return sum(self.counts.values())
 
 
-def findings(connection: duckdb.DuckDBPyConnection) -> Listing:
-    return _listing(connection, "findings", '"check"', 'verdict DESC, "check"', "rows")
+def list_findings(connection: duckdb.DuckDBPyConnection) -> Listing:
+    """List the findings, from a connection that has the views `findings` and `rows`."""
+    return _query_listing(connection, SAMPLE_FINDINGS, COUNT_FINDINGS)
 
 
-def dropped(connection: duckdb.DuckDBPyConnection) -> Listing:
-    return _listing(connection, "ledger", "reason", "reason", "(FROM rows WHERE fate = 'dropped')")
+def list_dropped_rows(connection: duckdb.DuckDBPyConnection) -> Listing:
+    """List the dropped rows, from a connection that has the views `ledger` and `rows`."""
+    return _query_listing(connection, SAMPLE_DROPPED_ROWS, COUNT_DROPPED_ROWS)
 
 
-def _listing(connection: duckdb.DuckDBPyConnection, view: str, cause: str, order: str, rows: str) -> Listing:
-    """`rows` are those that may be listed, so that no other text is read."""
-    present = connection.table("rows").columns
-    shown = [f"rows.{name}" for name in (*SUBJECT, "fate") if name in present]
-    subject = ", ".join(shown + [f"left(rows.text::VARCHAR, {EXCERPT_CHARACTERS}) AS text"] * ("text" in present))
-    parts = {"view": view, "cause": cause, "order": order, "subject": subject, "rows": rows, "most": MOST_ENTRIES}
-    entries = connection.sql(SAMPLE.format(**parts)).to_arrow_table().to_pylist()
-    counts = dict(connection.sql(COUNTS.format(**parts)).fetchall())
-    return Listing(
-        [{key: _shown(key, value) for key, value in entry.items() if value is not None} for entry in entries], counts
-    )
+def _query_listing(connection: duckdb.DuckDBPyConnection, sample_query: str, count_query: str) -> Listing:
+    available_columns = connection.table("rows").columns
+    row_columns = [f"rows.{name}" for name in _ROW_COLUMNS if name in available_columns]
+    if "text" in available_columns:
+        row_columns.append(f"left(rows.text::VARCHAR, {MAX_EXCERPT_CHARACTERS}) AS text")
+    query = sample_query.format(row_columns=", ".join(row_columns))
+    sample = connection.sql(query, params={"max_entries": MAX_ENTRIES})
+    entries = [
+        {column: _prepare_value(column, value) for column, value in row.items() if value is not None}
+        for row in sample.to_arrow_table().to_pylist()
+    ]
+    return Listing(entries, dict(connection.sql(count_query).fetchall()))
 
 
-def _shown(key: str, value: object) -> object:
-    if key == "shows":
+def _prepare_value(column: str, value: object) -> object:
+    """Parse the JSON of a proof's results, and truncate long text."""
+    if column == "shows":
         return json.loads(str(value))
-    if isinstance(value, str) and len(value) > MOST_CHARACTERS and key not in ("proof", "suggestion"):
-        return f"{value[:MOST_CHARACTERS]}… ({len(value):,} characters in all)"
+    if isinstance(value, str) and len(value) > MAX_VALUE_CHARACTERS and column not in _NEVER_TRUNCATED:
+        return f"{value[:MAX_VALUE_CHARACTERS]}… ({len(value):,} characters in total)"
     return value

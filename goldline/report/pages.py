@@ -1,7 +1,6 @@
-"""Writing a report on a dataset, or on an audit."""
+"""Write the HTML report on a dataset, or on an audit."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,86 +19,104 @@ from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
 from goldline.store.views import connect_to_dataset
 
-AUDITED_ROWS = """
-    CREATE TEMP VIEW rows AS SELECT '' AS source, position, id, question, database, gold_sql FROM questions;
+# This gives an audit's tables the shape of a dataset's views, so that the same queries can list its findings.
+CREATE_AUDIT_VIEWS = """
+    CREATE TEMP VIEW rows AS
+        SELECT '' AS source, position, id, question, database, gold_sql
+        FROM audit_questions;
     CREATE TEMP VIEW findings AS
-        SELECT '' AS source, position, questions.id AS row_id, found.* EXCLUDE ("row")
-        FROM found JOIN questions ON position = "row"
+        SELECT '' AS source, position, audit_questions.id AS row_id, audit_findings.* EXCLUDE (position)
+        FROM audit_findings
+        JOIN audit_questions USING (position)
 """
 
 
 @dataclass(frozen=True)
 class FunnelStep:
-    """One step of the funnel."""
+    """One step of a funnel chart, which shows how the number of rows shrinks from stage to stage."""
 
     name: str
     left: int
+    """How many rows remain after this step."""
     lost: int
+    """How many rows this step dropped."""
 
 
 def compute_funnel(dataset: Dataset) -> list[FunnelStep]:
-    drops = Counter[str]()
+    """Count the rows that remain after each stage of the build, from the dataset's ledger."""
+    dropped_by_stage = Counter[str]()
     for path in dataset.paths("ledger"):
-        lines = pq.ParquetFile(path).read(["stage", "reason"])
-        counts = lines["stage"].filter(lines["reason"].is_valid()).value_counts().to_pylist()
-        drops.update({one["values"]: one["counts"] for one in counts})
-    return list(_funnel(dataset.manifest.rows["read"], {f"after {stage}": drops[stage] for stage in STAGES}))
+        ledger = pq.ParquetFile(path).read(["stage", "reason"])
+        for stage in ledger["stage"].filter(ledger["reason"].is_valid()).value_counts().to_pylist():
+            dropped_by_stage[stage["values"]] += stage["counts"]
+    return _make_funnel(dataset.manifest.rows["read"], {f"after {stage}": dropped_by_stage[stage] for stage in STAGES})
+
+
+def _make_funnel(total: int, dropped_by_step: dict[str, int]) -> list[FunnelStep]:
+    steps = [FunnelStep("read", total, 0)]
+    for name, dropped in dropped_by_step.items():
+        steps.append(FunnelStep(name, steps[-1].left - dropped, dropped))
+    return steps
 
 
 def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
-    manifest = dataset.manifest
+    """Write the report on a dataset version. With a training run, it also shows that run's loss and scores."""
     with connect_to_dataset(dataset) as connection:
-        findings, dropped = lists.findings(connection), lists.dropped(connection)
-    lengths = {split: dataset.rows(split, ["token_count"]).column(0).to_numpy() for split in SPLITS}
+        findings = lists.list_findings(connection)
+        dropped = lists.list_dropped_rows(connection)
+    histograms = {}
+    for split in SPLITS:
+        lengths = dataset.rows(split, ["token_count"]).column(0).to_numpy()
+        histograms[split] = charts.compute_histogram(lengths) if len(lengths) else None
     metrics = run.metrics() if run else []
     page = _render(
         "dataset.html",
-        title=manifest.name,
-        manifest=manifest,
+        title=dataset.manifest.name,
+        manifest=dataset.manifest,
         funnel=compute_funnel(dataset),
-        splits={split: charts.histogram(found) if len(found) else None for split, found in lengths.items()},
+        histograms=histograms,
         findings=findings,
         dropped=dropped,
         record=run.record if run else None,
-        curve=charts.loss_curve(metrics) if metrics else None,
+        curve=charts.compute_loss_curve(metrics) if metrics else None,
         evaluations=run.evaluations() if run else [],
     )
     write_text(out, page)
 
 
 def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out: Path) -> None:
-    """`questions` has each record's fields, `verdict` and `parsed`; a finding's `row` is its record's position."""
+    """Write the report on an audit, from the two tables of an `AuditResult`."""
     with duckdb.connect() as connection:
-        connection.register("questions", questions)
-        connection.register("found", findings)
-        connection.execute(AUDITED_ROWS)
-        listing = lists.findings(connection)
-    verdicts = Counter(questions["verdict"].to_pylist())
-    worst_first = {f"without {verdict}": verdicts[verdict] for verdict in reversed(Verdict) if verdict != Verdict.OK}
+        connection.register("audit_questions", questions)
+        connection.register("audit_findings", findings)
+        connection.execute(CREATE_AUDIT_VIEWS)
+        listing = lists.list_findings(connection)
+    counts = Counter(questions["verdict"].to_pylist())
+    worst_first = {f"without {verdict}": counts[verdict] for verdict in reversed(Verdict) if verdict != Verdict.OK}
     page = _render(
         "audit.html",
         title=title,
-        verdicts={verdict.value: verdicts[verdict] for verdict in Verdict},
-        funnel=list(_funnel(len(questions), worst_first)),
+        verdict_counts={verdict.value: counts[verdict] for verdict in Verdict},
+        funnel=_make_funnel(len(questions), worst_first),
         unparsed=questions["parsed"].to_pylist().count(False),
         findings=listing,
     )
     write_text(out, page)
 
 
-def _funnel(read: int, losses: dict[str, int]) -> Iterator[FunnelStep]:
-    yield FunnelStep("read", read, 0)
-    for name, lost in losses.items():
-        read -= lost
-        yield FunnelStep(name, read, lost)
-
-
 def _render(template: str, **values: object) -> str:
-    loader = PackageLoader("goldline.report", "templates")
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader("goldline.report", "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["grouped"] = "{:,}".format
-    meanings = {**MEANINGS, **REASONS, **NOTES}
-    environment.globals |= {"meanings": meanings, "checks": CHECKS, "width": charts.WIDTH, "height": charts.HEIGHT}
+    environment.filters["thousands"] = "{:,}".format
+    environment.globals |= {
+        "meanings": {**MEANINGS, **REASONS, **NOTES},
+        "verdict_by_check": CHECKS,
+        "chart_width": charts.WIDTH,
+        "chart_height": charts.HEIGHT,
+    }
     return environment.get_template(template).render(values)

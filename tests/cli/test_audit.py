@@ -1,3 +1,5 @@
+"""The `audit` command."""
+
 import json
 
 import pytest
@@ -15,11 +17,11 @@ RECORDS = [
 ]
 
 
-def test_json_has_one_line_for_each_record_whatever_the_workers_and_the_cache(shop):
+def test_json_has_one_line_for_each_record_regardless_of_workers_and_caching(shop):
     path = shop.write("q.jsonl", [*RECORDS, *sound(range(2, 60))])
-    flags = (["--workers", 1, "--no-cache"], ["--workers", 2], [])
-    first, *others = (command("audit", path, "--databases", shop.databases, "--json", *more) for more in flags)
-    assert [(one.returncode, one.stdout, one.stderr) for one in others] == [(0, first.stdout, "")] * 2
+    flag_sets = (["--workers", 1, "--no-cache"], ["--workers", 2], [])
+    first, *others = (command("audit", path, "--databases", shop.databases, "--json", *flags) for flags in flag_sets)
+    assert [(other.returncode, other.stdout, other.stderr) for other in others] == [(0, first.stdout, "")] * 2
     lines = list(map(json.loads, first.stdout.splitlines()))
     assert [line["position"] for line in lines] == list(range(63))
     assert [line["verdict"] for line in lines[:5]] == ["ok", "undetermined", "unusable", "suspect", "unusable"]
@@ -27,16 +29,16 @@ def test_json_has_one_line_for_each_record_whatever_the_workers_and_the_cache(sh
 
 
 def test_a_cached_verdict_is_used_until_the_database_changes(shop, monkeypatch):
-    call = ["audit", str(shop.write("q.jsonl", RECORDS)), "--databases", str(shop.databases), "--workers", "1"]
-    first = CliRunner().invoke(app, call)
+    arguments = ["audit", str(shop.write("q.jsonl", RECORDS)), "--databases", str(shop.databases), "--workers", "1"]
+    first = CliRunner().invoke(app, arguments)
     monkeypatch.setattr("goldline.gold.audit.examine", lambda *_: pytest.fail("examined again"))
-    assert CliRunner().invoke(app, call).stdout == first.stdout
+    assert CliRunner().invoke(app, arguments).stdout == first.stdout
     shop.database.write_bytes(shop.database.read_bytes().replace(b"Eli", b"Ely"))
     with pytest.raises(pytest.fail.Exception):
-        CliRunner().invoke(app, call)
+        CliRunner().invoke(app, arguments)
 
 
-def test_summary_fail_on_and_out(shop):
+def test_fail_on_sets_the_exit_status_and_out_keeps_the_passing_questions(shop):
     path, out = shop.write("q.jsonl", RECORDS), shop.folder / "clean.jsonl"
     result = command("audit", path, "--databases", shop.databases, "--fail-on", "undetermined", "--out", out)
     assert result.returncode == 1
@@ -51,11 +53,14 @@ def test_summary_fail_on_and_out(shop):
     [
         (["--databases", "absent"], "does not exist"),
         (["--databases", "databases", "--fail-on", "unusabel"], 'Did you mean "unusable"'),
+        (["--databases", "databases", "--drop", "empty,suspcet"], 'Did you mean "suspect"'),
+        (["--databases", "databases", "--column", "gold_sql"], "FIELD=COLUMN"),
+        (["--databases", "databases", "--column", "goldsql=query"], 'Did you mean "gold_sql"'),
         (["--databases", "databases", "--report", "q.jsonl"], "the file being read"),
         (["--databases", "databases", "--out", "databases/shop.sqlite"], "this is a database"),
     ],
 )
-def test_a_mistake_exits_2(shop, flags, message):
+def test_a_bad_argument_exits_with_status_2(shop, flags, message):
     result = command("audit", shop.write("q.jsonl", RECORDS), *flags, cwd=shop.folder)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr

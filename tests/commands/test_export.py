@@ -1,3 +1,5 @@
+"""Exports, indexed back with the libraries that they are meant for."""
+
 import json
 import warnings
 
@@ -23,17 +25,17 @@ def test_megatron_reads_each_document(dataset, tmp_path, lacking):
     except ImportError:
         lacking("needs megatron-core")
     export(dataset, "megatron", tmp_path / "out")
-    read = IndexedDataset(str(tmp_path / "out/train"))
-    assert [read[n].tolist() for n in range(len(read))] == list(ids_of(dataset).values())
-    assert read.document_indices.tolist() == list(range(len(read) + 1))
+    indexed = IndexedDataset(str(tmp_path / "out/train"))
+    assert [indexed[n].tolist() for n in range(len(indexed))] == list(ids_of(dataset).values())
+    assert indexed.document_indices.tolist() == list(range(len(indexed) + 1))
 
 
-def test_nanogpt_gets_the_bare_streams(dataset, tmp_path):
+def test_nanogpt_gets_the_token_streams_and_an_export_never_overwrites(dataset, tmp_path):
     assert command("export", dataset.address, "--to", "nanogpt", tmp_path / "out").returncode == 0
     for split, name in (("train", "train.bin"), ("validation", "val.bin")):
         assert np.memmap(tmp_path / "out" / name, np.uint16, "r").tolist() == dataset.tokens(split)[:].tolist()
     again = command("export", dataset.address, "--to", "nanogpt", tmp_path / "out")
-    assert (again.returncode, "there is something here already" in again.stderr) == (2, True)
+    assert (again.returncode, "already exists" in again.stderr) == (2, True)
 
 
 def test_datasets_loads_the_folder_and_the_json_lines(dataset, corpus, tmp_path):
@@ -51,11 +53,11 @@ def test_datasets_loads_the_folder_and_the_json_lines(dataset, corpus, tmp_path)
     }
 
 
-def test_questions_export_with_labels_but_not_as_a_bare_stream(shop, tmp_path):
+def test_questions_export_with_labels_but_not_as_a_token_stream(shop, tmp_path):
     import datasets
 
     dataset = shop.build(sound(range(3)))
-    with pytest.raises(InputError, match="can't say which tokens are targets"):
+    with pytest.raises(InputError, match="has no loss mask"):
         export(dataset, "megatron", tmp_path / "out")
     assert [path.name for path in tmp_path.iterdir()] == ["shop"]
     export(dataset, "datasets", tmp_path / "out")

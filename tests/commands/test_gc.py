@@ -1,4 +1,4 @@
-"""copy and gc, in a folder and in a bucket."""
+"""The `gc` and `copy` commands, on a store in a folder and on one in a bucket."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import time
 import pytest
 
 import goldline
-from goldline.commands import gc as collect
+from goldline.commands import gc
 from goldline.engine.cache import LocalCache
 from goldline.locations.addresses import parse_location
 from goldline.schemas.run import RunRecord
@@ -19,7 +19,8 @@ from tests.corpus import documents
 from tests.shop import TINY, called
 
 
-def versions(corpus, store, count):
+def build_versions(corpus, store, count):
+    """Build and return `count` versions of a dataset, each with one more row than the last."""
     built = []
     for rows in range(5, 5 + count):
         built.append(corpus.build(documents(range(rows)), documents([90]), store=store))
@@ -27,33 +28,37 @@ def versions(corpus, store, count):
     return built
 
 
-def keys(address):
+def list_files(address):
     return {entry.key for entry in parse_location(address).entries()}
 
 
-def gc(*arguments):
+def run_gc(*arguments):
+    """Run `goldline gc`, and return its JSON output."""
     return json.loads(called("gc", *arguments, "--json"))
 
 
-def begun(dataset):
+def create_run(dataset):
+    """Save the record of a training run on this version, without training."""
     run = Run(dataset.home.location / "runs" / f"on-{dataset.version}")
     run.save_record(RunRecord(dataset.name, dataset.version, TrainSettings(TINY), None, 1, "cpu"))
     return run
 
 
-def test_gc_spares_the_newest_the_latest_and_what_runs_need(corpus, store, monkeypatch):
-    old, trained, training, newest = versions(corpus, store, 4)
-    run = begun(trained)
-    with (begun(training).location / LOCK_FILE).lock():
-        before = keys(store)
-        dry = gc(store, "--keep", 1, "--dry-run")
-        assert (dry["versions"], keys(store)) == ([old.address], before)
-        assert gc(store, "--keep", 1) == dry | {"dry_run": False}
-        assert dry["bytes"] > 0
-        assert [one.verify() for one in (trained, training, newest)] == [[]] * 3
-        assert gc(f"{store}/corpus", "--keep", 1, "--runs")["runs"] == [str(run)]
+def test_gc_keeps_the_newest_the_latest_and_what_runs_need(corpus, store, monkeypatch):
+    old, trained, training, newest = build_versions(corpus, store, 4)
+    run = create_run(trained)
+    with (create_run(training).location / LOCK_FILE).lock():
+        before = list_files(store)
+        dry_run = run_gc(store, "--keep", 1, "--dry-run")
+        assert (dry_run["versions"], list_files(store)) == ([old.address], before)
+        assert run_gc(store, "--keep", 1) == dry_run | {"dry_run": False}
+        assert dry_run["bytes"] > 0
+        assert [dataset.verify() for dataset in (trained, training, newest)] == [[]] * 3
+        assert run_gc(f"{store}/corpus", "--keep", 1, "--runs")["runs"] == [str(run)]
     assert DatasetFolder.of(f"{store}/corpus").versions() == [training.version, newest.version]
-    assert keys(f"{store}/corpus/files") == {file.path[6:] for one in (training, newest) for file in one.manifest.files}
+    assert list_files(f"{store}/corpus/files") == {
+        file.path[6:] for dataset in (training, newest) for file in dataset.manifest.files
+    }
 
     done, do = [], LocalCache.do
     monkeypatch.setattr(LocalCache, "do", lambda self, work: done.append(work.label) or do(self, work))
@@ -63,20 +68,20 @@ def test_gc_spares_the_newest_the_latest_and_what_runs_need(corpus, store, monke
 
 
 def test_gc_keeps_an_old_version_that_was_promoted(corpus, store):
-    old, *_ = versions(corpus, store, 3)
+    old, *_ = build_versions(corpus, store, 3)
     called("promote", old.address)
-    gc(store, "--keep", 1)
+    run_gc(store, "--keep", 1)
     assert goldline.open(f"{store}/corpus").version == old.version
     assert old.verify() == []
 
 
 def test_gc_leaves_a_build_in_progress_alone(corpus, store, monkeypatch):
-    versions(corpus, store, 2)
+    build_versions(corpus, store, 2)
     place, results = publish._place_files, []
 
     def with_gc_in_between(*arguments):
         files = place(*arguments)
-        results.append(gc(store, "--keep", 1))
+        results.append(run_gc(store, "--keep", 1))
         return files
 
     monkeypatch.setattr(publish, "_place_files", with_gc_in_between)
@@ -88,56 +93,58 @@ def test_gc_removes_what_a_killed_upload_left(corpus, s3):
     dataset = corpus.build(documents(range(3)), store=s3.store)
     s3.put(orphan := f"{s3.store}/corpus/files/rows-train-0.parquet", b"")
     s3.client.create_multipart_upload(**s3.named(f"{s3.store}/corpus/files/tokens-train-0.npy"))
-    assert [gc(s3.store)["uploads"] for _ in range(2)] == [1, 0]
+    assert [run_gc(s3.store)["uploads"] for _ in range(2)] == [1, 0]
     assert (s3.listed(orphan), dataset.verify()) == ([], [])
 
 
-def test_gc_touches_nothing_in_a_folder_that_is_no_store(tmp_path):
+def test_gc_touches_nothing_in_a_folder_that_is_not_a_store(tmp_path):
     for name in ("project/files/thesis.txt", "project/versions/notes.json", ".cache/pip/wheel"):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text("mine")
-    for named in (tmp_path, tmp_path / "project"):
+    for folder in (tmp_path, tmp_path / "project"):
         with pytest.raises(goldline.InputError, match="no dataset here"):
-            gc(named)
-    assert len(keys(tmp_path)) == 3
+            run_gc(folder)
+    assert len(list_files(tmp_path)) == 3
 
 
-def test_gc_leaves_a_cache_of_someone_elses_alone(corpus, tmp_path):
+def test_gc_leaves_another_programs_cache_alone(corpus, tmp_path):
     called("copy", corpus.build(documents([1])).address, tmp_path)
     (tmp_path / ".cache/pip").mkdir(parents=True)
     (tmp_path / ".cache/pip/wheel").write_text("mine")
-    assert gc(tmp_path / "corpus")["files"] == 0
+    assert run_gc(tmp_path / "corpus")["files"] == 0
 
 
-def test_a_gc_that_slept_through_its_lease_removes_nothing(corpus, s3, monkeypatch):
-    old, _ = versions(corpus, s3.store, 2)
-    listing, now = collect._collect_cache, time.time
+def test_a_gc_whose_lock_has_expired_removes_nothing(corpus, s3, monkeypatch):
+    old, _ = build_versions(corpus, s3.store, 2)
+    plan_cache, now = gc._plan_cache, time.time
 
-    def then_asleep(*arguments):
-        listing(*arguments)
+    def plan_and_then_stall(*arguments):
+        plan_cache(*arguments)
         monkeypatch.setattr(time, "time", lambda: now() + 60)
 
-    monkeypatch.setattr(collect, "_collect_cache", then_asleep)
+    monkeypatch.setattr(gc, "_plan_cache", plan_and_then_stall)
     with pytest.raises(OSError, match="may be stale"):
-        gc(s3.store, "--keep", 1)
+        run_gc(s3.store, "--keep", 1)
     assert goldline.open(old.address).verify() == []
 
 
 def test_copy_does_not_undo_a_rollback_in_the_target(corpus, tmp_path):
-    first, second = versions(corpus, str(tmp_path / "home"), 2)
-    for one in (first, second):
-        called("copy", one.address, tmp_path / "there")
-    called("promote", f"{tmp_path}/there/corpus@{first.version}")
-    called("copy", second.address, tmp_path / "there")
-    assert goldline.open(tmp_path / "there/corpus").version == first.version
+    first, second = build_versions(corpus, str(tmp_path / "source"), 2)
+    for dataset in (first, second):
+        called("copy", dataset.address, tmp_path / "target")
+    called("promote", f"{tmp_path}/target/corpus@{first.version}")
+    called("copy", second.address, tmp_path / "target")
+    assert goldline.open(tmp_path / "target/corpus").version == first.version
 
 
-def test_copy_sends_what_is_missing_and_the_copy_stands_alone(corpus, store, tmp_path):
-    first, second = versions(corpus, str(tmp_path / "home"), 2)
-    counts = [json.loads(called("copy", one.address, store, "--json"))["sent"] for one in (first, second, second)]
+def test_copy_sends_what_is_missing_and_the_copy_does_not_need_the_original(corpus, store, tmp_path):
+    first, second = build_versions(corpus, str(tmp_path / "source"), 2)
+    counts = [
+        json.loads(called("copy", dataset.address, store, "--json"))["sent"] for dataset in (first, second, second)
+    ]
     assert counts == [len({file.path for file in first.manifest.files}), 3, 0]
     rows = second.rows("train")
-    shutil.rmtree(tmp_path / "home")
+    shutil.rmtree(tmp_path / "source")
     called("copy", f"{store}/corpus", tmp_path / "back")
     back = goldline.open(tmp_path / "back/corpus")
     assert (back.version, back.verify(), back.rows("train")) == (second.version, [], rows)

@@ -1,8 +1,12 @@
+"""The recipes that `goldline init` writes."""
+
 import csv
 import json
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -10,7 +14,7 @@ import yaml
 
 import goldline
 from goldline import InputError
-from goldline.commands.init.recipe import shares_for
+from goldline.commands.init.recipe import choose_shares
 from goldline.config.json_schema import SCHEMA_PATH, recipe_schema
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
@@ -19,45 +23,46 @@ from tests.shop import called, make_database, outcomes, sound
 
 @pytest.fixture
 def init(tmp_path, monkeypatch):
-    """Writes a recipe in an empty working folder, and returns its content."""
-    (here := tmp_path / "here").mkdir()
+    """Return a function that runs `goldline init` in an empty working folder, and returns the parsed recipe."""
+    here = tmp_path / "here"
+    here.mkdir()
     monkeypatch.chdir(here)
 
     def run(*arguments):
-        written = yaml.safe_load((here / called("init", *arguments).strip()).read_text())
-        jsonschema.validate(written, json.loads(SCHEMA_PATH.read_text()))
-        return written
+        recipe = yaml.safe_load((here / called("init", *arguments).strip()).read_text())
+        jsonschema.validate(recipe, json.loads(SCHEMA_PATH.read_text()))
+        return recipe
 
     return run
 
 
-def table(path, rows):
+def write_csv(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:
         csv.writer(file, delimiter=";").writerows(rows)
 
 
-def test_questions_under_other_names_in_an_odd_folder(init, tmp_path):
+def test_questions_are_found_despite_unusual_column_and_folder_names(init, tmp_path):
     folder = tmp_path / 'l\'été [1] "#2": {x}'
     make_database(folder / "dbs/shop/shop.sqlite")
     for name, numbers in (("Train set.csv", range(30)), ("myDev.csv", range(30, 33))):
         rows = (
             [n, f"What is the count plus {n}?", "shop", f"-- n\nSELECT count(*) + {n} FROM orders;"] for n in numbers
         )
-        table(folder / name, [["ID", "Utterance", "Schema", "Answer"], *rows])
-    written = init(folder)
-    assert written["sources"][0]["columns"] == {"question": "Utterance", "database": "Schema", "gold_sql": "Answer"}
+        write_csv(folder / name, [["ID", "Utterance", "Schema", "Answer"], *rows])
+    recipe = init(folder)
+    assert recipe["sources"][0]["columns"] == {"question": "Utterance", "database": "Schema", "gold_sql": "Answer"}
     rows = goldline.build("recipe.yaml").manifest.rows
     assert (rows["test"], rows["train"] + rows["validation"], rows["validation"] > 0) == (3, 30, True)
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 10, 12])
-def test_however_few_the_documents_the_recipe_builds(init, corpus, count):
+def test_the_recipe_builds_even_with_very_few_documents(init, corpus, count):
     for n in range(count):
         corpus.write(f"notes/{n}.md", [prose(n)])
-    written = init(corpus.folder / "notes")
+    recipe = init(corpus.folder / "notes")
     rows = goldline.build("recipe.yaml").manifest.rows
-    assert (written["kind"], rows["read"], rows["test"] > 0, rows["validation"] > 0) == (
+    assert (recipe["kind"], rows["read"], rows["test"] > 0, rows["validation"] > 0) == (
         "text",
         count,
         count > 2,
@@ -66,14 +71,19 @@ def test_however_few_the_documents_the_recipe_builds(init, corpus, count):
 
 
 def test_shares_shrink_as_groups_grow():
-    assert [shares_for(count, ["test"], "text")["test"] for count in (40, 600, 1200, 5000)] == [0.15, 0.1, 0.05, 0.02]
+    assert [choose_shares(count, ["test"], "text")["test"] for count in (40, 600, 1200, 5000)] == [
+        0.15,
+        0.1,
+        0.05,
+        0.02,
+    ]
 
 
 CHAT = [{"role": "user", "content": "Hello there."}, {"role": "assistant", "content": "Hi."}]
 
 
 @pytest.mark.parametrize(
-    ("record", "flags", "kind", "found"),
+    ("record", "flags", "kind", "expected"),
     [
         (lambda n: {"url": f"u{n}", "body": prose(n)}, [], "text", {"text": "body"}),
         (lambda n: {"text": prose(n), "lang": "en"}, [], "text", None),
@@ -84,13 +94,13 @@ CHAT = [{"role": "user", "content": "Hello there."}, {"role": "assistant", "cont
         (lambda n: {"dialog": [{"role": "user", "content": prose(n, 5)}, CHAT[1]]}, [], "traces", {"turns": "dialog"}),
     ],
 )
-def test_a_files_kind_and_columns_are_told_from_names_or_content(init, corpus, record, flags, kind, found):
-    written = init(corpus.write("mine.jsonl", map(record, range(210))), *flags)
-    assert (written["kind"], written["sources"][0].get("columns", written.get(kind))) == (kind, found)
+def test_a_files_kind_and_columns_are_guessed_from_names_or_content(init, corpus, record, flags, kind, expected):
+    recipe = init(corpus.write("data.jsonl", map(record, range(210))), *flags)
+    assert (recipe["kind"], recipe["sources"][0].get("columns", recipe.get(kind))) == (kind, expected)
     assert goldline.build("recipe.yaml").manifest.rows["dropped"] == 0
 
 
-def test_many_files_are_named_by_their_folders(init, corpus):
+def test_folders_are_listed_instead_of_many_files(init, corpus):
     for n in range(15):
         corpus.write(f"{'test' if n < 2 else 'train'}/{n}.jsonl", documents(range(20 * n, 20 * n + 20)))
     assert init(corpus.folder)["sources"] == [{"path": "../corpus/train"}, {"path": "../corpus/test", "split": "test"}]
@@ -116,43 +126,45 @@ def test_held_out_files_are_pinned(init, corpus, files, pinned):
     for n, name in enumerate(files):
         corpus.write(name, documents([n]) if name.endswith("jsonl") else [prose(n)])
     sources = init(corpus.folder)["sources"]
-    assert {one["path"].removeprefix("../corpus/"): one["split"] for one in sources if "split" in one} == pinned
+    assert {
+        source["path"].removeprefix("../corpus/"): source["split"] for source in sources if "split" in source
+    } == pinned
     assert goldline.build("recipe.yaml").manifest.rows["read"] == sum(not name.endswith("xlsx") for name in files)
 
 
-def test_a_glob_leaves_out_what_does_not_fit_and_an_archive_that_hides_a_split_is_named(init, corpus, tmp_path):
+def test_a_glob_skips_unsuitable_files_and_a_test_file_in_an_archive_gets_a_warning(init, corpus, tmp_path):
     for name, records in {"train": documents([1]), "test": documents([2]), "meta": [{"rows": 2}]}.items():
         corpus.write(f"{name}.jsonl", records)
-    assert [one.get("split") for one in init(corpus.folder / "*.jsonl")["sources"]] == [None, "test"]
+    assert [source.get("split") for source in init(corpus.folder / "*.jsonl")["sources"]] == [None, "test"]
     shutil.make_archive(tmp_path / "packed/all", "zip", corpus.folder)
     init(tmp_path / "packed", "--out", "packed.yaml")
     assert "would be trained on: all.zip/test.jsonl" in (tmp_path / "here/packed.yaml").read_text()
 
 
-def test_birds_two_folders_of_databases(init, tmp_path):
+def test_both_database_folders_of_the_bird_layout_are_found(init, tmp_path):
     for split, numbers in (("train", range(2)), ("dev", [9])):
         make_database(tmp_path / f"bird/{split}/{split}_databases/{split}_db/{split}_db.sqlite")
-        records = [one | {"db_id": f"{split}_db"} for one in sound(numbers)]
+        records = [record | {"db_id": f"{split}_db"} for record in sound(numbers)]
         (tmp_path / f"bird/{split}/{split}.json").write_text(json.dumps(records))
     assert len(init(tmp_path / "bird")["sql"]["databases"]) == 2
     assert outcomes(goldline.build("recipe.yaml")) == {"q0": "train", "q1": "train", "q9": "test"}
 
 
-def test_columns_in_another_order_are_the_same_form_and_hidden_labels_are_left_out(init, corpus):
+def test_columns_in_another_order_match_and_a_file_with_hidden_labels_is_left_out(init, corpus):
     def rows(numbers, label=None):
         return [{"premise": prose(n), "hypothesis": prose(-n - 1), "label": label or n % 2} for n in numbers]
 
     corpus.write("train.jsonl", rows(range(4)))
     corpus.write("validation.jsonl", [dict(reversed(row.items())) for row in rows(range(10, 20))])
     corpus.write("test.jsonl", rows(range(20, 24), label=-1))
-    assert [one.get("split") for one in init(corpus.folder)["sources"]] == [None, "validation"]
+    assert [source.get("split") for source in init(corpus.folder)["sources"]] == [None, "validation"]
 
 
-def test_it_writes_over_nothing_and_says_what_it_cannot_place(init, corpus):
-    with pytest.raises(InputError, match=r"numbers.csv: its columns \(a, b\) fit no kind"):
+def test_unrecognized_data_and_an_existing_recipe_are_errors(init, corpus):
+    with pytest.raises(InputError, match=r"numbers.csv: its columns \(a, b\) don't match any kind"):
         init(corpus.write("numbers.csv", ["a,b", "1,2"]))
     init(path := corpus.write("one.jsonl", documents([1])))
-    with pytest.raises(InputError, match="is there already"):
+    with pytest.raises(InputError, match="already exists"):
         init(path)
 
 
@@ -167,10 +179,13 @@ def test_it_writes_over_nothing_and_says_what_it_cannot_place(init, corpus):
     ],
 )
 def test_public_datasets_are_recognized(init, shared_data, name, kind, files, pinned):
-    written = init(shared_data / name)
-    assert (written["kind"], len(written["sources"])) == (kind, files)
-    assert [one["path"].rpartition("/")[2] for one in written["sources"] if "split" in one] == [pinned] * bool(pinned)
-    assert name != "spider" or written["sql"]["databases"].endswith("spider/database")
+    recipe = init(shared_data / name)
+    assert (recipe["kind"], len(recipe["sources"])) == (kind, files)
+    assert [source["path"].rpartition("/")[2] for source in recipe["sources"] if "split" in source] == (
+        [pinned] if pinned else []
+    )
+    if name == "spider":
+        assert recipe["sql"]["databases"].endswith("spider/database")
 
 
 MANIFEST = """
@@ -195,28 +210,28 @@ lora: {enabled: true, rank: 8}
 """
 
 
-def test_an_entrenar_manifest_is_converted_and_each_key_that_is_not_is_named(init, corpus):
+def test_an_entrenar_manifest_is_converted_with_a_warning_for_each_unsupported_key(init, corpus):
     corpus.write("rows.jsonl", ({"body": prose(n)} for n in range(40)))
-    written = init(corpus.write("job.yaml", [MANIFEST]))
+    recipe = init(corpus.write("job.yaml", [MANIFEST]))
     model = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 64}
     train = {"seed": 7, "context": 16, "batch_size": 8, "learning_rate": 1e-5, "steps": 50, "warmup": 0.1}
-    assert written["train"] == train | {"model": model, "gradient_clip": 0.3}
-    assert written["split"] == {"validation": 0.2, "test": 0}
-    lost = [line.split()[4] for line in open("recipe.yaml") if "Not carried over" in line]  # noqa: PTH123, SIM115
-    assert sorted(lost) == [
+    assert recipe["train"] == train | {"model": model, "gradient_clip": 0.3}
+    assert recipe["split"] == {"validation": 0.2, "test": 0}
+    unsupported = re.findall(r"Not carried over: (\S+)", Path("recipe.yaml").read_text())
+    assert sorted(unsupported) == [
         *("data.loader.num_workers", "data.max_length", "lora.rank", "model.dtype"),
         *("optimizer.name", "scheduler.name", "training.epochs"),
     ]
     assert goldline.build("recipe.yaml").name == "notes-run"
 
 
-def test_the_older_form_with_a_pretrained_model_and_adapters(init, corpus):
+def test_an_older_manifest_with_a_pretrained_model_and_lora_is_converted(init, corpus):
     older = {"model": {"path": "org/model"}, "data": {"train": "a.parquet", "val": "b.parquet", "batch_size": 16}}
     older |= {"lora": {"rank": 64, "alpha": 16.0, "target_modules": ["q_proj"]}, "training": {"lr_scheduler": "linear"}}
-    written = init(corpus.write("old.yml", [older]))
+    recipe = init(corpus.write("old.yml", [older]))
     lora = {"rank": 64, "alpha": 16, "targets": ["q_proj"]}
-    assert written["train"] == {"model": "org/model", "batch_size": 16, "decay": "linear", "lora": lora}
-    assert written["sources"][1] == {"path": "../corpus/b.parquet", "split": "validation"}
+    assert recipe["train"] == {"model": "org/model", "batch_size": 16, "decay": "linear", "lora": lora}
+    assert recipe["sources"][1] == {"path": "../corpus/b.parquet", "split": "validation"}
 
 
 @pytest.mark.parametrize(
@@ -224,11 +239,11 @@ def test_the_older_form_with_a_pretrained_model_and_adapters(init, corpus):
 )
 def test_an_example_is_copied_once(init, name, kind):
     assert init("--example", name)["kind"] == kind
-    with pytest.raises(InputError, match="is there already"):
+    with pytest.raises(InputError, match="already exists"):
         init("--example", name)
 
 
-def test_the_published_schema_is_current_takes_every_example_and_refuses_a_typo():
+def test_the_published_schema_is_current_accepts_every_example_and_rejects_a_typo():
     assert SCHEMA_PATH.read_text() == recipe_schema(), "run `make schema`"
     validator = jsonschema.Draft202012Validator(json.loads(SCHEMA_PATH.read_text()))
     for path in (*ROOT.glob("examples/*.yaml"), *ROOT.glob("examples/*/*.yaml")):

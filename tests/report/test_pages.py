@@ -1,3 +1,5 @@
+"""The HTML reports, opened in Chromium."""
+
 import pytest
 from playwright.sync_api import expect
 
@@ -21,17 +23,17 @@ RECORDS = [
 
 @pytest.fixture
 def page(browser):
-    """Fails its test on a script error, or on a request for anything but the report."""
-    page, faults = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("console", lambda message: faults.append(message.text))
-    page.on("request", lambda request: request.url.endswith("report.html") or faults.append(request.url))
+    """A browser page that fails the test on a script error, or on a request for anything but the report."""
+    page, errors = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: errors.append(error))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("request", lambda request: request.url.endswith("report.html") or errors.append(request.url))
     yield page
     page.close()
-    assert faults == []
+    assert errors == []
 
 
-def test_a_datasets_report(shop, page):
+def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
     dataset = shop.build(RECORDS, sound([1]))
     run = train(dataset, TrainSettings(TINY, steps=3), SILENT)
     evaluate(run, EvaluateSettings(max_new_tokens=2), SILENT)
@@ -55,21 +57,21 @@ def test_a_datasets_report(shop, page):
     expect(page.locator("img")).to_have_count(0)
     page.select_option("#findings [name=verdict]", "")
     page.fill("#findings input", "MOST points")
-    expect(entries).to_contain_text(["Suggested repair"])
+    expect(entries).to_contain_text(["Suggested fix"])
     page.select_option("#dropped select", "leak")
     expect(page.locator("#dropped details")).to_contain_text(["test.jsonl:q1"])
     expect(page.locator(".sample")).to_have_count(0)
 
 
-def test_a_sample_says_so_and_keeps_rare_causes(shop, page, monkeypatch):
-    monkeypatch.setattr("goldline.report.lists.MOST_ENTRIES", 6)
+def test_a_sampled_list_is_labelled_and_keeps_rare_causes(shop, page, monkeypatch):
+    monkeypatch.setattr("goldline.report.lists.MAX_ENTRIES", 6)
     write_report(shop.build(RECORDS), None, out := shop.folder / "report.html")
     page.goto(out.as_uri())
     expect(page.locator("#findings .sample")).to_contain_text("sample: 6 of 32")
     assert set(page.locator("#findings .tag").all_inner_texts()) == {"empty", "tie-at-limit", "text-as-number"}
 
 
-def test_an_audits_report(shop, page):
+def test_an_audit_report_counts_verdicts_and_filters_by_check(shop, page):
     out = shop.folder / "report.html"
     assert (
         command("audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out).returncode

@@ -1,67 +1,84 @@
-"""init: writing a first recipe, and trying it where a split could come out empty."""
+"""Write a first recipe. If the data is so small that a split could come out empty, try the recipe out first."""
 
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from goldline.commands.init import entrenar
-from goldline.commands.init.draft import Draft
-from goldline.commands.init.recipe import drafted
-from goldline.commands.init.survey import survey
+from goldline.commands.init.draft import Draft, paths_to_strings
+from goldline.commands.init.recipe import draft_recipe
+from goldline.commands.init.survey import survey_files
 from goldline.config.yaml import parse_yaml
 from goldline.errors import EmptySplit, InputError
 from goldline.files import write_text
 from goldline.progress import SILENT, Progress
 from goldline.schemas.recipe import SplitSettings
-from goldline.tasks import build as stages
+from goldline.tasks.build import build_without_prefect
 from goldline.tasks.plan import make_plan
 
-FEW_GROUPS, QUICK_BYTES, SEEDS = 200, 100 << 20, 12
+MAX_TRIAL_GROUPS = 200
+"""With this many groups of rows or more, an empty split is too unlikely to be worth a trial build."""
+MAX_TRIAL_BYTES = 100 << 20
+"""With this much data or more, a trial build takes too long."""
+MAX_TRIAL_SEEDS = 12
 
 
-def init(address: str, out: Path, kind: str | None, progress: Progress) -> Draft:
+def write_first_recipe(address: str, out: Path, kind: str | None, progress: Progress) -> Draft:
+    """Write a recipe to `out` for the data or the entrenar manifest at `address`, and return its draft."""
     if out.exists():
-        raise InputError(f"{out}: the file is there already. Remove it, or name another with --out.")
-    folder = out.absolute().parent
+        raise InputError(f"{out} already exists. Remove it, or name another file with --out.")
+    recipe_folder = out.absolute().parent
     with tempfile.TemporaryDirectory(prefix="goldline-init-") as scratch:
         if address.lower().endswith((".yaml", ".yml")):
-            manifest, locations = parse_yaml(Path(address))
-            if not entrenar.is_manifest(manifest):
-                raise InputError(
-                    f"{address}: this is no entrenar manifest. If it is a recipe, `goldline run` takes it."
-                )
-            with locations.error_context("data"):
-                draft = entrenar.converted(manifest, Path(address), folder, Path(scratch), progress)
+            draft = _draft_from_manifest(Path(address), recipe_folder, Path(scratch), progress)
         else:
-            surveyed = survey(address, kind, Path(scratch, ".cache"), progress)
-            draft, groups = drafted(address, surveyed, folder)
-            if groups < FEW_GROUPS and sum(one.size for one in surveyed.chosen) < QUICK_BYTES:
-                with progress.bar("try the recipe", 1):
-                    _settle_splits(draft, Path(scratch))
+            draft = _draft_from_data(address, kind, recipe_folder, Path(scratch), progress)
     write_text(out, draft.text())
     return draft
 
 
-def _settle_splits(draft: Draft, store: Path) -> None:
-    """Build it apart, with one seed after another, until no split is empty."""
-    for split in _tries(draft.keys.get("split", {})):
+def _draft_from_manifest(path: Path, recipe_folder: Path, scratch: Path, progress: Progress) -> Draft:
+    manifest, locations = parse_yaml(path)
+    if not entrenar.is_manifest(manifest):
+        raise InputError(f"{path} is not an entrenar manifest. If it is a recipe, pass it to `goldline run`.")
+    with locations.error_context("data"):
+        return entrenar.converted(manifest, path, recipe_folder, scratch, progress)
+
+
+def _draft_from_data(address: str, kind: str | None, recipe_folder: Path, scratch: Path, progress: Progress) -> Draft:
+    survey = survey_files(address, kind, scratch / ".cache", progress)
+    draft, group_count = draft_recipe(address, survey, recipe_folder)
+    if group_count < MAX_TRIAL_GROUPS and sum(file.size for file in survey.files) < MAX_TRIAL_BYTES:
+        with progress.bar("try the recipe", 1):
+            _avoid_empty_splits(draft, scratch)
+    return draft
+
+
+def _avoid_empty_splits(draft: Draft, scratch_store: Path) -> None:
+    """Build the draft with different `split` settings, and keep the first that leaves no split empty.
+
+    If none of them builds, the draft gets a warning that gives the last error.
+    """
+    for split in _candidate_splits(draft.content.get("split", {})):
+        recipe = paths_to_strings(draft.content | {"split": split})
         try:
-            keys = entrenar.as_written(draft.keys | {"split": split})
-            stages.build_without_prefect(make_plan(keys, store, 1, retrain_tokenizer=True), SILENT)
-        except EmptySplit as error:
-            problem: InputError = error
-            continue
+            build_without_prefect(make_plan(recipe, scratch_store, 1, retrain_tokenizer=True), SILENT)
         except InputError as error:
-            problem = error
-            break
-        draft.keys |= {"split": split} if split else {}
-        return
-    draft.remarks.append(f"It does not build yet: {str(problem).removeprefix('recipe: ')}")
+            problem = str(error).removeprefix("recipe: ")
+            if not isinstance(error, EmptySplit):
+                break
+        else:
+            if split:
+                draft.content["split"] = split
+            return
+    draft.warnings.append(f"This recipe does not build yet: {problem}")
 
 
-def _tries(shares: dict[str, float]) -> Iterator[dict[str, float]]:
+def _candidate_splits(shares: dict[str, float]) -> Iterator[dict[str, float]]:
+    """Yield the shares with the default seed, then with other seeds, and finally with nothing held out."""
     yield shares
     if any(shares.values()):
-        usual = SplitSettings().seed
-        yield from (shares | {"seed": seed} for seed in range(usual + 1, usual + SEEDS))
+        default_seed = SplitSettings().seed
+        for seed in range(default_seed + 1, default_seed + MAX_TRIAL_SEEDS):
+            yield shares | {"seed": seed}
         yield dict.fromkeys(shares, 0)

@@ -1,119 +1,174 @@
-"""A recipe for a user's own files."""
+"""Draft a recipe for the files that a survey found: its sources, its kind's settings and its splits.
+
+A source is *pinned* when its `split` key sends all of its rows to that split. Other rows are split by hash.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from goldline.commands.init.draft import Draft, dataset_name
-from goldline.commands.init.survey import ENOUGH_GROUPS, Found, Survey, count_groups, role_of
+from goldline.commands.init.draft import Draft, to_dataset_name
+from goldline.commands.init.survey import MAX_COUNTED_GROUPS, Survey, SurveyedFile, count_groups, guess_split
 from goldline.kinds.registry import get_kind
 from goldline.schemas.recipe import DEFAULT_SHARE
 from goldline.sources.fetch.locate import is_remote
 from goldline.sources.fetch.selection import WILDCARD, format_names
 
-HELD_OUT_GROUPS = 50
-"""A held-out split gets the least of `SHARES` that gives it this many groups."""
 SHARES = (0.02, 0.05, 0.1, 0.15)
-FEW_FILES = 12
+"""The fractions of the data that a held-out split may get."""
+MIN_HELD_OUT_GROUPS = 50
+"""A held-out split gets the smallest of `SHARES` that gives it this many groups."""
+MAX_LISTED_FILES = 12
+"""If there are more files than this, the recipe names their folders where it can."""
+_HELD_OUT_SPLITS = ("validation", "test")
 
 
 @dataclass(frozen=True)
-class _Item:
-    """A file of records, or one document."""
+class _DataFile:
+    """A file of records or a single document, with the held-out split that its name suggests."""
 
-    name: str
-    found: Found
-    pin: str | None
+    surveyed: SurveyedFile
+    split: str | None
+
+    @property
+    def name(self) -> str:
+        return self.surveyed.file.name
 
 
-def drafted(address: str, surveyed: Survey, folder: Path) -> tuple[Draft, int]:
-    """The recipe, and how many groups it leaves to chance."""
-    kind, items = surveyed.chosen[0].kind, _items(surveyed.chosen)
-    top, whole = _top(address)
-    name = top.resolve().name if top else PurePosixPath(urlsplit(address).path).name.partition(".")[0]
-    draft = Draft(folder, {"name": dataset_name(name), "kind": kind}, remarks=list(surveyed.remarks))
-    merged = whole and surveyed.everything and (len(items) > FEW_FILES or bool(items[0].found.file.documents))
-    places: list[tuple[object, Sequence[_Item]]] = [
-        (address if is_remote(address) else Path(address).expanduser().absolute(), items)
-    ]
-    if top:
-        places = list(_cover(top, items, 0, merged))
-    sources, loose = [], list[_Item]()
-    for place, own in places:
-        pin = own[0].pin if len({one.pin for one in own}) == 1 else None
-        source = {"path": place, "split": pin, "columns": dict(own[0].found.guess.columns)}
-        sources.append({key: value for key, value in source.items() if value})
-        loose += [] if pin else own
-    if lost := [one.name for one in loose if one.pin]:
-        draft.remarks.append(
-            f"Held-out files would be trained on: {format_names(lost)}. Unpack or fetch them, and run init on that folder."
+@dataclass(frozen=True)
+class _Source:
+    """An entry in the recipe's `sources`, with the files that it covers."""
+
+    path: Path | str
+    files: Sequence[_DataFile]
+
+    @property
+    def split(self) -> str | None:
+        """The split that the source is pinned to, which all of its files must agree on."""
+        splits = {file.split for file in self.files}
+        return splits.pop() if len(splits) == 1 else None
+
+    def to_recipe_entry(self) -> dict[str, object]:
+        entry = {"path": self.path, "split": self.split, "columns": dict(self.files[0].surveyed.guess.columns)}
+        return {key: value for key, value in entry.items() if value}
+
+
+def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Draft, int]:
+    """Return a recipe for the surveyed files, and the estimated number of groups that it will split by hash."""
+    kind = survey.files[0].kind
+    base_folder = _find_base_folder(address)
+    name = base_folder.resolve().name if base_folder else PurePosixPath(urlsplit(address).path).name.partition(".")[0]
+    draft = Draft(recipe_folder, {"name": to_dataset_name(name), "kind": kind}, warnings=list(survey.warnings))
+
+    sources = _choose_sources(address, base_folder, survey)
+    unpinned_first = sorted(sources, key=lambda source: source.split is not None)
+    draft.content["sources"] = [source.to_recipe_entry() for source in unpinned_first]
+    pinned_splits = {source.split for source in sources if source.split}
+    if pinned_splits:
+        draft.comments["sources"] = "`split` puts all of a source's rows in that split. Other rows are split by hash."
+    unpinned_files = [file for source in sources if not source.split for file in source.files]
+    if held_out_names := [file.name for file in unpinned_files if file.split]:
+        draft.warnings.append(
+            f"Held-out files would be trained on: {format_names(held_out_names)}. "
+            "Unpack or download them into a folder, and run `goldline init` on that folder."
         )
-    draft.keys["sources"] = sorted(sources, key=lambda source: "split" in source)
-    if len(loose) < len(items):
-        draft.comments["sources"] = "`split` pins a file's rows. The others are split by hash."
-    if settings := settings_of(surveyed.chosen):
-        draft.keys[kind] = settings
-    groups, pinned = count_groups([one.found for one in loose]), {source.get("split") for source in sources}
-    if shares := shares_for(groups, [one for one in ("validation", "test") if one not in pinned], kind):
-        count = f"at least {groups:,}" if groups >= ENOUGH_GROUPS else f"about {groups:,}"
-        draft.keys["split"], draft.comments["split"] = (
-            shares,
-            f"Shares of {count} groups of rows. A group stays in one split.",
+
+    if settings := _merge_settings(survey.files):
+        draft.content[kind] = settings
+
+    group_count = count_groups([file.surveyed for file in unpinned_files])
+    if shares := choose_shares(group_count, [split for split in _HELD_OUT_SPLITS if split not in pinned_splits], kind):
+        estimate = "at least" if group_count >= MAX_COUNTED_GROUPS else "about"
+        draft.content["split"] = shares
+        draft.comments["split"] = (
+            f"Fractions of {estimate} {group_count:,} groups of related rows. A group shares a split."
         )
-    draft.comments["train"] = f"{{model: {get_kind(kind).small_model}, steps: 200}}  # For `goldline run`."
-    return draft, groups
+    draft.comments["train"] = f"{{model: {get_kind(kind).small_model}, steps: 200}}  # Uncomment for `goldline run`."
+    return draft, group_count
 
 
-def settings_of(files: Sequence[Found]) -> dict[str, object]:
-    """The first file's, with every file's folders."""
-    settings = dict(files[0].guess.settings)
-    for key in [key for key, value in settings.items() if isinstance(value, Path)]:
-        paths = [path for one in files if isinstance(path := one.guess.settings[key], Path) and path.exists()]
-        if paths := list(dict.fromkeys(paths)):
-            settings[key] = paths if len(paths) > 1 else paths[0]
-    return settings
-
-
-def shares_for(groups: int, splits: Sequence[str], kind: str) -> dict[str, float]:
-    if groups < 10:  # Too few for two: one, if it leaves any to train on.
-        return {split: 0.3 if split == "test" and groups > 2 else 0 for split in splits}
-    share = next((one for one in SHARES if one * groups >= HELD_OUT_GROUPS), SHARES[-1])
+def choose_shares(group_count: int, splits: Sequence[str], kind: str) -> dict[str, float]:
+    """Choose the fraction of the groups that each of these held-out splits gets. Less data means larger fractions."""
+    if group_count < 10:
+        # This is too little for two held-out splits. There is a test split if it leaves something to train on.
+        return {split: 0.3 if split == "test" and group_count > 2 else 0 for split in splits}
+    share = next((share for share in SHARES if share * group_count >= MIN_HELD_OUT_GROUPS), SHARES[-1])
     return {split: max(share, get_kind(kind).default_shares.get(split, DEFAULT_SHARE)) for split in splits}
 
 
-def _top(address: str) -> tuple[Path | None, bool]:
-    """The folder from which the files are named, if there is one; and whether the address is all of it."""
+def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:
+    """Return the first file's settings, where each path is replaced by the existing paths of all the files."""
+    settings = dict(files[0].guess.settings)
+    for key, value in files[0].guess.settings.items():
+        if isinstance(value, Path):
+            candidates = dict.fromkeys(file.guess.settings[key] for file in files)
+            paths = [path for path in candidates if isinstance(path, Path) and path.exists()]
+            if paths:
+                settings[key] = paths if len(paths) > 1 else paths[0]
+    return settings
+
+
+def _find_base_folder(address: str) -> Path | None:
+    """Return the folder that the files' names are relative to, or None for a single file or a remote address.
+
+    For a glob pattern, this is the part of the path before the first wildcard.
+    """
     path = Path(address).expanduser().absolute()
     if is_remote(address) or path.is_file():
-        return None, True
-    fixed = takewhile(lambda above: above.is_dir() or not WILDCARD.search(above.name), [*path.parents[::-1], path])
-    return [*fixed][-1], path.is_dir()
+        return None
+    base_folder = Path(path.anchor)
+    for name in path.parts[1:]:
+        if WILDCARD.search(name) and not (base_folder / name).is_dir():
+            break
+        base_folder /= name
+    return base_folder
 
 
-def _items(files: Sequence[Found]) -> list[_Item]:
-    documents = files[0].file.documents
-    each = [replace(files[0], file=replace(one, documents=(one,))) for one in documents] or files
-    roles = {one.file.name: role_of(one.file.name) for one in each}
-    if documents and "train" not in roles.values():  # A note on a blood test is no test split.
-        roles = {name: role_of(name.rpartition("/")[0]) for name in roles}
-    pins = {name: role for name, role in roles.items() if role in ("validation", "test")}
-    if len(pins) == len(roles):  # Something must be left to train on.
-        pins = {name: role for name, role in pins.items() if role == "test" and "validation" in pins.values()}
-    elif "test" not in pins.values():  # Benchmarks that keep their test set hidden are scored on dev.
-        pins = {name: "test" if "dev" in name.lower() else role for name, role in pins.items()}
-    return [_Item(one.file.name, one, pins.get(one.file.name)) for one in each]
+def _choose_sources(address: str, base_folder: Path | None, survey: Survey) -> list[_Source]:
+    """Decide which paths the recipe lists as its sources."""
+    files = _assign_splits(survey.files)
+    path = Path(address).expanduser().absolute()
+    if base_folder is None:
+        return [_Source(address if is_remote(address) else path, files)]
+    # A folder can only be listed if every data file in it is wanted.
+    uses_every_file = path.is_dir() and survey.is_complete
+    too_many_to_list = len(files) > MAX_LISTED_FILES or bool(survey.files[0].file.documents)
+    return list(_sources_under(base_folder, files, depth=0, list_folders=uses_every_file and too_many_to_list))
 
 
-def _cover(place: Path, items: Sequence[_Item], depth: int, merged: bool) -> Iterator[tuple[object, Sequence[_Item]]]:
-    """Files and archives; or with `merged`, the largest folders whose files are alike."""
-    if not place.is_dir() or (merged and len({repr([one.pin, one.found.guess.columns]) for one in items}) == 1):
-        yield place, items
+def _sources_under(path: Path, files: Sequence[_DataFile], depth: int, list_folders: bool) -> Iterator[_Source]:
+    """Yield a source for each file or archive under `path`, which is `depth` levels below the base folder.
+
+    With `list_folders`, a folder becomes a single source if its files all have the same split and columns.
+    """
+    files_agree = len({repr([file.split, file.surveyed.guess.columns]) for file in files}) == 1
+    if not path.is_dir() or (list_folders and files_agree):
+        yield _Source(path, files)
         return
-    inside = defaultdict[str, list[_Item]](list)
-    for item in items:
-        inside[item.name.split("/")[depth]].append(item)
-    for name, own in inside.items():
-        yield from _cover(place / name, own, depth + 1, merged)
+    files_by_child = defaultdict[str, list[_DataFile]](list)
+    for file in files:
+        files_by_child[file.name.split("/")[depth]].append(file)
+    for child, child_files in files_by_child.items():
+        yield from _sources_under(path / child, child_files, depth + 1, list_folders)
+
+
+def _assign_splits(files: Sequence[SurveyedFile]) -> list[_DataFile]:
+    """List each file or document, with the held-out split that it should be pinned to, if any."""
+    documents = files[0].file.documents
+    if documents:
+        files = [replace(files[0], file=replace(document, documents=(document,))) for document in documents]
+    splits = {surveyed.file.name: guess_split(surveyed.file.name) for surveyed in files}
+    if documents and "train" not in splits.values():
+        # "blood test.txt" is not a test split, so only the names of the documents' folders count.
+        splits = {name: guess_split(name.rpartition("/")[0]) for name in splits}
+    held_out = {name: split for name, split in splits.items() if split in _HELD_OUT_SPLITS}
+    if len(held_out) == len(splits):
+        # Something must be left to train on: the validation files if there are any, and otherwise all of them.
+        has_validation = "validation" in held_out.values()
+        held_out = {name: split for name, split in held_out.items() if split == "test" and has_validation}
+    elif "test" not in held_out.values():
+        # Benchmarks that keep their test set private are scored on their dev set.
+        held_out = {name: "test" if "dev" in name.lower() else split for name, split in held_out.items()}
+    return [_DataFile(surveyed, held_out.get(surveyed.file.name)) for surveyed in files]

@@ -1,9 +1,9 @@
-"""What a folder or file holds: which kind of data, in which files, for which splits."""
+"""Work out what a file or folder holds: which kind of data, in which files, and for which splits."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldline.errors import InputError
@@ -16,14 +16,23 @@ from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
 from goldline.sources.fetch.selection import format_names
 from goldline.sources.readers.records import Records, read_records
 
-SAMPLE_ROWS, ENOUGH_GROUPS, ALIKE_FILES = 1000, 5000, 20
-"""After that many files of one folder and extension that look alike, the others are taken to."""
-_ROLES = {"train": "train", "test": "test|eval|evaluation|heldout|holdout", "validation": "val|valid|validation|dev"}
+SAMPLE_ROWS = 1000
+"""About how many records of a file are used to guess its kind."""
+MAX_COUNTED_GROUPS = 5000
+"""Counting stops at this many groups, because more would not change the size of the held-out splits."""
+MAX_SIMILAR_FILES = 20
+"""Once this many files with the same folder, extension and split have the same layout, the rest are not opened."""
+_MAX_LISTED_PROBLEMS = 5
+_SPLIT_WORDS = {
+    "train": "train",
+    "test": "test|eval|evaluation|heldout|holdout",
+    "validation": "val|valid|validation|dev",
+}
 
 
 @dataclass(frozen=True)
-class Found:
-    """A file of records; or all the documents."""
+class SurveyedFile:
+    """A file of records and how it should be read. All plain-text documents together count as one such file."""
 
     file: SourceFile
     kind: str
@@ -32,131 +41,179 @@ class Found:
 
     @property
     def size(self) -> int:
-        return sum(one.path.stat().st_size for one in self.file.documents or [self.file])
+        """The size in bytes."""
+        return sum(file.path.stat().st_size for file in self.file.documents or [self.file])
+
+    @property
+    def is_training_data(self) -> bool:
+        """Whether nothing in the file's path says that it is held out."""
+        return guess_split(self.file.name) in (None, "train")
+
+    @property
+    def layout(self) -> str:
+        """A key that is equal for files that one recipe can read: their kind, and its settings other than paths."""
+        settings = {key: value for key, value in self.guess.settings.items() if not isinstance(value, Path)}
+        return repr([self.kind, settings])
 
 
-@dataclass
+@dataclass(frozen=True)
 class Survey:
-    chosen: list[Found]
-    remarks: list[str] = field(default_factory=list)
-    everything: bool = True
-    """No data file was passed over."""
+    """The files that a recipe should use."""
+
+    files: list[SurveyedFile]
+    warnings: list[str]
+    is_complete: bool
+    """Whether `files` has every data file that was found."""
 
 
-def survey(address: str, kind: str | None, cache: Path, progress: Progress) -> Survey:
-    """Of files that differ in kind or settings, the largest lot is chosen."""
-    kinds, lots, others = [kind] if kind else kind_names(), defaultdict[str, list[Found]](list), list[str]()
-    prose = any(get_kind(name).reads_documents for name in kinds)
-    files = locate_source(Address(path=address), Path.cwd(), cache, progress, prose)
-    seen = defaultdict[object, list[Found]](list)
-    for file in files:
-        try:
-            alike = seen[file.path.parent, file.path.suffix, role_of(file.name)]
-            same = len(alike) >= ALIKE_FILES and len({_lot(one) for one in alike}) == 1
-            found = replace(alike[0], file=file) if same else _recognize(file, kinds, _near(address))
-        except InputError as error:
-            others.append(str(error))
-            continue
-        alike.append(found)
-    # Files of the same columns are read alike, as the largest suggests. Only the folders that they name are their own.
-    leaders: dict[frozenset[str], Found] = {}
-    for found in sorted(
-        (one for alike in seen.values() for one in alike), key=lambda one: (not _trains(one), -one.size)
-    ):
-        leader = leaders.setdefault(found.columns, found)
-        folders = {key: one for key, one in found.guess.settings.items() if isinstance(one, Path)}
-        guess = (
-            replace(leader.guess, settings={**leader.guess.settings, **folders})
-            if leader.kind == found.kind
-            else leader.guess
+def survey_files(address: str, kind: str | None, cache: Path, progress: Progress) -> Survey:
+    """Find the data files at an address and guess how to read them, as `kind` if that is given.
+
+    If the files have several layouts, only one is chosen, and the others are named in warnings.
+    """
+    kinds = [kind] if kind else kind_names()
+    with_documents = any(get_kind(name).reads_documents for name in kinds)
+    files = locate_source(Address(path=address), Path.cwd(), cache, progress, with_documents)
+    recognized, problems = _recognize_files(files, kinds, _nearby_folders(address))
+    if not recognized:
+        raise InputError("\n".join(problems[:_MAX_LISTED_PROBLEMS]))
+    chosen, *others = sorted(_group_by_layout(recognized), key=_rank_layout, reverse=True)
+
+    warnings = list(dict.fromkeys(file.guess.remark for file in chosen if file.guess.remark))
+    warnings += [f"Left out {problem}" for problem in problems[:_MAX_LISTED_PROBLEMS]]
+    if len(problems) > _MAX_LISTED_PROBLEMS:
+        warnings.append(f"Left out {len(problems) - _MAX_LISTED_PROBLEMS} more files.")
+    for group in others:
+        names = format_names([surveyed.file.name for surveyed in group])
+        warnings.append(
+            f"Left out {names}: this {group[0].kind} data doesn't match the other files. "
+            "To use it, run `goldline init` on it separately."
         )
-        lots[_lot(leader)].append(replace(found, kind=leader.kind, guess=guess))
-    if not lots:
-        raise InputError("\n".join(others[:5]))
-    chosen, *rest = sorted(
-        lots.values(),
-        key=lambda lot: (-max(one.guess.fit for one in lot), not any(map(_trains, lot)), -sum(one.size for one in lot)),
-    )
-    remarks = [*dict.fromkeys(one.guess.remark for one in chosen if one.guess.remark)]
-    remarks += [f"Left out {problem}" for problem in others[:5]] + [f"Left out {len(others) - 5} more."] * (
-        len(others) > 5
-    )
-    for lot in rest:
-        names = format_names([one.file.name for one in lot])
-        remarks.append(f"Left out {names}: another form of data ({lot[0].kind}). `goldline init` takes one file too.")
-    return Survey(sorted(chosen, key=lambda one: one.file.name), remarks, everything=not others and not rest)
+    chosen.sort(key=lambda surveyed: surveyed.file.name)
+    return Survey(chosen, warnings, is_complete=not problems and not others)
 
 
-def _trains(found: Found) -> bool:
-    return role_of(found.file.name) in (None, "train")
-
-
-def _lot(found: Found) -> str:
-    return repr([found.kind, {key: one for key, one in found.guess.settings.items() if not isinstance(one, Path)}])
-
-
-def _near(address: str) -> list[Path]:
+def _nearby_folders(address: str) -> list[Path]:
+    """Return the folders in which to look for files that the records refer to, such as SQLite databases."""
     path = Path(address).expanduser().absolute()
     if is_remote(address) or not path.exists():
         return []
     return [path if path.is_dir() else path.parent]
 
 
-def _recognize(file: SourceFile, kinds: Sequence[str], near: Sequence[Path]) -> Found:
-    if file.documents:
-        values = {"text": ["A document."]}
-    else:
-        records = next(read_records(file.path, file.name))
-        step = max(len(records.problems) // SAMPLE_ROWS, 1)
-        values = {
-            name: [one for one in texts[::step] if one and one.strip()] for name, texts in _columns(records).items()
-        }
-        if not values:
-            raise InputError(f"{file.name}: it has no named columns ({records.problems[0]}).")
+def _recognize_files(
+    files: Sequence[SourceFile], kinds: Sequence[str], nearby_folders: Sequence[Path]
+) -> tuple[list[SurveyedFile], list[str]]:
+    """Return the files that fit one of `kinds`, and an error message for each of the others."""
+    similar_files = defaultdict[tuple[Path, str, str | None], list[SurveyedFile]](list)
+    problems = []
+    for file in files:
+        similar = similar_files[file.path.parent, file.path.suffix, guess_split(file.name)]
+        if len(similar) >= MAX_SIMILAR_FILES and len({surveyed.layout for surveyed in similar}) == 1:
+            similar.append(replace(similar[0], file=file))
+            continue
+        try:
+            similar.append(_recognize_file(file, kinds, nearby_folders))
+        except InputError as error:
+            problems.append(str(error))
+    return [surveyed for similar in similar_files.values() for surveyed in similar], problems
+
+
+def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequence[Path]) -> SurveyedFile:
+    """Show a sample of the file to each kind, and choose the kind that fits best. Raise if none does."""
+    values = _sample_values(file)
+    sample = Sample(values, nearby_folders)
     try:
-        guesses = [(name, guess) for name in kinds if (guess := get_kind(name).guess(Sample(values, near)))]
+        guesses = {kind: guess for kind in kinds if (guess := get_kind(kind).guess(sample))}
     except InputError as error:
         raise InputError(f"{file.name}: {error}") from None
     if not guesses:
-        unfit = "fit no kind of data" if len(kinds) > 1 else f"are not those of {kinds[0]}"
-        raise InputError(f"{file.name}: its columns ({format_names(list(values), 5)}) {unfit}.")
-    name, guess = max(guesses, key=lambda pair: pair[1].fit)
-    for column in Sample(values, near).matching(r"(train|test|dev|val|valid|validation)$")[:1]:
-        remark = f"The column {column} does not pin rows. To keep its splits, save each as a file of its own."
-        guess = replace(guess, remark=f"{guess.remark} {remark}".strip())
-    return Found(file, name, guess, frozenset(column.strip().casefold() for column in values))
+        expected = "any kind of data" if len(kinds) > 1 else f"the kind {kinds[0]}"
+        raise InputError(f"{file.name}: its columns ({format_names(list(values), 5)}) don't match {expected}.")
+    best_kind = max(guesses, key=lambda kind: guesses[kind].fit)
+    guess = guesses[best_kind]
+    if split_columns := sample.matching(r"(train|test|dev|val|valid|validation)$"):
+        warning = (
+            f"The column {split_columns[0]} seems to name splits, but Goldline doesn't split by it. "
+            "To keep those splits, save each one as a separate file."
+        )
+        guess = replace(guess, remark=f"{guess.remark} {warning}".strip())
+    return SurveyedFile(file, best_kind, guess, frozenset(column.strip().casefold() for column in values))
 
 
-def _columns(records: Records) -> dict[str, list[str | None]]:
+def _sample_values(file: SourceFile) -> dict[str, list[str]]:
+    """Return some non-blank values of each column, spread evenly over the file's first batch of records."""
+    if file.documents:
+        return {"text": ["A document."]}
+    records = next(read_records(file.path, file.name))
+    step = max(len(records.problems) // SAMPLE_ROWS, 1)
+    values = {
+        column: [text for text in texts[::step] if text and text.strip()]
+        for column, texts in _columns_as_text(records).items()
+    }
+    if not values:
+        raise InputError(f"{file.name}: it has no named columns ({records.problems[0]}).")
+    return values
+
+
+def _columns_as_text(records: Records) -> dict[str, list[str | None]]:
     return {name: as_text(records.table[name]).to_pylist() for name in records.table.column_names}
 
 
-def role_of(name: str) -> str | None:
-    """The split that a file's name, or else a folder's above it, speaks of."""
-    for part in reversed(name.split("/")):
-        words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part).lower())
-        for role, names in _ROLES.items():
-            if any(re.fullmatch(f"({names})(s|ing)?(set|data)?", word) for word in words):
-                return role
+def _group_by_layout(files: Sequence[SurveyedFile]) -> list[list[SurveyedFile]]:
+    """Group the files that one recipe can read together.
+
+    Files with the same columns all take the guess for the largest training file among them, which had the best sample.
+    Only paths in the settings, such as the folder of databases, remain each file's own.
+    """
+    reference_by_columns: dict[frozenset[str], SurveyedFile] = {}
+    groups = defaultdict[str, list[SurveyedFile]](list)
+    for file in sorted(files, key=lambda file: (not file.is_training_data, -file.size)):
+        reference = reference_by_columns.setdefault(file.columns, file)
+        guess = reference.guess
+        if file.kind == reference.kind:
+            paths = {key: value for key, value in file.guess.settings.items() if isinstance(value, Path)}
+            guess = replace(guess, settings={**guess.settings, **paths})
+        groups[reference.layout].append(replace(file, kind=reference.kind, guess=guess))
+    return list(groups.values())
+
+
+def _rank_layout(files: Sequence[SurveyedFile]) -> tuple[int, bool, int]:
+    """Rank a group of files by how well it fits its kind, then by whether it has training data, and then by size."""
+    best_fit = max(file.guess.fit for file in files)
+    return best_fit, any(file.is_training_data for file in files), sum(file.size for file in files)
+
+
+def guess_split(path: str) -> str | None:
+    """Return the split that a file's name mentions, or else the one that its nearest parent folder mentions."""
+    for name in reversed(path.split("/")):
+        camel_case_separated = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        words = re.findall(r"[a-z]+", camel_case_separated.lower())
+        for split, pattern in _SPLIT_WORDS.items():
+            if any(re.fullmatch(f"({pattern})(s|ing)?(set|data)?", word) for word in words):
+                return split
     return None
 
 
-def count_groups(files: Sequence[Found]) -> int:
-    """Roughly, and no further than matters."""
+def count_groups(files: Sequence[SurveyedFile]) -> int:
+    """Estimate the number of groups, up to `MAX_COUNTED_GROUPS`. A group is a set of rows that must share a split."""
     groups: set[object] = set()
-    for group in (group for found in files for group in _groups(found)):
-        groups.add(group)
-        if len(groups) >= ENOUGH_GROUPS:
-            break
+    for file in files:
+        for key in _group_keys(file):
+            groups.add(key)
+            if len(groups) >= MAX_COUNTED_GROUPS:
+                return len(groups)
     return len(groups)
 
 
-def _groups(found: Found) -> Iterator[object]:
-    if found.file.documents:
-        yield from (one.name for one in found.file.documents)
+def _group_keys(surveyed: SurveyedFile) -> Iterator[object]:
+    """Yield each record's group. Without a better key, only identical records are in the same group."""
+    if surveyed.file.documents:
+        yield from (document.name for document in surveyed.file.documents)
         return
-    for records in read_records(found.file.path, found.file.name):
-        columns = _columns(records)
+    group_of = surveyed.guess.group
+    for records in read_records(surveyed.file.path, surveyed.file.name):
+        columns = _columns_as_text(records)
         for values in zip(*columns.values(), strict=True):
-            record = dict(zip(columns, values, strict=True))
-            yield (found.guess.group and found.guess.group(record)) or hash(values)
+            key = group_of(dict(zip(columns, values, strict=True))) if group_of else None
+            yield key or hash(values)

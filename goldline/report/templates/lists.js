@@ -1,77 +1,93 @@
+// Displays, searches and filters the lists that the `searchable_list` macro embeds in a report as JSON.
 "use strict";
 
-const PAGE = 25;
+const PAGE_SIZE = 25;
 
-// Data only ever becomes text nodes, never markup.
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
+// Strings among the children become text nodes, so a user's data is never parsed as HTML.
+function createElement(tag, className, ...children) {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children);
+  return element;
 }
 
-function answer(shown) {
-  const line = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
-  const rows = `${shown.total.toLocaleString("en")} row${shown.total === 1 ? "" : "s"}`;
-  const count = shown.rows.length < shown.total ? `${shown.rows.length} of ${rows}` : rows;
-  const table = element("table", "", line("th", shown.columns), ...shown.rows.map((row) => line("td", row)));
-  return element("div", "", element("h3", "", `${shown.title}: ${count}`), table);
+function renderTableRow(cellTag, cells) {
+  return createElement("tr", "", ...cells.map((cell) => createElement(cellTag, "", cell)));
 }
 
-function code(title, text) {
-  return text ? [element("h3", "", title), element("pre", "", text)] : [];
+// Renders the rows that one query of a proof returns. `result.total` also counts the rows that are not shown.
+function renderQueryResult(result) {
+  const total = `${result.total.toLocaleString("en")} row${result.total === 1 ? "" : "s"}`;
+  const count = result.rows.length < result.total ? `${result.rows.length} of ${total}` : total;
+  const rows = result.rows.map((row) => renderTableRow("td", row));
+  const table = createElement("table", "", renderTableRow("th", result.columns), ...rows);
+  return createElement("div", "", createElement("h3", "", `${result.title}: ${count}`), table);
 }
 
-function card(entry) {
-  const place = [entry.source, `position ${entry.position}`, entry.row_id, entry.database, entry.fate];
-  const summary = element(
+// Returns a heading and a block of preformatted text, or no elements if there is no text.
+function renderTextBlock(title, text) {
+  return text ? [createElement("h3", "", title), createElement("pre", "", text)] : [];
+}
+
+// Renders a finding or a dropped row as one line that expands to show the details.
+function renderEntry(entry) {
+  const origin = [entry.source, `position ${entry.position}`, entry.row_id, entry.database, entry.fate];
+  const summary = createElement(
     "summary",
     "",
-    element("span", `tag ${entry.verdict ?? ""}`, entry.check ?? entry.reason),
-    element("span", "", entry.question ?? entry.detail ?? ""),
-    element("span", "quiet", place.filter(Boolean).join(" · ")),
+    createElement("span", `tag ${entry.verdict ?? ""}`, entry.check ?? entry.reason),
+    createElement("span", "", entry.question ?? entry.detail ?? ""),
+    createElement("span", "quiet", origin.filter(Boolean).join(" · ")),
   );
-  const body = element(
+  const body = createElement(
     "div",
     "",
-    element("p", "", entry.detail ?? ""),
-    ...code("How it begins", entry.text),
-    ...code("Gold SQL", entry.gold_sql),
-    element("div", "answers", ...(entry.shows ?? []).map(answer)),
-    ...code("Proof, to paste into sqlite3", entry.proof),
-    ...code("Suggested repair", entry.suggestion),
+    createElement("p", "", entry.detail ?? ""),
+    ...renderTextBlock("Start of the text", entry.text),
+    ...renderTextBlock("Gold SQL", entry.gold_sql),
+    createElement("div", "answers", ...(entry.shows ?? []).map(renderQueryResult)),
+    ...renderTextBlock("Proof, to paste into sqlite3", entry.proof),
+    ...renderTextBlock("Suggested fix", entry.suggestion),
   );
-  return element("details", "", summary, body);
+  return createElement("details", "", summary, body);
 }
 
-function searchable(data) {
-  const section = data.parentElement;
-  const [form, output, list, more] = ["form", "output", ".entries", "button"].map((one) => section.querySelector(one));
-  const entries = JSON.parse(data.textContent);
-  const texts = entries.map(({ shows, proof, ...rest }) => Object.values(rest).join(" ").toLowerCase());
-  let matching = [];
+// Connects one list's search form and "Show more" button to the entries in its JSON script element.
+function setUpList(jsonScript) {
+  const section = jsonScript.parentElement;
+  const form = section.querySelector("form");
+  const matchCount = section.querySelector("output");
+  const list = section.querySelector(".entries");
+  const moreButton = section.querySelector("button");
+  const entries = JSON.parse(jsonScript.textContent);
+  // Everything but the proof and its results is searched.
+  const searchTexts = entries.map(({ shows, proof, ...fields }) => Object.values(fields).join(" ").toLowerCase());
+  let matches = [];
 
   function showMore() {
-    list.append(...matching.slice(list.children.length, list.children.length + PAGE).map(card));
-    more.hidden = list.children.length === matching.length;
+    const shownCount = list.children.length;
+    list.append(...matches.slice(shownCount, shownCount + PAGE_SIZE).map(renderEntry));
+    moreButton.hidden = list.children.length === matches.length;
   }
 
   function search() {
-    const { words, ...choices } = Object.fromEntries(new FormData(form));
-    const wanted = words.toLowerCase().split(/\s+/);
-    const chosen = Object.entries(choices).filter(([, value]) => value);
-    matching = entries.filter(
-      (entry, n) => chosen.every(([key, value]) => entry[key] === value) && wanted.every((word) => texts[n].includes(word)),
+    const { words, ...dropdowns } = Object.fromEntries(new FormData(form));
+    const terms = words.toLowerCase().split(/\s+/);
+    const filters = Object.entries(dropdowns).filter(([, value]) => value);
+    matches = entries.filter(
+      (entry, index) =>
+        filters.every(([column, value]) => entry[column] === value) &&
+        terms.every((term) => searchTexts[index].includes(term)),
     );
-    output.textContent = `${matching.length.toLocaleString("en")} of ${entries.length.toLocaleString("en")}`;
+    matchCount.textContent = `${matches.length.toLocaleString("en")} of ${entries.length.toLocaleString("en")}`;
     list.replaceChildren();
     showMore();
   }
 
   form.addEventListener("input", search);
   form.addEventListener("submit", (event) => event.preventDefault());
-  more.addEventListener("click", showMore);
+  moreButton.addEventListener("click", showMore);
   search();
 }
 
-document.querySelectorAll('.list > script[type="application/json"]').forEach(searchable);
+document.querySelectorAll('.list > script[type="application/json"]').forEach(setUpList);

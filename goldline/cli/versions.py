@@ -1,0 +1,156 @@
+"""The commands that manage a dataset's versions: `diff`, `promote`, `copy` and `gc`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from goldline.cli.options import Address, Json
+from goldline.cli.terminal import bars, out, print_json
+
+if TYPE_CHECKING:
+    from goldline.commands.diff import VersionDiff
+
+_MAX_REASON_CHARACTERS = 200
+
+
+def diff(
+    first: Annotated[
+        str,
+        Argument(metavar="A", help="The older version, as STORE/NAME@VERSION. Without B, A is the newer version."),
+    ],
+    second: Annotated[str | None, Argument(metavar="B", help="The newer version.")] = None,
+    limit: Annotated[int, Option(min=0, help="How many rows to list for each type of change.")] = 10,
+    list_all: Annotated[bool, Option("--all", help="List every row that differs.")] = False,
+    json: Json = False,
+) -> None:
+    """Compare two versions of a dataset, row by row.
+
+    This lists the rows that were added, removed, changed, moved to another split, dropped or restored. Given only one
+    version, it compares that version with the one before it.
+    """
+    from goldline.commands.diff import compare, open_previous_version
+    from goldline.store.dataset import Dataset
+
+    after = Dataset.open(second or first)
+    before = open_previous_version(after) if second is None else Dataset.open(first)
+    result = compare(before, after, None if list_all else limit)
+    if json:
+        print_json(asdict(result))
+    else:
+        out.print(_format_diff(result))
+
+
+def _format_diff(result: VersionDiff) -> str:
+    from goldline.cli.summaries import aligned
+
+    heading = f"From {result.before} to {result.after}"
+    sections = [heading if any(result.counts.values()) else f"{heading}: no row differs."]
+    if result.settings:
+        sections.append(
+            "Settings:\n" + aligned((key, f"{old} -> {new}") for key, (old, new) in result.settings.items())
+        )
+    sections += [_format_change(result, change) for change, count in result.counts.items() if count]
+    return "\n\n".join(sections)
+
+
+def _format_change(result: VersionDiff, change: str) -> str:
+    """Format the count of one type of change, and a table of the rows that are listed for it."""
+    from goldline.cli.summaries import aligned
+
+    total = result.counts[change]
+    title = f"{total:,} {change.replace('_', ' ')}"
+    if reasons := result.reasons.get(change):
+        title += " (dropped: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) + ")"
+    rows = [_format_changed_row(row) for row in result.rows if row["change"] == change]
+    if 0 < len(rows) < total:
+        rows.append((f"and {total - len(rows):,} more", "", ""))
+    return f"{title}\n{aligned(rows)}".rstrip()
+
+
+def _format_changed_row(row: dict[str, str | None]) -> tuple[str, str, str]:
+    """Return a row's name, its old and new split, and the reason if it is now dropped."""
+    splits = " -> ".join(split for split in (row["before"], row["after"]) if split)
+    reason = " ".join(f"{row['reason']}: {row['detail']}".split()) if row["reason"] else ""
+    return f"{row['source']}:{row['row_id']}", splits, reason[:_MAX_REASON_CHARACTERS]
+
+
+def promote(
+    address: Annotated[str, Argument(metavar="DATASET", help="The version to promote, as STORE/NAME@VERSION.")],
+    json: Json = False,
+) -> None:
+    """Make a version of a dataset the latest.
+
+    Use this to accept a version that failed one of the recipe's gates, or to roll back to an earlier version.
+    """
+    from goldline.commands.promote import open_named_version
+    from goldline.commands.promote import promote as promote_version
+
+    dataset = open_named_version(address)
+    with bars() as progress:
+        previous = promote_version(dataset, progress)
+    if json:
+        print_json({"name": dataset.name, "version": dataset.version, "before": previous})
+    elif previous in (None, dataset.version):
+        out.print(f"{dataset.address} is the latest version.")
+    else:
+        out.print(f"{dataset.address} is now the latest version, replacing {previous}.")
+
+
+def copy(
+    address: Address,
+    store: Annotated[str, Argument(metavar="STORE", help="The store to copy to: a folder, or s3://BUCKET/PATH.")],
+    runs: Annotated[bool, Option("--runs", help="Copy the version's training runs too.")] = False,
+    json: Json = False,
+) -> None:
+    """Copy a version of a dataset to another store.
+
+    The version becomes the latest in that store. Only the files that the store doesn't have yet are sent.
+    """
+    from goldline.commands.copy import copy as copy_version
+    from goldline.locations.addresses import parse_location
+    from goldline.store.dataset import Dataset
+
+    with bars() as progress:
+        result = copy_version(Dataset.open(address), parse_location(store), runs, progress)
+    if json:
+        print_json(asdict(result))
+        return
+    out.print(f"{result.address}: {result.sent:,} of {result.files:,} files sent, {_format_size(result.sent_bytes)}")
+    for run_address in result.runs:
+        out.print(run_address)
+
+
+def gc(
+    store: Annotated[str, Argument(metavar="STORE", help="A whole store, or one dataset as STORE/NAME.")],
+    keep: Annotated[
+        int, Option(min=1, metavar="N", help="How many of the newest versions to keep. The latest is always kept.")
+    ] = 3,
+    runs: Annotated[
+        bool,
+        Option("--runs", help="Also remove old versions that have training runs, along with those runs and models."),
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would be removed, and remove nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Remove old versions, unused files and stale cache entries."""
+    from goldline.commands.gc import collect_garbage
+    from goldline.locations.addresses import parse_location
+
+    result = collect_garbage(parse_location(store), keep, runs, dry_run)
+    if json:
+        print_json(asdict(result) | {"dry_run": dry_run})
+        return
+    verb = "Would remove" if dry_run else "Removed"
+    for address in (*result.runs, *result.versions):
+        out.print(f"{verb} {address}")
+    for address, reason in result.spared.items():
+        out.print(f"Kept {address}, because {reason}")
+    uploads = f", and {result.uploads:,} unfinished uploads" if result.uploads else ""
+    out.print(f"{verb} {result.files:,} files ({_format_size(result.bytes)}){uploads}.")
+
+
+def _format_size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB"
