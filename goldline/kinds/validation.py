@@ -95,7 +95,10 @@ def drop_failures(rows: pa.Table, parsed: pa.Table, schema: DataFrameSchema) -> 
 
 def _find_record_problems(records: pa.Table, schema: DataFrameSchema) -> pa.ChunkedArray:
     """Return each record's problem. One that the file's reader found, such as broken JSON, comes first."""
-    return pc.coalesce(records["problem"], find_failures(records, schema).details)
+    details = find_failures(records, schema).details
+    if details.null_count == len(details):
+        return records["problem"]
+    return pc.coalesce(records["problem"], details)
 
 
 def _explain_missing_values(rows: pa.Table, column: str) -> Failures:
