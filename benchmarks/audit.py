@@ -1,9 +1,9 @@
-"""The audit against AttestQL, against a loop that runs each gold once, and on a 1 GB database.
+"""Time the audit against AttestQL and against a loop that runs each gold query once, and then on a 1 GB database.
 
     python -m benchmarks.audit SPIDER_FOLDER
 
-Each figure is the median of whole processes that take turns, with Goldline's cache off. AttestQL is installed
-into .venv/attestql the first time.
+Each comparison runs the two programs alternately, as whole processes and with Goldline's cache off, and reports
+the median times. The first run installs AttestQL into .venv/attestql.
 """
 
 import json
@@ -53,55 +53,82 @@ LARGE_QUERIES = [
 ]
 
 
-def audit(questions: Path, databases: Path) -> Command:
+def make_audit_command(questions: Path, databases: Path) -> Command:
     return [*GOLDLINE, "audit", questions, "--databases", databases, "--no-cache", "--json"]
 
 
-def attestql(records: list[dict], databases: Path, work: Path) -> list[Command]:
-    """It takes one database at a time, and questions in BIRD's form."""
-    home = Path(sys.prefix, "attestql")
-    if not (home / "bin" / "attestql").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin" / "pip", "install", "--quiet", "attestql==0.4.*"], check=True)
+def make_attestql_commands(records: list[dict], databases: Path, scratch: Path) -> list[Command]:
+    """Return one AttestQL command for each database, with that database's questions converted to BIRD's format."""
+    venv = Path(sys.prefix, "attestql")
+    if not (venv / "bin" / "attestql").exists():
+        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([venv / "bin" / "pip", "install", "--quiet", "attestql==0.4.*"], check=True)
     by_database = defaultdict(list)
     for number, record in enumerate(records):
-        bird = {"question_id": number, "SQL": record["query"], "evidence": "", "difficulty": "simple"}
-        by_database[record["db_id"]].append(bird | {key: record[key] for key in ("db_id", "question")})
+        bird_fields = {"question_id": number, "SQL": record["query"], "evidence": "", "difficulty": "simple"}
+        by_database[record["db_id"]].append(bird_fields | {key: record[key] for key in ("db_id", "question")})
     commands = []
     for name, questions in by_database.items():
         if (path := databases / name / f"{name}.sqlite").exists():
-            (work / f"{name}.json").write_text(json.dumps(questions))
-            flags = ["--engine", "sqlite", "--dsn", path, "--questions", work / f"{name}.json", "--out", work / name]
-            commands.append([home / "bin" / "attestql", "audit", *flags])
+            (scratch / f"{name}.json").write_text(json.dumps(questions))
+            flags = [
+                "--engine",
+                "sqlite",
+                "--dsn",
+                path,
+                "--questions",
+                scratch / f"{name}.json",
+                "--out",
+                scratch / name,
+            ]
+            commands.append([venv / "bin" / "attestql", "audit", *flags])
     return commands
 
 
-def on_a_large_database(work: Path) -> None:
-    with closing(sqlite3.connect(path := work / "large.sqlite")) as connection:
+def measure_large_database(scratch: Path) -> None:
+    """Print the audit's time, peak memory and findings on a generated 1 GB database."""
+    path = scratch / "large.sqlite"
+    with closing(sqlite3.connect(path)) as connection:
         connection.executescript(LARGE_DATABASE)
     records = [{"question": sql, "db_id": "large", "query": sql} for sql in LARGE_QUERIES]
-    (work / "large.json").write_text(json.dumps(records))
-    result = measure(audit(work / "large.json", work))
+    (scratch / "large.json").write_text(json.dumps(records))
+    result = measure(make_audit_command(scratch / "large.json", scratch))
     size, peak = path.stat().st_size / 1e9, result.bytes / 1e9
     print(f"{size:.2f} GB database: {result.seconds:.0f} s, peak memory {peak:.2f} GB (target: 1)")
     for sql, line in zip(LARGE_QUERIES, map(json.loads, result.output.splitlines()), strict=True):
         print(f"  {' '.join(finding['check'] for finding in line['findings']) or 'ok':24}{sql}")
 
 
-def main(folder: str) -> None:
-    spider = Path(folder).resolve()
-    databases = spider / "database"
-    dev, train = (json.loads((spider / name).read_text()) for name in ("dev.json", "train_spider.json"))
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        ours, theirs = in_turns([audit(spider / "dev.json", databases)], attestql(dev, databases, work))
-        print(f"dev: goldline {ours:.2f} s, AttestQL {theirs:.2f} s: {theirs / ours:.1f} times as fast (target: 5)")
-        (both := work / "all.json").write_text(
-            json.dumps([{key: one[key] for key in ("question", "db_id", "query")} for one in train + dev])
-        )
-        ours, plain = in_turns([audit(both, databases)], [[sys.executable, "-c", PLAIN_LOOP, both, databases]])
-        print(f"all: goldline {ours:.2f} s, plain loop {plain:.2f} s: {ours / plain:.1f} times as long (target: 8)")
-        on_a_large_database(work)
+def compare_with_attestql(spider: Path, scratch: Path) -> None:
+    """Print the times of Goldline and AttestQL on Spider's dev set."""
+    questions, databases = spider / "dev.json", spider / "database"
+    attestql_commands = make_attestql_commands(json.loads(questions.read_text()), databases, scratch)
+    goldline, attestql = in_turns([make_audit_command(questions, databases)], attestql_commands)
+    speedup = attestql / goldline
+    print(f"dev: goldline {goldline:.2f} s, AttestQL {attestql:.2f} s: {speedup:.1f} times as fast (target: 5)")
+
+
+def compare_with_plain_loop(spider: Path, scratch: Path) -> None:
+    """Print the times of the audit and of running each gold query once, on Spider's train and dev sets."""
+    records = [
+        {key: record[key] for key in ("question", "db_id", "query")}
+        for name in ("train_spider.json", "dev.json")
+        for record in json.loads((spider / name).read_text())
+    ]
+    questions, databases = scratch / "all.json", spider / "database"
+    questions.write_text(json.dumps(records))
+    loop_command = [sys.executable, "-c", PLAIN_LOOP, questions, databases]
+    goldline, loop = in_turns([make_audit_command(questions, databases)], [loop_command])
+    print(f"all: goldline {goldline:.2f} s, plain loop {loop:.2f} s: {goldline / loop:.1f} times as long (target: 8)")
+
+
+def main(spider_folder: str) -> None:
+    spider = Path(spider_folder).resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = Path(folder)
+        compare_with_attestql(spider, scratch)
+        compare_with_plain_loop(spider, scratch)
+        measure_large_database(scratch)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,20 @@
-"""Running gold SQL safely, comparing answers, and proving what is wrong with a gold query.
+"""The gold audit, and the tools for running SQL that scoring shares with it.
 
-Scoring must work on a machine that has only the training libraries, so `answers`, `catalog`, `clock`,
-`databases`, `exploring`, `findings`, `ordering`, `sandbox`, `schema_text` and `spelling` use the standard
-library alone, and this module imports nothing.
+A question's "gold" is its reference SQL query. The audit runs each gold query, records its answer, and looks for
+faults that would make it unfair to score a model against that answer. Each fault is a finding, most findings come
+with SQL that proves them, and the worst finding sets the question's verdict.
+
+To follow the audit, read these in order:
+
+- `audit` sends a table of questions to worker processes, and `cache` stores their results.
+- `examine` runs one gold query and all the checks on it.
+- `checks/` holds the checks, which use `parsing/`. `findings` lists their names and meanings.
+- `verdicts` turns the findings into one verdict for each question.
+
+Queries are run and compared by `sandbox`, `clock`, `answers` and `ties`. `databases` finds the database files,
+`catalog` reads their schemas, and `spelling` works on SQL text. A model sees a database through `schema_text` and
+`exploring`, and `extraction` takes the SQL out of its reply.
+
+Scoring must work on a machine that has only the training libraries. So `findings` and the modules in the previous
+paragraph need only the standard library, and this file imports nothing.
 """

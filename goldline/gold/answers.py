@@ -1,51 +1,75 @@
-"""What a query returns, and when two answers are the same. The audit, the reward and evaluation all use this."""
+"""A query's result, and the rules for when two results are the same answer.
+
+The audit, the reward and evaluation all compare answers with this module.
+"""
 
 import json
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import Self
 
-from goldline.gold.findings import Shown
+from goldline.gold.findings import RowPreview
 
 Cell = int | float | str | bytes | None
 Row = tuple[Cell, ...]
 
-TOLERANCE = 1e-6
-# Only answers with many columns that hold the same values in different arrangements come near this.
-_MOST_PAIRINGS = 20_000
-_SHOWN_ROWS = 10
-_SHOWN_CHARACTERS = 200
+FLOAT_TOLERANCE = 1e-6
+"""The relative difference up to which two floats count as equal."""
+
+# Only answers with many columns that hold the same values in different arrangements come near this limit.
+_MAX_COLUMN_ORDERS = 20_000
+_PREVIEW_ROWS = 10
+_PREVIEW_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class Answer:
+    """The result of a query."""
+
     columns: tuple[str, ...]
     rows: tuple[Row, ...]
-    """Bytes of a text that aren't UTF-8 are kept as lone surrogates."""
+    """In text values, bytes that aren't valid UTF-8 are kept as lone surrogates."""
     ties: tuple[int, ...] | None = None
-    """The size of each run of rows that may come in any order. None if no order is asked for."""
+    """The size of each group of consecutive rows that tie under ORDER BY, or None if there is no ORDER BY.
+
+    For example, (1, 2) means that the first row is fixed and the next two may come in either order.
+    """
     reads_table: bool = True
+    """False for a query such as `SELECT 5`, which reads nothing from the database."""
 
     def to_json(self) -> str:
         return json.dumps(vars(self), separators=(",", ":"), default=lambda blob: {"hex": blob.hex()})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        fields = json.loads(text, object_hook=lambda raw: bytes.fromhex(raw["hex"]) if "hex" in raw else raw)
+        fields = json.loads(text, object_hook=lambda value: bytes.fromhex(value["hex"]) if "hex" in value else value)
         ties = None if fields["ties"] is None else tuple(fields["ties"])
         return cls(tuple(fields["columns"]), tuple(map(tuple, fields["rows"])), ties, fields["reads_table"])
 
-    def shown(self, title: str, start: int = 0) -> Shown:
-        """A few rows from `start` on, for a person to read."""
-        rows = tuple(tuple(map(_shortened, row)) for row in self.rows[start : start + _SHOWN_ROWS])
-        return Shown(f"{title} (from row {start + 1})" if start else title, self.columns, rows, len(self.rows))
+    def preview(self, title: str, start: int = 0) -> RowPreview:
+        """Return a few rows for display, beginning at index `start`."""
+        rows = tuple(tuple(map(_to_short_literal, row)) for row in self.rows[start : start + _PREVIEW_ROWS])
+        if start:
+            title = f"{title} (from row {start + 1})"
+        return RowPreview(title, self.columns, rows, len(self.rows))
 
 
-def literal(value: Cell) -> str:
-    """A value as SQL that gives it back."""
+def preview_difference(title: str, answer: Answer, other_title: str, other: Answer) -> tuple[RowPreview, RowPreview]:
+    """Return previews of two answers that both include the first row in which the answers differ."""
+    first_difference = min(len(answer.rows), len(other.rows))
+    for index, (row, other_row) in enumerate(zip(answer.rows, other.rows, strict=False)):
+        if row != other_row:
+            first_difference = index
+            break
+    start = first_difference - 2 if first_difference >= _PREVIEW_ROWS - 2 else 0
+    return answer.preview(title, start), other.preview(other_title, start)
+
+
+def to_literal(value: Cell) -> str:
+    """Write a value as SQL that evaluates to exactly that value."""
     if value is None:
         return "NULL"
     if isinstance(value, bytes):
@@ -53,101 +77,128 @@ def literal(value: Cell) -> str:
     if not isinstance(value, str):
         return repr(value).replace("inf", "9e999")
     if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
-        return f"CAST({literal(value.encode(errors='surrogateescape'))} AS TEXT)"
+        return f"CAST({to_literal(value.encode(errors='surrogateescape'))} AS TEXT)"
     return "'" + value.replace("'", "''") + "'"
 
 
-def _shortened(value: Cell) -> str:
-    if isinstance(value, str | bytes) and len(value) > _SHOWN_CHARACTERS:
-        return literal(value[:_SHOWN_CHARACTERS]) + "…"
-    return literal(value)
+def _to_short_literal(value: Cell) -> str:
+    if isinstance(value, str | bytes) and len(value) > _PREVIEW_CHARACTERS:
+        return to_literal(value[:_PREVIEW_CHARACTERS]) + "…"
+    return to_literal(value)
 
 
 def matches(gold: Answer, prediction: Answer) -> bool:
-    """Whether a prediction earns the reward. An empty one never does, nor a constant for a gold that reads."""
-    earnest = bool(prediction.rows) and (prediction.reads_table or not gold.reads_table)
-    return earnest and same_rows(gold, prediction)
+    """Return whether a prediction earns the reward.
+
+    To prevent reward hacking, an empty result never does, and neither does a constant if the gold reads a table.
+    """
+    if not prediction.rows or (gold.reads_table and not prediction.reads_table):
+        return False
+    return have_same_rows(gold, prediction)
 
 
 def matches_as_benchmarks_do(gold: Answer, prediction: Answer) -> bool:
-    """As benchmarks score: an ordered gold has one right order, and any query with its rows is right."""
-    return same_rows(gold if gold.ties is None else replace(gold, ties=(1,) * len(gold.rows)), prediction)
+    """Return whether a prediction is correct by the rules of published benchmarks.
+
+    Unlike in `matches`, tied rows must come in the gold's exact order, and empty or constant results can be correct.
+    """
+    if gold.ties is not None:
+        gold = replace(gold, ties=(1,) * len(gold.rows))
+    return have_same_rows(gold, prediction)
 
 
-def same_rows(gold: Answer, other: Answer) -> bool:
-    """Whether `other` has the gold's rows, in an order that the gold allows, with its columns in any order."""
+def have_same_rows(gold: Answer, other: Answer) -> bool:
+    """Return whether `other` has the gold's rows, in an order that the gold allows. Column order is ignored."""
     if gold.rows == other.rows:
         return True
     if len(gold.rows) != len(other.rows) or len(gold.rows[0]) != len(other.rows[0]):
         return False
-    runs = list(pairwise([0, *accumulate(gold.ties or [len(gold.rows)])]))
-
-    def agree(ours: Sequence[Row], theirs: Sequence[Row]) -> bool:
-        return all(same_multiset(ours[start:stop], theirs[start:stop]) for start, stop in runs)
-
-    if agree(gold.rows, other.rows):
+    boundaries = [0, *accumulate(gold.ties or [len(gold.rows)])]
+    tie_groups = [slice(start, stop) for start, stop in pairwise(boundaries)]
+    if _tie_groups_match(gold.rows, other.rows, tie_groups):
         return True
-    pairings = _pairings(_transposed(gold.rows), _transposed(other.rows), agree)
-    return len(gold.rows[0]) > 1 and any(islice(pairings, _MOST_PAIRINGS))
+    if len(gold.rows[0]) < 2:
+        return False
+    attempts = _try_column_orders(_transpose(gold.rows), _transpose(other.rows), tie_groups)
+    return any(islice(attempts, _MAX_COLUMN_ORDERS))
 
 
-def _transposed(rows: Sequence[Row]) -> list[Row]:
+def _tie_groups_match(left: Sequence[Row], right: Sequence[Row], tie_groups: list[slice]) -> bool:
+    return all(is_same_multiset(left[group], right[group]) for group in tie_groups)
+
+
+def _transpose(rows: Sequence[Row]) -> list[Row]:
     return list(zip(*rows, strict=True))
 
 
-def _pairings(wanted: list[Row], free: list[Row], agree: Callable[[list[Row], list[Row]], bool]) -> Iterator[bool]:
-    """Pair columns one at a time, backing out where the rows so far disagree. Yields True on a whole pairing."""
-    stack: list[tuple[list[Row], list[Row]]] = [([], free)]
+def _try_column_orders(gold_columns: list[Row], other_columns: list[Row], tie_groups: list[slice]) -> Iterator[bool]:
+    """Search, by backtracking, for an order of `other_columns` that gives the gold's rows.
+
+    Each step yields whether it completed such an order, so that the caller can limit the number of steps.
+    """
+    stack: list[tuple[list[Row], list[Row]]] = [([], other_columns)]
     while stack:
-        chosen, free = stack.pop()
-        fits = not chosen or agree(_transposed(wanted[: len(chosen)]), _transposed(chosen))
-        yield fits and not free
+        chosen, remaining = stack.pop()
+        fits = not chosen or _tie_groups_match(_transpose(gold_columns[: len(chosen)]), _transpose(chosen), tie_groups)
+        yield fits and not remaining
         if fits:
-            for index in {column: index for index, column in enumerate(free)}.values():
-                stack.append(([*chosen, free[index]], free[:index] + free[index + 1 :]))
+            # Identical columns are interchangeable, so only one of them is tried.
+            distinct_columns = {column: index for index, column in enumerate(remaining)}
+            for index in distinct_columns.values():
+                stack.append(([*chosen, remaining[index]], remaining[:index] + remaining[index + 1 :]))
 
 
-def same_multiset(ours: Sequence[Row], theirs: Sequence[Row]) -> bool:
-    """Whether two lists hold the same rows in any order, with floats equal within the tolerance."""
-    if ours == theirs or Counter(ours).items() == Counter(theirs).items():
+def is_same_multiset(left: Sequence[Row], right: Sequence[Row]) -> bool:
+    """Return whether two lists hold the same rows in any order. Floats are compared with `FLOAT_TOLERANCE`."""
+    if left == right or Counter(left).items() == Counter(right).items():
         return True
-    if len(ours) != len(theirs):
+    if len(left) != len(right):
         return False
-    inexact = [float in map(type, column) for column in _transposed([*ours, *theirs])]
-    if not any(inexact):
+    has_floats = [float in map(type, column) for column in _transpose([*left, *right])]
+    if not any(has_floats):
         return False
-    left, right = _by_exact_cells(ours, inexact), _by_exact_cells(theirs, inexact)
-    return left.keys() == right.keys() and all(_pair_up(left[key], right[key]) for key in left)
+    left_groups = _group_by_exact_cells(left, has_floats)
+    right_groups = _group_by_exact_cells(right, has_floats)
+    if left_groups.keys() != right_groups.keys():
+        return False
+    return all(_match_within_tolerance(left_groups[key], right_groups[key]) for key in left_groups)
 
 
-def _by_exact_cells(rows: Sequence[Row], inexact: list[bool]) -> dict[Row, list[tuple[float, ...]]]:
-    """The numbers of each row that need the tolerance, filed under the rest of the row."""
-    filed = defaultdict(list)
+def _group_by_exact_cells(rows: Sequence[Row], has_floats: list[bool]) -> dict[Row, list[tuple[float, ...]]]:
+    """Group rows by the cells that must match exactly. Each group lists its rows' numbers from the float columns."""
+    groups = defaultdict(list)
     for row in rows:
-        cells = list(zip(row, inexact, strict=True))
-        key = tuple(0 if loose and isinstance(cell, int | float) else cell for cell, loose in cells)
-        filed[key].append(tuple(cell for cell, loose in cells if loose and isinstance(cell, int | float)))
-    return filed
+        exact_cells: list[Cell] = []
+        numbers: list[float] = []
+        for cell, is_float_column in zip(row, has_floats, strict=True):
+            if is_float_column and isinstance(cell, int | float):
+                numbers.append(cell)
+                exact_cells.append(0)
+            else:
+                exact_cells.append(cell)
+        groups[tuple(exact_cells)].append(tuple(numbers))
+    return groups
 
 
-def _pair_up(ours: list[tuple[float, ...]], theirs: list[tuple[float, ...]]) -> bool:
-    if len(ours) != len(theirs):
+def _match_within_tolerance(left: list[tuple[float, ...]], right: list[tuple[float, ...]]) -> bool:
+    """Return whether every row of numbers can be paired with its own nearly equal row on the other side."""
+    if len(left) != len(right):
         return False
-    # Sorted, a row's partner is nearly always the first one tried.
-    waiting = sorted(theirs, reverse=True)
-    for row in sorted(ours):
-        tried = reversed(range(len(waiting)))
-        partner = next((index for index in tried if all(map(_close, row, waiting[index]))), None)
+    # With both sides sorted, a row's partner is nearly always the first candidate.
+    unmatched = sorted(right, reverse=True)
+    for row in sorted(left):
+        candidates = reversed(range(len(unmatched)))
+        partner = next((index for index in candidates if all(map(_is_close, row, unmatched[index]))), None)
         if partner is None:
             return False
-        del waiting[partner]
+        del unmatched[partner]
     return True
 
 
-def _close(one: float, other: float) -> bool:
-    if isinstance(one, int) and isinstance(other, int):
-        return one == other
+def _is_close(left: float, right: float) -> bool:
+    if isinstance(left, int) and isinstance(right, int):
+        return left == right
     try:
-        return math.isclose(one, other, rel_tol=TOLERANCE)
-    except OverflowError:  # A stored answer can hold an integer that no float reaches.
+        return math.isclose(left, right, rel_tol=FLOAT_TOLERANCE)
+    except OverflowError:  # A stored answer can hold an integer that is too large for a float.
         return False

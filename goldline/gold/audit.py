@@ -1,68 +1,65 @@
-"""The audit of many questions: each different gold is examined once, on as many cores as asked for."""
+"""Audit a table of questions. Each distinct gold query is examined once, in worker processes if there are many.
 
-import gc
+The workers import this module, so it imports Arrow only inside the functions that build tables.
+"""
+
+from __future__ import annotations
+
 import json
-import multiprocessing
-import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
+from goldline.engine.pool import ProcessPool
 from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
-from goldline.gold.databases import copy_standalone, files_of, stays_inside
-from goldline.gold.examine import Examined, difficulty_label, examine
+from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.checks.stored_answer import check_stored_answer
+from goldline.gold.databases import copy_standalone, files_of, is_safe_name
+from goldline.gold.examine import Examination, difficulty_label, examine
 from goldline.gold.findings import Finding, Verdict
-from goldline.gold.probing import Site
 from goldline.gold.sandbox import Limits, Sandbox
-from goldline.gold.stored import mismatch
 from goldline.progress import SILENT, Progress
-from goldline.schemas.tables import ROW_FINDINGS
 
-_QUERIES_A_JOB = 24
-_BYTES_A_QUERY = 64 << 20
-"""On a database of this size one query is a job, so that few slow queries still use all cores."""
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_MAX_QUERIES_PER_JOB = 24
+_MAX_BYTES_PER_JOB = 64 << 20
+"""The limit on a job's number of queries times its database's size. It spreads a few slow queries over all cores."""
 
 
 @dataclass(frozen=True)
 class Database:
+    """An SQLite file that questions refer to."""
+
     path: Path
     digest: str | None = None
-    """Of its content. Without one, nothing is cached."""
+    """A hash of the database's content. Results are cached only if it is set."""
 
 
 @dataclass(frozen=True)
-class Audited:
+class AuditTables:
+    """The results of auditing a table of questions."""
+
     answers: pa.Table
-    """For each question: `answer`, `parsed` and `difficulty`, as in `Examined`."""
+    """One row for each question, with the `answer`, `parsed` and `difficulty` of its `Examination`."""
     findings: pa.Table
+    """One row for each finding. Its `row` column is the index of the question."""
 
 
 @dataclass(frozen=True)
-class _Job:
-    name: str
-    database: Database
+class AuditJob:
+    """A batch of gold queries on one database, which one worker examines."""
+
+    database_name: str
+    database_path: Path
     queries: Sequence[str]
     limits: Limits
-    cache: Path | None
-
-    def __call__(self) -> dict[str, Examined]:
-        digest = self.database.digest
-        cache = VerdictCache(self.cache, digest, self.limits) if self.cache and digest else None
-        known = cache.get(self.queries) if cache else {}
-        if missing := [sql for sql in self.queries if sql not in known]:
-            with Sandbox(self.database.path, self.limits) as sandbox:
-                site = Site(sandbox)
-                fresh = {sql: examine(sql, site) for sql in missing}
-            if cache:
-                cache.put(fresh)
-            known |= fresh
-        return known
+    cache: VerdictCache | None
 
 
 def audit_questions(
@@ -72,92 +69,142 @@ def audit_questions(
     cache: Path | None = None,
     workers: int = 1,
     progress: Progress = SILENT,
-) -> Audited:
-    """Audit a table with `database`, `gold_sql` and `gold_answer`. Rows with no `database` are passed over."""
-    rows = list(zip(*(questions[name].to_pylist() for name in ("database", "gold_sql", "gold_answer")), strict=True))
-    wanted: dict[str, dict[str, None]] = defaultdict(dict)
-    for name, sql, _ in rows:
+) -> AuditTables:
+    """Run and check the gold query of every question.
+
+    `questions` needs the columns `database`, `gold_sql` and `gold_answer`. Rows whose `database` is null are skipped.
+    `cache` is the folder of the verdict cache.
+    """
+    names = questions["database"].to_pylist()
+    queries = questions["gold_sql"].to_pylist()
+    stored_answers = questions["gold_answer"].to_pylist()
+
+    queries_by_database: dict[str, list[str]] = defaultdict(list)
+    for name, sql in dict.fromkeys(zip(names, queries, strict=True)):
         if sql and name in databases:
-            wanted[name][sql] = None
-    examined: dict[tuple[str, str], Examined] = {}
+            queries_by_database[name].append(sql)
+    examinations = _examine_queries(queries_by_database, databases, limits, cache, workers, progress)
+
+    results = [
+        _add_record_findings(name, sql, stored_answer, examinations.get((name, sql)))
+        for name, sql, stored_answer in zip(names, queries, stored_answers, strict=True)
+    ]
+    findings = ((row, finding) for row, result in enumerate(results) for finding in result.findings)
+    return AuditTables(_build_answers_table(results), findings_table(findings))
+
+
+def _examine_queries(
+    queries_by_database: Mapping[str, Sequence[str]],
+    databases: Mapping[str, Database],
+    limits: Limits,
+    cache_folder: Path | None,
+    workers: int,
+    progress: Progress,
+) -> dict[tuple[str, str], Examination]:
+    """Examine the queries in a process pool, and return the results by database name and query."""
+    examinations: dict[tuple[str, str], Examination] = {}
     with (
-        progress.bar("audit", sum(map(len, wanted.values()))) as advance,
-        tempfile.TemporaryDirectory(prefix="goldline-") as folder,
+        progress.bar("audit", sum(map(len, queries_by_database.values()))) as advance,
+        tempfile.TemporaryDirectory(prefix="goldline-") as scratch,
     ):
-        whole = {name: _standalone(databases[name], Path(folder, str(number))) for number, name in enumerate(wanted)}
-        jobs = list(_jobs(wanted, whole, limits, cache))
-        for job, found in zip(jobs, _results(jobs, workers), strict=True):
-            examined |= {(job.name, sql): one for sql, one in found.items()}
-            advance(len(found))
-    results = [_of_record(name, sql, stored, examined.get((name, sql))) for name, sql, stored in rows]
-    types = {"answer": pa.string(), "parsed": pa.bool_(), "difficulty": pa.string()}
-    answers = pa.table({name: pa.array([getattr(one, name) for one in results], kind) for name, kind in types.items()})
-    return Audited(answers, findings_table((row, one) for row, found in enumerate(results) for one in found.findings))
+        standalone = {
+            name: _make_standalone(databases[name], Path(scratch, str(number)))
+            for number, name in enumerate(queries_by_database)
+        }
+        jobs = list(_plan_jobs(queries_by_database, standalone, limits, cache_folder))
+        with ProcessPool(min(workers, len(jobs)), preload=[__name__]) as pool:
+            for job, results in zip(jobs, pool.map(run_audit_job, jobs), strict=True):
+                for sql, examination in results.items():
+                    examinations[job.database_name, sql] = examination
+                advance(len(results))
+    return examinations
+
+
+def _make_standalone(database: Database, copy_path: Path) -> Database:
+    """Merge any write-ahead log into a copy of the database, so that each job doesn't have to do that again."""
+    if len(files_of(database.path)) == 1:
+        return database
+    copy_standalone(database.path, copy_path)
+    return replace(database, path=copy_path)
+
+
+def _plan_jobs(
+    queries_by_database: Mapping[str, Sequence[str]],
+    databases: Mapping[str, Database],
+    limits: Limits,
+    cache_folder: Path | None,
+) -> Iterator[AuditJob]:
+    """Split the queries into jobs. The largest databases come first, so that no slow job runs alone at the end."""
+    sizes = {name: database.path.stat().st_size for name, database in databases.items()}
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        database, queries = databases[name], queries_by_database[name]
+        cache = VerdictCache(cache_folder, database.digest, limits) if cache_folder and database.digest else None
+        batch_size = max(1, min(_MAX_QUERIES_PER_JOB, _MAX_BYTES_PER_JOB // (sizes[name] + 1)))
+        for start in range(0, len(queries), batch_size):
+            yield AuditJob(name, database.path, queries[start : start + batch_size], limits, cache)
+
+
+def run_audit_job(job: AuditJob) -> dict[str, Examination]:
+    """Return the examination of each of a job's queries, from the cache where possible."""
+    cached = job.cache.get(job.queries) if job.cache else {}
+    missing = [sql for sql in job.queries if sql not in cached]
+    if not missing:
+        return cached
+    with Sandbox(job.database_path, job.limits) as sandbox:
+        database = OpenDatabase(sandbox)
+        examined = {sql: examine(sql, database) for sql in missing}
+    if job.cache:
+        job.cache.put(examined)
+    return cached | examined
+
+
+def _add_record_findings(
+    database_name: str | None, sql: str | None, stored_answer: str | None, examination: Examination | None
+) -> Examination:
+    """Return one question's result: its query's examination, plus any fault of the record itself."""
+    if database_name is None:
+        return Examination(findings=())
+    if sql is None:
+        return Examination((Finding("no-gold", Verdict.UNUSABLE, "The record has no gold SQL."),))
+    if examination is None:
+        if is_safe_name(database_name):
+            detail = f'There is no database "{database_name}".'
+        else:
+            detail = f'The name "{database_name}" leads out of the folder of databases.'
+        return Examination((Finding("missing-database", Verdict.UNUSABLE, detail),), difficulty=difficulty_label(sql))
+    if stored_answer and examination.answer:
+        mismatch = check_stored_answer(stored_answer, Answer.from_json(examination.answer), sql)
+        if mismatch:
+            return replace(examination, findings=(*examination.findings, mismatch))
+    return examination
+
+
+def _build_answers_table(results: Sequence[Examination]) -> pa.Table:
+    import pyarrow as pa
+
+    return pa.table(
+        {
+            "answer": pa.array([result.answer for result in results], pa.string()),
+            "parsed": pa.array([result.parsed for result in results], pa.bool_()),
+            "difficulty": pa.array([result.difficulty for result in results], pa.string()),
+        }
+    )
 
 
 def findings_table(findings: Iterable[tuple[int, Finding]]) -> pa.Table:
-    lines = [
-        {name: _valid(value) for name, value in vars(finding).items() if isinstance(value, str)}
-        | {"row": row, "shows": json.dumps([asdict(shown) for shown in finding.shows])}
-        for row, finding in findings
-    ]
-    return pa.Table.from_pylist(lines, ROW_FINDINGS)
+    """Build a table of findings from pairs of a question's row index and a finding."""
+    import pyarrow as pa
+
+    from goldline.schemas.tables import ROW_FINDINGS
+
+    records = []
+    for row, finding in findings:
+        texts = {name: _escape_invalid_utf8(value) for name, value in vars(finding).items() if isinstance(value, str)}
+        previews = json.dumps([asdict(preview) for preview in finding.shows])
+        records.append({**texts, "row": row, "shows": previews})
+    return pa.Table.from_pylist(records, ROW_FINDINGS)
 
 
-def _valid(text: str) -> str:
-    """A name or value from a database may hold bytes that aren't UTF-8."""
+def _escape_invalid_utf8(text: str) -> str:
+    # A name or value from a database may hold bytes that aren't UTF-8, which Arrow can't store in a string.
     return text.encode(errors="backslashreplace").decode()
-
-
-def _standalone(database: Database, spare: Path) -> Database:
-    """A write-ahead log is folded into a copy once, and not by each job."""
-    if len(files_of(database.path)) == 1:
-        return database
-    copy_standalone(database.path, spare)
-    return replace(database, path=spare)
-
-
-def _jobs(
-    wanted: Mapping[str, Iterable[str]], databases: Mapping[str, Database], limits: Limits, cache: Path | None
-) -> Iterator[_Job]:
-    """The largest databases first, so that no core is left alone with one at the end."""
-    sizes = {name: databases[name].path.stat().st_size for name in wanted}
-    for name in sorted(wanted, key=lambda name: -sizes[name]):
-        queries = list(wanted[name])
-        size = max(1, min(_QUERIES_A_JOB, _BYTES_A_QUERY // (sizes[name] + 1)))
-        for start in range(0, len(queries), size):
-            yield _Job(name, databases[name], queries[start : start + size], limits, cache)
-
-
-def _results(jobs: Sequence[_Job], workers: int) -> Iterator[dict[str, Examined]]:
-    if min(workers, len(jobs)) < 2:
-        yield from (job() for job in jobs)
-        return
-    # A forked worker needn't import anything again. Only Linux forks safely.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(min(workers, len(jobs)), context, _collect_seldom)
-    try:
-        yield from pool.map(_Job.__call__, jobs)
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _collect_seldom() -> None:
-    """Parse trees are many small objects, which set off the garbage collector all the time."""
-    gc.freeze()
-    gc.set_threshold(50_000)
-
-
-def _of_record(name: str | None, sql: str | None, stored: str | None, examined: Examined | None) -> Examined:
-    if name is None:
-        return Examined(())
-    if sql is None:
-        return Examined((Finding("no-gold", Verdict.UNUSABLE, "The record has no gold SQL."),))
-    if examined is None:
-        detail = f'There is no database "{name}".'
-        if not stays_inside(name):
-            detail = f'The name "{name}" leads out of the folder of databases.'
-        return Examined((Finding("missing-database", Verdict.UNUSABLE, detail),), difficulty=difficulty_label(sql))
-    if stored and examined.answer and (found := mismatch(stored, Answer.from_json(examined.answer), sql)):
-        return replace(examined, findings=(*examined.findings, found))
-    return examined

@@ -1,27 +1,30 @@
-"""Every check on one gold query."""
+"""Run one gold query, and all the checks on it."""
 
 import json
 from dataclasses import asdict, dataclass
 from typing import Self
 
-from goldline.gold import checks  # noqa: F401 (importing them registers them)
-from goldline.gold.difficulty import difficulty_of
-from goldline.gold.editing import parse
-from goldline.gold.findings import CHECKS, Finding, Shown, Verdict
-from goldline.gold.probing import REGISTERED, Gold, Proof, Site, as_finding
+from goldline.gold.checks.gold_query import GoldQuery, OpenDatabase, Proof
+from goldline.gold.checks.registry import CHECK_FUNCTIONS
+from goldline.gold.findings import CHECKS, Finding, RowPreview, Verdict
+from goldline.gold.parsing.difficulty import classify_difficulty
+from goldline.gold.parsing.editing import parse_query
 from goldline.gold.sandbox import QueryError
-from goldline.gold.spelling import script
+from goldline.gold.spelling import format_script
 
-_EXPLAIN_NO_ANSWER = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
+_CHECKS_FOR_EMPTY_ANSWERS = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
+"""These checks still run when the answer is empty or all NULL, because they can explain why."""
 
 
 @dataclass(frozen=True)
-class Examined:
+class Examination:
+    """Everything that the audit learns about one gold query."""
+
     findings: tuple[Finding, ...]
     answer: str | None = None
-    """As `Answer.to_json` writes it. None if the gold gave none."""
+    """The query's result, as `Answer.to_json` writes it, or None if the query failed."""
     parsed: bool | None = None
-    """Whether it got the checks that need a parse. None if it didn't run."""
+    """Whether the checks that need a syntax tree could run, or None if the query failed."""
     difficulty: str | None = None
 
     def to_json(self) -> str:
@@ -32,45 +35,68 @@ class Examined:
         fields = json.loads(text)
         for finding in fields["findings"]:
             finding["verdict"] = Verdict(finding["verdict"])
-            finding["shows"] = tuple(Shown(**shown) for shown in finding["shows"])
-        return cls(**fields | {"findings": tuple(Finding(**finding) for finding in fields["findings"])})
+            finding["shows"] = tuple(RowPreview(**preview) for preview in finding["shows"])
+        fields["findings"] = tuple(Finding(**finding) for finding in fields["findings"])
+        return cls(**fields)
 
 
-def examine(sql: str, site: Site) -> Examined:
+def examine(sql: str, database: OpenDatabase) -> Examination:
+    """Run a gold query and every check that applies to it.
+
+    Checks that could not finish are reported together, in one `not-checked` finding.
+    """
     try:
-        gold = Gold(sql, site.sandbox.run(sql), site)
-    except QueryError as refusal:
-        # A proof is meant to be pasted, so one that would write, or never end, is left out.
-        proof = script(("The gold", sql)) if refusal.check == "error" else ""
-        return Examined((as_finding(refusal.check, Proof(refusal.detail, proof)),), difficulty=difficulty_label(sql))
-    gaps = ["The search for its ties ran out of its budget."] if gold.over_budget else []
-    gaps += filter(None, (_run(gold, name) for name in CHECKS if name in REGISTERED and _applies(gold, name)))
-    if gaps:
-        gold.findings.append(as_finding("not-checked", Proof(" ".join(gaps), "")))
-    difficulty = difficulty_of(gold.tree) if gold.tree and gold.sql == gold.written else difficulty_label(gold.written)
-    return Examined(tuple(gold.findings), gold.answer.to_json(), gold.tree is not None and not gold.misread, difficulty)
+        gold = GoldQuery(sql, database.sandbox.run(sql), database)
+    except QueryError as error:
+        # Users paste proofs into sqlite3, so a query that would write, or never end, gets no proof.
+        script = format_script(("The gold", sql)) if error.check == "error" else ""
+        finding = _make_finding(error.check, Proof(error.detail, script))
+        return Examination((finding,), difficulty=difficulty_label(sql))
+
+    unfinished = []
+    if gold.probes_over_budget:
+        unfinished.append("The search for its ties ran out of its budget.")
+    for name in CHECKS:
+        if name in CHECK_FUNCTIONS and _should_run(gold, name) and (reason := _run_check(gold, name)):
+            unfinished.append(reason)
+    if unfinished:
+        gold.findings.append(_make_finding("not-checked", Proof(" ".join(unfinished), "")))
+
+    # The tree has any views expanded, but the difficulty is that of the query as written.
+    if gold.tree and gold.expanded_sql == gold.original_sql:
+        difficulty: str | None = classify_difficulty(gold.tree)
+    else:
+        difficulty = difficulty_label(gold.original_sql)
+    parsed = gold.tree is not None and not gold.misparsed
+    return Examination(tuple(gold.findings), gold.answer.to_json(), parsed, difficulty)
 
 
-def _run(gold: Gold, name: str) -> str | None:
-    """Add the check's finding, if it has one. Returns why it could not tell, if it couldn't."""
-    before = gold.over_budget
+def _should_run(gold: GoldQuery, name: str) -> bool:
+    if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
+        return name in _CHECKS_FOR_EMPTY_ANSWERS
+    # If the query calls random(), any two probes may differ, so comparing them would prove nothing.
+    return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not gold.uses_random
+
+
+def _run_check(gold: GoldQuery, name: str) -> str | None:
+    """Run one check and add any finding to `gold.findings`. If the check could not finish, return the reason."""
+    over_budget_before = gold.probes_over_budget
     try:
-        proof = next(REGISTERED[name](gold), None)
-    except Exception as error:  # Syntax that a check didn't foresee must not cost the other questions.
+        proof = next(CHECK_FUNCTIONS[name](gold), None)
+    except Exception as error:  # Syntax that one check doesn't expect must not stop the whole audit.
         return f"{name} failed on this query ({type(error).__name__})."
     if proof:
-        gold.findings.append(as_finding(name, proof))
-    return f"{name} ran out of its budget." if not proof and gold.over_budget > before else None
+        gold.findings.append(_make_finding(name, proof))
+    elif gold.probes_over_budget > over_budget_before:
+        return f"{name} ran out of its budget."
+    return None
 
 
-def _applies(gold: Gold, name: str) -> bool:
-    if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
-        return name in _EXPLAIN_NO_ANSWER
-    # With random() in it, any two probes may differ, and would prove nothing.
-    return CHECKS[name] == Verdict.UNUSABLE or name == "volatile" or not gold.uses_chance
+def _make_finding(check: str, proof: Proof) -> Finding:
+    return Finding(check, CHECKS[check], proof.detail, proof.sql, proof.previews, proof.suggestion)
 
 
 def difficulty_label(sql: str) -> str | None:
-    """Spider's difficulty label, if the query can be parsed."""
-    tree = parse(sql)
-    return None if tree is None else difficulty_of(tree)
+    """Return Spider's difficulty label for a query, or None if the query can't be parsed."""
+    tree = parse_query(sql)
+    return None if tree is None else classify_difficulty(tree)

@@ -1,103 +1,133 @@
-"""What a model can do with a database before it answers, and what it is told in return."""
+"""The tools with which a model can explore a database before it answers: DESCRIBE, SAMPLE and QUERY."""
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from goldline.gold.answers import Answer
 from goldline.gold.catalog import Table
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.schema_text import SchemaText, shown
-from goldline.gold.spelling import name_sql, one_line, quote, tokens
+from goldline.gold.schema_text import SchemaText, format_value
+from goldline.gold.spelling import one_line, quote, quote_if_needed, tokenize_sql
 from goldline.schemas.traces import ToolError
 
-SHOWN_ROWS, SHOWN_COLUMNS, SHOWN_CHARACTERS = 5, 12, 300
+# These limit how much of a result, a column name or an error message the model sees.
+_MAX_ROWS = 5
+_MAX_COLUMNS = 12
+_MAX_CHARACTERS = 300
 
-_ACTION = re.compile(r"\s*(?:```\w*\s*)?(DESCRIBE|SAMPLE|QUERY)\b:?(.*?)(?:```)?\s*", re.DOTALL)
-_KINDS = {
+_TOOL_CALL = re.compile(r"\s*(?:```\w*\s*)?(DESCRIBE|SAMPLE|QUERY)\b:?(.*?)(?:```)?\s*", re.DOTALL)
+_ERROR_PATTERNS = {
     "no_such_column": "no such column: ",
     "no_such_table": "no such table: ",
     "ambiguous_column": "ambiguous column name: ",
     "syntax_error": "(?=.*(?:syntax error|incomplete input|unrecognized token)).*",
 }
+"""How SQLite's message begins for each kind of error. The rest of the message is the name that caused it."""
 
 
 @dataclass(frozen=True)
 class Observation:
+    """The result of a tool call: the text that the model sees, and the error if the call failed."""
+
     text: str
     error: ToolError | None = None
 
 
 def opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
-    return (
-        f"Tables: {', '.join(map(name_sql, schema.names))}\n"
-        f"You have {turns} turns. In each, write DESCRIBE table, SAMPLE table or QUERY sql, or give your answer.\n"
-        + (f"Evidence: {evidence}\n" if evidence else "")
-        + f"Write an SQLite query that answers: {question}"
-    )
+    """Write the first user message of a rollout, which lists the tables and the tools and asks the question."""
+    lines = [
+        f"Tables: {', '.join(map(quote_if_needed, schema.names))}",
+        f"You have {turns} turns. In each, write DESCRIBE table, SAMPLE table or QUERY sql, or give your answer.",
+    ]
+    if evidence:
+        lines.append(f"Evidence: {evidence}")
+    lines.append(f"Write an SQLite query that answers: {question}")
+    return "\n".join(lines)
 
 
 def demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
-    """Replies that show the way: describe the gold's tables, as far as the turns allow, and then answer."""
-    named = [token.content.lower() for token in tokens(gold_sql)]
+    """Write the replies of an ideal rollout: DESCRIBE as many of the gold's tables as the turns allow, then answer."""
+    words = [token.unquoted.lower() for token in tokenize_sql(gold_sql)]
     try:
-        tables = sorted(sandbox.tables_named(gold_sql), key=lambda name: named.index(name.lower()))
-    except QueryError:  # A recipe may keep gold that doesn't run.
+        tables = sorted(sandbox.tables_named(gold_sql), key=lambda name: words.index(name.lower()))
+    except QueryError:  # A recipe may keep gold queries that don't run.
         tables = []
-    return [*(f"DESCRIBE {name_sql(name)}" for name in tables[: turns - 1]), one_line(gold_sql)]
+    return [*(f"DESCRIBE {quote_if_needed(name)}" for name in tables[: turns - 1]), one_line(gold_sql)]
 
 
 def observe(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | None:
-    """None if the reply asks for no tool, and so is an answer."""
-    if not (action := _ACTION.fullmatch(reply)):
+    """Run the tool that a reply calls. Return None if it calls no tool, which makes it the final answer."""
+    call = _TOOL_CALL.fullmatch(reply)
+    if not call:
         return None
-    tool, argument = action[1], action[2].strip()
+    tool, argument = call[1], call[2].strip()
     sql = extract_sql(argument) if tool == "QUERY" else ""
     try:
         if tool == "QUERY":
-            return Observation(_listed(sandbox.run(sql, first=SHOWN_ROWS + 1)))
-        table = _table(argument, schema)
+            return _observe_query(sql, sandbox)
+        table = _find_table(argument, schema)
         if tool == "DESCRIBE":
             return Observation(schema.text([table.name]))
-        return Observation(_listed(sandbox.run(f"SELECT * FROM {quote(table.name)}", first=SHOWN_ROWS + 1)))
-    except QueryError as refusal:
-        return failure_observation(refusal, sql, schema)
+        return _observe_query(f"SELECT * FROM {quote(table.name)}", sandbox)
+    except QueryError as error:
+        return failure_observation(error, sql, schema)
 
 
-def failure_observation(refusal: QueryError, sql: str, schema: SchemaText) -> Observation:
-    """The error's meta holds what the schema does have, from which a hint can be written."""
-    message = refusal.detail.encode(errors="replace").decode()
-    message = message if len(message) <= SHOWN_CHARACTERS else message[:SHOWN_CHARACTERS] + "…"
-    kind, name = "sql_error" if refusal.check == "error" else refusal.check.replace("-", "_"), ""
-    for known, start in _KINDS.items():
-        if found := re.match(start, message):
-            kind, name = known, message[found.end() :]
-    named, tables = {token.content.lower() for token in tokens(sql)}, schema.catalog.tables
-    wanted = name.rpartition(".")[2]
-    near = [table for table in tables if table.name.lower() in named or table.column(wanted)]
-    columns = {table.name: [column.name for column in table.columns] for table in near}
-    meta: dict[str, Any] = {"message": message, "name": name, "tables": schema.names, "columns": columns}
-    return Observation(f"Error: {message}", ToolError(kind, meta))
+def failure_observation(error: QueryError, sql: str, schema: SchemaText) -> Observation:
+    """Describe a failed query. The error's metadata lists tables and columns that do exist, for use in hints."""
+    message = error.detail.encode(errors="replace").decode()
+    if len(message) > _MAX_CHARACTERS:
+        message = message[:_MAX_CHARACTERS] + "…"
+
+    error_kind = "sql_error" if error.check == "error" else error.check.replace("-", "_")
+    bad_name = ""
+    for kind, pattern in _ERROR_PATTERNS.items():
+        if match := re.match(pattern, message):
+            error_kind, bad_name = kind, message[match.end() :]
+
+    words = {token.unquoted.lower() for token in tokenize_sql(sql)}
+    unqualified_name = bad_name.rpartition(".")[2]
+    related_columns = {
+        table.name: [column.name for column in table.columns]
+        for table in schema.catalog.tables
+        if table.name.lower() in words or table.find_column(unqualified_name)
+    }
+    metadata = {"message": message, "name": bad_name, "tables": schema.names, "columns": related_columns}
+    return Observation(f"Error: {message}", ToolError(error_kind, metadata))
 
 
 def sample_errors() -> list[ToolError]:
-    """One of each kind, to try hints on."""
-    meta = {"message": "no such column: c", "name": "c", "tables": ["t"], "columns": {"t": ["a", "b"]}}
-    return [ToolError(kind, meta) for kind in (*_KINDS, "sql_error", "not_read_only", "timeout", "too_large")]
+    """Return an example of each kind of error, so that hints can be tested before training starts."""
+    metadata = {"message": "no such column: c", "name": "c", "tables": ["t"], "columns": {"t": ["a", "b"]}}
+    kinds = (*_ERROR_PATTERNS, "sql_error", "not_read_only", "timeout", "too_large")
+    return [ToolError(kind, metadata) for kind in kinds]
 
 
-def _table(written: str, schema: SchemaText) -> Table:
-    words = tokens(written)
-    table = schema.catalog.table(written) or (schema.catalog.table(words[0].content) if len(words) == 1 else None)
+def _find_table(argument: str, schema: SchemaText) -> Table:
+    """Return the table that a tool's argument names, with or without quotes."""
+    table = schema.catalog.find_table(argument)
+    tokens = tokenize_sql(argument)
+    if table is None and len(tokens) == 1:
+        table = schema.catalog.find_table(tokens[0].unquoted)
     if table is None:
-        raise QueryError("error", f"no such table: {written}")
+        raise QueryError("error", f"no such table: {argument}")
     return table
 
 
-def _listed(answer: Answer) -> str:
-    more = ["…"] * (len(answer.columns) > SHOWN_COLUMNS)
-    names = [name[:SHOWN_CHARACTERS] for name in answer.columns]
-    rows = [names, *([shown(cell) for cell in row[:SHOWN_COLUMNS]] for row in answer.rows[:SHOWN_ROWS])]
-    end = ["(more rows)"] if len(answer.rows) > SHOWN_ROWS else [] if answer.rows else ["(no rows)"]
-    return "\n".join([*(" | ".join([*row[:SHOWN_COLUMNS], *more]) for row in rows), *end])
+def _observe_query(sql: str, sandbox: Sandbox) -> Observation:
+    # The extra row reveals whether there are more rows than the model sees.
+    return Observation(_format_rows(sandbox.run(sql, first=_MAX_ROWS + 1)))
+
+
+def _format_rows(answer: Answer) -> str:
+    """Format the first rows and columns of a result as a text table."""
+    header = [name[:_MAX_CHARACTERS] for name in answer.columns[:_MAX_COLUMNS]]
+    rows = [[format_value(cell) for cell in row[:_MAX_COLUMNS]] for row in answer.rows[:_MAX_ROWS]]
+    line_end = " | …" if len(answer.columns) > _MAX_COLUMNS else ""
+    lines = [" | ".join(cells) + line_end for cells in (header, *rows)]
+    if len(answer.rows) > _MAX_ROWS:
+        lines.append("(more rows)")
+    elif not answer.rows:
+        lines.append("(no rows)")
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""What the audit can say about a gold query."""
+"""The audit's results: verdicts, findings, and the name and meaning of every check."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,82 +6,96 @@ from enum import StrEnum
 
 
 class Verdict(StrEnum):
-    """From best to worst. A question's verdict is that of its worst finding."""
+    """How far a gold query can be trusted, from best to worst. A question gets the verdict of its worst finding."""
 
     OK = "ok"
+    """No check found a fault."""
     SUSPECT = "suspect"
+    """The query has one definite answer, but that is probably not the answer to the question."""
     UNDETERMINED = "undetermined"
+    """The query has several equally valid answers, so a correct prediction could be scored as wrong."""
     UNUSABLE = "unusable"
+    """The query gives no answer that a prediction can be scored against."""
 
     @property
     def severity(self) -> int:
+        """The rank of this verdict, from 0 for `ok` to 3 for `unusable`."""
         return list(Verdict).index(self)
 
 
 @dataclass(frozen=True)
-class Shown:
-    """Some rows that a proof returns. Cells are SQL literals; `total` counts the rows left out too."""
+class RowPreview:
+    """The few rows of a query's result that a report displays."""
 
     title: str
     columns: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
+    """Each cell is written as an SQL literal."""
     total: int
+    """The number of rows in the whole result."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault that a check found in a gold query."""
+
     check: str
     verdict: Verdict
     detail: str
     proof: str = ""
-    """SQL to paste into sqlite3. Empty where there is nothing to run, or nothing safe to run."""
-    shows: tuple[Shown, ...] = ()
+    """SQL that demonstrates the fault when pasted into sqlite3. It is empty if there is nothing safe to run."""
+    shows: tuple[RowPreview, ...] = ()
+    """Previews of what the proof returns."""
     suggestion: str | None = None
-    """The gold with its likely repair."""
+    """The gold query with the likely fix applied."""
 
 
-_BY_VERDICT = {
+_MEANINGS_BY_VERDICT = {
     Verdict.UNUSABLE: {
         "invalid": "The record can't be read, or has no question or no database.",
-        "missing-database": "The question's database is not in the folder of databases.",
+        "missing-database": "The question's database is not in the database folder.",
         "no-gold": "The record has no gold SQL.",
-        "error": "SQLite refuses the query.",
-        "not-read-only": "The gold is something other than one query that only reads.",
-        "timeout": "The query is over the work limit.",
-        "too-large": "The answer is over the limit on rows or bytes.",
-        "empty": "The answer has no rows, so any query that finds nothing would score.",
-        "null-answer": "The answer has nothing but NULLs.",
-        "answer-mismatch": "The record's stored answer is not what its SQL returns.",
+        "error": "The query fails with an SQLite error.",
+        "not-read-only": "The gold SQL is not a single read-only query.",
+        "timeout": "The query takes more SQLite steps than the limit allows.",
+        "too-large": "The result has more rows or bytes than the limit allows.",
+        "empty": "The query returns no rows, so any query that returns nothing would match it.",
+        "null-answer": "The query returns only NULLs.",
+        "answer-mismatch": "The answer stored in the record differs from what its SQL returns.",
     },
     Verdict.UNDETERMINED: {
-        "tie-at-limit": "LIMIT or OFFSET cuts through tied rows, and the choice changes the answer.",
-        "limit-without-order": "LIMIT keeps some rows of a larger, unordered result.",
+        "tie-at-limit": "Rows tie at the LIMIT or OFFSET, and the answer depends on which of them are kept.",
+        "limit-without-order": "LIMIT has no ORDER BY, so it keeps arbitrary rows of a larger result.",
         "bare-column": "A column that is neither grouped nor aggregated has several values in a group.",
-        "scalar-subquery": "A subquery used as one value returns several different ones.",
-        "order-dependent": "The answer changes when rows are stored in another order.",
-        "volatile": "The answer depends on random() or the clock.",
-        "conflicting-gold": "The same question on the same database has another gold with another answer.",
+        "scalar-subquery": "A subquery that is used as a single value returns several different values.",
+        "order-dependent": "The answer changes when the same rows are stored in a different order.",
+        "volatile": "The answer depends on random() or on the current date or time.",
+        "conflicting-gold": "The same question on the same database has a second gold query with a different answer.",
     },
     Verdict.SUSPECT: {
-        "literal-not-found": "A literal matches no value, but does once case or spaces are folded.",
-        "text-as-number": "Numbers stored as text are ordered or compared as text.",
-        "null-first": "A NULL wins as the smallest value.",
-        "not-in-null": "A NULL empties NOT IN.",
-        "join-without-condition": "Two tables are joined with no condition between them.",
-        "join-off-key": "A join uses columns other than the declared key between its tables.",
-        "join-fanout": "A join repeats rows, which inflates a count, sum or average or repeats entities.",
-        "missing-zero-groups": '"Fewest" or "at most" over an inner join leaves out those with none.',
-        "group-by-name": "Grouping by a name merges different entities.",
-        "integer-division": "A division of integers drops the remainder.",
-        "and-or-precedence": "AND binds before OR, and parentheses would change the answer.",
-        "not-checked": "A check could not finish, most often because its probes ran out of their budget.",
-        "zero-count": "The answer is a single 0, which many wrong queries give too.",
+        "literal-not-found": "A string in the query matches the data only if case or spaces are ignored.",
+        "text-as-number": "Numbers that are stored as text are sorted or compared as text.",
+        "null-first": "NULL sorts first, so it is picked as the smallest value.",
+        "not-in-null": "The values of a NOT IN include NULL, so no row matches.",
+        "join-without-condition": "Two tables are joined without a join condition.",
+        "join-off-key": "A join does not use the foreign key that is declared between its tables.",
+        "join-fanout": "A join repeats rows, which distorts a count, sum or average, or lists an entity twice.",
+        "missing-zero-groups": 'A "fewest" or "at most" query uses an inner join, so it misses counts of 0.',
+        "group-by-name": "Grouping by name merges different entities that have the same name.",
+        "integer-division": "Dividing two integers drops the remainder.",
+        "and-or-precedence": "AND is evaluated before OR, and adding parentheses would change the answer.",
+        "not-checked": "A check could not finish, usually because its test queries reached the step limit.",
+        "zero-count": "The answer is a single 0, which many wrong queries also return.",
     },
 }
 
-CHECKS: Mapping[str, Verdict] = {name: verdict for verdict, names in _BY_VERDICT.items() for name in names}
-"""Every check, in order of precedence: a dropped question's reason is the first that it fails."""
+CHECKS: Mapping[str, Verdict] = {name: verdict for verdict, names in _MEANINGS_BY_VERDICT.items() for name in names}
+"""The verdict of each check, in order of precedence. A dropped question's reason is the first check that it fails."""
 
-MEANINGS: Mapping[str, str] = {name: line for lines in _BY_VERDICT.values() for name, line in lines.items()}
+MEANINGS: Mapping[str, str] = {
+    name: meaning for meanings in _MEANINGS_BY_VERDICT.values() for name, meaning in meanings.items()
+}
+"""The sentence that explains each check in summaries and reports."""
 
 DEFAULT_DROP = (Verdict.UNUSABLE.value, Verdict.UNDETERMINED.value)
+"""Questions with these verdicts are dropped, unless the user chooses otherwise."""

@@ -1,255 +1,287 @@
-"""Running untrusted SQL on a user's database: it can only read, and its work and memory are bounded.
+"""Run untrusted SQL on a user's database, read-only and with limits on work and memory.
 
-The same query gives the same answer, or the same refusal, on every run: work is counted in SQLite's
-steps, the clock is stopped and `random()` is seeded.
+A query gives the same answer, or the same error, on every run: work is counted in steps of SQLite's virtual
+machine and not in seconds, the clock is frozen, and `random()` is seeded.
 """
 
 import random
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from goldline.errors import InputError
 from goldline.gold.answers import Answer, Row
-from goldline.gold.clock import at_moment
+from goldline.gold.clock import freeze_clock
 from goldline.gold.databases import copy_standalone, files_of
-from goldline.gold.spelling import Token, one_line, quote, tokens, with_tables
+from goldline.gold.spelling import Token, add_ctes, convert_view_to_cte, quote, tokenize_sql
 
-_STEPS_A_TICK = 1000
-# A step on a huge value can take milliseconds, so processor time is a second limit. It is set so far
-# beyond what ordinary steps need that a slow machine does not reach it.
-_SLOWEST_STEPS_A_SECOND = 5_000_000
-_LEAST_SECONDS = 5
+_STEPS_PER_CALLBACK = 1000
+# One step on a huge value can take milliseconds, so CPU time is a second limit. It is so far above what ordinary
+# steps need that even a slow machine does not reach it.
+_MIN_STEPS_PER_SECOND = 5_000_000
+_MIN_CPU_SECONDS = 5
 # SQLite has one heap limit for the whole process, and it can only be lowered.
-_HEAP_BYTES = 512 * 2**20
-# Below this size no honest sort comes near the heap limit, so a hostile one need not be given the disk.
+_MAX_HEAP_BYTES = 512 * 2**20
+# Smaller databases sort in memory. No reasonable sort on them nears the heap limit, and a hostile one gets no disk.
 _SORT_IN_MEMORY_BYTES = 16 * 2**20
-_WRITES = {"insert", "replace", "update", "delete"}
-_COMMANDS = _WRITES | {
+
+_WRITE_VERBS = {"insert", "replace", "update", "delete"}
+_FORBIDDEN_VERBS = _WRITE_VERBS | {
     *("alter", "analyze", "attach", "begin", "commit", "create", "detach", "drop", "end", "explain"),
     *("pragma", "reindex", "release", "rollback", "savepoint", "vacuum"),
 }
 _UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
+# SQLite requests these itself, to open json_each and to search a full-text table.
+_INTERNAL_ACTIONS = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The resources that one query may use."""
+
     steps: int = 300_000_000
-    """Steps of SQLite's virtual machine for one query; the default is about ten seconds."""
+    """The maximum number of steps of SQLite's virtual machine. The default takes about ten seconds."""
     rows: int = 100_000
+    """The maximum number of rows in the result."""
     bytes: int = 64 * 2**20
-    """The size of an answer, and of any value on the way to it."""
+    """The maximum size of the result, and of any intermediate value."""
 
 
 class QueryError(Exception):
-    """A query gave no answer. `check` is error, not-read-only, timeout or too-large."""
+    """A query failed. `check` names the audit's check for it: error, not-read-only, timeout or too-large."""
 
     def __init__(self, check: str, detail: str) -> None:
         super().__init__(check, detail)
-        self.check, self.detail = check, detail
+        self.check = check
+        self.detail = detail
 
     def __str__(self) -> str:
         return self.detail
 
 
+class SchemaEntry(NamedTuple):
+    """The name, type and CREATE statement of a table or view, as `sqlite_master` lists them."""
+
+    name: str
+    type: str
+    sql: str
+
+
 class Sandbox:
-    """One database, open for reading. Use it from one thread at a time."""
+    """A read-only connection to one database. Use it from one thread at a time."""
 
     def __init__(self, path: Path, limits: Limits = Limits()) -> None:
         self.limits = limits
-        self.steps = 0
-        """The work of the latest query, to the nearest thousand."""
-        self.schema: dict[str, tuple[str, str, str]] = {}
-        """The name, type and CREATE statement of each table and view, by its name in lower case."""
-        self._read: set[str] = set()
+        self.steps_used = 0
+        """The number of steps that the latest query took, counted in whole thousands."""
+        self.schema: dict[str, SchemaEntry] = {}
+        """Every table and view, by its lowercase name."""
+        self._names_read: set[str] = set()
+        # While the sandbox runs statements of its own, the authorizer allows everything.
         self._trusted = True
-        self._unreadable: str | None = None
-        self._allowed, self._deadline = limits.steps, 0.0
+        # If the file is corrupt, every query fails with this message.
+        self._open_error: str | None = None
+        self._max_steps = limits.steps
+        self._cpu_deadline = 0.0
         self._random = random.Random()
-        self._closing = ExitStack()
+        self._cleanup = ExitStack()
         self._connection = self._connect(path)
         try:
-            self._prepare(path)
+            self._configure(path)
         except (sqlite3.Error, UnicodeError) as error:
-            self._unreadable = str(error)
-        self._views_read_clock = any(at_moment(sql) != sql for sql in self._views(self.schema))
+            self._open_error = str(error)
+        self._views_read_clock = any(freeze_clock(cte) != cte for cte in self._make_view_ctes(self.schema))
         self._trusted = False
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
-        self._closing.close()
+        self._cleanup.close()
 
     def run(
-        self, sql: str, *, steps: int | None = None, seed: int = 0, backwards: bool = False, first: int | None = None
+        self,
+        sql: str,
+        *,
+        max_steps: int | None = None,
+        seed: int = 0,
+        reverse_scans: bool = False,
+        first: int | None = None,
     ) -> Answer:
-        """The answer of one query. Under an ORDER BY no two rows count as tied; `ordering` finds the ties.
+        """Run one query and return its result, or raise `QueryError`.
 
-        `steps` lowers the work limit, `seed` chooses what random() gives, `backwards` scans tables from
-        their ends wherever the query leaves the direction open, and `first` stops after that many rows.
+        `max_steps` lowers the step limit, `seed` seeds random(), and `first` stops after that many rows.
+        `reverse_scans` reads tables from their last row wherever the query leaves the direction open.
+        If the query has an ORDER BY, no rows of the answer are marked as tied. `ties.mark_ties` finds those.
         """
-        found = tokens(sql)
-        sql = _single_query(sql, found)
+        tokens = tokenize_sql(sql)
+        sql = _require_single_query(sql, tokens)
         if self._views_read_clock:
-            sql = self.spell_out_views(sql)
-        with self._scanning(backwards), self._guarded(steps, seed):
-            cursor = self._connection.execute(at_moment(sql))
+            sql = self.expand_views(sql)
+        scan_direction = self._reverse_scans() if reverse_scans else nullcontext()
+        with scan_direction, self._enforce_limits(max_steps, seed):
+            cursor = self._connection.execute(freeze_clock(sql))
             try:
-                rows = tuple(islice(self._within_limits(cursor), first))
+                rows = tuple(islice(self._fetch_within_limits(cursor), first))
             finally:
                 cursor.close()
-        ordered = any(token.depth == 0 and token.key == "order" for token in found)
-        columns = tuple(column[0] for column in cursor.description)
-        return Answer(columns, rows, (1,) * len(rows) if ordered else None, bool(self._tables(found)))
+        is_ordered = any(token.depth == 0 and token.lower == "order" for token in tokens)
+        return Answer(
+            columns=tuple(column[0] for column in cursor.description),
+            rows=rows,
+            ties=(1,) * len(rows) if is_ordered else None,
+            reads_table=bool(self._get_tables_just_read(tokens)),
+        )
 
     def tables_read(self, sql: str) -> frozenset[str]:
-        """The tables and views that a query reads, as the schema spells them, without running it."""
-        found = tokens(sql)
-        with self._guarded():
-            self._connection.execute(f"EXPLAIN {_single_query(sql, found)}").close()
-        return self._tables(found)
+        """Return the tables and views that a query reads, spelled as in the schema. The query is not run."""
+        tokens = tokenize_sql(sql)
+        with self._enforce_limits():
+            self._connection.execute(f"EXPLAIN {_require_single_query(sql, tokens)}").close()
+        return self._get_tables_just_read(tokens)
 
     def tables_named(self, sql: str) -> frozenset[str]:
-        """Those of them that the query names itself, and doesn't only reach through a view."""
-        named = {token.content.lower() for token in tokens(sql)}
-        return frozenset(name for name in self.tables_read(sql) if name.lower() in named)
+        """Return the tables and views that a query reads by name, without those it reaches only through a view."""
+        words = {token.unquoted.lower() for token in tokenize_sql(sql)}
+        return frozenset(name for name in self.tables_read(sql) if name.lower() in words)
 
-    def spell_out_views(self, sql: str) -> str:
-        """The same query with each view that it reads written out as a common table expression."""
-        return with_tables(sql, list(self._views(self.tables_read(sql))))
+    def expand_views(self, sql: str) -> str:
+        """Return the query with each view that it reads defined as a common table expression (CTE)."""
+        return add_ctes(sql, self._make_view_ctes(self.tables_read(sql)))
 
-    def pragma(self, name: str, table: str) -> list[Any]:
-        """What one of SQLite's schema pragmas says of a table; nothing, if SQLite can't open the table."""
-        trusted, self._trusted = self._trusted, True
+    def run_pragma(self, name: str, argument: str) -> list[Any]:
+        """Return the rows of `PRAGMA name(argument)`, or none if it fails, as for a table that SQLite can't open."""
+        was_trusted = self._trusted
+        self._trusted = True
         try:
-            with self._guarded():
-                return self._connection.execute(f"PRAGMA {name}({quote(table)})").fetchall()
+            with self._enforce_limits():
+                return self._connection.execute(f"PRAGMA {name}({quote(argument)})").fetchall()
         except QueryError:
             return []
         finally:
-            self._trusted = trusted
+            self._trusted = was_trusted
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         try:
             if len(files_of(path)) > 1:
-                # Reading a log in place would write an index beside it.
-                folder = Path(self._closing.enter_context(tempfile.TemporaryDirectory(prefix="goldline-")))
-                copy_standalone(path, path := folder / "database")
-            # A cached statement would skip the authorizer, and carry its count of steps into the next run.
-            address = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+                # Reading a write-ahead log in place would create an index file in the user's folder.
+                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goldline-"))
+                copy = Path(folder, "database")
+                copy_standalone(path, copy)
+                path = copy
+            uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+            # A cached statement would skip the authorizer, and carry its step count into the next run.
             connection = sqlite3.connect(
-                address, uri=True, isolation_level=None, cached_statements=0, check_same_thread=False
+                uri, uri=True, isolation_level=None, cached_statements=0, check_same_thread=False
             )
         except (OSError, sqlite3.Error) as error:
             self.close()
             raise InputError(f"{path}: {error}.\nCheck that the database exists and can be read.") from error
-        self._closing.callback(connection.close)
+        self._cleanup.callback(connection.close)
         return connection
 
-    def _prepare(self, path: Path) -> None:
+    def _configure(self, path: Path) -> None:
+        """Install the authorizer, the limits and the seeded random functions, and read the schema."""
         connection = self._connection
         connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         connection.set_authorizer(self._authorize)
-        connection.create_function("random", 0, self._random_integer)
-        connection.create_function("randomblob", 1, self._random_blob)
-        connection.execute(f"PRAGMA hard_heap_limit = {_HEAP_BYTES}")
+        connection.create_function("random", 0, self._draw_integer)
+        connection.create_function("randomblob", 1, self._draw_blob)
+        connection.execute(f"PRAGMA hard_heap_limit = {_MAX_HEAP_BYTES}")
         connection.execute("PRAGMA query_only = ON")
         if path.stat().st_size < _SORT_IN_MEMORY_BYTES:
             connection.execute("PRAGMA temp_store = MEMORY")
         listing = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY rowid"
-        self.schema = {entry[0].lower(): entry for entry in connection.execute(listing)}
-        connection.set_progress_handler(self._tick, _STEPS_A_TICK)
-        for name, _, sql in self.schema.values():
-            if sql.upper().startswith("CREATE VIRTUAL"):
-                # Opening a virtual table prepares its own writes, which the authorizer would refuse.
-                self.pragma("table_info", name)
+        self.schema = {entry.name.lower(): entry for entry in map(SchemaEntry._make, connection.execute(listing))}
+        connection.set_progress_handler(self._count_steps, _STEPS_PER_CALLBACK)
+        for entry in self.schema.values():
+            if entry.sql.upper().startswith("CREATE VIRTUAL"):
+                # Opening a virtual table prepares write statements, which the authorizer would later deny.
+                self.run_pragma("table_info", entry.name)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(self.limits.bytes, 2**20), 2**31 - 1))
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
 
-    def _authorize(self, action: int, one: str | None, two: str | None, _: object, view: str | None) -> int:
+    def _authorize(
+        self, action: int, target: str | None, column_or_function: str | None, database: str | None, view: str | None
+    ) -> int:
+        """Allow only reads, and record what is read. SQLite calls this for each action while it compiles a query."""
         if action == sqlite3.SQLITE_READ:
-            self._read.update(name.lower() for name in (one, view) if name)
+            self._names_read.update(name.lower() for name in (target, view) if name)
             return sqlite3.SQLITE_OK
         allowed = (
             action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE)
-            or (action == sqlite3.SQLITE_FUNCTION and two not in _UNSAFE_FUNCTIONS)
-            # SQLite asks for these two itself, to open json_each and to search a full-text table.
-            or (action, one) in ((sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version"))
+            or (action == sqlite3.SQLITE_FUNCTION and column_or_function not in _UNSAFE_FUNCTIONS)
+            or (action, target) in _INTERNAL_ACTIONS
             or self._trusted
         )
         return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
 
-    def _tables(self, found: Sequence[Token]) -> frozenset[str]:
-        read = self._read
-        if any(token.key in ("using", "natural") for token in found):
-            # The authorizer is not told of a table that supplies only the columns of such a join.
-            read = read | {token.content.lower() for token in found if token.kind != "string"}
-        return frozenset(self.schema[name][0] for name in read & self.schema.keys())
+    def _get_tables_just_read(self, tokens: Sequence[Token]) -> frozenset[str]:
+        names = self._names_read
+        if any(token.lower in ("using", "natural") for token in tokens):
+            # The authorizer isn't called for a table that supplies only the join columns of such a join.
+            names = names | {token.unquoted.lower() for token in tokens if token.kind != "string"}
+        return frozenset(self.schema[name].name for name in names & self.schema.keys())
 
-    def _views(self, names: frozenset[str] | dict[str, tuple[str, str, str]]) -> Iterator[str]:
-        """Each view among `names`, as a common table expression."""
-        for name, kind, sql in (self.schema[name.lower()] for name in sorted(names)):
-            if kind == "view":
-                found = tokens(sql)
-                body = next(token for token in found if token.depth == 0 and token.key == "as")
-                columns = next((sql[t.start : body.start] for t in found[: found.index(body)] if t.text == "("), "")
-                yield f"{quote(name)}{one_line(columns)} AS ({one_line(sql[body.stop :])})"
+    def _make_view_ctes(self, names: Iterable[str]) -> list[str]:
+        """Write each view among `names` as a CTE."""
+        entries = (self.schema[name.lower()] for name in sorted(names))
+        return [convert_view_to_cte(entry.name, entry.sql) for entry in entries if entry.type == "view"]
 
     @contextmanager
-    def _scanning(self, backwards: bool) -> Iterator[None]:
-        def turn(setting: bool) -> None:
-            if backwards:
-                self.pragma("reverse_unordered_selects", str(setting))
-
-        turn(True)
+    def _reverse_scans(self) -> Iterator[None]:
+        self.run_pragma("reverse_unordered_selects", "True")
         try:
             yield
         finally:
-            steps = self.steps
-            turn(False)
-            self.steps = steps
+            query_steps = self.steps_used  # Running the pragma resets the count.
+            self.run_pragma("reverse_unordered_selects", "False")
+            self.steps_used = query_steps
 
     @contextmanager
-    def _guarded(self, steps: int | None = None, seed: int = 0) -> Iterator[None]:
-        if self._unreadable:
-            raise QueryError("error", self._unreadable)
-        self.steps, self._read = 0, self._read if self._trusted else set()
-        self._allowed = self.limits.steps if steps is None else min(steps, self.limits.steps)
-        self._deadline = time.thread_time() + max(_LEAST_SECONDS, self._allowed / _SLOWEST_STEPS_A_SECOND)
+    def _enforce_limits(self, max_steps: int | None = None, seed: int = 0) -> Iterator[None]:
+        """Reset the counters for one statement, and turn its errors into `QueryError`."""
+        if self._open_error:
+            raise QueryError("error", self._open_error)
+        self.steps_used = 0
+        if not self._trusted:
+            self._names_read = set()
+        self._max_steps = self.limits.steps if max_steps is None else min(max_steps, self.limits.steps)
+        self._cpu_deadline = time.thread_time() + max(_MIN_CPU_SECONDS, self._max_steps / _MIN_STEPS_PER_SECOND)
         self._random.seed(seed)
         try:
             yield
         except MemoryError:
-            raise QueryError("too-large", f"The query needs more than {_HEAP_BYTES >> 20} MB of memory.") from None
+            raise QueryError("too-large", f"The query needs more than {_MAX_HEAP_BYTES >> 20} MB of memory.") from None
         except (sqlite3.Error, ValueError) as error:
-            raise self._refusal(error) from None
+            raise self._translate_error(error) from None
 
-    def _refusal(self, error: Exception) -> QueryError:
+    def _translate_error(self, error: Exception) -> QueryError:
         code = getattr(error, "sqlite_errorcode", None)
         if code == sqlite3.SQLITE_INTERRUPT:
-            return QueryError("timeout", f"The query takes more work than {self._allowed:,} of SQLite's steps.")
+            return QueryError("timeout", f"The query takes more work than {self._max_steps:,} of SQLite's steps.")
         if code == sqlite3.SQLITE_TOOBIG:
             return QueryError("too-large", f"A value is larger than {self.limits.bytes:,} bytes.")
         if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
             return QueryError("not-read-only", "The query does more than read the database.")
         return QueryError("error", str(error))
 
-    def _tick(self) -> bool:
-        self.steps += _STEPS_A_TICK
-        return self.steps > self._allowed or time.thread_time() > self._deadline
+    def _count_steps(self) -> bool:
+        """Count the steps since SQLite's previous call, and return True to make it interrupt the query."""
+        self.steps_used += _STEPS_PER_CALLBACK
+        return self.steps_used > self._max_steps or time.thread_time() > self._cpu_deadline
 
-    def _within_limits(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
+    def _fetch_within_limits(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
         size = 0
         for count, row in enumerate(cursor, 1):
             for cell in row:
@@ -260,27 +292,31 @@ class Sandbox:
                 raise QueryError("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
             yield row
 
-    def _random_integer(self) -> int:
+    def _draw_integer(self) -> int:
         return self._random.getrandbits(64) - 2**63
 
-    def _random_blob(self, wanted: Any) -> bytes:
+    def _draw_blob(self, requested_size: Any) -> bytes:
         size = 1
         with suppress(TypeError, ValueError):
-            size = max(int(wanted), 1)
+            size = max(int(requested_size), 1)
         if size > self.limits.bytes:
-            raise OverflowError  # which sqlite3 reports as a value that is too big
+            raise OverflowError  # sqlite3 reports this as SQLITE_TOOBIG.
         return self._random.randbytes(size)
 
 
-def _single_query(sql: str, found: Sequence[Token]) -> str:
-    """The text up to the query's last token. The authorizer is the guard; this gives the plainer message."""
-    if not found:
+def _require_single_query(sql: str, tokens: Sequence[Token]) -> str:
+    """Return the SQL up to its last token, or raise `QueryError` if it is not exactly one query.
+
+    The authorizer is what prevents writes. This check only gives a clearer message.
+    """
+    if not tokens:
         raise QueryError("error", "There is no query.")
-    outer = [token.key for token in found if token.depth == 0]
-    verbs = (key for key in outer if key in _WRITES or key in ("select", "values"))
-    verb = next(verbs, "") if found[0].key == "with" else found[0].key
-    if verb in _COMMANDS:
+    outer_words = [token.lower for token in tokens if token.depth == 0]
+    verb = tokens[0].lower
+    if verb == "with":
+        verb = next((word for word in outer_words if word in _WRITE_VERBS or word in ("select", "values")), "")
+    if verb in _FORBIDDEN_VERBS:
         raise QueryError("not-read-only", f"The statement is {verb.upper()}, not a query.")
-    if ";" in outer:
+    if ";" in outer_words:
         raise QueryError("not-read-only", "There is more than one statement.")
-    return sql[: found[-1].stop]
+    return sql[: tokens[-1].stop]

@@ -1,99 +1,118 @@
-"""A database's tables as a prompt shows them, and which of them a question is likeliest to need."""
+"""Format a database's schema for a prompt, and rank its tables by their relevance to a question."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from goldline.gold.answers import Cell, literal
-from goldline.gold.catalog import Table, read_catalog, sample_values
+from goldline.gold.answers import Cell, to_literal
+from goldline.gold.catalog import ForeignKey, Table, read_catalog, sample_values
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.spelling import name_sql
+from goldline.gold.spelling import quote_if_needed
 
-_SAMPLE_CHARACTERS = 40
-_NAME_WEIGHT = 3
-"""A word of a table's name counts for this many words of its columns."""
+_MAX_VALUE_CHARACTERS = 40
+_TABLE_NAME_WEIGHT = 3
+"""A word in a table's name counts this many times as much as a word in a column's name."""
 
 
 class SchemaText:
+    """A database's CREATE statements as a prompt shows them, with up to `samples` example values for each column."""
+
     def __init__(self, path: Path, samples: int) -> None:
         with Sandbox(path) as sandbox:
             self.catalog = read_catalog(sandbox)
-            self._tables = self.catalog.tables
-            self._texts = {table.name: _statement(table, sandbox, samples) for table in self._tables}
-        self._words = {
-            table.name: dict.fromkeys(_words(" ".join(column.name for column in table.columns)), 1)
-            | dict.fromkeys(_words(table.name), _NAME_WEIGHT)
-            for table in self._tables
-        }
-        self._spread = Counter(word for words in self._words.values() for word in words)
+            self._statements = {table.name: _format_table(table, sandbox, samples) for table in self.catalog.tables}
+        self._word_weights = {table.name: _weigh_words(table) for table in self.catalog.tables}
+        self._tables_per_word = Counter(word for weights in self._word_weights.values() for word in weights)
 
     @property
     def names(self) -> list[str]:
-        return list(self._texts)
+        """The names of all tables and views, in schema order."""
+        return list(self._statements)
 
     def text(self, names: Sequence[str]) -> str:
-        """These tables in the database's order, which gives nothing away."""
-        return "\n".join(text for name, text in self._texts.items() if name in names)
+        """Return the statements of these tables. They are in schema order, so the order gives the model no hint."""
+        return "\n".join(statement for name, statement in self._statements.items() if name in names)
 
-    def by_relevance(self, asked: str) -> list[str]:
-        """By the words shared with the question. A table also gains from its neighbours, which joins need."""
-        wanted = sorted(_words(asked))
-        own = {
-            name: sum(words[word] / self._spread[word] for word in wanted if word in words)
-            for name, words in self._words.items()
+    def by_relevance(self, question: str) -> list[str]:
+        """Return all table names, with the most relevant to the question first.
+
+        A table scores for each word that it shares with the question, and more for words that few tables have.
+        It also gets a quarter of the scores of its two best neighbours by foreign key, since a join may need it.
+        """
+        words = sorted(_split_words(question))
+        word_scores = {
+            name: sum(weights[word] / self._tables_per_word[word] for word in words if word in weights)
+            for name, weights in self._word_weights.items()
         }
-        neighbours: dict[str, set[str]] = {name: set() for name in own}
-        for table in self._tables:
-            for parent in {key.table for key in table.foreign_keys} & own.keys() - {table.name}:
-                neighbours[table.name].add(parent)
-                neighbours[parent].add(table.name)
+        scores = {}
+        for name, neighbours in self._find_neighbours().items():
+            neighbour_scores = sorted((word_scores[neighbour] for neighbour in neighbours), reverse=True)
+            scores[name] = word_scores[name] + sum(neighbour_scores[:2]) / 4
+        return sorted(scores, key=lambda name: -scores[name])
 
-        def score(name: str) -> float:
-            return own[name] + sum(sorted((own[other] for other in neighbours[name]), reverse=True)[:2]) / 4
-
-        return sorted(own, key=lambda name: -score(name))
-
-
-def _statement(table: Table, sandbox: Sandbox, samples: int) -> str:
-    links = {key.columns[0].lower(): key for key in table.foreign_keys if len(key.columns) == 1}
-    parts = []
-    for column in table.columns:
-        words = [name_sql(column.name), column.type.partition("(")[0].strip().lower()]
-        if table.primary_key == (column.name,):
-            words.append("PRIMARY KEY")
-        if key := links.get(column.name.lower()):
-            words.append(_references(key.table, key.references))
-        if samples and (values := sample_values(sandbox, table.name, column.name, samples)):
-            words.append(f"/* {', '.join(map(shown, values))} */")
-        parts.append(" ".join(filter(None, words)))
-    if len(table.primary_key) > 1:
-        parts.append(f"PRIMARY KEY {_listed(table.primary_key)}")
-    for key in (key for key in table.foreign_keys if len(key.columns) > 1):
-        parts.append(f"FOREIGN KEY {_listed(key.columns)} {_references(key.table, key.references)}")
-    statement = f"CREATE {'VIEW' if table.is_view else 'TABLE'} {name_sql(table.name)} ({', '.join(parts)});"
-    return statement.encode(errors="replace").decode()
+    def _find_neighbours(self) -> dict[str, set[str]]:
+        """Map each table to the other tables that a foreign key links it to, in either direction."""
+        neighbours: dict[str, set[str]] = {name: set() for name in self._statements}
+        for table in self.catalog.tables:
+            for key in table.foreign_keys:
+                if key.parent_table in neighbours and key.parent_table != table.name:
+                    neighbours[table.name].add(key.parent_table)
+                    neighbours[key.parent_table].add(table.name)
+        return neighbours
 
 
-def _references(table: str, columns: Sequence[str]) -> str:
-    return f"REFERENCES {name_sql(table)}{_listed(columns) if columns else ''}"
-
-
-def _listed(names: Sequence[str]) -> str:
-    return f"({', '.join(map(name_sql, names))})"
-
-
-def shown(value: Cell) -> str:
-    """A value as a model sees it: on one line, and cut if it is long."""
+def format_value(value: Cell) -> str:
+    """Format a value for a model to read: as an SQL literal on one line, truncated if it is long."""
     if isinstance(value, bytes):
         return "a blob"
     if isinstance(value, str):
-        value = " ".join(value.encode(errors="replace").decode().replace("*/", "* /").replace("\0", " ").split())
-        value = value if len(value) <= _SAMPLE_CHARACTERS else value[:_SAMPLE_CHARACTERS] + "…"
-    return literal(value)
+        # Sample values are shown inside /* comments */, which they must not close.
+        value = value.encode(errors="replace").decode().replace("*/", "* /").replace("\0", " ")
+        value = " ".join(value.split())
+        if len(value) > _MAX_VALUE_CHARACTERS:
+            value = value[:_MAX_VALUE_CHARACTERS] + "…"
+    return to_literal(value)
 
 
-def _words(text: str) -> set[str]:
-    """Words of prose, snake_case and camelCase, without the usual plural endings."""
+def _format_table(table: Table, sandbox: Sandbox, samples: int) -> str:
+    """Write a table as a one-line CREATE statement with its keys and sample values."""
+    single_column_keys = {key.columns[0].lower(): key for key in table.foreign_keys if len(key.columns) == 1}
+    definitions = []
+    for column in table.columns:
+        parts = [quote_if_needed(column.name), column.type.partition("(")[0].strip().lower()]
+        if table.primary_key == (column.name,):
+            parts.append("PRIMARY KEY")
+        if key := single_column_keys.get(column.name.lower()):
+            parts.append(_format_references(key))
+        if samples and (values := sample_values(sandbox, table.name, column.name, samples)):
+            parts.append(f"/* {', '.join(map(format_value, values))} */")
+        definitions.append(" ".join(part for part in parts if part))
+    if len(table.primary_key) > 1:
+        definitions.append(f"PRIMARY KEY {_format_names(table.primary_key)}")
+    for key in table.foreign_keys:
+        if len(key.columns) > 1:
+            definitions.append(f"FOREIGN KEY {_format_names(key.columns)} {_format_references(key)}")
+    keyword = "VIEW" if table.is_view else "TABLE"
+    statement = f"CREATE {keyword} {quote_if_needed(table.name)} ({', '.join(definitions)});"
+    return statement.encode(errors="replace").decode()
+
+
+def _format_references(key: ForeignKey) -> str:
+    columns = _format_names(key.parent_columns) if key.parent_columns else ""
+    return f"REFERENCES {quote_if_needed(key.parent_table)}{columns}"
+
+
+def _format_names(names: Sequence[str]) -> str:
+    return f"({', '.join(map(quote_if_needed, names))})"
+
+
+def _weigh_words(table: Table) -> dict[str, int]:
+    column_words = _split_words(" ".join(column.name for column in table.columns))
+    return dict.fromkeys(column_words, 1) | dict.fromkeys(_split_words(table.name), _TABLE_NAME_WEIGHT)
+
+
+def _split_words(text: str) -> set[str]:
+    """Split prose, snake_case or camelCase into lowercase words, stemmed so that singular and plural match."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold()
     return {re.sub(r"(?<=..)(ies|es|s|e|y)$", "", word) for word in re.findall(r"[^\W_]+", spaced)}

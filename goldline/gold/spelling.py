@@ -1,4 +1,4 @@
-"""SQL as SQLite's tokens: what can be known and changed without parsing it."""
+"""Tokenize, normalize, quote and edit SQL text, by SQLite's lexical rules and without parsing it."""
 
 import re
 import sqlite3
@@ -20,120 +20,149 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
-_SYNONYMS = {"<>": "!=", "==": "="}
-_BEFORE_A_VALUE = {"=", "==", "!=", "<>", "<", ">", "<=", ">=", "like", "glob", "between", "then", "else"}
+_OPERATOR_SYNONYMS = {"<>": "!=", "==": "="}
+_FOLLOWED_BY_VALUE = {"=", "==", "!=", "<>", "<", ">", "<=", ">=", "like", "glob", "between", "then", "else"}
 
 
 class Token(NamedTuple):
+    """One SQL token and its position in the text."""
+
     kind: str
-    """string, quoted, number, word or symbol."""
+    """One of `string`, `quoted` (a quoted name), `number`, `word` and `symbol`."""
     text: str
     start: int
     depth: int
-    """How many parentheses are open around it."""
-    key: str
-    """The text in lower case, to compare with a keyword or a symbol."""
+    """The number of parentheses that enclose the token."""
+    lower: str
+    """The text in lowercase, for comparing with keywords."""
 
     @property
     def stop(self) -> int:
         return self.start + len(self.text)
 
     @property
-    def content(self) -> str:
-        """The text without its quotes."""
+    def unquoted(self) -> str:
+        """The text without its quotes, if it has any."""
         if self.kind not in ("string", "quoted"):
             return self.text
-        return self.text[1:-1].replace(self.text[-1] * 2, self.text[-1])
+        closing_quote = self.text[-1]
+        return self.text[1:-1].replace(closing_quote + closing_quote, closing_quote)
+
+
+class TextEdit(NamedTuple):
+    """A replacement for `text[start:stop]`."""
+
+    start: int
+    stop: int
+    replacement: str
 
 
 @lru_cache(maxsize=64)
-def tokens(sql: str) -> Sequence[Token]:
-    """The tokens of any text, without spaces, comments and the semicolons at its end."""
-    found, depth = [], 0
+def tokenize_sql(sql: str) -> Sequence[Token]:
+    """Split any text into SQL tokens, leaving out whitespace, comments and trailing semicolons."""
+    tokens = []
+    depth = 0
     for match in _TOKEN.finditer(sql):
         if kind := match.lastgroup:
             text = match[kind]
-            depth -= text == ")"
-            found.append(Token(kind, text, match.start(kind), depth, text.lower()))
-            depth += text == "("
-    while found and found[-1].text == ";":
-        found.pop()
-    return found
+            if text == ")":
+                depth -= 1
+            tokens.append(Token(kind, text, match.start(kind), depth, text.lower()))
+            if text == "(":
+                depth += 1
+    while tokens and tokens[-1].text == ";":
+        tokens.pop()
+    return tokens
 
 
 def one_line(sql: str) -> str:
-    """The same query without comments, line breaks between tokens, or a final semicolon."""
-    found = tokens(sql)
-    rest = (" " * (before.stop < token.start) + token.text for before, token in pairwise(found))
-    return found[0].text + "".join(rest) if found else ""
+    """Return the query without comments, line breaks between tokens, or a trailing semicolon."""
+    tokens = tokenize_sql(sql)
+    if not tokens:
+        return ""
+    parts = [tokens[0].text]
+    for previous, token in pairwise(tokens):
+        if previous.stop < token.start:
+            parts.append(" ")
+        parts.append(token.text)
+    return "".join(parts)
 
 
 def normalize(sql: str) -> str:
-    """One spelling for queries that differ only in case, spacing, comments and style of quotes.
+    """Return a canonical form that is equal for queries that differ only in case, spacing, comments and quoting.
 
-    SQLite reads "x" as a name if there is such a column and as a string if not. With no schema at hand,
-    it counts as a string where a value usually stands: after a comparison, or in the list of an IN.
+    SQLite reads "x" as a name if there is such a column, and otherwise as a string. There is no schema here, so
+    it counts as a string wherever a value is usual: after a comparison, or in the list of an IN.
     """
-    return " ".join(_spellings(tokens(sql)))
+    return " ".join(_normalize_tokens(tokenize_sql(sql)))
 
 
-def _spellings(found: Sequence[Token]) -> Iterator[str]:
-    keys = ["", *(token.key for token in found), ""]
-    lists: dict[int, bool] = {}
-    for index, token in enumerate(found):
-        before, after = keys[index], keys[index + 2]
+def _normalize_tokens(tokens: Sequence[Token]) -> Iterator[str]:
+    padded = ["", *(token.lower for token in tokens), ""]
+    is_value_list_at_depth: dict[int, bool] = {}
+    for index, token in enumerate(tokens):
+        previous, following = padded[index], padded[index + 2]
         if token.text == "(":
-            lists[token.depth + 1] = before == "in" and after not in ("select", "with")
-        holds_value = (
-            before in _BEFORE_A_VALUE
-            or lists.get(token.depth, False)
-            or (before == "and" and "between" in keys[max(index - 3, 0) : index])
+            is_value_list_at_depth[token.depth + 1] = previous == "in" and following not in ("select", "with")
+        expects_value = (
+            previous in _FOLLOWED_BY_VALUE
+            or is_value_list_at_depth.get(token.depth, False)
+            or (previous == "and" and "between" in padded[max(index - 3, 0) : index])
         )
-        if token.kind == "string" or (token.text[0] == '"' and holds_value and after != "."):
-            yield "'" + token.content.replace("'", "''") + "'"
-        elif token.kind == "quoted" and not token.content.isidentifier():
-            yield '"' + token.content.lower() + '"'
+        if token.kind == "string" or (token.text[0] == '"' and expects_value and following != "."):
+            yield "'" + token.unquoted.replace("'", "''") + "'"
+        elif token.kind == "quoted" and not token.unquoted.isidentifier():
+            yield '"' + token.unquoted.lower() + '"'
         else:
-            yield _SYNONYMS.get(token.text, token.content.lower())
+            yield _OPERATOR_SYNONYMS.get(token.text, token.unquoted.lower())
 
 
-def with_tables(sql: str, definitions: Sequence[str]) -> str:
-    """The query with more common table expressions, which hide stored tables of the same names."""
-    if not definitions:
+def add_ctes(sql: str, ctes: Sequence[str]) -> str:
+    """Put common table expressions (CTEs) in front of a query. A CTE shadows a stored table of the same name."""
+    if not ctes:
         return sql
-    first, second, *_ = tokens(sql)
-    if first.key != "with":
-        return f"WITH {', '.join(definitions)} {sql}"
-    at = (second if second.key == "recursive" else first).stop
-    return f"{sql[:at]} {', '.join(definitions)},{sql[at:]}"
+    first, second, *_ = tokenize_sql(sql)
+    if first.lower != "with":
+        return f"WITH {', '.join(ctes)} {sql}"
+    position = second.stop if second.lower == "recursive" else first.stop
+    return f"{sql[:position]} {', '.join(ctes)},{sql[position:]}"
 
 
-def spliced(sql: str, edits: Iterable[tuple[int, int, str]]) -> str:
-    """The text with each (start, stop) span replaced. The spans must not overlap."""
-    for start, stop, new in sorted(edits, reverse=True):
-        sql = sql[:start] + new + sql[stop:]
+def convert_view_to_cte(name: str, create_sql: str) -> str:
+    """Turn `CREATE VIEW name(columns) AS query` into `"name"(columns) AS (query)`."""
+    tokens = tokenize_sql(create_sql)
+    as_keyword = next(token for token in tokens if token.depth == 0 and token.lower == "as")
+    header = tokens[: tokens.index(as_keyword)]
+    columns = next((create_sql[token.start : as_keyword.start] for token in header if token.text == "("), "")
+    return f"{quote(name)}{one_line(columns)} AS ({one_line(create_sql[as_keyword.stop :])})"
+
+
+def apply_edits(sql: str, edits: Iterable[TextEdit]) -> str:
+    """Apply edits whose positions all refer to the original text. They must not overlap."""
+    for edit in sorted(edits, reverse=True):
+        sql = sql[: edit.start] + edit.replacement + sql[edit.stop :]
     return sql
 
 
-def script(*steps: tuple[str, str]) -> str:
-    """Queries as one script for sqlite3, each under its comment."""
-    return "\n".join(f"-- {' '.join(title.split())}\n{one_line(sql)};" for title, sql in steps)
+def format_script(*titled_queries: tuple[str, str]) -> str:
+    """Join (title, query) pairs into a script for sqlite3, in which each title is a comment above its query."""
+    return "\n".join(f"-- {' '.join(title.split())}\n{one_line(sql)};" for title, sql in titled_queries)
 
 
 def quote(name: str) -> str:
-    """A table's or column's name as SQL, whatever characters it has."""
+    """Quote a table or column name, whatever characters it has."""
     return '"' + name.replace('"', '""') + '"'
 
 
-def name_sql(name: str) -> str:
-    """A name as SQL, in quotes only if it needs them."""
-    plain = name.isascii() and name.isidentifier() and not _is_keyword(name.lower())
-    return name if plain else quote(name)
+def quote_if_needed(name: str) -> str:
+    """Quote a table or column name only if it is a keyword or has special characters."""
+    is_plain = name.isascii() and name.isidentifier() and not _is_keyword(name.lower())
+    return name if is_plain else quote(name)
 
 
 @cache
 def _is_keyword(word: str) -> bool:
-    """SQLite is asked, since its keywords change with its version."""
+    """Test the word as a column name in SQLite itself, because the keywords differ between its versions."""
     with closing(sqlite3.connect(":memory:")) as connection:
         try:
             return bool(connection.execute(f"SELECT {word} FROM (SELECT 7 AS {word})").fetchone() != (7,))

@@ -1,4 +1,4 @@
-"""From findings to verdicts and kept rows, in DuckDB."""
+"""Turn the findings into one verdict for each question, and decide which questions to drop."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -6,17 +6,16 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
-from goldline.gold.answers import Answer, same_rows
+from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.audit import findings_table
 from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
-from goldline.gold.probing import side_by_side
-from goldline.gold.spelling import one_line, script
+from goldline.gold.spelling import format_script, one_line
 from goldline.schemas.folding import fold
 
 ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")
-"""Without these there is no example to make."""
+"""A question that fails one of these checks can't be made into a training example at all."""
 
-RIVALS = """
+_REPEATED_QUESTIONS_WITH_DIFFERENT_ANSWERS = """
     SELECT list("row" ORDER BY gold_sql, "row") AS rows
     FROM questions
     WHERE answer IS NOT NULL AND "row" NOT IN (SELECT "row" FROM findings WHERE verdict = 'unusable')
@@ -24,20 +23,20 @@ RIVALS = """
     HAVING count(DISTINCT answer) > 1
 """
 
-RANKED = """
+_SORTED_FINDINGS = """
     SELECT * FROM findings ORDER BY "row", list_position($checks, "check")
 """
 
-VERDICTS = """
+_VERDICT_PER_QUESTION = """
     WITH ranked AS (
         SELECT *, list_position($checks, "check") AS rank,
-            list_contains($drop, "check") OR list_contains($drop, verdict) AS drops
+            list_contains($drop, "check") OR list_contains($drop, verdict) AS causes_drop
         FROM findings
     )
     SELECT
         coalesce(arg_min(verdict, rank), 'ok') AS verdict,
-        arg_min("check", rank) FILTER (drops) AS reason,
-        arg_min(detail, rank) FILTER (drops) AS detail
+        arg_min("check", rank) FILTER (causes_drop) AS reason,
+        arg_min(detail, rank) FILTER (causes_drop) AS detail
     FROM questions LEFT JOIN ranked USING ("row")
     GROUP BY "row"
     ORDER BY "row"
@@ -46,45 +45,62 @@ VERDICTS = """
 
 @dataclass(frozen=True)
 class Verdicts:
+    """The final findings and verdicts for a table of questions."""
+
     findings: pa.Table
-    """By row, and within a row the worst first."""
+    """All findings, sorted by question and then from worst to mildest."""
     verdicts: pa.Table
-    """For each question: `verdict`, and the `reason` and `detail` if it is to be dropped."""
+    """One row for each question, with its `verdict`. `reason` and `detail` are null unless it is to be dropped."""
 
 
 def assign_verdicts(questions: pa.Table, findings: pa.Table, drop: Collection[str] = DEFAULT_DROP) -> Verdicts:
-    """Judge a table with `question`, `database`, `evidence`, `gold_sql` and `answer`.
+    """Add the `conflicting-gold` findings, which compare questions, and give each question its verdict.
 
-    Rows that are `pinned` to different splits are no rivals: that is a leak, and the held-out copy stays.
+    `questions` needs the columns `question`, `database`, `evidence`, `gold_sql` and `answer`. `drop` names the
+    verdicts and checks for which a question is dropped.
+
+    Copies of a question that are `pinned` to different splits don't conflict. They are a leak, which a later stage
+    resolves by keeping the held-out copy.
     """
+    questions = _prepare_for_grouping(questions)
+    with duckdb.connect() as connection:
+        connection.register("questions", questions)
+        connection.register("findings", findings)
+        conflicts: list[tuple[int, Finding]] = []
+        for (rows,) in connection.execute(_REPEATED_QUESTIONS_WITH_DIFFERENT_ANSWERS).fetchall():
+            conflicts += _find_conflicts(questions.take(rows))
+        connection.register("findings", pa.concat_tables([findings, findings_table(conflicts)]))
+
+        checks = list(CHECKS)
+        sorted_findings = connection.sql(_SORTED_FINDINGS, params={"checks": checks}).to_arrow_table()
+        verdicts = connection.sql(_VERDICT_PER_QUESTION, params={"checks": checks, "drop": [*drop, *ALWAYS_DROPPED]})
+        return Verdicts(sorted_findings.cast(findings.schema), verdicts.to_arrow_table())
+
+
+def _prepare_for_grouping(questions: pa.Table) -> pa.Table:
+    """Select the columns that the queries above need, normalize the texts, and number the rows."""
     columns = {name: questions[name] for name in ("database", "gold_sql", "answer")}
     columns["pinned"] = questions["pinned"] if "pinned" in questions.column_names else pa.repeat("", len(questions))
     for name in ("question", "evidence"):
         columns[name] = pa.array([fold(text or "") for text in questions[name].to_pylist()], pa.string())
-    questions = pa.table(columns | {"row": pa.array(range(len(questions)), pa.int64())})
-    with duckdb.connect() as connection:
-        connection.register("questions", questions)
-        connection.register("findings", findings)
-        groups = [rows for (rows,) in connection.execute(RIVALS).fetchall()]
-        conflicts = findings_table(found for rows in groups for found in _conflicts(questions.take(rows)))
-        connection.register("findings", pa.concat_tables([findings, conflicts]))
-        checks = {"checks": list(CHECKS)}
-        return Verdicts(
-            connection.sql(RANKED, params=checks).to_arrow_table().cast(findings.schema),
-            connection.sql(VERDICTS, params=checks | {"drop": [*drop, *ALWAYS_DROPPED]}).to_arrow_table(),
-        )
+    columns["row"] = pa.array(range(len(questions)), pa.int64())
+    return pa.table(columns)
 
 
-def _conflicts(rivals: pa.Table) -> Iterator[tuple[int, Finding]]:
-    """Two golds agree if either one would be marked right as an answer to the other."""
-    records = rivals.to_pylist()
-    golds = {record["gold_sql"]: Answer.from_json(record["answer"]) for record in records}
+def _find_conflicts(copies: pa.Table) -> Iterator[tuple[int, Finding]]:
+    """Yield the row index and a finding for each copy of a question whose gold disagrees with another copy's.
+
+    Two gold queries agree if either one would be scored as a correct prediction for the other.
+    """
+    records = copies.to_pylist()
+    answers = {record["gold_sql"]: Answer.from_json(record["answer"]) for record in records}
     for record in records:
-        sql, ours = record["gold_sql"], golds[record["gold_sql"]]
-        for other, theirs in golds.items():
-            if not same_rows(ours, theirs) and not same_rows(theirs, ours):
-                detail = f"The same question also has this gold, with another answer: {one_line(other)}"
-                proof = script(("This gold", sql), ("The other gold", other))
-                shows = side_by_side("This gold", ours, "The other gold", theirs)
-                yield record["row"], Finding("conflicting-gold", Verdict.UNDETERMINED, detail, proof, shows)
+        sql = record["gold_sql"]
+        answer = answers[sql]
+        for other_sql, other_answer in answers.items():
+            if not have_same_rows(answer, other_answer) and not have_same_rows(other_answer, answer):
+                detail = f"The same question also has this gold, with another answer: {one_line(other_sql)}"
+                proof = format_script(("This gold", sql), ("The other gold", other_sql))
+                previews = preview_difference("This gold", answer, "The other gold", other_answer)
+                yield record["row"], Finding("conflicting-gold", Verdict.UNDETERMINED, detail, proof, previews)
                 break

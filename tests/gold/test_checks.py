@@ -1,12 +1,15 @@
+"""Each check, on queries over the small shop database whose faults and repaired answers are known."""
+
 import pytest
 
+from goldline.gold.checks.registry import CHECK_FUNCTIONS
 from goldline.gold.findings import CHECKS, Verdict
-from goldline.gold.probing import REGISTERED
-from tests.gold.proofs import answers_of, bag, findings_of
+from tests.gold.proofs import as_multiset, audit_query, run_script
 from tests.shop import make_database
 
 JOINED = "customers AS c JOIN orders AS o ON c.id = o.customer_id"
 
+# Each case is a check and a query that it must flag.
 UNDETERMINED = [
     ("tie-at-limit", "SELECT name FROM customers ORDER BY age DESC LIMIT 1"),
     ("tie-at-limit", "SELECT name, age AS years FROM customers ORDER BY years DESC LIMIT 1;"),
@@ -57,6 +60,7 @@ UNDETERMINED = [
     ("volatile", "SELECT name FROM customers ORDER BY random() LIMIT 1"),
 ]
 
+# Each case is a check, a query that it must flag, and the rows that the repaired query must return.
 SUSPECT = [
     ("literal-not-found", "SELECT name FROM customers WHERE town IN ('elm ', 'Ash')", [[b"Ada"], [b"Ada"], [b"Bo"]]),
     ("literal-not-found", 'WITH c AS (SELECT town AS t FROM customers) SELECT count(*) FROM c WHERE t != "OAK"', [[3]]),
@@ -92,6 +96,7 @@ SUSPECT = [
     ),
 ]
 
+# These queries resemble the faulty ones, but no check may flag them.
 SOUND = [
     'SELECT name FROM customers WHERE town = "Elm"',
     "SELECT town FROM customers ORDER BY age DESC LIMIT 1",
@@ -124,23 +129,23 @@ SOUND = [
 
 @pytest.mark.parametrize(("check", "sql"), UNDETERMINED)
 def test_an_undetermined_gold_has_a_proof_with_two_answers(shop, check, sql):
-    found = findings_of(shop.database, sql)
-    assert [name for name in found if CHECKS[name] != Verdict.SUSPECT] == [check]
-    one, other = answers_of(shop.database, found[check].proof)
-    assert bag(one) != bag(other)
+    findings = audit_query(shop.database, sql)
+    assert [name for name in findings if CHECKS[name] != Verdict.SUSPECT] == [check]
+    first, second = run_script(shop.database, findings[check].proof)
+    assert as_multiset(first) != as_multiset(second)
 
 
 @pytest.mark.parametrize(("check", "sql", "repaired"), SUSPECT)
-def test_a_suspect_gold_gets_the_repair_that_was_worked_out_by_hand(shop, check, sql, repaired):
-    finding = findings_of(shop.database, sql)[check]
-    assert bag(answers_of(shop.database, finding.suggestion + ";")[0]) == bag(repaired)
-    *_, written, mended = answers_of(shop.database, finding.proof)
-    assert bag(written) != bag(mended)
+def test_a_suspect_gold_gets_a_repair_that_returns_the_expected_rows(shop, check, sql, repaired):
+    finding = audit_query(shop.database, sql)[check]
+    assert as_multiset(run_script(shop.database, finding.suggestion + ";")[0]) == as_multiset(repaired)
+    *_, rows_before, rows_after = run_script(shop.database, finding.proof)
+    assert as_multiset(rows_before) != as_multiset(rows_after)
 
 
 @pytest.mark.parametrize("sql", SOUND)
-def test_these_are_not_faults(shop, sql):
-    assert findings_of(shop.database, sql) == {}
+def test_a_sound_query_has_no_findings(shop, sql):
+    assert audit_query(shop.database, sql) == {}
 
 
 @pytest.mark.parametrize(
@@ -154,43 +159,43 @@ def test_these_are_not_faults(shop, sql):
         ("SELECT hex(randomblob(4))", ["volatile"]),
     ],
 )
-def test_faults_of_the_answer(shop, sql, checks):
-    assert list(findings_of(shop.database, sql)) == checks
+def test_an_empty_null_zero_failing_or_random_answer_is_flagged(shop, sql, checks):
+    assert list(audit_query(shop.database, sql)) == checks
 
 
 def test_a_gold_that_cannot_be_parsed_gets_the_checks_that_need_no_parse(shop, monkeypatch):
-    monkeypatch.setattr("goldline.gold.probing.parse", lambda sql: None)
-    assert list(findings_of(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == ["tie-at-limit"]
-    assert list(findings_of(shop.database, "SELECT name FROM customers GROUP BY town")) == ["order-dependent"]
-    assert findings_of(shop.database, "SELECT name FROM customers ORDER BY age") == {}
+    monkeypatch.setattr("goldline.gold.checks.gold_query.parse_query", lambda sql: None)
+    assert list(audit_query(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == ["tie-at-limit"]
+    assert list(audit_query(shop.database, "SELECT name FROM customers GROUP BY town")) == ["order-dependent"]
+    assert audit_query(shop.database, "SELECT name FROM customers ORDER BY age") == {}
 
 
 def test_a_probe_over_its_budget_gives_not_checked(tmp_path):
     rows = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n LIMIT 50000) SELECT x FROM n"
     database = make_database(tmp_path / "big.db", f"CREATE TABLE t AS {rows}")
-    assert list(findings_of(database, "SELECT x FROM t LIMIT 1", steps=10_000)) == ["not-checked"]
-    assert list(findings_of(database, "SELECT x FROM t LIMIT 1")) == ["limit-without-order"]
+    assert list(audit_query(database, "SELECT x FROM t LIMIT 1", steps=10_000)) == ["not-checked"]
+    assert list(audit_query(database, "SELECT x FROM t LIMIT 1")) == ["limit-without-order"]
 
 
-def test_odd_names_bytes_and_collations(tmp_path):
+def test_checks_handle_quoted_names_invalid_utf8_and_collations(tmp_path):
     database = make_database(
         tmp_path / "odd.db",
         """CREATE TABLE "order" ("a ""b" TEXT COLLATE NOCASE, "group" INT);
         INSERT INTO "order" VALUES ('x', 1), ('X', 1), (CAST(x'ff41' AS TEXT), 2)""",
     )
-    assert findings_of(database, 'SELECT * FROM "order"') == {}
-    assert list(findings_of(database, 'SELECT DISTINCT [a "b] FROM `order`')) == ["order-dependent"]
-    assert list(findings_of(database, 'SELECT [a "b] FROM `order` GROUP BY "group"')) == ["bare-column"]
-    assert list(findings_of(database, 'SELECT * FROM "order" ORDER BY "group" LIMIT 1')) == ["tie-at-limit"]
+    assert audit_query(database, 'SELECT * FROM "order"') == {}
+    assert list(audit_query(database, 'SELECT DISTINCT [a "b] FROM `order`')) == ["order-dependent"]
+    assert list(audit_query(database, 'SELECT [a "b] FROM `order` GROUP BY "group"')) == ["bare-column"]
+    assert list(audit_query(database, 'SELECT * FROM "order" ORDER BY "group" LIMIT 1')) == ["tie-at-limit"]
 
 
-def test_a_check_that_fails_costs_only_a_not_checked(shop, monkeypatch):
-    monkeypatch.setitem(REGISTERED, "null-first", lambda gold: gold.no_such_thing)
-    found = findings_of(shop.database, "SELECT name FROM oldest")
-    assert list(found) == ["tie-at-limit", "not-checked"]
-    assert "null-first failed" in found["not-checked"].detail
+def test_a_crashing_check_is_reported_as_not_checked_and_the_others_still_run(shop, monkeypatch):
+    monkeypatch.setitem(CHECK_FUNCTIONS, "null-first", lambda gold: gold.no_such_thing)
+    findings = audit_query(shop.database, "SELECT name FROM oldest")
+    assert list(findings) == ["tie-at-limit", "not-checked"]
+    assert "null-first failed" in findings["not-checked"].detail
 
 
-def test_every_listed_check_has_code():
+def test_every_listed_check_is_registered_or_reported_elsewhere():
     elsewhere = {"invalid", "missing-database", "no-gold", "answer-mismatch", "conflicting-gold", "not-checked"}
-    assert CHECKS.keys() - REGISTERED.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}
+    assert CHECKS.keys() - CHECK_FUNCTIONS.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}

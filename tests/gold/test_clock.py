@@ -1,12 +1,14 @@
+"""Freezing the clock in a query."""
+
 import pytest
 
-from goldline.gold.clock import STOPPED, at_moment
+from goldline.gold.clock import SANDBOX_TIME, freeze_clock
 
-NOW = f"'{STOPPED.utc}'"
+NOW = f"'{SANDBOX_TIME.utc}'"
 
 
 @pytest.mark.parametrize(
-    ("written", "stopped"),
+    ("original", "frozen"),
     [
         ("unixepoch('subsec')", f"unixepoch({NOW}, 'subsec')"),
         ("strftime('%s', 'subsecond')", f"strftime('%s', {NOW}, 'subsecond')"),
@@ -14,5 +16,5 @@ NOW = f"'{STOPPED.utc}'"
         ("date(born), lower('subsec')", "date(born), lower('subsec')"),
     ],
 )
-def test_subsec_means_now_only_where_the_time_would_stand(written, stopped):
-    assert at_moment(f"SELECT {written}") == f"SELECT {stopped}"
+def test_subsec_means_now_only_in_place_of_the_time_argument(original, frozen):
+    assert freeze_clock(f"SELECT {original}") == f"SELECT {frozen}"

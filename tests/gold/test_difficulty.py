@@ -1,13 +1,15 @@
+"""Spider's difficulty labels."""
+
 import json
 
 import pytest
 import sqlglot
 
-from goldline.gold.difficulty import difficulty_of
+from goldline.gold.parsing.difficulty import classify_difficulty
 
 
-def label(sql):
-    return difficulty_of(sqlglot.parse_one(sql, dialect="sqlite"))
+def classify(sql):
+    return classify_difficulty(sqlglot.parse_one(sql, dialect="sqlite"))
 
 
 @pytest.mark.parametrize(
@@ -25,15 +27,15 @@ def label(sql):
         ("SELECT a FROM t JOIN u ON t.k = u.k GROUP BY a ORDER BY count(*) LIMIT 1", "extra"),
     ],
 )
-def test_labels_follow_the_three_counts(sql, expected):
-    assert label(sql) == expected
+def test_the_label_depends_on_clauses_nesting_and_extras(sql, expected):
+    assert classify(sql) == expected
 
 
 def test_a_negated_condition_counts_as_an_aggregate():
-    assert label("SELECT count(*) FROM t WHERE a IN (SELECT a FROM u)") == "hard"
-    assert label("SELECT count(*) FROM t WHERE a NOT IN (SELECT a FROM u)") == "extra"
-    assert label("SELECT count(*), a FROM t WHERE a LIKE 'x'") == "medium"
-    assert label("SELECT count(*), a FROM t WHERE a NOT LIKE 'x'") == "extra"
+    assert classify("SELECT count(*) FROM t WHERE a IN (SELECT a FROM u)") == "hard"
+    assert classify("SELECT count(*) FROM t WHERE a NOT IN (SELECT a FROM u)") == "extra"
+    assert classify("SELECT count(*), a FROM t WHERE a LIKE 'x'") == "medium"
+    assert classify("SELECT count(*), a FROM t WHERE a NOT LIKE 'x'") == "extra"
 
 
 @pytest.mark.parametrize(
@@ -48,11 +50,11 @@ def test_a_negated_condition_counts_as_an_aggregate():
         ("SELECT a, rank() OVER (ORDER BY b) FROM t, u", "medium"),
     ],
 )
-def test_queries_that_spider_never_writes_get_a_label(sql, expected):
-    assert label(sql) == expected
+def test_syntax_that_spider_does_not_use_still_gets_a_label(sql, expected):
+    assert classify(sql) == expected
 
 
 def test_every_label_of_spider_dev_equals_the_reference(spider):
     questions = json.loads((spider / "dev.json").read_text())
     reference = json.loads((spider / "dev_reference.json").read_text())
-    assert [label(question["query"]) for question in questions] == [row["difficulty"] for row in reference]
+    assert [classify(question["query"]) for question in questions] == [row["difficulty"] for row in reference]

@@ -1,3 +1,5 @@
+"""The audit of the Spider dataset, compared with independent reference results."""
+
 import json
 from collections import Counter
 
@@ -7,7 +9,7 @@ from goldline.commands.audit import audit_file
 from goldline.gold.findings import DEFAULT_DROP
 from goldline.gold.sandbox import Limits
 from goldline.progress import SILENT
-from tests.gold.proofs import answers_of, bag
+from tests.gold.proofs import as_multiset, run_script
 
 pytestmark = pytest.mark.slow
 
@@ -23,12 +25,15 @@ def audits(spider):
 def test_dev_agrees_with_the_reference(spider, audits):
     reference = json.loads((spider / "dev_reference.json").read_text())
     pairs = list(zip(reference, audits["dev.json"].questions.to_pylist(), strict=True))
-    assert [want for want, got in pairs if want["gold"] != "sound" and got["verdict"] not in DEFAULT_DROP] == []
-    assert sum(want["difficulty"] == got["difficulty"] for want, got in pairs) >= 1025
-    assert sum(got["verdict"] == "suspect" for _, got in pairs) <= 0.15 * len(pairs)
+    missed = [
+        expected for expected, actual in pairs if expected["gold"] != "sound" and actual["verdict"] not in DEFAULT_DROP
+    ]
+    assert missed == []
+    assert sum(expected["difficulty"] == actual["difficulty"] for expected, actual in pairs) >= 1025
+    assert sum(actual["verdict"] == "suspect" for _, actual in pairs) <= 0.15 * len(pairs)
 
 
-def test_the_counts_that_a_plain_script_finds(audits):
+def test_finding_counts_match_those_of_an_independent_script(audits):
     checks = Counter(check for audit in audits.values() for check in audit.findings["check"].to_pylist())
     assert [checks[name] for name in ("missing-database", "error", "empty", "null-answer")] == [158, 3, 303, 14]
     assert checks["tie-at-limit"] >= 42 + 235
@@ -40,8 +45,11 @@ def test_every_undetermined_proof_shows_two_answers_in_plain_sqlite(spider, audi
         for finding in audit.findings.to_pylist():
             if finding["verdict"] == "undetermined":
                 name, sql = (audit.questions[key][finding["row"]].as_py() for key in ("database", "gold_sql"))
-                one, other = answers_of(spider / "database" / name / f"{name}.sqlite", finding["proof"])
-                order_counts = finding["check"] == "order-dependent" and "order by" in sql.lower()
-                assert one != other if order_counts else bag(one) != bag(other), sql
+                first, second = run_script(spider / "database" / name / f"{name}.sqlite", finding["proof"])
+                order_matters = finding["check"] == "order-dependent" and "order by" in sql.lower()
+                if order_matters:
+                    assert first != second, sql
+                else:
+                    assert as_multiset(first) != as_multiset(second), sql
                 proven += 1
     assert proven >= 42 + 6 + 235

@@ -1,93 +1,120 @@
-"""Joins that repeat the rows which a query lists or measures. Each repair takes such a row once."""
+"""The check for join fan-out: a one-to-many join repeats rows that the query then lists, counts, sums or averages.
+
+Each repair uses such a row only once.
+"""
 
 from collections.abc import Iterator
 
 from sqlglot import exp
 
-from goldline.gold.checks.joins import named
-from goldline.gold.editing import all_of, text
+from goldline.gold.checks.gold_query import GoldQuery, Proof
+from goldline.gold.checks.registry import check
 from goldline.gold.findings import Verdict
-from goldline.gold.probing import Gold, Proof, check
-from goldline.gold.scopes import (
-    Source,
-    aggregates_of,
-    conditions_of,
-    joins_of,
-    joins_plainly,
-    result_parts,
-    terms_of,
+from goldline.gold.parsing.clauses import (
+    get_aggregates,
+    get_conditions,
+    get_group_terms,
+    get_joins,
+    get_post_grouping_parts,
+    has_only_plain_joins,
 )
+from goldline.gold.parsing.editing import join_with_and, to_sql
+from goldline.gold.parsing.names import FromItem
 
 
 @check("join-fanout", Verdict.SUSPECT)
-def join_fanout(gold: Gold) -> Iterator[Proof]:
-    for select in filter(joins_of, gold.selects):
-        yield from _joined_only_to_choose(gold, select)
-        yield from _measured_on_both_sides(gold, select)
+def check_join_fanout(gold: GoldQuery) -> Iterator[Proof]:
+    for select in gold.selects:
+        if get_joins(select):
+            yield from _check_filtering_join(gold, select)
+            yield from _check_aggregates_of_several_tables(gold, select)
 
 
-def _joined_only_to_choose(gold: Gold, select: exp.Select) -> Iterator[Proof]:
-    if not (harm := _harm_of_repeats(gold, select)):
+def _check_filtering_join(gold: GoldQuery, select: exp.Select) -> Iterator[Proof]:
+    """Check a join to tables that only filter the rows. The repair moves those tables into an IN subquery."""
+    effect = _describe_effect_of_repeats(gold, select)
+    if not effect:
         return
-    sources = gold.scopes.sources(select)
-    parts = [*result_parts(select), *terms_of(select, "group"), *(value for _, value in gold.scopes.outputs(select))]
-    needed = {bound.source for part in parts for bound in gold.scopes.used(part, select)}
-    shown = [source for source in sources if source in needed]
-    if not 0 < len(shown) < len(sources) or not all(source.table for source in shown):
+    resolver = gold.resolver
+    items = resolver.get_from_items(select)
+    parts = [*get_post_grouping_parts(select), *get_group_terms(select), *resolver.get_output_values(select)]
+    used_items = {item for part in parts for item in resolver.get_items_used(part, select)}
+    result_items = [item for item in items if item in used_items]
+    if not 0 < len(result_items) < len(items) or not all(item.table for item in result_items):
         return
-    # With two shown, each row of a list may stand for a link between them, such as one loan.
-    if len(shown) > 1 and not (aggregates_of(select) and joins_plainly(select)):
+    # If a listing uses two tables, each of its rows may represent one link between them, such as one loan.
+    if len(result_items) > 1 and not (get_aggregates(select) and has_only_plain_joins(select)):
         return
-    if any(join.side and (join.side != "LEFT" or shown != sources[:1]) for join in joins_of(select)):
+    # The repair is valid for an outer join only if it is a LEFT JOIN and the result uses just the first table.
+    if any(join.side and (join.side != "LEFT" or result_items != items[:1]) for join in get_joins(select)):
         return
-    among = [one for one in conditions_of(select) if {b.source for b in gold.scopes.used(one, select)} <= needed]
-    where = all_of([*(among if len(shown) > 1 else ()), _is_among(select, shown)])
-    draft = gold.draft().read_from(select, ", ".join(text(source.node) for source in shown), where)
-    yield from gold.repair(f"The join repeats rows of {' and '.join(map(named, shown))}, {harm}.", draft)
+
+    conditions: list[exp.Expr | str] = []
+    if len(result_items) > 1:
+        conditions += [test for test in get_conditions(select) if resolver.get_items_used(test, select) <= used_items]
+    conditions.append(_write_semi_join(select, result_items))
+    from_sql = ", ".join(to_sql(item.node) for item in result_items)
+    repair = gold.edit().replace_from_and_where(select, from_sql, join_with_and(conditions))
+    tables = " and ".join(item.display_name for item in result_items)
+    yield from gold.prove_repair(f"The join repeats rows of {tables}, {effect}.", repair)
 
 
-def _harm_of_repeats(gold: Gold, select: exp.Select) -> str | None:
-    calls, groups = aggregates_of(select), terms_of(select, "group")
-    if not calls and not groups:
-        lists = select is gold.tree and not select.args.get("distinct")
-        return "so the answer lists some of them twice" if lists else None
-    # count(*), or a count per entity, is most often meant to count the joined rows.
-    if any(isinstance(call, exp.Count) and (groups or not call.find(exp.Column)) for call in calls):
+def _describe_effect_of_repeats(gold: GoldQuery, select: exp.Select) -> str | None:
+    """Say how repeated rows would distort this SELECT's result, or return None if they are harmless or intended."""
+    calls = get_aggregates(select)
+    is_grouped = bool(get_group_terms(select))
+    if not calls and not is_grouped:
+        lists_rows = select is gold.tree and not select.args.get("distinct")
+        return "so the answer lists some of them twice" if lists_rows else None
+    # count(*), or a count for each group, is usually meant to count the joined rows.
+    if any(isinstance(call, exp.Count) and (is_grouped or not call.find(exp.Column)) for call in calls):
         return None
-    inflated = [call for call in calls if isinstance(call, exp.Count | exp.Sum | exp.Avg) and _takes_repeats(call)]
-    return f"so {text(inflated[0])} takes some of them more than once" if inflated else None
+    for call in calls:
+        if isinstance(call, exp.Count | exp.Sum | exp.Avg) and not call.find(exp.Distinct):
+            return f"so {to_sql(call)} takes some of them more than once"
+    return None
 
 
-def _measured_on_both_sides(gold: Gold, select: exp.Select) -> Iterator[Proof]:
-    """As in the sum of the orders' totals beside that of their items' prices."""
-    sources = gold.scopes.sources(select)
-    read = [(call, {bound.source for bound in gold.scopes.used(call, select)}) for call in aggregates_of(select)]
-    measures = [(call, next(iter(owners))) for call, owners in read if len(owners) == 1]
-    if len({owner for _, owner in measures}) < 2 or not all(source.table for source in sources):
+def _check_aggregates_of_several_tables(gold: GoldQuery, select: exp.Select) -> Iterator[Proof]:
+    """Check aggregates over both sides of a join, such as the sum of order totals beside the sum of item prices.
+
+    The repair adds a FILTER that lets only one joined row through for each row of the aggregated table.
+    """
+    items = gold.resolver.get_from_items(select)
+    single_table_calls: list[tuple[exp.Expr, FromItem]] = []
+    for call in get_aggregates(select):
+        used_items = gold.resolver.get_items_used(call, select)
+        if len(used_items) == 1:
+            single_table_calls.append((call, used_items.pop()))
+    if len({item for _, item in single_table_calls}) < 2 or not all(item.table for item in items):
         return
-    groups = [text(gold.scopes.meant(select, term)) for term in terms_of(select, "group")]
-    for call, owner in measures:
-        if isinstance(call, exp.Sum | exp.Avg) and _takes_repeats(call):
-            once = _is_among(select, sources, f" GROUP BY {', '.join([_row_id(owner), *groups])}")
-            detail = f"The join repeats rows of {named(owner)}, so {text(call)} takes some of them more than once."
-            yield from gold.repair(detail, gold.draft().replace(call, f"{text(call)} FILTER (WHERE {once})"))
+
+    group_keys = [to_sql(key) for key in gold.resolver.get_group_keys(select)]
+    for call, item in single_table_calls:
+        if isinstance(call, exp.Sum | exp.Avg) and not call.find(exp.Distinct):
+            condition = _write_semi_join(select, items, one_row_per=[_write_row_id(item), *group_keys])
+            call_sql = to_sql(call)
+            detail = f"The join repeats rows of {item.display_name}, so {call_sql} takes some of them more than once."
+            yield from gold.prove_repair(detail, gold.edit().replace(call, f"{call_sql} FILTER (WHERE {condition})"))
 
 
-def _takes_repeats(call: exp.Expr) -> bool:
-    return not call.find(exp.Distinct)
+def _write_semi_join(select: exp.Select, items: list[FromItem], one_row_per: list[str] | None = None) -> str:
+    """Write a condition that is true if the current rows of `items` occur together in the SELECT's own join.
+
+    With `one_row_per`, it is true for only one joined row for each distinct value of those expressions.
+    """
+    row_ids = [_write_row_id(item) for item in items]
+    if one_row_per and any(join.side for join in get_joins(select)):
+        # An outer join produces NULL ids, which IN would never match.
+        row_ids = [f"quote({row_id})" for row_id in row_ids]
+    id_list = ", ".join(row_ids)
+    clauses = [select.args["from_"], *get_joins(select), select.args.get("where")]
+    subquery = f"SELECT {id_list} {' '.join(to_sql(clause) for clause in clauses if clause)}"
+    if one_row_per:
+        subquery += f" GROUP BY {', '.join(one_row_per)}"
+    return f"{id_list} IN ({subquery})" if len(row_ids) == 1 else f"({id_list}) IN ({subquery})"
 
 
-def _is_among(select: exp.Select, sources: list[Source], grouping: str = "") -> str:
-    """A condition: these sources' rows occur together in the select's own join."""
-    clauses = [select.args["from_"], *joins_of(select), select.args.get("where")]
-    ids = [_row_id(source) for source in sources]
-    # An outer join gives NULL ids, which IN would never match.
-    if grouping and any(join.side for join in joins_of(select)):
-        ids = [f"quote({one})" for one in ids]
-    rows = f"SELECT {', '.join(ids)} {' '.join(text(clause) for clause in clauses if clause)}{grouping}"
-    return f"{ids[0]} IN ({rows})" if len(ids) == 1 else f"({', '.join(ids)}) IN ({rows})"
-
-
-def _row_id(source: Source) -> str:
-    key = source.table.primary_key if source.table else ()
-    return source.sql(key[0] if len(key) == 1 else "rowid")
+def _write_row_id(item: FromItem) -> str:
+    primary_key = item.table.primary_key if item.table else ()
+    return item.qualify(primary_key[0] if len(primary_key) == 1 else "rowid")

@@ -1,115 +1,183 @@
-"""Groups that are missing, or that hold more than one entity."""
+"""Checks for a GROUP BY that misses some groups, or merges different entities into one group."""
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import permutations
 
 from sqlglot import exp
 
-from goldline.gold.checks.joins import equalities
-from goldline.gold.editing import all_of, text
+from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
+from goldline.gold.checks.joins import find_join_equalities
+from goldline.gold.checks.registry import check
 from goldline.gold.findings import Verdict
-from goldline.gold.probing import Gold, Proof, check
-from goldline.gold.scopes import (
-    Bound,
-    Source,
-    aggregates_of,
-    conditions_of,
-    conjuncts,
-    joins_of,
-    joins_plainly,
-    terms_of,
+from goldline.gold.parsing.clauses import (
+    get_aggregates,
+    get_conditions,
+    get_group_terms,
+    get_joins,
+    get_order_terms,
+    get_using_columns,
+    has_only_plain_joins,
+    split_at_and,
 )
-from goldline.gold.spelling import name_sql
+from goldline.gold.parsing.editing import join_with_and, to_sql, verbatim
+from goldline.gold.parsing.names import FromItem, ResolvedColumn
+from goldline.gold.spelling import quote_if_needed
 
-_NAME = re.compile("name|title", re.IGNORECASE)
+_NAME_COLUMN = re.compile("name|title", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _JoinStep:
+    """A table to join next, with its ON conditions and one of its columns that they link to the earlier tables."""
+
+    item: FromItem
+    conditions: list[exp.Expr]
+    link_column: ResolvedColumn
+
+
+@dataclass(frozen=True)
+class _LeftJoin:
+    """A SELECT's inner joins, rewritten as left joins."""
+
+    from_sql: str
+    where_sql: str
+    column_to_count: ResolvedColumn
+    """A column that is NULL where the join finds no match."""
 
 
 @check("missing-zero-groups", Verdict.SUSPECT)
-def missing_zero_groups(gold: Gold) -> Iterator[Proof]:
+def check_missing_zero_groups(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a query such as "the customer with the fewest orders" whose inner join drops customers with no orders.
+
+    The repair left-joins all other tables to the one whose entities are listed.
+    """
+    resolver = gold.resolver
     for select in gold.selects:
-        if not (joins_of(select) and joins_plainly(select) and _seeks_few(gold, select)):
+        if not (get_joins(select) and has_only_plain_joins(select) and _asks_for_low_counts(gold, select)):
             continue
-        groups = _groups(gold, select)
-        shown = [one for _, value in gold.scopes.outputs(select) if (one := gold.scopes.bind(value))]
-        if not groups or not shown:
+        group_columns = _get_group_columns(gold, select)
+        output_columns = map(resolver.resolve_column, resolver.get_output_values(select))
+        entity = next((column.item for column in output_columns if column), None)
+        if not group_columns or entity is None:
             continue
-        owner, equal = shown[0].source, equalities(gold, select)
-        # A group by the other table's copy of the key would gather all those with none under NULL.
-        own = {theirs: ours for pair in equal for ours in pair for theirs in pair - {ours} if ours.source is owner}
-        if not all(one.source is owner or one in own for one in groups) or not (outer := _outer(gold, select, owner)):
+        # After a left join, grouping by the other table's copy of the key would put every unmatched entity in one
+        # NULL group. So the repair groups by the entity's own copy.
+        entity_copies = {
+            other: column
+            for pair in find_join_equalities(gold, select)
+            for column, other in permutations(pair)
+            if column.item is entity
+        }
+        if not all(column.item is entity or column in entity_copies for column in group_columns):
             continue
-        sources, where, counted = outer
-        draft = gold.draft().read_from(select, sources, where)
-        for term, group in zip(terms_of(select, "group"), groups, strict=True):
-            draft.replace(term, own.get(group, group).sql)
-        for call in aggregates_of(select):
-            if isinstance(call, exp.Count) and all(one.source is owner for one in gold.scopes.used(call, select)):
-                draft.replace(call, f"count({counted.sql})")
-        name = owner.table.name if owner.table else owner.alias
-        yield from gold.repair(f"The inner join leaves out the rows of {name} that have a count of 0.", draft)
+        left_join = _rewrite_as_left_join(gold, select, entity)
+        if left_join is None:
+            continue
+
+        repair = gold.edit().replace_from_and_where(select, left_join.from_sql, left_join.where_sql)
+        for term, column in zip(get_group_terms(select), group_columns, strict=True):
+            repair.replace(term, entity_copies.get(column, column).sql)
+        for call in get_aggregates(select):
+            if isinstance(call, exp.Count) and resolver.get_items_used(call, select) <= {entity}:
+                repair.replace(call, f"count({left_join.column_to_count.sql})")
+        detail = f"The inner join leaves out the rows of {entity.display_name} that have a count of 0."
+        yield from gold.prove_repair(detail, repair)
 
 
-def _seeks_few(gold: Gold, select: exp.Select) -> bool:
-    def is_count(node: exp.Expr) -> bool:
-        return isinstance(node if node.is_int else gold.scopes.meant(select, node), exp.Count)
-
-    for test in conjuncts(select.args.get("having")):
-        if isinstance(test, exp.LT | exp.LTE) and is_count(test.this):
-            return True
-        if isinstance(test, exp.GT | exp.GTE) and is_count(test.expression):
-            return True
-    first = terms_of(select, "order")[:1] if select.args.get("limit") else []
-    return any(not t.args.get("desc") and isinstance(gold.scopes.meant(select, t.this), exp.Count) for t in first)
-
-
-def _outer(gold: Gold, select: exp.Select, owner: Source) -> tuple[str, str, Bound] | None:
-    """FROM and WHERE with every other table left-joined to the owner, and a column that is NULL for none."""
-    waiting = [(one, gold.scopes.used(one, select)) for one in conditions_of(select)]
-    joined, clause, counted = {owner}, text(owner.node), None
-    where = [one for one, used in waiting if all(bound.source is owner for bound in used)]
-    while others := [source for source in gold.scopes.sources(select) if source not in joined]:
-        for source in others:
-            on = [(one, used) for one, used in waiting if {bound.source for bound in used} - joined == {source}]
-            links = [b for _, used in on if len({b.source for b in used}) > 1 for b in used if b.source is source]
-            if links:
-                break
+def _asks_for_low_counts(gold: GoldQuery, select: exp.Select) -> bool:
+    """Return whether HAVING puts an upper bound on a count, or ORDER BY and LIMIT keep the lowest counts."""
+    for condition in split_at_and(select.args.get("having")):
+        if isinstance(condition, exp.LT | exp.LTE):
+            smaller_side = condition.this
+        elif isinstance(condition, exp.GT | exp.GTE):
+            smaller_side = condition.expression
         else:
+            continue
+        # In HAVING, an integer is a constant and not the number of an output column.
+        if not smaller_side.is_int and isinstance(gold.resolver.resolve_alias(select, smaller_side), exp.Count):
+            return True
+    terms = get_order_terms(select)
+    if not select.args.get("limit") or not terms or terms[0].args.get("desc"):
+        return False
+    return isinstance(gold.resolver.resolve_alias(select, terms[0].this), exp.Count)
+
+
+def _rewrite_as_left_join(gold: GoldQuery, select: exp.Select, entity: FromItem) -> _LeftJoin | None:
+    """Left-join every other table to `entity`. Return None if the conditions don't link all the tables."""
+    joined = {entity}
+    from_sql = to_sql(entity.node)
+    column_to_count = None
+    while len(joined) < len(gold.resolver.get_from_items(select)):
+        step = _find_next_join(gold, select, joined)
+        if step is None:
             return None
-        joined.add(source)
-        clause += f" LEFT JOIN {text(source.node)} ON {all_of(one for one, _ in on)}"
-        counted = links[0]
-    return (clause, all_of(where), counted) if counted else None
+        joined.add(step.item)
+        from_sql += f" LEFT JOIN {to_sql(step.item.node)} ON {join_with_and(step.conditions)}"
+        column_to_count = step.link_column
+    if column_to_count is None:
+        return None
+    where = [test for test in get_conditions(select) if gold.resolver.get_items_used(test, select) <= {entity}]
+    return _LeftJoin(from_sql, join_with_and(where), column_to_count)
+
+
+def _find_next_join(gold: GoldQuery, select: exp.Select, joined: set[FromItem]) -> _JoinStep | None:
+    """Return the first remaining table that a condition links to those already joined."""
+    resolver = gold.resolver
+    for item in resolver.get_from_items(select):
+        if item in joined:
+            continue
+        tests = [test for test in get_conditions(select) if resolver.get_items_used(test, select) - joined == {item}]
+        for test in tests:
+            if len(resolver.get_items_used(test, select)) > 1:
+                link_column = next(column for column in resolver.get_columns_used(test, select) if column.item is item)
+                return _JoinStep(item, tests, link_column)
+    return None
 
 
 @check("group-by-name", Verdict.SUSPECT)
-def group_by_name(gold: Gold) -> Iterator[Proof]:
-    """Grouping by the name of an entity that is measured. Where it is only counted, namesakes are the point."""
+def check_group_by_name(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a GROUP BY on a name or title that merges different entities. The repair also groups by the primary key.
+
+    It applies only if the query sums something or joins on that key. A query that just counts the rows with each
+    name is meant to merge them.
+    """
     for select in gold.selects:
-        groups = _groups(gold, select)
-        if not groups or not all(one.source is groups[0].source and _NAME.search(one.name) for one in groups):
+        group_columns = _get_group_columns(gold, select)
+        if not group_columns:
             continue
-        source = groups[0].source
-        if not source.table or len(source.table.primary_key) != 1:
+        item = group_columns[0].item
+        if not all(column.item is item and _NAME_COLUMN.search(column.name) for column in group_columns):
             continue
-        key = Bound(source, source.table.primary_key[0].lower())
-        using = {name.name.lower() for join in joins_of(select) for name in join.args.get("using") or ()}
-        pointed_to = key.name in using or any(key in pair for pair in equalities(gold, select))
-        if key in groups or not (pointed_to or any(isinstance(call, exp.Sum) for call in aggregates_of(select))):
+        if not item.table or len(item.table.primary_key) != 1:
             continue
-        table, names = name_sql(source.table.name), ", ".join(name_sql(one.name) for one in groups)
-        # Where most rows share their name with others, it names a category, and grouping by it is meant.
-        distinct = f"SELECT count(*) FROM (SELECT DISTINCT {names} FROM {table})"
-        mostly_unique = gold.fact(f"SELECT 2 * ({distinct}) >= count(*) FROM {table}")
-        if not mostly_unique or mostly_unique.rows != ((1,),):
+        primary_key = ResolvedColumn(item, item.table.primary_key[0].lower())
+        has_sum = any(isinstance(call, exp.Sum) for call in get_aggregates(select))
+        if primary_key in group_columns or not (_is_join_column(gold, select, primary_key) or has_sum):
             continue
-        draft = gold.draft()
-        draft[select].args["group"].append("expressions", exp.Var(this=key.sql))
-        shared = f"SELECT {names}, count(*) FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 10"
+
+        table = quote_if_needed(item.table.name)
+        names = ", ".join(quote_if_needed(column.name) for column in group_columns)
+        # If most rows share their name with others, the name is a category, and grouping by it is intended.
+        count_distinct = f"SELECT count(*) FROM (SELECT DISTINCT {names} FROM {table})"
+        is_mostly_unique = gold.probe_data(f"SELECT 2 * ({count_distinct}) >= count(*) FROM {table}")
+        if not is_mostly_unique or is_mostly_unique.rows != ((1,),):
+            continue
+
+        repair = gold.edit()
+        repair.get_copy(select).args["group"].append("expressions", verbatim(primary_key.sql))
+        shared_names = f"SELECT {names}, count(*) FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 10"
         detail = f"Different rows of {table} have the same {names}, and are counted as one."
-        yield from gold.repair(detail, draft, ("Names that several rows share", shared))
+        yield from gold.prove_repair(detail, repair, TitledQuery("Names that several rows share", shared_names))
 
 
-def _groups(gold: Gold, select: exp.Select) -> list[Bound]:
-    """The grouping columns; none if any term is more than a column."""
-    bounds = [gold.scopes.bind(gold.scopes.meant(select, term)) for term in terms_of(select, "group")]
-    return [bound for bound in bounds if bound] if all(bounds) else []
+def _is_join_column(gold: GoldQuery, select: exp.Select, column: ResolvedColumn) -> bool:
+    using_names = {node.name.lower() for join in get_joins(select) for node in get_using_columns(join)}
+    return column.name in using_names or any(column in pair for pair in find_join_equalities(gold, select))
+
+
+def _get_group_columns(gold: GoldQuery, select: exp.Select) -> list[ResolvedColumn]:
+    """Return the GROUP BY columns, or an empty list if any term is not a plain column."""
+    columns = [gold.resolver.resolve_column(key) for key in gold.resolver.get_group_keys(select)]
+    return [column for column in columns if column] if all(columns) else []

@@ -1,65 +1,84 @@
-"""Conditions and orders that NULL or precedence turns into something else."""
+"""Checks for conditions and sort orders whose meaning is changed by a NULL or by operator precedence."""
 
 from collections.abc import Iterator
 
 from sqlglot import exp
 
-from goldline.gold.editing import all_of, text
+from goldline.gold.checks.gold_query import GoldQuery, Proof
+from goldline.gold.checks.registry import check
 from goldline.gold.findings import Verdict
-from goldline.gold.probing import Gold, Proof, check
-from goldline.gold.scopes import aggregates_of, selects_of, terms_of
+from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, get_parent_outside_parens, iter_selects
+from goldline.gold.parsing.editing import join_with_and, to_sql
+from goldline.gold.parsing.names import ResolvedColumn
 
 
 @check("null-first", Verdict.SUSPECT)
-def null_first(gold: Gold) -> Iterator[Proof]:
-    for query in gold.all(exp.Select, exp.Union, exp.Intersect, exp.Except, exp.Window):
-        ranks = query.args.get("limit") or isinstance(query, exp.Window)
-        for term in terms_of(query, "order")[:1] if ranks else ():
-            if not term.args.get("desc") and "nulls" not in gold.words and not isinstance(term.this, exp.Count):
-                draft = gold.draft().replace(term, f"{text(term)} NULLS LAST")
-                yield from gold.repair(f"A NULL in {text(term.this)} sorts first, and so wins as the smallest.", draft)
+def check_null_first(gold: GoldQuery) -> Iterator[Proof]:
+    """Find an ascending sort, before a LIMIT or in a window, that NULL wins. The repair adds NULLS LAST."""
+    if "nulls" in gold.words:
+        return  # The author has already thought about where NULLs sort.
+    for query in gold.find_all(exp.Select, exp.Union, exp.Intersect, exp.Except, exp.Window):
+        terms = get_order_terms(query)
+        if not terms or not (query.args.get("limit") or isinstance(query, exp.Window)):
+            continue
+        term = terms[0]
+        if not term.args.get("desc") and not isinstance(term.this, exp.Count):
+            detail = f"A NULL in {to_sql(term.this)} sorts first, and so wins as the smallest."
+            yield from gold.prove_repair(detail, gold.edit().replace(term, f"{to_sql(term)} NULLS LAST"))
 
 
 @check("not-in-null", Verdict.SUSPECT)
-def not_in_null(gold: Gold) -> Iterator[Proof]:
-    for node in gold.all(exp.In):
-        values = [text(value) for value in node.expressions if not isinstance(value, exp.Null)]
-        if len(values) < len(node.expressions) and _is_negated(node):
-            draft = gold.draft().replace(node, f"{text(node.this)} IN ({', '.join(values)})")
-            yield from gold.repair("The list holds a NULL, so NOT IN is true for no row.", draft)
-        if (query := node.args.get("query")) and _is_negated(node):
-            draft = gold.draft()
-            for select in selects_of(query):
-                clause = "having" if aggregates_of(select) else "where"
-                for _, value in gold.scopes.outputs(select):
-                    draft.require(select, f"{text(value)} IS NOT NULL", clause)
-            yield from gold.repair(f"{text(query)} returns a NULL, so NOT IN is true for no row.", draft)
+def check_not_in_null(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a NOT IN that is never true because its values include NULL. The repair leaves the NULLs out."""
+    for node in gold.find_all(exp.In):
+        if not _is_negated(node):
+            continue
+        non_null_values = [to_sql(value) for value in node.expressions if not isinstance(value, exp.Null)]
+        if len(non_null_values) < len(node.expressions):
+            repair = gold.edit().replace(node, f"{to_sql(node.this)} IN ({', '.join(non_null_values)})")
+            yield from gold.prove_repair("The list holds a NULL, so NOT IN is true for no row.", repair)
+        if subquery := node.args.get("query"):
+            repair = gold.edit()
+            for select in iter_selects(subquery):
+                for value in gold.resolver.get_output_values(select):
+                    condition = f"{to_sql(value)} IS NOT NULL"
+                    repair.add_condition(select, condition, "having" if get_aggregates(select) else "where")
+            yield from gold.prove_repair(f"{to_sql(subquery)} returns a NULL, so NOT IN is true for no row.", repair)
 
 
 def _is_negated(node: exp.Expr) -> bool:
-    around = node.parent
-    while isinstance(around, exp.Paren):
-        around = around.parent
-    return isinstance(around, exp.Not) or bool(node.args.get("negate"))
+    return isinstance(get_parent_outside_parens(node), exp.Not) or bool(node.args.get("negate"))
 
 
 @check("and-or-precedence", Verdict.SUSPECT)
-def and_or_precedence(gold: Gold) -> Iterator[Proof]:
-    """An OR between two tests of one column, beside an AND that only one of them is bound to."""
-    for node in gold.all(exp.Or):
-        if not isinstance(node.parent, exp.Or):
-            first, *middle, last = (_chain(branch, exp.And) for branch in _chain(node, exp.Or))
-            before, after = first[:-1], last[1:]
-            choices = [first[-1], *(test for branch in middle for test in branch), last[0]]
-            subjects = {frozenset(map(gold.scopes.bind, test.find_all(exp.Column))) - {None} for test in choices}
-            if bool(before) != bool(after) and len(choices) == len(middle) + 2 and len(subjects) == 1:
-                either = f"({' OR '.join(map(text, choices))})"
-                detail = f"AND binds before OR, so {all_of([*before, *after])} holds for only one side of {either}."
-                yield from gold.repair(detail, gold.draft().replace(node, all_of([*before, either, *after])))
+def check_and_or_precedence(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a condition such as `age > 25 AND town = 'Elm' OR town = 'Oak'`. The repair puts the OR in parentheses.
+
+    It applies only if all the alternatives test the same columns, and the AND is at just one end of them.
+    """
+    for node in gold.find_all(exp.Or):
+        if isinstance(node.parent, exp.Or):
+            continue
+        first, *middle, last = (_flatten(branch, exp.And) for branch in _flatten(node, exp.Or))
+        leading_tests, trailing_tests = first[:-1], last[1:]
+        if bool(leading_tests) == bool(trailing_tests) or any(len(branch) > 1 for branch in middle):
+            continue
+        alternatives = [first[-1], *(branch[0] for branch in middle), last[0]]
+        if len({_get_tested_columns(gold, test) for test in alternatives}) > 1:
+            continue
+        parenthesized = f"({' OR '.join(map(to_sql, alternatives))})"
+        other_tests = join_with_and([*leading_tests, *trailing_tests])
+        detail = f"AND binds before OR, so {other_tests} holds for only one side of {parenthesized}."
+        repair = gold.edit().replace(node, join_with_and([*leading_tests, parenthesized, *trailing_tests]))
+        yield from gold.prove_repair(detail, repair)
 
 
-def _chain(node: exp.Expr, connector: type[exp.Expr]) -> list[exp.Expr]:
-    """The operands of a run of one connector that no parentheses break."""
-    if not isinstance(node, connector):
+def _get_tested_columns(gold: GoldQuery, test: exp.Expr) -> frozenset[ResolvedColumn]:
+    return frozenset(column for column in map(gold.resolver.resolve_column, test.find_all(exp.Column)) if column)
+
+
+def _flatten(node: exp.Expr, operator: type[exp.Expr]) -> list[exp.Expr]:
+    """Return the operands of a chain such as `a OR b OR c`. An operand in parentheses stays whole."""
+    if not isinstance(node, operator):
         return [node]
-    return [*_chain(node.this, connector), *_chain(node.expression, connector)]
+    return [*_flatten(node.this, operator), *_flatten(node.expression, operator)]

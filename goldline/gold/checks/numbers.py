@@ -1,105 +1,135 @@
-"""Numbers that SQLite doesn't treat as the question does."""
+"""Checks for numbers that SQLite treats differently than the question expects: as text, or as integers."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from sqlglot import exp
 
-from goldline.gold.answers import Answer, Cell, literal, same_rows
-from goldline.gold.catalog import Column
-from goldline.gold.editing import text
+from goldline.gold.answers import Answer, Cell, have_same_rows, to_literal
+from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
+from goldline.gold.checks.registry import check
 from goldline.gold.findings import Verdict
-from goldline.gold.probing import Gold, Proof, check
-from goldline.gold.scopes import Bound, terms_of
-from goldline.gold.spelling import name_sql
+from goldline.gold.parsing.clauses import get_order_terms, get_parent_outside_parens
+from goldline.gold.parsing.editing import EditedQuery, to_sql
+from goldline.gold.parsing.names import StoredColumn, Value
+from goldline.gold.spelling import quote_if_needed
 
-_PLACEHOLDERS = {"", "null", "none", "nil", "nan", "na", "n/a", "-", "?", "unknown"}
-_INEQUALITIES = (exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+_MISSING_VALUE_MARKERS = {"", "null", "none", "nil", "nan", "na", "n/a", "-", "?", "unknown"}
+_NUMERIC_OPERATIONS = (exp.Min, exp.Max, exp.Avg, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)
+
+
+class _NumericUse(NamedTuple):
+    """A place where the query sorts, compares or averages a value."""
+
+    node: exp.Expr
+    value: Value
+    """What the node refers to. It differs from the node for an alias or a column number in ORDER BY."""
 
 
 @check("text-as-number", Verdict.SUSPECT)
-def text_as_number(gold: Gold) -> Iterator[Proof]:
-    uses: dict[tuple[str, Column], list[tuple[exp.Expr, exp.Expr | Bound]]] = {}
-    for node, value in _ranked(gold):
-        if origin := gold.scopes.origin(value):
-            uses.setdefault((origin[0].name, origin[1]), []).append((node, value))
-    for (table, column), places in uses.items():
-        source, name = name_sql(table), name_sql(column.name)
-        placeholders = _placeholders(gold, source, name)
-        if placeholders is None:
+def check_text_as_number(gold: GoldQuery) -> Iterator[Proof]:
+    """Find numbers that are stored as text, so that '9' sorts after '80'. The repair casts them to numbers."""
+    uses_by_column: dict[StoredColumn, list[_NumericUse]] = defaultdict(list)
+    for use in _find_numeric_uses(gold):
+        if stored := gold.resolver.trace_to_table(use.value):
+            uses_by_column[stored].append(use)
+
+    for stored, uses in uses_by_column.items():
+        table, column = quote_if_needed(stored.table.name), quote_if_needed(stored.column.name)
+        markers = _find_missing_value_markers(gold, table, column)
+        if markers is None:
             continue
-        draft = gold.draft()
-        for node, value in places:
-            number = text(value)
-            for placeholder in placeholders:
-                number = f"NULLIF({number}, {literal(placeholder)})"
-            draft.replace(node, f"CAST({number} AS NUMERIC)")
-            if placeholders and isinstance(node.parent, exp.Ordered):
-                draft[node.parent].set("nulls_first", False)
-        # '9' and 9 are different answers, but that is not the fault which is looked for.
-        if (repaired := gold.run(draft.sql)) and not same_rows(_numeric(gold.answer), _numeric(repaired)):
-            missing = f", with {', '.join(map(literal, placeholders))} for a missing one" if placeholders else ""
-            top = f"SELECT DISTINCT {name} FROM {source} ORDER BY {name} DESC LIMIT 5"
-            detail = f"{source}.{name} holds numbers as text{missing}; read as numbers they give another answer."
-            yield from gold.repair(detail, draft, ("The largest values, as SQLite sorts them", top))
+        repair = _cast_to_numbers(gold, uses, markers)
+        repaired_answer = gold.probe(repair.sql)
+        # The cast alone turns '9' into 9, which is a different answer but not the fault that this check looks for.
+        if repaired_answer is None or have_same_rows(_parse_numbers(gold.answer), _parse_numbers(repaired_answer)):
+            continue
+        marker_note = f", with {', '.join(map(to_literal, markers))} for a missing one" if markers else ""
+        detail = f"{table}.{column} holds numbers as text{marker_note}; read as numbers they give another answer."
+        largest = f"SELECT DISTINCT {column} FROM {table} ORDER BY {column} DESC LIMIT 5"
+        yield from gold.prove_repair(detail, repair, TitledQuery("The largest values, as SQLite sorts them", largest))
 
 
-def _ranked(gold: Gold) -> Iterator[tuple[exp.Expr, exp.Expr | Bound]]:
-    """Each place where a value is sorted, compared by size or averaged, and what stands there."""
-    for node in gold.all(exp.Column, exp.Select):
+def _find_numeric_uses(gold: GoldQuery) -> Iterator[_NumericUse]:
+    for node in gold.find_all(exp.Column, exp.Select):
         if isinstance(node, exp.Column):
-            in_window = isinstance(node.parent, exp.Ordered) and node.find_ancestor(exp.Window)
-            around = node.parent.parent if isinstance(node.parent, exp.Distinct) else node.parent
-            if in_window or isinstance(around, (exp.Min, exp.Max, exp.Avg, *_INEQUALITIES)):
-                yield node, node
+            sorts_a_window = isinstance(node.parent, exp.Ordered) and node.find_ancestor(exp.Window)
+            operation = node.parent.parent if isinstance(node.parent, exp.Distinct) else node.parent
+            if sorts_a_window or isinstance(operation, _NUMERIC_OPERATIONS):
+                yield _NumericUse(node, node)
         else:
-            yield from ((term.this, gold.scopes.meant(node, term.this)) for term in terms_of(node, "order"))
+            for term in get_order_terms(node):
+                yield _NumericUse(term.this, gold.resolver.resolve_alias(node, term.this))
 
 
-def _placeholders(gold: Gold, table: str, column: str) -> list[str] | None:
-    """The texts that stand for a missing number. None unless the column is one of numbers, some as text.
+def _find_missing_value_markers(gold: GoldQuery, table: str, column: str) -> list[str] | None:
+    """Return the strings, such as 'n/a', that mark a missing value in a column of numbers that includes text.
 
-    A leading zero marks a code, such as a postcode, which is rightly sorted as text.
+    The list is empty if all the text is numbers. Return None if the column has no text, or any other kind of text.
+    A value with a leading zero is a code, such as a postcode, which is rightly sorted as text.
     """
     value = f"trim({column})"
-    is_number = f"{value} GLOB '*[0-9]*' AND ltrim({value}, '-+') NOT GLOB '*[^0-9.]*'"
-    is_number += f" AND {value} NOT GLOB '0[0-9]*' AND {value} NOT GLOB '*.*.*'"
-    words = f"SELECT DISTINCT {column} FROM {table} WHERE typeof({column}) = 'text' AND NOT ({is_number})"
-    found = gold.fact(f"{words} LIMIT {len(_PLACEHOLDERS)}")
-    others = sorted(str(word) for (word,) in found.rows) if found else []
-    if found is None or any(word.strip().lower() not in _PLACEHOLDERS for word in others):
+    is_number = (
+        f"{value} GLOB '*[0-9]*' AND ltrim({value}, '-+') NOT GLOB '*[^0-9.]*'"
+        f" AND {value} NOT GLOB '0[0-9]*' AND {value} NOT GLOB '*.*.*'"
+    )
+    is_text = f"typeof({column}) = 'text'"
+    non_numbers = gold.probe_data(
+        f"SELECT DISTINCT {column} FROM {table}"
+        f" WHERE {is_text} AND NOT ({is_number}) LIMIT {len(_MISSING_VALUE_MARKERS)}"
+    )
+    if non_numbers is None:
         return None
-    kind = "" if others else f" AND typeof({column}) = 'text'"
-    numbers = gold.fact(f"SELECT 1 FROM {table} WHERE {is_number}{kind} LIMIT 1")
-    return others if numbers and numbers.rows else None
+    markers = sorted(str(text) for (text,) in non_numbers.rows)
+    if any(marker.strip().lower() not in _MISSING_VALUE_MARKERS for marker in markers):
+        return None
+    condition = is_number if markers else f"{is_number} AND {is_text}"
+    numbers = gold.probe_data(f"SELECT 1 FROM {table} WHERE {condition} LIMIT 1")
+    return markers if numbers and numbers.rows else None
 
 
-def _numeric(answer: Answer) -> Answer:
-    def number(cell: Cell) -> Cell:
-        if isinstance(cell, str) and any(map(str.isdigit, cell)):
-            with suppress(ValueError):
-                return float(cell)
-        return cell
+def _cast_to_numbers(gold: GoldQuery, uses: list[_NumericUse], markers: list[str]) -> EditedQuery:
+    """Cast each use of a column to a number. Missing-value markers become NULL, and sort last."""
+    repair = gold.edit()
+    for use in uses:
+        sql = to_sql(use.value)
+        for marker in markers:
+            sql = f"NULLIF({sql}, {to_literal(marker)})"
+        repair.replace(use.node, f"CAST({sql} AS NUMERIC)")
+        if markers and isinstance(use.node.parent, exp.Ordered):
+            repair.get_copy(use.node.parent).set("nulls_first", False)
+    return repair
 
-    return replace(answer, rows=tuple(tuple(map(number, row)) for row in answer.rows))
+
+def _parse_numbers(answer: Answer) -> Answer:
+    """Return the answer with each string that holds a number converted to a float."""
+    return replace(answer, rows=tuple(tuple(map(_parse_number, row)) for row in answer.rows))
+
+
+def _parse_number(cell: Cell) -> Cell:
+    if isinstance(cell, str) and any(map(str.isdigit, cell)):
+        with suppress(ValueError):
+            return float(cell)
+    return cell
 
 
 @check("integer-division", Verdict.SUSPECT)
-def integer_division(gold: Gold) -> Iterator[Proof]:
-    for node in gold.all(exp.Div):
-        if not _means_to_round(gold, node):
-            draft = gold.draft().replace(node.this, f"CAST({text(node.this)} AS REAL)")
-            yield from gold.repair(f"{text(node)} divides integers, so the remainder is lost.", draft)
+def check_integer_division(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a division that drops its remainder. The repair casts the dividend to REAL."""
+    for division in gold.find_all(exp.Div):
+        if not _rounds_on_purpose(gold, division):
+            repair = gold.edit().replace(division.this, f"CAST({to_sql(division.this)} AS REAL)")
+            yield from gold.prove_repair(f"{to_sql(division)} divides integers, so the remainder is lost.", repair)
 
 
-def _means_to_round(gold: Gold, division: exp.Div) -> bool:
-    """As in `year / 10 * 10`, or a division that rows are grouped by."""
-    around = division.parent
-    while isinstance(around, exp.Paren):
-        around = around.parent
-    if isinstance(around, exp.Mul) and division.expression in (around.this, around.expression):
+def _rounds_on_purpose(gold: GoldQuery, division: exp.Div) -> bool:
+    """Return whether a division puts values into buckets, as in `year / 10 * 10` or `GROUP BY year / 10`."""
+    parent = get_parent_outside_parens(division)
+    if isinstance(parent, exp.Mul) and division.expression in (parent.this, parent.expression):
         return not division.find(exp.AggFunc)
     select = division.find_ancestor(exp.Select)
-    groups = [gold.scopes.meant(select, term) for term in terms_of(select, "group")] if select else []
-    return any(isinstance(group, exp.Expr) and division in group.find_all(exp.Div) for group in groups)
+    group_keys = gold.resolver.get_group_keys(select) if select else []
+    return any(isinstance(key, exp.Expr) and division in key.find_all(exp.Div) for key in group_keys)

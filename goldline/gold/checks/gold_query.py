@@ -1,0 +1,266 @@
+"""The gold query that a check receives, with the tools for probing it and proving a fault.
+
+A probe is any extra query that the audit runs to test a gold query. All probes of one gold query share a budget.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+from sqlglot import exp
+
+from goldline.gold.answers import Answer, have_same_rows, preview_difference
+from goldline.gold.catalog import read_catalog
+from goldline.gold.findings import Finding, RowPreview
+from goldline.gold.parsing.clauses import get_order_terms
+from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
+from goldline.gold.parsing.names import NameResolver
+from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.spelling import format_script, one_line, tokenize_sql
+from goldline.gold.ties import break_ties, make_tie_breakers, mark_ties
+
+Node = TypeVar("Node", bound=exp.Expr)
+
+PROBE_BUDGET_FACTOR = 2
+"""Together, the probes of one gold query may take this many times the step limit of a single query."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A check's evidence of a fault. With the check's name and verdict, it becomes a `Finding`."""
+
+    detail: str
+    sql: str
+    previews: tuple[RowPreview, ...] = ()
+    suggestion: str | None = None
+
+
+class TitledQuery(NamedTuple):
+    """A query in a proof, with the title that is displayed above it."""
+
+    title: str
+    sql: str
+
+
+class _Probe(NamedTuple):
+    """Everything that determines a probe's result."""
+
+    sql: str
+    seed: int = 0
+    reverse_scans: bool = False
+
+
+class _SharedResult(NamedTuple):
+    answer: Answer
+    steps: int
+
+
+class OpenDatabase:
+    """The state that all the gold queries on one database share: its sandbox, its catalog and some probe results."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self.sandbox = sandbox
+        self.catalog = read_catalog(sandbox)
+        self.has_collations = any("collate" in (entry.sql or "").lower() for entry in sandbox.schema.values())
+        self.shared_results: dict[str, _SharedResult] = {}
+        """The results of `GoldQuery.probe_data`, by SQL."""
+
+
+class GoldQuery:
+    """A gold query that has run successfully, with its answer, its syntax tree and its remaining probe budget."""
+
+    def __init__(self, sql: str, answer: Answer, database: OpenDatabase) -> None:
+        self.sandbox = database.sandbox
+        self.catalog = database.catalog
+        self.resolver = NameResolver(self.catalog)
+        self.original_sql = one_line(sql)
+        has_views = any(table.is_view for table in self.catalog.tables)
+        self.expanded_sql = self.sandbox.expand_views(self.original_sql) if has_views else self.original_sql
+        """The query with its views written out as CTEs, so that the checks can see inside them."""
+        self.tokens = tokenize_sql(self.expanded_sql)
+        self.words = {token.lower for token in self.tokens if token.kind == "word"}
+        """The query's keywords and unquoted names, in lowercase."""
+        self.has_collations = database.has_collations or "collate" in self.words
+        """Whether a collation such as NOCASE may make different strings compare as equal."""
+        self.findings: list[Finding] = []
+        """What the checks have found so far."""
+        self.misparsed = False
+        """Whether the syntax tree has turned out to mean something different from the query."""
+        self.probes_over_budget = 0
+        """The number of probes that ran out of steps or memory."""
+        self.probes_failed = 0
+        """The number of probes that failed with an SQLite error."""
+        self._steps_left = PROBE_BUDGET_FACTOR * self.sandbox.limits.steps
+        self._results: dict[_Probe, Answer | QueryError] = {}
+        self._shared_results = database.shared_results
+        self.answer = self._mark_own_ties(answer)
+
+    @cached_property
+    def tree(self) -> exp.Expr | None:
+        """The syntax tree of `expanded_sql`, or None if it can't be parsed."""
+        return parse_query(self.expanded_sql)
+
+    @cached_property
+    def selects(self) -> list[exp.Select]:
+        """Every SELECT in the query, outer ones first."""
+        return self.find_all(exp.Select)
+
+    @cached_property
+    def has_outer_limit(self) -> bool:
+        return any(token.depth == 0 and token.lower == "limit" for token in self.tokens)
+
+    @cached_property
+    def uses_random(self) -> bool:
+        functions = (token.unquoted.lower() for token, following in pairwise(self.tokens) if following.text == "(")
+        return any(name in ("random", "randomblob") for name in functions)
+
+    @cached_property
+    def tree_is_faithful(self) -> bool:
+        """Whether the unedited tree gives the gold's answer. If it doesn't, an edited tree proves nothing.
+
+        Reading this runs a probe, so read it only once there is something to prove.
+        """
+        if self.tree is None:
+            return False
+        sql = self.edit().sql
+        self.misparsed = self._changes_answer(sql) or (self.probe(sql) is None and not self.probes_over_budget)
+        return not self.misparsed
+
+    def find_all(self, *node_types: type[Node]) -> list[Node]:
+        """Return the nodes of exactly these classes, outer ones first. A query that was not parsed has none."""
+        return [node for node in self._nodes if type(node) in node_types]  # type: ignore[misc]
+
+    def edit(self) -> EditedQuery:
+        """Return a new editable copy of the query."""
+        assert self.tree is not None
+        return EditedQuery(self.tree)
+
+    def make_tie_breakers(self, column_count: int, descending: bool = False) -> list[str]:
+        """Return ORDER BY terms that sort by every output column, so that only identical rows still tie."""
+        return make_tie_breakers(column_count, descending, self.has_collations)
+
+    def probe(self, sql: str, *, seed: int = 0, reverse_scans: bool = False) -> Answer | None:
+        """Run a probe and return its answer, or None if it fails or exceeds the budget. Repeating a probe is free."""
+        probe = _Probe(sql, seed, reverse_scans)
+        if probe not in self._results:
+            self._results[probe] = self._run_within_budget(probe)
+        result = self._results[probe]
+        if isinstance(result, Answer):
+            return result
+        if result.check == "error":
+            self.probes_failed += 1
+        else:
+            self.probes_over_budget += 1
+        return None
+
+    def probe_data(self, sql: str) -> Answer | None:
+        """Run a small probe about the data itself, whose result other gold queries on this database can reuse.
+
+        Each of them is still charged its steps, so that a verdict doesn't depend on which query came first.
+        """
+        if _Probe(sql) in self._results:
+            return self.probe(sql)
+        shared = self._shared_results.get(sql)
+        if shared and shared.steps < self._steps_left:
+            self._results[_Probe(sql)] = shared.answer
+            self._steps_left -= shared.steps
+            return shared.answer
+        answer = self.probe(sql)
+        if answer:
+            self._shared_results[sql] = _SharedResult(answer, self.sandbox.steps_used)
+        return answer
+
+    def prove_disagreement(
+        self, detail: str, variants: Iterable[TitledQuery], compare_order: bool = True
+    ) -> Iterator[Proof]:
+        """Yield a proof if equally valid variants of the query give different answers.
+
+        Each variant is compared with the first one that runs. Turn off `compare_order` if the variants add sort keys
+        to the outer query, because their rows then come in different orders by design.
+        """
+        results = ((variant, answer) for variant in variants if (answer := self.probe(variant.sql)))
+        baseline = next(results, None)
+        if baseline is None:
+            return
+        first, first_answer = baseline
+        for other, other_answer in results:
+            if first_answer.rows == other_answer.rows:
+                continue
+            expected = self._mark_ties(first_answer, first.sql) if compare_order else replace(first_answer, ties=None)
+            if not have_same_rows(expected, other_answer):
+                previews = preview_difference(first.title, first_answer, other.title, other_answer)
+                yield Proof(detail, format_script(first, other), previews)
+                return
+
+    def prove_repair(self, detail: str, repair: EditedQuery, *evidence: TitledQuery) -> Iterator[Proof]:
+        """Yield a proof if the repaired query gives a different answer. The `evidence` queries show the cause."""
+        if not self._changes_answer(repair.sql) or not self.tree_is_faithful:
+            return
+        repaired_answer = self.probe(repair.sql)
+        if repaired_answer is None:
+            return
+        previews = [answer.preview(query.title) for query in evidence if (answer := self.probe(query.sql))]
+        previews += preview_difference("As written", self.answer, "Repaired", repaired_answer)
+        script = format_script(*evidence, ("As written", self.original_sql), ("Repaired", repair.sql))
+        yield Proof(detail, script, tuple(previews), suggestion=repair.sql)
+
+    @cached_property
+    def _nodes(self) -> list[exp.Expr]:
+        return list(self.tree.dfs()) if self.tree else []
+
+    def _run_within_budget(self, probe: _Probe) -> Answer | QueryError:
+        """Run a probe in the sandbox, and subtract its steps from the budget."""
+        if self._steps_left <= 0:
+            return QueryError("timeout", "The probe budget is used up.")
+        try:
+            answer = self.sandbox.run(
+                probe.sql, max_steps=self._steps_left, seed=probe.seed, reverse_scans=probe.reverse_scans
+            )
+        except QueryError as error:
+            self._steps_left -= self.sandbox.limits.steps if error.check == "timeout" else self.sandbox.steps_used
+            return error
+        self._steps_left -= self.sandbox.steps_used
+        return answer
+
+    def _changes_answer(self, sql: str) -> bool:
+        """Return whether a query's answer differs from the gold's by more than a tie at the outer LIMIT."""
+        answer = self.probe(sql)
+        if answer is None or have_same_rows(self.answer, answer):
+            return False
+        if not self.has_outer_limit:
+            return True
+        tie_breakers = self.make_tie_breakers(len(answer.columns))
+        gold_answer = self.probe(break_ties(self.original_sql, tie_breakers))
+        other_answer = self.probe(break_ties(sql, tie_breakers))
+        return not (gold_answer and other_answer and have_same_rows(gold_answer, other_answer))
+
+    def _mark_ties(self, answer: Answer, sql: str) -> Answer:
+        return mark_ties(answer, sql, self.probe, self.has_collations)
+
+    def _mark_own_ties(self, answer: Answer) -> Answer:
+        """Mark the tied rows of the gold's answer. Float sums that differ only in their last digits count as tied."""
+        sql = self.original_sql
+        if answer.ties and len(answer.rows) > 1:
+            try:
+                sql = self._round_sums_in_order_by()
+            except Exception:  # Syntax that can't be edited must not stop the whole audit.
+                self.misparsed = True
+        return self._mark_ties(answer, sql)
+
+    def _round_sums_in_order_by(self) -> str:
+        """Return the query with each sort key that has a sum or an average rounded to 12 digits."""
+        if not isinstance(self.tree, exp.Select):
+            return self.original_sql
+        sums = [
+            (term, to_sql(key))
+            for term, key in zip(get_order_terms(self.tree), self.resolver.get_sort_keys(self.tree), strict=True)
+            if isinstance(key, exp.Expr) and key.find(exp.Sum, exp.Avg)
+        ]
+        if not sums:
+            return self.original_sql
+        rounded = self.edit()
+        for term, sql in sums:
+            rounded.replace(term.this, f"CASE typeof({sql}) WHEN 'real' THEN printf('%.12g', {sql}) + 0 ELSE {sql} END")
+        return rounded.sql if self.probe(rounded.sql) else self.original_sql

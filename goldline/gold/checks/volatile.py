@@ -1,0 +1,60 @@
+"""The check for answers that depend on the clock or on random()."""
+
+from collections.abc import Iterator
+
+from goldline.gold.answers import have_same_rows, preview_difference
+from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
+from goldline.gold.checks.registry import check
+from goldline.gold.clock import SANDBOX_TIME, ClockTime, freeze_clock
+from goldline.gold.findings import Verdict
+from goldline.gold.spelling import TextEdit, apply_edits, format_script
+from goldline.gold.ties import break_ties
+
+_TIMES_TO_TRY = (
+    SANDBOX_TIME,
+    ClockTime("2026-01-02 13:47:21", utc_offset_hours=9),
+    ClockTime("2027-07-19 23:30:59", utc_offset_hours=-8),
+    ClockTime("2041-11-30 06:05:04"),
+    ClockTime("2126-03-14 15:09:26"),
+)
+_SEEDS_TO_TRY = range(1, 9)
+_FIXED_RANDOM_VALUES = (1, -2, 6_917_529_027_641_081_857)
+
+
+@check("volatile", Verdict.UNDETERMINED)
+def check_volatile(gold: GoldQuery) -> Iterator[Proof]:
+    """Run the query at several times if it reads the clock, and with several seeds if it calls random()."""
+    sql = gold.expanded_sql
+    if freeze_clock(sql) != sql:
+        variants = (TitledQuery(f"At {time.utc} UTC", freeze_clock(sql, time)) for time in _TIMES_TO_TRY)
+        yield from gold.prove_disagreement("The answer depends on the day or time at which it is run.", variants)
+    if gold.uses_random:
+        yield from _check_random(gold)
+
+
+def _check_random(gold: GoldQuery) -> Iterator[Proof]:
+    detail = "The answer depends on random()."
+    sql = gold.original_sql
+    for seed in _SEEDS_TO_TRY:
+        answer = gold.probe(sql, seed=seed)
+        if answer and not have_same_rows(gold.answer, answer):
+            # Only the first proof is used. One with fixed values is better, because it is reproducible.
+            yield from gold.prove_disagreement(detail, _vary_random_value(gold), compare_order=False)
+            script = format_script(("One run", sql), ("Another run, which may need a few tries", sql))
+            yield Proof(detail, script, preview_difference("One run", gold.answer, "Another run", answer))
+
+
+def _vary_random_value(gold: GoldQuery) -> Iterator[TitledQuery]:
+    """Yield variants of the query in which a constant replaces each call of random()."""
+    call_spans = [
+        (name.start, closing.stop)
+        for name, closing in zip(gold.tokens, gold.tokens[2:], strict=False)
+        if name.lower == "random" and closing.text == ")"
+    ]
+    if not call_spans:
+        return
+    for value in _FIXED_RANDOM_VALUES:
+        # In ORDER BY, a plain number would refer to an output column.
+        edits = [TextEdit(start, stop, f"(0 + {value})") for start, stop in call_spans]
+        tie_breakers = gold.make_tie_breakers(len(gold.answer.columns), descending=value < 0)
+        yield TitledQuery(f"If random() gives {value}", break_ties(apply_edits(gold.expanded_sql, edits), tie_breakers))
