@@ -11,8 +11,8 @@ from goldline.files import sha256_of, write_text
 from goldline.gold.answers import Answer
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import FATES, LABELS, SPLITS, STREAM, Manifest, StoredFile, TokenizerSummary
+from goldline.schemas.objectives import OBJECTIVES
 from goldline.schemas.tables import TARGETS
-from goldline.schemas.train import OBJECTIVES, ONLY_FOR
 from goldline.store.dataset import Dataset
 from goldline.store.layout import VERSIONS, DatasetFolder
 from goldline.tokenizing.decisions import DecisionEncoder
@@ -52,7 +52,11 @@ def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
 
     For `grpo` they are queries instead, of which half are right.
     """
-    layout, kind, vocabulary = OBJECTIVES[objective], ONLY_FOR.get(objective), Vocabulary.train([], VOCABULARY, None)
+    layout, kind, vocabulary = (
+        OBJECTIVES[objective].layout,
+        OBJECTIVES[objective].required_kind,
+        Vocabulary.train([], VOCABULARY, None),
+    )
     vocabulary = vocabulary.with_markers(MARKERS if layout == LABELS else ())
     encoder = Encoder(vocabulary, context)
     folder, draw, files, counts, tokens = DatasetFolder.of(path), np.random.default_rng(0), [], {}, {}
@@ -93,6 +97,6 @@ def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
     manifest = Manifest(
         path.name, kind or "made-up", settings, {}, [], counts, {}, {}, by_split, tokenizer, files, layout
     )
-    folder.note(VERSIONS, manifest.version).write(manifest.to_json())
+    folder.version_file(VERSIONS, manifest.version).write(manifest.to_json())
     folder.set_latest(manifest.version)
     return Dataset.open(path)

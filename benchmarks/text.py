@@ -34,7 +34,7 @@ from goldline.store.layout import CACHE
 
 SIZE = int(os.environ.get("CORPUS_BYTES", 10**9))
 SMALL_DOCUMENTS, SMALL_BYTES = SIZE // 1000, 200
-BY_SHARD = ("validate", "inspect", "assign", "tokenize", "pack")
+BY_SHARD = ("validate", "inspect", "split", "tokenize", "write")
 
 
 class Bench:

@@ -1,6 +1,6 @@
-"""What a flow run shows of a version and of a training run: small tables, and the report."""
+"""The contents of the tables that the Prefect UI shows for a version and for a training run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import pyarrow.compute as pc
@@ -8,111 +8,127 @@ import pyarrow.parquet as pq
 
 from goldline.commands.diff import compare
 from goldline.gold.findings import MEANINGS
-from goldline.locations.protocol import Location
-from goldline.report.pages import FunnelStep, compute_funnel, write_report
+from goldline.report.pages import FunnelStep, compute_funnel
+from goldline.schemas.evaluations import AnyEvaluation
 from goldline.schemas.manifest import DROPPED, SPLITS
 from goldline.schemas.reasons import REASONS
+from goldline.schemas.run import StepMetrics
 from goldline.store.dataset import Dataset
-from goldline.store.layout import REPORTS
-from goldline.store.runs import Run
 
 Table: TypeAlias = list[dict[str, object]]
 
-MOST_BYTES = 2 << 30
-"""Of a version's rows. Beyond it only the manifest is used, since all else would fetch and read them."""
-SAMPLES, POINTS, BAR, CELL = 3, 20, 24, 300
+MAX_BYTES_TO_READ = 2 << 30
+"""If a version's rows are larger than this, the tables use only its manifest, so that the rows aren't downloaded."""
+_EXAMPLES_PER_CAUSE = 3
+_TRAINING_INTERVALS = 20
+_BAR_WIDTH = 24
+_MAX_CELL_CHARACTERS = 300
 
 
-def _is_small(dataset: Dataset) -> bool:
-    return sum(file.size for file in dataset.manifest.stored("rows")) <= MOST_BYTES
+def is_small(dataset: Dataset) -> bool:
+    """Return whether the version is small enough for its rows to be read for a table or a report."""
+    return sum(file.size for file in dataset.manifest.stored("rows")) <= MAX_BYTES_TO_READ
 
 
-def funnel(dataset: Dataset) -> Table:
+def funnel_table(dataset: Dataset) -> Table:
+    """Return how many rows are left after each stage, and how many each split has."""
     rows = dataset.manifest.rows
-    coarse = [FunnelStep("read", rows["read"], 0), FunnelStep("kept", rows["read"] - rows[DROPPED], rows[DROPPED])]
-    levels = [
-        *(compute_funnel(dataset) if _is_small(dataset) else coarse),
-        *(FunnelStep(one, rows[one], 0) for one in SPLITS),
-    ]
+    if is_small(dataset):
+        steps = compute_funnel(dataset)
+    else:
+        steps = [FunnelStep("read", rows["read"], 0), FunnelStep("kept", rows["read"] - rows[DROPPED], rows[DROPPED])]
+    steps += [FunnelStep(split, rows[split], 0) for split in SPLITS]
     return [
-        {"step": one.name, "rows": one.left, "dropped": one.lost, "share": "█" * round(BAR * one.left / rows["read"])}
-        for one in levels
+        {
+            "step": step.name,
+            "rows": step.left,
+            "dropped": step.lost,
+            "share": "█" * round(_BAR_WIDTH * step.left / rows["read"]),
+        }
+        for step in steps
     ]
 
 
-def reasons(dataset: Dataset) -> Table:
-    meanings, counts = {**MEANINGS, **REASONS}, dataset.manifest.reasons
-    largest_first = sorted(counts, key=lambda reason: -counts[reason])
-    return [{"reason": one, "rows": counts[one], "meaning": meanings.get(one, "")} for one in largest_first]
+def reasons_table(dataset: Dataset) -> Table:
+    """Return the number of rows that were dropped for each reason, with the most frequent first."""
+    meanings = {**MEANINGS, **REASONS}
+    counts = sorted(dataset.manifest.reasons.items(), key=lambda entry: -entry[1])
+    return [{"reason": reason, "rows": count, "meaning": meanings.get(reason, "")} for reason, count in counts]
 
 
-def findings(dataset: Dataset) -> Table:
-    """A few of each check, and of each other reason for which rows were dropped."""
-    found: dict[str, Table] = {}
-    for cause, source, row_id, detail in _causes(dataset) if _is_small(dataset) else ():
-        if len(samples := found.setdefault(cause, [])) < SAMPLES:
-            sample: dict[str, object] = {
-                "cause": cause,
-                "row": f"{source}:{row_id}"[:CELL],
-                "detail": (detail or "")[:CELL],
-            }
-            samples += [sample] * all(one["row"] != sample["row"] for one in samples)
-    return [sample for samples in found.values() for sample in samples]
-
-
-def _causes(dataset: Dataset) -> Iterator[tuple[str, str, str, str | None]]:
-    for role, cause in (("findings", "check"), ("ledger", "reason")):
-        for path in dataset.paths(role):
-            rows = pq.ParquetFile(path).read([cause, "source", "row_id", "detail"])
-            rows = rows.filter(rows[cause].is_valid())
-            for one in rows[cause].unique():
-                first = rows.filter(pc.equal(rows[cause], one))[:SAMPLES]
-                yield from zip(*(column.to_pylist() for column in first.columns), strict=True)
-
-
-def changes(before: Dataset, after: Dataset) -> Table:
-    old, new = before.manifest.rows, after.manifest.rows
-    table: Table = [
-        {"what": name, "rows": f"{new[name] - old[name]:+,}", "detail": f"{old[name]:,} to {new[name]:,}"}
-        for name in ("read", *SPLITS, DROPPED)
+def findings_table(dataset: Dataset) -> Table:
+    """Return a few example rows for each check of the audit, and for each reason for which rows were dropped."""
+    if not is_small(dataset):
+        return []
+    examples: dict[str, dict[str, str]] = {}
+    for cause, row_name, detail in _read_examples(dataset):
+        details_by_row = examples.setdefault(cause, {})
+        if len(details_by_row) < _EXAMPLES_PER_CAUSE:
+            details_by_row.setdefault(_shorten(row_name), _shorten(detail))
+    return [
+        {"cause": cause, "row": row_name, "detail": detail}
+        for cause, details_by_row in examples.items()
+        for row_name, detail in details_by_row.items()
     ]
-    if _is_small(before) and _is_small(after):
-        found = compare(before, after, SAMPLES)
-        for change, count in found.counts.items():
-            samples = ", ".join(f"{row['source']}:{row['row_id']}" for row in found.rows if row["change"] == change)
-            table += [{"what": change.replace("_", " "), "rows": f"{count:,}", "detail": samples[:CELL]}] * bool(count)
-        table += [{"what": key, "rows": "", "detail": f"{a} to {b}"[:CELL]} for key, (a, b) in found.settings.items()]
+
+
+def changes_table(previous: Dataset, current: Dataset) -> Table:
+    """Return how the row counts, the rows and the settings differ between two versions."""
+    table: Table = []
+    for name in ("read", *SPLITS, DROPPED):
+        before, after = previous.manifest.rows[name], current.manifest.rows[name]
+        table.append({"change": name, "rows": f"{after - before:+,}", "detail": f"{before:,} to {after:,}"})
+    if not (is_small(previous) and is_small(current)):
+        return table
+    difference = compare(previous, current, _EXAMPLES_PER_CAUSE)
+    for change, count in difference.counts.items():
+        if count:
+            names = [f"{row['source']}:{row['row_id']}" for row in difference.rows if row["change"] == change]
+            table.append(
+                {"change": change.replace("_", " "), "rows": f"{count:,}", "detail": _shorten(", ".join(names))}
+            )
+    for key, (old_value, new_value) in difference.settings.items():
+        table.append({"change": key, "rows": "", "detail": _shorten(f"{old_value} to {new_value}")})
     return table
 
 
-def training(run: Run) -> Table:
-    """Evenly spaced steps, the first and the last among them."""
-    metrics = run.metrics()
-    chosen = sorted({round(n * (len(metrics) - 1) / POINTS) for n in range(POINTS + 1)}) if metrics else []
-    measured = [line.validation_loss for line in metrics]
-    return [
-        {
-            "step": line.step,
-            "loss": f"{line.loss:.4f}",
-            "last validation loss": next((f"{one:.4f}" for one in measured[n::-1] if one is not None), ""),
-            **{name: f"{value:.4g}" for name, value in line.objective.items()},
-            "learning rate": f"{line.learning_rate:.2e}",
-            "tokens/s": round(line.tokens_per_second),
-        }
-        for n, line in ((n, metrics[n]) for n in chosen)
-    ]
+def training_table(metrics: Sequence[StepMetrics]) -> Table:
+    """Return the metrics of evenly spaced steps, including the first and the last."""
+    shown = {round(number * (len(metrics) - 1) / _TRAINING_INTERVALS) for number in range(_TRAINING_INTERVALS + 1)}
+    table: Table = []
+    last_validation_loss = ""
+    for index, step in enumerate(metrics):
+        if step.validation_loss is not None:
+            last_validation_loss = f"{step.validation_loss:.4f}"
+        if index in shown:
+            table.append(
+                {
+                    "step": step.step,
+                    "loss": f"{step.loss:.4f}",
+                    "last validation loss": last_validation_loss,
+                    **{name: f"{value:.4g}" for name, value in step.objective.items()},
+                    "learning rate": f"{step.learning_rate:.2e}",
+                    "tokens/s": round(step.tokens_per_second),
+                }
+            )
+    return table
 
 
-def report(dataset: Dataset, run: Run | None) -> Table:
-    """Writes it into the store, and says where everything is."""
-    places = {"dataset": dataset.address} | ({"run": str(run)} if run else {})
-    if _is_small(dataset):
-        page: Location = (
-            run.location / "report.html" if run else dataset.home.location / REPORTS / f"{dataset.version}.html"
-        )
-        write_report(dataset, run, page.local)
-        page.upload(page.local)
-        places["report"] = str(page)
-    else:
-        places["report"] = "Not written for so many rows. `goldline report DATASET` writes it."
-    return [{"what": what, "where": where} for what, where in places.items()]
+def scores_table(evaluation: AnyEvaluation) -> Table:
+    heading, *rows = evaluation.lines()
+    return [dict(zip(heading, row, strict=True)) for row in rows]
+
+
+def _read_examples(dataset: Dataset) -> Iterator[tuple[str, str, str]]:
+    """Yield the cause, `SOURCE:ID` and detail of the first few findings and dropped rows of each cause in each file."""
+    for role, cause_column in (("findings", "check"), ("ledger", "reason")):
+        for path in dataset.paths(role):
+            rows = pq.ParquetFile(path).read([cause_column, "source", "row_id", "detail"])
+            rows = rows.filter(rows[cause_column].is_valid())
+            for cause in rows[cause_column].unique():
+                for row in rows.filter(pc.equal(rows[cause_column], cause))[:_EXAMPLES_PER_CAUSE].to_pylist():
+                    yield row[cause_column], f"{row['source']}:{row['row_id']}", row["detail"] or ""
+
+
+def _shorten(text: str) -> str:
+    return text[:_MAX_CELL_CHARACTERS]

@@ -1,91 +1,77 @@
-"""What the Prefect UI shows of a flow run: its log, a progress bar and tables.
+"""Create the artifacts that the Prefect UI shows for a version and for a training run.
 
-Users' text goes into table cells alone, which the UI does not read as Markdown.
+Users' text goes only into table cells, which the UI does not read as Markdown.
 """
 
+import base64
 import re
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from uuid import UUID
+from contextlib import suppress
 
-import httpx
-from prefect import get_run_logger
-from prefect.artifacts import create_progress_artifact, create_table_artifact, update_progress_artifact
+from prefect.artifacts import create_image_artifact, create_table_artifact
 
-from goldline.flows import artifact_tables as overview
-from goldline.progress import Advance, Progress
+from goldline.errors import InputError
+from goldline.flows import artifact_tables as tables
+from goldline.flows.loss_curve import draw_loss_curve
+from goldline.report.pages import write_report
 from goldline.schemas.evaluations import AnyEvaluation
 from goldline.store.dataset import Dataset
+from goldline.store.layout import REPORTS
 from goldline.store.runs import Run
 
-UPDATE_SECONDS = 3
+
+def show_dataset(dataset: Dataset, previous_version: str | None) -> None:
+    """Show how many rows were dropped and why, and what has changed since the previous version."""
+    _show_table(dataset, "funnel", "From records read to rows kept", tables.funnel_table(dataset))
+    _show_table(dataset, "reasons", "Why rows were dropped", tables.reasons_table(dataset))
+    _show_table(dataset, "findings", "Examples of each finding and drop reason", tables.findings_table(dataset))
+    if previous_version not in (None, dataset.version):
+        with suppress(InputError):  # The previous version may be damaged or gone, and then there is nothing to compare.
+            previous = Dataset(dataset.home, dataset.home.manifest(previous_version))
+            title = f"What has changed since {previous_version}"
+            _show_table(dataset, "changes", title, tables.changes_table(previous, dataset))
+    _show_table(dataset, "report", "Where the dataset and its report are stored", _store_report(dataset, None))
 
 
-class Shown:
-    """What the user is told goes to the flow run too. A temporary server has no UI, so it gets no bar."""
-
-    def __init__(self, progress: Progress, name: str, watched: bool) -> None:
-        self._progress, self._log, self._updated = progress, get_run_logger(), time.monotonic()
-        self._bar: UUID | None = None
-        if watched:
-            self._bar = create_progress_artifact(0, key=_key(name, "progress"), description="starting", _sync=True)  # type: ignore[call-arg,assignment]
-
-    @contextmanager
-    def bar(self, title: str, total: int) -> Iterator[Advance]:
-        count = 0
-        with self._progress.bar(title, total) as shown:
-
-            def advance(done: int = 1, status: str = "") -> None:
-                nonlocal count
-                count += done
-                shown(done, status)
-                if total and time.monotonic() - self._updated > UPDATE_SECONDS:
-                    self._update(min(100 * count / total, 100), f"{title}: {count:,} of {total:,} {status}")
-
-            yield advance
-
-    def log(self, message: str) -> None:
-        self._log.info("%s", message)
-        self._progress.log(message)
-
-    def finish(self) -> None:
-        self._update(100, "done")
-
-    def _update(self, percent: float, words: str) -> None:
-        self._updated = time.monotonic()
-        if self._bar:
-            with suppress(httpx.HTTPError):  # The work goes on while the server restarts.
-                update_progress_artifact(self._bar, percent, _plain(words), _sync=True)  # type: ignore[call-arg]
-
-
-def show_dataset(dataset: Dataset, before: Dataset | None) -> None:
-    _table(dataset, "funnel", "From records read to rows kept", overview.funnel(dataset))
-    _table(dataset, "reasons", "Why rows were dropped", overview.reasons(dataset))
-    _table(dataset, "findings", "A few findings and dropped rows of each cause", overview.findings(dataset))
-    if before:
-        _table(dataset, "changes", f"What has changed since {before.version}", overview.changes(before, dataset))
-    _table(dataset, "report", "Where it lies", overview.report(dataset, None))
-
-
-def show_run(dataset: Dataset, run: Run, evaluation: AnyEvaluation | None) -> None:
-    _table(dataset, "training", f"The run {run.name}", overview.training(run))
+def show_run(run: Run, evaluation: AnyEvaluation | None) -> None:
+    """Show a training run's loss curve, metrics and scores."""
+    dataset, metrics = run.dataset(), run.metrics()
+    if metrics:
+        # The picture is inside the artifact, so the UI needs no access to the store.
+        image_url = f"data:image/svg+xml;base64,{base64.b64encode(draw_loss_curve(metrics).encode()).decode()}"
+        description = escape_markdown(f"The loss of the run {run.name}")
+        create_image_artifact(image_url, key=artifact_key(dataset.name, "loss-curve"), description=description)
+    _show_table(dataset, "training", f"Metrics of the run {run.name}", tables.training_table(metrics))
     if evaluation:
-        heading, *lines = evaluation.lines()
-        scores: overview.Table = [dict(zip([one or "score" for one in heading], line, strict=True)) for line in lines]
-        _table(dataset, "scores", "Scores", scores)
-    _table(dataset, "model", "Where it lies", overview.report(dataset, run))
+        _show_table(dataset, "scores", "Scores", tables.scores_table(evaluation))
+    _show_table(dataset, "model", "Where the run and its report are stored", _store_report(dataset, run))
 
 
-def _table(dataset: Dataset, subject: str, title: str, table: overview.Table) -> None:
-    if table:
-        description = _plain(f"{title} (version {dataset.version})")
-        create_table_artifact(table, key=_key(dataset.name, subject), description=description)
+def artifact_key(dataset_name: str, subject: str) -> str:
+    """Return `goldline-NAME-SUBJECT`, with only the characters that Prefect allows in a key."""
+    return re.sub("[^a-z0-9]+", "-", f"goldline {dataset_name} {subject}".lower())
 
 
-def _key(name: str, subject: str) -> str:
-    return re.sub("[^a-z0-9]+", "-", f"goldline {name} {subject}".lower())
-
-
-def _plain(text: str) -> str:
+def escape_markdown(text: str) -> str:
+    """Make text safe for an artifact's description, which the UI reads as Markdown."""
     return re.sub(r"[\\`*_\[\]<>#|~!&]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _show_table(dataset: Dataset, subject: str, title: str, table: tables.Table) -> None:
+    if table:
+        description = escape_markdown(f"{title} (version {dataset.version})")
+        create_table_artifact(table, key=artifact_key(dataset.name, subject), description=description)
+
+
+def _store_report(dataset: Dataset, run: Run | None) -> tables.Table:
+    """Write the HTML report into the store, and return a table of the addresses of the dataset, run and report."""
+    addresses = {"dataset": dataset.address}
+    if run:
+        addresses["run"] = str(run)
+    if tables.is_small(dataset):
+        page = run.location / "report.html" if run else dataset.home.location / REPORTS / f"{dataset.version}.html"
+        write_report(dataset, run, page.local)
+        page.upload(page.local)
+        addresses["report"] = str(page)
+    else:
+        addresses["report"] = "Not written, because the dataset is large. `goldline report DATASET` writes it."
+    return [{"item": item, "address": address} for item, address in addresses.items()]

@@ -1,104 +1,160 @@
-"""The flow: build, train and evaluate, or some of these."""
+"""The public flows: `build_dataset`, `train_model`, and `run_recipe`, which does both.
 
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
-from functools import partial
+Each stage is a task that takes the previous stage's result, so the Prefect UI draws the pipeline as a graph. The
+commands and the scheduled deployments call these same flows.
+"""
 
-from prefect import flow
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
+from pathlib import Path
+from typing import Any
 
-from goldline.engine.executor import Step
-from goldline.engine.pool import ProcessPool
+from prefect import flow, runtime
+
+from goldline.config.load import load_recipe
 from goldline.errors import GateError, InputError
-from goldline.flows import artifacts
-from goldline.flows.job import Job, Outcome
-from goldline.flows.notifications import tell
-from goldline.flows.runner import Tasks, task_for
-from goldline.progress import Progress
+from goldline.flows import stages
+from goldline.flows.executor import open_executor
+from goldline.flows.monitoring import RunMonitor, monitor_run
+from goldline.flows.results import BuildResult, RunResult, TrainResult
+from goldline.flows.secrets import with_redacted_parameters
 from goldline.store.dataset import Dataset
-from goldline.tasks import build as stages
-from goldline.tasks import train
+from goldline.tasks.context import open_build
 from goldline.tasks.plan import Plan
+from goldline.tasks.train import TrainingPlan, open_training_data, plan_training
 
-_jobs: list[Callable[[], Outcome]] = []
-"""The job is no parameter of the flow, since Prefect would copy it, secrets and all, into its database."""
-
-
-def _pipeline() -> Outcome:
-    return _jobs.pop()()
+__all__ = ["BuildResult", "RunResult", "TrainResult", "build_dataset", "run_recipe", "train_model"]
 
 
-def run_flow(job: Job, workers: ProcessPool, progress: Progress, watched: bool) -> Outcome:
-    """Do the job as one flow run."""
-    _jobs.append(partial(do, job, workers, progress, watched))
-    made = flow(name=f"goldline-{job.command}", flow_run_name=job.name, description=__doc__, persist_result=False)
-    pipeline, block = made(_pipeline), job.notify if watched else None
-    pipeline.on_failure(lambda flow, flow_run, state: tell(block, flow_run, state))
+def _dataset_name() -> str:
+    """Name a flow run after its recipe's dataset."""
+    parameters = runtime.flow_run.parameters
     try:
-        return pipeline()
-    finally:
-        # Task states and logs are sent in the background, and must arrive while the server is still there.
-        EventsWorker.drain_all()
-        APILogWorker.drain_all()
+        return load_recipe(parameters["recipe"], parameters.get("overrides")).recipe.name
+    except InputError:  # The flow itself reports the mistake.
+        return "invalid recipe"
 
 
-def do(job: Job, workers: ProcessPool, told: Progress, watched: bool) -> Outcome:
-    """Call it inside a flow. `watched` is for a server that outlasts the run."""
-    progress = artifacts.Shown(told, job.name, watched)
+@with_redacted_parameters
+@flow(name="goldline-build", flow_run_name=_dataset_name)
+def build_dataset(
+    recipe: str | Path | dict[str, Any],
+    store: str | Path | None = None,
+    overrides: dict[str, Any] | None = None,
+    retrain_tokenizer: bool = False,
+    scheduled: bool = False,
+) -> BuildResult:
+    """Build a recipe's dataset and publish it as a version, unless nothing has changed since the last build.
 
-    def show(subject: str, how: Callable[..., None], *what: object) -> None:
+    Args:
+        recipe: The path of a recipe, or a recipe's content as a mapping.
+        store: A folder or an s3:// address to use instead of the recipe's store.
+        overrides: Recipe keys to change for this run, such as {"split.seed": 7}.
+        retrain_tokenizer: Train a new tokenizer, even though the dataset has one.
+        scheduled: Apply the default gates of a run that nobody is watching.
+    """
+    plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
+    with monitor_run(plan.recipe) as monitor:
+        previous_latest = plan.folder.latest_if_any()
+        dataset = stages.check_for_changes(plan, monitor) or _build(plan, monitor)
+        return BuildResult.from_dataset(dataset, previous_latest)
+
+
+@with_redacted_parameters
+@flow(name="goldline-train", flow_run_name=_dataset_name)
+def train_model(
+    recipe: str | Path | dict[str, Any],
+    store: str | Path | None = None,
+    overrides: dict[str, Any] | None = None,
+    dataset: str | Path | BuildResult | None = None,
+    resume_from: str | Path | None = None,
+    evaluate: bool = True,
+) -> TrainResult:
+    """Train a model on a published version, or resume its training, and score it.
+
+    Args:
+        recipe: The path of a recipe, or a recipe's content as a mapping.
+        store: A folder or an s3:// address to use instead of the recipe's store.
+        overrides: Recipe keys to change for this run, such as {"train.steps": 50}.
+        dataset: The version to train on, as STORE/NAME@VERSION. By default it is the recipe's latest version.
+        resume_from: Another run to continue from, which may have been trained on another version.
+        evaluate: Score the model on the held-out rows after training.
+    """
+    loaded = load_recipe(recipe, overrides)
+    with monitor_run(loaded.recipe) as monitor:
+        training = plan_training(loaded, resume_from, score=evaluate)
+        address = dataset.address if isinstance(dataset, BuildResult) else dataset
+        return _train(open_training_data(loaded, address, store), training, monitor)
+
+
+@with_redacted_parameters
+@flow(name="goldline-run", flow_run_name=_dataset_name)
+def run_recipe(
+    recipe: str | Path | dict[str, Any],
+    store: str | Path | None = None,
+    overrides: dict[str, Any] | None = None,
+    retrain_tokenizer: bool = False,
+    resume_from: str | Path | None = None,
+    scheduled: bool = False,
+) -> RunResult:
+    """Build a recipe's dataset, and then train and score a model on it if the recipe has a `train` section.
+
+    Args:
+        recipe: The path of a recipe, or a recipe's content as a mapping.
+        store: A folder or an s3:// address to use instead of the recipe's store.
+        overrides: Recipe keys to change for this run, such as {"train.steps": 50}.
+        retrain_tokenizer: Train a new tokenizer, even though the dataset has one.
+        resume_from: Another run to continue from, which may have been trained on another version.
+        scheduled: Apply the default gates of a run that nobody is watching, and train only on the latest version.
+    """
+    plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
+    with monitor_run(plan.recipe) as monitor:
+        previous_latest = plan.folder.latest_if_any()
+        training = plan_training(plan, resume_from) if plan.recipe.train else None
+        dataset = stages.check_for_changes(plan, monitor)
+        if dataset is None:
+            if training:
+                stages.check_model(plan, training, monitor)
+            dataset = _build(plan, monitor)
+        built = BuildResult.from_dataset(dataset, previous_latest)
+        if training and scheduled and not built.is_latest:
+            monitor.log(f"No model is trained on {dataset.version}, since it is not the latest version.")
+            training = None
+        return RunResult(build=built, train=_train(dataset, training, monitor) if training else None)
+
+
+def _build(plan: Plan, monitor: RunMonitor) -> Dataset:
+    """Run the stages from download to release."""
+    previous_latest = plan.folder.latest_if_any()
+    with open_executor(plan, monitor) as executor, open_build(plan, executor, monitor) as context:
+        sources = stages.download(plan, monitor)
+        validated = stages.validate(sources, context)
+        filtered = stages.filter_rows(validated, context)
+        split = stages.assign_splits(filtered, context)
+        deduplicated = stages.deduplicate(split, context)
+        tokenized = stages.tokenize(deduplicated, context)
+        published = stages.publish(tokenized, context)
         try:
-            if watched:
-                task_for(Step("report", subject), retried=False)(partial(how, *what))
-        except (OSError, InputError) as error:
-            progress.log(f"The run goes on without its report. {error}")
-
-    if isinstance(job.data, Plan):
-        before = _latest(job.data) if watched else None
-        try:
-            dataset = _build(job.data, workers, progress)
-        except GateError as held:
-            show("dataset", artifacts.show_dataset, Dataset.open(held.address), before)
+            dataset = stages.release(published, context)
+        except GateError:
+            if monitor.has_ui:
+                stages.report_dataset(published, previous_latest, monitor)
             raise
-        show(
-            "dataset", artifacts.show_dataset, dataset, before if before and before.version != dataset.version else None
-        )
-    else:
-        dataset = job.data
-    outcome = _train(job, dataset, progress)
-    if outcome.run:
-        show("run", artifacts.show_run, dataset, outcome.run, outcome.evaluation)
-    progress.finish()
-    return outcome
+    if monitor.has_ui:
+        stages.report_dataset(dataset, previous_latest, monitor)
+    return dataset
 
 
-def _latest(plan: Plan) -> Dataset | None:
-    with suppress(InputError):
-        return Dataset(plan.folder, plan.folder.manifest())
-    return None
+def _train(dataset: Dataset, training: TrainingPlan, monitor: RunMonitor) -> TrainResult:
+    """Run the train and evaluate stages, unless both are done already."""
+    if finished := training.find_finished_run(dataset):
+        monitor.log(f"The run {finished.name} is trained already.")
+        return TrainResult.from_run(finished, dataset, training.stored_evaluation(finished, dataset), changed=False)
 
-
-def _build(plan: Plan, workers: ProcessPool, progress: Progress) -> Dataset:
-    with ExitStack() as closing:
-        if not plan.ray:
-            return stages.build(plan, Tasks(workers, closing), progress)
-        from goldline.flows.ray import RayTasks
-
-        return stages.build(plan, RayTasks(plan, closing, progress), progress)
-
-
-def _train(job: Job, dataset: Dataset, progress: Progress) -> Outcome:
-    if job.train is None:
-        return Outcome(dataset)
-    if job.only_latest and dataset.version != dataset.home.latest_if_any():
-        progress.log(f"No model is trained on {dataset.version}, since it is not the latest version.")
-        return Outcome(dataset)
-    run = task_for(Step("train", job.name))(partial(train.train, dataset, job.train, progress, job.resume_from))
-    if job.evaluate is None:
-        return Outcome(dataset, run)
-    if job.evaluate.split is None and job.evaluate.split_among(dataset.manifest.rows) is None:
-        progress.log("The model is not scored, since the dataset has no test or validation rows.")
-        return Outcome(dataset, run)
-    scoring = partial(train.evaluate, run, job.evaluate, progress, job.train.device)
-    return Outcome(dataset, run, task_for(Step("evaluate", job.name))(scoring))
+    run = stages.train(dataset, training, monitor)
+    evaluation = None
+    if training.can_score(dataset):
+        evaluation = stages.evaluate(run, training, monitor)
+    elif training.evaluation:
+        monitor.log("The model is not scored, since the dataset has no test or validation rows.")
+    if monitor.has_ui:
+        stages.report_run(run, evaluation, monitor)
+    return TrainResult.from_run(run, dataset, evaluation, changed=True)

@@ -1,7 +1,8 @@
-"""The Prefect server that a command reports to: the user's own, the one that `up` started, or a temporary one.
+"""Choose the Prefect server that a command reports to: the user's, the one from `goldline up`, or a temporary one.
 
-Prefect's built-in temporary server starts only when it is first needed, and prints its shutdown to the
-terminal. These start while the command imports its libraries, log to a file, and end with their parent.
+Prefect has a temporary server of its own, but it starts only when it is first needed, and it prints to the terminal.
+The servers here start while the command is still importing its libraries, log to a file, and end with their parent.
+Prefect reads its settings when it is imported, so these functions must be called before that.
 """
 
 import os
@@ -10,164 +11,217 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import ClassVar
 
 import httpx
 
 from goldline.errors import InputError
 from goldline.files import atomic_write, user_cache
-from goldline.imports import paused_garbage_collection
+from goldline.flows import internals
 from goldline.locations.disk import Disk
 
-START_SECONDS, STOP_SECONDS = 180, 10
-_CLAIM, _ADDRESS = "claim/up", "address"
+START_TIMEOUT_SECONDS = 180
+STOP_TIMEOUT_SECONDS = 10
+_UP_LOCK = "claim/up"
+_ADDRESS_FILE = "address"
 
 QUIET = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
-    # Logs still reach the server. The terminal gets Goldline's own messages.
+    # Logs still reach the server. The terminal gets only Goldline's own messages.
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
 }
-"""Defaults, which the user's environment overrides."""
+"""Settings that turn off telemetry and Prefect's console log. The user's environment overrides them."""
 
-_TEMPORARY = {
+_TEMPORARY_SETTINGS = {
+    **internals.QUICK_START_SETTINGS,
+    **internals.TEMPORARY_SERVER_SETTINGS,
     "PREFECT_UI_ENABLED": "false",
-    "PREFECT__SERVER_EPHEMERAL": "1",
-    "PREFECT__SERVER_FINAL": "1",
     "PREFECT_API_BLOCKS_REGISTER_ON_START": "false",
-    # These file task runs and events for a UI that this server lacks, at a twentieth of a second for each task.
-    **{
-        f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false"
-        for name in ("TASK_RUN_RECORDER", "EVENT_PERSISTER", "TRIGGERS")
-    },
+    # These services record task runs and events for the UI, which costs a twentieth of a second for each task.
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
 }
 
-
-_LASTING = {
-    # By default they are kept in memory, and after a restart a killed run's slot would never be freed.
+_LASTING_SETTINGS = {
+    **internals.QUICK_START_SETTINGS,
+    # Leases are kept in memory by default, so after a restart a killed run's concurrency slot would never be freed.
     "PREFECT_SERVER_CONCURRENCY_LEASE_STORAGE": "prefect.server.concurrency.lease_storage.filesystem",
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    "PREFECT__SERVER_FINAL": "1",
 }
 
 
 @dataclass(frozen=True)
-class Server:
+class PrefectServer:
+    """A server that was already running."""
+
     url: str
-    own: bool = False
-    """This process started it, and ends it."""
-    wait: Callable[[], None] = lambda: None
-    """Returns once it answers."""
+    started_here: ClassVar[bool] = False
+
+    def wait_until_ready(self) -> None:
+        """Return once the server accepts this client's requests. This imports Prefect."""
+        from prefect import get_client
+
+        try:
+            with get_client(sync_client=True) as client:
+                client.read_flows(limit=1)
+        except httpx.HTTPStatusError as error:
+            raise InputError(
+                f"PREFECT_API_URL is {self.url}, which answers {error.response.status_code}. Check that it ends in "
+                "/api, and set PREFECT_API_AUTH_STRING or PREFECT_API_KEY if the server requires one."
+            ) from None
+
+
+@dataclass(frozen=True)
+class _StartedServer(PrefectServer):
+    """A server that this process started, and will stop."""
+
+    process: "subprocess.Popen[bytes]"
+    home: Path
+    is_temporary: bool
+    started_here: ClassVar[bool] = True
+
+    def wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while True:
+            try:
+                # The socket is listening from the start, so this usually waits until the server answers.
+                httpx.get(f"{self.url}/health", timeout=START_TIMEOUT_SECONDS, trust_env=False).raise_for_status()
+                break
+            except httpx.HTTPError as error:
+                time.sleep(0.5)
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    log_end = (self.home / "server.log").read_text(errors="replace")[-2000:]
+                    raise OSError(f"The Prefect server did not start ({error}). Its log ends:\n{log_end}") from None
+        if self.is_temporary:
+            _copy_database_if_absent(self.home / "prefect.db", _empty_database())
 
 
 @contextmanager
-def prefect_server() -> Iterator[Server]:
-    """Enter before Prefect is imported."""
-    if running := _running():
-        yield running
-        return
-    with tempfile.TemporaryDirectory(prefix="goldline-prefect-") as home:
-        own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-        # Its database is about to be deleted, so it has nothing to save.
-        with _started(Path(home), 0, own | QUIET | _TEMPORARY, grace=0) as server:
+def use_server() -> Iterator[PrefectServer]:
+    """Yield the server that is already running, or else start a temporary one that has no UI."""
+    with _use_running_server() as running:
+        if running:
+            yield running
+            return
+        with tempfile.TemporaryDirectory(prefix="goldline-prefect-") as home:
+            inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+            with _start_server(Path(home), 0, inherited | QUIET | _TEMPORARY_SETTINGS, is_temporary=True) as server:
+                yield server
+
+
+@contextmanager
+def use_lasting_server(port: int) -> Iterator[PrefectServer]:
+    """Yield the server that is already running, or else start one whose runs and schedules survive a restart."""
+    with _use_running_server() as running:
+        if running:
+            yield running
+            return
+        home = _lasting_home()
+        settings = _LASTING_SETTINGS | {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")} | dict(os.environ)
+        with (home / _UP_LOCK).lock(), _start_server(home.local, port, settings, is_temporary=False) as server:
+            (home / _ADDRESS_FILE).write(server.url)
             yield server
 
 
 @contextmanager
-def lasting_server(port: int) -> Iterator[Server]:
-    """One whose runs, schedules and blocks are there again after a restart. Enter before Prefect is imported."""
-    if running := _running():
-        yield running
-        return
-    home = _home()
-    with (home / _CLAIM).lock():
-        settings = _LASTING | {"PREFECT_UI_STATIC_DIRECTORY": str(home / "ui")} | dict(os.environ)
-        with _started(home.local, port, settings, STOP_SECONDS) as server:
-            (home / _ADDRESS).write(server.url)
-            yield server
-
-
-def _home() -> Disk:
-    return Disk(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "goldline")
-
-
-def _running() -> Server | None:
-    for name, value in QUIET.items():
-        os.environ.setdefault(name, value)
-    if url := os.environ.get("PREFECT_API_URL"):
-        _check_reachable(url)
-        return Server(url, wait=_check_access)
-    if (_home() / _CLAIM).parent.held_locks() and (address := (_home() / _ADDRESS).read()):
-        os.environ.update(_reaching(address.text, _home().local))
-        _check_reachable(address.text)
-        return Server(address.text)
-    return None
-
-
-def _reaching(url: str, home: Path) -> dict[str, str]:
-    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
-    return {"PREFECT_API_URL": url, "PREFECT_HOME": str(home), "no_proxy": direct}
+def _use_running_server() -> Iterator[PrefectServer | None]:
+    """Yield the server in PREFECT_API_URL, or else the one that `goldline up` is running, or else None."""
+    home = _lasting_home()
+    with _set_environment({name: value for name, value in QUIET.items() if name not in os.environ}):
+        if url := os.environ.get("PREFECT_API_URL"):
+            _check_reachable(url)
+            yield PrefectServer(url)
+        elif (home / _UP_LOCK).parent.held_locks() and (address := (home / _ADDRESS_FILE).read()):
+            with _set_environment(_client_settings(address.text, home.local)):
+                _check_reachable(address.text)
+                yield PrefectServer(address.text)
+        else:
+            yield None
 
 
 @contextmanager
-def _started(home: Path, port: int, environment: dict[str, str], grace: float) -> Iterator[Server]:
+def _start_server(home: Path, port: int, environment: dict[str, str], is_temporary: bool) -> Iterator[PrefectServer]:
+    """Start a server on loopback without waiting for it, point this process at it, and stop it afterwards."""
     try:
-        door = socket.create_server(("127.0.0.1", port))
+        listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise InputError(
             f"Port {port} can't be opened ({os.strerror(error.errno or 0)}). Choose another with --port, or set "
             "PREFECT_API_URL if a Prefect server runs there."
         ) from None
-    url, log = f"http://127.0.0.1:{door.getsockname()[1]}/api", home / "server.log"
-    database, blank = home / "prefect.db", user_cache() / f"prefect-{version('prefect')}.db"
-    _copy_database(blank, database)
-    with door, log.open("wb") as output:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(door.fileno())],
-            env=environment | _reaching(url, home),
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
+    _copy_database_if_absent(_empty_database(), home / "prefect.db")
+    with listener, (home / "server.log").open("wb") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "goldline.flows.server_process", str(listener.fileno())],
+            env=environment | _client_settings(url, home),
             cwd=home,
             stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            pass_fds=[door.fileno()],
-            start_new_session=True,  # Ctrl-C is for the run, which still has its end to report.
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            start_new_session=True,  # Ctrl-C must not stop the server before the run has reported its end.
         )
-    before = dict(os.environ)
-    os.environ.update(_reaching(url, home))
-
-    def wait() -> None:
-        _wait(server, url, log)
-        if not grace:
-            _copy_database(database, blank)
-
     try:
-        yield Server(url, own=True, wait=wait)
+        with _set_environment(_client_settings(url, home)):
+            yield _StartedServer(url, process, home, is_temporary)
     finally:
-        server.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(grace)
-        server.kill()
-        server.communicate()
-        os.environ.clear()
-        os.environ.update(before)
+        if not is_temporary:  # A temporary server's database is about to be deleted, so it has nothing to save.
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(STOP_TIMEOUT_SECONDS)
+        process.kill()
+        process.communicate()
 
 
-def _copy_database(source: Path, target: Path) -> None:
-    """The first server's database is kept while it is still empty, which spares later ones a hundred migrations."""
+@contextmanager
+def _set_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these environment variables during the block, and leave all others alone."""
+    previous = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in previous.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _client_settings(url: str, home: Path) -> dict[str, str]:
+    """Return the environment variables with which Prefect reaches a server on loopback, bypassing any proxy."""
+    no_proxy = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+    return {"PREFECT_API_URL": url, "PREFECT_HOME": str(home), "no_proxy": no_proxy}
+
+
+def _lasting_home() -> Disk:
+    return Disk(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "goldline")
+
+
+def _empty_database() -> Path:
+    """Return where the first server's still empty database is kept. It spares later servers a hundred migrations."""
+    return user_cache() / f"prefect-{version('prefect')}.db"
+
+
+def _copy_database_if_absent(source: Path, target: Path) -> None:
+    """Copy a SQLite database. A failure is ignored, since it only makes a server start more slowly."""
     if source.is_file() and not target.exists():
         with (
             suppress(OSError, sqlite3.Error),
-            atomic_write(target) as draft,
+            atomic_write(target) as temporary,
             closing(sqlite3.connect(source)) as original,
-            closing(sqlite3.connect(draft)) as copy,
+            closing(sqlite3.connect(temporary)) as copy,
         ):
             original.backup(copy)
 
@@ -176,49 +230,8 @@ def _check_reachable(url: str) -> None:
     try:
         httpx.get(f"{url.rstrip('/')}/health", timeout=60)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        if "CERTIFICATE" not in str(error):  # Prefect has its own settings for whom to trust.
+        if "CERTIFICATE" not in str(error):  # Prefect has its own settings for which certificates to trust.
             raise InputError(
                 f"PREFECT_API_URL is {url}, and no server answers there ({error}). "
                 "Start it with `prefect server start`, or unset the variable to use a temporary one."
             ) from None
-
-
-def _check_access() -> None:
-    from prefect import get_client
-
-    try:
-        with get_client(sync_client=True) as client:
-            client.read_flows(limit=1)
-    except httpx.HTTPStatusError as error:
-        raise InputError(
-            f"PREFECT_API_URL is {os.environ['PREFECT_API_URL']}, which answers {error.response.status_code}. Check "
-            "that it ends in /api, and set PREFECT_API_AUTH_STRING or PREFECT_API_KEY if the server wants one."
-        ) from None
-
-
-def _wait(server: "subprocess.Popen[bytes]", url: str, log: Path) -> None:
-    """The socket is open from the start, so the request is answered as soon as the server is up."""
-    try:
-        httpx.get(f"{url}/health", timeout=START_SECONDS, trust_env=False).raise_for_status()
-    except httpx.HTTPError as error:
-        time.sleep(0.5 if server.poll() is None else 0)
-        tail = log.read_text(errors="replace")[-2000:]
-        raise OSError(f"The Prefect server did not start ({error}). Its log ends:\n{tail}") from None
-
-
-def _serve(descriptor: int) -> None:
-    def end_with_parent() -> None:
-        os.read(0, 1)
-        os._exit(0)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    with paused_garbage_collection():
-        import uvicorn
-        from prefect.server.api.server import create_app
-
-        config = uvicorn.Config(create_app(), log_level="warning", timeout_graceful_shutdown=2)
-    uvicorn.Server(config).run([socket.socket(fileno=descriptor)])
-
-
-if __name__ == "__main__":
-    _serve(int(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""up: a Prefect server with its UI, and the recipes' schedules. Mistakes are found before anything starts."""
+"""`goldline up`: a Prefect server with its UI, and the recipes' schedules. Mistakes are found before either starts."""
 
 import asyncio
 import signal
@@ -8,19 +8,21 @@ from pathlib import Path
 from zoneinfo import available_timezones
 
 from goldline.config.load import LoadedRecipe, load_recipe
-from goldline.errors import InputError, redact_secrets, suggest
-from goldline.flows.server import lasting_server
+from goldline.errors import InputError, closest_match, redact_secrets
+from goldline.flows.server import use_lasting_server
 from goldline.imports import paused_garbage_collection
 from goldline.progress import Progress
-from goldline.tasks.plan import store_of
+from goldline.tasks.plan import resolve_store
 
 
 @dataclass(frozen=True)
 class Served:
+    """A recipe for which `up` makes a deployment."""
+
     path: Path
     read: LoadedRecipe
     store: str | None
-    """In place of the recipe's."""
+    """The store to use instead of the recipe's."""
 
 
 def up(
@@ -28,36 +30,44 @@ def up(
     store: str | None,
     port: int,
     pools: tuple[str | None, str | None],
-    ready: Callable[[str, Sequence[Served]], None],
+    on_ready: Callable[[str, Sequence[Served]], None],
     progress: Progress,
 ) -> None:
-    """`pools` are the work pools for building and for training. `ready` is given the UI's address."""
-    served = [_served(path, store) for path in recipes]
-    names: dict[str, Path] = {}
-    for one in served:
-        if (other := names.setdefault(one.read.recipe.name, one.path)) is not one.path:
-            raise InputError(
-                f"{one.read.locations.line_of('name')}: {other} has this name too. Give each dataset one recipe."
-            )
-    with lasting_server(port) as server:
+    """Serve the recipes' deployments until the process is interrupted.
+
+    `pools` names the work pools for building and for training. `on_ready` is called with the address of the UI.
+    """
+    served = [_load(path, store) for path in recipes]
+    _check_names_differ(served)
+    with use_lasting_server(port) as server:
         with paused_garbage_collection():
             from prefect.settings import get_current_settings
 
             from goldline.flows import serving
-        wanted = [deployment for one in served for deployment in serving.deployments_of(one, serving.Pools(*pools))]
-        server.wait()
+        deployments = [deployment for recipe in served for deployment in serving.make_deployments(recipe, *pools)]
+        server.wait_until_ready()
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        address = redact_secrets(get_current_settings().ui_url or server.url)
-        asyncio.run(serving.serve(wanted, server.own, lambda: ready(address, served), progress))
+        ui_address = redact_secrets(get_current_settings().ui_url or server.url)
+        asyncio.run(serving.serve(deployments, server.started_here, lambda: on_ready(ui_address, served), progress))
 
 
-def _served(path: Path, store: str | None) -> Served:
-    read = load_recipe(path)
-    at, schedule = store_of(read, store), read.recipe.schedule
-    if schedule and schedule.timezone not in (zones := available_timezones() | {"UTC"}):
-        advice = suggest(schedule.timezone, zones)
-        advice = advice if advice.startswith("Did") else "Give one such as Europe/Paris."
-        raise InputError(
-            f'{read.locations.line_of("schedule", "timezone")}: there is no time zone "{schedule.timezone}". {advice}'
-        )
-    return Served(path.absolute(), read, str(at) if store else None)
+def _load(path: Path, store: str | None) -> Served:
+    loaded = load_recipe(path)
+    store_location = resolve_store(loaded, store)
+    schedule, timezones = loaded.recipe.schedule, available_timezones() | {"UTC"}
+    if schedule and schedule.timezone not in timezones:
+        closest = closest_match(schedule.timezone, timezones)
+        advice = f'Did you mean "{closest}"?' if closest else "Give one such as Europe/Paris."
+        where = loaded.locations.line_of("schedule", "timezone")
+        raise InputError(f'{where}: there is no time zone "{schedule.timezone}". {advice}')
+    return Served(path.absolute(), loaded, str(store_location) if store else None)
+
+
+def _check_names_differ(served: Sequence[Served]) -> None:
+    paths_by_name: dict[str, Path] = {}
+    for entry in served:
+        name = entry.read.recipe.name
+        if name in paths_by_name:
+            where = entry.read.locations.line_of("name")
+            raise InputError(f"{where}: {paths_by_name[name]} has this name too. Give each dataset one recipe.")
+        paths_by_name[name] = entry.path

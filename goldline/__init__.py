@@ -1,7 +1,7 @@
-"""Goldline: raw training data to a checked, versioned, tokenized dataset and a trained model.
+"""Goldline turns raw training data into a checked, versioned, tokenized dataset, and trains a model on it.
 
-What is named in `__all__` is public. Each name imports its libraries when it is first used, so that a
-training machine needs none of the build's.
+The names in `__all__` are public. Each one is imported when it is first used, so that a machine which only trains
+doesn't need the libraries of a build. The Prefect flows are in `goldline.flows`.
 """
 
 from importlib import import_module
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from goldline.errors import GateError, InputError
 
 if TYPE_CHECKING:
-    from goldline.api import build, load_model_and_tokenizer, open, predict, prompt_dataset
+    from goldline.api import build, evaluate, load_model_and_tokenizer, open, predict, prompt_dataset, train
+    from goldline.commands.audit import AuditResult, audit
     from goldline.kinds.sql.standalone import (
         filter_questions_by_difficulty,
         load_question_prompts,
@@ -19,19 +20,24 @@ if TYPE_CHECKING:
     from goldline.loaders.decisions import DecisionCollator
     from goldline.scoring.reward import SqlReward
     from goldline.store.dataset import Dataset
+    from goldline.store.runs import Run
     from goldline.tokenizing.decisions import DecisionEncoder
     from goldline.training.objectives.sdpo_batches import SdpoCollator, response_indices
     from goldline.training.objectives.sdpo_loss import generalized_jsd, sdpo_loss
 
 __all__ = [
+    "AuditResult",
     "Dataset",
     "DecisionCollator",
     "DecisionEncoder",
     "GateError",
     "InputError",
+    "Run",
     "SdpoCollator",
     "SqlReward",
+    "audit",
     "build",
+    "evaluate",
     "filter_questions_by_difficulty",
     "generalized_jsd",
     "load_model_and_tokenizer",
@@ -41,26 +47,29 @@ __all__ = [
     "prompt_dataset",
     "response_indices",
     "sdpo_loss",
+    "train",
     "validate_no_data_leak",
 ]
 
-_HOMES = {
-    **dict.fromkeys(("Dataset", "build", "load_model_and_tokenizer", "open", "predict", "prompt_dataset"), "api"),
-    **dict.fromkeys(("SdpoCollator", "response_indices"), "training.objectives.sdpo_batches"),
-    **dict.fromkeys(("generalized_jsd", "sdpo_loss"), "training.objectives.sdpo_loss"),
-    "DecisionCollator": "loaders.decisions",
-    "DecisionEncoder": "tokenizing.decisions",
-    "SqlReward": "scoring.reward",
-    **dict.fromkeys(
-        ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"), "kinds.sql.standalone"
-    ),
+_NAMES_BY_MODULE = {
+    "api": ("build", "evaluate", "load_model_and_tokenizer", "open", "predict", "prompt_dataset", "train"),
+    "commands.audit": ("AuditResult", "audit"),
+    "kinds.sql.standalone": ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"),
+    "loaders.decisions": ("DecisionCollator",),
+    "scoring.reward": ("SqlReward",),
+    "store.dataset": ("Dataset",),
+    "store.runs": ("Run",),
+    "tokenizing.decisions": ("DecisionEncoder",),
+    "training.objectives.sdpo_batches": ("SdpoCollator", "response_indices"),
+    "training.objectives.sdpo_loss": ("generalized_jsd", "sdpo_loss"),
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'goldline' has no attribute '{name}'")
-    return getattr(import_module(f"goldline.{_HOMES[name]}"), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"goldline.{module}"), name)
+    raise AttributeError(f"module 'goldline' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -1,13 +1,16 @@
-"""Goldline from Python."""
+"""Goldline from Python, without Prefect. Each function imports what it needs when it is called."""
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from goldline.errors import InputError
 from goldline.progress import SILENT
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
 
 
 def build(
@@ -16,17 +19,20 @@ def build(
     store: str | Path | None = None,
     workers: int | None = None,
     retrain_tokenizer: bool = False,
+    overrides: Mapping[str, object] | None = None,
 ) -> Dataset:
-    """Build and publish a recipe's dataset on this machine, without Prefect.
+    """Build and publish a recipe's dataset on this machine. The version is the one that `goldline build` gives.
 
-    `recipe` is a YAML file, or the same content as a mapping. The version is the one that the command gives.
+    `recipe` is a YAML file, or the same content as a mapping. `overrides` changes recipe keys for this call, as in
+    `{"split.seed": 7}`.
     """
-    from goldline.tasks import build as stages
-    from goldline.tasks import plan
+    from goldline.tasks.build import build_without_prefect
+    from goldline.tasks.plan import make_plan
+    from goldline.tasks.release import release_if_unchanged
 
-    planned = plan.make_plan(recipe, store, workers, retrain_tokenizer, ray="off")
-    dataset = stages.current(planned, SILENT) or stages.build_without_prefect(planned, SILENT)
-    if hold := planned.folder.holds().get(dataset.version):
+    plan = make_plan(recipe, store, workers, retrain_tokenizer, ray="off", overrides=overrides)
+    dataset = release_if_unchanged(plan, SILENT) or build_without_prefect(plan, SILENT)
+    if hold := plan.folder.holds().get(dataset.version):
         warnings.warn(f"{dataset.address} is not the latest version. {hold.why}", stacklevel=2)
     return dataset
 
@@ -36,23 +42,66 @@ def open(dataset: str | Path) -> Dataset:
     return Dataset.open(dataset)
 
 
+def train(
+    recipe: str | Path | Mapping[str, object],
+    *,
+    dataset: Dataset | str | Path | None = None,
+    store: str | Path | None = None,
+    overrides: Mapping[str, object] | None = None,
+    resume_from: Run | str | Path | None = None,
+) -> Run:
+    """Train the recipe's model on a published version, or resume its training, and return the finished run.
+
+    By default the version is the latest of the recipe's dataset. `resume_from` is another run to continue from.
+    """
+    from goldline.config.load import load_recipe
+    from goldline.tasks import train as train_stage
+
+    if dataset and store:
+        raise InputError("`dataset` names its own store. Leave out `store`.")
+    loaded = load_recipe(recipe, overrides)
+    training = train_stage.plan_training(loaded, str(resume_from) if resume_from else None, score=False)
+    if not isinstance(dataset, Dataset):
+        dataset = train_stage.open_training_data(loaded, dataset, store)
+    return train_stage.train(dataset, training, SILENT)
+
+
+def evaluate(
+    run: Run | str | Path,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    max_new_tokens: int = EvaluateSettings.max_new_tokens,
+    batch_size: int = EvaluateSettings.batch_size,
+    prompts: int = EvaluateSettings.prompts,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """Score a run's model before and after its training, and return what `goldline evaluate --json` writes.
+
+    The result is stored with the run, so the same call is answered at once the next time.
+    """
+    from goldline.tasks import train as train_stage
+
+    opened, settings = _open_run(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
+    return asdict(opened.evaluation(settings) or train_stage.evaluate(opened, settings, SILENT, device))
+
+
 def predict(
-    run: str | Path,
+    run: Run | str | Path,
     records: str | Path | Iterable[Mapping[str, object]],
     *,
     batch_size: int = EvaluateSettings.batch_size,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """What `goldline predict --json` gives for these records, or for a file of them. The model is loaded each time."""
-    from goldline.commands.predict import predict
-    from goldline.store.runs import Run
+    """Answer records, or a file of them, as `goldline predict --json` does. Each call loads the model again."""
+    from goldline.commands.predict import predict as predict_records
 
-    asked = Path(records) if isinstance(records, str | Path) else list(records)
-    return predict(Run.open(run), asked, None, EvaluateSettings(batch_size=batch_size), SILENT, device)
+    inputs = Path(records) if isinstance(records, str | Path) else list(records)
+    return predict_records(_open_run(run), inputs, None, EvaluateSettings(batch_size=batch_size), SILENT, device)
 
 
 def prompt_dataset(dataset: Dataset, split: str = "train") -> Any:
-    """A split's questions as a `datasets.Dataset` that TRL's GRPOTrainer takes, with `SqlReward` as its reward."""
+    """Return a split's questions as a `datasets.Dataset` for TRL's GRPOTrainer, with `SqlReward` as its reward."""
     import datasets
 
     from goldline.loaders.prompts import prompt_table
@@ -63,7 +112,11 @@ def prompt_dataset(dataset: Dataset, split: str = "train") -> Any:
 def load_model_and_tokenizer(
     model_name: str, *, revision: str | None = None, torch_dtype: object = None
 ) -> tuple[Any, Any]:
-    """A causal language model and its tokenizer, from the Hub or a folder. RuntimeError if either won't load."""
-    from goldline.training.models import loading as model_loading
+    """Load a causal language model and its tokenizer from the Hub or a folder. Raise RuntimeError if either fails."""
+    from goldline.training.models import loading
 
-    return model_loading.load_model_and_tokenizer(model_name, revision, torch_dtype)
+    return loading.load_model_and_tokenizer(model_name, revision, torch_dtype)
+
+
+def _open_run(run: Run | str | Path) -> Run:
+    return run if isinstance(run, Run) else Run.open(run)

@@ -1,10 +1,13 @@
-"""The recipe: what to build and train. A kind's own section is defined with the kind."""
+"""The keys of a recipe, as pydantic models. The section that is named after the kind is defined with that kind.
+
+The docstrings of the keys become the descriptions in the recipe's JSON Schema.
+"""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
     BaseModel,
@@ -16,6 +19,7 @@ from pydantic import (
     PrivateAttr,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
 from goldline.errors import InputError
@@ -24,16 +28,16 @@ from goldline.schemas.train import EvaluateSettings, TrainSettings
 DEFAULT_SHARE = 0.02
 DEFAULT_VOCABULARY = 16_000
 SMALLEST_VOCABULARY = 260
-"""Every byte, and the four special tokens."""
+"""A byte-level BPE needs an entry for every byte, and for the four special tokens."""
 
 
-def _listed(value: object) -> object:
+def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
 class _OneOrMore:
     def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        return core_schema.no_info_before_validator_function(_listed, handler(source))
+        return core_schema.no_info_before_validator_function(_as_list, handler(source))
 
     def __get_pydantic_json_schema__(self, schema: core_schema.CoreSchema, handler: GetJsonSchemaHandler) -> object:
         many = handler(schema)
@@ -41,18 +45,25 @@ class _OneOrMore:
 
 
 OneOrMore = _OneOrMore()
-"""Lets a single value stand for a list of one."""
+"""Annotates a list for which a single value may be written in place of a list of one."""
 
-_Digits = BeforeValidator(lambda value: str(value) if type(value) is int else value)
-"""A folder or a column may be called 2024."""
+
+def _as_text(value: object) -> object:
+    """Accept a whole number, since a folder or a column may be called 2024, and a path object from Python."""
+    return str(value) if type(value) is int or isinstance(value, Path) else value
+
+
+_AsText = BeforeValidator(_as_text)
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Share: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
-Text: TypeAlias = Annotated[str, Field(min_length=1), _Digits]
+Text: TypeAlias = Annotated[str, Field(min_length=1), _AsText]
 Checksum: TypeAlias = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
 
 
 class Section(BaseModel):
+    """A part of a recipe. It refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
@@ -62,19 +73,22 @@ class Address(Section):
     path: Text
     """A file, folder, glob, archive or URL. A relative path starts at the recipe's folder."""
     sha256: Checksum | None = None
-    """What the file or archive must hash to."""
+    """The SHA-256 that the file or archive must have."""
     config: Text | None = None
+    """For a Hub dataset: the subset to read."""
     revision: Text | None = None
+    """For a Hub dataset: the branch, tag or commit."""
     from_split: Text | None = None
+    """For a Hub dataset: which of its splits to read."""
     limit: Annotated[int, Field(ge=1)] | None = None
-    """For a Hub dataset: its subset, its branch, tag or commit, its split, and how many rows to take."""
+    """For a Hub dataset: the largest number of rows to read."""
 
     @property
     def on_hub(self) -> bool:
         return self.path.startswith("hf://")
 
     @model_validator(mode="after")
-    def _fitting_keys(self) -> Self:
+    def _check_keys_fit_address(self) -> Self:
         for key in ("sha256",) if self.on_hub else ("config", "revision", "from_split", "limit"):
             if getattr(self, key) is not None:
                 raise ValueError(f"{key} is {'not' if self.on_hub else 'only'} for hf:// addresses. Remove it.")
@@ -82,29 +96,57 @@ class Address(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_path(cls, value: object) -> object:
-        return {"path": value} if isinstance(value, str | int) else value
+    def _expand_bare_path(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str | int | Path) else value
 
 
 class Source(Address):
+    """Records to build the dataset from."""
+
     split: Annotated[Literal["train", "validation", "test"] | None, _AnyCase] = None
-    """Pins every row of the source."""
+    """Puts every row of the source in this split, instead of splitting the rows by hash."""
     columns: dict[str, Text] = {}
-    """A field's column, where its aliases don't find it."""
+    """The column that holds each field, where it has none of the field's usual names."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """Its share of a stream's train blocks, against the other sources' weights."""
+    """For text: how often training draws from this source, relative to the other sources' weights."""
+    table: SkipJsonSchema[Any] = Field(default=None, repr=False)
+    """In place of `path`, in a recipe that is given as a mapping: a pandas, Arrow or `datasets` table."""
+    name: SkipJsonSchema[Text | None] = None
+    """What the ledger calls a `table`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_table(cls, value: object) -> object:
+        if not isinstance(value, Mapping):
+            if hasattr(value, "shape"):
+                raise ValueError('table must be given as {"table": ...}.')
+            return value
+        if value.get("table") is None:
+            if value.get("name") is not None:
+                raise ValueError("name is only for a `table`, because a file is called by its own name. Remove it.")
+            return value
+        for key in ("path", "sha256"):
+            if key in value:
+                raise ValueError(f"{key} is for a file, and this source is a `table`. Keep one of them.")
+        return {**value, "path": "<table>"}  # The plan writes the table to a file, and fills in its path.
 
 
 class SplitSettings(Section):
+    """How rows are divided among train, validation and test."""
+
     validation: Share | None = None
+    """The share of groups that go to validation. The default depends on the kind, and is 0 if a source is pinned."""
     test: Share | None = None
-    """The share of the groups that each takes. By default the kind's, or none where a source is pinned to it."""
+    """The share of groups that go to test. The default depends on the kind, and is 0 if a source is pinned."""
     seed: int = 1337
+    """Another seed gives another split."""
     group: Text | None = None
     """Rows with the same value in this column share a split. By default the kind decides."""
 
 
 class TokenizerSettings(Section):
+    """Which tokenizer to use. By default it is that of `train.model`, or else one trained on the train split."""
+
     name: Text | None = None
     """A Hub id, a folder or a `tokenizer.json`."""
     revision: Text | None = None
@@ -112,12 +154,12 @@ class TokenizerSettings(Section):
     train: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] | None = None
     """Train a byte-level BPE of at most this many entries on the train split."""
     chat_template: Text | None = None
-    """Jinja that takes the place of the tokenizer's own."""
+    """A Jinja chat template to use instead of the tokenizer's own."""
     context: Annotated[int, Field(ge=1)] | None = None
     """The same as `train.context`, for a recipe that doesn't train."""
 
     @model_validator(mode="after")
-    def _one_origin(self) -> Self:
+    def _check_single_origin(self) -> Self:
         if self.name and self.train:
             raise ValueError("it has both `name` and `train`. Keep one of them.")
         if self.revision and not self.name:
@@ -126,6 +168,8 @@ class TokenizerSettings(Section):
 
 
 class Schedule(Section):
+    """When to refresh the dataset."""
+
     cron: Text
     """Minute, hour, day, month and weekday, such as `0 3 * * *`."""
     timezone: Text = "UTC"
@@ -133,12 +177,12 @@ class Schedule(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _bare_cron(cls, value: object) -> object:
+    def _expand_bare_cron(cls, value: object) -> object:
         return {"cron": value} if isinstance(value, str) else value
 
 
 class Gates(Section):
-    """A version that fails one is stored, and does not become the latest. `null` turns a default off."""
+    """Conditions for a new version. One that fails is stored, but does not become the latest."""
 
     rows_fall: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fails if the kept rows, in all or of one split, fell by this share of the latest version's."""
@@ -149,72 +193,86 @@ class Gates(Section):
     max_dropped: Annotated[float, Field(ge=0, le=1)] | None = None
     """Fails if a larger share of the records is dropped."""
 
-    def unattended(self) -> Self:
-        """With the defaults of a scheduled run."""
+    def with_scheduled_defaults(self) -> Self:
+        """Add the gates that a scheduled run has by default. A gate that the recipe sets to null stays off."""
         return self.model_copy(update={"rows_fall": 0.5, "dropped_rise": 0.1} | self.model_dump(exclude_unset=True))
 
 
 class Recipe(Section):
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100), _Digits]
+    """What to build, and what to train on it."""
+
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100), _AsText]
     """The dataset's folder in the store."""
     kind: Annotated[str, _AnyCase]
+    """The kind of data: sql, text, traces, decisions, or one from another package."""
     sources: Annotated[list[Source], Field(min_length=1), OneOrMore]
     where: Text | None = None
     """A DuckDB expression over a record's columns. Rows for which it isn't true are dropped."""
     max_invalid: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The share of a source that may be invalid."""
+    """The build stops if a larger share of a file's records is invalid."""
     split: SplitSettings = SplitSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     train: TrainSettings | None = None
     evaluate: EvaluateSettings = EvaluateSettings()
     store: Text = ".goldline"
-    """A folder, or `s3://BUCKET/PATH`."""
+    """Where the dataset is published: a folder, or `s3://BUCKET/PATH`."""
     workers: Annotated[int, Field(ge=1)] | None = None
-    """Processes that work on shards. By default one for each core."""
+    """How many processes work on shards. By default there is one for each core."""
     ray: Text | None = None
     """The address of a running Ray cluster, which then works on the shards."""
     schedule: Schedule | None = None
     """When `goldline up` refreshes the dataset."""
     gates: Gates = Gates()
     notify: Annotated[str, Field(pattern=r"^[a-z0-9-]+/[a-z0-9-]+$")] | None = None
-    """The Prefect notification block that is told of failures, as `TYPE/NAME`."""
+    """The Prefect notification block that is notified of failures, as `TYPE/NAME`."""
 
-    _shares: Mapping[str, float] = PrivateAttr(default_factory=dict)
+    _default_shares: Mapping[str, float] = PrivateAttr(default_factory=dict)
 
-    def with_shares(self, usual: Mapping[str, float]) -> Self:
-        """Those that its kind takes by default."""
-        changed = self.model_copy()
-        changed._shares = usual
-        return changed
+    def with_shares(self, default_shares: Mapping[str, float]) -> Self:
+        """Return a copy that uses the kind's default shares for the held-out splits."""
+        recipe = self.model_copy()
+        recipe._default_shares = default_shares
+        return recipe
 
     def share(self, split: str) -> float:
-        """The share of unpinned groups that a held-out split takes."""
-        given: float | None = getattr(self.split, split)
-        if given is not None:
-            return given
-        return 0.0 if any(source.split == split for source in self.sources) else self._shares.get(split, DEFAULT_SHARE)
+        """Return the share of unpinned groups that a held-out split takes."""
+        configured: float | None = getattr(self.split, split)
+        if configured is not None:
+            return configured
+        if any(source.split == split for source in self.sources):
+            return 0.0
+        return self._default_shares.get(split, DEFAULT_SHARE)
 
 
 KeyPath: TypeAlias = tuple[str | int, ...]
+"""The way to a value in a recipe, such as `("sources", 0, "path")`."""
 
 
 @dataclass(frozen=True)
 class RecipeLocations:
-    """Where a recipe lies, and the line of each of its keys, for messages."""
+    """Where a recipe is stored and where each of its keys was written, so that a message can point at a mistake."""
 
     file: str
     folder: Path
+    """The folder at which the recipe's relative paths start."""
     lines: Mapping[KeyPath, int] = field(default_factory=dict)
+    overridden: tuple[KeyPath, ...] = ()
+    """The keys whose values came from overrides instead of the file."""
 
     def line_of(self, *key: str | int) -> str:
-        """`FILE:LINE` of the key, or else of the nearest section around it."""
+        """Return `FILE:LINE` of a key or of the nearest section around it, or name the override that set the key."""
+        for override in self.overridden:
+            is_inside_override = key[: len(override)] == override
+            is_created_by_override = bool(key) and override[: len(key)] == key and key not in self.lines
+            if is_inside_override or is_created_by_override:
+                return f"{self.file}, override {'.'.join(map(str, override))}"
         while key and key not in self.lines:
             key = key[:-1]
         return f"{self.file}:{self.lines[key]}" if key else self.file
 
     @contextmanager
     def error_context(self, *key: str | int) -> Iterator[None]:
-        """Put the key's line before the message of any mistake that the block finds."""
+        """Put the key's file and line in front of the message of any `InputError` that the block raises."""
         try:
             yield
         except InputError as error:

@@ -13,9 +13,6 @@ from goldline.schemas import bounds, objectives
 from goldline.schemas.manifest import STREAM, Manifest
 from goldline.schemas.objectives import FirstStage, GrpoSettings, ObjectiveSpec, SdpoSettings
 
-OBJECTIVES = {name: spec.layout for name, spec in objectives.OBJECTIVES.items()}
-ONLY_FOR = {name: spec.required_kind for name, spec in objectives.OBJECTIVES.items() if spec.required_kind}
-
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 HELD_OUT = ("test", "validation")

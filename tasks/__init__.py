@@ -1,1 +1,17 @@
-"""The stages of a build: plain functions from stored files to stored files."""
+"""The stages of the pipeline, with one module or folder for each. Start with `build.py`, which calls them in order.
+
+| stage | what it does |
+|---|---|
+| `plan` | Loads the recipe, and resolves its store, tokenizer and defaults. |
+| `download` | Finds or fetches the source files, and hashes them. |
+| `validate` | Reads the records into shards, marks the invalid ones, and gives each row an id. |
+| `filter` | Applies the recipe's `where` and the kind's own checks, such as the gold audit. |
+| `split` | Assigns each row to train, validation or test. |
+| `dedup` | Marks leaks between splits, and duplicates within a split. |
+| `tokenize` | Chooses or trains the tokenizer, and gives each row its token ids. |
+| `publish` | Writes the rows, tokens, ledger and manifest to the store, as a version. |
+| `release` | Makes that version the latest, unless it fails a gate. |
+| `train` | Trains a model on a version, and scores it. |
+
+Stages are plain functions that don't import Prefect. `goldline.flows.stages` wraps each one in a Prefect task.
+"""

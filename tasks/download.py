@@ -1,77 +1,80 @@
-"""download: from the recipe's addresses to files on this machine, each with its checksum."""
+"""The download stage: turn the recipe's sources into files on this machine, each with a hash of its content."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from goldline.engine.cache import LocalCache
 from goldline.errors import InputError
 from goldline.progress import Progress
+from goldline.schemas.recipe import Source
 from goldline.sources.chunks.chunk import Chunk, Document, DocumentBatch, WholeFile
-from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_source
 from goldline.tasks.plan import Plan
+from goldline.tasks.results import DownloadedSources, InputFile
 
 
-@dataclass(frozen=True)
-class Input:
-    """One file of records, or the documents of one of the recipe's sources."""
-
-    name: str
-    """Its `source` in the ledger."""
-    content: Chunk
-    number: int
-    """Which of the recipe's sources it belongs to."""
-    pinned: str | None
-    columns: Mapping[str, str]
-    revision: str | None
-
-    @property
-    def paths(self) -> list[Path]:
-        return [path for path, _, _ in self.content.spans()]
-
-    def identity(self) -> list[object]:
-        return [self.name, self.content.digest, self.number, self.pinned, self.columns, self.revision]
-
-
-def download(plan: Plan, progress: Progress) -> list[Input]:
-    inputs, seen = [], dict[Path, int]()
+def download(plan: Plan, progress: Progress) -> DownloadedSources:
+    """Find, fetch and unpack every source, and return its data files under names that are unique."""
+    files = []
+    source_numbers: dict[Path, int] = {}
     for number, source in enumerate(plan.recipe.sources):
         with plan.locations.error_context("sources", number):
-            for found in locate_source(
-                source, plan.locations.folder, plan.cache.root, progress, plan.kind.reads_documents
-            ):
-                for file in found.documents or [found]:
-                    if (earlier := seen.setdefault(file.path.resolve(), number)) != number:
-                        where = plan.locations.line_of("sources", earlier)
-                        raise InputError(f"{file.name} is also in the source at {where}. Name each file once.")
-                content = _content(found, plan)
-                inputs.append(Input(found.name, content, number, source.split, source.columns, found.revision))
-    return _told_apart(inputs, plan)
+            folder, cache_root = plan.locations.folder, plan.cache.root
+            for located in locate_source(source, folder, cache_root, progress, plan.kind.reads_documents):
+                for file in located.documents or [located]:
+                    first_number = source_numbers.setdefault(file.path.resolve(), number)
+                    if first_number != number:
+                        where = plan.locations.line_of("sources", first_number)
+                        name = source.name or file.name
+                        raise InputError(f"{name} is also in the source at {where}. Name each file once.")
+                name, content = source.name or located.name, _hash_content(located, plan.cache)
+                files.append(InputFile(name, content, number, source.split, source.columns, located.revision))
+    return DownloadedSources(_with_unique_names(files, plan))
 
 
-def _content(found: SourceFile, plan: Plan) -> Chunk:
-    def measured(path: Path) -> tuple[Path, str, int]:
-        return path, plan.cache.digest(path), path.stat().st_size
+def check_local_paths(plan: Plan) -> int:
+    """Fail at once if a local file is missing, and return the size of the local sources. Nothing is downloaded."""
+    total_size = 0
+    for number, source in enumerate(plan.recipe.sources):
+        if is_remote(source.path):
+            continue
+        with plan.locations.error_context("sources", number):
+            located = locate(source.path, plan.locations.folder, plan.cache.root, prose=plan.kind.reads_documents)
+        paths = [file.path for entry in located for file in entry.documents or [entry]]
+        total_size += sum(path.stat().st_size for path in paths if path.exists())
+    plan.kind.check_paths(plan.cache.root)
+    return total_size
 
-    if found.documents:
-        return DocumentBatch([Document(one.name, *measured(one.path)) for one in found.documents])
-    return WholeFile(*measured(found.path))
+
+def _hash_content(located: SourceFile, cache: LocalCache) -> Chunk:
+    if not located.documents:
+        return WholeFile(located.path, cache.digest(located.path), located.path.stat().st_size)
+    return DocumentBatch(
+        [
+            Document(file.name, file.path, cache.digest(file.path), file.path.stat().st_size)
+            for file in located.documents
+        ]
+    )
 
 
-def _told_apart(inputs: list[Input], plan: Plan) -> list[Input]:
-    """Files of one name get as many of the folders above them as it takes."""
-    above = [list(_folders_above(one, plan.recipe.sources[one.number].path)) for one in inputs]
-    while repeated := {name for name, count in Counter(one.name for one in inputs).items() if count > 1}:
-        growing = [n for n, one in enumerate(inputs) if one.name in repeated and above[n]]
-        if not growing:
+def _with_unique_names(files: list[InputFile], plan: Plan) -> list[InputFile]:
+    """Put parent folders in front of the files that share a name, until all names differ."""
+    parents = [_parent_folders(file, plan.recipe.sources[file.source_number]) for file in files]
+    while repeated := {name for name, count in Counter(file.name for file in files).items() if count > 1}:
+        extendable = [index for index, file in enumerate(files) if file.name in repeated and parents[index]]
+        if not extendable:
             raise InputError(f"{plan.locations.line_of('sources')}: two files are called {min(repeated)}. Rename one.")
-        for n in growing:
-            inputs[n] = replace(inputs[n], name=f"{above[n].pop()}/{inputs[n].name}")
-    return inputs
+        for index in extendable:
+            files[index] = replace(files[index], name=f"{parents[index].pop()}/{files[index].name}")
+    return files
 
 
-def _folders_above(one: Input, address: str) -> Sequence[str]:
-    written = PurePosixPath(urlsplit(address).path if is_remote(address) else address)
+def _parent_folders(file: InputFile, source: Source) -> list[str]:
+    """Return the folders above a file as the recipe writes them, so that they are the same on every machine."""
+    if source.name:
+        return []
+    written = PurePosixPath(urlsplit(source.path).path if is_remote(source.path) else source.path)
     parts = [part for part in written.parts if part not in ("/", "..") and not set(part) & set("*?[")]
-    return parts[:-1] if parts[-1:] == [one.name] else parts
+    return parts[:-1] if parts[-1:] == [file.name] else parts

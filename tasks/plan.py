@@ -1,17 +1,19 @@
-"""A recipe with its paths, defaults and tokenizer resolved: all that a stage needs to know."""
+"""The plan stage: load a recipe, and resolve everything that the later stages need to know."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldline.config import user_code
-from goldline.config.load import LoadedRecipe, load_recipe
+from goldline.config.load import LoadedRecipe, RecipeInput, load_recipe
+from goldline.config.overrides import Overrides
 from goldline.cores import available_cores
 from goldline.engine.cache import LocalCache
 from goldline.engine.s3_cache import S3Cache
+from goldline.engine.shards import Shard
 from goldline.errors import InputError, ModelError
-from goldline.kinds.protocol import Kind
+from goldline.kinds.protocol import AttachedFiles
+from goldline.kinds.registry import kind_code_digest
 from goldline.locations.addresses import parse_location
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import Location
@@ -27,28 +29,32 @@ DEFAULT_CONTEXT = 2048
 
 
 @dataclass(frozen=True)
-class Plan:
-    recipe: Recipe
-    kind: Kind
-    locations: RecipeLocations
+class Plan(LoadedRecipe):
+    """A recipe with its store, tokenizer and defaults resolved."""
+
     folder: DatasetFolder
+    """Where the dataset is published."""
     cache: LocalCache
     workers: int
     pretrained: Vocabulary | None
-    """None where a tokenizer is to be trained."""
+    """The tokenizer that the recipe names, or None if one is to be trained."""
     context: int
+    """The largest number of tokens in one sequence."""
     retrain_tokenizer: bool = False
     ray: str | None = None
-    """The cluster that works on the shards."""
+    """The address of the Ray cluster that works on the shards."""
     scheduled: bool = False
-    """No one is watching, so the gates have defaults."""
+    """Whether nobody is watching the run, in which case some gates are on by default."""
 
     @property
     def vocabulary_size(self) -> int | None:
-        return None if self.pretrained else self.recipe.tokenizer.train or DEFAULT_VOCABULARY
+        """The size of the tokenizer to train, or None if the tokenizer is pretrained."""
+        if self.pretrained:
+            return None
+        return self.recipe.tokenizer.train or DEFAULT_VOCABULARY
 
     def settings(self) -> dict[str, Json]:
-        """Those that change the data. Where and how fast are not among them."""
+        """Return the settings that change the data, for the manifest. Paths and worker counts are not among them."""
         recipe = self.recipe
         shares = {split: recipe.share(split) for split in ("validation", "test")}
         return {
@@ -59,72 +65,119 @@ class Plan:
             recipe.kind: self.kind.cache_settings(),
         }
 
+    def kind_cache_key(self, attached: AttachedFiles, shard: Shard | None = None) -> list[object]:
+        """Return what the kind's methods depend on besides the rows: its code, settings, engines and attachments.
+
+        Given a shard, attachments that only other shards refer to are left out. Changing one database then redoes
+        only the shards that use it.
+        """
+        names = set(shard.attachment_names) if shard else set()
+        attachments = [
+            (role, label, file.digest)
+            for (role, label), file in attached.items()
+            if not names or role != self.kind.attachment_field or label in names
+        ]
+        return [kind_code_digest(type(self.kind)), self.kind.cache_settings(), self.kind.engines(), sorted(attachments)]
+
 
 def make_plan(
-    recipe: str | Path | Mapping[str, object],
+    recipe: RecipeInput,
     store: str | Path | None = None,
     workers: int | None = None,
     retrain_tokenizer: bool = False,
     ray: str | None = None,
+    overrides: Overrides | None = None,
+    scheduled: bool = False,
 ) -> Plan:
-    """`ray` is by default the recipe's, and `off` is none."""
-    read = load_recipe(recipe)
-    pretrained = _pretrained(read)
-    pretrained = pretrained and pretrained.with_markers(read.kind.markers)
-    at = store_of(read, store)
-    try:
-        at.local.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        advice = "Set XDG_CACHE_HOME to another" if at.remote else "Choose another"
-        raise InputError(f"{at.local}: the store can't be made ({error.strerror}). {advice} folder.") from None
-    ray = None if (ray := ray or read.recipe.ray) == "off" else ray
-    if ray and not re.fullmatch(r"auto|(ray://)?[\w.\[\]:-]+:\d{1,5}", ray):
-        raise InputError(
-            f"{read.locations.line_of('ray')}: name a Ray cluster as HOST:PORT, ray://HOST:PORT, auto or off."
-        )
-    workspace = S3Cache(at / CACHE) if ray and at.remote else LocalCache(Disk(at.local / CACHE))
-    workers = workers or read.recipe.workers or available_cores()
-    context = _context(read, pretrained)
+    """Plan a build. `store`, `workers` and `ray` replace the recipe's keys, and `ray="off"` means no cluster."""
+    loaded = load_recipe(recipe, overrides)
+    pretrained = _load_tokenizer(loaded)
+    store_location = resolve_store(loaded, store)
+    _create_store(store_location)
+    ray_address = _resolve_ray(loaded, ray)
+    if ray_address and store_location.remote:
+        cache: LocalCache = S3Cache(store_location / CACHE)
+    else:
+        cache = LocalCache(Disk(store_location.local / CACHE))
     return Plan(
-        read.recipe,
-        read.kind,
-        read.locations,
-        DatasetFolder(at / read.recipe.name),
-        workspace,
-        workers,
-        pretrained,
-        context,
-        retrain_tokenizer,
-        ray,
+        recipe=_with_tables_as_files(loaded, cache.root / "tables"),
+        kind=loaded.kind,
+        locations=loaded.locations,
+        folder=DatasetFolder(store_location / loaded.recipe.name),
+        cache=cache,
+        workers=workers or loaded.recipe.workers or available_cores(),
+        pretrained=pretrained and pretrained.with_markers(loaded.kind.markers),
+        context=_resolve_context(loaded, pretrained),
+        retrain_tokenizer=retrain_tokenizer,
+        ray=ray_address,
+        scheduled=scheduled,
     )
 
 
-def store_of(read: LoadedRecipe, store: str | Path | None) -> Location:
+def resolve_store(loaded: LoadedRecipe, store: str | Path | None) -> Location:
+    """Return the store that the caller names, or else the recipe's."""
     if store:
         return parse_location(store)
-    with read.locations.error_context("store"):
-        return parse_location(read.recipe.store, read.locations.folder)
+    with loaded.locations.error_context("store"):
+        return parse_location(loaded.recipe.store, loaded.locations.folder)
 
 
-def training_of(read: LoadedRecipe | Plan) -> TrainSettings | None:
-    """The `train` section, with its objective named and its paths made absolute."""
-    train = read.recipe.train
-    if train is None:
+def resolve_train_settings(loaded: LoadedRecipe) -> TrainSettings | None:
+    """Return the recipe's `train` section, with its objective filled in and its paths made absolute."""
+    settings, locations = loaded.recipe.train, loaded.locations
+    if settings is None:
         return None
-    with read.locations.error_context("train", "objective"):
-        train = train.for_data(read.recipe.kind, read.kind.layout)
-    for key, name in (("model", train.model), ("base", train.base)):
-        if isinstance(name, str):
-            with read.locations.error_context("train", key):
-                train = replace(train, **{key: _path_or_hub_id(name, read.locations)})  # type: ignore[arg-type]
-    if train.sdpo and (function := train.sdpo.hint_function):
-        with read.locations.error_context("train", "sdpo", "hint_function"):
-            user_code.hash_reference(function := user_code.resolve_reference(function, read.locations.folder))
-        train = replace(train, sdpo=replace(train.sdpo, hint_function=function))
-    return train
+    with locations.error_context("train", "objective"):
+        settings = settings.for_data(loaded.recipe.kind, loaded.kind.layout)
+    if isinstance(settings.model, str):
+        with locations.error_context("train", "model"):
+            settings = replace(settings, model=_resolve_model_name(settings.model, locations))
+    if settings.base is not None:
+        with locations.error_context("train", "base"):
+            settings = replace(settings, base=_resolve_model_name(settings.base, locations))
+    if settings.sdpo and settings.sdpo.hint_function:
+        with locations.error_context("train", "sdpo", "hint_function"):
+            reference = user_code.resolve_reference(settings.sdpo.hint_function, locations.folder)
+            user_code.hash_reference(reference)  # This fails now if the file is missing.
+        settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=reference))
+    return settings
 
 
-def _path_or_hub_id(name: str, locations: RecipeLocations) -> str:
+def _create_store(store: Location) -> None:
+    """Create the store's folder, or for a bucket the folder in which its files are cached."""
+    try:
+        store.local.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        advice = "Set XDG_CACHE_HOME to another folder." if store.remote else "Choose another folder."
+        raise InputError(f"{store.local}: the store can't be made ({error.strerror}). {advice}") from None
+
+
+def _resolve_ray(loaded: LoadedRecipe, ray: str | None) -> str | None:
+    address = ray or loaded.recipe.ray
+    if address is None or address == "off":
+        return None
+    if not re.fullmatch(r"auto|(ray://)?[\w.\[\]:-]+:\d{1,5}", address):
+        where = loaded.locations.line_of("ray")
+        raise InputError(f"{where}: name a Ray cluster as HOST:PORT, ray://HOST:PORT, auto or off.")
+    return address
+
+
+def _with_tables_as_files(loaded: LoadedRecipe, folder: Path) -> Recipe:
+    """Write each in-memory table to a file, so that the stages and their workers read it like any other source."""
+    sources = list(loaded.recipe.sources)
+    for number, source in enumerate(sources):
+        if source.table is not None:
+            from goldline.sources.tables import write_table_source
+
+            with loaded.locations.error_context("sources", number, "table"):
+                path = write_table_source(source.table, folder)
+            name = source.name or f"table-{number + 1}"
+            sources[number] = source.model_copy(update={"table": None, "path": str(path.absolute()), "name": name})
+    return loaded.recipe.model_copy(update={"sources": sources})
+
+
+def _resolve_model_name(name: str, locations: RecipeLocations) -> str:
+    """Return the absolute path of a model on disk, or else the name unchanged, as a Hub id."""
     path = locations.folder / Path(name).expanduser()
     if path.exists():
         return str(model_files.find_model(path))
@@ -133,32 +186,35 @@ def _path_or_hub_id(name: str, locations: RecipeLocations) -> str:
     return name
 
 
-def _pretrained(read: LoadedRecipe) -> Vocabulary | None:
-    settings, train = read.recipe.tokenizer, training_of(read)
-    if settings.name:
-        with read.locations.error_context("tokenizer", "name"):
-            name = _path_or_hub_id(settings.name, read.locations)
-            same = train.revision if train and train.model == name else None
-            return load_pretrained(name, settings.revision or same, settings.chat_template)
+def _load_tokenizer(loaded: LoadedRecipe) -> Vocabulary | None:
+    """Load the tokenizer that the recipe names, or that of its pretrained model. Return None if there is neither."""
+    tokenizer, locations = loaded.recipe.tokenizer, loaded.locations
+    train = resolve_train_settings(loaded)
+    if tokenizer.name:
+        with locations.error_context("tokenizer", "name"):
+            name = _resolve_model_name(tokenizer.name, locations)
+            model_revision = train.revision if train and train.model == name else None
+            return load_pretrained(name, tokenizer.revision or model_revision, tokenizer.chat_template)
     if train is None or not isinstance(train.model, str):
         return None
-    if settings.train:
+    if tokenizer.train:
         raise InputError(
-            f"{read.locations.line_of('tokenizer', 'train')}: a pretrained model can't read a new tokenizer's ids. "
+            f"{locations.line_of('tokenizer', 'train')}: a pretrained model can't read a new tokenizer's ids. "
             "Remove `tokenizer.train`, or train a model from scratch."
         )
-    with read.locations.error_context("train", "model"):
+    with locations.error_context("train", "model"):
         name = train.base or train.model
-        folder = str(Path(name).parent) if Path(name).is_absolute() and Path(name).is_file() else name
-        return load_pretrained(folder, train.revision, settings.chat_template)
+        if Path(name).is_absolute() and Path(name).is_file():
+            name = str(Path(name).parent)  # The tokenizer of a single file of weights is beside it.
+        return load_pretrained(name, train.revision, tokenizer.chat_template)
 
 
-def _context(read: LoadedRecipe, pretrained: Vocabulary | None) -> int:
-    train = read.recipe.train
-    given = {context for context in (train and train.context, read.recipe.tokenizer.context) if context}
-    if len(given) > 1:
-        raise InputError(
-            f"{read.locations.line_of('tokenizer', 'context')}: this differs from `train.context`. Keep one."
-        )
-    longest = pretrained.longest if pretrained else None
-    return given.pop() if given else min(DEFAULT_CONTEXT, longest or DEFAULT_CONTEXT)
+def _resolve_context(loaded: LoadedRecipe, pretrained: Vocabulary | None) -> int:
+    """Return the recipe's context length, or by default the longest up to `DEFAULT_CONTEXT` that the model takes."""
+    for_training = loaded.recipe.train.context if loaded.recipe.train else None
+    for_tokenizer = loaded.recipe.tokenizer.context
+    if for_training and for_tokenizer and for_training != for_tokenizer:
+        where = loaded.locations.line_of("tokenizer", "context")
+        raise InputError(f"{where}: this differs from `train.context`. Keep one of them.")
+    model_limit = pretrained.longest if pretrained else None
+    return for_training or for_tokenizer or min(DEFAULT_CONTEXT, model_limit or DEFAULT_CONTEXT)

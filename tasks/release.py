@@ -1,4 +1,8 @@
-"""Which version is the latest: the gates that a new one must pass, and `promote`."""
+"""The release stage: make a published version the latest, unless it fails a gate.
+
+A gate is a condition on a version's counts, such as that it has not lost half of its rows. A version that fails one
+is held: it stays in the store, but readers of the latest version don't get it.
+"""
 
 from collections.abc import Iterator
 
@@ -6,58 +10,88 @@ from goldline.errors import GateError
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest
 from goldline.schemas.recipe import Gates
+from goldline.store import locks
 from goldline.store.dataset import Dataset
 from goldline.store.layout import Hold
 from goldline.tasks.plan import Plan
+from goldline.tasks.publish.freshness import find_unchanged_version
 
-FEW_ROWS = 20
-"""A split with fewer is too small for its fall to mean anything."""
-_SLACK = 1e-9
+MIN_ROWS_TO_COMPARE = 20
+"""A split with fewer rows is too small for a fall in their number to mean anything."""
+_ROUNDING_TOLERANCE = 1e-9
 
 
 def release(dataset: Dataset, plan: Plan, progress: Progress) -> None:
-    """Make a stored version the latest, unless it fails a gate or someone has rolled it back."""
-    folder, hold = plan.folder, plan.folder.holds().get(dataset.version)
-    accept = f"`goldline promote {dataset.address}` makes it the latest."
+    """Make a version the latest. Raise `GateError` if it fails a gate, and leave it held if it was rolled back."""
+    folder = plan.folder
+    hold = folder.holds().get(dataset.version)
+    how_to_accept = f"`goldline promote {dataset.address}` makes it the latest."
     if hold and hold.rolled_back and folder.latest_if_any() not in (None, dataset.version):
-        progress.log(f"The sources still give {dataset.version}, which is held back. {hold.why} {accept}")
+        progress.log(f"The sources still give {dataset.version}, which is held back. {hold.why} {how_to_accept}")
         return
-    # Someone who builds by hand to see why the night's run failed must not publish its version by that.
-    gates = plan.recipe.gates.unattended() if plan.scheduled or hold else plan.recipe.gates
+    # A held version meets the scheduled gates again. Otherwise, building by hand to see why last night's run failed
+    # would release that run's version.
+    gates = plan.recipe.gates.with_scheduled_defaults() if plan.scheduled or hold else plan.recipe.gates
 
-    def check(latest: str | None) -> None:
-        compared = latest and (gates.rows_fall or gates.dropped_rise)
-        if failed := list(failures(gates, folder.manifest(latest) if compared else None, dataset.manifest)):
-            folder.hold(dataset.version, Hold(rolled_back=False, why=" ".join(failed)))
-            stays = f"so the latest is still {latest}" if latest else "and is not the latest"
-            head = f"{plan.locations.line_of('gates')}: version {dataset.version} fails a gate, {stays}."
-            raise GateError("\n".join([head, *failed, f"If that is as it should be, {accept}"]), dataset.address)
+    def check_gates(latest: str | None) -> None:
+        needs_previous = latest and (gates.rows_fall or gates.dropped_rise)
+        failures = list(
+            find_gate_failures(gates, folder.manifest(latest) if needs_previous else None, dataset.manifest)
+        )
+        if failures:
+            folder.hold(dataset.version, Hold(rolled_back=False, why=" ".join(failures)))
+            outcome = f"so the latest is still {latest}" if latest else "and is not the latest"
+            headline = f"{plan.locations.line_of('gates')}: version {dataset.version} fails a gate, {outcome}."
+            raise GateError("\n".join([headline, *failures, f"If that is expected, {how_to_accept}"]), dataset.address)
 
-    folder.set_latest(dataset.version, check)
+    # If another build changes the latest version meanwhile, the gates are checked again against that one.
+    folder.set_latest(dataset.version, check_gates)
     if hold:
         folder.lift_hold(dataset.version)
 
 
-def failures(gates: Gates, before: Manifest | None, after: Manifest) -> Iterator[str]:
-    if gates.min_rows and after.rows["train"] < gates.min_rows:
-        yield f"min_rows: train has {after.rows['train']:,} rows, and must have {gates.min_rows:,}."
-    if gates.max_dropped is not None and _dropped(after) > gates.max_dropped:
-        yield f"max_dropped: {_dropped(after):.1%} of the records are dropped; the most is {gates.max_dropped:.1%}."
-    if before is None:
+def release_if_unchanged(plan: Plan, progress: Progress) -> Dataset | None:
+    """Return the stored version that a build would give, or None if a build is needed.
+
+    If that version is held, it is checked against the gates as they are now, and released if it passes.
+    """
+    dataset = find_unchanged_version(plan, progress)
+    if dataset and dataset.version != plan.folder.latest_if_any():
+        with locks.write_lock(plan.folder, progress):
+            # It is opened again under the lock, in case `gc` has just removed it.
+            release(Dataset.open(dataset.address), plan, progress)
+    return dataset
+
+
+def find_gate_failures(gates: Gates, previous: Manifest | None, new: Manifest) -> Iterator[str]:
+    """Yield a sentence for each gate that the new version fails."""
+    new_dropped = _dropped_share(new)
+    if gates.min_rows and new.rows["train"] < gates.min_rows:
+        yield f"min_rows: train has {new.rows['train']:,} rows, and must have {gates.min_rows:,}."
+    if gates.max_dropped is not None and new_dropped > gates.max_dropped:
+        yield f"max_dropped: {new_dropped:.1%} of the records are dropped; the limit is {gates.max_dropped:.1%}."
+    if previous is None:
         return
-    large = [[split] for split in SPLITS if before.rows[split] >= FEW_ROWS]
-    for splits in (SPLITS, *large) if gates.rows_fall else ():
-        was, now = (sum(manifest.rows[split] for split in splits) for manifest in (before, after))
-        if was and 1 - now / was >= (gates.rows_fall or 1) - _SLACK:
-            yield f"rows_fall: the {'kept' if splits is SPLITS else splits[0]} rows fell from {was:,} to {now:,}."
-            break
-    if gates.dropped_rise and _dropped(after) - _dropped(before) >= gates.dropped_rise - _SLACK:
-        reason = max(after.reasons, key=lambda name: after.reasons[name] - before.reasons.get(name, 0))
+    if gates.rows_fall and (failure := _check_rows_fall(gates.rows_fall, previous, new)):
+        yield failure
+    if gates.dropped_rise and new_dropped - _dropped_share(previous) >= gates.dropped_rise - _ROUNDING_TOLERANCE:
+        reason = max(new.reasons, key=lambda name: new.reasons[name] - previous.reasons.get(name, 0))
         yield (
-            f"dropped_rise: the share dropped rose from {_dropped(before):.1%} to {_dropped(after):.1%}. "
-            f"`{reason}` went from {before.reasons.get(reason, 0):,} to {after.reasons[reason]:,}."
+            f"dropped_rise: the share dropped rose from {_dropped_share(previous):.1%} to {new_dropped:.1%}. "
+            f"`{reason}` went from {previous.reasons.get(reason, 0):,} to {new.reasons[reason]:,}."
         )
 
 
-def _dropped(manifest: Manifest) -> float:
+def _check_rows_fall(max_fall: float, previous: Manifest, new: Manifest) -> str | None:
+    """Describe the first fall that is too large, among all kept rows and then in each split that is large enough."""
+    compared = {"kept": SPLITS} | {split: (split,) for split in SPLITS if previous.rows[split] >= MIN_ROWS_TO_COMPARE}
+    for name, splits in compared.items():
+        before = sum(previous.rows[split] for split in splits)
+        after = sum(new.rows[split] for split in splits)
+        if before and 1 - after / before >= max_fall - _ROUNDING_TOLERANCE:
+            return f"rows_fall: the {name} rows fell from {before:,} to {after:,}."
+    return None
+
+
+def _dropped_share(manifest: Manifest) -> float:
     return manifest.rows[DROPPED] / manifest.rows["read"]

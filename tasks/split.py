@@ -1,9 +1,12 @@
-"""split: each row's split, from its group alone, and the keys by which rows are matched."""
+"""The split stage: assign each row to train, validation or test, and compute the keys by which rows are matched.
+
+A row's split is a hash of the seed and its group, so adding or removing other rows never moves it.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,104 +14,136 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import TextBuffer, contiguous
-from goldline.engine import marks, user_columns
-from goldline.engine.cache import WorkUnit
-from goldline.engine.shards import PART, Shard, write_changes
+from goldline.engine import marks
+from goldline.engine.shards import PART_FILE, Shard, ShardUnit, add_parts, write_changed_columns
+from goldline.engine.user_columns import ColumnTypes
 from goldline.errors import EmptySplit, InputError, suggest
 from goldline.kinds.protocol import AttachedFiles
 from goldline.matching import sketches
-from goldline.progress import Progress
+from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.recipe import Recipe
-from goldline.tasks.filter import kind_inputs
+from goldline.tasks.context import BuildContext
+from goldline.tasks.filter.where import record_columns
 from goldline.tasks.plan import Plan
-from goldline.tasks.where import record_columns
+from goldline.tasks.results import FilteredRows
+
+
+def assign_splits(rows: FilteredRows, context: BuildContext) -> FilteredRows:
+    """Add the `split` column and the matching keys to every shard."""
+    units = [SplitShard(shard, rows.attachments.files, rows.column_types, context.plan) for shard in rows.shards]
+    return replace(rows, shards=add_parts(rows.shards, context.executor.run(units)))
 
 
 def splits_of(groups: pa.Array, recipe: Recipe) -> pa.Array:
-    """Test takes the bottom of the hash's range and validation the top, so neither moves the other."""
-    seeded = (
-        TextBuffer.of(pc.binary_join_element_wise(str(recipe.split.seed), groups, ":")).array().view(pa.large_binary())
-    )
-    hashes = np.frombuffer(b"".join([hashlib.sha256(key).digest() for key in seeded.to_pylist()]), ">u8")[::4]
-    places = (hashes >> np.uint64(16)) / 2**48
-    chosen = np.where(places < recipe.share("test"), 2, places >= 1 - recipe.share("validation"))
+    """Return the split of each group, or null for a null group.
+
+    Each group is hashed to a number from 0 to 1. Test takes the lowest numbers and validation the highest, so
+    changing the share of one moves no row of the other.
+    """
+    seeded = pc.binary_join_element_wise(str(recipe.split.seed), groups, ":")
+    keys = TextBuffer.of(seeded).array().view(pa.large_binary()).to_pylist()
+    first_words = np.frombuffer(b"".join([hashlib.sha256(key).digest() for key in keys]), ">u8")[::4]
+    fractions = (first_words >> np.uint64(16)) / 2**48
+    is_test = fractions < recipe.share("test")
+    is_validation = fractions >= 1 - recipe.share("validation")
+    chosen = np.select([is_test, is_validation], [SPLITS.index("test"), SPLITS.index("validation")])
     return pc.if_else(groups.is_valid(), pa.array(SPLITS).take(chosen), None)
 
 
-def assigning(shard: Shard, attached: AttachedFiles, types: user_columns.Types, plan: Plan) -> WorkUnit:
-    inputs = [plan.settings()["split"], plan.recipe.split.group and types, kind_inputs(plan, attached, shard)]
-    return shard.work("assign", inputs, partial(_assign, shard, attached, types, plan))
+@dataclass(frozen=True)
+class SplitShard(ShardUnit):
+    """Assign the rows of one shard to splits, and drop the train rows that the kind finds to be contaminated."""
 
+    attached: AttachedFiles
+    column_types: ColumnTypes
+    plan: Plan
+    name = "split"
 
-def _assign(shard: Shard, attached: AttachedFiles, types: user_columns.Types, plan: Plan, folder: Path) -> None:
-    before, chosen = shard.read(), plan.recipe.split.group
-    keys = plan.kind.keys(before, attached)
-    splits = pc.coalesce(
-        before["pinned"], splits_of(_column(before, types, plan) if chosen else keys.group, plan.recipe)
-    )
-    if (row := pc.index(pc.and_(marks.is_kept(before), pc.is_null(splits)), True).as_py()) >= 0:
-        raise InputError(
-            f"{plan.locations.line_of('split', 'group')}: {shard.source} position {shard.first + row} has no "
-            f"{chosen}, so it has no group. Give it one, or drop such records with `where`."
+    def cache_key(self) -> object:
+        return [
+            self.shard.digest,
+            self.plan.settings()["split"],
+            self.column_types if self.plan.recipe.split.group else None,
+            self.plan.kind_cache_key(self.attached, self.shard),
+        ]
+
+    def run(self, folder: Path) -> None:
+        plan, original = self.plan, self.shard.read()
+        keys = plan.kind.keys(original, self.attached)
+        group_column = plan.recipe.split.group
+        groups = self._read_group_column(original, group_column) if group_column else keys.group
+        splits = pc.coalesce(original["pinned"], splits_of(groups, plan.recipe))
+        first_without_split = pc.index(pc.and_(marks.is_kept(original), pc.is_null(splits)), True).as_py()
+        if first_without_split >= 0:
+            raise InputError(
+                f"{plan.locations.line_of('split', 'group')}: {self.shard.source} position "
+                f"{self.shard.first_position + first_without_split} has no {group_column}, so it has no group. "
+                "Give it one, or drop such records with `where`."
+            )
+        rows = marks.with_columns(
+            original,
+            split=splits,
+            group=keys.group,
+            leak_key=keys.leak,
+            duplicate_key=keys.duplicate,
+            sketch=pa.nulls(len(original), sketches.TYPE) if keys.sketch is None else keys.sketch,
+            version=pa.nulls(len(original), pa.string()) if keys.version is None else keys.version,
         )
-    rows = marks.with_columns(
-        before,
-        split=splits,
-        group=keys.group,
-        leak_key=keys.leak,
-        duplicate_key=keys.duplicate,
-        sketch=pa.nulls(len(before), sketches.TYPE) if keys.sketch is None else keys.sketch,
-        version=pa.nulls(len(before), pa.string()) if keys.version is None else keys.version,
-    )
-    if keys.contamination is not None:
-        rows = marks.drop(
-            rows, "split", "contaminated", pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
-        )
-    write_changes(before, rows, folder / PART)
+        if keys.contamination is not None:
+            details = pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
+            rows = marks.drop(rows, "split", "contaminated", details)
+        write_changed_columns(original, rows, folder / PART_FILE)
+
+    def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
+        # It is read as text, so that no row moves when later records turn a column of integers into floats.
+        records = record_columns(rows, self.plan.kind.fields, dict.fromkeys(self.column_types, "string"))
+        columns = {column_name.lower(): records[column_name] for column_name in records.column_names}
+        name = name.strip().lower()
+        if name not in columns:
+            where = self.plan.locations.line_of("split", "group")
+            raise InputError(f'{where}: there is no column "{name}". {suggest(name, columns)}')
+        return contiguous(columns[name])
 
 
-def check_splits(shards: Sequence[Shard], plan: Plan, progress: Progress | None = None) -> None:
-    """A split that was asked for must have rows. One that only has its default share may be empty."""
-    recipe, reasons = plan.recipe, defaultdict[str, Counter[str]](Counter)
+def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progress = SILENT) -> None:
+    """Fail if a split that the recipe asks for has no kept row. Warn about one that only has its default share."""
+    kept = Counter[str]()
+    dropped = defaultdict[str, Counter[str]](Counter)
     for shard in shards:
-        counted = shard.read(["split", "reason"]).group_by(["split", "reason"]).aggregate([([], "count_all")])
-        for line in counted.to_pylist():
-            reasons[line["split"]][line["reason"] or ""] += line["count_all"]
-    pins = {source.split for source in recipe.sources}
-    for split in (split for split in SPLITS if "" not in reasons[split]):
-        asked = split in pins or (None in pins if split == "train" else bool(getattr(recipe.split, split)))
-        if reasons[split]:
-            cause = f"All its rows were dropped: {marks.format_counts(reasons[split])}. {_advice(reasons[split], plan)}"
-            cause += _example(shards, split)
-        else:
-            change = "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
-            cause = f"No group falls into it. {change}, or change `split.seed` or `split.group`."
-        if asked:
+        counts = shard.read(["split", "reason"]).group_by(["split", "reason"]).aggregate([([], "count_all")])
+        for entry in counts.to_pylist():
+            if entry["reason"]:
+                dropped[entry["split"]][entry["reason"]] += entry["count_all"]
+            else:
+                kept[entry["split"]] += entry["count_all"]
+
+    recipe = plan.recipe
+    pinned_splits = {source.split for source in recipe.sources}
+    has_unpinned_source = None in pinned_splits
+    for split in SPLITS:
+        if kept[split]:
+            continue
+        cause = _explain_empty_split(split, dropped[split], shards, plan)
+        has_explicit_share = has_unpinned_source if split == "train" else bool(getattr(recipe.split, split))
+        if split in pinned_splits or has_explicit_share:
             raise EmptySplit(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")
-        if progress and split != "train" and None in pins and recipe.share(split):
+        if split != "train" and has_unpinned_source and recipe.share(split):
             progress.log(f"The {split} split is empty. {cause}")
 
 
-def _example(shards: Sequence[Shard], split: str) -> str:
-    tables = (shard.read(["split", "detail"]) for shard in shards)
-    details = (one for rows in tables for one in rows["detail"].filter(pc.equal(rows["split"], split)).drop_null())
-    return next((f"\nFor one: {detail}" for detail in details), "")
-
-
-def _advice(reasons: Counter[str], plan: Plan) -> str:
+def _explain_empty_split(split: str, reasons: Counter[str], shards: Sequence[Shard], plan: Plan) -> str:
+    if not reasons:
+        change = "Lower the held-out shares" if split == "train" else f"Raise `split.{split}` or set it to 0"
+        return f"No group falls into it. {change}, or change `split.seed` or `split.group`."
     if plan.kind.layout != STREAM and reasons.keys() & {"too-long", "lost-table"}:
-        return "Raise `train.context`."
-    return "Check the filters and the sources, or give the split more rows."
-
-
-def _column(rows: pa.Table, types: user_columns.Types, plan: Plan) -> pa.Array:
-    # As text, so that a column which becomes float once more records come moves no row.
-    records = record_columns(rows, plan.kind.fields, dict.fromkeys(types, "string"))
-    columns = {name.lower(): records[name] for name in records.column_names}
-    name = (plan.recipe.split.group or "").strip().lower()
-    if name not in columns:
-        raise InputError(
-            f'{plan.locations.line_of("split", "group")}: there is no column "{name}". {suggest(name, columns)}'
-        )
-    return contiguous(columns[name])
+        advice = "Raise `train.context`."
+    else:
+        advice = "Check the filters and the sources, or give the split more rows."
+    explanation = f"All its rows were dropped: {marks.format_counts(reasons)}. {advice}"
+    for shard in shards:
+        rows = shard.read(["split", "detail"])
+        details = rows["detail"].filter(pc.equal(rows["split"], split)).drop_null()
+        if len(details):
+            return f"{explanation}\nFor example: {details[0]}"
+    return explanation

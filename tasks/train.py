@@ -1,26 +1,92 @@
-"""train and evaluate. torch is imported only when one of these is called, so a build never loads it."""
+"""The train and evaluate stages. torch is imported only when one of them runs, so a build never loads it."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from goldline.config.load import LoadedRecipe
+from goldline.errors import InputError
+from goldline.kinds.registry import KINDS
 from goldline.progress import Progress
 from goldline.schemas.evaluations import AnyEvaluation
+from goldline.schemas.run import StepMetrics
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
+from goldline.tasks.plan import resolve_store, resolve_train_settings
 
 
-def check_model(settings: TrainSettings, context: int) -> None:
-    """Fail now if the model can't be loaded, or the device isn't there."""
-    from goldline.training.models import loading as model_loading
+@dataclass(frozen=True)
+class TrainingPlan:
+    """What to train, and how to score the model."""
 
-    model_loading.check_model(settings, context)
+    settings: TrainSettings
+    evaluation: EvaluateSettings | None
+    """None if the model is not to be scored."""
+    resume_from: Run | None
+
+    def can_score(self, dataset: Dataset) -> bool:
+        """Return whether to score the model. A split that the recipe names counts, so that its absence is an error."""
+        if self.evaluation is None:
+            return False
+        return self.evaluation.split is not None or self.evaluation.split_among(dataset.manifest.rows) is not None
+
+    def find_finished_run(self, dataset: Dataset) -> Run | None:
+        """Return the run of these settings on this version, if it is already trained and scored."""
+        if self.resume_from:
+            return None
+        run = Run.of(dataset, self.settings)
+        if not run.finished:
+            return None
+        if self.evaluation and self.can_score(dataset) and run.evaluation(self.evaluation) is None:
+            return None
+        return run
+
+    def stored_evaluation(self, run: Run, dataset: Dataset) -> AnyEvaluation | None:
+        """Return the scores of a run that `find_finished_run` returned, if it has any."""
+        return run.evaluation(self.evaluation) if self.evaluation and self.can_score(dataset) else None
 
 
-def train(dataset: Dataset, settings: TrainSettings, progress: Progress, resume_from: Run | None = None) -> Run:
+def plan_training(loaded: LoadedRecipe, resume_from: str | Path | None = None, score: bool = True) -> TrainingPlan:
+    """Resolve the recipe's `train` and `evaluate` sections. A recipe without a `train` section is an error."""
+    settings = resolve_train_settings(loaded)
+    if settings is None:
+        raise InputError(
+            f"{loaded.locations.file}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`."
+        )
+    # A kind from another package has a validation loss, but no scores of its own.
+    evaluation = loaded.recipe.evaluate if score and loaded.recipe.kind in KINDS else None
+    return TrainingPlan(settings, evaluation, Run.open(resume_from) if resume_from else None)
+
+
+def open_training_data(loaded: LoadedRecipe, address: str | Path | None, store: str | Path | None) -> Dataset:
+    """Open the version at `address`, or by default the latest version of the recipe's dataset."""
+    return Dataset.open(address or str(resolve_store(loaded, store) / loaded.recipe.name))
+
+
+def check_model(loaded: LoadedRecipe, settings: TrainSettings, context: int, progress: Progress) -> None:
+    """Fail now, instead of after a long build, if the model can't be loaded or the device is missing."""
+    with progress.bar("check the model", 1), loaded.locations.error_context("train", "model"):
+        from goldline.training.devices import exclusive_use_of_torch
+        from goldline.training.models import loading
+
+        with exclusive_use_of_torch(progress):
+            loading.check_model(settings, context, progress)
+
+
+def train(
+    dataset: Dataset, plan: TrainingPlan, progress: Progress, on_step: Callable[[StepMetrics], None] | None = None
+) -> Run:
+    """Train a model, or resume from its last checkpoint. `on_step` is called with each step's metrics."""
     from goldline.training import loop
 
-    return loop.train(dataset, settings, progress, resume_from)
+    return loop.train(dataset, plan.settings, progress, plan.resume_from, on_step=on_step)
 
 
 def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto") -> AnyEvaluation:
+    """Score a run's model on a held-out split, before and after its training."""
+    from goldline.training.devices import exclusive_use_of_torch
     from goldline.training.evaluation import evaluate as evaluation
 
-    return evaluation.evaluate(run, settings, progress, device)
+    with exclusive_use_of_torch(progress):
+        return evaluation.evaluate(run, settings, progress, device)

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import goldline
 from goldline.cli import app
 from goldline.progress import LogProgress
-from goldline.tasks import build as stages
+from goldline.tasks.build import build_without_prefect
 from goldline.tasks.plan import make_plan
 
 SCHEMA = """
@@ -97,7 +97,7 @@ class Shop:
 def build_saying(recipe):
     """The dataset, and all that the build told its user."""
     said = []
-    return stages.build_without_prefect(make_plan(recipe), LogProgress(said.append)), "\n".join(said)
+    return build_without_prefect(make_plan(recipe), LogProgress(said.append)), "\n".join(said)
 
 
 def ledger(dataset):

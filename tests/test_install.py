@@ -14,17 +14,16 @@ pytestmark = pytest.mark.slow
 
 
 THE_OTHERS = """
-import dataclasses, pathlib, goldline
-from goldline.schemas.objectives import FirstStage
-from goldline.tasks import editors, plan
+import goldline
+from goldline.config.json_schema import SCHEMA_PATH
 from goldline.commands.init.examples import copy_example
-from goldline.training.loop import train
 
-assert editors.SCHEMA.is_file()
+assert SCHEMA_PATH.is_file()
 for name in ("almanac", "rooms", "support"):
-    settings = plan.training_of(plan.read_recipe(recipe := copy_example(name, None)))
-    settings = dataclasses.replace(settings, steps=1, sft_first=settings.sft_first and FirstStage(steps=1))
-    print(train(goldline.build(recipe, workers=1), settings).record.settings.objective)
+    recipe = copy_example(name, None)
+    overrides = {"train.steps": 1} | ({"train.sft_first.steps": 1} if name == "rooms" else {})
+    goldline.build(recipe, workers=1)
+    print(goldline.train(recipe, overrides=overrides).record.settings.objective)
 """
 
 

@@ -1,8 +1,9 @@
-"""run, build and train: the commands that are flow runs."""
+"""The commands that run a Prefect flow: `run`, `build` and `train`."""
 
 from __future__ import annotations
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -12,78 +13,105 @@ from goldline.cli.terminal import bars, err, out, print_json
 from goldline.errors import InputError
 
 if TYPE_CHECKING:
-    from goldline.flows.job import Outcome
+    from goldline.flows.launch import Outcome, Request
+
+Assignments = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Change a recipe key for this run, as in --set train.steps=50. It may be given several times.",
+    ),
+]
 
 
 def run(
     recipe: Recipe,
     store: Store = None,
+    assignments: Assignments = None,
     workers: Workers = None,
     ray: Ray = None,
     retrain_tokenizer: RetrainTokenizer = False,
     resume_from: ResumeFrom = None,
     json: Json = False,
 ) -> None:
-    """Build the dataset, then train and evaluate: the main job."""
-    from goldline.flows import job
+    """Build the recipe's dataset, train a model on it, and score the model."""
+    from goldline.flows import launch
 
     with bars() as progress:
-        wanted = job.to_run(recipe, store, workers, ray, retrain_tokenizer, resume_from)
-        outcome = job.perform(wanted, progress)
-    if wanted.train is None:
+        request = _make_request(recipe, store, assignments, workers, ray)
+        outcome = launch.run(request, retrain_tokenizer, resume_from, progress)
+    if outcome.run is None:
         err.print(f"{recipe} has no `train` section, so no model is trained.")
-    _show(outcome, json)
+    _print_outcome(outcome, json)
 
 
 def build(
     recipe: Recipe,
     store: Store = None,
+    assignments: Assignments = None,
     workers: Workers = None,
     ray: Ray = None,
     retrain_tokenizer: RetrainTokenizer = False,
     json: Json = False,
 ) -> None:
-    """Build a dataset and publish it."""
-    from goldline.flows import job
+    """Build the recipe's dataset, and publish it as a version."""
+    from goldline.flows import launch
 
     with bars() as progress:
-        outcome = job.perform(job.to_build(recipe, store, workers, ray, retrain_tokenizer), progress)
-    _show(outcome, json)
+        outcome = launch.build(_make_request(recipe, store, assignments, workers, ray), retrain_tokenizer, progress)
+    _print_outcome(outcome, json)
 
 
 def train(
     recipe: Recipe,
-    dataset: Annotated[str | None, Option(metavar="DATASET", help="By default the recipe's latest version.")] = None,
+    dataset: Annotated[
+        str | None, Option(metavar="DATASET", help="The version to train on. By default it is the recipe's latest.")
+    ] = None,
     store: Store = None,
+    assignments: Assignments = None,
     resume_from: ResumeFrom = None,
     json: Json = False,
 ) -> None:
-    """Train, or resume, on a published dataset."""
-    from goldline.flows import job
+    """Train a model on a published dataset, or resume its training."""
+    from goldline.flows import launch
 
     if dataset and store:
         raise InputError("--dataset names its own store. Leave out --store.")
     with bars() as progress:
-        outcome = job.perform(job.to_train(recipe, dataset, store, resume_from), progress)
-    _show(outcome, json)
+        outcome = launch.train(_make_request(recipe, store, assignments), dataset, resume_from, progress)
+    _print_outcome(outcome, json)
 
 
-def _show(outcome: Outcome, json: bool) -> None:
+def _make_request(
+    recipe: Path, store: str | None, assignments: list[str] | None, workers: int | None = None, ray: str | None = None
+) -> Request:
+    """Collect a command's arguments. `--workers` and `--ray` are overrides of the recipe's keys with those names."""
+    from goldline.config.overrides import parse_assignments
+    from goldline.flows.launch import Request
+
+    flags = [f"{key}={value}" for key, value in {"workers": workers, "ray": ray}.items() if value]
+    return Request(recipe, store, parse_assignments([*(assignments or []), *flags]))
+
+
+def _print_outcome(outcome: Outcome, as_json: bool) -> None:
     from goldline.cli import summaries
 
-    dataset, trained, evaluation = outcome.dataset, outcome.run, outcome.evaluation
-    if json:
+    dataset, run, evaluation = outcome.dataset, outcome.run, outcome.evaluation
+    if as_json:
         if outcome.up_to_date:
             err.print(f"{dataset.name} is up to date.")
-        more = {"run": str(trained), "evaluation": evaluation and asdict(evaluation)} if trained else {}
-        print_json(summaries.build_json(dataset.manifest) | more)
+        result = summaries.build_json(dataset.manifest)
+        if run:
+            result |= {"run": str(run), "evaluation": asdict(evaluation) if evaluation else None}
+        print_json(result)
         return
-    parts = [f"{dataset.name} is up to date."] if outcome.up_to_date else []
-    parts.append(summaries.dataset_text(dataset.manifest))
-    places = [("Dataset:", summaries.nearby(dataset.home.location))]
-    if trained:
-        parts.append(summaries.run_text(trained.record))
-        places.append(("Model:", summaries.nearby(trained.location / "model")))
+    paragraphs = [f"{dataset.name} is up to date."] if outcome.up_to_date else []
+    paragraphs.append(summaries.dataset_text(dataset.manifest))
+    addresses = [("Dataset:", summaries.nearby(dataset.home.location))]
+    if run:
+        paragraphs.append(summaries.run_text(run.record))
+        addresses.append(("Model:", summaries.nearby(run.location / "model")))
     if evaluation:
-        parts.append(summaries.evaluation_text(evaluation))
-    out.print("\n\n".join([*parts, summaries.aligned(places, "")]))
+        paragraphs.append(summaries.evaluation_text(evaluation))
+    out.print("\n\n".join([*paragraphs, summaries.aligned(addresses, "")]))

@@ -1,4 +1,4 @@
-"""The recipe's JSON Schema, with which an editor completes and checks one. `make schema` writes it."""
+"""Generate the recipe's JSON Schema, which editors use to complete and check a recipe. `make schema` writes it."""
 
 import json
 from typing import Any
@@ -10,14 +10,15 @@ from goldline.schemas.recipe import Recipe
 from goldline.versions import PACKAGE_ROOT
 
 SCHEMA_PATH = PACKAGE_ROOT / "recipe.schema.json"
-_SHORT_FORMS = ("Benchmark", "Source", "Schedule")
-"""A string stands for one of these."""
+_SECTIONS_WITH_SHORT_FORM = ("Benchmark", "Source", "Schedule")
+"""These sections may also be written as one string."""
 
 
 def recipe_schema() -> str:
-    sections: dict[str, Any] = {name: (kind.Settings | None, None) for name, kind in KINDS.items()}
-    schema = create_model("Goldline recipe", __base__=Recipe, **sections).model_json_schema()
-    for name in filter(_SHORT_FORMS.__contains__, schema["$defs"]):
+    """Return the JSON Schema of a recipe, with a section for each built-in kind."""
+    kind_sections: dict[str, Any] = {name: (kind.Settings | None, None) for name, kind in KINDS.items()}
+    schema = create_model("Goldline recipe", __base__=Recipe, **kind_sections).model_json_schema()
+    for name in _SECTIONS_WITH_SHORT_FORM:
         schema["$defs"][name]["type"] = ["object", "string"]
     schema["properties"]["kind"] |= {"examples": list(KINDS)}
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"

@@ -1,106 +1,85 @@
-"""Reading a recipe. Each mistake is reported with its line."""
+"""Load a recipe: parse it, apply overrides, validate it, and set up its kind."""
 
-import dataclasses
-import typing
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
-
+from goldline.config.overrides import Overrides, apply_overrides, split_key
+from goldline.config.validation import validate_section
 from goldline.config.yaml import parse_yaml
 from goldline.errors import InputError, suggest
 from goldline.kinds.protocol import Kind
 from goldline.kinds.registry import KINDS, get_kind
 from goldline.schemas.manifest import STREAM
-from goldline.schemas.recipe import KeyPath, Recipe, RecipeLocations
+from goldline.schemas.recipe import Recipe, RecipeLocations
 
-Shape = TypeVar("Shape", bound=BaseModel)
+RecipeInput: TypeAlias = str | Path | Mapping[str, object]
+"""The path of a YAML file, or the same content as a mapping, whose relative paths start at the working folder."""
 
 
 @dataclass(frozen=True)
 class LoadedRecipe:
+    """A valid recipe, its kind with that kind's settings, and where each key was written."""
+
     recipe: Recipe
     kind: Kind
     locations: RecipeLocations
 
 
-def load_recipe(recipe: str | Path | Mapping[str, object]) -> LoadedRecipe:
-    """A file, or the same content as a mapping, whose relative paths start at the working folder."""
-    if isinstance(recipe, Mapping):
-        data, locations = dict(recipe), RecipeLocations("recipe", Path.cwd())
-    else:
-        data, locations = parse_yaml(Path(recipe))
-    data = {key: value for key, value in data.items() if value is not None}
-    named = data.get("kind")
-    with locations.error_context("kind"):
-        shape = get_kind(named := named.lower()) if isinstance(named, str) else None
-    sections = {name: data.pop(name) for name in (*KINDS, str(named)) if name in data}
-    checked = _validated(Recipe, data, locations, ())
-    assert shape, "a recipe's kind is text"
-    for other in sections.keys() - {checked.kind}:
-        raise InputError(f"{locations.line_of(other)}: this section is not for the kind {checked.kind}. Remove it.")
-    checked = checked.with_shares(shape.default_shares)
-    kind = shape(_validated(shape.Settings, sections.get(checked.kind, {}), locations, (checked.kind,)), locations)
-    fields = [field.name for field in kind.fields]
-    for number, source in enumerate(checked.sources):
-        for name in (name for name in source.columns if name not in fields):
-            where = locations.line_of("sources", number, "columns", name)
-            raise InputError(f'{where}: {checked.kind} has no field "{name}". {suggest(name, fields)}')
-    for number, source in enumerate(checked.sources):
-        if source.weight and kind.layout != STREAM:
-            where = locations.line_of("sources", number, "weight")
-            raise InputError(f"{where}: weights mix streams of text, and {checked.kind} has none. Remove it.")
-    if checked.share("validation") + checked.share("test") >= 1:
+def load_recipe(recipe: RecipeInput, overrides: Overrides | None = None) -> LoadedRecipe:
+    """Load and validate a recipe. A mistake raises an `InputError` that starts with its file and line."""
+    content, locations = _read(recipe, overrides or {})
+    content = {key: value for key, value in content.items() if value is not None}
+
+    # The section that is named after the kind has a schema of its own, so it is validated separately.
+    kind_name = content.get("kind")
+    kind_class = None
+    if isinstance(kind_name, str):
+        kind_name = kind_name.lower()
+        with locations.error_context("kind"):
+            kind_class = get_kind(kind_name)
+    kind_sections = {name: content.pop(name) for name in (*KINDS, str(kind_name)) if name in content}
+    validated = validate_section(Recipe, content, locations)
+    assert kind_class, "validation has checked that the kind is text"
+    for name in kind_sections:
+        if name != validated.kind:
+            raise InputError(
+                f"{locations.line_of(name)}: this section is not for the kind {validated.kind}. Remove it."
+            )
+    settings = validate_section(kind_class.Settings, kind_sections.get(validated.kind, {}), locations, validated.kind)
+
+    loaded = LoadedRecipe(validated.with_shares(kind_class.default_shares), kind_class(settings, locations), locations)
+    _check_sources(loaded)
+    if loaded.recipe.share("validation") + loaded.recipe.share("test") >= 1:
         raise InputError(f"{locations.line_of('split')}: validation and test leave nothing for train. Lower them.")
-    return LoadedRecipe(checked, kind, locations)
+    return loaded
 
 
-def _validated(shape: type[Shape], data: object, locations: RecipeLocations, at: KeyPath) -> Shape:
-    try:
-        return shape.model_validate(data)
-    except ValidationError as error:
-        # A mistyped key also makes the right one missing, and the typo is the better thing to report.
-        first = min(error.errors(), key=lambda found: found["type"] not in _UNKNOWN)
-        raise InputError(_message(shape, first, locations, at)) from None
+def _read(recipe: RecipeInput, overrides: Overrides) -> tuple[dict[str, Any], RecipeLocations]:
+    """Return the recipe's content with the overrides applied, and where each of its keys came from."""
+    if isinstance(recipe, Mapping):
+        content, locations = dict(recipe), RecipeLocations("recipe", Path.cwd())
+    else:
+        content, locations = parse_yaml(Path(recipe))
+    if not isinstance(overrides, Mapping):
+        raise InputError('`overrides` must be a mapping from keys to values, such as {"train.steps": 50}.')
+    locations = replace(locations, overridden=tuple(map(split_key, overrides)))
+    for dotted_key, value in overrides.items():
+        with locations.error_context(*split_key(dotted_key)):
+            content = apply_overrides(content, {dotted_key: value})
+    return content, locations
 
 
-_UNKNOWN = ("extra_forbidden", "unexpected_keyword_argument")
-
-
-def _message(shape: type[BaseModel], error: ErrorDetails, locations: RecipeLocations, at: KeyPath) -> str:
-    key = (*at, *error["loc"])
-    where, name = locations.line_of(*key), ".".join(part for part in key if isinstance(part, str))
-    if error["type"] in _UNKNOWN:
-        known = [*_keys(shape, error["loc"][:-1]), *(KINDS if len(key) == 1 else ())]
-        return f'{where}: unknown key "{key[-1]}". {suggest(str(key[-1]), known)}'
-    if error["type"] == "missing":
-        return f"{where}: `{name}` is missing. Add it."
-    if error["type"] == "value_error":
-        cause = str(error["ctx"]["error"])
-        return f"{locations.line_of(*key, cause.split()[0])}: in `{name}`, {cause}"
-    if error["type"] in ("model_type", "dataclass_type"):
-        return f"{where}: `{name}` holds keys and values, such as {{{_keys(shape, error['loc'])[0]}: ...}}. Mend it."
-    if key == ("name",):
-        return f"{where}: the name becomes a folder. Give text of letters, digits, spaces and . _ + -"
-    given = "that" if "://" in repr(error["input"]) else repr(error["input"])  # An address can hold a secret.
-    return f"{where}: `{name}` can't be {given}. {error['msg']}."
-
-
-def _keys(shape: type, key: KeyPath) -> list[str]:
-    """The keys of the section at `key`."""
-    for part in key:
-        if isinstance(part, str):
-            shape = next(_sections(typing.get_type_hints(shape)[part]))
-    if dataclasses.is_dataclass(shape):
-        return [field.name for field in dataclasses.fields(shape)]
-    return list(shape.model_fields) if issubclass(shape, BaseModel) else []
-
-
-def _sections(hint: Any) -> Iterator[type]:
-    if not typing.get_args(hint) and (dataclasses.is_dataclass(hint) or issubclass(hint, BaseModel)):
-        yield hint
-    for inner in typing.get_args(hint):
-        yield from _sections(inner)
+def _check_sources(loaded: LoadedRecipe) -> None:
+    """Check the keys of each source whose meaning depends on the kind."""
+    kind_name, locations = loaded.recipe.kind, loaded.locations
+    fields = [field.name for field in loaded.kind.fields]
+    for number, source in enumerate(loaded.recipe.sources):
+        for name in source.columns:
+            if name not in fields:
+                where = locations.line_of("sources", number, "columns", name)
+                raise InputError(f'{where}: {kind_name} has no field "{name}". {suggest(name, fields)}')
+        if source.weight and loaded.kind.layout != STREAM:
+            where = locations.line_of("sources", number, "weight")
+            raise InputError(f"{where}: weights mix streams of text, and {kind_name} has none. Remove the weight.")

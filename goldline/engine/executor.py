@@ -1,82 +1,104 @@
-"""Handing a stage's work to a runner, which decides where it runs. Work that is done already is left out."""
+"""Executors decide where a stage's work units run. Every executor gives the same outputs.
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+| executor | runs the units |
+|---|---|
+| `Executor` | in this process |
+| `PoolExecutor` | in worker processes on this machine |
+| `flows.executor.PrefectExecutor` | in those worker processes, with a Prefect task for each batch |
+| `flows.ray.RayExecutor` | as Prefect tasks on a Ray cluster |
+"""
 
-from goldline.engine.cache import Each, LocalCache, Outputs, WorkUnit
-from goldline.engine.shards import Shard
-from goldline.engine.shuffle import Shuffle, partitions
-from goldline.progress import Progress
+import threading
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
-Result = TypeVar("Result")
+from goldline.engine.cache import LocalCache
+from goldline.engine.pool import ProcessPool
+from goldline.engine.work import Outputs, WorkUnit
+from goldline.progress import SILENT, Progress
 
-WORTH_A_TASK, MOST_IN_A_TASK = 0.25, 200
-"""Small pieces of work share a task until they weigh this much, or are this many."""
+MIN_BATCH_WEIGHT = 0.25
+MAX_BATCH_UNITS = 200
+"""Small units share a batch until it weighs `MIN_BATCH_WEIGHT` of a full shard, or has this many units."""
 
-
-class Step(NamedTuple):
-    stage: str
-    label: str
-
-
-class Runner(Protocol):
-    def one(self, step: Step, work: Callable[[], Result]) -> Result:
-        """Run in this process."""
-
-    def each(self, jobs: Sequence[tuple[Step, Callable[[], Result]]]) -> Iterator[Result]:
-        """Run anywhere, at once if possible. The results keep the jobs' order."""
+_ONE_BATCH_AT_A_TIME = threading.Lock()
+"""Builds in two threads of one process share its cached tokenizers, which are not thread-safe."""
 
 
-@dataclass(frozen=True)
-class Doer:
-    cache: LocalCache
-    runner: Runner
-    progress: Progress
-    on_cluster: bool
+class WorkBatch:
+    """Consecutive work units that are sent to a worker together.
 
-    def one(self, stage: str, label: str, work: Callable[[], Result]) -> Result:
-        with self.progress.bar(f"{stage} {label}", 1):
-            return self.runner.one(Step(stage, label), work)
+    It is not a dataclass, because Prefect searches through every field of a dataclass that is passed to a task.
+    """
 
-    def spread(self, stage: str, label: str, apart: bool, job: Callable[[Each], Result]) -> Result:
-        """A job of several works: each as a task, or all in one."""
-        return job(partial(self.each, stage)) if apart else self.one(stage, label, partial(job, self.cache.each))
+    def __init__(self, cache: LocalCache, units: Sequence[WorkUnit]) -> None:
+        self.cache = cache
+        self.units = units
 
-    def over_all(self, stage: str, label: str, shards: Sequence[Shard], job: Callable[[Shuffle], Result]) -> Result:
-        """On a cluster even a small dataset has two partitions, so that it takes the way that a large one will."""
-        count = partitions(shards, least=2 if self.on_cluster else 1)
-        return self.spread(stage, label, count > 1, lambda each: job(Shuffle.over(shards, count, each)))
+    @property
+    def label(self) -> str:
+        first = self.units[0].label
+        return first if len(self.units) == 1 else f"{first} and {len(self.units) - 1} more"
 
-    def each(self, stage: str, works: Sequence[WorkUnit]) -> list[Outputs]:
-        """Work that is done already becomes no task."""
-        found = self.cache.find_all(works)
-        undone = [work for work, files in zip(works, found, strict=True) if files is None]
-        batches = list(_batches(self.cache.portable(undone)))
-        labels = [batch[0].label + f" and {len(batch) - 1} more" * (len(batch) > 1) for batch in batches]
-        jobs = [(Step(stage, label), partial(_do, self.cache, b)) for label, b in zip(labels, batches, strict=True)]
+    def run(self) -> list[Outputs]:
+        """Run the units in this process, and return the outputs of each."""
+        with _ONE_BATCH_AT_A_TIME:
+            return [self.cache.run(unit) for unit in self.units]
+
+
+class Executor:
+    """Runs work units in this process. A subclass runs them elsewhere by overriding `run_batches`."""
+
+    is_cluster: ClassVar[bool] = False
+    """Whether the units run on other machines."""
+
+    def __init__(self, cache: LocalCache, progress: Progress = SILENT) -> None:
+        self.cache = cache
+        self.progress = progress
+
+    def run(self, units: Sequence[WorkUnit]) -> list[Outputs]:
+        """Return the outputs of each unit, in order. Only the units that are not in the cache are run."""
+        cached = self.cache.find_all(units)
+        missing = [unit for unit, outputs in zip(units, cached, strict=True) if outputs is None]
         fresh: list[Outputs] = []
-        with self.progress.bar(stage, sum(map(len, batches))) as advance:
-            for results in self.runner.each(jobs):
-                fresh += results
-                advance(len(results))
-        made = iter(fresh)
-        self.cache.prefetch(results := [next(made) if files is None else files for files in found])
+        if missing:
+            batches = list(self._group_into_batches(self.cache.prepare_for_workers(missing)))
+            with self.progress.bar(missing[0].name, len(missing)) as advance:
+                for batch_outputs in self.run_batches(batches):
+                    fresh += batch_outputs
+                    advance(len(batch_outputs))
+        remaining = iter(fresh)
+        results = [next(remaining) if outputs is None else outputs for outputs in cached]
+        self.cache.prefetch(results)
         return results
 
+    def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
+        """Run the batches, and yield their outputs in order."""
+        return map(WorkBatch.run, batches)
 
-def _batches(works: Sequence[WorkUnit]) -> Iterator[list[WorkUnit]]:
-    batch: list[WorkUnit] = []
-    for work in works:
-        batch.append(work)
-        if work is works[-1] or len(batch) == MOST_IN_A_TASK or sum(one.weight for one in batch) >= WORTH_A_TASK:
-            yield batch
-            batch = []
+    def _group_into_batches(self, units: Sequence[WorkUnit]) -> Iterator[WorkBatch]:
+        pending: list[WorkUnit] = []
+        for unit in units:
+            pending.append(unit)
+            if len(pending) == MAX_BATCH_UNITS or sum(member.weight for member in pending) >= MIN_BATCH_WEIGHT:
+                yield WorkBatch(self.cache, pending)
+                pending = []
+        if pending:
+            yield WorkBatch(self.cache, pending)
 
 
-def _do(workspace: LocalCache, works: Sequence[WorkUnit]) -> list[Outputs]:
-    try:
-        return list(map(workspace.do, works))
-    finally:
-        workspace.tidy()
+class PoolExecutor(Executor):
+    """Runs work units in a pool of worker processes, without Prefect."""
+
+    def __init__(self, cache: LocalCache, progress: Progress, pool: ProcessPool) -> None:
+        super().__init__(cache, progress)
+        self.pool = pool
+
+    def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
+        return self.pool.map(WorkBatch.run, batches)
+
+
+def run_here(unit: WorkUnit, cache: LocalCache) -> Outputs:
+    """Return one unit's outputs, running it in this process unless it is cached."""
+    outputs = cache.find(unit)
+    return WorkBatch(cache, [unit]).run()[0] if outputs is None else outputs

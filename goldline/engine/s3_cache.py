@@ -1,7 +1,7 @@
-"""Finished work in the store's bucket, for workers that share no disk.
+"""The cache of finished work in the store's bucket, for Ray workers that share no disk.
 
-A process keeps the files that it fetches or makes only until its task ends. So a worker needs room for one task,
-however large the build is.
+A process keeps the files that it downloads or writes only until its task ends. A worker therefore needs disk space
+for one task, however large the build is.
 """
 
 from __future__ import annotations
@@ -9,155 +9,197 @@ from __future__ import annotations
 import json
 import secrets
 import shutil
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from goldline.engine import marks
-from goldline.engine.cache import INDEX, CachedFile, LocalCache, Outputs, WorkUnit
-from goldline.engine.shards import SUMMARY, read_table, write_table
+from goldline.engine.cache import INDEX_FILE, LocalCache
+from goldline.engine.shards import read_table, write_table
+from goldline.engine.work import SUMMARY_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import temporary_path
 from goldline.locations.bucket import MAX_COPY_BYTES, Bucket, map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.sources.chunks.chunk import file_digest
 
-_THIS_PROCESS = secrets.token_hex(6)
-"""Not its id, which processes in two containers can share."""
-_MARKS = ("split", *marks.MARKS)
-_KEYS = ("row_id", "source", "pinned", "content", "tiebreak", "size", "group", "version", "leak_key", "duplicate_key")
-EXCERPTS = (_MARKS, (*_MARKS, *_KEYS, "sketch"))
-"""These columns of a shard are stored apart too, so that the steps over all rows fetch no text."""
+_PROCESS_TOKEN = secrets.token_hex(6)
+"""Names this process's download folder. A process id won't do, because processes in two containers can share one."""
+
+_STATUS_COLUMNS = ("split", *marks.MARKS)
+_MATCHING_COLUMNS = (
+    *_STATUS_COLUMNS,
+    *("row_id", "source", "pinned", "content", "tiebreak", "size"),
+    *("group", "version", "leak_key", "duplicate_key", "sketch"),
+)
+_EXCERPTS = (_STATUS_COLUMNS, _MATCHING_COLUMNS)
+"""These sets of a shard's columns are also stored as files of their own, so that a shuffle downloads no text."""
 
 
-def _passing(shelf: Bucket) -> Path:
-    return shelf.local / "passing" / _THIS_PROCESS
+def _download_folder(cache_root: Bucket) -> Path:
+    return cache_root.local / "in-use" / _PROCESS_TOKEN
 
 
 @dataclass(frozen=True)
 class RemoteFile:
-    """It lies under its hash, so two workers that do the same work never write over each other."""
+    """A `CachedFile` in the bucket. It is named by its digest, so two workers never overwrite each other's output."""
 
-    shelf: Bucket
-    folder: str
+    cache_root: Bucket
+    key: str
+    """The folder of the work unit that wrote it."""
     digest: str
-    tag: str
-    """Its ETag when it was written, if it may be published."""
+    etag: str = ""
+    """The ETag that it had when it was written. Only files that may be published have one."""
     columns: tuple[str, ...] | None = None
+    """The names of its columns, if it is a part of a shard."""
     excerpts: tuple[RemoteFile, ...] = ()
+    """Smaller files with some of its columns, from the smallest."""
 
     @property
     def location(self) -> Bucket:
-        return self.shelf / self.folder / self.digest
+        return self.cache_root / self.key / self.digest
 
     @property
     def path(self) -> Path:
-        path = _passing(self.shelf) / self.digest
+        path = _download_folder(self.cache_root) / self.digest
+        if path.is_file():
+            return path
         try:
-            return path if path.is_file() else verified_path(self.location, self.digest, file_digest, to=path)
+            return verified_path(self.location, self.digest, file_digest, to=path)
         except DamagedFileError as damage:
-            self.location.parent.remove([INDEX, self.digest])
-            raise OSError(f"{damage} Build again: the work that made it will be done anew.") from None
+            self.location.parent.remove([INDEX_FILE, self.digest])
+            raise OSError(f"{damage} Build again, and the work that wrote this file will be redone.") from None
 
-    def copy_to(self, place: Bucket) -> None:
-        """Within the server, unless it is not as it was written: then it is fetched and checked."""
-        now = self.location.entry()
-        if not (now and now.tag == self.tag and now.size <= MAX_COPY_BYTES and place.copy_of(self.location)):
-            place.upload(self.path)
+    def copy_to(self, target: Bucket) -> None:
+        """Copy the file within the S3 server if it is unchanged. Otherwise download it, verify it and upload it."""
+        stored = self.location.entry()
+        can_copy = stored is not None and stored.tag == self.etag and stored.size <= MAX_COPY_BYTES
+        if not (can_copy and target.copy_of(self.location)):
+            target.upload(self.path)
 
-    def having(self, names: Collection[str]) -> CachedFile | None:
+    def for_columns(self, names: Collection[str]) -> CachedFile | None:
         if self.columns is None:
             return self
         wanted = set(names) & set(self.columns)
-        return next((one for one in self.excerpts if wanted <= set(one.columns or ())), self) if wanted else None
+        if not wanted:
+            return None
+        return next((excerpt for excerpt in self.excerpts if wanted <= set(excerpt.columns or ())), self)
+
+    def to_index_entry(self) -> dict[str, Any]:
+        """Describe the file for its unit's index."""
+        excerpts = [excerpt.to_index_entry() for excerpt in self.excerpts]
+        return {"digest": self.digest, "etag": self.etag, "columns": self.columns, "excerpts": excerpts}
+
+    @classmethod
+    def from_index_entry(cls, cache_root: Bucket, key: str, entry: dict[str, Any]) -> RemoteFile:
+        columns = None if entry["columns"] is None else tuple(entry["columns"])
+        excerpts = tuple(cls.from_index_entry(cache_root, key, excerpt) for excerpt in entry["excerpts"])
+        return cls(cache_root, key, entry["digest"], entry["etag"], columns, excerpts)
 
 
 @dataclass(frozen=True)
-class Published:
-    """An attachment in the dataset's own folder. Many tasks read it, so a machine keeps it."""
+class RemoteAttachment:
+    """A `CachedFile` in the dataset's own folder, such as a database. Many tasks read it, so a machine keeps it."""
 
     location: Bucket
     digest: str
 
     @property
     def path(self) -> Path:
-        return path if (path := _checked_once(self)).is_file() else verified_path(self.location, self.digest)
+        path = _download_once(self)
+        return path if path.is_file() else verified_path(self.location, self.digest)
 
-    def having(self, names: Collection[str]) -> CachedFile:
+    def for_columns(self, names: Collection[str]) -> CachedFile:
         return self
 
 
 @cache
-def _checked_once(file: Published) -> Path:
-    return verified_path(file.location, file.digest)
+def _download_once(attachment: RemoteAttachment) -> Path:
+    return verified_path(attachment.location, attachment.digest)
 
 
 class S3Cache(LocalCache):
-    location: Bucket
-    shared: ClassVar[bool] = True
+    """Stores the outputs of work units in a bucket. Digests and downloaded sources stay on the local disk."""
 
-    def find(self, work: WorkUnit) -> Outputs | None:
-        index = (self.location / (folder := self.key(work)) / INDEX).read()
+    location: Bucket
+
+    def find(self, unit: WorkUnit) -> Outputs | None:
+        key = self.key(unit)
+        index = (self.location / key / INDEX_FILE).read()
+        if index is None:
+            return None
         try:
-            return {name: self._shelved(folder, *rest) for name, *rest in json.loads(index.data)} if index else None
-        except (ValueError, TypeError):
+            entries = json.loads(index.data).items()
+            return {name: RemoteFile.from_index_entry(self.location, key, entry) for name, entry in entries}
+        except (ValueError, TypeError, KeyError, AttributeError):
             return None
 
-    def find_all(self, works: Sequence[WorkUnit]) -> list[Outputs | None]:
-        return map_in_threads(self.find, works)
+    def find_all(self, units: Sequence[WorkUnit]) -> list[Outputs | None]:
+        return map_in_threads(self.find, units)
 
-    def do(self, work: WorkUnit) -> Outputs:
-        folder, draft = self.key(work), temporary_path(_passing(self.location))
-        draft.mkdir(parents=True)
+    def run(self, unit: WorkUnit) -> Outputs:
+        key = self.key(unit)
+        staging = temporary_path(_download_folder(self.location))
+        staging.mkdir(parents=True)
         try:
-            work.make(draft)
-            index = map_in_threads(
-                lambda path: [path.name, *self._put(path, folder, work.parts)], sorted(draft.iterdir())
-            )
+            unit.run(staging)
+            paths = sorted(staging.iterdir())
+            files = map_in_threads(lambda path: self._upload_output(path, key, unit.writes_shard_columns), paths)
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        (self.location / folder / INDEX).write(json.dumps(index))
-        return {name: self._shelved(folder, *rest) for name, *rest in index}
+            shutil.rmtree(staging, ignore_errors=True)
+        outputs = {path.name: file for path, file in zip(paths, files, strict=True)}
+        index = {name: file.to_index_entry() for name, file in outputs.items()}
+        (self.location / key / INDEX_FILE).write(json.dumps(index))
+        return dict(outputs)
 
-    def put(self, path: Path) -> CachedFile:
-        """Hand a file to the workers."""
-        file = RemoteFile(self.location, f"parcels/{(digest := file_digest(path))}", digest, "")
+    def prepare_for_workers(self, units: Sequence[WorkUnit]) -> list[WorkUnit]:
+        return map_in_threads(lambda unit: unit.for_remote_worker(self._upload_input), units)
+
+    def prefetch(self, results: Iterable[Outputs]) -> None:
+        files = {file.digest: file for outputs in results for file in _summaries_and_statuses(outputs)}
+        map_in_threads(lambda file: file.path, files.values())
+
+    def remove_downloads(self) -> None:
+        shutil.rmtree(_download_folder(self.location), ignore_errors=True)
+
+    def _upload_input(self, path: Path) -> CachedFile:
+        """Put a local file where the workers can download it."""
+        digest = file_digest(path)
+        file = RemoteFile(self.location, f"inputs/{digest}", digest)
         if file.location.entry() is None:
             file.location.upload(path)
         return file
 
-    def portable(self, works: Sequence[WorkUnit]) -> list[WorkUnit]:
-        return map_in_threads(lambda work: replace(work, make=work.away(), away=None) if work.away else work, works)
+    def _upload_output(self, path: Path, key: str, is_shard_part: bool) -> RemoteFile:
+        digest = self._upload(path, key)
+        if path.suffix != ".arrow":
+            stored = (self.location / key / digest).entry()
+            return RemoteFile(self.location, key, digest, stored.tag if stored else "")
+        if not is_shard_part:
+            return RemoteFile(self.location, key, digest)
+        table = read_table(path)
+        excerpts = []
+        for number, wanted in enumerate(_EXCERPTS):
+            columns = [name for name in table.column_names if name in wanted]
+            if 0 < len(columns) < table.num_columns:
+                excerpt_path = path.with_suffix(f".{number}")
+                write_table(table.select(columns), excerpt_path)
+                excerpts.append(RemoteFile(self.location, key, self._upload(excerpt_path, key), columns=tuple(columns)))
+        return RemoteFile(self.location, key, digest, columns=tuple(table.column_names), excerpts=tuple(excerpts))
 
-    def prefetch(self, results: Iterable[Outputs]) -> None:
-        wanted = {one.digest: one for files in results for one in _read_by_the_flow(files)}
-        map_in_threads(lambda file: file.path, wanted.values())
-
-    def tidy(self) -> None:
-        shutil.rmtree(_passing(self.location), ignore_errors=True)
-
-    def _put(self, path: Path, folder: str, is_part: bool) -> list[Any]:
-        (place := self.location / folder / (digest := file_digest(path))).upload(path)
-        tag = stored.tag if path.suffix != ".arrow" and (stored := place.entry()) else ""
-        if not is_part or path.suffix != ".arrow":
-            return [digest, tag]
-        table, excerpts = read_table(path), []
-        for number, names in enumerate(EXCERPTS):
-            if 0 < len(kept := [name for name in table.column_names if name in names]) < table.num_columns:
-                write_table(table.select(kept), excerpt := path.with_suffix(f".{number}"))
-                excerpts.append([*self._put(excerpt, folder, is_part=False), kept])
-        return [digest, tag, table.column_names, excerpts]
-
-    def _shelved(
-        self, folder: str, digest: str, tag: str, columns: Any = None, excerpts: Iterable[Any] = ()
-    ) -> RemoteFile:
-        parts = tuple(self._shelved(folder, *one) for one in excerpts)
-        return RemoteFile(self.location, folder, digest, tag, None if columns is None else tuple(columns), parts)
+    def _upload(self, path: Path, key: str) -> str:
+        """Upload a file under its digest, and return the digest."""
+        digest = file_digest(path)
+        (self.location / key / digest).upload(path)
+        return digest
 
 
-def _read_by_the_flow(files: Outputs) -> Iterable[CachedFile]:
-    for name, file in files.items():
-        is_part = isinstance(file, RemoteFile) and file.columns is not None
-        if wanted := file.having(_MARKS) if is_part or name == SUMMARY else None:
-            yield wanted
+def _summaries_and_statuses(outputs: Outputs) -> Iterator[CachedFile]:
+    """Yield the outputs that a stage reads in its own process: summaries, and each row's split and marks."""
+    for name, file in outputs.items():
+        is_shard_part = isinstance(file, RemoteFile) and file.columns is not None
+        if is_shard_part or name == SUMMARY_FILE:
+            smallest = file.for_columns(_STATUS_COLUMNS)
+            if smallest:
+                yield smallest

@@ -1,117 +1,159 @@
-"""The shards that stages hand to each other: some records' columns, in files that are never changed."""
+"""Shards: the runs of consecutive rows that stages hand to each other.
 
-import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+A shard is a list of Arrow files that are never changed. Each stage adds one file with only the columns that it added
+or changed, so the rows' text is written once. Besides the kind's fields and the user's own columns, a shard has:
+
+| added by | columns |
+|---|---|
+| validate | `row_id`, `source`, `size` in bytes, and `pinned`, the split that the source is pinned to |
+| validate | `content`, a hash of the fields, and `tiebreak`, a hash of the id and the user's columns |
+| validate | the marks `stage`, `reason`, `detail` and `notes`, which later stages fill in |
+| split | `split`, and the keys for matching rows: `group`, `version`, `leak_key`, `duplicate_key` and `sketch` |
+| tokenize | the token `ids`, and the spans of `targets` on which the loss is computed |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import booleans, contiguous
-from goldline.engine.cache import CachedFile, Outputs, WorkUnit
+from goldline.engine.work import CachedFile, Outputs, WorkUnit
 from goldline.schemas.manifest import fingerprint
 
-PART, SUMMARY = "part.arrow", "summary.json"
+PART_FILE = "part.arrow"
+"""The output in which a unit stores the columns that it added to its shard."""
 
 
 @dataclass(frozen=True)
 class Shard:
-    """Consecutive records of one source. Its files don't say where in the source they stand."""
+    """Consecutive rows of one source.
+
+    Its files don't record where in the source the rows are, so they stay valid when records are inserted earlier.
+    """
 
     source: str
-    first: int
-    count: int
+    first_position: int
+    row_count: int
     size: int
-    """The bytes of its records."""
+    """The size of its records, in bytes."""
     weight: float
-    """As a share of a full shard."""
-    lines_before: int
-    """What to add to a line's number in a detail."""
-    named: tuple[str, ...]
-    """The attachments that its rows name."""
-    tokenized: bool
-    """Some of its rows hold ready token ids."""
+    """How much work it is, as a share of a full shard."""
+    line_offset: int
+    """How many lines of the source come before the chunk that it was read from."""
+    attachment_names: tuple[str, ...]
+    """The attachments, such as databases, that its rows refer to."""
+    has_token_ids: bool
+    """Whether some of its records came already tokenized."""
     parts: tuple[CachedFile, ...]
-    """Each stage adds a file of new or changed columns."""
+    """One file of columns from each stage so far. A later file's column replaces an earlier one's."""
     patches: tuple[CachedFile, ...] = ()
-    """A step over all rows adds a file of the few that it changed, by `row`. These go over all parts."""
+    """Files with the few rows that a shuffle changed, numbered in their `row` column. They override all parts."""
 
     @property
     def label(self) -> str:
-        return f"{self.source} {self.first}-{self.first + self.count - 1}"
+        return f"{self.source} {self.first_position}-{self.first_position + self.row_count - 1}"
 
     @property
     def digest(self) -> str:
+        """A hash of the shard's content."""
         return fingerprint([file.digest for file in (*self.parts, *self.patches)])
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        """The files are mapped into memory, so a column that isn't used costs nothing. `position` comes if named."""
+        """Return the named columns, or all of them. The rows' `position` in the source is included only if named.
+
+        The files are memory-mapped, so a column that isn't used costs nothing.
+        """
+        wanted = None if names is None else list(dict.fromkeys(names))
         columns: dict[str, pa.Array | pa.ChunkedArray] = {}
-        names = None if names is None else list(names)
-        files = self.parts if names is None else [part.having(names) for part in self.parts]
-        for table in (read_table(file.path) for file in files if file):
-            columns |= dict(zip(table.column_names, table.columns, strict=True))
-        wanted = sorted(columns) if names is None else list(dict.fromkeys(names))
-        columns["position"] = pa.arange(self.first, self.first + self.count)
-        for patch in (read_table(patch.path) for patch in self.patches):
-            changed = np.zeros(self.count, bool)
-            changed[patch["row"].to_numpy()] = True
+        for part in self.parts:
+            file = part if wanted is None else part.for_columns(wanted)
+            if file:
+                table = read_table(file.path)
+                columns |= dict(zip(table.column_names, table.columns, strict=True))
+        if wanted is None:
+            wanted = sorted(columns)
+        columns["position"] = pa.arange(self.first_position, self.first_position + self.row_count)
+        for patch_file in self.patches:
+            patch = read_table(patch_file.path)
+            is_patched = np.zeros(self.row_count, bool)
+            is_patched[patch["row"].to_numpy()] = True
             for name in set(patch.column_names) & set(wanted):
-                columns[name] = pc.replace_with_mask(
-                    contiguous(columns[name]), booleans(changed), contiguous(patch[name])
-                )
+                original, replacements = contiguous(columns[name]), contiguous(patch[name])
+                columns[name] = pc.replace_with_mask(original, booleans(is_patched), replacements)
         return pa.table({name: columns[name] for name in wanted})
 
-    def plus(self, part: CachedFile) -> "Shard":
+    def with_part(self, part: CachedFile) -> Shard:
         return replace(self, parts=(*self.parts, part))
 
-    def work(self, name: str, inputs: object, make: Callable[[Path], object]) -> WorkUnit:
-        return WorkUnit(name, self.label, [self.digest, inputs], make, self.weight, parts=True)
+
+@dataclass(frozen=True)
+class ShardUnit(WorkUnit):
+    """A work unit that reads one shard."""
+
+    shard: Shard
+    writes_shard_columns: ClassVar[bool] = True
+
+    @property
+    def label(self) -> str:
+        return self.shard.label
+
+    @property
+    def weight(self) -> float:
+        return self.shard.weight
+
+
+def add_parts(shards: Sequence[Shard], results: Sequence[Outputs]) -> list[Shard]:
+    """Return the shards with the columns that their work units wrote to `PART_FILE`."""
+    return [shard.with_part(outputs[PART_FILE]) for shard, outputs in zip(shards, results, strict=True)]
+
+
+def add_patches(shards: Sequence[Shard], results: Iterable[Outputs]) -> list[Shard]:
+    """Return the shards with the patches that a shuffle wrote for some of them."""
+    patch_files = {name: file for outputs in results for name, file in outputs.items()}
+    patched = []
+    for number, shard in enumerate(shards):
+        patch = patch_files.get(numbered_file(number))
+        patched.append(replace(shard, patches=(*shard.patches, patch)) if patch else shard)
+    return patched
+
+
+def numbered_file(number: int) -> str:
+    """Return the name of the output that is meant for the shard or partition with this number."""
+    return f"{number}.arrow"
+
+
+def row_ranges(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
+    """Yield where each shard starts and stops when all rows are numbered consecutively."""
+    start = 0
+    for shard in shards:
+        yield start, start + shard.row_count
+        start += shard.row_count
 
 
 def read_table(path: Path) -> pa.Table:
+    """Memory-map an Arrow file."""
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
 
 
 def write_table(table: pa.Table, path: Path) -> None:
-    """Each column is copied, since a slice would be written with some of its neighbours' bytes as padding."""
+    """Write an Arrow file whose bytes depend only on the table's values."""
+    # Each column is copied, because a slice would be written with some of its neighbours' bytes as padding.
     columns = [pa.concat_arrays(column.chunks) if column.chunks else column for column in table.columns]
     with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
         writer.write_table(pa.table(columns, schema=table.schema))
 
 
-def read_all(shards: Sequence[Shard], names: Sequence[str]) -> pa.Table:
-    return pa.concat_tables(shard.read(names) for shard in shards)
-
-
-def write_changes(before: pa.Table, after: pa.Table, path: Path) -> None:
+def write_changed_columns(before: pa.Table, after: pa.Table, path: Path) -> None:
+    """Write the columns of `after` that are new or differ from `before`. The number of rows must be the same."""
     if len(before) != len(after):
         raise RuntimeError(f"A stage turned {len(before)} rows into {len(after)}. It may only mark them.")
     changed = [name for name in after.column_names if name not in before.column_names or after[name] != before[name]]
     write_table(after.select(changed), path)
-
-
-def write_summary(folder: Path, summary: object) -> None:
-    (folder / SUMMARY).write_text(json.dumps(summary))
-
-
-def summary_of(files: Outputs) -> Any:
-    return json.loads(files[SUMMARY].path.read_bytes())
-
-
-def spans(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
-    """Where each shard starts and stops among all rows."""
-    start = 0
-    for shard in shards:
-        yield start, (start := start + shard.count)
-
-
-def patched(shards: Sequence[Shard], results: Iterable[Outputs]) -> list[Shard]:
-    """With the patches that a step over all rows wrote."""
-    files = {name: file for one in results for name, file in one.items()}
-    found = [files.get(f"{number}.arrow") for number in range(len(shards))]
-    return [replace(s, patches=(*s.patches, one)) if one else s for s, one in zip(shards, found, strict=True)]

@@ -1,18 +1,24 @@
-"""Steps over all rows, by partition, so that no process holds all the keys.
+"""A shuffle compares all rows with each other, without any process holding all of their keys.
 
-Partition n owns a run of shards, and the keys whose hash leaves the remainder n. In each step it reads what the
-others sent it, and sends rows on: by hash, to meet their like, or by `doc`, a row's number among all rows, back home.
+The shards are divided among partitions, and a shuffle runs a series of steps on every partition. In each step a
+partition reads the files that were sent to it, and sends rows on in one of two ways:
+
+- by hash, so that rows with equal keys meet in the same partition;
+- back to the partition that holds the row's shard, which is found from `row_index`, the row's number among all rows.
+
 The result does not depend on the number of partitions.
 """
 
 from __future__ import annotations
 
+import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,145 +26,196 @@ import pyarrow.compute as pc
 
 from goldline.arrays import Hashes, Indices, batch_ranges, contiguous, mix_hashes, offsets_from_lengths
 from goldline.engine import marks
-from goldline.engine.cache import CachedFile, Each, Outputs, WorkUnit
-from goldline.engine.shards import Shard, read_table, write_table
+from goldline.engine.executor import Executor
+from goldline.engine.shards import Shard, numbered_file, read_table, write_table
+from goldline.engine.work import CachedFile, Outputs, WorkUnit
 from goldline.locations.bucket import map_in_threads
 
-PARTITION_ROWS, MOST_PARTITIONS = 500_000, 256
-"""Each sends a file to each, so their number is bounded, and beyond that they grow."""
+PARTITION_ROWS = 500_000
+MAX_PARTITIONS = 256
+"""Every partition sends a file to every other, so their number is bounded. Beyond it, the partitions grow."""
 _BATCH_ROWS = 100_000
-
-
-def partitions(shards: Sequence[Shard], least: int = 1) -> int:
-    rows = sum(shard.count for shard in shards)
-    return min(max(-(-rows // PARTITION_ROWS), least), MOST_PARTITIONS, len(shards))
 
 
 @dataclass(frozen=True)
 class Partition:
+    """Some consecutive shards. Partition n also receives the keys whose hash leaves the remainder n."""
+
     shards: Sequence[Shard]
     first_shard: int
-    first_doc: int
-    starts: tuple[int, ...]
-    """Every partition's first `doc`."""
+    first_row_index: int
+    all_first_row_indices: tuple[int, ...]
+    """The `first_row_index` of every partition."""
 
-    def batches(self, read: Callable[[Shard], pa.Table]) -> Iterator[pa.Table]:
-        """What `read` gives for its shards, with `doc`."""
-        offsets = offsets_from_lengths(np.array([shard.count for shard in self.shards]))
+    def read_in_batches(self, read: Callable[[Shard], pa.Table]) -> Iterator[pa.Table]:
+        """Yield what `read` returns for a few shards at a time, with a `row_index` column."""
+        offsets = _row_offsets(self.shards)
         for start, stop in batch_ranges(offsets, _BATCH_ROWS):
-            docs = pa.arange(self.first_doc + int(offsets[start]), self.first_doc + int(offsets[stop]))
-            yield marks.with_columns(pa.concat_tables(map(read, self.shards[start:stop])), doc=docs)
+            indices = pa.arange(self.first_row_index + int(offsets[start]), self.first_row_index + int(offsets[stop]))
+            yield marks.with_columns(pa.concat_tables(map(read, self.shards[start:stop])), row_index=indices)
 
-    def rows(self, docs: Indices, read: Callable[[Shard], pa.Table]) -> pa.Table:
-        """Of these sorted docs."""
+    def read_rows(self, row_indices: Indices, read: Callable[[Shard], pa.Table]) -> pa.Table:
+        """Return what `read` returns for only these rows, whose indices are sorted, with a `row_index` column."""
         tables = [
-            read(shard).take(docs[low:high] - start)
-            for shard, start, low, high in self._among(docs)
-            if low < high or shard is self.shards[0]
+            read(shard).take(row_indices[wanted] - shard_start)
+            for shard, shard_start, wanted in self._slices_by_shard(row_indices)
+            # The first shard is always read, so that an empty result still has its columns.
+            if wanted.start < wanted.stop or shard is self.shards[0]
         ]
-        return marks.with_columns(pa.concat_tables(tables), doc=pa.array(docs))
+        return marks.with_columns(pa.concat_tables(tables), row_index=pa.array(row_indices))
 
-    def write_patches(self, changed: pa.Table, folder: Path) -> None:
-        """A patch for each shard that has changed rows. They are sorted by `doc`."""
-        docs = changed["doc"].to_numpy()
-        for number, (_, start, low, high) in enumerate(self._among(docs), self.first_shard):
-            if low < high:
-                patch = marks.with_columns(changed[low:high].drop_columns("doc"), row=pa.array(docs[low:high] - start))
-                write_table(patch, folder / f"{number}.arrow")
+    def write_patches(self, changed_rows: pa.Table, folder: Path) -> None:
+        """Write a patch for each shard that has some of these rows, which are sorted by `row_index`."""
+        row_indices = changed_rows["row_index"].to_numpy()
+        for number, (_, shard_start, wanted) in enumerate(self._slices_by_shard(row_indices), self.first_shard):
+            if wanted.start < wanted.stop:
+                patch = changed_rows[wanted].drop_columns("row_index")
+                patch = marks.with_columns(patch, row=pa.array(row_indices[wanted] - shard_start))
+                write_table(patch, folder / numbered_file(number))
 
     def send_by_hash(self, rows: pa.Table, folder: Path) -> None:
-        _send(rows, lambda batch: self.owners(batch["hash"].to_numpy()), folder)
+        """Send each row to the partition that receives its `hash`."""
+        _send(rows, lambda batch: self.partitions_for_hashes(batch["hash"].to_numpy()), folder)
 
-    def send_home(self, rows: pa.Table, folder: Path) -> None:
-        rows = rows.sort_by([(name, "ascending") for name in ("doc", "key") if name in rows.column_names])
-        _send(rows, lambda batch: np.searchsorted(self.starts, batch["doc"].to_numpy(), "right") - 1, folder)
+    def send_back(self, rows: pa.Table, folder: Path) -> None:
+        """Send each row to the partition that holds its shard."""
+        rows = rows.sort_by([(name, "ascending") for name in ("row_index", "key") if name in rows.column_names])
+        _send(rows, lambda batch: self._partitions_for_rows(batch["row_index"].to_numpy()), folder)
 
-    def owners(self, hashes: Hashes) -> Indices:
-        return (hashes % np.uint64(len(self.starts))).astype(np.int64)
+    def partitions_for_hashes(self, hashes: Hashes) -> Indices:
+        return (hashes % np.uint64(len(self.all_first_row_indices))).astype(np.int64)
 
-    def _among(self, docs: Indices) -> Iterator[tuple[Shard, int, int, int]]:
-        """Each shard, its first doc, and where its own stand among these."""
-        starts = self.first_doc + offsets_from_lengths(np.array([shard.count for shard in self.shards]))
-        for shard, start, (low, high) in zip(
-            self.shards, starts, pairwise(np.searchsorted(docs, starts)), strict=False
-        ):
-            yield shard, int(start), int(low), int(high)
+    def _partitions_for_rows(self, row_indices: Indices) -> Indices:
+        return np.searchsorted(self.all_first_row_indices, row_indices, "right") - 1
 
-
-def _send(rows: pa.Table, owners_of: Callable[[pa.RecordBatch], Indices], folder: Path) -> None:
-    """A batch at a time, since sorting all rows at once takes twice the memory."""
-    theirs = defaultdict[int, list[pa.RecordBatch]](list)
-    for batch in rows.to_batches():
-        counts = np.bincount(owners := owners_of(batch))
-        if np.count_nonzero(counts) > 1:
-            batch = batch.take(np.argsort(owners.astype(np.uint16), kind="stable"))
-        for number, (start, stop) in enumerate(pairwise(offsets_from_lengths(counts))):
-            if start < stop:
-                theirs[number].append(batch[start:stop])
-    for number, parts in theirs.items():
-        write_table(pa.Table.from_batches(parts), folder / f"{number}.arrow")
-
-
-Step = Callable[[Partition, Sequence[CachedFile], Path], object]
-"""Takes the files that were sent to the partition, and a folder to write to."""
+    def _slices_by_shard(self, row_indices: Indices) -> Iterator[tuple[Shard, int, slice]]:
+        """Yield each shard, its first row's index, and the slice of the sorted `row_indices` that it holds."""
+        starts = self.first_row_index + _row_offsets(self.shards)
+        bounds = pairwise(np.searchsorted(row_indices, starts))
+        for shard, start, (low, high) in zip(self.shards, starts, bounds, strict=False):
+            yield shard, int(start), slice(int(low), int(high))
 
 
 @dataclass(frozen=True)
+class ShuffleStep(ABC):
+    """One step of a shuffle. The dataclass fields of a subclass are its settings, and are part of its cache key."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        """Read the files that were sent to the partition, and write what it sends on into `folder`."""
+
+
+@dataclass(frozen=True)
+class _PartitionUnit(WorkUnit):
+    """One step of a shuffle on one partition."""
+
+    step: ShuffleStep
+    partition: Partition
+    number: int
+    received: Sequence[CachedFile]
+
+    @property
+    def name(self) -> str:
+        return self.step.name
+
+    @property
+    def label(self) -> str:
+        return f"{self.name.replace('-', ' ')} {self.number + 1} of {len(self.partition.all_first_row_indices)}"
+
+    def cache_key(self) -> object:
+        partition = self.partition
+        layout = [partition.all_first_row_indices, partition.first_shard, [shard.digest for shard in partition.shards]]
+        return [layout, [file.digest for file in self.received], vars(self.step)]
+
+    def run(self, folder: Path) -> None:
+        self.step.run(self.partition, self.received, folder)
+
+
 class Shuffle:
-    partitions: Sequence[Partition]
-    each: Each
+    """Divides shards among partitions, and runs steps on them."""
 
-    @classmethod
-    def over(cls, shards: Sequence[Shard], count: int, each: Each) -> Shuffle:
-        offsets = offsets_from_lengths(np.array([shard.count for shard in shards]))
-        even = np.searchsorted(offsets, offsets[-1] * np.arange(count) // count).clip(max=len(shards) - 1)
-        bounds = [*np.unique(even).tolist(), len(shards)]
-        starts = tuple(offsets[bounds[:-1]].tolist())
-        return cls([Partition(shards[a:b], a, int(offsets[a]), starts) for a, b in pairwise(bounds)], each)
+    def __init__(self, shards: Sequence[Shard], executor: Executor) -> None:
+        # On a cluster even a small dataset gets two partitions, so that it runs the same code as a large one.
+        self.partitions = _make_partitions(shards, min_count=2 if executor.is_cluster else 1)
+        # With one partition nothing can run in parallel, so sending each step to a worker would only add delay.
+        self.executor = executor if len(self.partitions) > 1 else Executor(executor.cache)
 
-    def step(
-        self, name: str, step: Step, sent: Sequence[Outputs] | None = None, inputs: object = None
-    ) -> list[Outputs]:
-        """`sent` is what earlier steps gave. A partition to which they sent nothing has nothing to do."""
-        works = []
+    def run(self, step: ShuffleStep, sent: Sequence[Outputs] | None = None) -> list[Outputs]:
+        """Run a step, and return the files that it sends on.
+
+        `sent` is what earlier steps returned. A partition to which they sent nothing is skipped.
+        """
+        units = []
         for number, partition in enumerate(self.partitions):
-            files = [one[f"{number}.arrow"] for one in sent or () if f"{number}.arrow" in one]
-            if files or sent is None:
-                own = [partition.starts, partition.first_shard, [one.digest for one in partition.shards]]
-                label = f"{name.replace('-', ' ')} {number + 1} of {len(self.partitions)}"
-                works.append(
-                    WorkUnit(
-                        name, label, [own, [file.digest for file in files], inputs], partial(step, partition, files)
-                    )
-                )
-        return self.each(works)
-
-    def repeated(self, hashed: Sequence[Outputs]) -> list[Outputs]:
-        """Of the rows that `keyed` made, those whose hash is not alone go home. The others are done with."""
-        return self.step("repeated-keys", _repeated, hashed)
+            name = numbered_file(number)
+            received = [outputs[name] for outputs in sent or () if name in outputs]
+            if received or sent is None:
+                units.append(_PartitionUnit(step, partition, number, received))
+        return self.executor.run(units)
 
 
-def tables(files: Iterable[CachedFile]) -> list[pa.Table]:
+class FindRepeatedHashes(ShuffleStep):
+    """Receives tables from `hash_table`, and sends back only the entries whose hash occurs more than once.
+
+    Most rows match nothing, so after this step the shuffle moves very few of them.
+    """
+
+    name = "repeated-keys"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        entries = pa.concat_tables(read_received(received))
+        hashes = np.sort(entries["hash"].to_numpy())
+        repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
+        partition.send_back(entries.filter(pc.is_in(entries["hash"], pa.array(repeated))), folder)
+
+
+def read_received(files: Iterable[CachedFile]) -> list[pa.Table]:
+    """Read the files that were sent to a partition, downloading them in parallel if they are in a bucket."""
     return [read_table(path) for path in map_in_threads(lambda file: file.path, files)]
 
 
-def keyed(key: int, hashes: Hashes, docs: Indices) -> pa.Table:
-    """`key` tells one kind of key from another."""
-    return pa.table(
-        {"key": np.full(len(docs), key, np.uint8), "hash": mix_hashes(hashes + np.uint64(key)), "doc": docs}
-    )
+def hash_table(key: int, hashes: Hashes, row_indices: Indices) -> pa.Table:
+    """Return a table of `key`, `hash` and `row_index`. `key` numbers the sort of key, so several can share a step."""
+    keys = np.full(len(row_indices), key, np.uint8)
+    return pa.table({"key": keys, "hash": mix_hashes(hashes + np.uint64(key)), "row_index": row_indices})
 
 
-def keyed_digests(key: int, digests: pa.Array | pa.ChunkedArray, docs: pa.ChunkedArray) -> pa.Table:
-    """Of digests of 16 bytes. A row with none has no key."""
-    there = contiguous(digests).is_valid()
-    fixed = contiguous(digests).filter(there).cast(pa.binary(16))
-    hashes = np.frombuffer(fixed.buffers()[1] or b"", "<u8")[2 * fixed.offset :][: 2 * len(fixed) : 2]
-    return keyed(key, hashes, docs.filter(there).to_numpy())
+def digest_table(key: int, digests: pa.Array | pa.ChunkedArray, row_indices: pa.ChunkedArray) -> pa.Table:
+    """Return a `hash_table` of the first half of each 16-byte digest. Rows whose digest is null are left out."""
+    has_digest = contiguous(digests).is_valid()
+    present = contiguous(digests).filter(has_digest).cast(pa.binary(16))
+    halves = np.frombuffer(present.buffers()[1] or b"", "<u8")[2 * present.offset :]
+    return hash_table(key, halves[: 2 * len(present) : 2], row_indices.filter(has_digest).to_numpy())
 
 
-def _repeated(partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-    rows = pa.concat_tables(tables(received))
-    ordered = np.sort(rows["hash"].to_numpy())
-    twice = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-    partition.send_home(rows.filter(pc.is_in(rows["hash"], pa.array(twice))), folder)
+def _row_offsets(shards: Sequence[Shard]) -> Indices:
+    return offsets_from_lengths(np.array([shard.row_count for shard in shards]))
+
+
+def _make_partitions(shards: Sequence[Shard], min_count: int) -> list[Partition]:
+    """Divide the shards into partitions of about equal numbers of rows."""
+    offsets = _row_offsets(shards)
+    row_count = int(offsets[-1])
+    count = min(max(math.ceil(row_count / PARTITION_ROWS), min_count), MAX_PARTITIONS, len(shards))
+    first_shards = np.searchsorted(offsets, row_count * np.arange(count) // count).clip(max=len(shards) - 1)
+    bounds = [*np.unique(first_shards).tolist(), len(shards)]
+    first_rows = tuple(offsets[bounds[:-1]].tolist())
+    return [Partition(shards[start:stop], start, int(offsets[start]), first_rows) for start, stop in pairwise(bounds)]
+
+
+def _send(rows: pa.Table, find_partitions: Callable[[pa.RecordBatch], Indices], folder: Path) -> None:
+    """Write one file for each partition that gets some of the rows."""
+    outgoing = defaultdict[int, list[pa.RecordBatch]](list)
+    # Batches are sorted one at a time, because sorting all rows at once takes twice the memory.
+    for batch in rows.to_batches():
+        destinations = find_partitions(batch)
+        counts = np.bincount(destinations)
+        if np.count_nonzero(counts) > 1:
+            batch = batch.take(np.argsort(destinations.astype(np.uint16), kind="stable"))
+        for number, (start, stop) in enumerate(pairwise(offsets_from_lengths(counts))):
+            if start < stop:
+                outgoing[number].append(batch[start:stop])
+    for number, batches in outgoing.items():
+        write_table(pa.Table.from_batches(batches), folder / numbered_file(number))

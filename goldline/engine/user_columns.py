@@ -1,4 +1,8 @@
-"""The user's own columns. Shards hold them as text; each gets one type once all records are read."""
+"""The user's own columns: those of a source that are not among the kind's fields.
+
+Shards hold these columns as text. Each column gets one type for the whole dataset once every record has been read,
+so the type never depends on which records came first.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -9,66 +13,82 @@ import pyarrow.compute as pc
 from goldline.sources.cells import decode_dictionary
 
 PREFIX = "extra."
+"""Starts the name of such a column in a shard, so that it can't collide with one of Goldline's."""
 
-Types: TypeAlias = Mapping[str, str]
-"""By column: `null`, `bool`, `int64`, `float64` or `string`."""
+ColumnTypes: TypeAlias = Mapping[str, str]
+"""The type of each column: `null`, `bool`, `int64`, `float64` or `string`."""
 
 
-def type_of(column: pa.Array) -> str:
-    kind = decode_dictionary(column).type
+def type_name(column: pa.Array) -> str:
+    """Return the narrowest of the types in `ColumnTypes` that holds a column's values."""
+    arrow_type = decode_dictionary(column).type
     if column.null_count == len(column):
         return "null"
-    if pa.types.is_integer(kind) and kind != pa.uint64():
+    if pa.types.is_integer(arrow_type) and arrow_type != pa.uint64():
         return "int64"
-    return "float64" if pa.types.is_floating(kind) else "bool" if pa.types.is_boolean(kind) else "string"
+    if pa.types.is_floating(arrow_type):
+        return "float64"
+    return "bool" if pa.types.is_boolean(arrow_type) else "string"
 
 
-def unified(many: Iterable[Types]) -> Types:
-    """Names that differ only in case are one column, which is spelled as the last of them in order."""
-    seen, spelled = dict[str, set[str]](), dict[str, str]()
-    for types in many:
-        for name, kind in types.items():
-            seen.setdefault(name.lower(), set()).update({kind} - {"null"})
-            spelled[name.lower()] = max(name, spelled.get(name.lower(), name))
-    return {spelled[key]: _widest(seen[key]) for key in sorted(seen, key=spelled.__getitem__)}
+def merge_types(all_types: Iterable[ColumnTypes]) -> ColumnTypes:
+    """Return, for each column, a type that fits every batch of records.
+
+    Names that differ only in case are one column, which takes the spelling that sorts last.
+    """
+    seen: dict[str, set[str]] = {}
+    spellings: dict[str, str] = {}
+    for types in all_types:
+        for name, column_type in types.items():
+            key = name.lower()
+            seen.setdefault(key, set()).update({column_type} - {"null"})
+            spellings[key] = max(name, spellings.get(key, name))
+    return {spellings[key]: _common_type(seen[key]) for key in sorted(seen, key=spellings.__getitem__)}
 
 
-def keyed(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
-    """Where one record has two names that differ only in case, the second gets `_` added."""
-    named: dict[str, pa.Array] = {}
-    for name, column in sorted(columns.items(), key=lambda entry: entry[0], reverse=True):
-        while (
-            any(
-                other.lower() == name.lower() and pc.any(pc.and_(column.is_valid(), cells.is_valid())).as_py()
-                for other, cells in named.items()
-            )
-            or name in named
-        ):
+def separate_case_collisions(columns: Mapping[str, pa.Array]) -> dict[str, pa.Array]:
+    """Add `_` to a column's name where one record has values under two names that differ only in case."""
+    renamed: dict[str, pa.Array] = {}
+    for name in sorted(columns, reverse=True):
+        column = columns[name]
+        while name in renamed or _collides(name, column, renamed):
             name += "_"
-        named[name] = column
-    return named
+        renamed[name] = column
+    return renamed
 
 
-def _widest(kinds: set[str]) -> str:
-    if len(kinds) < 2:
-        return next(iter(kinds), "null")
-    return "float64" if kinds == {"int64", "float64"} else "string"
+def read_typed(rows: pa.Table, types: ColumnTypes) -> dict[str, pa.ChunkedArray]:
+    """Return every user column of the dataset with its type. A column that these rows lack is all null."""
+    nulls = pa.chunked_array([pa.nulls(len(rows), pa.string())])
+    typed = {}
+    for name, column_type in types.items():
+        spellings = [rows[stored] for stored in rows.column_names if stored.lower() == PREFIX + name.lower()]
+        text = pc.coalesce(*spellings, nulls)
+        typed[name] = text if column_type == "null" else text.cast(column_type)
+    return typed
 
 
-def typed(rows: pa.Table, types: Types) -> dict[str, pa.ChunkedArray]:
-    """Every such column of the dataset, with nulls where these rows lack it."""
-    blank = pa.chunked_array([pa.nulls(len(rows), pa.string())])
-    spellings = {name: [rows[n] for n in rows.column_names if n.lower() == PREFIX + name.lower()] for name in types}
-    texts = {name: pc.coalesce(*columns, blank) for name, columns in spellings.items()}
-    return {name: text if types[name] == "null" else text.cast(types[name]) for name, text in texts.items()}
-
-
-def beside(taken: Iterable[str], columns: Mapping[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
-    """The columns under names that are free, in any case: one that is taken gets `_` added."""
-    used, renamed = {name.lower() for name in taken}, {}
+def avoid_names(taken: Iterable[str], columns: Mapping[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
+    """Add `_` to each column's name until it is not among the taken names, whatever their case."""
+    used = {name.lower() for name in taken}
+    renamed = {}
     for name, column in columns.items():
         while not name or name.lower() in used:
             name += "_"
         used.add(name.lower())
         renamed[name] = column
     return renamed
+
+
+def _collides(name: str, column: pa.Array, others: Mapping[str, pa.Array]) -> bool:
+    """Return whether some record has a value in this column and in another whose name differs only in case."""
+    return any(
+        other_name.lower() == name.lower() and pc.any(pc.and_(column.is_valid(), other.is_valid())).as_py()
+        for other_name, other in others.items()
+    )
+
+
+def _common_type(types: set[str]) -> str:
+    if len(types) < 2:
+        return next(iter(types), "null")
+    return "float64" if types == {"int64", "float64"} else "string"

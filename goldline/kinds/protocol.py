@@ -34,7 +34,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 
-from goldline.engine.cache import CachedFile
+from goldline.engine.work import CachedFile
 from goldline.errors import InputError
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample

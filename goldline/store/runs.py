@@ -87,6 +87,11 @@ class Run:
         return runs[-1]
 
     @property
+    def address(self) -> str:
+        """`STORE/NAME/runs/RUN`, which the commands and `goldline.evaluate` take."""
+        return str(self.location)
+
+    @property
     def name(self) -> str:
         return self.location.name
 

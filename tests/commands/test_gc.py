@@ -14,7 +14,7 @@ from goldline.schemas.run import RunRecord
 from goldline.schemas.train import TrainSettings
 from goldline.store.layout import DatasetFolder
 from goldline.store.runs import LOCK_FILE, Run
-from goldline.tasks import publish
+from goldline.tasks.publish import stage as publish
 from tests.corpus import documents
 from tests.shop import TINY, called
 
@@ -60,8 +60,8 @@ def test_gc_keeps_the_newest_the_latest_and_what_runs_need(corpus, store, monkey
         file.path[6:] for dataset in (training, newest) for file in dataset.manifest.files
     }
 
-    done, do = [], LocalCache.do
-    monkeypatch.setattr(LocalCache, "do", lambda self, work: done.append(work.label) or do(self, work))
+    done, run_unit = [], LocalCache.run
+    monkeypatch.setattr(LocalCache, "run", lambda self, unit: done.append(unit.label) or run_unit(self, unit))
     corpus.build(documents(range(8)), documents([91]), store=store)
     assert [label for label in done if label == "train.jsonl"] == []
     assert "test.jsonl" in done
@@ -77,14 +77,14 @@ def test_gc_keeps_an_old_version_that_was_promoted(corpus, store):
 
 def test_gc_leaves_a_build_in_progress_alone(corpus, store, monkeypatch):
     build_versions(corpus, store, 2)
-    place, results = publish._place_files, []
+    place, results = publish._collect_files, []
 
     def with_gc_in_between(*arguments):
         files = place(*arguments)
         results.append(run_gc(store, "--keep", 1))
         return files
 
-    monkeypatch.setattr(publish, "_place_files", with_gc_in_between)
+    monkeypatch.setattr(publish, "_collect_files", with_gc_in_between)
     assert corpus.build(documents(range(5)), documents([90]), store=store).verify() == []
     assert (results[0]["files"], set(results[0]["spared"].values())) == (0, {"a build is in progress"})
 

@@ -21,7 +21,7 @@ HEAD = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql:\n  databases: databa
         (HEAD + "  template: '{{ schema }}'\n", r":6: the template leaves out the question"),
         (HEAD + "split: {test: 1.5}\n", r":6: `split.test` can't be 1.5"),
         (HEAD + "split: {test: 0.5, validation: 0.5}\n", "nothing for train"),
-        (HEAD + "split: 3\n", r":6: `split` holds keys and values"),
+        (HEAD + "split: 3\n", r":6: `split` must hold keys and values"),
         (HEAD + "name: other\n", r':6: "name" is given twice'),
         (HEAD + "where: [\n", "not valid YAML"),
         (HEAD.replace("shop", "../up"), r":1: the name becomes a folder"),

@@ -9,11 +9,11 @@ import pytest
 
 import goldline
 from goldline.engine import shuffle
-from goldline.engine.pool import ProcessPool
+from goldline.engine.executor import Executor
 from goldline.engine.shards import read_table
 from goldline.files import user_cache
 from goldline.progress import SILENT
-from goldline.tasks import build as stages
+from goldline.tasks.build import build_without_prefect, run_stages
 from goldline.tasks.plan import make_plan
 from tests.corpus import documents, prose
 
@@ -50,22 +50,25 @@ def test_the_version_does_not_depend_on_the_partitions(corpus, small_shards, mon
     assert all(0.1 < sum(received) / sum(map(sum, sent)) < 0.3 for received in sent)
 
 
-class Elsewhere(ProcessPool):
-    """Does each job as a worker would that has never seen the sources or the cache."""
+class RemoteExecutor(Executor):
+    """Runs each batch as a Ray worker would: without the sources, and without keeping what it downloads."""
 
-    def __init__(self, hidden):
-        super().__init__(1)
-        self.hidden = hidden
+    is_cluster = True
 
-    def each(self, jobs):
-        away = self.hidden.rename(self.hidden.with_name("away"))
+    def __init__(self, cache, source_folder):
+        super().__init__(cache)
+        self.source_folder = source_folder
+
+    def run_batches(self, batches):
+        hidden = self.source_folder.rename(self.source_folder.with_name("hidden"))
         try:
-            return iter([work() for _, work in jobs])
+            return iter([batch.run() for batch in batches])
         finally:
-            away.rename(self.hidden)
+            self.cache.remove_downloads()
+            hidden.rename(self.source_folder)
 
 
-def test_pieces_of_every_form_reach_a_worker_through_the_bucket(corpus, small_shards, s3):
+def test_chunks_of_every_format_reach_a_worker_through_the_bucket(corpus, small_shards, s3):
     pq.write_table(pa.Table.from_pylist(documents(range(80))), corpus.folder / "a.parquet", row_group_size=10)
     corpus.write("b.jsonl", documents(range(70, 120)))
     corpus.write("c.csv", ["text", prose(500)])
@@ -74,12 +77,13 @@ def test_pieces_of_every_form_reach_a_worker_through_the_bucket(corpus, small_sh
     recipe = corpus.recipe(sources=["a.parquet", "b.jsonl", "c.csv", "notes"])
     expected = goldline.build(recipe)
     shutil.rmtree(corpus.folder / ".goldline")
-    built = stages.build(make_plan(recipe, s3.store, ray="auto"), Elsewhere(corpus.folder), SILENT)
+    plan = make_plan(recipe, s3.store, ray="auto")
+    built = run_stages(plan, RemoteExecutor(plan.cache, corpus.folder), SILENT)
     assert (built.version, built.verify()) == (expected.version, [])
-    s3.flip_a_byte(max(s3.listed(f"{s3.store}/.goldline-cache/pack"), key=lambda address: len(s3.get(address))))
+    s3.flip_a_byte(max(s3.listed(f"{s3.store}/.goldline-cache/write"), key=lambda address: len(s3.get(address))))
     for address in s3.listed(f"{s3.store}/corpus"):
         s3.client.delete_object(**s3.named(address))
     with pytest.raises(OSError, match="does not match its checksum"):
-        stages.build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
-    assert stages.build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT).verify() == []
-    assert not [*user_cache().rglob("tokens-*"), *user_cache().rglob("passing/*")]
+        build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
+    assert build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT).verify() == []
+    assert not [*user_cache().rglob("tokens-*"), *user_cache().rglob("in-use/*")]

@@ -68,7 +68,7 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
     ) as build:
 
         def is_auditing():
-            return [*its_home.rglob("database-*.sqlite")] and [*its_home.rglob("passing/.*.draft")]
+            return [*its_home.rglob("database-*.sqlite")] and [*its_home.rglob("in-use/.*.draft")]
 
         assert eventually(lambda: is_auditing() or build.poll() is not None, 200)
         assert build.poll() is None, build.stderr.read()
@@ -87,9 +87,9 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
     def tasks():
         return {task["name"] for task in listed(server, "task_runs", flow_runs={"name": {"any_": ["spread"]}})}
 
-    assert eventually(lambda: {"split leaks 1 of 2", "split leaks 2 of 2", "tokenize 3.jsonl 0-260"} <= tasks()), (
-        tasks()
-    )
+    assert eventually(
+        lambda: {"deduplicate leaks 1 of 2", "deduplicate leaks 2 of 2", "tokenize 3.jsonl 0-260"} <= tasks()
+    ), tasks()
 
 
 def test_a_cluster_that_is_not_there_is_a_mistake(shop, server):

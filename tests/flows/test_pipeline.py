@@ -1,103 +1,149 @@
-"""The commands that are flow runs, as whole processes, against real Prefect servers."""
+"""The public flows, called from a user's own flow against a real Prefect server."""
 
 import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 
+import httpx
 import pytest
 
 import goldline
+from tests.corpus import documents
 from tests.flows.api import listed
-from tests.processes import MARK, eventually, marked
-from tests.shop import TINY, command, question, sound
+from tests.processes import eventually
+from tests.shop import TINY, command, sound
 
 pytestmark = pytest.mark.slow
 
-TRAINING = {"model": TINY, "steps": 3}
+STAGES = "plan download validate filter split deduplicate tokenize publish release train evaluate"
+
+TWO_AT_ONCE = """
+import json, sys, threading
+from prefect import flow, task
+from goldline.flows import build_dataset, train_model
+
+both_started = threading.Barrier(2, timeout=200)
+
+@task
+def choose_steps(built):
+    return built.rows["train"] // 2
+
+@task
+def build_and_train(recipe):
+    both_started.wait()
+    built = build_dataset(recipe)
+    both_started.wait()
+    trained = train_model(recipe, dataset=built, overrides={"train.steps": choose_steps(built)})
+    return {"built": built.model_dump(), "trained": trained.model_dump(), "again": build_dataset(recipe).changed}
+
+@flow
+def nightly(recipes):
+    return build_and_train.map(recipes).result()
+
+print(json.dumps(nightly(sys.argv[1:])))
+"""
+
+REFRESH_TWICE = """
+import json, sys
+from prefect import flow
+from goldline.flows import deployments
+
+@flow
+def nightly(recipe):
+    first = deployments.refresh(recipe, overrides={"split.test": 0.5})
+    second = deployments.refresh(recipe, overrides={"split.test": 0.5}, return_state=True)
+    return [first.build.address, first.build.changed, second.name, second.message, second.result().build.changed]
+
+print(json.dumps(nightly(sys.argv[1])))
+"""
+
+WITH_SECRETS = """
+import sys, pandas
+from goldline.flows import build_dataset
+
+signed, store = sys.argv[1:]
+table = pandas.DataFrame({"text": ["A private note."]})
+recipe = {"name": "secret", "kind": "text", "sources": [signed], "tokenizer": {"train": 300}}
+overrides = {"sources.0.path": signed, "sources.1": {"table": table}}
+print(build_dataset.with_options(retries=0)(recipe, store, overrides).rows["read"])
+"""
 
 
-def test_a_run_shows_its_stages_by_name_and_its_model_answers(shop, server):
-    recipe = shop.recipe(sound(range(5)), sound([9]), training=TRAINING, evaluate={"max_new_tokens": 4}, name="named")
-    result = command("run", recipe, "--json", env=os.environ | server)
-    assert (result.returncode, result.stderr) == (0, "")
-    summary = json.loads(result.stdout)
-    assert summary["rows"] == {"read": 6, "train": 5, "validation": 0, "test": 1, "dropped": 0}
-
-    def finished():
-        tasks = listed(server, "task_runs", flow_runs={"name": {"any_": ["named"]}})
-        return {task["name"].split()[0] for task in tasks if task["state_type"] == "COMPLETED"}
-
-    stages = {"download", "validate", "filter", "split", "tokenize", "publish", "train", "evaluate", "report"}
-    assert eventually(lambda: finished() == stages), finished()
-    assert {"goldline-named-funnel", "goldline-named-scores"} <= {one["key"] for one in listed(server, "artifacts")}
-    scores = command("evaluate", summary["run"], "--max-new-tokens", 4, "--json")
-    assert json.loads(scores.stdout) == summary["evaluation"]
-    asked = shop.write("new.jsonl", [{"question": "Who?", "db": "shop"}, {"question": "Who?", "db": "absent"}])
-    answered, refused = map(
-        json.loads, command("predict", summary["run"], asked, "--json", "--max-new-tokens", 4).stdout.splitlines()
-    )
-    assert (answered["problem"], refused["sql"]) == (None, None)
-    assert isinstance(answered["sql"], str)
+def run_script(code, server, *arguments):
+    call = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(call, env=os.environ | server, capture_output=True, text=True, timeout=500)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
 
 
-def test_workers_and_a_temporary_server_are_quiet_leave_nothing_and_give_the_same_version(shop, tmp_path):
-    for n in range(5):  # Each is large enough for a task of its own.
-        shop.write(f"parts/{{{n}}}.jsonl", sound(range(260 * n, 260 * n + 260)))
-    recipe, mark = shop.recipe(sources=["parts"]), str(tmp_path)
-    result = command("build", recipe, "--workers", 2, "--json", env=os.environ | {MARK: mark})
-    assert result.returncode == 0
-    assert [line for line in result.stderr.splitlines() if " of 5" not in line] == []
-    assert eventually(lambda: not marked(mark), 2)
-    assert json.loads(result.stdout)["version"] == goldline.build(recipe, store=tmp_path / "other").version
-
-    again = command("build", recipe, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "shop is up to date" in again.stdout
-    assert "pyarrow" in again.stderr
-    assert "prefect" not in again.stderr
+def graph_edges(server, flow_run_id):
+    """Return the edges that the UI draws, as pairs of task names."""
+    graph = httpx.get(f"{server['PREFECT_API_URL']}/flow_runs/{flow_run_id}/graph-v2", trust_env=False).json()
+    nodes = dict(graph["nodes"])
+    return {(node["label"], nodes[child["id"]]["label"]) for node in nodes.values() for child in node["children"]}
 
 
-def test_a_killed_command_takes_its_server_with_it(shop, tmp_path):
-    mark = str(tmp_path)
-    call = [sys.executable, "-m", "goldline", "build", shop.recipe(sound([1]))]
-    with subprocess.Popen(call, env=os.environ | {MARK: mark, "TMPDIR": mark}) as process:
-        assert eventually(lambda: len(marked(mark)) > 1)
-        process.kill()
-    assert eventually(lambda: not marked(mark), 20)
+def test_a_run_is_a_graph_of_its_stages_with_their_shards_and_logs_its_loss(shop, server):
+    for n in range(4):  # Each file is large enough for a task of its own.
+        shop.write(f"parts/{n}.jsonl", sound(range(260 * n, 260 * n + 260)))
+    sources = ["parts", {"path": shop.write("test.jsonl", sound([2000])).name, "split": "test"}]
+    recipe = shop.recipe(sources=sources, training={"model": TINY}, evaluate={"max_new_tokens": 2}, name="graph")
+    result = command("run", recipe, "--workers", 2, "--set", "train.steps=3", env=os.environ | server)
+    assert result.returncode == 0, result.stderr
+
+    (run,) = listed(server, "flow_runs", flow_runs={"name": {"any_": ["graph"]}})
+    assert run["parameters"]["overrides"] == {"train.steps": 3, "workers": 2}
+    assert eventually(lambda: ("evaluate", "report training") in graph_edges(server, run["id"]))
+    edges, stages = graph_edges(server, run["id"]), STAGES.split()
+    assert {edge for edge in edges if set(edge) <= set(stages)} == set(pairwise(stages))
+    for stage in ("filter", "split", "tokenize"):
+        assert {(stage, f"{stage} {n}.jsonl 0-259") for n in range(4)} <= edges
+
+    lines = [log["message"] for log in listed(server, "logs", logs={"flow_run_id": {"any_": [run["id"]]}})]
+    metrics = goldline.Run.open(shop.folder / ".goldline" / "graph").metrics()
+    assert [line.split(",")[0] for line in lines if line.startswith("Step ")] == [
+        f"Step {step.step}: loss {step.loss:.4f}" for step in metrics
+    ]
+    assert len(metrics) == 3
+    (curve,) = listed(server, "artifacts", artifacts={"key": {"any_": ["goldline-graph-loss-curve"]}})
+    assert curve["data"].startswith("data:image/svg+xml")
 
 
-@pytest.mark.parametrize(
-    ("records", "keys", "message"),
-    [
-        (None, {"sources": ["absent.json"]}, "no such file"),
-        (["[{"], {}, "invalid JSON"),
-        ([], {}, "is empty"),
-        (sound([1]), {"sql": {"difficulty": ["extra"]}}, 'no question has difficulty "extra"'),
-        ([question("Hm?", "SELECT nothing")], {}, "every question's gold is broken"),
-        (sound([1]), {"spilt": {}}, 'unknown key "spilt"'),
-        (sound([1]), {"training": {"model": "./databases"}, "tokenizer": {}}, "has no tokenizer.json"),
-        (sound([1]), {"training": {"model": TINY | {"num_attention_heads": 5}}}, "can't be loaded"),
-    ],
-)
-def test_a_mistake_gives_one_message_and_exit_2(shop, server, records, keys, message):
-    result = command("run", shop.recipe(records, **keys), env=os.environ | server)
-    assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr.startswith(str(shop.folder / "recipe.yaml"))
-    assert message in result.stderr
-    assert len(result.stderr.splitlines()) <= 2
-    assert not (shop.dataset / "latest.json").exists()
+def test_a_users_flow_builds_and_trains_two_recipes_at_once(shop, corpus, server, tmp_path):
+    recipes = [
+        shop.recipe(sound(range(6)), sound([9]), training={"model": TINY}, evaluate={"max_new_tokens": 2}),
+        corpus.recipe(documents(range(8)), training={"model": TINY, "context": 16}),
+    ]
+    results = run_script(TWO_AT_ONCE, server, *recipes)
+    for recipe, result, steps in zip(recipes, results, (3, 4), strict=True):
+        built, trained = result["built"], result["trained"]
+        assert (built["changed"], result["again"]) == (True, False)
+        assert (trained["dataset"], trained["steps"]) == (built["address"], steps)
+        alone = goldline.build(recipe, store=tmp_path / "alone")
+        assert alone.version == built["version"]
+        expected = goldline.train(recipe, dataset=alone, overrides={"train.steps": steps})
+        losses = [[step.loss for step in run.metrics()] for run in (goldline.Run.open(trained["address"]), expected)]
+        assert losses[0] == pytest.approx(losses[1])
+    assert results[0]["trained"]["scores"]["after"]["audited"]["questions"] == 1
+    assert results[1]["trained"]["scores"] is None
 
 
-def test_a_server_address_without_its_api_is_a_mistake(shop, server):
-    wrong = {"PREFECT_API_URL": server["PREFECT_API_URL"].removesuffix("/api")}
-    result = command("build", shop.recipe(sound([1])), env=os.environ | server | wrong)
-    assert result.returncode == 2
-    assert "ends in /api" in result.stderr
+def test_a_deployments_flow_returns_its_result_and_keeps_its_state_names(shop, server):
+    results = run_script(REFRESH_TWICE, server, shop.recipe(sound(range(20))))
+    dataset = goldline.open(shop.dataset)
+    assert results == [dataset.address, True, "Unchanged", dataset.address, False]
+    assert dataset.manifest.rows["test"] > 0
 
 
-def test_a_bad_model_name_fails_before_the_builds_work(shop):
-    recipe = shop.recipe(sound([1]), training={"model": "no-one/no-model"}, tokenizer={})
-    result = command("run", recipe, env=os.environ | {"HF_HUB_OFFLINE": "1"})
-    assert result.returncode == 2
-    assert "no-one/no-model" in result.stderr
-    assert not (shop.folder / ".goldline" / ".goldline-cache").exists()
+def test_secrets_and_tables_reach_the_flow_but_not_the_server(corpus, s3, server, tmp_path):
+    source = f"{s3.sources}/train.jsonl"
+    s3.put(source, corpus.write("staged", documents(range(3))).read_bytes())
+    signed = s3.client.generate_presigned_url("get_object", s3.named(source), ExpiresIn=3600)
+    assert run_script(WITH_SECRETS, server, signed, tmp_path / "store") == 4
+    (run,) = listed(server, "flow_runs", flow_runs={"name": {"any_": ["secret"]}})
+    stored = json.dumps([run, listed(server, "logs"), listed(server, "task_runs")])
+    assert "train.jsonl" in run["parameters"]["overrides"]["sources.0.path"]
+    assert signed.rpartition("Signature=")[2] not in stored
+    assert "A private note" not in stored

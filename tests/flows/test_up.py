@@ -151,10 +151,10 @@ def shows_the_run(browser, up, run):
     page.goto(f"{address}/v2/runs/flow-run/{run['id']}")
     expect(page.get_by_text(run["name"]).first).to_be_visible(timeout=60_000)
     page.get_by_role("tab", name="Task Runs").click()
-    for task in ("download sources", "validate train.jsonl", "train shop"):
+    for task in ("download", "validate train.jsonl", "deduplicate"):
         expect(page.get_by_text(task).first).to_be_visible(timeout=60_000)
     page.get_by_role("tab", name="Artifacts").click()
-    for subject in ("reasons", "changes", "training", "report", "progress", "findings", "funnel"):
+    for subject in ("reasons", "changes", "training", "report", "progress", "loss-curve", "findings", "funnel"):
         expect(page.get_by_text(f"goldline-shop-{subject}").first).to_be_visible(timeout=60_000)
     page.get_by_text("goldline-shop-funnel").first.click()
     expect(page.get_by_role("row").filter(has_text="after filter")).to_contain_text("11", timeout=60_000)
@@ -188,7 +188,7 @@ def test_work_pools_build_on_one_worker_and_train_on_another(corpus, s3, server,
     ("keys", "message"),
     [
         ({"schedule": {"cron": "0 3 * * *", "timezone": "Europe/Pariss"}}, 'Did you mean "Europe/Paris"'),
-        ({"schedule": "at three"}, "is no cron expression"),
+        ({"schedule": "at three"}, "is not a cron expression"),
         ({"notify": "https://example.org/hunter2"}, "`notify` can't be that"),
     ],
 )

@@ -6,7 +6,8 @@ from playwright.sync_api import expect
 from goldline.progress import SILENT
 from goldline.report.pages import write_report
 from goldline.schemas.train import EvaluateSettings, TrainSettings
-from goldline.tasks.train import evaluate, train
+from goldline.tasks.train import evaluate
+from goldline.training.loop import train
 from tests.shop import TINY, command, question, sound
 
 pytestmark = pytest.mark.slow

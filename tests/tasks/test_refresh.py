@@ -11,19 +11,19 @@ import goldline
 from goldline.commands.diff import compare
 from goldline.engine import executor
 from goldline.engine.cache import LocalCache
-from goldline.tasks import vocabulary
+from goldline.tasks.tokenize import vocabulary
 from goldline.tokenizing.vocabulary import Vocabulary
 from tests.corpus import documents, ids_of, prose
 from tests.shop import build_saying, command, ledger
 
-BY_SHARD = ("validate", "inspect", "assign", "tokenize")
+BY_SHARD = ("validate", "inspect", "split", "tokenize")
 
 
 @pytest.fixture
 def done(monkeypatch, small_shards):
-    """How much work of each name is done, and not found."""
-    names, do = Counter(), LocalCache.do
-    monkeypatch.setattr(LocalCache, "do", lambda self, work: names.update([work.name]) or do(self, work))
+    """Counts the work units that are run, by name. Units that are found in the cache are not counted."""
+    names, run = Counter(), LocalCache.run
+    monkeypatch.setattr(LocalCache, "run", lambda self, unit: names.update([unit.name]) or run(self, unit))
     return names
 
 
@@ -74,7 +74,7 @@ def test_a_held_out_copy_of_an_old_row_drops_it_without_tokenizing_its_shard_aga
     assert len(dataset.tokens("train")) == dataset.offsets("train")[-1]
 
 
-def test_positions_lines_and_repeated_ids_run_through_the_pieces(corpus, small_shards):
+def test_positions_lines_and_repeated_ids_run_through_the_chunks(corpus, small_shards):
     records = [*documents(range(100)), "", "{broken", *documents(range(100, 200)), {"id": "d3", "text": "Other."}]
     lines = corpus.build(records).ledger().to_pylist()
     assert [line["position"] for line in lines] == list(range(202))
@@ -136,7 +136,7 @@ def test_diff_names_each_change(corpus):
 
 @pytest.mark.slow
 def test_workers_give_the_version_that_one_process_gives(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "WORTH_A_TASK", 0)
+    monkeypatch.setattr(executor, "MIN_BATCH_WEIGHT", 0)
     for n in range(4):
         corpus.write(f"parts/{n}.jsonl", documents(range(300 * n, 300 * n + 300)))
     recipe = corpus.recipe(sources=["parts"], tokenizer={"name": "./tokenizer"})

@@ -1,22 +1,22 @@
 """Gates and promote, in a folder and in a bucket."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
 import goldline
 from goldline import GateError
 from goldline.progress import SILENT
-from goldline.tasks import build as stages
+from goldline.tasks.build import build_without_prefect
 from goldline.tasks.plan import make_plan
+from goldline.tasks.release import release_if_unchanged
 from tests.corpus import documents
 from tests.shop import called
 
 
 def scheduled(recipe):
-    plan = replace(make_plan(recipe), scheduled=True)
-    return stages.current(plan, SILENT) or stages.build_without_prefect(plan, SILENT)
+    plan = make_plan(recipe, scheduled=True)
+    return release_if_unchanged(plan, SILENT) or build_without_prefect(plan, SILENT)
 
 
 def test_a_scheduled_run_holds_a_version_whose_rows_fell_by_half_until_it_is_promoted(corpus, store):

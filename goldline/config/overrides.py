@@ -1,0 +1,94 @@
+"""Change a recipe's keys for one run, as `overrides={"train.steps": 50}` and `--set train.steps=50` do."""
+
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
+from typing import Any, TypeAlias
+
+from goldline.config.yaml import parse_value
+from goldline.errors import InputError
+from goldline.schemas.recipe import KeyPath
+
+Overrides: TypeAlias = Mapping[str, object]
+"""New values by dotted key. A number in a key is a position in a list, from 0, as in `sources.0.path`."""
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
+    """Turn the `KEY=VALUE` arguments of `--set` into overrides."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        key = key.strip()
+        if not equals or not key:
+            raise InputError(f'--set takes KEY=VALUE, as in --set train.steps=50, and got "{assignment}".')
+        if key in overrides:
+            raise InputError(f"--set {key} is given twice. Keep one of them.")
+        try:
+            overrides[key] = parse_value(value.strip())
+        except InputError as error:
+            raise InputError(f"--set {key}: {error}") from None
+    return overrides
+
+
+def split_key(dotted_key: str) -> KeyPath:
+    """Turn `sources.0.path` into `("sources", 0, "path")`."""
+    if not isinstance(dotted_key, str) or not all(dotted_key.split(".")):
+        raise InputError(f'The override "{dotted_key}" names no key. Give one such as train.steps or sources.0.path.')
+    return tuple(int(part) if part.isdecimal() else part for part in dotted_key.split("."))
+
+
+def apply_overrides(recipe: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """Return a copy of a recipe's content with the overrides applied in order.
+
+    A mapping is merged into the section that it overrides. Any other value, a list included, replaces the old one.
+    """
+    updated = dict(recipe)
+    for dotted_key, value in overrides.items():
+        updated = _with_value(updated, split_key(dotted_key), 0, value)
+    return updated
+
+
+def _with_value(node: Any, key: KeyPath, depth: int, value: object) -> Any:
+    """Return a copy of `node`, the recipe's value at `key[:depth]`, in which the rest of `key` is set to `value`."""
+    if depth == len(key):
+        if isinstance(value, Mapping) and isinstance(node := _expand_short_form(node, key), Mapping):
+            for name, inner_value in value.items():
+                node = _with_value(node, (*key, str(name)), depth, inner_value)
+            return node
+        return fspath(value) if isinstance(value, PathLike) else value
+
+    part, parent = key[depth], ".".join(map(str, key[:depth]))
+    if isinstance(part, int) and depth > 0 and not _has_key(node, str(part)):
+        items = _as_list(node)
+        if part > len(items):
+            raise InputError(f"`{parent}` has {len(items)} items, numbered from 0, so there is no item {part}.")
+        old_item = items[part] if part < len(items) else None
+        return [*items[:part], _with_value(old_item, key, depth + 1, value), *items[part + 1 :]]
+
+    section = {} if node is None else _expand_short_form(node, key[:depth])
+    if isinstance(section, list | tuple):
+        raise InputError(f"`{parent}` is a list. Name an item by its position, as in `{parent}.0.{part}`.")
+    if not isinstance(section, Mapping):
+        raise InputError(f'`{parent}` is a single value, so it has no key "{part}". Override `{parent}` itself.')
+    return {**section, str(part): _with_value(section.get(str(part)), key, depth + 1, value)}
+
+
+def _has_key(node: object, name: str) -> bool:
+    return isinstance(node, Mapping) and name in node
+
+
+def _as_list(node: object) -> list[object]:
+    """Return a recipe's list. A single value may be written in place of a list of one."""
+    if node is None:
+        return []
+    return list(node) if isinstance(node, list | tuple) else [node]
+
+
+def _expand_short_form(node: object, key: KeyPath) -> object:
+    """Turn a section that was written as one string, such as `schedule: "0 3 * * *"`, into its mapping."""
+    if not isinstance(node, str | PathLike):
+        return node
+    if key == ("schedule",):
+        return {"cron": node}
+    if (key[:1] == ("sources",) and len(key) <= 2) or (key[:2] == ("text", "decontaminate") and len(key) <= 3):
+        return {"path": node}
+    return node

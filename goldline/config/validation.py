@@ -1,0 +1,71 @@
+"""Validate a section of a recipe with pydantic, and turn pydantic's first error into a message for the user."""
+
+import dataclasses
+import typing
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from goldline.errors import InputError, suggest
+from goldline.kinds.registry import KINDS
+from goldline.schemas.recipe import KeyPath, RecipeLocations
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_UNKNOWN_KEY_ERRORS = ("extra_forbidden", "unexpected_keyword_argument")
+_MAX_SHOWN_CHARACTERS = 100
+
+
+def validate_section(model: type[Model], content: object, locations: RecipeLocations, *section: str) -> Model:
+    """Validate the content of the recipe at the key `section`, or the whole recipe if no key is given."""
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        # A mistyped key also makes the right key missing, and the typo is the more useful one to report.
+        first = min(error.errors(), key=lambda details: details["type"] not in _UNKNOWN_KEY_ERRORS)
+        raise InputError(_describe(model, first, locations, section)) from None
+
+
+def _describe(model: type[BaseModel], error: ErrorDetails, locations: RecipeLocations, section: KeyPath) -> str:
+    key = (*section, *error["loc"])
+    where = locations.line_of(*key)
+    name = ".".join(part for part in key if isinstance(part, str))
+    if error["type"] in _UNKNOWN_KEY_ERRORS:
+        known = [*_keys_of_section(model, error["loc"][:-1]), *(KINDS if len(key) == 1 else ())]
+        return f'{where}: unknown key "{key[-1]}". {suggest(str(key[-1]), known)}'
+    if error["type"] == "missing":
+        return f"{where}: `{name}` is missing. Add it."
+    if error["type"] == "value_error":
+        # Goldline's own validators start their message with the key that is wrong.
+        cause = str(error["ctx"]["error"])
+        return f"{locations.line_of(*key, cause.split()[0])}: in `{name}`, {cause}"
+    if error["type"] in ("model_type", "dataclass_type"):
+        example = _keys_of_section(model, error["loc"])[0]
+        return f"{where}: `{name}` must hold keys and values, such as {{{example}: ...}}."
+    if key == ("name",):
+        return f"{where}: the name becomes a folder, so it may contain only letters, digits, spaces and . _ + -"
+    value = repr(error["input"])
+    if "://" in value or len(value) > _MAX_SHOWN_CHARACTERS:  # An address can hold a secret.
+        value = "that"
+    return f"{where}: `{name}` can't be {value}. {error['msg']}."
+
+
+def _keys_of_section(model: type, key: KeyPath) -> list[str]:
+    """Return the keys that the section at `key` may have."""
+    for part in key:
+        if isinstance(part, str):
+            model = next(_section_types(typing.get_type_hints(model)[part]))
+    if dataclasses.is_dataclass(model):
+        return [field.name for field in dataclasses.fields(model)]
+    return list(model.model_fields) if issubclass(model, BaseModel) else []
+
+
+def _section_types(annotation: Any) -> Iterator[type]:
+    """Yield the pydantic models and dataclasses within a type annotation, such as `Source` in `list[Source]`."""
+    arguments = typing.get_args(annotation)
+    if not arguments and (dataclasses.is_dataclass(annotation) or issubclass(annotation, BaseModel)):
+        yield annotation
+    for argument in arguments:
+        yield from _section_types(argument)

@@ -1,0 +1,103 @@
+"""The deduplicate stage: drop leaks between splits, and duplicates within a split.
+
+When a row occurs in two splits, the copy in the more protected split is kept: test, then validation, then train.
+New train rows therefore never change what a score is measured on.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.engine import marks
+from goldline.engine.shards import add_patches
+from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
+from goldline.matching.exact import digests
+from goldline.tasks.context import BuildContext
+from goldline.tasks.dedup import exact, near
+from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK
+from goldline.tasks.results import DeduplicatedRows, FilteredRows
+from goldline.tasks.split import check_no_split_is_empty
+
+LARGE_GROUP_SHARE = 0.1
+LARGE_GROUP_ROWS = 50
+"""A group that the kind chose gets a warning if it exceeds both this and `LARGE_GROUP_SHARE` of the rows."""
+
+
+def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
+    """Compare all rows by their keys: first for leaks, then for exact duplicates, and then for near duplicates."""
+    plan = context.plan
+    threshold = plan.kind.similarity
+    shuffle = Shuffle(rows.shards, context.executor)
+
+    hashes = shuffle.run(_HashKeys(match_groups=plan.recipe.split.group is None, threshold=threshold))
+    repeated = shuffle.run(FindRepeatedHashes(), hashes)
+    leaks = exact.find_leaks(shuffle, repeated)
+    drops = leaks + exact.find_duplicates(shuffle, repeated + leaks)
+    if threshold:
+        drops += near.find_near_duplicates(shuffle, repeated + drops, threshold)
+    patches = shuffle.run(_WriteDropPatches(), drops)
+
+    _warn_about_large_group(hashes, leaks, context)
+    check_no_split_is_empty(add_patches(rows.shards, patches), plan)
+    return DeduplicatedRows(
+        rows.files, rows.record_counts, rows.column_types, rows.shards, rows.attachments, rows.findings, patches
+    )
+
+
+@dataclass(frozen=True)
+class _HashKeys(ShuffleStep):
+    """Send a hash of each of a row's keys. The summary is the number of kept rows that are not pinned to a split."""
+
+    match_groups: bool
+    """Whether to look for a group that pinned sources put in two splits. Only the kind's own groups, such as the
+    versions of one document, make that a leak."""
+    threshold: float | None
+    """The similarity from which rows are near duplicates, or None if the near check is off."""
+    name = "hash-keys"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        columns = ["leak_key", "duplicate_key", "group", "reason", "pinned", "split", "sketch"]
+        hashes = []
+        unpinned_count = 0
+        for rows in partition.read_in_batches(lambda shard: shard.read(columns)):
+            hashes.append(digest_table(LEAK, rows["leak_key"], rows["row_index"]))
+            hashes.append(digest_table(DUPLICATE, rows["duplicate_key"], rows["row_index"]))
+            if self.match_groups:
+                hashes.append(digest_table(GROUP, digests(rows["group"]), rows["row_index"]))
+            if self.threshold:
+                hashes += near.hash_bands(rows, self.threshold)
+            unpinned_count += pc.sum(pc.and_(marks.is_kept(rows), pc.is_null(rows["pinned"]))).as_py()
+        partition.send_by_hash(pa.concat_tables(hashes), folder)
+        write_summary(folder, unpinned_count)
+
+
+class _WriteDropPatches(ShuffleStep):
+    """Write the drops as patches. A row that was dropped for several keys gets the reason of the first."""
+
+    name = "patch-drops"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        drops = pa.concat_tables(read_received(received)).sort_by([("row_index", "ascending"), ("key", "ascending")])
+        _, first_of_each_row = np.unique(drops["row_index"].to_numpy(), return_index=True)
+        drops = drops.take(first_of_each_row).drop_columns("key")
+        stage, notes = pa.repeat("split", len(drops)), pa.nulls(len(drops), pa.string())
+        partition.write_patches(marks.with_columns(drops, stage=stage, notes=notes), folder)
+
+
+def _warn_about_large_group(hashes: Sequence[Outputs], leaks: Sequence[Outputs], context: BuildContext) -> None:
+    """Warn if one group holds much of the data, which usually means that unrelated rows were grouped by mistake."""
+    largest_of_each_partition = [(group, size) for outputs in leaks for group, size in read_summary(outputs)]
+    if not largest_of_each_partition:
+        return
+    group, size = min(largest_of_each_partition, key=lambda entry: (-entry[1], entry[0]))
+    unpinned_count = sum(map(read_summary, hashes))
+    if size > max(LARGE_GROUP_ROWS, LARGE_GROUP_SHARE * unpinned_count):
+        context.progress.log(
+            f'The group "{group[:100]}" holds {size:,} of {unpinned_count:,} rows, and a group always stays in one '
+            f"split. If they are unrelated, {context.plan.kind.large_group_advice}."
+        )

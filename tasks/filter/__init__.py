@@ -1,0 +1,1 @@
+"""The filter stage. It starts in `stage.py`."""

@@ -1,0 +1,146 @@
+"""The filter stage: apply the recipe's `where`, and then the kind's own checks, such as the gold audit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.engine import marks
+from goldline.engine.executor import run_here
+from goldline.engine.shards import (
+    PART_FILE,
+    Shard,
+    ShardUnit,
+    add_parts,
+    numbered_file,
+    read_table,
+    row_ranges,
+    write_changed_columns,
+    write_table,
+)
+from goldline.engine.user_columns import ColumnTypes
+from goldline.engine.work import CachedFile, WorkUnit
+from goldline.errors import InputError
+from goldline.kinds.protocol import AttachedFiles, Checked
+from goldline.schemas.tables import FINDINGS, ORIGIN
+from goldline.tasks.context import BuildContext
+from goldline.tasks.filter.attachments import copy_attachments
+from goldline.tasks.filter.where import apply_where
+from goldline.tasks.plan import Plan
+from goldline.tasks.results import FilteredRows, ValidatedRows
+from goldline.tasks.validate.invalid import check_invalid_share
+from goldline.tokenizing.encoder import encoder_for
+from goldline.tokenizing.vocabulary import Vocabulary
+
+_FINDINGS_FILE = "findings.arrow"
+
+
+def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
+    """Inspect the shards in parallel, and then let the kind make the decisions that depend on all rows."""
+    plan = context.plan
+    attachments = copy_attachments(rows.shards, plan, context.progress)
+
+    units = [InspectShard(shard, attachments.files, rows.column_types, plan) for shard in rows.shards]
+    inspected = context.executor.run(units)
+    shards = add_parts(rows.shards, inspected)
+    check_invalid_share(replace(rows, shards=shards), plan)
+    _check_some_row_is_left(shards, plan)
+
+    shard_findings = [outputs[_FINDINGS_FILE] for outputs in inspected]
+    judged = run_here(JudgeAllRows(shards, shard_findings, attachments.files, plan), plan.cache)
+    if plan.kind.judge_columns:
+        shards = [shard.with_part(judged[numbered_file(number)]) for number, shard in enumerate(shards)]
+    return FilteredRows(rows.files, rows.record_counts, rows.column_types, shards, attachments, judged[_FINDINGS_FILE])
+
+
+@dataclass(frozen=True)
+class InspectShard(ShardUnit):
+    """Apply `where` and the kind's `inspect` method to one shard."""
+
+    attached: AttachedFiles
+    column_types: ColumnTypes
+    plan: Plan
+    name = "inspect"
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """The tokenizer, which is needed only to decode records that came as token ids."""
+        return self.plan.pretrained if self.shard.has_token_ids else None
+
+    def cache_key(self) -> object:
+        where = self.plan.recipe.where
+        return [
+            self.shard.digest,
+            [where, self.column_types] if where else None,
+            self.vocabulary.digest if self.vocabulary else None,
+            self.plan.kind_cache_key(self.attached, self.shard),
+        ]
+
+    def run(self, folder: Path) -> None:
+        plan = self.plan
+        rows = original = self.shard.read()
+        if plan.recipe.where:
+            with plan.locations.error_context("where"):
+                rows = apply_where(rows, plan.recipe.where, plan.kind.fields, self.column_types)
+        encoder = encoder_for(self.vocabulary, plan.context) if self.vocabulary else None
+        checked = plan.kind.inspect(rows, self.attached, plan.cache.root / "verdicts", encoder)
+        write_changed_columns(original, checked.rows, folder / PART_FILE)
+        write_table(checked.findings, folder / _FINDINGS_FILE)
+
+
+@dataclass(frozen=True)
+class JudgeAllRows(WorkUnit):
+    """Apply the kind's `judge` method to all rows at once, and write the dataset's table of findings."""
+
+    shards: Sequence[Shard]
+    shard_findings: Sequence[CachedFile]
+    attached: AttachedFiles
+    plan: Plan
+    name = "judge"
+    label = "verdicts"
+    writes_shard_columns = True
+
+    def cache_key(self) -> object:
+        return [
+            [shard.digest for shard in self.shards],
+            [file.digest for file in self.shard_findings],
+            self.plan.kind_cache_key(self.attached),
+        ]
+
+    def run(self, folder: Path) -> None:
+        kind = self.plan.kind
+        if not kind.judge_columns:
+            write_table(FINDINGS.empty_table(), folder / _FINDINGS_FILE)
+            return
+        origin_columns = [name for name, _ in ORIGIN]
+        columns = [*origin_columns, "pinned", *marks.MARKS, *kind.judge_columns]
+        rows = pa.concat_tables(shard.read(columns) for shard in self.shards)
+        checked = kind.judge(Checked(rows, self._read_findings()), self.attached)
+        for number, (start, stop) in enumerate(row_ranges(self.shards)):
+            write_changed_columns(rows[start:stop], checked.rows[start:stop], folder / numbered_file(number))
+        origins = rows.select(origin_columns).take(checked.findings["row"])
+        findings = marks.with_columns(checked.findings, **{name: origins[name] for name in origin_columns})
+        write_table(findings.select(FINDINGS.names).cast(FINDINGS), folder / _FINDINGS_FILE)
+
+    def _read_findings(self) -> pa.Table:
+        """Return every shard's findings, with `row` counted among all rows instead of within the shard."""
+        tables = []
+        for file, (start, _) in zip(self.shard_findings, row_ranges(self.shards), strict=True):
+            findings = read_table(file.path)
+            tables.append(marks.with_columns(findings, row=pc.add(findings["row"], start)))
+        return pa.concat_tables(tables)
+
+
+def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:
+    reasons = Counter[str]()
+    for shard in shards:
+        reasons.update(marks.count_values(shard.read(["reason"])["reason"]))
+    if reasons.total() == sum(shard.row_count for shard in shards):
+        example = shards[0].read(["detail"])["detail"][0]
+        raise InputError(
+            f"{plan.locations.line_of('where')}: no record is left: {marks.format_counts(reasons)}. "
+            f"Widen the filter, or fix the records.\nFor example: {example}"
+        )

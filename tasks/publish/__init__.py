@@ -1,0 +1,1 @@
+"""The publish stage. It starts in `stage.py`."""

@@ -1,0 +1,107 @@
+"""Tell from checksums alone whether a stored version is the one that a build would give.
+
+Each build leaves a record of its inputs in `STORE/NAME/builds/`. The record is not part of the version, and deleting
+it only costs a build.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from goldline.engine.cache import code_fingerprint
+from goldline.kinds.registry import kind_code_digest
+from goldline.progress import Progress
+from goldline.schemas.manifest import fingerprint
+from goldline.store.dataset import Dataset
+from goldline.store.layout import BUILDS
+from goldline.store.upload import unverified_files
+from goldline.tasks.download import download
+from goldline.tasks.filter.attachments import hash_originals
+from goldline.tasks.plan import Plan
+from goldline.tasks.results import FilteredRows, InputFile
+
+
+@dataclass(frozen=True)
+class BuildRecord:
+    """What a version was built from."""
+
+    plan: str
+    """A hash of the settings, the tokenizer and the code."""
+    inputs: str
+    """A hash of the source files."""
+    attachment_names: Sequence[str]
+    attachments: str
+    """A hash of the user's files that the attachments were copied from."""
+    files: str
+    """A hash of the version's files as they were stored, which changes if one is damaged or removed."""
+    cache: Sequence[str]
+    """The cache entries that the build used. `goldline gc` keeps them."""
+
+
+def save_build_record(dataset: Dataset, rows: FilteredRows, plan: Plan) -> None:
+    """Record what a version that has just been published was built from."""
+    cache_root = plan.cache.root.absolute()
+    paths_read = [*(path for file in rows.files for path in file.paths), *rows.attachments.original_paths]
+    cached_inputs = {
+        "/".join(path.absolute().relative_to(cache_root).parts[:2])
+        for path in paths_read
+        if path.absolute().is_relative_to(cache_root)
+    }
+    record = BuildRecord(
+        plan=_hash_plan(plan),
+        inputs=_hash_inputs(rows.files),
+        attachment_names=rows.attachments.names,
+        attachments=rows.attachments.originals_digest,
+        files=_hash_stored_files(dataset, plan),
+        cache=sorted(plan.cache.used_keys | cached_inputs),
+    )
+    plan.folder.version_file(BUILDS, dataset.version).write(json.dumps(asdict(record)))
+
+
+def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
+    """Return the latest version or a held one, if nothing that it depends on has changed and its files are intact."""
+    if plan.retrain_tokenizer:
+        return None
+    inputs_hash = None
+    for version in filter(None, [plan.folder.latest_if_any(), *reversed(plan.folder.holds())]):
+        stored = plan.folder.version_file(BUILDS, version).read()
+        if stored is None:
+            continue
+        try:
+            record = BuildRecord(**json.loads(stored.data))
+            dataset = Dataset(plan.folder, plan.folder.manifest(version))
+        except (ValueError, TypeError):  # It is damaged, or from another release. A build replaces it.
+            continue
+        if record.plan != _hash_plan(plan):
+            continue
+        inputs_hash = inputs_hash or _hash_inputs(download(plan, progress).files)
+        if record.inputs == inputs_hash and record.attachments == hash_originals(
+            record.attachment_names, plan, progress
+        ):
+            return dataset if record.files == _hash_stored_files(dataset, plan) else None
+    return None
+
+
+def _hash_plan(plan: Plan) -> str:
+    recipe = plan.recipe
+    weights = [source.weight for source in recipe.sources]
+    parts: dict[str, object] = {
+        "kind": [recipe.kind, kind_code_digest(type(plan.kind)), plan.kind.engines()],
+        "settings": plan.settings(),
+        # These change no row, but they decide whether the build succeeds, or are recorded in the manifest.
+        "other_settings": [recipe.max_invalid, recipe.split.model_dump(), weights],
+        "tokenizer": plan.pretrained.digest if plan.pretrained else None,
+        "code": code_fingerprint(),
+    }
+    return fingerprint(parts)
+
+
+def _hash_inputs(files: Sequence[InputFile]) -> str:
+    return fingerprint([file.identity() for file in files])
+
+
+def _hash_stored_files(dataset: Dataset, plan: Plan) -> str:
+    if plan.folder.location.remote:
+        return fingerprint([file.path for file in unverified_files(plan.folder, dataset.manifest.files)])
+    paths = [dataset.folder / file.path for file in dataset.manifest.files]
+    return fingerprint([path.is_file() and plan.cache.digest(path) for path in paths])

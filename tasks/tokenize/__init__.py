@@ -1,0 +1,1 @@
+"""The tokenize stage. It starts in `stage.py`."""

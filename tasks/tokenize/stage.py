@@ -1,0 +1,65 @@
+"""The tokenize stage: give each row its token ids, and the spans of them on which the loss is computed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from goldline.engine import marks
+from goldline.engine.shards import PART_FILE, ShardUnit, add_parts, add_patches, write_changed_columns
+from goldline.engine.work import Outputs, read_summary, write_summary
+from goldline.kinds.protocol import AttachedFiles
+from goldline.progress import Progress
+from goldline.tasks.context import BuildContext
+from goldline.tasks.plan import Plan
+from goldline.tasks.results import DeduplicatedRows, TokenizedRows
+from goldline.tasks.split import check_no_split_is_empty
+from goldline.tasks.tokenize.vocabulary import choose_vocabulary
+from goldline.tokenizing.encoder import encoder_for
+from goldline.tokenizing.vocabulary import Vocabulary
+
+
+def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
+    """Choose the tokenizer, and encode the shards in parallel."""
+    vocabulary = choose_vocabulary(rows, context)
+    units = [TokenizeShard(shard, rows.attachments.files, vocabulary, context.plan) for shard in rows.shards]
+    results = context.executor.run(units)
+    _report_libraries(results, context.progress)
+    shards = add_patches(add_parts(rows.shards, results), rows.drop_patches)
+    check_no_split_is_empty(shards, context.plan, context.progress)
+    return TokenizedRows(
+        rows.files, rows.record_counts, rows.column_types, shards, rows.attachments, rows.findings, vocabulary
+    )
+
+
+@dataclass(frozen=True)
+class TokenizeShard(ShardUnit):
+    """Encode one shard with the kind's `encode` method, and drop the rows that have no target token."""
+
+    attached: AttachedFiles
+    vocabulary: Vocabulary
+    plan: Plan
+    name = "tokenize"
+
+    def cache_key(self) -> object:
+        plan = self.plan
+        return [self.shard.digest, self.vocabulary.digest, plan.context, plan.kind_cache_key(self.attached, self.shard)]
+
+    def run(self, folder: Path) -> None:
+        original = self.shard.read()
+        encoded = self.plan.kind.encode(original, self.attached, encoder_for(self.vocabulary, self.plan.context))
+        has_no_target = pc.equal(pc.list_value_length(encoded.rows["targets"]), 0)
+        details = pc.if_else(has_no_target, "It has no token to learn.", None)
+        rows = marks.drop(encoded.rows, "tokenize", "no-target", details)
+        write_changed_columns(original, marks.with_columns(rows, ids=encoded.ids), folder / PART_FILE)
+        write_summary(folder, encoded.engines)
+
+
+def _report_libraries(results: Sequence[Outputs], progress: Progress) -> None:
+    """Say how many rows each tokenizer library encoded, for a kind that has a choice of them."""
+    row_counts = sum((Counter(read_summary(outputs)) for outputs in results), Counter[str]())
+    if row_counts:
+        counts = ", ".join(f"{count:,} by {library}" for library, count in row_counts.most_common())
+        progress.log(f"Rows tokenized: {counts}.")

@@ -1,0 +1,1 @@
+"""The validate stage. It starts in `stage.py`."""

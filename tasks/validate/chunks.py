@@ -1,0 +1,171 @@
+"""The work units that read a source. A large file is divided into chunks, which are read in parallel."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.engine import marks, user_columns
+from goldline.engine.executor import run_here
+from goldline.engine.shards import numbered_file, write_table
+from goldline.engine.work import CachedFile, Outputs, WorkUnit, read_summary, write_summary
+from goldline.kinds.fields import select_fields
+from goldline.kinds.protocol import Kind
+from goldline.kinds.registry import kind_code_digest
+from goldline.sources.cells import as_text
+from goldline.sources.chunks import boundaries, transfer
+from goldline.sources.chunks.chunk import ByteRange, ChunkRange, WholeFile, find_chunk_ranges, split_into_chunks
+from goldline.sources.readers.records import Records
+from goldline.tasks.plan import Plan
+from goldline.tasks.results import InputFile
+from goldline.tasks.validate.rows import add_hashes, cut_into_shards, make_rows
+
+
+@dataclass(frozen=True)
+class ShardSummary:
+    """What is known about a shard before its position is. The fields are those of `Shard`."""
+
+    row_count: int
+    size: int
+    weight: float
+    attachment_names: list[str]
+    has_token_ids: bool
+
+
+@dataclass
+class ChunkSummary:
+    """What was found in one chunk."""
+
+    record_count: int = 0
+    line_count: int = 0
+    column_names: list[str] = field(default_factory=list)
+    """All columns, as the file names them."""
+    column_types: user_columns.ColumnTypes = field(default_factory=dict)
+    """The types of the user's own columns."""
+    shards: list[ShardSummary] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, outputs: Outputs) -> ChunkSummary:
+        stored = read_summary(outputs)
+        return cls(**stored | {"shards": [ShardSummary(**shard) for shard in stored["shards"]]})
+
+
+@dataclass(frozen=True)
+class FindChunkRanges(WorkUnit):
+    """Scan a large file for the places where it can be divided."""
+
+    content: WholeFile
+    file_name: str
+    name = "cut"
+
+    @property
+    def label(self) -> str:
+        return self.file_name
+
+    def cache_key(self) -> object:
+        return [self.content.digest, self.file_name]
+
+    def run(self, folder: Path) -> None:
+        write_summary(folder, find_chunk_ranges(self.content, self.file_name))
+
+
+@dataclass(frozen=True)
+class ValidateChunk(WorkUnit):
+    """Read one chunk of a file, validate its records, and write them as one or more shards."""
+
+    file: InputFile
+    """The file, with only this chunk as its `content`."""
+    number: int
+    chunk_count: int
+    plan: Plan
+    uploaded: CachedFile | None = None
+    uploaded_ranges: Sequence[ByteRange] = ()
+    """For a worker on another machine: which bytes of the file the upload holds."""
+
+    name = "validate"
+    writes_shard_columns = True
+
+    @property
+    def label(self) -> str:
+        return self.file.name if self.chunk_count == 1 else f"{self.file.name} {self.number + 1} of {self.chunk_count}"
+
+    @property
+    def weight(self) -> float:
+        return self.file.content.size / boundaries.MAX_SHARD_BYTES
+
+    def cache_key(self) -> object:
+        file, kind = self.file, self.plan.kind
+        return [
+            file.content.digest,
+            file.name,
+            file.pinned,
+            file.columns,
+            kind_code_digest(type(kind)),
+            repr(kind.fields),
+        ]
+
+    def for_remote_worker(self, upload: Callable[[Path], CachedFile]) -> ValidateChunk:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            self.plan.locations.error_context("sources", self.file.source_number),
+        ):
+            byte_ranges, packed = self.file.content.spans(), Path(folder, "chunk")
+            transfer.pack_byte_ranges(byte_ranges, self.file.name, packed)
+            return replace(self, uploaded=upload(packed), uploaded_ranges=byte_ranges)
+
+    def run(self, folder: Path) -> None:
+        kind, summary = self.plan.kind, ChunkSummary()
+        with self.plan.locations.error_context("sources", self.file.source_number):
+            batches = (add_hashes(records, kind) for records in self._read_fields(summary))
+            for records, weight in cut_into_shards(batches, kind.shard_rows):
+                rows = make_rows(records, self.file, kind)
+                write_table(rows, folder / numbered_file(len(summary.shards)))
+                summary.shards.append(_summarize_shard(rows, weight, kind))
+        write_summary(folder, asdict(summary))
+
+    def _read_records(self) -> Iterator[Records]:
+        if self.uploaded is None:
+            return self.file.content.read(self.file.name)
+        return transfer.read_packed_chunk(self.uploaded.path, self.file.content, self.uploaded_ranges, self.file.name)
+
+    def _read_fields(self, summary: ChunkSummary) -> Iterator[pa.Table]:
+        """Yield batches of the kind's fields and the user's own columns, all as text, and count them in `summary`."""
+        file = self.file
+        where = f"{file.name}, counting from its chunk {self.number + 1}" if self.number else file.name
+        for records in self._read_records():
+            record_count = len(records.problems)
+            summary.line_count += records.lines
+            summary.record_count += record_count
+            summary.column_names += [name for name in records.table.column_names if name not in summary.column_names]
+            if record_count == 0:
+                continue
+            selected = select_fields(records, where, self.plan.kind.fields, file.columns)
+            others = user_columns.separate_case_collisions(selected.extras)
+            types = {name: user_columns.type_name(column) for name, column in others.items()}
+            summary.column_types = user_columns.merge_types([summary.column_types, types])
+            others_as_text = {user_columns.PREFIX + name: as_text(column) for name, column in others.items()}
+            yield marks.with_columns(selected.table.drop_columns("position"), **others_as_text)
+
+
+def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
+    """Divide a file into chunks, and return a work unit for each."""
+    ranges = []
+    if isinstance(file.content, WholeFile) and file.content.size > boundaries.MAX_SHARD_BYTES // 4:
+        with plan.locations.error_context("sources", file.source_number):
+            outputs = run_here(FindChunkRanges(file.content, file.name), plan.cache)
+        ranges = [ChunkRange(*stored) for stored in read_summary(outputs)]
+    chunks = split_into_chunks(file.content, ranges)
+    return [ValidateChunk(replace(file, content=chunk), n, len(chunks), plan) for n, chunk in enumerate(chunks)]
+
+
+def _summarize_shard(rows: pa.Table, weight: float, kind: Kind) -> ShardSummary:
+    attachment_names = []
+    if kind.attachment_field:
+        attachment_names = sorted(pc.unique(rows[kind.attachment_field].drop_null()).to_pylist())
+    has_token_ids = kind.token_ids_field is not None and rows[kind.token_ids_field].null_count < len(rows)
+    return ShardSummary(len(rows), pc.sum(rows["size"]).as_py(), weight, attachment_names, has_token_ids)

@@ -1,0 +1,56 @@
+"""Stop a build in which too much of a file is invalid, since that usually means the file was misread."""
+
+import re
+from collections import Counter, defaultdict
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from goldline.arrays import contiguous, strings
+from goldline.engine.shards import Shard
+from goldline.errors import InputError
+from goldline.tasks.plan import Plan
+from goldline.tasks.results import ValidatedRows
+
+TOLERATED_INVALID_RECORDS = 10
+"""This many invalid records in a file don't stop a build, unless a source has nothing else."""
+_EXAMPLES_SHOWN = 3
+
+
+def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
+    """Raise an `InputError` with examples if a file has more invalid records than `max_invalid` allows."""
+    counts = Counter[str]()
+    examples = defaultdict[str, list[str]](list)
+    for shard in rows.shards:
+        marked = shard.read(["position", "stage", "reason", "detail"])
+        invalid = marked.filter(pc.equal(marked["reason"], "invalid"))
+        if len(invalid):
+            counts[shard.source] += len(invalid)
+            first = invalid[:_EXAMPLES_SHOWN]
+            for position, detail in zip(first["position"], details_with_file_lines(shard, first), strict=True):
+                examples[shard.source].append(f"  position {position}: {detail}")
+
+    max_invalid = plan.recipe.max_invalid
+    files_per_source = Counter(file.source_number for file in rows.files)
+    for file in rows.files:
+        invalid_count, record_count = counts[file.name], rows.record_counts[file.name]
+        all_invalid = invalid_count == record_count
+        source_is_unusable = all_invalid and files_per_source[file.source_number] == 1
+        if source_is_unusable or invalid_count > max(TOLERATED_INVALID_RECORDS, max_invalid * record_count):
+            advice = "Fix the file." if all_invalid else f"Fix them, or raise `max_invalid` from {max_invalid}."
+            where = plan.locations.line_of("sources", file.source_number)
+            headline = f"{where}: {file.name} has {invalid_count:,} invalid records in {record_count:,}. {advice}"
+            raise InputError("\n".join([headline, *examples[file.name][:_EXAMPLES_SHOWN]]))
+
+
+def details_with_file_lines(shard: Shard, rows: pa.Table) -> pa.Array:
+    """Return the rows' details, with line numbers counted from the start of the file instead of their chunk."""
+    details = contiguous(rows["detail"])
+    from_reader = contiguous(pc.equal(rows["stage"], "validate").fill_null(False))
+    if not shard.line_offset or not pc.any(from_reader).as_py():
+        return details
+    renumbered = [
+        re.sub(r"(?<=^line )\d+", lambda line: str(int(line[0]) + shard.line_offset), detail)
+        for detail in details.filter(from_reader).to_pylist()
+    ]
+    return pc.replace_with_mask(details, from_reader, strings(renumbered))

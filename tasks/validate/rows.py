@@ -1,0 +1,101 @@
+"""Turn batches of records into the rows of shards: hash them, cut them into shards, and mark the invalid ones."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_128_hexdigest
+
+from goldline.arrays import Indices, TextBuffer, mix_hashes
+from goldline.engine import marks, user_columns
+from goldline.kinds.protocol import Kind
+from goldline.kinds.validation import find_problems
+from goldline.sources.chunks import boundaries
+from goldline.tasks.results import InputFile
+
+_HASH_CHARACTERS = 32
+
+
+def add_hashes(records: pa.Table, kind: Kind) -> pa.Table:
+    """Add each record's `size`, a `content` hash of its fields, and a `tiebreak` hash of its id and other columns.
+
+    Where several rows are duplicates, these hashes decide which one is kept, whatever order they were read in.
+    """
+    content, content_size = _hash_rows(records.select([field.name for field in kind.fields if field.name != "id"]))
+    tiebreak, other_size = _hash_rows(records.select(["id", *_user_column_names(records)]))
+    return marks.with_columns(records, content=content, tiebreak=tiebreak, size=pa.array(content_size + other_size))
+
+
+def cut_into_shards(batches: Iterable[pa.Table], max_rows: int) -> Iterator[tuple[pa.Table, float]]:
+    """Yield the records of each shard, with the shard's weight.
+
+    The records' content decides where a shard ends, so inserting a record leaves most shards as they were.
+    """
+    max_bytes = boundaries.MAX_SHARD_BYTES
+    # Every record counts as at least this large, which bounds the number of rows in a shard.
+    min_record_bytes = max_bytes // max_rows
+    pending: list[pa.Table] = []
+    pending_bytes = 0
+    for batch in batches:
+        pending.append(batch)
+        pending_bytes += _sizes(batch, min_record_bytes).sum()
+        if pending_bytes <= max_bytes:
+            continue
+        records = pa.concat_tables(pending, promote_options="default")
+        sizes = _sizes(records, min_record_bytes)
+        hashes = mix_hashes(np.frombuffer(TextBuffer.of(records["content"]).data, "<u8")[:: _HASH_CHARACTERS // 8])
+        start = 0
+        for stop in boundaries.find_boundaries(sizes, hashes, max_bytes):
+            yield records[start:stop], sizes[start:stop].sum() / max_bytes
+            start = stop
+        pending, pending_bytes = [records[start:]], sizes[start:].sum()
+    if pending:
+        yield pa.concat_tables(pending, promote_options="default"), pending_bytes / max_bytes
+
+
+def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
+    """Give records the columns that every row has, and drop as `invalid` those that fail the kind's schema."""
+
+    def repeat(value: str | None) -> pa.Array:
+        return pa.repeat(pa.scalar(value, pa.string()), len(records))
+
+    field_names = [field.name for field in kind.fields]
+    rows = marks.with_columns(
+        records.select([*field_names, *_user_column_names(records), "content", "tiebreak", "size"]),
+        row_id=pc.coalesce(records["id"], pc.utf8_slice_codeunits(records["content"], 0, 16)),
+        source=repeat(file.name),
+        pinned=repeat(file.pinned),
+        **dict.fromkeys(marks.MARKS, repeat(None)),
+    )
+    return marks.drop(rows, "validate", "invalid", find_problems(records, kind))
+
+
+def _sizes(records: pa.Table, minimum: int) -> Indices:
+    return np.maximum(np.asarray(records["size"], np.int64), minimum)
+
+
+def _user_column_names(records: pa.Table) -> list[str]:
+    """Return the user's own columns that have a value in at least one of these records."""
+    names = (name for name in records.column_names if name.startswith(user_columns.PREFIX))
+    return sorted(name for name in names if records[name].null_count < len(records))
+
+
+def _hash_rows(table: pa.Table) -> tuple[pa.Array, Indices]:
+    """Return a hash of each row's column names and values, and the size of those values in bytes.
+
+    A null counts as an absent column, so adding a column to some records changes no other record's hash.
+    """
+    pieces = [pa.repeat("", len(table))]
+    sizes = np.zeros(len(table), np.int64)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count < len(column):
+            lengths = pc.binary_length(column)
+            sizes += lengths.fill_null(0).to_numpy()
+            pieces += [pc.binary_join_element_wise(json.dumps(name), lengths.cast(pa.string()), "", ":"), column]
+    serialized = pc.binary_join_element_wise(*pieces, "", null_handling="replace")
+    row_bytes = TextBuffer.of(serialized).array().view(pa.large_binary()).to_pylist()
+    hex_digits = np.frombuffer("".join(map(xxh3_128_hexdigest, row_bytes)).encode(), np.uint8)
+    hashes = TextBuffer(hex_digits, _HASH_CHARACTERS * np.arange(len(table) + 1))
+    return hashes.array().cast(pa.string()), sizes

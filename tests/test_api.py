@@ -1,0 +1,82 @@
+"""Goldline from Python: in-memory tables as sources, and training and scoring without Prefect."""
+
+import json
+
+import datasets
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import goldline
+from goldline import InputError
+from tests.corpus import documents
+from tests.shop import TINY, called, sound
+
+TABLE_TYPES = {
+    "pandas": pd.DataFrame,
+    "arrow": pa.Table.from_pylist,
+    "datasets": datasets.Dataset.from_list,
+    "list": list,
+}
+
+
+def text_recipe(*sources):
+    split = {"validation": 0, "test": 0}
+    return {"name": "notes", "kind": "text", "sources": list(sources), "split": split, "tokenizer": {"train": 300}}
+
+
+@pytest.mark.parametrize("make_table", TABLE_TYPES.values(), ids=TABLE_TYPES)
+def test_a_table_gives_the_version_that_a_file_of_its_records_gives(corpus, tmp_path, make_table):
+    train = [record | {"year": 2000 + n} for n, record in enumerate(documents(range(12)))]
+    test = documents([3, 50])
+    from_files = text_recipe(corpus.write("a.jsonl", train), {"path": corpus.write("b.jsonl", test), "split": "test"})
+    from_tables = text_recipe(
+        {"table": make_table(train), "name": "a.jsonl"}, {"table": make_table(test), "name": "b.jsonl", "split": "test"}
+    )
+    dataset = goldline.build(from_tables, store=tmp_path / "tables", workers=1)
+    assert dataset.manifest.reasons == {"leak": 1}
+    assert dataset.version == goldline.build(from_files, store=tmp_path / "files", workers=1).version
+
+
+def test_a_changed_table_gives_a_new_version_and_gc_keeps_the_current_one(tmp_path):
+    frame = pd.DataFrame(documents(range(5)))
+    first = goldline.build(text_recipe({"table": frame}), store=tmp_path)
+    frame.loc[0, "text"] = "Something else entirely."
+    second = goldline.build(text_recipe({"table": frame}), store=tmp_path)
+    assert second.version != first.version
+    assert set(second.ledger()["source"].to_pylist()) == {"table-1"}
+    called("gc", tmp_path)
+    assert len(list(tmp_path.glob(".goldline-cache/tables/*"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        (pd.DataFrame({"text": ["a"]}), 'must be given as {"table"'),
+        ({"table": [{"text": "a"}], "path": "a.jsonl"}, "path is for a file"),
+        ({"path": "a.jsonl", "name": "a"}, "name is only for a `table`"),
+        ({"table": "a.jsonl"}, "^recipe: .*table"),
+        ({"table": [{"body": "a"}]}, "table-1: no column holds the text"),
+    ],
+)
+def test_a_mistake_in_a_table_source_is_named(tmp_path, source, message):
+    with pytest.raises(InputError, match=message):
+        goldline.build(text_recipe(source), store=tmp_path)
+
+
+def test_python_trains_and_scores_the_run_that_the_commands_find(shop):
+    recipe = shop.recipe(sound(range(5)), sound([9]), training={"model": TINY, "steps": 50})
+    dataset = goldline.build(recipe)
+    run = goldline.train(recipe, dataset=dataset, overrides={"train.steps": 3})
+    assert (run.finished, [line.step for line in run.metrics()]) == (True, [1, 2, 3])
+    assert (run.model / "config.json").is_file()
+    assert goldline.train(recipe, overrides={"train.steps": 3}).address == run.address
+
+    scores = goldline.evaluate(run, max_new_tokens=4)
+    assert scores["after"]["audited"]["questions"] == 1
+    assert scores == json.loads(called("evaluate", run.address, "--max-new-tokens", 4, "--json"))
+
+
+def test_training_needs_a_train_section(shop):
+    with pytest.raises(InputError, match="no `train` section"):
+        goldline.train(shop.recipe(sound([1])))
