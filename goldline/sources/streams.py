@@ -4,7 +4,6 @@ import bz2
 import errno
 import gzip
 import io
-import json
 import lzma
 import tarfile
 import zipfile
@@ -122,8 +121,3 @@ def _open_zstd(stream: IO[bytes]) -> IO[bytes]:
     import pyarrow as pa
 
     return cast(IO[bytes], pa.CompressedInputStream(pa.PythonFile(stream, mode="r"), "zstd"))
-
-
-def encoding_of(head: bytes) -> tuple[str, bytes]:
-    """Return a text's encoding, and the bytes to skip before decoding it. The codec itself skips a byte-order mark."""
-    return json.detect_encoding(head), b""
