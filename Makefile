@@ -1,4 +1,4 @@
-# Every target sets up .venv first, from the pinned versions.
+# Targets that depend on $(READY) first install the pinned versions from requirements.txt into .venv.
 PYTHON ?= python3
 RECIPE ?= examples/library/recipe.yaml
 BIN := .venv/bin
@@ -23,7 +23,7 @@ lint: $(READY)
 
 setup: $(READY)
 
-# SPIDER is the folder that holds dev.json, train_spider.json and database.
+# SPIDER is the folder that holds dev.json, train_spider.json and the database folder.
 SPIDER ?= examples/spider_data
 bench: bench-text bench-sql
 
@@ -32,8 +32,9 @@ bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.rewards "$(SPIDER)"
 	$(BIN)/python -m benchmarks.report
 
-# TEXT is the folders from which a gigabyte of prose, code and documentation is gathered.
-# PARTS picks among peers, scaling, refresh and small; or bucket, which needs BUCKET and RAY in the environment.
+# TEXT lists the folders from which the benchmark gathers a gigabyte of prose, code and documentation.
+# PARTS selects what to run. The default is peers, scaling, refresh and small.
+# There is also bucket, which needs BUCKET and RAY in the environment.
 PEERS := .venv/peers
 TEXT ?= ../shared/data/text .venv $(shell $(PYTHON) -c 'import sys; print(sys.base_prefix)') /usr/include /usr/share /usr/lib
 bench-text: $(READY) $(PEERS)/ready
@@ -50,7 +51,7 @@ faults: $(READY)
 schema: $(READY)
 	$(BIN)/python -m goldline.config.json_schema
 
-# Sets nothing up, since a GPU machine may have no network.
+# This target installs nothing, because a GPU machine may have no network.
 gpu-check:
 	$(if $(wildcard $(READY)),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu_check
 
@@ -61,7 +62,7 @@ $(READY): requirements.txt pyproject.toml
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
 	touch $@
 
-# Pins what is installed now. torch's own needs differ by platform, and are left to it.
+# Write the installed versions to requirements.txt. torch's GPU libraries differ by platform, so they are not pinned.
 pin:
 	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' | grep -Ev '^(nvidia-|cuda-|triton|goldline=)' \
 		| sed "s/^megatron-core.*/&; sys_platform == 'linux'/" > requirements.txt

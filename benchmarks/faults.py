@@ -1,9 +1,10 @@
-"""Builds and trainings that are killed, starved or disturbed at random moments.
+"""Inject faults into builds and training runs at random moments, and check that they recover.
 
     python -m benchmarks.faults [--kills 200] [--others 10] [--bucket s3://BUCKET/PATH]
 
-After each fault, every published version must be whole, and the next run must give what an unbroken one gives. The full
-disk and the read-only store are real mounts, in a namespace of this process's own, so they need Linux and `unshare`.
+After each fault, every published version must be intact, and the next run must give the same result as an
+uninterrupted one. The full disk and the read-only store are real mounts in a private mount namespace, so this needs
+Linux and `unshare`.
 """
 
 import argparse
@@ -19,7 +20,7 @@ import tempfile
 import time
 import traceback
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -36,9 +37,9 @@ from goldline.store.runs import Run
 from goldline.versions import PACKAGE_ROOT
 
 MODEL = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 64}
-TRAINING = TrainSettings(MODEL, steps=24, batch_size=2, checkpoint_every=3, device="cpu")
-EXAMPLES = {"library": "train.jsonl", "almanac": "villages.jsonl"}
-LIBRARIES = (
+TRAIN_SETTINGS = TrainSettings(MODEL, steps=24, batch_size=2, checkpoint_every=3, device="cpu")
+EXAMPLE_SOURCES = {"library": "train.jsonl", "almanac": "villages.jsonl"}
+PRELOADED_MODULES = (
     "goldline.tasks.build",
     "goldline.training.loop",
     "pandera.pyarrow",
@@ -49,192 +50,261 @@ Job = Callable[[], object]
 
 
 @dataclass
-class Child:
-    """A fork of this process, which has imported everything and run nothing, so that no kill falls in an import."""
+class ForkedJob:
+    """A job that runs in a fork of this process.
+
+    The parent imports everything first and runs no job itself, so a kill never lands in the middle of an import.
+    """
 
     pid: int
-    pipe: int
+    read_fd: int
 
     @classmethod
-    def doing(cls, job: Job) -> "Child":
-        ours, theirs = os.pipe()
+    def start(cls, job: Job) -> "ForkedJob":
+        """Fork, and run the job in the child, which sends its outcome back through a pipe."""
+        read_fd, write_fd = os.pipe()
         if pid := os.fork():
-            os.close(theirs)
-            return cls(pid, ours)
+            os.close(write_fd)
+            return cls(pid, read_fd)
         try:
             outcome = {"result": job()}
         except (goldline.InputError, OSError) as error:
             outcome = {"refused": str(error)}
         except BaseException:
             outcome = {"crashed": traceback.format_exc()}
-        os.write(theirs, json.dumps(outcome).encode())
+        os.write(write_fd, json.dumps(outcome).encode())
         os._exit(0)
 
-    def outcome(self) -> dict[str, object]:
-        """Empty if it was killed."""
-        with os.fdopen(self.pipe, "rb") as pipe:
-            written = pipe.read()
+    def wait(self) -> dict[str, object]:
+        """Return the job's outcome, whose one key is `result`, `refused` or `crashed`. A killed job's is empty."""
+        with os.fdopen(self.read_fd, "rb") as pipe:
+            message = pipe.read()
         os.waitpid(self.pid, 0)
-        return dict(json.loads(written or b"{}"))
+        return dict(json.loads(message or b"{}"))
 
 
-def result(job: Job) -> object:
-    if "result" not in (outcome := Child.doing(job).outcome()):
+def run_forked(job: Job) -> object:
+    """Run a job in a fork and return its result. Raise `AssertionError` if it does not succeed."""
+    outcome = ForkedJob.start(job).wait()
+    if "result" not in outcome:
         raise AssertionError(outcome)
     return outcome["result"]
 
 
-class Scene:
-    """A store with an old version, whose source has since grown."""
+class Scenario:
+    """A copy of an example whose store holds an old version, and whose source has grown since then.
+
+    Its two jobs are `build` and `train`. Each is run once without a fault, to record its result and duration.
+    """
 
     def __init__(self, folder: Path, example: str, bucket: str | None) -> None:
-        self.folder, self.example, self.bucket = folder / example, example, bucket
+        self.folder = folder / example
+        self.example = example
+        self.bucket = bucket
         shutil.copytree(PACKAGE_ROOT / "examples" / example, self.folder, ignore=shutil.ignore_patterns(".*"))
-        self.recipe, self.source = self.folder / "recipe.yaml", self.folder / EXAMPLES[example]
-        self.new = self.source.read_bytes()
-        self.old = b"".join(self.new.splitlines(keepends=True)[:-40])
-        self.source.write_bytes(self.old)
+        self.recipe = self.folder / "recipe.yaml"
+        self.source = self.folder / EXAMPLE_SOURCES[example]
+        self.new_content = self.source.read_bytes()
+        self.old_content = b"".join(self.new_content.splitlines(keepends=True)[:-40])
+
+        self.source.write_bytes(self.old_content)
         self.store = str(self.folder / "first")
-        self.first = result(self.build)
-        self.source.write_bytes(self.new)
-        self.seconds, self.expected = {}, {}
+        self.old_version = run_forked(self.build)
+        self.source.write_bytes(self.new_content)
+
+        self.seconds: dict[str, float] = {}
+        self.expected: dict[str, object] = {}
         for job in (self.build, self.train):
             self.reset()
-            began, self.expected[job.__name__] = time.monotonic(), result(job)
-            self.seconds[job.__name__] = time.monotonic() - began
+            start = time.monotonic()
+            self.expected[job.__name__] = run_forked(job)
+            self.seconds[job.__name__] = time.monotonic() - start
 
-    def reset(self, remote: bool = False, at: Path | None = None) -> None:
-        """To the old version, with no cached work."""
-        shutil.rmtree(store := at or self.folder / "store", ignore_errors=True)
-        self.store = f"{self.bucket}/{secrets.token_hex(4)}" if remote else str(store)
-        first = self.folder / "first" / self.example
-        result(lambda: copy(goldline.open(first), parse_location(self.store), False, SILENT).sent)
+    def reset(self, in_bucket: bool = False, path: Path | None = None) -> None:
+        """Switch to a new store that holds only the old version, and no cached work."""
+        local_store = path or self.folder / "store"
+        shutil.rmtree(local_store, ignore_errors=True)
+        self.store = f"{self.bucket}/{secrets.token_hex(4)}" if in_bucket else str(local_store)
+        old_dataset = self.folder / "first" / self.example
+
+        def copy_old_version() -> None:
+            copy(goldline.open(old_dataset), parse_location(self.store), False, SILENT)
+
+        run_forked(copy_old_version)
 
     def build(self) -> str:
+        """Build the dataset, and return its version."""
         return goldline.build(self.recipe, store=self.store, workers=1).version
 
     def train(self) -> list[object]:
+        """Train on the latest version, and return the checksum of the weights and the logged losses."""
         dataset = goldline.open(f"{self.store}/{self.example}")
-        run: Run = import_module("goldline.training.loop").train(dataset, TRAINING)
+        run: Run = import_module("goldline.training.loop").train(dataset, TRAIN_SETTINGS)
         return [sha256_of(run.model / "model.safetensors"), [line.loss for line in run.metrics()]]
 
-    def check(self, job: Job) -> None:
-        def go_on() -> object:
+    def assert_recovers(self, job: Job) -> None:
+        """Check that every published version is intact, and that running the job again gives the expected result."""
+
+        def verify_and_rerun() -> object:
             folder = DatasetFolder.of(f"{self.store}/{self.example}")
-            assert folder.latest() in (self.first, self.expected["build"]), "the latest version is no unbroken run's"
-            assert not [fault for one in folder.versions() for fault in goldline.open(f"{folder}@{one}").verify()]
+            valid_versions = (self.old_version, self.expected["build"])
+            assert folder.latest() in valid_versions, "no uninterrupted build gives the latest version"
+            for version in folder.versions():
+                problems = goldline.open(f"{folder}@{version}").verify()
+                assert not problems, problems
             return job()
 
-        assert result(go_on) == self.expected[job.__name__], "the next run gave another result"
+        assert run_forked(verify_and_rerun) == self.expected[job.__name__], "the next run gave a different result"
 
 
-def killed(scene: Scene, job: Job, draw: random.Random, remote: bool) -> str | None:
-    scene.reset(remote)
-    child = Child.doing(job)
-    time.sleep(draw.uniform(0, scene.seconds[job.__name__] * (1.5 if remote else 1)))
+# A fault takes a scenario, a job, a random generator, and whether to use a store in the bucket. It returns a label
+# for how the job ended, or None if the job finished before the fault could affect it.
+Fault = Callable[[Scenario, Job, random.Random, bool], str | None]
+
+
+def kill_job(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool) -> str | None:
+    """Send SIGKILL at a random moment of the job."""
+    scenario.reset(in_bucket)
+    child = ForkedJob.start(job)
+    slowdown = 1.5 if in_bucket else 1
+    time.sleep(rng.uniform(0, scenario.seconds[job.__name__] * slowdown))
     os.kill(child.pid, signal.SIGKILL)
-    if child.outcome():
+    if child.wait():
         return None
-    scene.check(job)
+    scenario.assert_recovers(job)
     return "killed"
 
 
-def full_disk(scene: Scene, job: Job, draw: random.Random, remote: bool) -> str | None:
-    (disk := scene.folder / "disk").mkdir(exist_ok=True)
+def fill_disk(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool) -> str | None:
+    """Run the job on a disk that has between 4 kB and 2 MB free."""
+    disk = scenario.folder / "disk"
+    disk.mkdir(exist_ok=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "none", disk], check=True)
     try:
-        scene.reset(at=disk / "store")
-        size = shutil.disk_usage(disk).used + draw.randrange(4096, 2 << 20)
+        scenario.reset(path=disk / "store")
+        size = shutil.disk_usage(disk).used + rng.randrange(4096, 2 << 20)
         subprocess.run(["mount", "-o", f"remount,size={size}", disk], check=True)
-        outcome = Child.doing(job).outcome()
+        outcome = ForkedJob.start(job).wait()
         subprocess.run(["mount", "-o", "remount,size=64m", disk], check=True)
         if "result" in outcome:
             return None
         assert "No space left" in str(outcome.get("refused")), outcome
-        scene.check(job)
+        scenario.assert_recovers(job)
     finally:
         subprocess.run(["umount", disk], check=True)
     return "refused"
 
 
-def read_only(scene: Scene, job: Job, draw: random.Random, remote: bool) -> str | None:
-    scene.reset()
-    subprocess.run(["mount", "--bind", "-o", "ro", scene.store, scene.store], check=True)
-    outcome = Child.doing(job).outcome()
-    subprocess.run(["umount", scene.store], check=True)
+def mount_read_only(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool) -> str | None:
+    """Run the job on a store that is mounted read-only."""
+    scenario.reset()
+    subprocess.run(["mount", "--bind", "-o", "ro", scenario.store, scenario.store], check=True)
+    outcome = ForkedJob.start(job).wait()
+    subprocess.run(["umount", scenario.store], check=True)
     assert "Read-only" in str(outcome.get("refused")), outcome
-    scene.check(job)
+    scenario.assert_recovers(job)
     return "refused"
 
 
-def changed_source(scene: Scene, job: Job, draw: random.Random, remote: bool) -> str | None:
-    scene.reset()
-    child = Child.doing(job)
-    time.sleep(draw.uniform(0, scene.seconds["build"] / 2))
-    with scene.source.open("r+b") as file:
-        file.truncate(len(scene.old))
-    outcome = child.outcome()
-    scene.source.write_bytes(scene.new)
+def truncate_source(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool) -> str | None:
+    """Cut the source back to its old content during the first half of a build."""
+    scenario.reset()
+    child = ForkedJob.start(job)
+    time.sleep(rng.uniform(0, scenario.seconds["build"] / 2))
+    with scenario.source.open("r+b") as file:
+        file.truncate(len(scenario.old_content))
+    outcome = child.wait()
+    scenario.source.write_bytes(scenario.new_content)
     assert "result" in outcome or "changed while it was read" in str(outcome.get("refused")), outcome
-    scene.check(job)
+    scenario.assert_recovers(job)
     return "built one state of it" if "result" in outcome else "refused"
 
 
-def ctrl_c(scene: Scene, job: Job, draw: random.Random, remote: bool) -> str | None:
-    """The whole command, with its Prefect server. Half of the signals come once the build has begun."""
-    scene.reset()
-    call = [*GOLDLINE, "build", scene.recipe, "--store", scene.store]
+def press_ctrl_c(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool) -> str | None:
+    """Send SIGINT to a whole `goldline build` command, including its Prefect server.
+
+    Half of the signals are timed from the start of the command, and half from when the build takes its lock.
+    """
+    scenario.reset()
+    command = [*GOLDLINE, "build", scenario.recipe, "--store", scenario.store]
+    locks = Path(scenario.store, scenario.example, ".claims")
     with subprocess.Popen(
-        call, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0
-    ) as command:
-        early, claims = draw.random() < 0.5, Path(scene.store, scene.example, ".claims")
-        while not early and not any(claims.iterdir()) and command.poll() is None:
-            time.sleep(0.02)
-        time.sleep(draw.uniform(0.5, 6) if early else draw.uniform(0, scene.seconds["build"]))
-        if command.poll() is None:
-            os.killpg(command.pid, signal.SIGINT)
-        said = command.communicate(timeout=60)[1]
-    if command.returncode == 0:
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0
+    ) as process:
+        if rng.random() < 0.5:
+            time.sleep(rng.uniform(0.5, 6))
+        else:
+            while not any(locks.iterdir()) and process.poll() is None:
+                time.sleep(0.02)
+            time.sleep(rng.uniform(0, scenario.seconds["build"]))
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGINT)
+        _, stderr = process.communicate(timeout=60)
+    if process.returncode == 0:
         return None
-    assert "Traceback" not in said, said
-    scene.check(job)
+    assert "Traceback" not in stderr, stderr
+    scenario.assert_recovers(job)
     return "stopped"
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A fault, the jobs that it is injected into in turn, and how many times it must take effect."""
+
+    name: str
+    fault: Fault
+    job_names: Sequence[str]
+    count: int
+    use_bucket: bool = False
+
+    def run(self, scenarios: Sequence[Scenario], rng: random.Random) -> int:
+        """Inject the fault into random scenarios, print how the jobs ended, and return the number of failed checks."""
+        tally = Counter[str]()
+        failures = 0
+        while tally.total() < self.count:
+            job_name = self.job_names[tally.total() % len(self.job_names)]
+            scenario = rng.choice(scenarios)
+            in_bucket = self.use_bucket and tally.total() % 10 < 2
+            try:
+                ending = self.fault(scenario, getattr(scenario, job_name), rng, in_bucket)
+            except AssertionError as error:
+                print(f"FAILED: {self.name} {job_name} {scenario.example}: {str(error)[-1200:]}", file=sys.stderr)
+                ending = "FAILED"
+                failures += 1
+            if ending:  # A fault that came too late to matter does not count.
+                label = f"{job_name} in a bucket" if in_bucket else job_name
+                tally[f"{label} {ending}"] += 1
+        print(f"{self.name}: {dict(sorted(tally.items()))}")
+        return failures
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=200)
-    parser.add_argument("--others", type=int, default=10, help="of each other fault")
-    parser.add_argument("--bucket", help="a fifth of the kills then go to stores below this address")
+    parser.add_argument("--kills", type=int, default=200, help="how many jobs to kill")
+    parser.add_argument("--others", type=int, default=10, help="how many times to inject each of the other faults")
+    parser.add_argument("--bucket", help="an S3 address; a fifth of the kills then use stores under it")
     parser.add_argument("--seed", type=int, default=1)
-    asked = parser.parse_args()
+    args = parser.parse_args()
     if not os.environ.get("GOLDLINE_OWN_MOUNTS"):
-        call = ["unshare", "--map-root-user", "--mount", sys.executable, "-u", "-m", "benchmarks.faults", *sys.argv[1:]]
-        os.execvpe(call[0], call, os.environ | {"GOLDLINE_OWN_MOUNTS": "1", "OMP_NUM_THREADS": "1"})
+        # Start again inside a private mount namespace, where mounting needs no privileges.
+        command = ["unshare", "--map-root-user", "--mount", sys.executable, "-u", "-m", "benchmarks.faults"]
+        environment = os.environ | {"GOLDLINE_OWN_MOUNTS": "1", "OMP_NUM_THREADS": "1"}
+        os.execvpe(command[0], [*command, *sys.argv[1:]], environment)
     os.environ.setdefault("GOLDLINE_LEASE_SECONDS", "3")
-    draw, failures = random.Random(asked.seed), 0
-    for name in LIBRARIES:
-        import_module(name)
+    for module in PRELOADED_MODULES:
+        import_module(module)
+    experiments = [
+        Experiment("killed", kill_job, ["build", "train"], args.kills, use_bucket=bool(args.bucket)),
+        Experiment("full_disk", fill_disk, ["build", "train"], args.others),
+        Experiment("read_only", mount_read_only, ["build", "train"], args.others),
+        Experiment("changed_source", truncate_source, ["build"], args.others),
+        Experiment("ctrl_c", press_ctrl_c, ["build"], args.others),
+    ]
+    rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = folder
-        scenes = [Scene(Path(folder), example, asked.bucket) for example in EXAMPLES]
-        both = ("build", "train")
-        for fault, names, count in (
-            (killed, both, asked.kills),
-            *((fault, both, asked.others) for fault in (full_disk, read_only)),
-            *((fault, ["build"], asked.others) for fault in (changed_source, ctrl_c)),
-        ):
-            tally = Counter[str]()
-            while tally.total() < count:  # A fault that came too late to matter does not count.
-                name, scene = names[tally.total() % len(names)], draw.choice(scenes)
-                remote = fault is killed and bool(asked.bucket) and tally.total() % 10 < 2
-                try:
-                    ending = fault(scene, getattr(scene, name), draw, remote)
-                except AssertionError as error:
-                    print(f"FAILED: {fault.__name__} {name} {scene.example}: {str(error)[-1200:]}", file=sys.stderr)
-                    ending, failures = "FAILED", failures + 1
-                tally.update([f"{name}{' in a bucket' * remote} {ending}"] if ending else [])
-            print(f"{fault.__name__}: {dict(sorted(tally.items()))}")
+        scenarios = [Scenario(Path(folder), example, args.bucket) for example in EXAMPLE_SOURCES]
+        failures = sum(experiment.run(scenarios, rng) for experiment in experiments)
     sys.exit(f"{failures} failed" if failures else 0)
 
 

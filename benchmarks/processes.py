@@ -1,4 +1,4 @@
-"""Timing whole processes."""
+"""Measure the wall-clock time and peak memory of whole processes."""
 
 import statistics
 import subprocess
@@ -18,35 +18,44 @@ ROUNDS = 5
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
+    """The time, memory and standard output of one command."""
+
     seconds: float
     bytes: int
     """The peak resident memory of the process and its children together."""
     output: str
 
 
-def in_turns(*rivals: list[Command]) -> list[float]:
-    """The median seconds that each rival's commands take, one after the other."""
-
-    def seconds(commands: list[Command]) -> float:
-        began = time.perf_counter()
-        for command in commands:
-            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - began
-
-    rounds = [list(map(seconds, rivals)) for _ in range(ROUNDS)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
-
-
-def measure(command: Command) -> Measured:
-    began, peak = time.perf_counter(), 0
+def measure(command: Command) -> Measurement:
+    """Run a command to its end, and sample its memory every 50 ms. Raise `CalledProcessError` if it fails."""
+    start = time.perf_counter()
+    peak_bytes = 0
     with tempfile.TemporaryFile("w+") as output:
         process = psutil.Popen(command, stdout=output)
         while process.poll() is None:
-            with suppress(psutil.Error):
-                peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+            with suppress(psutil.Error):  # A process may exit between being listed and being sampled.
+                tree = [process, *process.children(recursive=True)]
+                peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in tree))
             time.sleep(0.05)
         if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, command)
         output.seek(0)
-        return Measured(time.perf_counter() - began, peak, output.read())
+        return Measurement(time.perf_counter() - start, peak_bytes, output.read())
+
+
+def in_turns(*candidates: list[Command]) -> list[float]:
+    """Return the median seconds that each candidate's list of commands takes.
+
+    The candidates alternate for `ROUNDS` rounds, so that a slow spell on the machine affects them all alike.
+    """
+    rounds = [[_time_commands(commands) for commands in candidates] for _ in range(ROUNDS)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
+def _time_commands(commands: list[Command]) -> float:
+    """Run the commands one after another, and return the total seconds."""
+    start = time.perf_counter()
+    for command in commands:
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start

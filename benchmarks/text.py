@@ -1,9 +1,10 @@
-"""Building a text corpus, beside datatrove, `datasets` and a bare gigatoken loop. It takes half an hour or more.
+"""Time text builds against datatrove, `datasets` and a bare gigatoken loop. This takes half an hour or more.
 
     python -m benchmarks.text PEERS_PYTHON FOLDER... [--parts PART...]
 
-The corpus is gathered from the folders. All is timed as whole processes, with Prefect's start included. Goldline
-gets one file. The peers get a file for each core, since they would otherwise use only one.
+The corpus is gathered from the folders, and CORPUS_BYTES sets its size (1 GB by default). Every build is timed as a
+whole process, including Prefect's startup. Goldline gets one input file. The peers get one file for each core,
+because they would otherwise use only one core.
 """
 
 import argparse
@@ -27,122 +28,99 @@ import numpy as np
 import goldline
 from benchmarks import corpus
 from benchmarks.peers import CORES, TOKENIZER
-from benchmarks.processes import GOLDLINE, Measured, measure
+from benchmarks.processes import GOLDLINE, Measurement, measure
 from goldline.flows.server import QUIET
 from goldline.locations.addresses import parse_location
 from goldline.store.layout import CACHE
 
-SIZE = int(os.environ.get("CORPUS_BYTES", 10**9))
-SMALL_DOCUMENTS, SMALL_BYTES = SIZE // 1000, 200
-BY_SHARD = ("validate", "inspect", "split", "tokenize", "write")
+CORPUS_BYTES = int(os.environ.get("CORPUS_BYTES", 10**9))
+SMALL_DOCUMENT_COUNT = CORPUS_BYTES // 1000
+SMALL_DOCUMENT_CHARS = 200
+
+# These are folders of the build cache. The first list is in the order in which a build writes them.
+BUILD_STEPS = ("validate", "inspect", "split", "repeated-keys", "tokenize", "write")
+PER_SHARD_STEPS = ("validate", "inspect", "split", "tokenize", "write")
 
 
-class Bench:
-    def __init__(self, folder: Path, peers: str) -> None:
-        self.folder, self.peers, self.store = folder, peers, folder / "store"
-        self.added = b""  # What a refresh appends.
+class TextBenchmark:
+    """A temporary folder of corpora, on which Goldline and its peers are run."""
 
-    def write(self, name: str, lines: Sequence[bytes]) -> None:
+    def __init__(self, folder: Path, peers_python: str) -> None:
+        self.folder = folder
+        self.peers_python = peers_python
+        self.store = folder / "store"
+        self.refresh_lines = b""  # The refresh benchmark appends these to the corpus.
+
+    def write_corpus(self, name: str, lines: Sequence[bytes]) -> None:
+        """Write a corpus twice: as one file for Goldline, and as a folder with a file per core for the peers."""
         (self.folder / f"{name}.jsonl").write_bytes(b"".join(lines))
         (self.folder / name).mkdir()
-        for part in range(CORES):
-            (self.folder / name / f"{part}.jsonl").write_bytes(b"".join(lines[part::CORES]))
+        for core in range(CORES):
+            (self.folder / name / f"{core}.jsonl").write_bytes(b"".join(lines[core::CORES]))
 
-    def build(self, name: str, near: bool, fresh: bool = True, flags: Sequence[str] = ()) -> Measured:
-        recipe = {"name": "bench", "kind": "text", "sources": f"{name}.jsonl", "tokenizer": {"name": TOKENIZER}}
-        (self.folder / "recipe.yaml").write_text(json.dumps(recipe | {"text": {"near_duplicates": near}}))
+    def build(self, name: str, *, near_duplicates: bool, fresh: bool = True, flags: Sequence[str] = ()) -> Measurement:
+        """Measure one `goldline build` of the named corpus. With `fresh`, the store and its cache are deleted first."""
+        recipe = {
+            "name": "bench",
+            "kind": "text",
+            "sources": f"{name}.jsonl",
+            "tokenizer": {"name": TOKENIZER},
+            "text": {"near_duplicates": near_duplicates},
+        }
+        (self.folder / "recipe.yaml").write_text(json.dumps(recipe))
         if fresh:
             shutil.rmtree(self.store, ignore_errors=True)
         os.sync()
         return measure([*GOLDLINE, "build", self.folder / "recipe.yaml", "--store", self.store, "--json", *flags])
 
-    def ours(self, name: str, near: bool) -> float:
-        """The median of three."""
-        runs = [self.build(name, near) for _ in range(3)]
+    def time_goldline(self, name: str, *, near_duplicates: bool) -> float:
+        """Build the named corpus three times from scratch, print the results, and return the median seconds."""
+        runs = [self.build(name, near_duplicates=near_duplicates) for _ in range(3)]
         times = ", ".join(f"{run.seconds:.1f}" for run in runs)
-        reasons, peak = json.loads(runs[0].output)["reasons"], max(run.bytes for run in runs) / 1e9
-        print(
-            f"goldline, {name}, near check {'on' if near else 'off'}: {times} s; peak {peak:.2f} GB; dropped {reasons}"
-        )
+        reasons = json.loads(runs[0].output)["reasons"]
+        peak_gb = max(run.bytes for run in runs) / 1e9
+        print(f"goldline, {name}, {_near_label(near_duplicates)}: {times} s; peak {peak_gb:.2f} GB; dropped {reasons}")
         return statistics.median(run.seconds for run in runs)
 
-    def peer(self, peer: str, name: str) -> float:
+    def time_peer(self, peer: str, name: str) -> float:
+        """Run a function of `peers.py` once on the named corpus, and print and return the seconds."""
         os.sync()
-        script, out, began = Path(__file__).with_name("peers.py"), self.folder / "out", time.perf_counter()
-        done = subprocess.run([self.peers, "-P", script, peer, self.folder / name, out], capture_output=True, text=True)
-        seconds = time.perf_counter() - began
-        if done.returncode:
-            raise SystemExit(f"{peer} failed:\n{done.stderr[-3000:]}")
-        shutil.rmtree(out)
+        output = self.folder / "out"
+        command = [self.peers_python, "-P", str(Path(__file__).with_name("peers.py")), peer]
+        start = time.perf_counter()
+        process = subprocess.run([*command, self.folder / name, output], capture_output=True, text=True)
+        seconds = time.perf_counter() - start
+        if process.returncode:
+            raise SystemExit(f"{peer} failed:\n{process.stderr[-3000:]}")
+        shutil.rmtree(output)
         print(f"{peer}, {name}: {seconds:.1f} s")
         return seconds
 
-    def done(self) -> dict[str, int]:
-        return {name: len(list((self.store / CACHE / name).iterdir())) for name in BY_SHARD}
+    def count_cached_shards(self) -> dict[str, int]:
+        """Count the results that the build cache holds for each per-shard step."""
+        return {step: len(list((self.store / CACHE / step).iterdir())) for step in PER_SHARD_STEPS}
 
-    def phases(self, total: float) -> str:
-        """Of the last build, from the times at which each stage last wrote."""
-        ends = {
-            name: (self.store / CACHE / name).stat().st_mtime
-            for name in (*BY_SHARD[:3], "repeated-keys", *BY_SHARD[3:])
-        }
-        times = dict(zip(list(ends)[1:], np.diff(list(ends.values())), strict=True))
-        times = {"start, validate and end": total - sum(times.values()), **times}
-        return ", ".join(f"{name} {seconds:.0f} s" for name, seconds in times.items())
+    def describe_step_times(self, total_seconds: float) -> str:
+        """Divide the last build's time among its steps, going by when each step last wrote to the cache."""
+        end_times = [(self.store / CACHE / step).stat().st_mtime for step in BUILD_STEPS]
+        durations = dict(zip(BUILD_STEPS[1:], np.diff(end_times), strict=True))
+        durations = {"start, validate and end": total_seconds - sum(durations.values()), **durations}
+        return ", ".join(f"{step} {seconds:.0f} s" for step, seconds in durations.items())
 
 
-def first_bytes(lines: Sequence[bytes], size: int) -> Sequence[bytes]:
-    return lines[: int(np.searchsorted(np.cumsum(list(map(len, lines))), size)) + 1]
-
-
-def refresh_once(bench: Bench, near: bool) -> None:
-    source = bench.folder / "whole.jsonl"
-    size, full, before = source.stat().st_size, bench.build("whole", near), bench.done()
-    with source.open("ab") as file:
-        file.write(bench.added)
-    again = bench.build("whole", near, fresh=False)
-    os.truncate(source, size)
-    redone = {name: count - before[name] for name, count in bench.done().items()}
-    print(
-        f"=> refresh, near check {'on' if near else 'off'}: {again.seconds:.1f} s against {full.seconds:.1f} s, ",
-        end="",
-    )
-    print(f"{again.seconds / full.seconds:.0%} (aim 15%); of {before['tokenize']} shards, redone: {redone}")
-
-
-def loader(bench: Bench, context: int = 1024, batch: int = 32, steps: int = 5000) -> None:
-    dataset, draw, began = goldline.open(bench.store / "bench"), np.random.default_rng(0), time.perf_counter()
-    ours = dataset.loader("train", context=context, batch_size=batch, epochs=None)
-    print(f"opening the loader, which checks the files' checksums: {time.perf_counter() - began:.1f} s")
-    dataset.tokens("train")[:].tofile(bench.folder / "train.bin")
-    data = np.memmap(bench.folder / "train.bin", np.uint16, "r")
-
-    def plain() -> Iterator[object]:
-        while True:
-            starts = draw.integers(len(data) - context, size=batch)
-            yield [np.stack([data[at + n : at + n + context].astype(np.int64) for at in starts]) for n in (0, 1)]
-
-    def speed(batches: Iterator[object]) -> float:
-        began = time.perf_counter()
-        for _ in range(steps):
-            next(batches)
-        return steps * batch * context / (time.perf_counter() - began) / 1e6
-
-    rivals = iter(ours), plain()
-    mine, theirs = np.median([list(map(speed, rivals)) for _ in range(5)], axis=0)
-    print(
-        f"=> loader: {mine:.0f} million tokens a second (target 50); {mine / theirs:.1f} times a memmap loop (target 1)"
-    )
+def _near_label(near_duplicates: bool) -> str:
+    return "near check on" if near_duplicates else "near check off"
 
 
 @contextmanager
-def server(home: Path) -> Iterator[None]:
-    """A lasting Prefect server with all its services, as `prefect server start` gives."""
-    with socket.create_server(("127.0.0.1", 0)) as door:
-        port = door.getsockname()[1]
-    start = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
-    environment = os.environ | QUIET | {"PREFECT_HOME": str(home)}
-    with subprocess.Popen(start, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+def prefect_server(prefect_home: Path) -> Iterator[None]:
+    """Run `prefect server start` with all its services, and point the builds inside the block at it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    options = ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
+    command = [sys.executable, "-m", "prefect", "server", "start", *options]
+    environment = os.environ | QUIET | {"PREFECT_HOME": str(prefect_home)}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             with httpx.Client(transport=httpx.HTTPTransport(retries=9)) as client:
                 client.get(f"http://127.0.0.1:{port}/api/health", timeout=120).raise_for_status()
@@ -153,66 +131,144 @@ def server(home: Path) -> Iterator[None]:
             process.terminate()
 
 
-def peers(bench: Bench) -> None:
-    off = bench.ours("whole", False)
-    print(f"where the time goes: {bench.phases(off)}")
-    print(f"=> {off / bench.peer('gigatoken_loop', 'whole'):.1f} times as long as the bare loop")
-    print(f"=> {bench.peer('datatrove', 'whole') / off:.1f} times datatrove (target 10)")
-    print(f"=> {bench.peer('datasets_map', 'whole') / off:.1f} times datasets.map (target 7)")
-    on, minhash = bench.ours("whole", True), 10 * bench.peer("datatrove_minhash", "tenth")
-    print(f"=> near check on: {minhash / on:.1f} times ten runs of datatrove with MinHash on a tenth (target 20)")
+def compare_with_peers(bench: TextBenchmark) -> None:
+    """Compare a build of the whole corpus with each peer, without and then with near-duplicate detection."""
+    seconds = bench.time_goldline("whole", near_duplicates=False)
+    print(f"where the time goes: {bench.describe_step_times(seconds)}")
+    print(f"=> {seconds / bench.time_peer('gigatoken_loop', 'whole'):.1f} times as long as the bare loop")
+    print(f"=> {bench.time_peer('datatrove', 'whole') / seconds:.1f} times datatrove (target 10)")
+    print(f"=> {bench.time_peer('datasets_map', 'whole') / seconds:.1f} times datasets.map (target 7)")
+    near_seconds = bench.time_goldline("whole", near_duplicates=True)
+    speedup = 10 * bench.time_peer("datatrove_minhash", "tenth") / near_seconds
+    print(f"=> near check on: {speedup:.1f} times ten runs of datatrove with MinHash on a tenth (target 20)")
 
 
-def scaling(bench: Bench) -> None:
-    tenth, whole = bench.ours("tenth", False), bench.ours("whole", False)
-    print(f"=> ten times the data takes {whole / tenth:.1f} times as long (target at most 11)")
-    loader(bench)
+def measure_scaling(bench: TextBenchmark) -> None:
+    """Compare builds of a tenth of the corpus and of all of it, and then measure the loader on the result."""
+    tenth_seconds = bench.time_goldline("tenth", near_duplicates=False)
+    whole_seconds = bench.time_goldline("whole", near_duplicates=False)
+    print(f"=> ten times the data takes {whole_seconds / tenth_seconds:.1f} times as long (target at most 11)")
+    _measure_loader(bench)
 
 
-def refresh(bench: Bench) -> None:
-    with server(bench.folder / "prefect"):
-        refresh_once(bench, False)
-        refresh_once(bench, True)
+def _measure_loader(bench: TextBenchmark, context: int = 1024, batch_size: int = 32, steps: int = 5000) -> None:
+    """Compare the loader's throughput on the last build with that of random windows from a memory-mapped file."""
+    dataset = goldline.open(bench.store / "bench")
+    start = time.perf_counter()
+    loader = dataset.loader("train", context=context, batch_size=batch_size, epochs=None)
+    print(f"opening the loader, which checks the files' checksums: {time.perf_counter() - start:.1f} s")
+    dataset.tokens("train")[:].tofile(bench.folder / "train.bin")
+    tokens = np.memmap(bench.folder / "train.bin", np.uint16, "r")
+    rng = np.random.default_rng(0)
+
+    def memmap_batches() -> Iterator[object]:
+        while True:
+            offsets = rng.integers(len(tokens) - context, size=batch_size)
+            yield [
+                np.stack([tokens[offset + shift : offset + shift + context].astype(np.int64) for offset in offsets])
+                for shift in (0, 1)  # The inputs, and then the targets.
+            ]
+
+    def million_tokens_per_second(batches: Iterator[object]) -> float:
+        start = time.perf_counter()
+        for _ in range(steps):
+            next(batches)
+        return steps * batch_size * context / (time.perf_counter() - start) / 1e6
+
+    candidates = iter(loader), memmap_batches()
+    rounds = [[million_tokens_per_second(batches) for batches in candidates] for _ in range(5)]
+    speed, memmap_speed = np.median(rounds, axis=0)
+    print(
+        f"=> loader: {speed:.0f} million tokens a second (target 50); "
+        f"{speed / memmap_speed:.1f} times a memmap loop (target 1)"
+    )
 
 
-def small(bench: Bench) -> None:
-    off, on, theirs = bench.ours("small", False), bench.ours("small", True), bench.peer("datatrove", "small")
-    print(f"=> small documents: {theirs / off:.1f} times datatrove (target 3); with the near check, {theirs / on:.1f}")
+def measure_refresh(bench: TextBenchmark) -> None:
+    """Compare a full build with a rebuild after the source has grown by 1%, on a running Prefect server."""
+    source = bench.folder / "whole.jsonl"
+    original_size = source.stat().st_size
+    with prefect_server(bench.folder / "prefect"):
+        for near_duplicates in (False, True):
+            full = bench.build("whole", near_duplicates=near_duplicates)
+            cached_before = bench.count_cached_shards()
+            with source.open("ab") as file:
+                file.write(bench.refresh_lines)
+            refresh = bench.build("whole", near_duplicates=near_duplicates, fresh=False)
+            os.truncate(source, original_size)
+            redone = {step: count - cached_before[step] for step, count in bench.count_cached_shards().items()}
+            print(
+                f"=> refresh, {_near_label(near_duplicates)}: {refresh.seconds:.1f} s against {full.seconds:.1f} s, "
+                f"{refresh.seconds / full.seconds:.0%} (aim 15%); "
+                f"of {cached_before['tokenize']} shards, redone: {redone}"
+            )
 
 
-def bucket(bench: Bench) -> None:
-    """Below the address in BUCKET, and then on the Ray cluster in RAY."""
-    with server(bench.folder / "prefect"):
-        for name, more in (("folder", None), ("bucket", []), ("Ray", ["--ray", os.environ["RAY"]])):
-            store = parse_location(bench.store if more is None else f"{os.environ['BUCKET']}/{secrets.token_hex(4)}")
-            built = bench.build("whole", True, flags=["--store", str(store), *(more or [])])
-            dataset, cache = (sum(one.size for one in (store / part).entries()) / 1e9 for part in ("bench", CACHE))
-            version = json.loads(built.output)["version"]
-            print(f"=> {name}: {built.seconds:.0f} s; {version}; dataset {dataset:.2f} GB, cache {cache:.2f} GB")
+def measure_small_documents(bench: TextBenchmark) -> None:
+    """Compare Goldline with datatrove on many short documents, where the cost per row dominates."""
+    seconds = bench.time_goldline("small", near_duplicates=False)
+    near_seconds = bench.time_goldline("small", near_duplicates=True)
+    peer_seconds = bench.time_peer("datatrove", "small")
+    print(
+        f"=> small documents: {peer_seconds / seconds:.1f} times datatrove (target 3); "
+        f"with the near check, {peer_seconds / near_seconds:.1f}"
+    )
 
 
-PARTS = {part.__name__: part for part in (peers, scaling, refresh, small, bucket)}
+def measure_bucket(bench: TextBenchmark) -> None:
+    """Build into a local folder, then under the S3 address in $BUCKET, and then there on the Ray cluster in $RAY."""
+    with prefect_server(bench.folder / "prefect"):
+        for label, flags in (("folder", []), ("bucket", []), ("Ray", ["--ray", os.environ["RAY"]])):
+            address = bench.store if label == "folder" else f"{os.environ['BUCKET']}/{secrets.token_hex(4)}"
+            store = parse_location(address)
+            build = bench.build("whole", near_duplicates=True, flags=["--store", str(store), *flags])
+            dataset_gb = sum(entry.size for entry in (store / "bench").entries()) / 1e9
+            cache_gb = sum(entry.size for entry in (store / CACHE).entries()) / 1e9
+            version = json.loads(build.output)["version"]
+            print(f"=> {label}: {build.seconds:.0f} s; {version}; dataset {dataset_gb:.2f} GB, cache {cache_gb:.2f} GB")
+
+
+PARTS = {
+    "peers": compare_with_peers,
+    "scaling": measure_scaling,
+    "refresh": measure_refresh,
+    "small": measure_small_documents,
+    "bucket": measure_bucket,
+}
+DEFAULT_PARTS = ("peers", "scaling", "refresh", "small")
+
+
+def write_corpora(bench: TextBenchmark, folders: Sequence[Path]) -> None:
+    """Write the corpora `whole`, `tenth` and `small`, and set aside 1% more text for the refresh."""
+    lines = corpus.gather_lines(folders, CORPUS_BYTES * 101 // 100)
+    whole = _take_bytes(lines, CORPUS_BYTES)
+    bench.refresh_lines = b"".join(lines[len(whole) :])
+    bench.write_corpus("whole", whole)
+    bench.write_corpus("tenth", _take_bytes(lines, CORPUS_BYTES // 10))
+    bench.write_corpus("small", list(corpus.cut_snippets(lines, SMALL_DOCUMENT_COUNT, SMALL_DOCUMENT_CHARS)))
+    print(f"{len(whole):,} documents in {CORPUS_BYTES:,} bytes; {CORES} cores")
+
+
+def _take_bytes(lines: Sequence[bytes], size: int) -> Sequence[bytes]:
+    """Return the fewest leading lines that hold at least `size` bytes."""
+    line_ends = np.cumsum([len(line) for line in lines])
+    return lines[: int(np.searchsorted(line_ends, size)) + 1]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("python")
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--parts", nargs="*", choices=PARTS)
-    asked = parser.parse_args()
+    parser.add_argument("python", help="the Python of an environment in which the peers are installed")
+    parser.add_argument("folders", nargs="+", type=Path, help="the folders to gather text from")
+    parser.add_argument("--parts", nargs="*", choices=PARTS, help="the parts to run (default: all except bucket)")
+    args = parser.parse_args()
     os.environ.pop("PREFECT_API_URL", None)
     with tempfile.TemporaryDirectory() as folder:
-        bench, lines = Bench(Path(folder), asked.python), corpus.gather(asked.folders, SIZE * 101 // 100)
-        whole = first_bytes(lines, SIZE)
-        bench.added = b"".join(lines[len(whole) :])
-        bench.write("whole", whole)
-        bench.write("tenth", first_bytes(lines, SIZE // 10))
-        bench.write("small", list(corpus.snippets(lines, SMALL_DOCUMENTS, SMALL_BYTES)))
-        print(f"{len(whole):,} documents in {SIZE:,} bytes; {CORES} cores")
-        del lines, whole
+        bench = TextBenchmark(Path(folder), args.python)
+        write_corpora(bench, args.folders)
         os.environ["XDG_STATE_HOME"] = folder
-        bench.build("tenth", False)  # Fetches the tokenizer, and has Prefect's first start behind it.
-        for part in asked.parts or [name for name in PARTS if name != "bucket"]:
+        # Warm up, so that no timing includes the tokenizer's download or Prefect's first start.
+        bench.build("tenth", near_duplicates=False)
+        for part in args.parts or DEFAULT_PARTS:
             PARTS[part](bench)
 
 
