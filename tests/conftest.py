@@ -1,3 +1,5 @@
+"""Fixtures for all tests, and an environment that keeps them away from the user's accounts, servers and caches."""
+
 import os
 import shutil
 from pathlib import Path
@@ -24,12 +26,13 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture(scope="session")
 def lacking():
-    """Skips a test for want of something on a user's machine. CI must have everything, so there it fails."""
+    """Return a function that skips a test whose requirement is missing. CI must have everything, so there it fails."""
     return pytest.fail if os.environ.get("CI") else pytest.skip
 
 
 @pytest.fixture(scope="session")
 def shared_data(lacking):
+    """Return the folder of public datasets beside the repository."""
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
         lacking(f"needs the public datasets in {folder}")
@@ -43,9 +46,9 @@ def spider(shared_data):
 
 @pytest.fixture(scope="session")
 def hub_model(lacking):
-    """Takes a Hub id and returns it, once the Hub has been seen to serve that model."""
+    """Return a function that checks that the Hugging Face Hub serves a model, and returns the model's id."""
 
-    def reach(name):
+    def require_model(name):
         from huggingface_hub import hf_hub_download
 
         try:
@@ -54,31 +57,34 @@ def hub_model(lacking):
             lacking(f"needs {name} from the Hugging Face Hub: {error}")
         return name
 
-    return reach
+    return require_model
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path_factory, monkeypatch):
-    """Keeps the audit's verdicts out of the user's cache, and leaves the Hub's cache where it is."""
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(usual / "huggingface")))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(own := tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("XDG_STATE_HOME", str(own / "state"))
-    # The temporary server's blank database goes from test to test, since making it takes many migrations.
-    (own / "goldline").mkdir()
-    for blank in tmp_path_factory.getbasetemp().glob("prefect-*.db"):
-        (own / "goldline" / blank.name).symlink_to(blank)
+def isolated_cache(tmp_path_factory, monkeypatch):
+    """Give each test its own cache and state folders, so that verdicts stay out of the user's. Share the Hub cache."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    monkeypatch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
+    test_cache = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(test_cache))
+    monkeypatch.setenv("XDG_STATE_HOME", str(test_cache / "state"))
+    # Tests share the temporary Prefect server's empty database, because creating it runs many migrations.
+    (test_cache / "goldline").mkdir()
+    for database in tmp_path_factory.getbasetemp().glob("prefect-*.db"):
+        (test_cache / "goldline" / database.name).symlink_to(database)
     yield
-    for blank in own.glob("goldline/prefect-*.db"):
-        if not blank.is_symlink():
-            blank.replace(tmp_path_factory.getbasetemp() / blank.name)
+    for database in test_cache.glob("goldline/prefect-*.db"):
+        if not database.is_symlink():
+            database.replace(tmp_path_factory.getbasetemp() / database.name)
 
 
 @pytest.fixture(scope="module")
 def browser(lacking):
+    """Launch a headless Chromium through Playwright."""
     from playwright.sync_api import sync_playwright
 
-    if not (program := next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)):
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
         lacking("needs Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
@@ -86,6 +92,7 @@ def browser(lacking):
 
 @pytest.fixture(scope="session")
 def seaweed(lacking, tmp_path_factory):
+    """Run SeaweedFS, a local S3 server, for the whole test session."""
     from tests.s3 import Seaweed
 
     if not (program := shutil.which("weed")):
@@ -100,6 +107,7 @@ def seaweed(lacking, tmp_path_factory):
 
 @pytest.fixture
 def s3(seaweed, monkeypatch):
+    """Point boto3 at the local S3 server, and return a key prefix for this test."""
     from tests.s3 import Prefix
 
     for name, value in seaweed.environment.items():
@@ -109,12 +117,13 @@ def s3(seaweed, monkeypatch):
 
 @pytest.fixture(params=["folder", "bucket"])
 def store(request, tmp_path):
-    """The address of an empty store of each sort."""
+    """Return the address of an empty store. The test runs once with a local folder and once with a bucket."""
     return request.getfixturevalue("s3").store if request.param == "bucket" else str(tmp_path / "a store")
 
 
 @pytest.fixture
 def shop(tmp_path):
+    """Return a project folder for building SQL datasets."""
     from tests.shop import Shop
 
     return Shop(tmp_path / "shop")
@@ -122,6 +131,7 @@ def shop(tmp_path):
 
 @pytest.fixture
 def corpus(tmp_path):
+    """Return a project folder for building text datasets."""
     from tests.corpus import Corpus
 
     return Corpus(tmp_path / "corpus")
@@ -129,5 +139,5 @@ def corpus(tmp_path):
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    """Of 8 to 16 kB, in builds with one worker."""
+    """Cut sources into shards of 8 to 16 kB. The patch reaches only builds with one worker."""
     monkeypatch.setattr("goldline.sources.chunks.boundaries.MAX_SHARD_BYTES", 16_000)

@@ -1,4 +1,4 @@
-"""Waiting for, finding and ending the processes that tests start."""
+"""Find, wait for and kill the processes that tests start, and choose ports for them."""
 
 import os
 import socket
@@ -11,40 +11,45 @@ import psutil
 
 MARK = "GOLDLINE_TEST_PROCESS"
 
-# Each worker has its own, below those that the system hands to connections, which would take one before its server.
+# Each pytest worker has a separate range of ports. The ranges are below the ephemeral ports, because an outgoing
+# connection could take member of those before the test's server binds it.
 _PORTS = count(20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
 def marked(mark):
-    """The live processes that inherited a mark in their environment."""
-    found = []
+    """Return the live processes that inherited `mark` as the value of the `MARK` environment variable."""
+    matches = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process] * (process.environ().get(MARK) == mark)
-    return found
+            if process.environ().get(MARK) == mark:
+                matches.append(process)
+    return matches
 
 
 def kill_tree(process):
-    """Of a process that the test started."""
+    """Kill a process that the test started, and all its descendants."""
     with suppress(psutil.Error):
         root = psutil.Process(process.pid)
-        for one in [root, *root.children(recursive=True)]:
+        for member in [root, *root.children(recursive=True)]:
             with suppress(psutil.Error):
-                one.kill()
+                member.kill()
     if isinstance(process, subprocess.Popen):
         process.wait()
 
 
 def eventually(condition, seconds=120):
+    """Poll `condition` until it returns a true value or the time runs out, and return its last value."""
     deadline = time.monotonic() + seconds
     while not (result := condition()) and time.monotonic() < deadline:
         time.sleep(0.2)
     return result
 
 
-def free_ports(how_many):
+def free_ports(port_count):
+    """Return unused loopback ports. No port is returned twice."""
+
     def is_free(port):
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
             return True
 
-    return list(islice(filter(is_free, _PORTS), how_many))
+    return list(islice(filter(is_free, _PORTS), port_count))

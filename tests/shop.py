@@ -1,4 +1,4 @@
-"""A small made-up database, questions about it, and ways to build them."""
+"""A small shop database with questions about it, and functions that build datasets and run commands in tests."""
 
 import json
 import os
@@ -31,17 +31,20 @@ TINY = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "in
 
 
 def make_database(path, script=SCHEMA):
+    """Create a SQLite database from a SQL script, and return its path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(script)
     return path
 
 
-def question(text, sql="SELECT count(*) FROM orders", **more):
-    return {"question": text, "db_id": "shop", "query": sql, **more}
+def question(text, sql="SELECT count(*) FROM orders", **columns):
+    """Return a record about the shop database, in Spider's format."""
+    return {"question": text, "db_id": "shop", "query": sql, **columns}
 
 
 def sound(numbers):
+    """Return a distinct question that passes the audit for each number, with the id `q<number>`."""
     return [
         question(f"What is the order count plus {n}?", f"SELECT count(*) + {n} FROM orders", id=f"q{n}")
         for n in numbers
@@ -49,21 +52,25 @@ def sound(numbers):
 
 
 def command(*arguments, cwd=None, **options):
-    call = [sys.executable, "-P", "-m", "goldline", *map(str, arguments)]
-    return subprocess.run(call, cwd=cwd, capture_output=True, text=True, timeout=600, **options)
+    """Run the `goldline` command in a subprocess, and return the completed process."""
+    argv = [sys.executable, "-P", "-m", "goldline", *map(str, arguments)]
+    return subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=600, **options)
 
 
 def called(*arguments):
-    """What a command writes, run in this process. Its errors are raised."""
+    """Run the `goldline` command in this process, and return its standard output. Exceptions propagate."""
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def python(code, *arguments, **environment):
-    call = [sys.executable, "-c", code, *map(str, arguments)]
-    return subprocess.Popen(call, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
+    """Start Python code in a subprocess with extra environment variables, and return the running process."""
+    argv = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(argv, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
 
 
 class Shop:
+    """A project folder with the shop database, in which a test writes records and builds a SQL dataset."""
+
     def __init__(self, folder):
         self.folder = folder
         self.databases = folder / "databases"
@@ -71,13 +78,18 @@ class Shop:
         self.dataset = folder / ".goldline" / "shop"
 
     def write(self, name, records):
+        """Write records as JSON Lines, and return the path. A string is written as it is, to allow malformed lines."""
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
-        path.write_text("".join((one if isinstance(one, str) else json.dumps(one)) + "\n" for one in records))
+        lines = [record if isinstance(record, str) else json.dumps(record) for record in records]
+        path.write_text("".join(f"{line}\n" for line in lines))
         return path
 
     def recipe(self, train=None, test=None, sql=None, training=None, **keys):
-        """Write the records and a recipe for them, one key a line."""
+        """Write the records and a recipe for them, with one key on each line, and return the recipe's path.
+
+        `train` and `test` are records. `training` is the recipe's `train` section, and `keys` are other top-level keys.
+        """
         sources = []
         if train is not None:
             sources.append({"path": self.write("train.jsonl", train).name})
@@ -85,25 +97,28 @@ class Shop:
             sources.append({"path": self.write("test.jsonl", test).name, "split": "test"})
         recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": {"databases": "databases", **(sql or {})}}
         recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, "workers": 1, **keys}
-        recipe |= {"train": training} if training else {}
+        if training:
+            recipe["train"] = training
         path = self.folder / "recipe.yaml"
         path.write_text("".join(f"{key}: {json.dumps(value)}\n" for key, value in recipe.items()))
         return path
 
     def build(self, *records, **keys):
+        """Write a recipe as `recipe` does, build it, and return the dataset."""
         return goldline.build(self.recipe(*records, **keys))
 
 
 def build_saying(recipe):
-    """The dataset, and all that the build told its user."""
-    said = []
-    return build_without_prefect(make_plan(recipe), LogProgress(said.append)), "\n".join(said)
+    """Build a recipe, and return the dataset and the text of the build's progress messages."""
+    messages = []
+    return build_without_prefect(make_plan(recipe), LogProgress(messages.append)), "\n".join(messages)
 
 
 def ledger(dataset):
-    return {line["row_id"]: line for line in dataset.ledger().to_pylist()}
+    """Return the dataset's ledger entries by row id."""
+    return {entry["row_id"]: entry for entry in dataset.ledger().to_pylist()}
 
 
 def outcomes(dataset):
-    """Each row's reason, or its split if it was kept."""
-    return {name: line["reason"] or line["fate"] for name, line in ledger(dataset).items()}
+    """Map each row's id to the reason why it was dropped, or to its split if it was kept."""
+    return {row_id: entry["reason"] or entry["fate"] for row_id, entry in ledger(dataset).items()}

@@ -1,4 +1,4 @@
-"""Work by partition, and through a bucket, gives what one process gives."""
+"""A build that is partitioned, or that runs through a bucket, gives the same version as a single process."""
 
 import random
 import shutil
@@ -18,36 +18,38 @@ from goldline.tasks.plan import make_plan
 from tests.corpus import documents, prose
 
 
-def tangled(seed, count):
-    """Copies, near copies, versions and repeated ids, far apart."""
-    draw = random.Random(seed)
+def overlapping_records(seed, count):
+    """Return records among which duplicates, near duplicates, versions and repeated ids are scattered at random."""
+    rng = random.Random(seed)
 
-    def record():
-        words = prose(draw.randrange(120), 80).split()
-        words[draw.randrange(80)] = draw.choice(["", "x", "y"])
-        name = f"d{draw.randrange(200)}{draw.choice(['', '', '', '@1', '@2', '#2'])}"
-        return {"id": name, "text": draw.choice([" ".join(words)] * 3 + [prose(draw.randrange(40), 80), " "])}
+    def random_record():
+        words = prose(rng.randrange(120), 80).split()
+        words[rng.randrange(80)] = rng.choice(["", "x", "y"])
+        name = f"d{rng.randrange(200)}{rng.choice(['', '', '', '@1', '@2', '#2'])}"
+        return {"id": name, "text": rng.choice([" ".join(words)] * 3 + [prose(rng.randrange(40), 80), " "])}
 
-    return [record() for _ in range(count)]
+    return [random_record() for _ in range(count)]
 
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_version_does_not_depend_on_the_partitions(corpus, small_shards, monkeypatch, tmp_path, seed):
-    recipe = corpus.recipe(tangled(seed, 400), tangled(-seed - 9, 20), split={"validation": 0.2})
-    whole = goldline.build(recipe)
-    assert {"leak", "duplicate", "near-duplicate"} <= whole.manifest.reasons.keys()
-    lines = whole.ledger().to_pylist()
-    assert len({(line["source"], line["row_id"]) for line in lines}) == 420
-    assert any("##" in line["row_id"] for line in lines)
-    assert any("Another version" in (line["detail"] or "") for line in lines)
+    recipe = corpus.recipe(
+        overlapping_records(seed, 400), overlapping_records(-seed - 9, 20), split={"validation": 0.2}
+    )
+    expected = goldline.build(recipe)
+    assert {"leak", "duplicate", "near-duplicate"} <= expected.manifest.reasons.keys()
+    entries = expected.ledger().to_pylist()
+    assert len({(entry["source"], entry["row_id"]) for entry in entries}) == 420
+    assert any("##" in entry["row_id"] for entry in entries)
+    assert any("Another version" in (entry["detail"] or "") for entry in entries)
 
     monkeypatch.setattr(shuffle, "PARTITION_ROWS", 90)
-    assert goldline.build(recipe, store=tmp_path / "parted").version == whole.version
-    sent = [
-        [len(read_table(one)) for one in tmp_path.glob(f"parted/.goldline-cache/hash-keys/*/{n}.arrow")]
+    assert goldline.build(recipe, store=tmp_path / "partitioned").version == expected.version
+    rows_by_partition = [
+        [len(read_table(path)) for path in tmp_path.glob(f"partitioned/.goldline-cache/hash-keys/*/{n}.arrow")]
         for n in range(5)
     ]
-    assert all(0.1 < sum(received) / sum(map(sum, sent)) < 0.3 for received in sent)
+    assert all(0.1 < sum(received) / sum(map(sum, rows_by_partition)) < 0.3 for received in rows_by_partition)
 
 
 class RemoteExecutor(Executor):

@@ -1,4 +1,4 @@
-"""A store in a bucket, through kills, races, outages and damage."""
+"""A store in a bucket survives killed builds, concurrent builds, outages and corrupted files."""
 
 import json
 import shutil
@@ -18,132 +18,146 @@ from tests.shop import command, python, sound
 
 BUILD = "import goldline, sys; print(goldline.build(sys.argv[1], store=sys.argv[2]).version)"
 
-KILLED = f"""
+# This build exits abruptly just before it writes a key that contains its third argument.
+KILLED_BUILD = f"""
 import os, sys
 from goldline.locations.bucket import Bucket
-def dying(act):
-    return lambda self, *rest: os._exit(9) if sys.argv[3] in self.key else act(self, *rest)
-Bucket.send, Bucket.write, Bucket.compare_and_swap = map(dying, (Bucket.send, Bucket.write, Bucket.compare_and_swap))
+def exit_before(method):
+    return lambda self, *args: os._exit(9) if sys.argv[3] in self.key else method(self, *args)
+for name in ("upload", "write", "compare_and_swap"):
+    setattr(Bucket, name, exit_before(getattr(Bucket, name)))
 {BUILD}
 """
 
 
 @pytest.fixture
-def moved(monkeypatch):
-    """The names of the files that are sent, and of those that are fetched."""
+def transfers(monkeypatch):
+    """Record the names of the files that are uploaded and fetched."""
     names = {"upload": [], "fetch": []}
 
-    def noting(how, act):
-        return lambda self, path: names[how].append(self.name) or act(self, path)
+    def record_calls(method_name):
+        method = getattr(Bucket, method_name)
 
-    for how in names:
-        monkeypatch.setattr(Bucket, how, noting(how, getattr(Bucket, how)))
+        def recording_method(self, path):
+            names[method_name].append(self.name)
+            return method(self, path)
+
+        monkeypatch.setattr(Bucket, method_name, recording_method)
+
+    record_calls("upload")
+    record_calls("fetch")
     return names
 
 
-def all_whole(address):
-    return all(goldline.open(f"{address}@{one}").verify() == [] for one in DatasetFolder.of(address).versions())
+def all_versions_verify(address):
+    versions = DatasetFolder.of(address).versions()
+    return all(goldline.open(f"{address}@{version}").verify() == [] for version in versions)
 
 
-def test_only_missing_files_are_sent_and_only_needed_ones_fetched(corpus, s3, moved):
+def test_only_missing_files_are_uploaded_and_only_needed_files_are_fetched(corpus, s3, transfers):
     recipe = corpus.recipe(documents(range(20)), documents([90]))
     first = goldline.build(recipe, store=s3.store)
     assert first.version == goldline.build(recipe).version
     assert json.loads(s3.get(f"{s3.store}/corpus/latest.json")) == {"version": first.version}
 
     shutil.rmtree(user_cache() / "buckets")
-    moved["upload"].clear()
+    transfers["upload"].clear()
     assert goldline.build(recipe, store=s3.store).version == first.version
-    assert moved == {"upload": [], "fetch": []}
+    assert transfers == {"upload": [], "fetch": []}
     second = goldline.build(corpus.recipe(documents(range(20)), documents([90, 91])), store=s3.store)
-    assert sorted(name.rpartition("-")[0] for name in moved["upload"]) == ["ledger", "rows-test", "tokens-test"]
+    assert sorted(name.rpartition("-")[0] for name in transfers["upload"]) == ["ledger", "rows-test", "tokens-test"]
 
     shutil.rmtree(user_cache() / "buckets")
-    moved["fetch"].clear()
+    transfers["fetch"].clear()
     for _ in range(2):
         assert goldline.open(second.address).rows("test")["row_id"].to_pylist() == ["d90", "d91"]
-    assert [name.rpartition("-")[0] for name in moved["fetch"]] == ["rows-test"]
+    assert [name.rpartition("-")[0] for name in transfers["fetch"]] == ["rows-test"]
 
 
-def test_a_flipped_byte_is_refused_by_name_and_the_next_build_mends_it(corpus, s3):
-    dataset = goldline.build(recipe := corpus.recipe(documents(range(9))), store=s3.store)
+def test_a_flipped_byte_is_reported_with_its_file_and_the_next_build_repairs_it(corpus, s3):
+    recipe = corpus.recipe(documents(range(9)))
+    dataset = goldline.build(recipe, store=s3.store)
     tokens = dataset.tokens("train")[:].tolist()
     dataset.paths("tokens", "train")[0].write_bytes(b"a damaged copy in the cache")
     assert goldline.open(dataset.address).tokens("train")[:].tolist() == tokens
 
-    s3.flip_a_byte(damaged := s3.listed(f"{s3.store}/corpus/files/tokens-train")[0])
+    damaged = s3.listed(f"{s3.store}/corpus/files/tokens-train")[0]
+    s3.flip_a_byte(damaged)
     assert goldline.open(dataset.address).verify() == [f"{damaged}: the file does not match its checksum."]
     shutil.rmtree(user_cache() / "buckets")
     with pytest.raises(InputError, match=damaged):
         goldline.open(dataset.address).tokens("train")
-    mended = goldline.build(recipe, store=s3.store)
-    assert (mended.version, mended.verify()) == (dataset.version, [])
+    repaired = goldline.build(recipe, store=s3.store)
+    assert (repaired.version, repaired.verify()) == (dataset.version, [])
 
 
 @pytest.mark.slow
-def test_a_build_killed_during_its_upload_leaves_the_latest_whole(corpus, s3, moved):
+def test_a_build_killed_during_its_upload_leaves_the_latest_version_intact(corpus, s3, transfers):
     first = goldline.build(corpus.recipe(documents(range(5))), store=s3.store)
     recipe = corpus.recipe(documents(range(9)))
-    for before in ("files/ledger", "versions/", "latest.json"):
-        assert python(KILLED, recipe, s3.store, before).wait() == 9
+    for key in ("files/ledger", "versions/", "latest.json"):
+        assert python(KILLED_BUILD, recipe, s3.store, key).wait() == 9
         assert goldline.open(f"{s3.store}/corpus").version == first.version
-        assert all_whole(f"{s3.store}/corpus")
-    moved["upload"].clear()
+        assert all_versions_verify(f"{s3.store}/corpus")
+    transfers["upload"].clear()
     assert goldline.build(recipe, store=s3.store).manifest.rows["train"] == 9
-    assert moved["upload"] == []
+    assert transfers["upload"] == []
 
 
 @pytest.mark.slow
-def test_two_machines_that_build_other_data_at_once_leave_both_versions_whole(corpus, s3, tmp_path):
+def test_concurrent_builds_of_different_data_leave_both_versions_intact(corpus, s3, tmp_path):
     recipes = [
         shutil.copy(
             corpus.recipe(sources=[corpus.write(f"{n}.jsonl", documents(range(n))).name]), corpus.folder / f"{n}.yaml"
         )
         for n in (20, 21)
     ]
-    builds = [python(BUILD, one, s3.store, XDG_CACHE_HOME=str(tmp_path / one.stem)) for one in recipes]
+    builds = [python(BUILD, recipe, s3.store, XDG_CACHE_HOME=str(tmp_path / recipe.stem)) for recipe in recipes]
     versions = {build.communicate()[0].strip() for build in builds}
     assert set(DatasetFolder.of(f"{s3.store}/corpus").versions()) == versions
     assert len(versions) == 2
     assert goldline.open(f"{s3.store}/corpus").version in versions
-    assert all_whole(f"{s3.store}/corpus")
+    assert all_versions_verify(f"{s3.store}/corpus")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("attempts", [1, 30])
-def test_a_server_that_goes_away_during_the_upload_never_gets_a_partial_latest(corpus, s3, monkeypatch, attempts):
+def test_an_outage_during_the_upload_never_publishes_a_partial_version(corpus, s3, monkeypatch, attempts):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", str(attempts))
     first = goldline.build(corpus.recipe(documents(range(5))), store=s3.store)
-    recipe, send, back = corpus.recipe(documents(range(9))), Bucket.send, threading.Timer(1, s3.server.start)
+    recipe = corpus.recipe(documents(range(9)))
+    upload = Bucket.upload
+    restart = threading.Timer(1, s3.server.start)
 
-    def interrupted(self, path):
-        if self.name.startswith("ledger") and back.ident is None:
+    def upload_with_outage(self, path):
+        if self.name.startswith("ledger") and restart.ident is None:
             s3.server.kill()
-            back.start()
-        send(self, path)
+            restart.start()
+        upload(self, path)
 
-    monkeypatch.setattr(Bucket, "upload", interrupted)
+    monkeypatch.setattr(Bucket, "upload", upload_with_outage)
     try:
         if attempts == 1:
             with pytest.raises(TransientError, match="Run again later"):
                 goldline.build(recipe, store=s3.store)
-            back.join()
+            restart.join()
             assert goldline.open(f"{s3.store}/corpus").version == first.version
         second = goldline.build(recipe, store=s3.store)
     finally:
-        back.join()
+        restart.join()
     assert (goldline.open(f"{s3.store}/corpus").version, second.manifest.rows["train"]) == (second.version, 9)
-    assert all_whole(f"{s3.store}/corpus")
+    assert all_versions_verify(f"{s3.store}/corpus")
 
 
-def test_the_policies_let_each_role_do_its_work_and_no_more(shop, s3, monkeypatch):
-    def become(role):
+def test_the_access_policies_allow_each_role_only_what_it_needs(shop, s3, monkeypatch):
+    def assume_role(role):
         for name, value in keys_of(role).items():
             monkeypatch.setenv(name, value)
 
-    s3.put(source := f"{s3.sources}/q.jsonl", shop.write("q", sound(range(3))).read_bytes())
+    source = f"{s3.sources}/q.jsonl"
+    s3.put(source, shop.write("q", sound(range(3))).read_bytes())
     recipe, root = shop.recipe(sources=[source], store=s3.store), Bucket.at(s3.store)
-    become("writer")
+    assume_role("writer")
     dataset = goldline.build(recipe)
     assert command("gc", s3.store).returncode == 0
     for role, denied in {
@@ -151,7 +165,7 @@ def test_the_policies_let_each_role_do_its_work_and_no_more(shop, s3, monkeypatc
         "trainer": f"{root}/shop/latest.json",
         "reader": f"{root}/shop/runs/r/x",
     }.items():
-        become(role)
+        assume_role(role)
         assert goldline.open(dataset.address).verify() == []
         with pytest.raises(InputError, match="403 AccessDenied"):
             Bucket.at(denied).write("")

@@ -1,3 +1,5 @@
+"""Duplicates, near duplicates and leaks between splits in text datasets."""
+
 import random
 import re
 from collections import defaultdict
@@ -8,31 +10,33 @@ from tests.corpus import documents, jaccard, prose
 from tests.shop import ledger, outcomes
 
 
-def edited(units, fresh, low, high, draw):
-    """A copy with scattered changes, whose similarity lies in the range."""
+def edited_copy(units, random_unit, low, high, rng):
+    """Return a copy with random units replaced, whose Jaccard similarity to the original is in [low, high)."""
     while True:
         copy = list(units)
         while jaccard(units, copy) >= high:
-            copy[draw.randrange(len(copy))] = fresh()
+            copy[rng.randrange(len(copy))] = random_unit()
         if jaccard(units, copy) >= low:
             return copy
 
 
 @pytest.mark.parametrize("script", ["spaced", "unspaced"])
-def test_planted_copies_at_090_are_found_and_none_under_050_is_dropped(corpus, script):
-    draw, joint = random.Random(3), " " if script == "spaced" else ""
+def test_copies_with_similarity_090_are_dropped_and_those_under_050_are_kept(corpus, script):
+    rng = random.Random(3)
+    separator = " " if script == "spaced" else ""
 
-    def fresh():
-        return prose(draw.random(), 1) if script == "spaced" else chr(draw.randrange(0x4E00, 0x5E00))
+    def random_unit():
+        return prose(rng.random(), 1) if script == "spaced" else chr(rng.randrange(0x4E00, 0x5E00))
 
     records = []
     for n in range(300):
-        units = [fresh() for _ in range(draw.choice([100, 200, 400]))]
-        copy = edited(units, fresh, *((0.89, 0.92) if n % 3 else (0.44, 0.5)), draw)
-        records += [{"id": f"{n}-{side}", "text": joint.join(text)} for side, text in (("a", units), ("b", copy))]
+        units = [random_unit() for _ in range(rng.choice([100, 200, 400]))]
+        low, high = (0.89, 0.92) if n % 3 else (0.44, 0.5)
+        copy = edited_copy(units, random_unit, low, high, rng)
+        records += [{"id": f"{n}-{side}", "text": separator.join(text)} for side, text in (("a", units), ("b", copy))]
     dataset = corpus.build(records, split={"validation": 0.2, "test": 0.2})
-    lines = ledger(dataset)
-    dropped = [sum(bool(lines[f"{n}-{side}"]["reason"]) for side in "ab") for n in range(300)]
+    entries = ledger(dataset)
+    dropped = [sum(bool(entries[f"{n}-{side}"]["reason"]) for side in "ab") for n in range(300)]
     assert set(dropped[::3]) == {0}
     assert max(dropped) == 1
     assert sum(dropped) >= 0.98 * 200
@@ -40,14 +44,14 @@ def test_planted_copies_at_090_are_found_and_none_under_050_is_dropped(corpus, s
     assert not corpus.build(records, text={"near_duplicates": False}).manifest.reasons
 
 
-def test_a_chain_of_small_changes_drops_a_row_only_for_one_that_stays(corpus):
+def test_in_a_chain_of_small_changes_every_dropped_row_resembles_a_kept_row(corpus):
     words = prose(1, 2000).split()
     texts = {f"w{n}": words[10 * n :][:300] for n in range(150)}
-    lines = ledger(corpus.build([{"id": name, "text": " ".join(text)} for name, text in texts.items()]))
-    gone = {name: line["detail"].rpartition(":")[2] for name, line in lines.items() if line["reason"]}
-    assert 75 < len(gone) < 140
-    assert all(lines[stayed]["fate"] == "train" for stayed in gone.values())
-    assert min(jaccard(texts[name], texts[stayed]) for name, stayed in gone.items()) > 0.65
+    entries = ledger(corpus.build([{"id": name, "text": " ".join(text)} for name, text in texts.items()]))
+    kept_for_dropped = {name: entry["detail"].rpartition(":")[2] for name, entry in entries.items() if entry["reason"]}
+    assert 75 < len(kept_for_dropped) < 140
+    assert all(entries[kept]["fate"] == "train" for kept in kept_for_dropped.values())
+    assert min(jaccard(texts[name], texts[kept]) for name, kept in kept_for_dropped.items()) > 0.65
 
 
 def test_copies_are_found_among_many_pages_of_one_template(corpus):
@@ -56,7 +60,7 @@ def test_copies_are_found_among_many_pages_of_one_template(corpus):
     assert corpus.build(pages + copies).manifest.reasons == {"near-duplicate": 100}
 
 
-def test_the_held_out_copy_stays_and_counts_even_if_it_was_filtered(corpus):
+def test_a_copy_of_a_held_out_row_is_a_leak_even_if_that_row_was_filtered_out(corpus):
     train = [
         {"id": "exact", "text": prose(1).upper().replace(" ", "\n\u200b ")},
         {"id": "near", "text": f"{prose(2, 200)} more"},
@@ -68,9 +72,9 @@ def test_the_held_out_copy_stays_and_counts_even_if_it_was_filtered(corpus):
         {"id": name, "text": prose(n, words)}
         for name, n, words in (("t1", 1, 60), ("t2", 2, 200), ("t3", 3, 200), ("other@1", 4, 60))
     ]
-    lines = corpus.build(train, test, where="id != 't3'").ledger().to_pylist()
-    assert [line["reason"] for line in lines] == ["leak"] * 4 + [None, None, None, "where", None]
-    assert [re.sub(r"\d\.\d\d", "N", line["detail"]) for line in lines[:4]] == [
+    entries = corpus.build(train, test, where="id != 't3'").ledger().to_pylist()
+    assert [entry["reason"] for entry in entries] == ["leak"] * 4 + [None, None, None, "where", None]
+    assert [re.sub(r"\d\.\d\d", "N", entry["detail"]) for entry in entries[:4]] == [
         "Also in test, as test.jsonl:t1",
         "Nearly the same (about N) as test.jsonl:t2, in test",
         "Nearly the same (about N) as test.jsonl:t3, in test (itself dropped: where)",
@@ -79,19 +83,17 @@ def test_the_held_out_copy_stays_and_counts_even_if_it_was_filtered(corpus):
 
 
 def test_a_plain_id_leaks_to_its_versions_and_an_id_may_begin_with_the_separator(corpus):
-    train, test = (
-        [{"id": name, "text": prose(name + side)} for name in names]
-        for side, names in (("a", ["x", "y@1", "@me", "same"]), ("b", ["x@2", "y", "@you", "same"]))
-    )
+    train = [{"id": name, "text": prose(name + "a")} for name in ("x", "y@1", "@me", "same")]
+    test = [{"id": name, "text": prose(name + "b")} for name in ("x@2", "y", "@you", "same")]
     assert corpus.build(train, test).ledger()["reason"].to_pylist()[:4] == ["leak", "leak", None, None]
 
 
-def test_versions_of_a_document_are_no_near_duplicates_but_equal_ids_are(corpus):
+def test_versions_of_a_document_are_not_near_duplicates_but_rows_with_equal_ids_are(corpus):
     names = {"a": 1, "a@2": 1, "a@3": 1, "b": 2}
     records = [{"id": name, "text": f"{prose(seed, 200)} {name}"} for name, seed in names.items()]
-    found = outcomes(corpus.build([*records, {"id": "b", "text": prose(2, 200)}]))
-    assert [found[name] for name in ("a", "a@2", "a@3")] == ["train"] * 3
-    assert sorted([found["b"], found["b#2"]]) == ["near-duplicate", "train"]
+    outcome = outcomes(corpus.build([*records, {"id": "b", "text": prose(2, 200)}]))
+    assert [outcome[name] for name in ("a", "a@2", "a@3")] == ["train"] * 3
+    assert sorted([outcome["b"], outcome["b#2"]]) == ["near-duplicate", "train"]
 
 
 def test_no_row_moves_when_the_corpus_doubles(corpus):
@@ -105,7 +107,7 @@ def test_no_row_moves_when_the_corpus_doubles(corpus):
     assert {name: after[name] for name in before} == before
 
 
-def test_no_article_of_onestop_stands_in_two_splits(corpus, shared_data):
+def test_no_article_of_onestop_occurs_in_two_splits(corpus, shared_data):
     dataset = corpus.build(
         sources=[str(shared_data / "text/parallel_onestop.jsonl")], split={"validation": 0.2, "test": 0.2}
     )
@@ -114,6 +116,6 @@ def test_no_article_of_onestop_stands_in_two_splits(corpus, shared_data):
         for base in dataset.rows(split)["base_id"].to_pylist():
             splits[base].add(split)
     assert len(splits) == 189
-    assert {frozenset(found) for found in splits.values()} == {
-        frozenset([one]) for one in ("train", "validation", "test")
+    assert {frozenset(article_splits) for article_splits in splits.values()} == {
+        frozenset([split]) for split in ("train", "validation", "test")
     }

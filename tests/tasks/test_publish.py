@@ -1,4 +1,4 @@
-"""What always holds of a published version."""
+"""A published version is reproducible, is published atomically, and can be verified and copied."""
 
 import json
 import shutil
@@ -15,6 +15,7 @@ from tests.shop import Shop, outcomes, python, question, sound
 
 BUILD = "import goldline, sys; print(goldline.build(sys.argv[1]).version)"
 
+# This build exits abruptly just before it renames a file to a path that matches its second argument.
 KILLED_BUILD = """
 import goldline, os, pathlib, sys
 replace = pathlib.Path.replace
@@ -28,41 +29,42 @@ goldline.build(sys.argv[1])
 
 
 @pytest.fixture
-def inspected(monkeypatch):
-    """The ids in each shard that is audited, with shards of up to five rows."""
-    shards, inspect = [], Sql.inspect
+def audited_shards(monkeypatch):
+    """Limit shards to five rows, and record the row ids of each shard that is audited."""
+    shards = []
+    inspect = Sql.inspect
+
+    def recording_inspect(self, rows, *args):
+        shards.append(rows["id"].to_pylist())
+        return inspect(self, rows, *args)
+
     monkeypatch.setattr(Sql, "shard_rows", 5)
-    monkeypatch.setattr(
-        Sql,
-        "inspect",
-        lambda self, rows, *rest: shards.append(rows["id"].to_pylist()) or inspect(self, rows, *rest),
-    )
+    monkeypatch.setattr(Sql, "inspect", recording_inspect)
     return shards
 
 
 @pytest.mark.slow
-def test_two_builds_at_once_elsewhere_with_other_hash_seeds_give_the_same_bytes(shop, tmp_path):
+def test_concurrent_builds_in_another_folder_with_different_hash_seeds_give_the_same_bytes(shop, tmp_path):
     records = [*sound(range(30)), question("Who?", "SELECT name FROM oldest"), question("")]
-    here = shop.build(records, sound([77]))
-    there = Shop(tmp_path / "other place")
-    recipe = there.recipe(records, sound([77]), workers=7)
+    expected = shop.build(records, sound([77]))
+    other_shop = Shop(tmp_path / "other place")
+    recipe = other_shop.recipe(records, sound([77]), workers=7)
     builds = [python(BUILD, recipe, PYTHONHASHSEED=seed) for seed in "12"]
-    assert [build.communicate()[0].strip() for build in builds] == [here.version] * 2
-    assert goldline.open(there.dataset).verify() == []
+    assert [build.communicate()[0].strip() for build in builds] == [expected.version] * 2
+    assert goldline.open(other_shop.dataset).verify() == []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("before", ["files/ledger-*", "versions/*", "latest.json"])
-def test_a_kill_leaves_the_published_version_whole(shop, before):
+@pytest.mark.parametrize("kill_before", ["files/ledger-*", "versions/*", "latest.json"])
+def test_a_killed_build_leaves_the_published_version_intact(shop, kill_before):
     first = shop.build(sound(range(5)))
     recipe = shop.recipe(sound(range(9)))
-    killed = python(KILLED_BUILD, recipe, before)
+    killed = python(KILLED_BUILD, recipe, kill_before)
     killed.communicate()
     assert killed.returncode == 9
     assert goldline.open(shop.dataset).version == first.version
-    assert all(
-        goldline.open(f"{shop.dataset}@{one}").verify() == [] for one in DatasetFolder.of(shop.dataset).versions()
-    )
+    for version in DatasetFolder.of(shop.dataset).versions():
+        assert goldline.open(f"{shop.dataset}@{version}").verify() == []
     assert goldline.build(recipe).manifest.rows["train"] == 9
 
 
@@ -71,16 +73,16 @@ def test_a_build_imports_neither_torch_nor_prefect(shop):
     assert python(code, shop.recipe(sound([1]))).communicate()[0].splitlines()[1] == "[]"
 
 
-def test_a_refresh_redoes_only_the_shards_that_changed(shop, inspected):
+def test_a_refresh_redoes_only_the_shards_that_changed(shop, audited_shards):
     first = shop.build(sound(range(12)))
-    *early, last = inspected
+    *early, last = audited_shards
     assert len(early) >= 2
-    inspected.clear()
+    audited_shards.clear()
     assert shop.build(sound(range(12))).version == first.version
     shop.build(sound(range(12)), split={"validation": 0.5, "test": 0})
-    assert inspected == []
+    assert audited_shards == []
     assert shop.build(sound(range(14))).manifest.rows["train"] == 14
-    assert {name for shard in inspected for name in shard} - set(last) == {"q12", "q13"}
+    assert {name for shard in audited_shards for name in shard} - set(last) == {"q12", "q13"}
     assert goldline.open(f"{shop.dataset}@{first.version[:6]}").rows("train").num_rows == 12
 
 
@@ -90,7 +92,7 @@ def test_the_version_does_not_depend_on_the_size_of_shards(shop, monkeypatch):
     assert goldline.build(shop.folder / "recipe.yaml", store=shop.folder / "other").version == whole.version
 
 
-def test_a_changed_database_is_seen(shop):
+def test_a_changed_database_is_audited_again(shop):
     records = [*sound([1]), question("Why?", "SELECT cause FROM returns", id="returns")]
     assert outcomes(shop.build(records))["returns"] == "train"
     with closing(sqlite3.connect(shop.database)) as connection, connection:
@@ -98,7 +100,7 @@ def test_a_changed_database_is_seen(shop):
     assert outcomes(shop.build(records))["returns"] == "empty"
 
 
-def test_damage_is_refused_by_readers_and_mended_by_a_build(shop):
+def test_damaged_files_are_rejected_by_readers_and_repaired_by_a_build(shop):
     dataset = shop.build(sound(range(5)))
     for path in (
         *dataset.paths("rows", "train"),
@@ -109,11 +111,11 @@ def test_damage_is_refused_by_readers_and_mended_by_a_build(shop):
     assert len(goldline.open(shop.dataset).verify()) == 2
     with pytest.raises(InputError, match="does not match its checksum"):
         goldline.open(shop.dataset).rows("train")
-    mended = shop.build(sound(range(5)))
-    assert (mended.version, mended.verify()) == (dataset.version, [])
+    repaired = shop.build(sound(range(5)))
+    assert (repaired.version, repaired.verify()) == (dataset.version, [])
 
 
-def test_a_copied_dataset_stands_alone(shop, tmp_path):
+def test_a_copied_dataset_works_without_its_sources(shop, tmp_path):
     shop.build(sound(range(5)), sound([9]))
     copy = shutil.copytree(shop.dataset, tmp_path / "copy")
     database = shop.database.read_bytes()
@@ -138,11 +140,11 @@ def test_a_newer_format_and_an_edited_manifest_are_refused(shop):
 def test_a_stage_that_loses_a_row_publishes_nothing(shop, monkeypatch):
     judge = Sql.judge
 
-    def losing(self, checked, attached):
+    def judge_and_lose_a_row(self, checked, attached):
         judged = judge(self, checked, attached)
         return type(judged)(judged.rows.slice(1), judged.findings)
 
-    monkeypatch.setattr(Sql, "judge", losing)
+    monkeypatch.setattr(Sql, "judge", judge_and_lose_a_row)
     with pytest.raises(RuntimeError, match="5 rows into 4"):
         shop.build(sound(range(5)))
     assert DatasetFolder.of(shop.dataset).versions() == []

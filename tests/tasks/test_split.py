@@ -1,3 +1,5 @@
+"""Assigning SQL rows to splits, and dropping leaks and duplicates."""
+
 import pytest
 
 from goldline import InputError
@@ -6,7 +8,7 @@ from tests.shop import ledger, make_database, outcomes, question, sound
 SHARES = {"validation": 0.2, "test": 0.2}
 
 
-def test_adding_removing_and_reordering_rows_moves_none(shop):
+def test_adding_removing_and_reordering_rows_moves_no_row_to_another_split(shop):
     before = outcomes(shop.build(sound(range(100)), split=SHARES))
     after = outcomes(shop.build(sound(range(200, 20, -1)), split=SHARES))
     assert all(after[name] == before[name] for name in before.keys() & after.keys())
@@ -14,23 +16,23 @@ def test_adding_removing_and_reordering_rows_moves_none(shop):
     assert outcomes(shop.build(sound(range(100)), split=SHARES | {"seed": 1})) != before
 
 
-def test_wordings_of_one_gold_share_a_split(shop):
-    again = [question(f"Again {n}?", f"select COUNT(*)+{n}  from `orders`;", id=f"again{n}") for n in range(30)]
-    found = outcomes(shop.build([*sound(range(30)), *again], split=SHARES))
-    assert [found[f"q{n}"] for n in range(30)] == [found[f"again{n}"] for n in range(30)]
+def test_questions_with_the_same_gold_share_a_split(shop):
+    reworded = [question(f"Again {n}?", f"select COUNT(*)+{n}  from `orders`;", id=f"again{n}") for n in range(30)]
+    outcome = outcomes(shop.build([*sound(range(30)), *reworded], split=SHARES))
+    assert [outcome[f"q{n}"] for n in range(30)] == [outcome[f"again{n}"] for n in range(30)]
 
 
-def test_a_chosen_column_groups_rows(shop):
+def test_rows_with_the_same_value_in_the_group_column_share_a_split(shop):
     records = [record | {"author": n % 20} for n, record in enumerate(sound(range(60)))]
-    found = outcomes(shop.build(records, split=SHARES | {"group": "author"}))
-    assert all(found[f"q{n}"] == found[f"q{n % 20}"] for n in range(60))
+    outcome = outcomes(shop.build(records, split=SHARES | {"group": "author"}))
+    assert all(outcome[f"q{n}"] == outcome[f"q{n % 20}"] for n in range(60))
     with pytest.raises(InputError, match="position 60 has no author"):
         shop.build([*records, *sound([99])], split=SHARES | {"group": "author"})
     with pytest.raises(InputError, match='Did you mean "author"'):
         shop.build(records, split={"group": "autor"})
 
 
-def test_leaks_lose_to_the_held_out_copy_even_if_that_was_dropped(shop):
+def test_a_copy_of_a_held_out_row_is_a_leak_even_if_that_row_was_dropped(shop):
     make_database(shop.databases / "other.db")
     train = [
         question("HOW  many\u00a0\uff4frders?", id="folded", db_id="other"),
@@ -52,10 +54,10 @@ def test_a_duplicate_needs_the_same_database_evidence_and_gold(shop):
         question("How many?", id="evidence", evidence="Count orders."),
         question("How many?", "SELECT count(id) FROM orders", id="gold"),
     ]
-    found = outcomes(shop.build(records))
-    assert sorted([found["a"], found["b"]]) == ["duplicate", "train"]
-    assert [found[name] for name in ("database", "evidence", "gold")] == ["train"] * 3
-    assert outcomes(shop.build(records[::-1])) == found
+    outcome = outcomes(shop.build(records))
+    assert sorted([outcome["a"], outcome["b"]]) == ["duplicate", "train"]
+    assert [outcome[name] for name in ("database", "evidence", "gold")] == ["train"] * 3
+    assert outcomes(shop.build(records[::-1])) == outcome
 
 
 def test_a_pinned_split_takes_no_other_rows_unless_its_share_is_given(shop):
@@ -70,7 +72,7 @@ def test_a_requested_split_that_is_empty_is_an_error(shop):
         shop.build(sound([1]), sound([1]))
 
 
-def test_a_train_row_with_another_gold_cannot_knock_out_a_test_row(shop):
+def test_a_train_row_with_a_conflicting_gold_does_not_drop_the_test_row(shop):
     train = [*sound([1]), question("How big?", "SELECT sum(size) FROM orders", id="rival")]
     assert outcomes(shop.build(train, [question("How big?", id="held")])) == {
         "q1": "train",
