@@ -7,7 +7,7 @@ DIFFICULTIES = ("easy", "simple", "medium", "moderate", "hard", "challenging", "
 """The difficulty labels of the Spider and BIRD benchmarks, from easiest to hardest."""
 
 REASONS = {
-    "invalid": "The record can't be read, lacks a required field, or has a value of the wrong form.",
+    "invalid": "The record can't be read, lacks a required field, has a value of the wrong form, or fails a check.",
     "where": "The row doesn't satisfy the recipe's `where` condition.",
     "reviewed": "The corrections file says to drop the row.",
     "difficulty": "The question's difficulty is not one that the recipe asks for.",

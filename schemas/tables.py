@@ -1,4 +1,7 @@
-"""The columns of the tables that every kind of dataset has."""
+"""The columns of the tables that every kind of dataset has.
+
+The pandera schemas that these tables must pass before they are published are in `goldline.schemas.rows.published`.
+"""
 
 import pyarrow as pa
 
@@ -10,7 +13,7 @@ ORIGIN = [("row_id", pa.string()), ("source", pa.string()), ("position", pa.int6
 TARGETS = pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))
 
 SEQUENCES = "sequence_lengths"
-"""The column of a kind whose rows can be several sequences for a model, which lie end to end in the row's ids."""
+"""The column of a kind whose rows can be several sequences for a model, which are stored end to end."""
 
 ROWS = pa.schema(
     [*ORIGIN, ("split", pa.string()), ("token_count", pa.int64()), ("targets", TARGETS), ("record_hash", pa.string())]

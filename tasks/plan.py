@@ -45,6 +45,8 @@ class Plan(LoadedRecipe):
     """The address of the Ray cluster that works on the shards."""
     scheduled: bool = False
     """Whether nobody is watching the run, in which case some gates are on by default."""
+    checks_code: user_code.SourceCode | None = None
+    """The code of the pandera schema that the recipe names as `checks.schema`."""
 
     @property
     def vocabulary_size(self) -> int | None:
@@ -57,12 +59,23 @@ class Plan(LoadedRecipe):
         """Return the settings that change the data, for the manifest. Paths and worker counts are not among them."""
         recipe = self.recipe
         shares = {split: recipe.share(split) for split in ("validation", "test")}
-        return {
+        settings: dict[str, Json] = {
             "where": recipe.where,
             "split": recipe.split.model_dump() | shares | {"by": self.kind.group_settings},
             "tokenizer": {"train": self.vocabulary_size, "chat_template": recipe.tokenizer.chat_template},
             "context": self.context,
             recipe.kind: self.kind.cache_settings(),
+        }
+        if not recipe.checks.is_empty:  # An empty entry would change the version of every dataset without checks.
+            settings["checks"] = self.checks_settings()
+        return settings
+
+    def checks_settings(self) -> dict[str, Json]:
+        """Return the recipe's checks, with a hash of the schema's file in place of its path."""
+        columns, code = self.recipe.checks.columns, self.checks_code
+        return {
+            "columns": {name: rules.model_dump(exclude_defaults=True) for name, rules in sorted(columns.items())},
+            "schema": f"{code.sha256}:{code.name}" if code else None,
         }
 
     def kind_cache_key(self, attached: AttachedFiles, shard: Shard | None = None) -> list[object]:
@@ -91,6 +104,7 @@ def make_plan(
 ) -> Plan:
     """Plan a build. `store`, `workers` and `ray` replace the recipe's keys, and `ray="off"` means no cluster."""
     loaded = load_recipe(recipe, overrides)
+    checks_code = _read_checks_code(loaded)
     pretrained = _load_tokenizer(loaded)
     store_location = resolve_store(loaded, store)
     _create_store(store_location)
@@ -111,6 +125,7 @@ def make_plan(
         retrain_tokenizer=retrain_tokenizer,
         ray=ray_address,
         scheduled=scheduled,
+        checks_code=checks_code,
     )
 
 
@@ -141,6 +156,19 @@ def resolve_train_settings(loaded: LoadedRecipe) -> TrainSettings | None:
             user_code.hash_reference(reference)  # This fails now if the file is missing.
         settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=reference))
     return settings
+
+
+def _read_checks_code(loaded: LoadedRecipe) -> user_code.SourceCode | None:
+    """Read the file of `checks.schema`, and load it once so that a mistake in it is reported before any work."""
+    reference = loaded.recipe.checks.schema_reference
+    if reference is None:
+        return None
+    from goldline.tasks.filter.checks.user_schema import load_schema
+
+    with loaded.locations.error_context("checks", "schema"):
+        code = user_code.read_source_code(user_code.resolve_reference(reference, loaded.locations.folder))
+        load_schema(code)
+    return code
 
 
 def _create_store(store: Location) -> None:

@@ -54,12 +54,18 @@ def _describe(model: type[BaseModel], error: ErrorDetails, locations: RecipeLoca
 
 def _keys_of_section(model: type, key: KeyPath) -> list[str]:
     """Return the keys that the section at `key` may have."""
-    for part in key:
+    parts = iter(key)
+    for part in parts:
         if isinstance(part, str):
-            model = next(_section_types(typing.get_type_hints(model)[part]))
+            annotation = typing.get_type_hints(model)[part]
+            model = next(_section_types(annotation))
+            if typing.get_origin(annotation) is dict:
+                next(parts, None)  # The user chose this key, such as a column's name.
     if dataclasses.is_dataclass(model):
         return [field.name for field in dataclasses.fields(model)]
-    return list(model.model_fields) if issubclass(model, BaseModel) else []
+    if issubclass(model, BaseModel):
+        return [field.alias or name for name, field in model.model_fields.items()]
+    return []
 
 
 def _section_types(annotation: Any) -> Iterator[type]:

@@ -60,19 +60,10 @@ def find_failures(rows: pa.Table, schema: DataFrameSchema) -> Failures:
     Checks count in the schema's order, but a missing value counts last: it is often the result of another failure, as
     when a field that held a list was left empty.
     """
-    from pandera.config import ValidationDepth, config_context
-    from pandera.errors import SchemaErrorReason, SchemaErrors
-
-    errors: list[SchemaError] = []
-    try:
-        # pandera's environment variables can turn validation off, which must not change a dataset.
-        with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
-            schema.validate(rows, lazy=True)
-    except SchemaErrors as raised:
-        errors = raised.schema_errors
+    from pandera.errors import SchemaErrorReason
 
     failed_checks, missing_values = [], []
-    for error in errors:
+    for error in collect_errors(rows, schema):
         if error.reason_code == SchemaErrorReason.DATAFRAME_CHECK:
             failed_checks.append(_explain_failed_check(rows, error))
         elif error.reason_code == SchemaErrorReason.SERIES_CONTAINS_NULLS:
@@ -85,6 +76,20 @@ def find_failures(rows: pa.Table, schema: DataFrameSchema) -> Failures:
         reasons = pc.coalesce(reasons, failures.reasons)
         details = pc.coalesce(details, failures.details)
     return Failures(reasons, details)
+
+
+def collect_errors(table: object, schema: DataFrameSchema) -> list[SchemaError]:
+    """Run all of a schema's checks on a table, and return pandera's error for each one that fails."""
+    from pandera.config import ValidationDepth, config_context
+    from pandera.errors import SchemaErrors
+
+    try:
+        # pandera's environment variables can turn validation off, which must not change a dataset.
+        with config_context(validation_enabled=True, validation_depth=ValidationDepth.SCHEMA_AND_DATA):
+            schema.validate(table, lazy=True)
+    except SchemaErrors as raised:
+        return list(raised.schema_errors)
+    return []
 
 
 def drop_failures(rows: pa.Table, parsed: pa.Table, schema: DataFrameSchema) -> pa.Table:
@@ -103,7 +108,7 @@ def _find_record_problems(records: pa.Table, schema: DataFrameSchema) -> pa.Chun
 
 def _explain_missing_values(rows: pa.Table, column: str) -> Failures:
     is_missing = contiguous(rows[column].is_null())
-    detail = _format_detail(f"{column} is missing or blank", column, "not_nullable")
+    detail = format_detail(f"{column} is missing or blank", column, "not_nullable")
     return Failures(pc.if_else(is_missing, "invalid", None), pc.if_else(is_missing, detail, None))
 
 
@@ -116,26 +121,27 @@ def _explain_failed_check(rows: pa.Table, error: SchemaError) -> Failures:
     variables = {}
     for name in message.get_identifiers():
         if name == "value":
-            variables[name] = [_shorten(value) for value in rows[column].filter(failed).to_pylist()]
+            variables[name] = [shorten(value) for value in rows[column].filter(failed).to_pylist()]
         elif name != "column":
             variables[name] = rows[f"{column}:{name}"].filter(failed).to_pylist()
 
     reasons = pc.if_else(failed, check.title, None)
     if not variables:
-        detail = _format_detail(message.substitute(column=column), column, check.name)
+        detail = format_detail(message.substitute(column=column), column, check.name)
         return Failures(reasons, pc.if_else(failed, detail, None))
     details = [
-        _format_detail(message.substitute(dict(zip(variables, values, strict=True)), column=column), column, check.name)
+        format_detail(message.substitute(dict(zip(variables, values, strict=True)), column=column), column, check.name)
         for values in zip(*variables.values(), strict=True)
     ]
     return Failures(reasons, pc.replace_with_mask(pa.nulls(len(rows), pa.string()), failed, strings(details)))
 
 
-def _format_detail(message: str, column: str, check_name: str) -> str:
+def format_detail(message: str, column: str, check_name: str) -> str:
+    """Return a ledger detail that ends with the names of the column and of the check that failed."""
     return f"{message.rstrip()} [column: {column}, check: {check_name}]"
 
 
-def _shorten(value: str) -> str:
+def shorten(value: str) -> str:
     """Return the start of a value, on one line."""
     start = " ".join(value[:MAX_VALUE_CHARACTERS].split())
     return f"{start}..." if len(value) > MAX_VALUE_CHARACTERS else start

@@ -8,6 +8,7 @@ A row is checked at up to two points in a build:
    row once, in `inspect`, and validates the result against a second schema.
 
 `checks` has what the schemas share, and `goldline.kinds.validation` turns their failures into ledger details.
+`published` has the schemas of the finished ledger, rows and findings, which are checked before a version is stored.
 
 The modules here import pandera, which is slow to import and absent on training machines. Import them inside the
 function that needs them.

@@ -1,4 +1,4 @@
-"""The filter stage: apply the recipe's `where`, and then the kind's own checks, such as the gold audit."""
+"""The filter stage: apply the recipe's `where` and `checks`, and then the kind's own checks, such as the gold audit."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -28,6 +28,7 @@ from goldline.kinds.protocol import AttachedFiles, Checked
 from goldline.schemas.tables import FINDINGS, ORIGIN
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import copy_attachments
+from goldline.tasks.filter.checks.unique import drop_repeats
 from goldline.tasks.filter.where import apply_where
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import FilteredRows, ValidatedRows
@@ -41,11 +42,12 @@ _FINDINGS_FILE = "findings.arrow"
 def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     """Inspect the shards in parallel, and then let the kind make the decisions that depend on all rows."""
     plan = context.plan
+    unique_rules = _match_checks_with_columns(rows, plan)
     attachments = copy_attachments(rows.shards, plan, context.progress)
 
     units = [InspectShard(shard, attachments.files, rows.column_types, plan) for shard in rows.shards]
     inspected = context.executor.run(units)
-    shards = add_parts(rows.shards, inspected)
+    shards: Sequence[Shard] = add_parts(rows.shards, inspected)
     check_invalid_share(replace(rows, shards=shards), plan)
     _check_some_row_is_left(shards, plan)
 
@@ -53,12 +55,16 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     judged = run_here(JudgeAllRows(shards, shard_findings, attachments.files, plan), plan.cache)
     if plan.kind.judge_columns:
         shards = [shard.with_part(judged[numbered_file(number)]) for number, shard in enumerate(shards)]
+    if unique_rules:
+        # This comes last, so that a row which a filter drops anyway doesn't displace a good row with the same value.
+        shards = drop_repeats(shards, unique_rules, context.executor)
+        check_invalid_share(replace(rows, shards=shards), plan)
     return FilteredRows(rows.files, rows.record_counts, rows.column_types, shards, attachments, judged[_FINDINGS_FILE])
 
 
 @dataclass(frozen=True)
 class InspectShard(ShardUnit):
-    """Apply `where` and the kind's `inspect` method to one shard."""
+    """Apply `where`, `checks` and the kind's `inspect` method to one shard."""
 
     attached: AttachedFiles
     column_types: ColumnTypes
@@ -75,6 +81,7 @@ class InspectShard(ShardUnit):
         return [
             self.shard.digest,
             [where, self.column_types] if where else None,
+            None if self.plan.recipe.checks.is_empty else [self.plan.checks_settings(), self.column_types],
             self.vocabulary.digest if self.vocabulary else None,
             self.plan.kind_cache_key(self.attached, self.shard),
         ]
@@ -85,6 +92,10 @@ class InspectShard(ShardUnit):
         if plan.recipe.where:
             with plan.locations.error_context("where"):
                 rows = apply_where(rows, plan.recipe.where, plan.kind.fields, self.column_types)
+        if not plan.recipe.checks.is_empty:
+            from goldline.tasks.filter.checks.apply import RecordChecks
+
+            rows = RecordChecks(plan, self.column_types).apply(rows)
         encoder = encoder_for(self.vocabulary, plan.context) if self.vocabulary else None
         checked = plan.kind.inspect(rows, self.attached, plan.cache.root / "verdicts", encoder)
         write_changed_columns(original, checked.rows, folder / PART_FILE)
@@ -132,6 +143,17 @@ class JudgeAllRows(WorkUnit):
             findings = read_table(file.path)
             tables.append(marks.with_columns(findings, row=pc.add(findings["row"], start)))
         return pa.concat_tables(tables)
+
+
+def _match_checks_with_columns(rows: ValidatedRows, plan: Plan) -> list[str]:
+    """Fail if the recipe's checks name a column that no record has, and return the columns of each `unique` rule."""
+    if plan.recipe.checks.is_empty:
+        return []
+    from goldline.tasks.filter.checks.apply import RecordChecks
+
+    checks = RecordChecks(plan, rows.column_types)
+    checks.check_fields_have_values(rows.shards)
+    return checks.unique_rules
 
 
 def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:

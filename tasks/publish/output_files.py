@@ -22,6 +22,7 @@ from goldline.schemas.manifest import DROPPED, FATES
 from goldline.schemas.tables import LEDGER, ROWS, SEQUENCES, TARGETS
 from goldline.sources.chunks import boundaries
 from goldline.tasks.plan import Plan
+from goldline.tasks.publish.table_checks import check_table, check_token_file
 from goldline.tasks.validate.invalid import details_with_file_lines
 
 ROW_GROUP_BYTES = 4 << 20
@@ -85,7 +86,7 @@ class WriteOutputFiles(WorkUnit):
         return [shards, self.column_types, token_dtype(self.vocab_size).str, self.include_empty]
 
     def run(self, folder: Path) -> None:
-        ledgers = []
+        ledgers, rows_to_check = [], []
         tables, token_ids = defaultdict[str, list[pa.Table]](list), defaultdict[str, list[pa.Array]](list)
         row_counts = {shard.source: dict.fromkeys(FATES, 0) for shard in self.shards}
         token_counts = {shard.source: dict.fromkeys(FATES, 0) for shard in self.shards}
@@ -97,6 +98,7 @@ class WriteOutputFiles(WorkUnit):
             kept_notes = rows["notes"].filter(marks.is_kept(rows))
             notes.update(marks.count_values(pc.list_flatten(pc.split_pattern(kept_notes, " "))))
             stored_rows, has_tokens = self._select_stored_columns(rows), rows["token_count"].to_numpy() > 0
+            rows_to_check.append(self._select_checked_columns(stored_rows, rows["fate"]))
             for fate in FATES:
                 has_fate = pc.equal(rows["fate"], fate).to_numpy()
                 tables[fate].append(stored_rows.filter(has_fate))
@@ -104,17 +106,28 @@ class WriteOutputFiles(WorkUnit):
                 row_counts[shard.source][fate] += len(tables[fate][-1])
                 token_counts[shard.source][fate] += len(token_ids[fate][-1])
 
+        ledger = pa.concat_tables(ledgers)
+        check_table("ledger", ledger)
+        check_table("rows", pa.concat_tables(rows_to_check))
+
         files = []
         for fate in FATES:
             table = pa.concat_tables(tables[fate])
             if len(table) or self.include_empty:
                 rows_path, tokens_path = folder / f"rows-{fate}.parquet", folder / f"tokens-{fate}.npy"
+                tokens = pa.chunked_array(token_ids[fate])
+                check_token_file(table, tokens, token_dtype(self.vocab_size))
                 write_parquet(table, rows_path)
-                _write_tokens(pa.chunked_array(token_ids[fate]), self.vocab_size, tokens_path)
+                _write_tokens(tokens, self.vocab_size, tokens_path)
                 files += [_finish_file("rows", fate, rows_path), _finish_file("tokens", fate, tokens_path)]
-        write_parquet(pa.concat_tables(ledgers), folder / "ledger.parquet")
+        write_parquet(ledger, folder / "ledger.parquet")
         files.append(_finish_file("ledger", "ledger", folder / "ledger.parquet"))
         write_summary(folder, asdict(OutputSummary(files, row_counts, token_counts, dict(reasons), dict(notes))))
+
+    def _select_checked_columns(self, stored_rows: pa.Table, fates: pa.ChunkedArray) -> pa.Table:
+        """Return the columns that the schema of the rows needs. A user's own column called `verdict` is not one."""
+        names = [*ROWS.names, "verdict"] if "verdict" in self.plan.kind.derived_columns else ROWS.names
+        return stored_rows.select(names).append_column("fate", fates)
 
     def _select_stored_columns(self, rows: pa.Table) -> pa.Table:
         """Return the columns that every dataset has, then the kind's, and then the user's own."""

@@ -22,6 +22,7 @@ from goldline.tasks.filter.attachments import manifest_entries
 from goldline.tasks.plan import Plan
 from goldline.tasks.publish.freshness import save_build_record
 from goldline.tasks.publish.output_files import OutputSummary, plan_output_files, write_parquet
+from goldline.tasks.publish.table_checks import check_positions_are_consecutive, check_table
 from goldline.tasks.publish.version_files import VersionFiles
 from goldline.tasks.results import TokenizedRows
 from goldline.tokenizing.encoder import encoder_for
@@ -30,6 +31,10 @@ from goldline.tokenizing.encoder import encoder_for
 def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
     """Store the version and return it. It does not become the latest until the release stage."""
     plan = context.plan
+    check_positions_are_consecutive(rows.shards)
+    findings = read_table(rows.findings.path)
+    if len(findings):  # Most kinds have none, and this process then has no need to import pandera.
+        check_table("findings", findings)
     tokenizer = encoder_for(rows.vocabulary, plan.context).summary(plan.kind.layout)
     outputs = context.executor.run(plan_output_files(rows.shards, rows.column_types, tokenizer.vocab_size, plan))
     summaries = [OutputSummary.read(unit_outputs) for unit_outputs in outputs]

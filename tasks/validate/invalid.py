@@ -37,7 +37,9 @@ def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
         all_invalid = invalid_count == record_count
         source_is_unusable = all_invalid and files_per_source[file.source_number] == 1
         if source_is_unusable or invalid_count > max(TOLERATED_INVALID_RECORDS, max_invalid * record_count):
-            advice = "Fix the file." if all_invalid else f"Fix them, or raise `max_invalid` from {max_invalid}."
+            advice = f"Fix them, or raise `max_invalid` from {max_invalid}."
+            if all_invalid:
+                advice = "Fix the file." if plan.recipe.checks.is_empty else "Fix the file, or the recipe's `checks`."
             where = plan.locations.line_of("sources", file.source_number)
             headline = f"{where}: {file.name} has {invalid_count:,} invalid records in {record_count:,}. {advice}"
             raise InputError("\n".join([headline, *examples[file.name][:_EXAMPLES_SHOWN]]))
