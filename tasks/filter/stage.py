@@ -77,11 +77,13 @@ class InspectShard(ShardUnit):
         return self.plan.pretrained if self.shard.has_token_ids else None
 
     def cache_key(self) -> object:
-        where = self.plan.recipe.where
+        recipe = self.plan.recipe
+        has_rules = recipe.where or not recipe.checks.is_empty
         return [
             self.shard.digest,
-            [where, self.column_types] if where else None,
-            None if self.plan.recipe.checks.is_empty else [self.plan.checks_settings(), self.column_types],
+            recipe.where,
+            self.plan.checks_settings(),
+            self.column_types if has_rules else None,
             self.vocabulary.digest if self.vocabulary else None,
             self.plan.kind_cache_key(self.attached, self.shard),
         ]

@@ -231,7 +231,7 @@ def _arrow_type(column_name: str, dtype: Any) -> pa.DataType | None:
 
 def _to_pandas(table: pa.Table) -> Any:
     """Convert a table, with nullable types for integers and booleans so that no null changes a column's type."""
-    import pandas as pd
+    import pandas as pd  # type: ignore[import-untyped]
 
     def nullable_type(arrow_type: pa.DataType) -> Any:
         if pa.types.is_integer(arrow_type):
