@@ -1,18 +1,26 @@
-"""Asking a Prefect server what it holds."""
+"""Read from and write to a Prefect server's API."""
 
 import httpx
 
-
-def listed(server, what, **filters):
-    return httpx.post(f"{server['PREFECT_API_URL']}/{what}/filter", json=filters, trust_env=False, timeout=60).json()
+from tests.processes import eventually
 
 
-def posted(server, what, **body):
-    answer = httpx.post(f"{server['PREFECT_API_URL']}/{what}", json=body, trust_env=False, timeout=60)
-    return answer.raise_for_status().json()
+def posted(server, endpoint, **body):
+    """Post to the server. It answers 503 while its SQLite database is busy, and expects clients to try again."""
+
+    def post():
+        response = httpx.post(f"{server['PREFECT_API_URL']}/{endpoint}", json=body, trust_env=False, timeout=60)
+        return None if response.status_code == 503 else response
+
+    return eventually(post).raise_for_status().json()
+
+
+def listed(server, collection, **filters):
+    """Return the objects of a collection, such as `flow_runs`, that match the filters."""
+    return posted(server, f"{collection}/filter", **filters)
 
 
 def runs(server, deployment, *states):
-    """Oldest first."""
-    named = {"deployments": {"name": {"any_": [deployment]}}, "flow_runs": {"state": {"name": {"any_": states}}}}
-    return listed(server, "flow_runs", **named, sort="EXPECTED_START_TIME_ASC")
+    """Return a deployment's flow runs that are in one of these states, oldest first."""
+    filters = {"deployments": {"name": {"any_": [deployment]}}, "flow_runs": {"state": {"name": {"any_": states}}}}
+    return listed(server, "flow_runs", **filters, sort="EXPECTED_START_TIME_ASC")
