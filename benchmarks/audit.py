@@ -15,7 +15,7 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.processes import GOLDLINE, Command, in_turns, measure
+from benchmarks.processes import GOLDLINE, Command, measure, time_alternately
 
 PLAIN_LOOP = """
 import json, os, sqlite3, sys
@@ -103,7 +103,7 @@ def compare_with_attestql(spider: Path, scratch: Path) -> None:
     """Print the times of Goldline and AttestQL on Spider's dev set."""
     questions, databases = spider / "dev.json", spider / "database"
     attestql_commands = make_attestql_commands(json.loads(questions.read_text()), databases, scratch)
-    goldline, attestql = in_turns([make_audit_command(questions, databases)], attestql_commands)
+    goldline, attestql = time_alternately([make_audit_command(questions, databases)], attestql_commands)
     speedup = attestql / goldline
     print(f"dev: goldline {goldline:.2f} s, AttestQL {attestql:.2f} s: {speedup:.1f} times as fast (target: 5)")
 
@@ -118,7 +118,7 @@ def compare_with_plain_loop(spider: Path, scratch: Path) -> None:
     questions, databases = scratch / "all.json", spider / "database"
     questions.write_text(json.dumps(records))
     loop_command = [sys.executable, "-c", PLAIN_LOOP, questions, databases]
-    goldline, loop = in_turns([make_audit_command(questions, databases)], [loop_command])
+    goldline, loop = time_alternately([make_audit_command(questions, databases)], [loop_command])
     print(f"all: goldline {goldline:.2f} s, plain loop {loop:.2f} s: {goldline / loop:.1f} times as long (target: 8)")
 
 

@@ -38,7 +38,7 @@ def main(address: str) -> None:
     ]
     scores = [compute_scores(workflow=None, question_type=None, answers=answers)]
     evaluation = DecisionEvaluation("test", len(answers), sample=None, temperatures={}, scores=scores, reliability={})
-    for cells in evaluation.lines():
+    for cells in evaluation.format_table():
         print(*cells[2:-2], sep=" | ")  # The first two columns and the last two don't apply to this baseline.
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.made_up import made_up
+from benchmarks.synthetic import write_synthetic_dataset
 from goldline.errors import InputError
 from goldline.schemas.objectives import OBJECTIVES, GrpoSettings, SdpoSettings
 from goldline.schemas.train import LoraSettings, TrainSettings
@@ -84,7 +84,7 @@ def check_reward_rises(title: str, dataset: Dataset, settings: TrainSettings, de
 
 def check_objective(objective: str, folder: Path, device: str) -> bool:
     """Check one objective on a synthetic dataset, with and without LoRA."""
-    dataset = made_up(folder, objective, 64, 200)
+    dataset = write_synthetic_dataset(folder, objective, 64, 200)
     settings = TrainSettings(SMALL_MODEL, steps=16, checkpoint_every=8, learning_rate=0.005)
     if OBJECTIVES[objective].uses_encoder:
         # An encoder can't use LoRA. Its dropout is on by default, and each device would draw different masks.
@@ -128,7 +128,9 @@ def main(device: str = "cuda") -> bool:
     with tempfile.TemporaryDirectory() as folder:
         results = [check_objective(objective, Path(folder, objective), device) for objective in OBJECTIVES]
         if device == "cuda":
-            measure_speed(made_up(Path(folder, "GPT-2's size"), "pretrain", SPEED_CONTEXT, 4000), device_name)
+            measure_speed(
+                write_synthetic_dataset(Path(folder, "GPT-2's size"), "pretrain", SPEED_CONTEXT, 4000), device_name
+            )
     return all(results)
 
 

@@ -44,7 +44,7 @@ def measure(command: Command) -> Measurement:
         return Measurement(time.perf_counter() - start, peak_bytes, output.read())
 
 
-def in_turns(*candidates: list[Command]) -> list[float]:
+def time_alternately(*candidates: list[Command]) -> list[float]:
     """Return the median seconds that each candidate's list of commands takes.
 
     The candidates alternate for `ROUNDS` rounds, so that a slow spell on the machine affects them all alike.

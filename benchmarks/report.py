@@ -20,7 +20,7 @@ from playwright.sync_api import sync_playwright
 import goldline
 from benchmarks.processes import GOLDLINE, measure
 from goldline.files import sha256_of
-from goldline.store.layout import VERSIONS
+from goldline.store.layout import VERSIONS_FOLDER
 
 ROWS = 1_000_000
 RECIPE = Path(__file__).parent.parent / "examples" / "library" / "recipe.yaml"
@@ -42,7 +42,7 @@ def store_enlarged_version(small: goldline.Dataset) -> str:
             file = replace(file, path=f"{file.path}.large", sha256=sha256_of(path))
         files.append(file)
     large = replace(manifest, files=files, rows={key: count * repeats for key, count in manifest.rows.items()})
-    small.home.version_file(VERSIONS, large.version).write(large.to_json())
+    small.home.version_file(VERSIONS_FOLDER, large.version).write(large.to_json())
     return f"{small.folder}@{large.version}"
 
 

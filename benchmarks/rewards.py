@@ -17,9 +17,9 @@ import sqlglot
 from sqlglot import exp
 
 import goldline
-from goldline.gold.answers import Answer, matches_as_benchmarks_do
+from goldline.gold.answers import Answer, matches_by_benchmark_rules
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.spelling import quote
+from goldline.gold.sql_text import quote_name
 from goldline.schemas.manifest import DROPPED, FATES
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 
@@ -57,7 +57,7 @@ def make_tie_break_variants(gold_sql: str) -> Iterator[str]:
 
 def is_accepted_by_benchmarks(sql: str, gold: Answer, sandbox: Sandbox) -> bool:
     try:
-        return matches_as_benchmarks_do(gold, sandbox.run(sql))
+        return matches_by_benchmark_rules(gold, sandbox.run(sql))
     except QueryError:
         return False
 
@@ -84,7 +84,7 @@ def count_mistakes(dataset: goldline.Dataset) -> dict[str, Counter[str]]:
             if not row["answer"]:
                 continue
             sandbox = sandboxes.get_sandbox(get_database_path(dataset, row["database"]))
-            table = quote(min(sandbox.tables_read(row["gold_sql"])))
+            table = quote_name(min(sandbox.tables_read(row["gold_sql"])))
             correct_queries = list(make_tie_break_variants(row["gold_sql"]))
             benchmark_reward = partial(is_accepted_by_benchmarks, gold=Answer.from_json(row["answer"]), sandbox=sandbox)
             counts[WITHOUT_AUDIT].update([TOTAL, *find_mistakes(benchmark_reward, table, correct_queries)])

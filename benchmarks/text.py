@@ -29,9 +29,9 @@ import goldline
 from benchmarks import corpus
 from benchmarks.peers import CORES, TOKENIZER
 from benchmarks.processes import GOLDLINE, Measurement, measure
-from goldline.flows.server import QUIET
+from goldline.flows.server import QUIET_SETTINGS
 from goldline.locations.addresses import parse_location
-from goldline.store.layout import CACHE
+from goldline.store.layout import CACHE_FOLDER
 
 CORPUS_BYTES = int(os.environ.get("CORPUS_BYTES", 10**9))
 SMALL_DOCUMENT_COUNT = CORPUS_BYTES // 1000
@@ -98,11 +98,11 @@ class TextBenchmark:
 
     def count_cached_shards(self) -> dict[str, int]:
         """Count the results that the build cache holds for each per-shard step."""
-        return {step: len(list((self.store / CACHE / step).iterdir())) for step in PER_SHARD_STEPS}
+        return {step: len(list((self.store / CACHE_FOLDER / step).iterdir())) for step in PER_SHARD_STEPS}
 
     def describe_step_times(self, total_seconds: float) -> str:
         """Divide the last build's time among its steps, going by when each step last wrote to the cache."""
-        end_times = [(self.store / CACHE / step).stat().st_mtime for step in BUILD_STEPS]
+        end_times = [(self.store / CACHE_FOLDER / step).stat().st_mtime for step in BUILD_STEPS]
         durations = dict(zip(BUILD_STEPS[1:], np.diff(end_times), strict=True))
         durations = {"start, validate and end": total_seconds - sum(durations.values()), **durations}
         return ", ".join(f"{step} {seconds:.0f} s" for step, seconds in durations.items())
@@ -119,7 +119,7 @@ def prefect_server(prefect_home: Path) -> Iterator[None]:
         port = listener.getsockname()[1]
     options = ["--host", "127.0.0.1", "--port", str(port), "--no-ui"]
     command = [sys.executable, "-m", "prefect", "server", "start", *options]
-    environment = os.environ | QUIET | {"PREFECT_HOME": str(prefect_home)}
+    environment = os.environ | QUIET_SETTINGS | {"PREFECT_HOME": str(prefect_home)}
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             with httpx.Client(transport=httpx.HTTPTransport(retries=9)) as client:
@@ -222,8 +222,8 @@ def measure_bucket(bench: TextBenchmark) -> None:
             address = bench.store if label == "folder" else f"{os.environ['BUCKET']}/{secrets.token_hex(4)}"
             store = parse_location(address)
             build = bench.build("whole", near_duplicates=True, flags=["--store", str(store), *flags])
-            dataset_gb = sum(entry.size for entry in (store / "bench").entries()) / 1e9
-            cache_gb = sum(entry.size for entry in (store / CACHE).entries()) / 1e9
+            dataset_gb = sum(entry.size for entry in (store / "bench").list_files()) / 1e9
+            cache_gb = sum(entry.size for entry in (store / CACHE_FOLDER).list_files()) / 1e9
             version = json.loads(build.output)["version"]
             print(f"=> {label}: {build.seconds:.0f} s; {version}; dataset {dataset_gb:.2f} GB, cache {cache_gb:.2f} GB")
 

@@ -25,7 +25,7 @@ import trl
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.loop import train
-from goldline.training.models.loading import starting_model
+from goldline.training.models.loading import load_starting_model
 
 MODEL = {"hidden_size": 256, "num_attention_heads": 4, "num_hidden_layers": 4, "intermediate_size": 688}
 STEPS = 10
@@ -97,7 +97,7 @@ def compare_pretraining(dataset: Dataset, options: dict[str, object]) -> None:
     rows = [{"input_ids": block, "labels": block} for block in torch.from_numpy(blocks)]
 
     def time_trainer() -> float:
-        model = starting_model(settings, dataset).model
+        model = load_starting_model(settings, dataset).model
         arguments = transformers.TrainingArguments(**options)
         return time_transformers_trainer(transformers.Trainer(model, arguments, train_dataset=rows))
 
@@ -122,7 +122,7 @@ def compare_fine_tuning(dataset: Dataset, options: dict[str, object]) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(dataset.folder / "tokenizer")
 
     def time_sft_trainer(**extra_options: object) -> float:
-        model = starting_model(settings, dataset).model
+        model = load_starting_model(settings, dataset).model
         config = trl.SFTConfig(**options | extra_options)
         return time_transformers_trainer(trl.SFTTrainer(model, config, train_dataset=rows, processing_class=tokenizer))
 

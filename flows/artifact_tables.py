@@ -6,7 +6,7 @@ from typing import TypeAlias
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from goldline.commands.diff import compare
+from goldline.commands.diff import diff_versions
 from goldline.gold.findings import MEANINGS
 from goldline.report.pages import FunnelStep, compute_funnel
 from goldline.schemas.evaluations import AnyEvaluation
@@ -27,7 +27,7 @@ _MAX_CELL_CHARACTERS = 300
 
 def is_small(dataset: Dataset) -> bool:
     """Return whether the version is small enough for its rows to be read for a table or a report."""
-    return sum(file.size for file in dataset.manifest.stored("rows")) <= MAX_BYTES_TO_READ
+    return sum(file.size for file in dataset.manifest.find_files("rows")) <= MAX_BYTES_TO_READ
 
 
 def funnel_table(dataset: Dataset) -> Table:
@@ -41,9 +41,9 @@ def funnel_table(dataset: Dataset) -> Table:
     return [
         {
             "step": step.name,
-            "rows": step.left,
-            "dropped": step.lost,
-            "share": "█" * round(_BAR_WIDTH * step.left / rows["read"]),
+            "rows": step.remaining,
+            "dropped": step.dropped,
+            "share": "█" * round(_BAR_WIDTH * step.remaining / rows["read"]),
         }
         for step in steps
     ]
@@ -80,7 +80,7 @@ def changes_table(previous: Dataset, current: Dataset) -> Table:
         table.append({"change": name, "rows": f"{after - before:+,}", "detail": f"{before:,} to {after:,}"})
     if not (is_small(previous) and is_small(current)):
         return table
-    difference = compare(previous, current, _EXAMPLES_PER_CAUSE)
+    difference = diff_versions(previous, current, _EXAMPLES_PER_CAUSE)
     for change, count in difference.counts.items():
         if count:
             names = [f"{row['source']}:{row['row_id']}" for row in difference.rows if row["change"] == change]
@@ -115,7 +115,7 @@ def training_table(metrics: Sequence[StepMetrics]) -> Table:
 
 
 def scores_table(evaluation: AnyEvaluation) -> Table:
-    heading, *rows = evaluation.lines()
+    heading, *rows = evaluation.format_table()
     return [dict(zip(heading, row, strict=True)) for row in rows]
 
 

@@ -15,7 +15,7 @@ from goldline.flows.loss_curve import draw_loss_curve
 from goldline.report.pages import write_report
 from goldline.schemas.evaluations import AnyEvaluation
 from goldline.store.dataset import Dataset
-from goldline.store.layout import REPORTS
+from goldline.store.layout import REPORTS_FOLDER
 from goldline.store.runs import Run
 
 
@@ -68,7 +68,9 @@ def _store_report(dataset: Dataset, run: Run | None) -> tables.Table:
     if run:
         addresses["run"] = str(run)
     if tables.is_small(dataset):
-        page = run.location / "report.html" if run else dataset.home.location / REPORTS / f"{dataset.version}.html"
+        page = (
+            run.location / "report.html" if run else dataset.home.location / REPORTS_FOLDER / f"{dataset.version}.html"
+        )
         write_report(dataset, run, page.local)
         page.upload(page.local)
         addresses["report"] = str(page)

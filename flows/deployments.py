@@ -18,6 +18,7 @@ from prefect.client.schemas.filters import DeploymentFilter, FlowRunFilter
 from prefect.states import Completed
 
 from goldline.config.load import load_recipe
+from goldline.config.overrides import read_overrides
 from goldline.engine.pool import exit_with_parent
 from goldline.flows.environment import FlowEnvironment, use_environment
 from goldline.flows.notifications import notify_from_parameter
@@ -55,7 +56,7 @@ def refresh(
     store: str | None = None,
     notify: str | None = None,
     train_deployment: str | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: str | dict[str, Any] | None = None,
 ) -> RunResult:
     """Build the recipe's dataset if anything has changed, and train on the latest version if that is not done yet.
 
@@ -64,8 +65,8 @@ def refresh(
         store: A folder or an s3:// address to use instead of the recipe's store.
         notify: The notification block to tell of a failure, as TYPE/NAME.
         train_deployment: Leave training to this deployment, given as FLOW/NAME, and don't wait for it.
-        overrides: Recipe keys to change for this run, such as {"train.steps": 50}. Prefect stores what you enter
-            here, so keep passwords and signed addresses in the recipe.
+        overrides: Recipe keys to change for this run. As text, write one on each line, such as train.steps=50.
+            Prefect stores what you enter here, so keep passwords and signed addresses in the recipe.
     """
     with _scheduled_run() as progress:
         if train_deployment:
@@ -90,7 +91,7 @@ def train(
     dataset: str | None = None,
     store: str | None = None,
     notify: str | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: str | dict[str, Any] | None = None,
 ) -> TrainResult:
     """Train a model on a published version, or resume its training, and score it.
 
@@ -99,8 +100,8 @@ def train(
         dataset: The version to train on, as STORE/NAME@VERSION. By default it is the recipe's latest version.
         store: A folder or an s3:// address to use instead of the recipe's store.
         notify: The notification block to tell of a failure, as TYPE/NAME.
-        overrides: Recipe keys to change for this run, such as {"train.steps": 50}. Prefect stores what you enter
-            here, so keep passwords and signed addresses in the recipe.
+        overrides: Recipe keys to change for this run. As text, write one on each line, such as train.steps=50.
+            Prefect stores what you enter here, so keep passwords and signed addresses in the recipe.
     """
     with _scheduled_run() as progress:
         result = train_model.fn(recipe, store, overrides, dataset)
@@ -125,21 +126,23 @@ def _scheduled_run() -> Iterator[Progress]:
         raise
 
 
-def _needs_training(built: BuildResult, recipe: str, overrides: dict[str, Any] | None) -> bool:
+def _needs_training(built: BuildResult, recipe: str, overrides: str | dict[str, Any] | None) -> bool:
     loaded = load_recipe(recipe, overrides)
     if not built.is_latest or loaded.recipe.train is None:
         return False
     return plan_training(loaded).find_finished_run(Dataset.open(built.address)) is None
 
 
-def _queue_training(deployment_name: str, dataset_address: str, overrides: dict[str, Any] | None) -> None:
+def _queue_training(deployment_name: str, dataset_address: str, overrides: str | dict[str, Any] | None) -> None:
     """Create a run of the training deployment, unless the same one is already waiting.
 
     It is not waited for, so that refreshes continue while no GPU is free.
     """
     parameters: dict[str, Any] = {"dataset": dataset_address}
     # Training reads only these keys. The others could hold a source's secret, and are not stored again.
-    training_keys = {key: value for key, value in (overrides or {}).items() if key.split(".")[0] in _TRAINING_SECTIONS}
+    training_keys = {
+        key: value for key, value in read_overrides(overrides).items() if key.split(".")[0] in _TRAINING_SECTIONS
+    }
     if training_keys:
         parameters["overrides"] = training_keys
     with get_client(sync_client=True) as client:

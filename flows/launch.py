@@ -117,7 +117,7 @@ def _find_finished_run(training: TrainingPlan, dataset: Dataset, progress: Progr
 def _check_model(loaded: LoadedRecipe, training: TrainingPlan, dataset: Dataset | None, progress: Progress) -> None:
     """Check the model against the context length of the dataset, or of the build that is planned."""
     if dataset:
-        context = training.settings.context_on(dataset.manifest)
+        context = training.settings.context_for(dataset.manifest)
     else:
         assert isinstance(loaded, Plan)
         context = loaded.context

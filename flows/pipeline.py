@@ -38,7 +38,7 @@ def _dataset_name() -> str:
 def build_dataset(
     recipe: str | Path | dict[str, Any],
     store: str | Path | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: str | dict[str, Any] | None = None,
     retrain_tokenizer: bool = False,
     scheduled: bool = False,
 ) -> BuildResult:
@@ -63,7 +63,7 @@ def build_dataset(
 def train_model(
     recipe: str | Path | dict[str, Any],
     store: str | Path | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: str | dict[str, Any] | None = None,
     dataset: str | Path | BuildResult | None = None,
     resume_from: str | Path | None = None,
     evaluate: bool = True,
@@ -90,7 +90,7 @@ def train_model(
 def run_recipe(
     recipe: str | Path | dict[str, Any],
     store: str | Path | None = None,
-    overrides: dict[str, Any] | None = None,
+    overrides: str | dict[str, Any] | None = None,
     retrain_tokenizer: bool = False,
     resume_from: str | Path | None = None,
     scheduled: bool = False,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 from goldline.schemas.evaluations import AnyEvaluation
 from goldline.schemas.manifest import FATES
 from goldline.store.dataset import Dataset
-from goldline.store.runs import MODEL, Run
+from goldline.store.runs import MODEL_FOLDER, Run
 
 
 class _Result(BaseModel):
@@ -68,7 +68,7 @@ class TrainResult(_Result):
         return cls(
             address=str(run),
             dataset=dataset.address,
-            model=str(run.location / MODEL),
+            model=str(run.location / MODEL_FOLDER),
             changed=changed,
             steps=record.steps_done,
             validation_loss=record.validation_loss,

@@ -31,7 +31,7 @@ STOP_TIMEOUT_SECONDS = 10
 _UP_LOCK = "claim/up"
 _ADDRESS_FILE = "address"
 
-QUIET = {
+QUIET_SETTINGS = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "DO_NOT_TRACK": "1",
@@ -115,7 +115,9 @@ def use_server() -> Iterator[PrefectServer]:
             return
         with tempfile.TemporaryDirectory(prefix="goldline-prefect-") as home:
             inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-            with _start_server(Path(home), 0, inherited | QUIET | _TEMPORARY_SETTINGS, is_temporary=True) as server:
+            with _start_server(
+                Path(home), 0, inherited | QUIET_SETTINGS | _TEMPORARY_SETTINGS, is_temporary=True
+            ) as server:
                 yield server
 
 
@@ -137,7 +139,7 @@ def use_lasting_server(port: int) -> Iterator[PrefectServer]:
 def _use_running_server() -> Iterator[PrefectServer | None]:
     """Yield the server in PREFECT_API_URL, or else the one that `goldline up` is running, or else None."""
     home = _lasting_home()
-    with _set_environment({name: value for name, value in QUIET.items() if name not in os.environ}):
+    with _set_environment({name: value for name, value in QUIET_SETTINGS.items() if name not in os.environ}):
         if url := os.environ.get("PREFECT_API_URL"):
             _check_reachable(url)
             yield PrefectServer(url)

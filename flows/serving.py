@@ -27,16 +27,16 @@ from prefect.workers.process import ProcessWorker
 from goldline.errors import InputError
 from goldline.flows import deployments as entry_points
 from goldline.flows.notifications import notify_from_parameter
-from goldline.flows.up import Served
+from goldline.flows.up import ServedRecipe
 from goldline.progress import Progress
 
 
-def make_deployments(served: Served, build_pool: str | None, train_pool: str | None) -> list[RunnerDeployment]:
+def make_deployments(served: ServedRecipe, build_pool: str | None, train_pool: str | None) -> list[RunnerDeployment]:
     """Return a recipe's refresh deployment, and its training deployment if training has a work pool of its own.
 
     A refresh that is due while another is running is cancelled. A training run waits for its turn.
     """
-    recipe = served.read.recipe
+    recipe = served.loaded.recipe
     parameters: dict[str, Any] = {"recipe": str(served.path), "store": served.store, "notify": recipe.notify}
     deployments = []
     if train_pool and recipe.train:
@@ -50,8 +50,9 @@ def make_deployments(served: Served, build_pool: str | None, train_pool: str | N
         refresh = _make_deployment(entry_points.refresh, recipe.name, parameters, build_pool, cancel, schedules)
     except ValueError:
         assert recipe.schedule
+        where = served.loaded.locations.line_of("schedule", "cron")
         raise InputError(
-            f'{served.read.locations.line_of("schedule", "cron")}: "{recipe.schedule.cron}" is not a cron expression. '
+            f'{where}: "{recipe.schedule.cron}" is not a cron expression. '
             'Give minute, hour, day, month and weekday, such as "0 3 * * *".'
         ) from None
     return [*deployments, refresh]

@@ -52,7 +52,11 @@ def task_options(name: str) -> dict[str, Any]:
 
 @task(**task_options("plan"))
 def plan(
-    recipe: RecipeInput, store: str | Path | None, overrides: Overrides | None, retrain_tokenizer: bool, scheduled: bool
+    recipe: RecipeInput,
+    store: str | Path | None,
+    overrides: Overrides | str | None,
+    retrain_tokenizer: bool,
+    scheduled: bool,
 ) -> Plan:
     """Load the recipe, and resolve its store, tokenizer and defaults."""
     return make_plan(recipe, store, retrain_tokenizer=retrain_tokenizer, overrides=overrides, scheduled=scheduled)

@@ -16,11 +16,11 @@ from goldline.tasks.plan import resolve_store
 
 
 @dataclass(frozen=True)
-class Served:
+class ServedRecipe:
     """A recipe for which `up` makes a deployment."""
 
     path: Path
-    read: LoadedRecipe
+    loaded: LoadedRecipe
     store: str | None
     """The store to use instead of the recipe's."""
 
@@ -30,7 +30,7 @@ def up(
     store: str | None,
     port: int,
     pools: tuple[str | None, str | None],
-    on_ready: Callable[[str, Sequence[Served]], None],
+    on_ready: Callable[[str, Sequence[ServedRecipe]], None],
     progress: Progress,
 ) -> None:
     """Serve the recipes' deployments until the process is interrupted.
@@ -51,7 +51,7 @@ def up(
         asyncio.run(serving.serve(deployments, server.started_here, lambda: on_ready(ui_address, served), progress))
 
 
-def _load(path: Path, store: str | None) -> Served:
+def _load(path: Path, store: str | None) -> ServedRecipe:
     loaded = load_recipe(path)
     store_location = resolve_store(loaded, store)
     schedule, timezones = loaded.recipe.schedule, available_timezones() | {"UTC"}
@@ -60,14 +60,14 @@ def _load(path: Path, store: str | None) -> Served:
         advice = f'Did you mean "{closest}"?' if closest else "Give one such as Europe/Paris."
         where = loaded.locations.line_of("schedule", "timezone")
         raise InputError(f'{where}: there is no time zone "{schedule.timezone}". {advice}')
-    return Served(path.absolute(), loaded, str(store_location) if store else None)
+    return ServedRecipe(path.absolute(), loaded, str(store_location) if store else None)
 
 
-def _check_names_differ(served: Sequence[Served]) -> None:
+def _check_names_differ(served: Sequence[ServedRecipe]) -> None:
     paths_by_name: dict[str, Path] = {}
     for entry in served:
-        name = entry.read.recipe.name
+        name = entry.loaded.recipe.name
         if name in paths_by_name:
-            where = entry.read.locations.line_of("name")
+            where = entry.loaded.locations.line_of("name")
             raise InputError(f"{where}: {paths_by_name[name]} has this name too. Give each dataset one recipe.")
         paths_by_name[name] = entry.path

@@ -110,11 +110,11 @@ class TextBuffer:
             offsets = self.offsets[start : stop + 1]
             yield TextBuffer(self.data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
-    def owners(self, byte_positions: Indices) -> Indices:
+    def text_indices(self, byte_positions: Indices) -> Indices:
         """Return the index of the text that contains each of these positions in `data`."""
         return np.searchsorted(self.offsets, byte_positions, "right") - 1
 
-    def beyond_ascii(self) -> tuple[Indices, Indices, NDArray[np.uint32]]:
+    def find_non_ascii(self) -> tuple[Indices, Indices, NDArray[np.uint32]]:
         """Find the non-ASCII characters, and return their start positions, stop positions and code points."""
         positions = np.flatnonzero(self.data >= 0x80)
         non_ascii_bytes = self.data[positions]

@@ -22,7 +22,7 @@ class InputError(ValueError):
         super().__init__(*map(redact_secrets, messages))
 
 
-class EmptySplit(InputError):
+class EmptySplitError(InputError):
     """A split that the user asked for has no rows."""
 
 

@@ -9,13 +9,13 @@ from collections.abc import Collection
 from goldline.errors import InputError, suggest
 
 
-def one_of(key: str, value: str | None, choices: Collection[str]) -> None:
+def check_choice(key: str, value: str | None, choices: Collection[str]) -> None:
     """Check that the value is one of the choices."""
     if value is not None and value not in choices:
         raise InputError(f'{key} can\'t be "{value}". {suggest(value, choices)}')
 
 
-def at_least(minimum: int, settings: object, *keys: str) -> None:
+def check_at_least(minimum: int, settings: object, *keys: str) -> None:
     """Check that each named attribute of `settings` is finite and at least `minimum`."""
     for key in keys:
         value = getattr(settings, key)
@@ -23,7 +23,7 @@ def at_least(minimum: int, settings: object, *keys: str) -> None:
             raise InputError(f"{key} is {value}. Give {minimum} or more.")
 
 
-def above_zero(settings: object, *keys: str) -> None:
+def check_positive(settings: object, *keys: str) -> None:
     """Check that each named attribute of `settings` is finite and above 0."""
     for key in keys:
         value = getattr(settings, key)
@@ -31,7 +31,7 @@ def above_zero(settings: object, *keys: str) -> None:
             raise InputError(f"{key} is {value}. Give a number above 0.")
 
 
-def fraction(settings: object, *keys: str) -> None:
+def check_fraction(settings: object, *keys: str) -> None:
     """Check that each named attribute of `settings` is between 0 and 1, inclusive."""
     for key in keys:
         value = getattr(settings, key)

@@ -15,7 +15,7 @@ from typing import Any, Self
 from goldline.errors import InputError, suggest
 from goldline.schemas.nested import parse_if_json
 
-NOUL, CHOICE, SCORE = TYPES = ("noul", "choice", "score")
+NOUL, CHOICE, SCORE = QUESTION_TYPES = ("noul", "choice", "score")
 """The question types. A type's index here is its id in a batch."""
 QUESTION_MARKER, LABEL_MARKER = MARKERS = ("<<q>>", "<<l>>")
 """The special tokens that start a question and a label."""
@@ -135,9 +135,9 @@ def _read_question(name: str, raw: object) -> Question:
     if not isinstance(fields, Mapping):
         raise RowError("bad-question", "is not an object with a type and instructions.")
     question_type = str(fields.get("type")).strip().lower()
-    if question_type not in TYPES:
+    if question_type not in QUESTION_TYPES:
         quoted = json.dumps(fields.get("type"), ensure_ascii=False)
-        raise RowError("bad-question", f"has the unknown type {quoted}. {suggest(question_type, TYPES)}")
+        raise RowError("bad-question", f"has the unknown type {quoted}. {suggest(question_type, QUESTION_TYPES)}")
     instructions = _text_or_empty(fields.get("instructions"))
     if not instructions.strip():
         raise RowError("bad-question", "has no instructions.")

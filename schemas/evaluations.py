@@ -11,9 +11,9 @@ from dataclasses import asdict, astuple, dataclass
 from statistics import NormalDist
 from typing import Any, Self, TypeAlias
 
-from goldline.schemas.run import FORMAT, reading
+from goldline.schemas.run import FORMAT, parse_run_file
 
-MOMENTS = ("before", "after")
+MODEL_STAGES = ("before", "after")
 """The names of the two models that an evaluation compares: the one before training and the one after it."""
 
 TableRow: TypeAlias = tuple[str, ...]
@@ -50,7 +50,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Scores:
+class SqlScores:
     """One model's execution accuracy on SQL questions."""
 
     audited: Score
@@ -76,7 +76,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class SqlEvaluation:
     """The evaluation of a run on a `sql` dataset."""
 
     split: str
@@ -86,11 +86,11 @@ class Evaluation:
     unscorable: int
     """The number of sampled records that have no gold answer to compare with. No score includes them."""
     max_new_tokens: int
-    before: Scores
-    after: Scores
+    before: SqlScores
+    after: SqlScores
     format: int = FORMAT
 
-    def lines(self) -> list[TableRow]:
+    def format_table(self) -> list[TableRow]:
         return [
             ("model", "audited questions", "whole file"),
             ("before training", str(self.before.audited), str(self.before.whole_file)),
@@ -139,7 +139,7 @@ class TextEvaluation:
         documents = f"{self.sample or self.records:,} of {self.records:,} {self.split} documents"
         return f"Scores on {documents} ({self.tokens:,} tokens; BLEU on {self.prompts:,} continuations)"
 
-    def lines(self) -> list[TableRow]:
+    def format_table(self) -> list[TableRow]:
         return [
             ("model", "loss", "perplexity", "bits per byte", "BLEU"),
             ("unigram baseline", f"{self.unigram_loss:.3f}", f"{math.exp(self.unigram_loss):,.1f}", "", ""),
@@ -189,7 +189,7 @@ class TraceEvaluation:
             caption += f", after skipping {self.left_out:,} recoveries that have no hint or don't fit the context"
         return caption
 
-    def lines(self) -> list[TableRow]:
+    def format_table(self) -> list[TableRow]:
         table = [
             ("model", "loss", "divergence from the teacher"),
             ("before training", *self.before.format_cells()),
@@ -267,7 +267,7 @@ class DecisionEvaluation:
             caption += ", which were also used to fit the temperatures"
         return caption
 
-    def lines(self) -> list[TableRow]:
+    def format_table(self) -> list[TableRow]:
         """Return the table. A total that only repeats the figures of its single group is left out."""
         header = ("workflow", "type", "questions", "chance", "accuracy", "log loss", "Brier")
         header_end = ("uncalibrated ECE", "calibrated ECE", "score error", "label-order flips")
@@ -276,7 +276,7 @@ class DecisionEvaluation:
         return [(*header, *header_end), *(scores.format_cells() for scores in distinct_scores.values())]
 
 
-AnyEvaluation: TypeAlias = Evaluation | TextEvaluation | TraceEvaluation | DecisionEvaluation
+AnyEvaluation: TypeAlias = SqlEvaluation | TextEvaluation | TraceEvaluation | DecisionEvaluation
 
 
 def evaluation_to_json(evaluation: AnyEvaluation) -> str:
@@ -285,9 +285,9 @@ def evaluation_to_json(evaluation: AnyEvaluation) -> str:
 
 def evaluation_from_json(text: str, location: str) -> AnyEvaluation:
     """Parse an `evaluation.json`, whose keys show which kind it is. `location` names the file in error messages."""
-    with reading(text, location) as data:
+    with parse_run_file(text, location) as data:
         if "unigram_loss" in data:
-            data.update({moment: TextScores(**data[moment]) for moment in MOMENTS})
+            data.update({moment: TextScores(**data[moment]) for moment in MODEL_STAGES})
             return TextEvaluation(**data)
         if "temperatures" in data:
             data["scores"] = [DecisionScores(**fields) for fields in data["scores"]]
@@ -296,10 +296,10 @@ def evaluation_from_json(text: str, location: str) -> AnyEvaluation:
             }
             return DecisionEvaluation(**data)
         if "recoveries" in data:
-            data.update({moment: TraceScores(**data[moment]) for moment in MOMENTS})
+            data.update({moment: TraceScores(**data[moment]) for moment in MODEL_STAGES})
             return TraceEvaluation(**data)
-        data.update({moment: Scores.from_dict(data[moment]) for moment in MOMENTS})
-        return Evaluation(**data)
+        data.update({moment: SqlScores.from_dict(data[moment]) for moment in MODEL_STAGES})
+        return SqlEvaluation(**data)
 
 
 def describe_sample(evaluation: AnyEvaluation) -> str:

@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Self, TypeAlias, TypeVar
 
 from goldline.errors import InputError
-from goldline.schemas.typed import check_types
+from goldline.schemas.type_checks import check_types
 
 FORMAT = 1
 """The newest format of manifest that this release reads, and the one that it writes."""
@@ -132,7 +132,7 @@ class Manifest:
     def version(self) -> str:
         return version_of(asdict(self))
 
-    def stored(self, role: str, label: str | None = None) -> list[StoredFile]:
+    def find_files(self, role: str, label: str | None = None) -> list[StoredFile]:
         """Return the files that have this role and, if one is given, this label."""
         return [file for file in self.files if file.role == role and label in (None, file.label)]
 

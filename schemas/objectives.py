@@ -56,7 +56,7 @@ OBJECTIVES = {
 
 
 @dataclass(frozen=True)
-class FirstStage:
+class SftFirstSettings:
     """A supervised fine-tuning run that comes before `grpo` or `sdpo`. It takes its other settings from `train`."""
 
     __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
@@ -69,8 +69,8 @@ class FirstStage:
     """The peak learning rate of the `sft` run. The default is 1e-4, or 1e-3 from scratch or with LoRA."""
 
     def __post_init__(self) -> None:
-        bounds.at_least(1, self, "steps", "batch_size")
-        bounds.above_zero(self, "learning_rate")
+        bounds.check_at_least(1, self, "steps", "batch_size")
+        bounds.check_positive(self, "learning_rate")
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ class GrpoSettings:
     """The weight of the KL penalty, which keeps the model close to the one that it started from."""
 
     def __post_init__(self) -> None:
-        bounds.one_of("loss", self.loss, ("dr_grpo", "grpo"))
-        bounds.at_least(2, self, "group_size")
-        bounds.at_least(1, self, "max_new_tokens", "updates")
-        bounds.at_least(0, self, "kl")
-        bounds.above_zero(self, "temperature", "clip")
+        bounds.check_choice("loss", self.loss, ("dr_grpo", "grpo"))
+        bounds.check_at_least(2, self, "group_size")
+        bounds.check_at_least(1, self, "max_new_tokens", "updates")
+        bounds.check_at_least(0, self, "kl")
+        bounds.check_positive(self, "temperature", "clip")
 
 
 @dataclass(frozen=True)
@@ -134,9 +134,9 @@ class SdpoSettings:
     """Filler text. In the student's input its tokens are repeated in the positions where the teacher has the hint."""
 
     def __post_init__(self) -> None:
-        bounds.one_of("teacher", self.teacher, ("start", "current"))
-        bounds.above_zero(self, "alpha", "temperature", "clip")
-        bounds.fraction(self, "beta")
+        bounds.check_choice("teacher", self.teacher, ("start", "current"))
+        bounds.check_positive(self, "alpha", "temperature", "clip")
+        bounds.check_fraction(self, "beta")
         if self.hint_function is not None:
             module, _, function = self.hint_function.rpartition(":")
             if not module or not function:

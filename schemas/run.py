@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from goldline.errors import InputError
 from goldline.schemas.train import TrainSettings
-from goldline.schemas.typed import check_types
+from goldline.schemas.type_checks import check_types
 
 FORMAT = 1
 """The newest version of the run formats that this Goldline can read, and the one that it writes."""
@@ -53,7 +53,7 @@ class RunRecord:
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
         """Parse `run.json`. `where` names the file in error messages."""
-        with reading(text, where) as data:
+        with parse_run_file(text, where) as data:
             del data["tokens_per_second"]
             data["settings"] = TrainSettings.from_fields(data["settings"])
             record = cls(**data)
@@ -85,12 +85,12 @@ class StepMetrics:
     @classmethod
     def from_json(cls, text: str, where: str) -> Self:
         """Parse one line of `metrics.jsonl`. `where` names the line in error messages."""
-        with reading(text, where) as data:
+        with parse_run_file(text, where) as data:
             return cls(**data)
 
 
 @contextmanager
-def reading(text: str, where: str) -> Iterator[dict[str, Any]]:
+def parse_run_file(text: str, where: str) -> Iterator[dict[str, Any]]:
     """Parse a run's JSON file and yield its fields, refusing a format that is too new.
 
     If the text is not JSON, or the block finds a field missing or of the wrong type, the file is reported as damaged.

@@ -17,7 +17,7 @@ ROLES = {
     **dict.fromkeys((TOOL, "function", "observation", "ipython"), TOOL),
 }
 """The role that each accepted spelling means."""
-TURNS = ("turns", "messages", "traj", "conversations")
+TURN_COLUMN_NAMES = ("turns", "messages", "traj", "conversations")
 """The names under which a record may hold its list of turns."""
 DEFAULT_ERROR_PATTERN = "^Error"
 DEFAULT_ERROR_KIND = "tool_error"
@@ -54,13 +54,13 @@ class Turn:
     calls: tuple[Call, ...] = ()
     errors: tuple[ToolError, ...] = ()
     """For an assistant turn, the errors since the previous one. For any other turn, the error that it reports."""
-    taught: bool = True
+    is_target: bool = True
     """Whether the turn is trained on. This is false for an assistant turn with a `weight` of 0."""
 
     @property
     def is_recovery(self) -> bool:
         """Whether this is an assistant turn that responds to a tool error and is trained on."""
-        return self.role == ASSISTANT and self.taught and bool(self.errors)
+        return self.role == ASSISTANT and self.is_target and bool(self.errors)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from goldline.errors import InputError
 from goldline.schemas import bounds, objectives
 from goldline.schemas.manifest import STREAM, Manifest
-from goldline.schemas.objectives import FirstStage, GrpoSettings, ObjectiveSpec, SdpoSettings
+from goldline.schemas.objectives import GrpoSettings, ObjectiveSpec, SdpoSettings, SftFirstSettings
 
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -59,12 +59,12 @@ class LoraSettings:
     """Quantize the frozen linear layers to four bits (QLoRA). This needs the `qlora` extra."""
 
     def __post_init__(self) -> None:
-        bounds.at_least(1, self, "rank", "alpha")
+        bounds.check_at_least(1, self, "rank", "alpha")
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout is {self.dropout}. Give a number from 0 to below 1.")
 
 
-SUBSECTIONS = {"lora": LoraSettings, "sft_first": FirstStage, "grpo": GrpoSettings, "sdpo": SdpoSettings}
+SUBSECTIONS = {"lora": LoraSettings, "sft_first": SftFirstSettings, "grpo": GrpoSettings, "sdpo": SdpoSettings}
 """The keys of `train` that hold settings of their own, and the class of each."""
 
 
@@ -127,7 +127,7 @@ class TrainSettings:
     turns: int = 1
     """For `sql`, the number of replies that the model may make to a question. With more than one, it is shown only
     the table names, and can inspect the database before it answers."""
-    sft_first: FirstStage | None = None
+    sft_first: SftFirstSettings | None = None
     """For `grpo` and `sdpo`, run supervised fine-tuning first and start from its result."""
     grpo: GrpoSettings | None = None
     """Settings for `objective: grpo`."""
@@ -138,14 +138,14 @@ class TrainSettings:
     """For `decide`, how much a label's similarity to the state adds to that label's logit. The default is 10."""
 
     def __post_init__(self) -> None:
-        bounds.one_of("objective", self.objective, objectives.OBJECTIVES)
-        bounds.one_of("decay", self.decay, DECAYS)
-        bounds.one_of("device", self.device, DEVICES)
-        bounds.at_least(1, self, "steps", "batch_size", "context", "turns")
-        bounds.at_least(1, self, "checkpoint_every", "micro_batch_tokens", "keep_checkpoints")
-        bounds.at_least(0, self, "label_similarity")
-        bounds.fraction(self, "warmup", "weight_decay")
-        bounds.above_zero(self, "learning_rate")
+        bounds.check_choice("objective", self.objective, objectives.OBJECTIVES)
+        bounds.check_choice("decay", self.decay, DECAYS)
+        bounds.check_choice("device", self.device, DEVICES)
+        bounds.check_at_least(1, self, "steps", "batch_size", "context", "turns")
+        bounds.check_at_least(1, self, "checkpoint_every", "micro_batch_tokens", "keep_checkpoints")
+        bounds.check_at_least(0, self, "label_similarity")
+        bounds.check_fraction(self, "warmup", "weight_decay")
+        bounds.check_positive(self, "learning_rate")
         self._check_objective_sections()
         self._check_model_settings()
         if not self.gradient_clip > 0:
@@ -181,7 +181,7 @@ class TrainSettings:
         }
         return cls(**{**fields, **subsections})
 
-    def for_data(self, kind: str, layout: str) -> Self:
+    def resolve_for_dataset(self, kind: str, layout: str) -> Self:
         """Check the settings against a dataset, and return a copy with the objective and its defaults filled in."""
         suitable = [name for name, spec in objectives.OBJECTIVES.items() if spec.accepts(kind, layout)]
         objective = self.objective or suitable[0]
@@ -204,11 +204,11 @@ class TrainSettings:
 
     def first_stage(self) -> Self:
         """Return the settings of the `sft` run that `sft_first` asks for."""
-        stage_settings = asdict(self.sft_first or FirstStage())
+        stage_settings = asdict(self.sft_first or SftFirstSettings())
         lora = None if self.from_scratch else self.lora
         return replace(self, objective="sft", sft_first=None, grpo=None, sdpo=None, lora=lora, **stage_settings)
 
-    def context_on(self, manifest: Manifest) -> int:
+    def context_for(self, manifest: Manifest) -> int:
         """Return the context length to use with this dataset.
 
         A token stream can be cut into blocks of any length. Other rows were fitted to one length at build time.
@@ -253,7 +253,7 @@ class TrainSettings:
         rate = SCRATCH_LEARNING_RATE if trains_new_weights else PRETRAINED_LEARNING_RATE
         return rate / 10 if self.grpo else rate
 
-    def result_settings(self) -> dict[str, object]:
+    def identity_fields(self) -> dict[str, object]:
         """Return the settings that determine what a run learns from a dataset version. They identify the run.
 
         `context` is left for the caller to add, because its default comes from the dataset.
@@ -297,11 +297,11 @@ class EvaluateSettings:
     """For BLEU on text, the number of tokens that the model generates for each passage."""
 
     def __post_init__(self) -> None:
-        bounds.one_of("split", self.split, HELD_OUT)
-        bounds.at_least(1, self, "limit", "max_new_tokens", "batch_size")
-        bounds.at_least(1, self, "prompts", "prompt_tokens", "continuation_tokens")
+        bounds.check_choice("split", self.split, HELD_OUT)
+        bounds.check_at_least(1, self, "limit", "max_new_tokens", "batch_size")
+        bounds.check_at_least(1, self, "prompts", "prompt_tokens", "continuation_tokens")
 
-    def split_among(self, rows: Mapping[str, int]) -> str | None:
+    def choose_split(self, rows: Mapping[str, int]) -> str | None:
         """Return the split to score, given each split's row count, or None if no suitable split has rows."""
         candidates = (self.split,) if self.split else HELD_OUT
         return next((split for split in candidates if rows[split]), None)

@@ -21,7 +21,7 @@ from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import DEFAULT_VOCABULARY, Recipe, RecipeLocations
 from goldline.schemas.train import TrainSettings
 from goldline.store import model_files
-from goldline.store.layout import CACHE, DatasetFolder
+from goldline.store.layout import CACHE_FOLDER, DatasetFolder
 from goldline.tokenizing.pretrained import load_pretrained
 from goldline.tokenizing.vocabulary import Vocabulary
 
@@ -38,8 +38,6 @@ class Plan(LoadedRecipe):
     workers: int
     pretrained: Vocabulary | None
     """The tokenizer that the recipe names, or None if one is to be trained."""
-    context: int
-    """The largest number of tokens in one sequence."""
     retrain_tokenizer: bool = False
     ray: str | None = None
     """The address of the Ray cluster that works on the shards."""
@@ -47,6 +45,13 @@ class Plan(LoadedRecipe):
     """Whether nobody is watching the run, in which case some gates are on by default."""
     checks_code: user_code.SourceCode | None = None
     """The code of the pandera schema that the recipe names as `checks.schema`."""
+
+    @property
+    def context(self) -> int:
+        """The largest number of tokens in one sequence: the recipe's, or by default as many as the model takes."""
+        configured = (self.recipe.train and self.recipe.train.context) or self.recipe.tokenizer.context
+        model_limit = self.pretrained.max_length if self.pretrained else None
+        return configured or min(DEFAULT_CONTEXT, model_limit or DEFAULT_CONTEXT)
 
     @property
     def vocabulary_size(self) -> int | None:
@@ -99,7 +104,7 @@ def make_plan(
     workers: int | None = None,
     retrain_tokenizer: bool = False,
     ray: str | None = None,
-    overrides: Overrides | None = None,
+    overrides: Overrides | str | None = None,
     scheduled: bool = False,
 ) -> Plan:
     """Plan a build. `store`, `workers` and `ray` replace the recipe's keys, and `ray="off"` means no cluster."""
@@ -110,9 +115,9 @@ def make_plan(
     _create_store(store_location)
     ray_address = _resolve_ray(loaded, ray)
     if ray_address and store_location.remote:
-        cache: LocalCache = S3Cache(store_location / CACHE)
+        cache: LocalCache = S3Cache(store_location / CACHE_FOLDER)
     else:
-        cache = LocalCache(Disk(store_location.local / CACHE))
+        cache = LocalCache(Disk(store_location.local / CACHE_FOLDER))
     return Plan(
         recipe=_with_tables_as_files(loaded, cache.root / "tables"),
         kind=loaded.kind,
@@ -121,7 +126,6 @@ def make_plan(
         cache=cache,
         workers=workers or loaded.recipe.workers or available_cores(),
         pretrained=pretrained and pretrained.with_markers(loaded.kind.markers),
-        context=_resolve_context(loaded, pretrained),
         retrain_tokenizer=retrain_tokenizer,
         ray=ray_address,
         scheduled=scheduled,
@@ -143,7 +147,7 @@ def resolve_train_settings(loaded: LoadedRecipe) -> TrainSettings | None:
     if settings is None:
         return None
     with locations.error_context("train", "objective"):
-        settings = settings.for_data(loaded.recipe.kind, loaded.kind.layout)
+        settings = settings.resolve_for_dataset(loaded.recipe.kind, loaded.kind.layout)
     if isinstance(settings.model, str):
         with locations.error_context("train", "model"):
             settings = replace(settings, model=_resolve_model_name(settings.model, locations))
@@ -235,14 +239,3 @@ def _load_tokenizer(loaded: LoadedRecipe) -> Vocabulary | None:
         if Path(name).is_absolute() and Path(name).is_file():
             name = str(Path(name).parent)  # The tokenizer of a single file of weights is beside it.
         return load_pretrained(name, train.revision, tokenizer.chat_template)
-
-
-def _resolve_context(loaded: LoadedRecipe, pretrained: Vocabulary | None) -> int:
-    """Return the recipe's context length, or by default the longest up to `DEFAULT_CONTEXT` that the model takes."""
-    for_training = loaded.recipe.train.context if loaded.recipe.train else None
-    for_tokenizer = loaded.recipe.tokenizer.context
-    if for_training and for_tokenizer and for_training != for_tokenizer:
-        where = loaded.locations.line_of("tokenizer", "context")
-        raise InputError(f"{where}: this differs from `train.context`. Keep one of them.")
-    model_limit = pretrained.longest if pretrained else None
-    return for_training or for_tokenizer or min(DEFAULT_CONTEXT, model_limit or DEFAULT_CONTEXT)

@@ -30,7 +30,7 @@ class InputFile:
 
     @property
     def paths(self) -> list[Path]:
-        return [path for path, _, _ in self.content.spans()]
+        return [path for path, _, _ in self.content.byte_ranges()]
 
     def identity(self) -> list[object]:
         """Return everything about the file that can change the dataset, as a JSON value."""

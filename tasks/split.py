@@ -17,7 +17,7 @@ from goldline.arrays import TextBuffer, contiguous
 from goldline.engine import marks
 from goldline.engine.shards import PART_FILE, Shard, ShardUnit, add_parts, write_changed_columns
 from goldline.engine.user_columns import ColumnTypes
-from goldline.errors import EmptySplit, InputError, suggest
+from goldline.errors import EmptySplitError, InputError, suggest
 from goldline.kinds.protocol import AttachedFiles
 from goldline.matching import sketches
 from goldline.progress import SILENT, Progress
@@ -35,7 +35,7 @@ def assign_splits(rows: FilteredRows, context: BuildContext) -> FilteredRows:
     return replace(rows, shards=add_parts(rows.shards, context.executor.run(units)))
 
 
-def splits_of(groups: pa.Array, recipe: Recipe) -> pa.Array:
+def choose_splits(groups: pa.Array, recipe: Recipe) -> pa.Array:
     """Return the split of each group, or null for a null group.
 
     Each group is hashed to a number from 0 to 1. Test takes the lowest numbers and validation the highest, so
@@ -73,7 +73,7 @@ class SplitShard(ShardUnit):
         keys = plan.kind.keys(original, self.attached)
         group_column = plan.recipe.split.group
         groups = self._read_group_column(original, group_column) if group_column else keys.group
-        splits = pc.coalesce(original["pinned"], splits_of(groups, plan.recipe))
+        splits = pc.coalesce(original["pinned"], choose_splits(groups, plan.recipe))
         first_without_split = pc.index(pc.and_(marks.is_kept(original), pc.is_null(splits)), True).as_py()
         if first_without_split >= 0:
             raise InputError(
@@ -87,7 +87,7 @@ class SplitShard(ShardUnit):
             group=keys.group,
             leak_key=keys.leak,
             duplicate_key=keys.duplicate,
-            sketch=pa.nulls(len(original), sketches.TYPE) if keys.sketch is None else keys.sketch,
+            sketch=pa.nulls(len(original), sketches.ARROW_TYPE) if keys.sketch is None else keys.sketch,
             version=pa.nulls(len(original), pa.string()) if keys.version is None else keys.version,
         )
         if keys.contamination is not None:
@@ -127,7 +127,7 @@ def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progr
         cause = _explain_empty_split(split, dropped[split], shards, plan)
         has_explicit_share = has_unpinned_source if split == "train" else bool(getattr(recipe.split, split))
         if split in pinned_splits or has_explicit_share:
-            raise EmptySplit(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")
+            raise EmptySplitError(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")
         if split != "train" and has_unpinned_source and recipe.share(split):
             progress.log(f"The {split} split is empty. {cause}")
 

@@ -29,7 +29,7 @@ class TrainingPlan:
         """Return whether to score the model. A split that the recipe names counts, so that its absence is an error."""
         if self.evaluation is None:
             return False
-        return self.evaluation.split is not None or self.evaluation.split_among(dataset.manifest.rows) is not None
+        return self.evaluation.split is not None or self.evaluation.choose_split(dataset.manifest.rows) is not None
 
     def find_finished_run(self, dataset: Dataset) -> Run | None:
         """Return the run of these settings on this version, if it is already trained and scored."""

@@ -25,17 +25,17 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session")
-def lacking():
+def skip_missing():
     """Return a function that skips a test whose requirement is missing. CI must have everything, so there it fails."""
     return pytest.fail if os.environ.get("CI") else pytest.skip
 
 
 @pytest.fixture(scope="session")
-def shared_data(lacking):
+def shared_data(skip_missing):
     """Return the folder of public datasets beside the repository."""
     folder = ROOT.parent / "shared" / "data"
     if not folder.is_dir():
-        lacking(f"needs the public datasets in {folder}")
+        skip_missing(f"needs the public datasets in {folder}")
     return folder
 
 
@@ -45,7 +45,7 @@ def spider(shared_data):
 
 
 @pytest.fixture(scope="session")
-def hub_model(lacking):
+def require_hub_model(skip_missing):
     """Return a function that checks that the Hugging Face Hub serves a model, and returns the model's id."""
 
     def require_model(name):
@@ -54,7 +54,7 @@ def hub_model(lacking):
         try:
             hf_hub_download(name, "config.json")
         except Exception as error:
-            lacking(f"needs {name} from the Hugging Face Hub: {error}")
+            skip_missing(f"needs {name} from the Hugging Face Hub: {error}")
         return name
 
     return require_model
@@ -79,24 +79,24 @@ def isolated_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def browser(lacking):
+def browser(skip_missing):
     """Launch a headless Chromium through Playwright."""
     from playwright.sync_api import sync_playwright
 
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     if not program:
-        lacking("needs Chromium")
+        skip_missing("needs Chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
 
 @pytest.fixture(scope="session")
-def seaweed(lacking, tmp_path_factory):
+def seaweed(skip_missing, tmp_path_factory):
     """Run SeaweedFS, a local S3 server, for the whole test session."""
     from tests.s3 import Seaweed
 
     if not (program := shutil.which("weed")):
-        lacking("needs SeaweedFS's `weed` on the PATH; conda-forge has it as seaweedfs")
+        skip_missing("needs SeaweedFS's `weed` on the PATH; conda-forge has it as seaweedfs")
     server = Seaweed(program, tmp_path_factory.mktemp("seaweed"))
     try:
         server.start()
@@ -108,11 +108,11 @@ def seaweed(lacking, tmp_path_factory):
 @pytest.fixture
 def s3(seaweed, monkeypatch):
     """Point boto3 at the local S3 server, and return a key prefix for this test."""
-    from tests.s3 import Prefix
+    from tests.s3 import S3Prefix
 
     for name, value in seaweed.environment.items():
         monkeypatch.setenv(name, value)
-    return Prefix(seaweed)
+    return S3Prefix(seaweed)
 
 
 @pytest.fixture(params=["folder", "bucket"])

@@ -69,7 +69,7 @@ class Corpus:
         return goldline.build(self.recipe(*records, **keys))
 
 
-def ids_of(dataset, split="train"):
+def token_ids_by_row(dataset, split="train"):
     """Map the id of each row in a split to its token ids."""
     tokens, offsets = dataset.tokens(split), dataset.offsets(split)
     row_ids = dataset.rows(split, ["row_id"])["row_id"].to_pylist()

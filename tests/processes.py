@@ -9,19 +9,19 @@ from itertools import count, islice
 
 import psutil
 
-MARK = "GOLDLINE_TEST_PROCESS"
+MARK_VARIABLE = "GOLDLINE_TEST_PROCESS"
 
 # Each pytest worker has a separate range of ports. The ranges are below the ephemeral ports, because an outgoing
 # connection could take member of those before the test's server binds it.
 _PORTS = count(20_000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
-def marked(mark):
+def find_marked_processes(mark):
     """Return the live processes that inherited `mark` as the value of the `MARK` environment variable."""
     matches = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.environ().get(MARK) == mark:
+            if process.environ().get(MARK_VARIABLE) == mark:
                 matches.append(process)
     return matches
 
@@ -37,7 +37,7 @@ def kill_tree(process):
         process.wait()
 
 
-def eventually(condition, seconds=120):
+def wait_until(condition, seconds=120):
     """Poll `condition` until it returns a true value or the time runs out, and return its last value."""
     deadline = time.monotonic() + seconds
     while not (result := condition()) and time.monotonic() < deadline:

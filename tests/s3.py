@@ -10,7 +10,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from tests.processes import eventually, free_ports, kill_tree
+from tests.processes import free_ports, kill_tree, wait_until
 
 INFRA = Path(__file__).parent.parent / "infra"
 ROLES = ("writer", "reader", "trainer")
@@ -31,14 +31,14 @@ def make_bucket_policy():
     return json.dumps(policy)
 
 
-def keys_of(role):
+def credentials_for(role):
     """Return the environment variables that hold a role's credentials."""
     return {"AWS_ACCESS_KEY_ID": f"made-up-{role}", "AWS_SECRET_ACCESS_KEY": f"made-up-secret-of-{role}"}
 
 
 def make_identity(role, **permissions):
     """Return a role's entry in SeaweedFS's S3 configuration."""
-    access_key, secret_key = keys_of(role).values()
+    access_key, secret_key = credentials_for(role).values()
     return {"name": role, "credentials": [{"accessKey": access_key, "secretKey": secret_key}], **permissions}
 
 
@@ -49,7 +49,7 @@ class Seaweed:
         ports = free_ports(8)
         self.url = f"http://127.0.0.1:{ports[0]}"
         self.folder = folder
-        self.environment = {"AWS_ENDPOINT_URL": self.url, "AWS_DEFAULT_REGION": "us-east-1", **keys_of("admin")}
+        self.environment = {"AWS_ENDPOINT_URL": self.url, "AWS_DEFAULT_REGION": "us-east-1", **credentials_for("admin")}
         config = {"identities": [make_identity("admin", actions=["Admin"]), *map(make_identity, ROLES)]}
         (folder / "s3.json").write_text(json.dumps(config))
         services = ("s3", "master", "volume", "filer")
@@ -60,7 +60,7 @@ class Seaweed:
             *("-master.volumeSizeLimitMB=512", "-volume.max=30", "-volume.minFreeSpace=0"),
             *(f"-{option}={port}" for option, port in zip(port_options, ports, strict=True)),
         ]
-        access_key, secret_key = keys_of("admin").values()
+        access_key, secret_key = credentials_for("admin").values()
         self.client = boto3.client(
             "s3",
             "us-east-1",
@@ -74,7 +74,7 @@ class Seaweed:
         """Start or restart the server, and wait until it accepts an upload."""
         with (self.folder / "log").open("ab") as log:
             self.process = subprocess.Popen(self.command, cwd=self.folder, stdout=log, stderr=log)
-        assert eventually(self._try_to_prepare_bucket, 60), (self.folder / "log").read_text()[-2000:]
+        assert wait_until(self._try_to_prepare_bucket, 60), (self.folder / "log").read_text()[-2000:]
 
     def kill(self):
         kill_tree(self.process)
@@ -89,7 +89,7 @@ class Seaweed:
         return False
 
 
-class Prefix:
+class S3Prefix:
     """One test's own `store` and `sources` prefixes, with methods that reach them through boto3, not Goldline."""
 
     def __init__(self, server):

@@ -27,7 +27,7 @@ INSERT INTO orders VALUES (1, 1, 0.1, 1), (2, 1, 0.2, 2), (3, 2, 0.3, 2), (4, 4,
 INSERT INTO returns VALUES (1, 'late'), (1, 'broken'), (4, 'late');
 """
 
-TINY = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 64}
+TINY_MODEL = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 64}
 
 
 def make_database(path, script=SCHEMA):
@@ -43,7 +43,7 @@ def question(text, sql="SELECT count(*) FROM orders", **columns):
     return {"question": text, "db_id": "shop", "query": sql, **columns}
 
 
-def sound(numbers):
+def valid_questions(numbers):
     """Return a distinct question that passes the audit for each number, with the id `q<number>`."""
     return [
         question(f"What is the order count plus {n}?", f"SELECT count(*) + {n} FROM orders", id=f"q{n}")
@@ -51,18 +51,18 @@ def sound(numbers):
     ]
 
 
-def command(*arguments, cwd=None, **options):
+def run_cli(*arguments, cwd=None, **options):
     """Run the `goldline` command in a subprocess, and return the completed process."""
     argv = [sys.executable, "-P", "-m", "goldline", *map(str, arguments)]
     return subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=600, **options)
 
 
-def called(*arguments):
+def invoke_cli(*arguments):
     """Run the `goldline` command in this process, and return its standard output. Exceptions propagate."""
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
-def python(code, *arguments, **environment):
+def start_python(code, *arguments, **environment):
     """Start Python code in a subprocess with extra environment variables, and return the running process."""
     argv = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.Popen(argv, env=os.environ | environment, stdout=subprocess.PIPE, text=True)
@@ -108,7 +108,7 @@ class Shop:
         return goldline.build(self.recipe(*records, **keys))
 
 
-def build_saying(recipe):
+def build_with_log(recipe):
     """Build a recipe, and return the dataset and the text of the build's progress messages."""
     messages = []
     return build_without_prefect(make_plan(recipe), LogProgress(messages.append)), "\n".join(messages)

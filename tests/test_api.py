@@ -10,7 +10,7 @@ import pytest
 import goldline
 from goldline import InputError
 from tests.corpus import documents
-from tests.shop import TINY, called, sound
+from tests.shop import TINY_MODEL, invoke_cli, valid_questions
 
 TABLE_TYPES = {
     "pandas": pd.DataFrame,
@@ -45,7 +45,7 @@ def test_a_changed_table_gives_a_new_version_and_gc_keeps_the_current_one(tmp_pa
     second = goldline.build(text_recipe({"table": frame}), store=tmp_path)
     assert second.version != first.version
     assert set(second.ledger()["source"].to_pylist()) == {"table-1"}
-    called("gc", tmp_path)
+    invoke_cli("gc", tmp_path)
     assert len(list(tmp_path.glob(".goldline-cache/tables/*"))) == 1
 
 
@@ -65,7 +65,7 @@ def test_a_mistake_in_a_table_source_is_named(tmp_path, source, message):
 
 
 def test_python_trains_and_scores_the_run_that_the_commands_find(shop):
-    recipe = shop.recipe(sound(range(5)), sound([9]), training={"model": TINY, "steps": 50})
+    recipe = shop.recipe(valid_questions(range(5)), valid_questions([9]), training={"model": TINY_MODEL, "steps": 50})
     dataset = goldline.build(recipe)
     run = goldline.train(recipe, dataset=dataset, overrides={"train.steps": 3})
     assert (run.finished, [line.step for line in run.metrics()]) == (True, [1, 2, 3])
@@ -74,9 +74,9 @@ def test_python_trains_and_scores_the_run_that_the_commands_find(shop):
 
     scores = goldline.evaluate(run, max_new_tokens=4)
     assert scores["after"]["audited"]["questions"] == 1
-    assert scores == json.loads(called("evaluate", run.address, "--max-new-tokens", 4, "--json"))
+    assert scores == json.loads(invoke_cli("evaluate", run.address, "--max-new-tokens", 4, "--json"))
 
 
 def test_training_needs_a_train_section(shop):
     with pytest.raises(InputError, match="no `train` section"):
-        goldline.train(shop.recipe(sound([1])))
+        goldline.train(shop.recipe(valid_questions([1])))

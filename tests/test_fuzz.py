@@ -158,7 +158,7 @@ def test_a_damaged_yaml_file_is_read_or_rejected(tmp_path, file_format):
     def read(data):
         path.write_bytes(data)
         if file_format == "entrenar":
-            path.write_text(entrenar.converted(parse_yaml(path)[0], path, tmp_path, tmp_path, SILENT).text())
+            path.write_text(entrenar.convert_manifest(parse_yaml(path)[0], path, tmp_path, tmp_path, SILENT).text())
         load_recipe(path)
 
     assert_only_input_errors(make_input, read)

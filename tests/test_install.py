@@ -38,9 +38,9 @@ def run(*arguments, **options):
 
 
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_examples_run_in_a_project_that_has_its_own_flows_and_tasks(tmp_path, lacking, hub_model, origin):
+def test_examples_run_in_a_project_that_has_its_own_flows_and_tasks(tmp_path, skip_missing, require_hub_model, origin):
     if not shutil.which("git"):
-        lacking("needs git")
+        skip_missing("needs git")
     source, venv, project = (tmp_path / name for name in ("source", "environment", "project"))
     ignored = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__", "build", "dist", "*_data")
     shutil.copytree(ROOT, source, symlinks=True, ignore=ignored)
@@ -71,5 +71,5 @@ def test_examples_run_in_a_project_that_has_its_own_flows_and_tasks(tmp_path, la
     assert "Execution accuracy" in summary
     run(venv / "bin" / "goldline", "report", ".goldline/library", **options)
     assert "tie-at-limit" in (project / "library-report.html").read_text()
-    hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    require_hub_model("sentence-transformers/all-MiniLM-L6-v2")
     assert run(venv / "bin" / "python", "-c", RUN_OTHER_EXAMPLES, **options).split() == ["pretrain", "sdpo", "decide"]

@@ -12,14 +12,14 @@ from goldline.sources.readers import records
 from goldline.sources.readers.records import read_records
 from tests.corpus import documents
 from tests.decisions import build_decisions, decision
-from tests.shop import sound
-from tests.traces import PARTED, build_traces, reply, stumbling, taught, user
+from tests.shop import valid_questions
+from tests.traces import PLAIN_TEMPLATE, build_traces, decode_targets, reply, trace_with_errors, user
 
 
 def test_a_template_without_generation_markers_still_gives_a_loss_mask(tmp_path):
-    assert "generation" not in PARTED
+    assert "generation" not in PLAIN_TEMPLATE
     dataset = build_traces(tmp_path, [{"messages": [user("Hi."), reply("Hello.")]}])
-    assert taught(dataset) == ["Hello.<eos>"]
+    assert decode_targets(dataset) == ["Hello.<eos>"]
 
 
 def test_a_conversation_without_an_assistant_turn_is_dropped_as_malformed(tmp_path):
@@ -38,12 +38,16 @@ def test_a_valid_row_with_an_empty_loss_mask_is_dropped_as_no_target(tmp_path):
 
 def test_bos_appears_once_when_both_the_template_and_the_tokenizer_add_it(shop):
     folder = shop.folder / "tokenizer"
-    shop.build(sound([1])).save_tokenizer(folder)
+    shop.build(valid_questions([1])).save_tokenizer(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 1)])
     tokenizer.save(str(folder / "tokenizer.json"))
     template = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}<eos>{% endfor %}"
-    ids = shop.build(sound([1]), tokenizer={"name": "tokenizer", "chat_template": template}).tokens("train")[:].tolist()
+    ids = (
+        shop.build(valid_questions([1]), tokenizer={"name": "tokenizer", "chat_template": template})
+        .tokens("train")[:]
+        .tolist()
+    )
     assert (ids[0], ids.count(1)) == (1, 1)
 
 
@@ -56,12 +60,14 @@ def test_column_types_are_not_inferred_from_the_first_rows(corpus, monkeypatch):
 
 
 def test_the_cache_key_has_the_tokenizers_content_and_template_but_not_its_path(corpus, tmp_path):
-    first = build_traces(tmp_path / "traces", [stumbling(1)])
+    first = build_traces(tmp_path / "traces", [trace_with_errors(1)])
     for name in ("original", "copy"):
         first.save_tokenizer(tmp_path / name)
 
     def build_tokens(**tokenizer):
-        return build_traces(tmp_path / "traces", [stumbling(1)], tokenizer=tokenizer).tokens("train")[:].tolist()
+        return (
+            build_traces(tmp_path / "traces", [trace_with_errors(1)], tokenizer=tokenizer).tokens("train")[:].tolist()
+        )
 
     def count_cached_results():
         return len(list(tmp_path.glob("traces/store/.goldline-cache/tokenize/*")))
@@ -70,7 +76,7 @@ def test_the_cache_key_has_the_tokenizers_content_and_template_but_not_its_path(
     cached_count = count_cached_results()
     assert build_tokens(name=str(tmp_path / "copy")) == ids
     assert count_cached_results() == cached_count
-    assert build_tokens(name=str(tmp_path / "original"), chat_template=f"Hm.{PARTED}") != ids
+    assert build_tokens(name=str(tmp_path / "original"), chat_template=f"Hm.{PLAIN_TEMPLATE}") != ids
 
 
 @pytest.mark.parametrize("file_format", ["json", "csv"])

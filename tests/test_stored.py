@@ -14,7 +14,7 @@ import goldline
 from goldline.progress import LogProgress
 from goldline.store.runs import Run
 from goldline.training import loop
-from tests.shop import called
+from tests.shop import invoke_cli
 
 STORED = Path(__file__).with_name("stored")
 FORMATS = sorted(path.name for path in STORED.iterdir())
@@ -39,8 +39,8 @@ def test_an_old_dataset_of_each_kind_is_read_unchanged(old_store, name):
     assert len(list(dataset.loader("train", batch_size=1))) == expected["batches"]
     assert len(dataset.to_datasets()["test"]) == 1
     assert expected["version"] in dataset._repr_html_()
-    assert json.loads(called("why", dataset.address, expected["train"][0], "--json"))["fate"] == "train"
-    called("report", dataset.address, "--out", old_store / "report.html")
+    assert json.loads(invoke_cli("why", dataset.address, expected["train"][0], "--json"))["fate"] == "train"
+    invoke_cli("report", dataset.address, "--out", old_store / "report.html")
 
 
 def test_an_old_run_is_found_predicts_and_resumes_from_its_checkpoint(old_store):

@@ -4,7 +4,7 @@ import json
 
 import goldline
 
-PARTED = "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>\n{% endfor %}"
+PLAIN_TEMPLATE = "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>\n{% endfor %}"
 """A chat template that separates the turns, and can't render tool calls."""
 CALLING = (
     "{% if tools %}<bos>system\n{{ tools | tojson }}<eos>\n{% endif %}"
@@ -35,7 +35,7 @@ def call_and_result(name, result, **arguments):
     return [reply(None, tool_calls=[call]), {"role": "tool", "tool_call_id": "same", "content": result}]
 
 
-def stumbling(number, errors=1):
+def trace_with_errors(number, errors=1):
     """Return a trace in which a tool call fails `errors` times in a row, and then the assistant replies."""
     calls = [
         turn for n in range(errors) for turn in call_and_result("move", f"Error: no file {number + n}", file=number + n)
@@ -43,7 +43,7 @@ def stumbling(number, errors=1):
     return {"id": f"t{number}", "messages": [user(f"Move file {number}."), *calls, reply(f"File {number} is gone.")]}
 
 
-def build_traces(folder, train, test=None, context=512, template=PARTED, **keys):
+def build_traces(folder, train, test=None, context=512, template=PLAIN_TEMPLATE, **keys):
     """Write the records to `folder` and build them. `keys` are added to the recipe."""
     folder.mkdir(exist_ok=True)
     sources = []
@@ -56,7 +56,7 @@ def build_traces(folder, train, test=None, context=512, template=PARTED, **keys)
     return goldline.build(recipe | {"tokenizer": tokenizer} | keys, store=folder / "store", workers=1)
 
 
-def taught(dataset, split="train"):
+def decode_targets(dataset, split="train"):
     """Return the text of each span that is trained on."""
     examples, tokenizer = dataset.examples(split), dataset.tokenizer()
     sequences = (examples[number] for number in range(len(examples)))

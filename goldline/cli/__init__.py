@@ -72,6 +72,8 @@ def main() -> None:
     signal.signal(signal.SIGINT, _raise_on_signal)
     try:
         app(prog_name="goldline")
+    except KeyboardInterrupt:  # Typer handles this only once a command has started.
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
         if _received_signals:  # A library caught the interruption, and raised an error of its own.
             sys.exit(128 + _received_signals[0])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 from goldline.cli.options import Json, Workers
-from goldline.cli.terminal import bars, check_writable, err, out, print_json
+from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
 from goldline.errors import InputError, suggest
 from goldline.gold.findings import CHECKS, MEANINGS, Verdict
 from goldline.gold.sandbox import Limits
@@ -67,7 +67,7 @@ def audit(
 
     limits = Limits(max_steps, max_rows, max_bytes)
     options = make_options(_parse_columns(column or []), drop or None, limits, workers, cache=not no_cache)
-    with bars() as progress:
+    with progress_bars() as progress:
         result = run_audit(questions, databases, options, progress)
 
     if json:
@@ -108,7 +108,7 @@ def _parse_columns(pairs: list[str]) -> dict[str, str]:
 
 def _format_summary(result: AuditResult) -> str:
     """Count the questions by verdict, and the findings by check with the worst verdicts first."""
-    from goldline.cli.summaries import aligned, format_count
+    from goldline.cli.summaries import format_count, format_table
 
     verdict_counts = ", ".join(f"{count:,} {verdict}" for verdict, count in result.counts.items())
     sections = [f"{format_count(len(result.questions), 'question')}: {verdict_counts}"]
@@ -116,7 +116,7 @@ def _format_summary(result: AuditResult) -> str:
     for verdict in reversed(Verdict):
         rows = [(count, check, MEANINGS[check]) for check, count in check_counts if CHECKS[check] == verdict]
         if rows:
-            sections.append(f"{verdict.capitalize()}:\n{aligned(rows)}")
+            sections.append(f"{verdict.capitalize()}:\n{format_table(rows)}")
     if unparsed := result.questions["parsed"].to_pylist().count(False):
         sections.append(f"Queries that could not be parsed, and so were only partly checked: {unparsed:,}.")
     if check_counts:

@@ -58,7 +58,7 @@ def _describe_as_json(dataset: Dataset) -> dict[str, object]:
     folder = dataset.home
     return {
         **{key: value for key, value in asdict(dataset.manifest).items() if key != "files"},
-        **summaries.build_json(dataset.manifest),
+        **summaries.summarize_version(dataset.manifest),
         "versions": folder.versions(),
         "runs": [str(run) for run in runs_of(dataset)],
         "latest": folder.latest_if_any(),
@@ -78,15 +78,15 @@ def _describe_as_text(dataset: Dataset) -> str:
         statuses[latest] = "latest"
     versions = [(version, statuses.get(version, "")) for version in folder.versions()]
     sections = [
-        summaries.dataset_text(manifest),
-        f"Sources:\n{summaries.aligned(sources)}",
+        summaries.format_dataset(manifest),
+        f"Sources:\n{summaries.format_table(sources)}",
         f"Tokens: {token_counts}\nTokenizer: {_describe_tokenizer(manifest)}",
-        f"Versions, oldest first:\n{summaries.aligned(versions)}",
+        f"Versions, oldest first:\n{summaries.format_table(versions)}",
     ]
     for run in runs_of(dataset):
-        lines = [f"Run {summaries.nearby(run.location)}", summaries.run_text(run.record)]
+        lines = [f"Run {summaries.format_location(run.location)}", summaries.format_run(run.record)]
         if evaluations := run.evaluations():
-            lines.append(summaries.evaluation_text(evaluations[-1]))
+            lines.append(summaries.format_evaluation(evaluations[-1]))
         sections.append("\n".join(lines))
     return "\n\n".join(sections)
 
@@ -136,7 +136,7 @@ def _format_lineage(lineage: RowLineage) -> str:
         if value is not None and name not in _BUILD_COLUMNS
     ]
     if fields:
-        sections.append(summaries.aligned(fields))
+        sections.append(summaries.format_table(fields))
     sections += [summaries.format_finding(finding) for finding in lineage.findings]
     return "\n\n".join(sections)
 
@@ -183,7 +183,7 @@ def _print_table(batches: pa.RecordBatchReader) -> None:
         total += len(batch)
         columns = [column.to_pylist() for column in batch.slice(0, _MAX_TABLE_ROWS - len(rows)).columns]
         rows += [[_format_cell(value) for value in row] for row in zip(*columns, strict=True)]
-    out.print(summaries.aligned([batches.schema.names, *rows], prefix=""))
+    out.print(summaries.format_table([batches.schema.names, *rows], prefix=""))
     if total > len(rows):
         err.print(f"These are the first {len(rows):,} of {total:,} rows. Add --json to print them all.")
 
@@ -215,7 +215,7 @@ def verify(address: Address, json: Json = False) -> None:
 
     The exit status is 1 if a file is missing or damaged.
     """
-    from goldline.store.dataset import REPAIR
+    from goldline.store.dataset import REPAIR_ADVICE
 
     dataset = _open_dataset(address)
     problems = dataset.verify()
@@ -223,7 +223,7 @@ def verify(address: Address, json: Json = False) -> None:
     if json:
         print_json({"name": dataset.name, "version": dataset.version, "files": file_count, "faults": problems})
     elif problems:
-        out.print("\n".join([*problems, REPAIR]))
+        out.print("\n".join([*problems, REPAIR_ADVICE]))
     else:
         out.print(f"{dataset.name}@{dataset.version}: all {file_count:,} files match their checksums.")
     if problems:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from goldline.cli.terminal import bars, check_writable, err, out
+from goldline.cli.terminal import check_writable, err, out, progress_bars
 from goldline.errors import InputError
 
 
@@ -50,7 +50,7 @@ def _write_recipe(address: str, recipe: Path, kind: str | None) -> None:
     from goldline.commands.init.command import write_first_recipe
 
     check_writable(recipe)
-    with bars() as progress:
+    with progress_bars() as progress:
         draft = write_first_recipe(address, recipe, kind, progress)
     err.print(f"Found {draft.content['kind']} data in {format_count(len(draft.content['sources']), 'source')}.")
     for warning in draft.warnings:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from goldline.cli.options import Json, Ray, Recipe, ResumeFrom, RetrainTokenizer, Store, Workers
-from goldline.cli.terminal import bars, err, out, print_json
+from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def run(
     """Build the recipe's dataset, train a model on it, and score the model."""
     from goldline.flows import launch
 
-    with bars() as progress:
+    with progress_bars() as progress:
         request = _make_request(recipe, store, assignments, workers, ray)
         outcome = launch.run(request, retrain_tokenizer, resume_from, progress)
     if outcome.run is None:
@@ -58,7 +58,7 @@ def build(
     """Build the recipe's dataset, and publish it as a version."""
     from goldline.flows import launch
 
-    with bars() as progress:
+    with progress_bars() as progress:
         outcome = launch.build(_make_request(recipe, store, assignments, workers, ray), retrain_tokenizer, progress)
     _print_outcome(outcome, json)
 
@@ -78,7 +78,7 @@ def train(
 
     if dataset and store:
         raise InputError("--dataset names its own store. Leave out --store.")
-    with bars() as progress:
+    with progress_bars() as progress:
         outcome = launch.train(_make_request(recipe, store, assignments), dataset, resume_from, progress)
     _print_outcome(outcome, json)
 
@@ -101,17 +101,17 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         if outcome.up_to_date:
             err.print(f"{dataset.name} is up to date.")
-        result = summaries.build_json(dataset.manifest)
+        result = summaries.summarize_version(dataset.manifest)
         if run:
             result |= {"run": str(run), "evaluation": asdict(evaluation) if evaluation else None}
         print_json(result)
         return
     paragraphs = [f"{dataset.name} is up to date."] if outcome.up_to_date else []
-    paragraphs.append(summaries.dataset_text(dataset.manifest))
-    addresses = [("Dataset:", summaries.nearby(dataset.home.location))]
+    paragraphs.append(summaries.format_dataset(dataset.manifest))
+    addresses = [("Dataset:", summaries.format_location(dataset.home.location))]
     if run:
-        paragraphs.append(summaries.run_text(run.record))
-        addresses.append(("Model:", summaries.nearby(run.location / "model")))
+        paragraphs.append(summaries.format_run(run.record))
+        addresses.append(("Model:", summaries.format_location(run.location / "model")))
     if evaluation:
-        paragraphs.append(summaries.evaluation_text(evaluation))
-    out.print("\n\n".join([*paragraphs, summaries.aligned(addresses, "")]))
+        paragraphs.append(summaries.format_evaluation(evaluation))
+    out.print("\n\n".join([*paragraphs, summaries.format_table(addresses, "")]))

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from goldline.cli.options import Device, Json, RunAddress
-from goldline.cli.terminal import bars, err, out, print_json
-from goldline.schemas.evaluations import Evaluation
+from goldline.cli.terminal import err, out, print_json, progress_bars
+from goldline.schemas.evaluations import SqlEvaluation
 from goldline.schemas.train import EvaluateSettings
 
 MaxNewTokens = Annotated[int, Option(min=1, help="The maximum number of tokens to generate for one answer.")]
@@ -41,17 +41,17 @@ def evaluate(
 
     run = Run.open(address)
     settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
-    with bars() as progress:
+    with progress_bars() as progress:
         evaluation = run.evaluation(settings) or train.evaluate(run, settings, progress, device)
     if json:
         print_json(asdict(evaluation))
         return
-    out.print(summaries.evaluation_text(evaluation))
-    folder = summaries.nearby(run.evaluation_folder(settings))
-    if isinstance(evaluation, Evaluation):  # Only SQL evaluations have difficulties, and files for other scorers.
+    out.print(summaries.format_evaluation(evaluation))
+    folder = summaries.format_location(run.evaluation_folder(settings))
+    if isinstance(evaluation, SqlEvaluation):  # Only SQL evaluations have difficulties, and files for other scorers.
         before, after = evaluation.before.by_difficulty, evaluation.after.by_difficulty
         rows = [("", "before", "after"), *((label, before[label], score) for label, score in after.items())]
-        out.print(f"\nAudited questions by difficulty:\n{summaries.aligned(rows)}")
+        out.print(f"\nAudited questions by difficulty:\n{summaries.format_table(rows)}")
         out.print(f"\nThe model's answers, also in the formats of Spider's and BIRD's scorers, are in {folder}")
     else:
         out.print(f"\nThe results are in {folder}")
@@ -91,7 +91,7 @@ def predict(
         inputs = Path(model_input)
     run = Run.open(address)
     settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
-    with bars() as progress:
+    with progress_bars() as progress:
         predictions = predict_records(run, inputs, databases, settings, progress, device)
     for prediction in predictions:
         if json:

@@ -13,7 +13,7 @@ from goldline.cli.terminal import err, out
 from goldline.progress import LogProgress
 
 if TYPE_CHECKING:
-    from goldline.flows.up import Served
+    from goldline.flows.up import ServedRecipe
 
 
 def up(
@@ -35,15 +35,15 @@ def up(
     serve_recipes(recipes, store, port, (pool, train_pool), _print_deployments, LogProgress(err.print))
 
 
-def _print_deployments(ui_address: str, deployments: Sequence[Served]) -> None:
+def _print_deployments(ui_address: str, deployments: Sequence[ServedRecipe]) -> None:
     """Print the UI's address and each recipe's schedule, once the server is ready."""
-    from goldline.cli.summaries import aligned
+    from goldline.cli.summaries import format_table
 
     rows = []
     for deployment in deployments:
-        recipe = deployment.read.recipe
+        recipe = deployment.loaded.recipe
         if recipe.schedule:
             rows.append((recipe.name, f"{recipe.schedule.cron} ({recipe.schedule.timezone})"))
         else:
             rows.append((recipe.name, "no schedule; run it from the UI"))
-    out.print(f"Prefect UI: {ui_address}\n{aligned(rows)}")
+    out.print(f"Prefect UI: {ui_address}\n{format_table(rows)}")

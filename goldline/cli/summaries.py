@@ -8,13 +8,13 @@ from typing import Any
 
 from goldline.gold.findings import MEANINGS
 from goldline.locations.protocol import Location
-from goldline.schemas.evaluations import MOMENTS, AnyEvaluation, Evaluation, describe_sample
+from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.run import RunRecord
 
 
-def aligned(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
+def format_table(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
     """Format rows as a table whose lines start with `prefix`. Integers are right-aligned, and the rest left-aligned."""
     table = list(rows)
     texts = [[f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in table]
@@ -34,14 +34,14 @@ def format_count(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def nearby(location: Location) -> str:
+def format_location(location: Location) -> str:
     """Format a location relative to the working directory if it is inside it, and in full otherwise."""
     if not location.remote and location.local.is_relative_to(Path.cwd()):
         return str(location.local.relative_to(Path.cwd()))
     return str(location)
 
 
-def build_json(manifest: Manifest) -> dict[str, object]:
+def summarize_version(manifest: Manifest) -> dict[str, object]:
     """Return the summary of a dataset version that `--json` prints."""
     return {
         "name": manifest.name,
@@ -51,7 +51,7 @@ def build_json(manifest: Manifest) -> dict[str, object]:
     }
 
 
-def dataset_text(manifest: Manifest) -> str:
+def format_dataset(manifest: Manifest) -> str:
     """Describe a dataset version: how many rows each split has, and why rows were dropped."""
     counts = ", ".join(f"{manifest.rows[fate]:,} {fate}" for fate in FATES)
     sections = [f"{manifest.name}@{manifest.version}\n{manifest.rows['read']:,} records read: {counts}"]
@@ -63,7 +63,7 @@ def dataset_text(manifest: Manifest) -> str:
 
 
 def _format_counts(counts: Mapping[str, int], meanings: Mapping[str, str]) -> str:
-    return aligned((count, name, meanings.get(name, "")) for name, count in _sort_by_count(counts).items())
+    return format_table((count, name, meanings.get(name, "")) for name, count in _sort_by_count(counts).items())
 
 
 def _sort_by_count(counts: Mapping[str, int]) -> dict[str, int]:
@@ -71,7 +71,7 @@ def _sort_by_count(counts: Mapping[str, int]) -> dict[str, int]:
     return {name: counts[name] for name in sorted(counts, key=lambda name: (-counts[name], name))}
 
 
-def run_text(record: RunRecord) -> str:
+def format_run(record: RunRecord) -> str:
     """Describe a training run in one line."""
     settings = record.settings
     origin = "from scratch" if settings.from_scratch else f"from {settings.model}"
@@ -82,22 +82,22 @@ def run_text(record: RunRecord) -> str:
     return f"Trained {record.parameters:,} parameters {origin}: {steps} steps in {speed}"
 
 
-def evaluation_text(evaluation: AnyEvaluation) -> str:
+def format_evaluation(evaluation: AnyEvaluation) -> str:
     """Format an evaluation of any kind of dataset as a captioned table."""
-    if isinstance(evaluation, Evaluation):
+    if isinstance(evaluation, SqlEvaluation):
         return _format_sql_evaluation(evaluation)
-    heading, *rows = evaluation.lines()
+    heading, *rows = evaluation.format_table()
     has_scores = any(cell for row in rows for cell in row[1:])
     if not has_scores:
         return f"{evaluation.caption()}."
-    return f"{evaluation.caption()}:\n{aligned([heading, *rows])}"
+    return f"{evaluation.caption()}:\n{format_table([heading, *rows])}"
 
 
-def _format_sql_evaluation(evaluation: Evaluation) -> str:
-    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", aligned(evaluation.lines())]
+def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
+    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", format_table(evaluation.format_table())]
     if evaluation.unscorable:
         lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
-    cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MOMENTS}
+    cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MODEL_STAGES}
     if any(cut_off.values()):
         counts = ", ".join(f"{count:,} {moment}" for moment, count in cut_off.items())
         lines.append(
@@ -111,7 +111,7 @@ def format_finding(finding: Mapping[str, Any]) -> str:
     lines = [f"{finding['check']} ({finding['verdict']}): {finding['detail']}"]
     for result in json.loads(finding["shows"]):
         lines.append(f"  {result['title']}, {format_count(result['total'], 'row')}:")
-        lines.append(aligned([result["columns"], *result["rows"]], "    "))
+        lines.append(format_table([result["columns"], *result["rows"]], "    "))
     if finding["proof"]:
         lines.append(f"  Proof, to paste into sqlite3:\n{indent(finding['proof'], '    ')}")
     if finding["suggestion"]:

@@ -69,7 +69,7 @@ class TerminalProgress:
 
 
 @contextmanager
-def bars() -> Iterator[Progress]:
+def progress_bars() -> Iterator[Progress]:
     """Yield a `Progress` that draws bars if standard error is a terminal, and otherwise logs a line now and then."""
     if not err.is_terminal:
         yield LogProgress(err.print)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from goldline.cli.options import Address, Json
-from goldline.cli.terminal import bars, out, print_json
+from goldline.cli.terminal import out, print_json, progress_bars
 
 if TYPE_CHECKING:
     from goldline.commands.diff import VersionDiff
@@ -31,12 +31,12 @@ def diff(
     This lists the rows that were added, removed, changed, moved to another split, dropped or restored. Given only one
     version, it compares that version with the one before it.
     """
-    from goldline.commands.diff import compare, open_previous_version
+    from goldline.commands.diff import diff_versions, open_previous_version
     from goldline.store.dataset import Dataset
 
     after = Dataset.open(second or first)
     before = open_previous_version(after) if second is None else Dataset.open(first)
-    result = compare(before, after, None if list_all else limit)
+    result = diff_versions(before, after, None if list_all else limit)
     if json:
         print_json(asdict(result))
     else:
@@ -44,13 +44,13 @@ def diff(
 
 
 def _format_diff(result: VersionDiff) -> str:
-    from goldline.cli.summaries import aligned
+    from goldline.cli.summaries import format_table
 
     heading = f"From {result.before} to {result.after}"
     sections = [heading if any(result.counts.values()) else f"{heading}: no row differs."]
     if result.settings:
         sections.append(
-            "Settings:\n" + aligned((key, f"{old} -> {new}") for key, (old, new) in result.settings.items())
+            "Settings:\n" + format_table((key, f"{old} -> {new}") for key, (old, new) in result.settings.items())
         )
     sections += [_format_change(result, change) for change, count in result.counts.items() if count]
     return "\n\n".join(sections)
@@ -58,7 +58,7 @@ def _format_diff(result: VersionDiff) -> str:
 
 def _format_change(result: VersionDiff, change: str) -> str:
     """Format the count of one type of change, and a table of the rows that are listed for it."""
-    from goldline.cli.summaries import aligned
+    from goldline.cli.summaries import format_table
 
     total = result.counts[change]
     title = f"{total:,} {change.replace('_', ' ')}"
@@ -67,7 +67,7 @@ def _format_change(result: VersionDiff, change: str) -> str:
     rows = [_format_changed_row(row) for row in result.rows if row["change"] == change]
     if 0 < len(rows) < total:
         rows.append((f"and {total - len(rows):,} more", "", ""))
-    return f"{title}\n{aligned(rows)}".rstrip()
+    return f"{title}\n{format_table(rows)}".rstrip()
 
 
 def _format_changed_row(row: dict[str, str | None]) -> tuple[str, str, str]:
@@ -89,7 +89,7 @@ def promote(
     from goldline.commands.promote import promote as promote_version
 
     dataset = open_named_version(address)
-    with bars() as progress:
+    with progress_bars() as progress:
         previous = promote_version(dataset, progress)
     if json:
         print_json({"name": dataset.name, "version": dataset.version, "before": previous})
@@ -113,7 +113,7 @@ def copy(
     from goldline.locations.addresses import parse_location
     from goldline.store.dataset import Dataset
 
-    with bars() as progress:
+    with progress_bars() as progress:
         result = copy_version(Dataset.open(address), parse_location(store), runs, progress)
     if json:
         print_json(asdict(result))

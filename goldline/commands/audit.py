@@ -15,12 +15,12 @@ from goldline.cores import available_cores
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
-from goldline.gold.audit import Database, audit_questions, findings_table
-from goldline.gold.databases import files_of, find_databases
+from goldline.gold.audit import Database, audit_questions, build_findings_table
+from goldline.gold.databases import find_databases, list_database_files
 from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
-from goldline.kinds.sql.questions import FIELDS, read_questions
+from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.sources.tables import write_table_source
@@ -198,7 +198,7 @@ def audit_file(
     progress: Progress,
 ) -> AuditTables:
     """Read a file of questions, run the checks on each gold query, and give each question its verdict."""
-    questions = read_questions(path, columns)
+    questions = read_question_file(path, columns)
     databases = {
         name: Database(file, _database_digest(file) if cache_folder else None)
         for name, file in find_databases(database_folder, questions["database"].to_pylist()).items()
@@ -208,7 +208,7 @@ def audit_file(
     audited = audit_questions(
         marks.with_columns(questions, database=database_if_valid), databases, limits, cache_folder, workers, progress
     )
-    invalid = findings_table(
+    invalid = build_findings_table(
         (row, Finding("invalid", Verdict.UNUSABLE, problem))
         for row, problem in enumerate(questions["problem"].to_pylist())
         if problem
@@ -227,7 +227,7 @@ def audit_file(
 
 def _database_digest(database: Path) -> str:
     """Hash a database together with its write-ahead log, so that cached verdicts expire when either changes."""
-    return fingerprint([sha256_of(file) for file in files_of(database)])
+    return fingerprint([sha256_of(file) for file in list_database_files(database)])
 
 
 def json_records(result: AuditResult) -> Iterator[dict[str, object]]:

@@ -11,8 +11,8 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile
 from goldline.store import locks
 from goldline.store.dataset import Dataset
-from goldline.store.layout import RUNS, VERSIONS, DatasetFolder
-from goldline.store.runs import LOCK_FILE, RECORD, Run, runs_of
+from goldline.store.layout import RUNS_FOLDER, VERSIONS_FOLDER, DatasetFolder
+from goldline.store.runs import LOCK_FILE, RECORD_FILE, Run, runs_of
 from goldline.store.upload import upload_missing
 
 
@@ -41,7 +41,7 @@ def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress)
         raise InputError(f"{target} is the dataset itself. Name another store to copy it to.")
     files = dataset.manifest.files
     # The manifest is copied as text, because fields that only a newer Goldline knows are part of the version's hash.
-    manifest_file = dataset.home.version_file(VERSIONS, dataset.version).read()
+    manifest_file = dataset.home.version_file(VERSIONS_FOLDER, dataset.version).read()
     assert manifest_file
 
     def upload(file: StoredFile, destination: Location) -> None:
@@ -53,7 +53,7 @@ def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress)
             # A bucket's lock can expire during a long upload, and `gc` may then have removed some of the files.
             renew_lock()
             sent += upload_missing(target, files, upload, progress)
-        target.version_file(VERSIONS, dataset.version).write(manifest_file.text)
+        target.version_file(VERSIONS_FOLDER, dataset.version).write(manifest_file.text)
         if hold := target.holds().get(dataset.version):
             progress.log(f"This version is held back in {target}, so it was not made the latest there. {hold.why}")
         else:
@@ -61,7 +61,7 @@ def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress)
         run_addresses = []
         if with_runs:
             for run in runs_of(dataset):
-                target_run = Run(target.location / RUNS / run.name)
+                target_run = Run(target.location / RUNS_FOLDER / run.name)
                 _copy_run(run, target_run, progress)
                 run_addresses.append(str(target_run))
     sent_bytes = sum(file.size for file in sent)
@@ -75,19 +75,19 @@ def _copy_run(source: Run, target: Run, progress: Progress) -> None:
         if target.started and (target.record.steps_done, target.finished) > (record.steps_done, record.finished):
             progress.log(f"{target} has trained further than {source}, so it was not overwritten.")
             return
-        keys = [entry.key for entry in source.location.entries() if not _is_hidden(entry.key)]
+        keys = [entry.key for entry in source.location.list_files() if not _is_hidden(entry.key)]
         # Checkpoints and models are folders with a checksums file, and are verified and copied as a whole.
         folders = [key.removesuffix(f"/{CHECKSUMS_FILE}") for key in keys if key.endswith(f"/{CHECKSUMS_FILE}")]
         for folder in folders:
             if not _have_same_checksums(source.location / folder, target.location / folder):
                 upload_folder(verified_folder(source.location / folder), target.location / folder)
         folder_prefixes = tuple(f"{folder}/" for folder in folders)
-        other_keys = [key for key in keys if key != RECORD and not key.startswith(folder_prefixes)]
+        other_keys = [key for key in keys if key != RECORD_FILE and not key.startswith(folder_prefixes)]
         # These bypass the local cache, because a trainer on this machine may have the cached files open.
         with tempfile.TemporaryDirectory() as scratch:
             local_file = Path(scratch, "file")
             for key in other_keys:
-                if (source.location / key).fetch(local_file):
+                if (source.location / key).download(local_file):
                     (target.location / key).upload(local_file)
         target.save_record(record)
 

@@ -86,7 +86,7 @@ def open_previous_version(dataset: Dataset) -> Dataset:
     return Dataset.open(f"{dataset.home}@{versions[index - 1]}")
 
 
-def compare(before: Dataset, after: Dataset, max_rows: int | None) -> VersionDiff:
+def diff_versions(before: Dataset, after: Dataset, max_rows: int | None) -> VersionDiff:
     """Count how the rows of two versions differ, and list up to `max_rows` for each change, or all if it is None."""
     counts = dict.fromkeys(CHANGES, 0)
     reasons: dict[str, dict[str, int]] = {"added": {}, "newly_dropped": {}}

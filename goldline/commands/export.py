@@ -122,7 +122,7 @@ def _write_datasets(dataset: Dataset, folder: Path) -> None:
         # Each split goes through a file that `datasets` memory-maps, so it never has to fit in memory.
         for split in _nonempty_splits(dataset):
             path = str(Path(scratch, split))
-            tables = dataset.with_ids(split)
+            tables = dataset.rows_with_ids(split)
             first = next(tables)
             with pa.ipc.new_stream(path, first.schema) as writer:
                 for table in chain([first], tables):
@@ -162,7 +162,7 @@ def _write_verl(dataset: Dataset, folder: Path) -> None:
             for index, row in enumerate(prompt_table(dataset, split).to_pylist())
         ]
         pq.write_table(pa.Table.from_pylist(records), folder / f"{split}.parquet")
-    for file in dataset.manifest.stored("database"):
+    for file in dataset.manifest.find_files("database"):
         copy_standalone(dataset.path(file), folder / "databases" / f"{file.label}.sqlite")
     limits = {name: int(value) for name, value in dataset.settings("sql")["limits"].items()}
     (folder / "reward.py").write_text(_VERL_REWARD_MODULE.format(limits=json.dumps(limits)))

@@ -15,8 +15,18 @@ from goldline.locations.bucket import Bucket
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import FileInfo, Location
 from goldline.store import locks
-from goldline.store.layout import BUILDS, CACHE, FILES, HELD, LATEST_FILE, REPORTS, RUNS, VERSIONS, DatasetFolder
-from goldline.store.runs import RECORD, Run
+from goldline.store.layout import (
+    BUILDS_FOLDER,
+    CACHE_FOLDER,
+    FILES_FOLDER,
+    HOLDS_FOLDER,
+    LATEST_FILE,
+    REPORTS_FOLDER,
+    RUNS_FOLDER,
+    VERSIONS_FOLDER,
+    DatasetFolder,
+)
+from goldline.store.runs import RECORD_FILE, Run
 
 _ALWAYS_CACHED = ("verdicts", "downloads")
 """Cache folders that stay. Verdicts are small and slow to compute, and a download's newest copy saves a transfer."""
@@ -52,7 +62,7 @@ class _RemovalPlan:
         """Add the matching files in a folder. For a bucket, that includes this machine's cached copies."""
         locations = [folder, Disk(folder.local)] if folder.remote else [folder]
         for location in locations:
-            garbage = [entry for entry in location.entries() if is_garbage(entry)]
+            garbage = [entry for entry in location.list_files() if is_garbage(entry)]
             self.result.files += len(garbage)
             # A hard-linked file's size is shared among its links.
             self.result.bytes += sum(entry.size // entry.links for entry in garbage)
@@ -67,15 +77,15 @@ class _RemovalPlan:
     def add_run(self, run: Run) -> None:
         """Add a training run. Its record goes first, so that a half-removed run does not look usable."""
         self.result.runs.append(str(run))
-        self.add_files(run.location, lambda entry: entry.key == RECORD)
-        self.add_files(run.location, lambda entry: entry.key != RECORD)
+        self.add_files(run.location, lambda entry: entry.key == RECORD_FILE)
+        self.add_files(run.location, lambda entry: entry.key != RECORD_FILE)
 
     def add_unfinished_uploads(self, folder: Location) -> None:
         """Add the multipart uploads that were started in a bucket's folder and never completed."""
         if isinstance(folder, Bucket):
             for key, upload_id in folder.unfinished_uploads():
                 self.result.uploads += 1
-                self.removals.append(partial((folder / key).abort, upload_id))
+                self.removals.append(partial((folder / key).abort_upload, upload_id))
 
 
 def collect_garbage(location: Location, keep: int, with_runs: bool, dry_run: bool) -> GcResult:
@@ -93,14 +103,14 @@ def collect_garbage(location: Location, keep: int, with_runs: bool, dry_run: boo
         # The datasets share the cache, so all of them are locked even if only one is collected.
         lock_renewals = [] if dry_run else [stack.enter_context(locks.gc_lock(folder)) for folder in datasets]
         plan = _RemovalPlan()
-        building = [name for name in store.names() if locks.is_being_written(DatasetFolder(store / name))]
+        building = [name for name in store.list_names() if locks.is_being_written(DatasetFolder(store / name))]
         for folder in [named_dataset] if named_dataset else datasets:
             if folder.location.name in building:
                 plan.result.spared[str(folder)] = _BUILD_IN_PROGRESS
             else:
                 _plan_dataset(folder, keep, with_runs, plan)
         if building:
-            plan.result.spared[str(store / CACHE)] = _BUILD_IN_PROGRESS
+            plan.result.spared[str(store / CACHE_FOLDER)] = _BUILD_IN_PROGRESS
         else:
             _plan_cache(store, datasets, plan)
         if not dry_run:
@@ -128,7 +138,7 @@ def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _Remo
     if (folder.location / LATEST_FILE).read():
         kept.add(folder.latest())
 
-    runs = [Run(folder.location / RUNS / name) for name in (folder.location / RUNS).names()]
+    runs = [Run(folder.location / RUNS_FOLDER / name) for name in (folder.location / RUNS_FOLDER).list_names()]
     active_runs = [run for run in runs if run.in_training]
     if any(not run.started for run in active_runs):
         # The run has no record yet, so it could be using any of the versions.
@@ -149,14 +159,14 @@ def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _Remo
     needed_paths = {file.path for version in versions if version in needed for file in folder.manifest(version).files}
     plan.result.versions += [f"{folder}@{version}" for version in versions if version not in needed]
     # Manifests go before data files, so that an interrupted collection leaves no version with missing files.
-    plan.add_files_except(folder.location / VERSIONS, needed)
-    plan.add_files_except(folder.location / REPORTS, needed)
-    plan.add_files_except(folder.location / BUILDS, needed | {"receipts"})
+    plan.add_files_except(folder.location / VERSIONS_FOLDER, needed)
+    plan.add_files_except(folder.location / REPORTS_FOLDER, needed)
+    plan.add_files_except(folder.location / BUILDS_FOLDER, needed | {"receipts"})
     # The note of a rollback outlives its version, or else rebuilding that version would make it the latest again.
     rolled_back = {version for version, hold in holds.items() if hold.rolled_back}
-    plan.add_files_except(folder.location / HELD, needed | rolled_back)
-    plan.add_files(folder.location / FILES, lambda entry: f"{FILES}/{entry.key}" not in needed_paths)
-    plan.add_unfinished_uploads(folder.location / FILES)
+    plan.add_files_except(folder.location / HOLDS_FOLDER, needed | rolled_back)
+    plan.add_files(folder.location / FILES_FOLDER, lambda entry: f"{FILES_FOLDER}/{entry.key}" not in needed_paths)
+    plan.add_unfinished_uploads(folder.location / FILES_FOLDER)
 
     lock_folder = folder.location / locks.LOCKS_FOLDER
     held_locks, yesterday = lock_folder.held_locks(), time.time() - _DAY_SECONDS
@@ -176,15 +186,15 @@ def _plan_cache(store: Location, datasets: Sequence[DatasetFolder], plan: _Remov
             return "/".join(parts[:3]) not in current_downloads
         return parts[0] not in _ALWAYS_CACHED and "/".join(parts[:2]) not in used_entries
 
-    plan.add_files(store / CACHE, is_garbage)
-    plan.add_unfinished_uploads(store / CACHE)
+    plan.add_files(store / CACHE_FOLDER, is_garbage)
+    plan.add_unfinished_uploads(store / CACHE_FOLDER)
 
 
 def _cache_entries_in_use(datasets: Sequence[DatasetFolder]) -> Iterator[str]:
     """Yield the cache entries that were used to build each dataset's latest version and its newest one."""
     for folder in datasets:
         for version in {folder.latest_if_any(), *folder.versions()[-1:]}:
-            if version and (build_note := folder.version_file(BUILDS, version).read()):
+            if version and (build_note := folder.version_file(BUILDS_FOLDER, version).read()):
                 try:
                     yield from json.loads(build_note.data)["cache"]
                 except (ValueError, KeyError):
@@ -193,7 +203,7 @@ def _cache_entries_in_use(datasets: Sequence[DatasetFolder]) -> Iterator[str]:
 
 def _current_downloads(store: Location) -> Iterator[str]:
     """Yield the cache folder of each download's current copy, which its `current.json` names."""
-    for index in (store.local / CACHE / "downloads").glob("*/current.json"):
+    for index in (store.local / CACHE_FOLDER / "downloads").glob("*/current.json"):
         index_text = index.read_text(errors="replace")
         for copy in index.parent.iterdir():
             if copy.is_dir() and copy.name in index_text:

@@ -44,5 +44,5 @@ def predict(
     from goldline.training.evaluation import evaluate as evaluation
     from goldline.training.evaluation import prediction
 
-    model = evaluation.final_model(run).to(devices.choose_device(device))
+    model = evaluation.load_run_model(run).to(devices.choose_device(device))
     return prediction.predict(model, run, records, settings, progress)

@@ -3,7 +3,7 @@
 from goldline.errors import InputError
 from goldline.progress import Progress
 from goldline.store import locks
-from goldline.store.dataset import REPAIR, Dataset
+from goldline.store.dataset import REPAIR_ADVICE, Dataset
 from goldline.store.layout import Hold, parse_address
 from goldline.store.upload import check_file, unverified_files
 
@@ -51,4 +51,4 @@ def _check_files(dataset: Dataset) -> None:
         files = unverified_files(folder, files)
     for file in files:
         if problem := check_file(folder, file):
-            raise InputError(f"{problem} {REPAIR}")
+            raise InputError(f"{problem} {REPAIR_ADVICE}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from goldline.config.overrides import Overrides, apply_overrides, split_key
+from goldline.config.overrides import Overrides, apply_overrides, read_overrides, split_key
 from goldline.config.validation import validate_section
 from goldline.config.yaml import parse_yaml
 from goldline.errors import InputError, suggest
@@ -27,9 +27,9 @@ class LoadedRecipe:
     locations: RecipeLocations
 
 
-def load_recipe(recipe: RecipeInput, overrides: Overrides | None = None) -> LoadedRecipe:
+def load_recipe(recipe: RecipeInput, overrides: Overrides | str | None = None) -> LoadedRecipe:
     """Load and validate a recipe. A mistake raises an `InputError` that starts with its file and line."""
-    content, locations = _read(recipe, overrides or {})
+    content, locations = _read(recipe, read_overrides(overrides))
     content = {key: value for key, value in content.items() if value is not None}
 
     # The section that is named after the kind has a schema of its own, so it is validated separately.
@@ -53,6 +53,7 @@ def load_recipe(recipe: RecipeInput, overrides: Overrides | None = None) -> Load
     _check_sources(loaded)
     if loaded.recipe.share("validation") + loaded.recipe.share("test") >= 1:
         raise InputError(f"{locations.line_of('split')}: validation and test leave nothing for train. Lower them.")
+    _check_contexts_agree(loaded)
     return loaded
 
 
@@ -62,8 +63,6 @@ def _read(recipe: RecipeInput, overrides: Overrides) -> tuple[dict[str, Any], Re
         content, locations = dict(recipe), RecipeLocations("recipe", Path.cwd())
     else:
         content, locations = parse_yaml(Path(recipe))
-    if not isinstance(overrides, Mapping):
-        raise InputError('`overrides` must be a mapping from keys to values, such as {"train.steps": 50}.')
     locations = replace(locations, overridden=tuple(map(split_key, overrides)))
     for dotted_key, value in overrides.items():
         with locations.error_context(*split_key(dotted_key)):
@@ -83,3 +82,10 @@ def _check_sources(loaded: LoadedRecipe) -> None:
         if source.weight and loaded.kind.layout != STREAM:
             where = locations.line_of("sources", number, "weight")
             raise InputError(f"{where}: weights mix streams of text, and {kind_name} has none. Remove the weight.")
+
+
+def _check_contexts_agree(loaded: LoadedRecipe) -> None:
+    train, tokenizer = loaded.recipe.train, loaded.recipe.tokenizer
+    if train and train.context and tokenizer.context and train.context != tokenizer.context:
+        where = loaded.locations.line_of("tokenizer", "context")
+        raise InputError(f"{where}: this differs from `train.context`. Keep one of them.")

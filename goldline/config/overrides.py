@@ -12,6 +12,17 @@ Overrides: TypeAlias = Mapping[str, object]
 """New values by dotted key. A number in a key is a position in a list, from 0, as in `sources.0.path`."""
 
 
+def read_overrides(overrides: Overrides | str | None) -> Overrides:
+    """Return overrides as a mapping. Text, as typed in the Prefect UI, is JSON or has one `KEY=VALUE` on each line."""
+    parsed: object = overrides or {}
+    if isinstance(overrides, str):
+        text = overrides.strip()
+        parsed = parse_value(text) if text.startswith("{") else parse_assignments(filter(str.strip, text.splitlines()))
+    if not isinstance(parsed, Mapping):
+        raise InputError('`overrides` must be a mapping from keys to values, such as {"train.steps": 50}.')
+    return parsed
+
+
 def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
     """Turn the `KEY=VALUE` arguments of `--set` into overrides."""
     overrides = {}
@@ -19,13 +30,13 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, object]:
         key, equals, value = assignment.partition("=")
         key = key.strip()
         if not equals or not key:
-            raise InputError(f'--set takes KEY=VALUE, as in --set train.steps=50, and got "{assignment}".')
+            raise InputError(f'The override "{assignment}" must have the form KEY=VALUE, as in train.steps=50.')
         if key in overrides:
-            raise InputError(f"--set {key} is given twice. Keep one of them.")
+            raise InputError(f"The override {key} is given twice. Keep one of them.")
         try:
             overrides[key] = parse_value(value.strip())
         except InputError as error:
-            raise InputError(f"--set {key}: {error}") from None
+            raise InputError(f"In the override {key}, {error}") from None
     return overrides
 
 

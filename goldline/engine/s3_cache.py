@@ -73,9 +73,9 @@ class RemoteFile:
 
     def copy_to(self, target: Bucket) -> None:
         """Copy the file within the S3 server if it is unchanged. Otherwise download it, verify it and upload it."""
-        stored = self.location.entry()
+        stored = self.location.stat()
         can_copy = stored is not None and stored.tag == self.etag and stored.size <= MAX_COPY_BYTES
-        if not (can_copy and target.copy_of(self.location)):
+        if not (can_copy and target.copy_from(self.location)):
             target.upload(self.path)
 
     def for_columns(self, names: Collection[str]) -> CachedFile | None:
@@ -167,14 +167,14 @@ class S3Cache(LocalCache):
         """Put a local file where the workers can download it."""
         digest = file_digest(path)
         file = RemoteFile(self.location, f"inputs/{digest}", digest)
-        if file.location.entry() is None:
+        if file.location.stat() is None:
             file.location.upload(path)
         return file
 
     def _upload_output(self, path: Path, key: str, is_shard_part: bool) -> RemoteFile:
         digest = self._upload(path, key)
         if path.suffix != ".arrow":
-            stored = (self.location / key / digest).entry()
+            stored = (self.location / key / digest).stat()
             return RemoteFile(self.location, key, digest, stored.tag if stored else "")
         if not is_shard_part:
             return RemoteFile(self.location, key, digest)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.sources.cells import decode_dictionary
+from goldline.sources.cells import as_sql_column
 
 PREFIX = "extra."
 """Starts the name of such a column in a shard, so that it can't collide with one of Goldline's."""
@@ -21,7 +21,7 @@ ColumnTypes: TypeAlias = Mapping[str, str]
 
 def type_name(column: pa.Array) -> str:
     """Return the narrowest of the types in `ColumnTypes` that holds a column's values."""
-    arrow_type = decode_dictionary(column).type
+    arrow_type = as_sql_column(column).type
     if column.null_count == len(column):
         return "null"
     if pa.types.is_integer(arrow_type) and arrow_type != pa.uint64():

@@ -97,7 +97,7 @@ def matches(gold: Answer, prediction: Answer) -> bool:
     return have_same_rows(gold, prediction)
 
 
-def matches_as_benchmarks_do(gold: Answer, prediction: Answer) -> bool:
+def matches_by_benchmark_rules(gold: Answer, prediction: Answer) -> bool:
     """Return whether a prediction is correct by the rules of published benchmarks.
 
     Unlike in `matches`, tied rows must come in the gold's exact order, and empty or constant results can be correct.

@@ -18,7 +18,7 @@ from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
 from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
-from goldline.gold.databases import copy_standalone, files_of, is_safe_name
+from goldline.gold.databases import copy_standalone, is_safe_name, list_database_files
 from goldline.gold.examine import Examination, difficulty_label, examine
 from goldline.gold.findings import Finding, Verdict
 from goldline.gold.sandbox import Limits, Sandbox
@@ -90,7 +90,7 @@ def audit_questions(
         for name, sql, stored_answer in zip(names, queries, stored_answers, strict=True)
     ]
     findings = ((row, finding) for row, result in enumerate(results) for finding in result.findings)
-    return AuditTables(_build_answers_table(results), findings_table(findings))
+    return AuditTables(_build_answers_table(results), build_findings_table(findings))
 
 
 def _examine_queries(
@@ -122,7 +122,7 @@ def _examine_queries(
 
 def _make_standalone(database: Database, copy_path: Path) -> Database:
     """Merge any write-ahead log into a copy of the database, so that each job doesn't have to do that again."""
-    if len(files_of(database.path)) == 1:
+    if len(list_database_files(database.path)) == 1:
         return database
     copy_standalone(database.path, copy_path)
     return replace(database, path=copy_path)
@@ -191,7 +191,7 @@ def _build_answers_table(results: Sequence[Examination]) -> pa.Table:
     )
 
 
-def findings_table(findings: Iterable[tuple[int, Finding]]) -> pa.Table:
+def build_findings_table(findings: Iterable[tuple[int, Finding]]) -> pa.Table:
     """Build a table of findings from pairs of a question's row index and a finding."""
     import pyarrow as pa
 

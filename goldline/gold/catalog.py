@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from goldline.gold.answers import Cell
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.spelling import quote
+from goldline.gold.sql_text import quote_name
 
 _MAX_SAMPLED_ROWS = 1000
 _MAX_SAMPLING_STEPS = 5_000_000
@@ -155,7 +155,7 @@ def sample_values(sandbox: Sandbox, table: str, column: str, count: int) -> list
     """Return up to `count` distinct values from a column's first rows, or none if a view is too slow to read."""
     sql = f"""
         SELECT DISTINCT value
-        FROM (SELECT source.{quote(column)} AS value FROM {quote(table)} AS source LIMIT {_MAX_SAMPLED_ROWS})
+        FROM (SELECT source.{quote_name(column)} AS value FROM {quote_name(table)} AS source LIMIT {_MAX_SAMPLED_ROWS})
         WHERE value IS NOT NULL LIMIT {count:d}"""
     try:
         return [value for (value,) in sandbox.run(sql, max_steps=_MAX_SAMPLING_STEPS).rows]

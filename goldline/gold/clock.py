@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from goldline.gold.spelling import TextEdit, Token, apply_edits, tokenize_sql
+from goldline.gold.sql_text import TextEdit, Token, apply_edits, tokenize_sql
 
 _DATE_FUNCTIONS = {"date", "time", "datetime", "julianday", "unixepoch", "strftime", "timediff"}
 _FUNCTION_BY_KEYWORD = {"current_date": "date", "current_time": "time", "current_timestamp": "datetime"}

@@ -50,7 +50,7 @@ def _find_file(folder: Path, name: str) -> Path | None:
     return next(filter(os.path.isfile, candidates), None)
 
 
-def files_of(path: Path) -> list[Path]:
+def list_database_files(path: Path) -> list[Path]:
     """List the files that make up a database: the main file, then any write-ahead log or rollback journal."""
     real_path = path.resolve()
     logs = (real_path.with_name(real_path.name + suffix) for suffix in _LOG_SUFFIXES)
@@ -59,7 +59,7 @@ def files_of(path: Path) -> list[Path]:
 
 def copy_standalone(path: Path, target: Path) -> None:
     """Copy a database to `target` as a single file, with any write-ahead log or rollback journal applied."""
-    _, *logs = files_of(path)
+    _, *logs = list_database_files(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     if not logs:
         shutil.copyfile(path, target)

@@ -10,7 +10,7 @@ from goldline.gold.findings import CHECKS, Finding, RowPreview, Verdict
 from goldline.gold.parsing.difficulty import classify_difficulty
 from goldline.gold.parsing.editing import parse_query
 from goldline.gold.sandbox import QueryError
-from goldline.gold.spelling import format_script
+from goldline.gold.sql_text import format_script
 
 _CHECKS_FOR_EMPTY_ANSWERS = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
 """These checks still run when the answer is empty or all NULL, because they can explain why."""

@@ -8,7 +8,7 @@ from goldline.gold.catalog import Table
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.schema_text import SchemaText, format_value
-from goldline.gold.spelling import one_line, quote, quote_if_needed, tokenize_sql
+from goldline.gold.sql_text import quote_if_needed, quote_name, to_one_line, tokenize_sql
 from goldline.schemas.traces import ToolError
 
 # These limit how much of a result, a column name or an error message the model sees.
@@ -34,7 +34,7 @@ class Observation:
     error: ToolError | None = None
 
 
-def opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
+def write_opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
     """Write the first user message of a rollout, which lists the tables and the tools and asks the question."""
     lines = [
         f"Tables: {', '.join(map(quote_if_needed, schema.names))}",
@@ -46,17 +46,17 @@ def opening_message(schema: SchemaText, question: str, evidence: str | None, tur
     return "\n".join(lines)
 
 
-def demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
+def write_demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
     """Write the replies of an ideal rollout: DESCRIBE as many of the gold's tables as the turns allow, then answer."""
     words = [token.unquoted.lower() for token in tokenize_sql(gold_sql)]
     try:
         tables = sorted(sandbox.tables_named(gold_sql), key=lambda name: words.index(name.lower()))
     except QueryError:  # A recipe may keep gold queries that don't run.
         tables = []
-    return [*(f"DESCRIBE {quote_if_needed(name)}" for name in tables[: turns - 1]), one_line(gold_sql)]
+    return [*(f"DESCRIBE {quote_if_needed(name)}" for name in tables[: turns - 1]), to_one_line(gold_sql)]
 
 
-def observe(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | None:
+def run_tool_call(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | None:
     """Run the tool that a reply calls. Return None if it calls no tool, which makes it the final answer."""
     call = _TOOL_CALL.fullmatch(reply)
     if not call:
@@ -69,12 +69,12 @@ def observe(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | N
         table = _find_table(argument, schema)
         if tool == "DESCRIBE":
             return Observation(schema.text([table.name]))
-        return _observe_query(f"SELECT * FROM {quote(table.name)}", sandbox)
+        return _observe_query(f"SELECT * FROM {quote_name(table.name)}", sandbox)
     except QueryError as error:
-        return failure_observation(error, sql, schema)
+        return observe_failure(error, sql, schema)
 
 
-def failure_observation(error: QueryError, sql: str, schema: SchemaText) -> Observation:
+def observe_failure(error: QueryError, sql: str, schema: SchemaText) -> Observation:
     """Describe a failed query. The error's metadata lists tables and columns that do exist, for use in hints."""
     message = error.detail.encode(errors="replace").decode()
     if len(message) > _MAX_CHARACTERS:
@@ -117,7 +117,7 @@ def _find_table(argument: str, schema: SchemaText) -> Table:
 
 def _observe_query(sql: str, sandbox: Sandbox) -> Observation:
     # The extra row reveals whether there are more rows than the model sees.
-    return Observation(_format_rows(sandbox.run(sql, first=_MAX_ROWS + 1)))
+    return Observation(_format_rows(sandbox.run(sql, max_rows=_MAX_ROWS + 1)))
 
 
 def _format_rows(answer: Answer) -> str:

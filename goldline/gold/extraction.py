@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from functools import lru_cache
 
-from goldline.gold.spelling import one_line, tokenize_sql
+from goldline.gold.sql_text import to_one_line, tokenize_sql
 
 _REASONING_TAGS = "think|thinking|reasoning|reason|thought|scratchpad"
 _CLOSED_REASONING = re.compile(rf"\A.*</(?:{_REASONING_TAGS})>", re.DOTALL | re.IGNORECASE)
@@ -73,7 +73,7 @@ def _take_from(text: str, start: int) -> str:
 
 def _take_first_statement(text: str) -> str:
     end = next((token.start for token in tokenize_sql(text) if token.text == ";"), len(text))
-    return one_line(text[:end])
+    return to_one_line(text[:end])
 
 
 def _is_valid_query(sql: str) -> bool:

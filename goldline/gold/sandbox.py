@@ -19,8 +19,8 @@ from typing import Any, NamedTuple, Self
 from goldline.errors import InputError
 from goldline.gold.answers import Answer, Row
 from goldline.gold.clock import freeze_clock
-from goldline.gold.databases import copy_standalone, files_of
-from goldline.gold.spelling import Token, add_ctes, convert_view_to_cte, quote, tokenize_sql
+from goldline.gold.databases import copy_standalone, list_database_files
+from goldline.gold.sql_text import Token, add_ctes, convert_view_to_cte, quote_name, tokenize_sql
 
 _STEPS_PER_CALLBACK = 1000
 # One step on a huge value can take milliseconds, so CPU time is a second limit. It is so far above what ordinary
@@ -116,11 +116,11 @@ class Sandbox:
         max_steps: int | None = None,
         seed: int = 0,
         reverse_scans: bool = False,
-        first: int | None = None,
+        max_rows: int | None = None,
     ) -> Answer:
         """Run one query and return its result, or raise `QueryError`.
 
-        `max_steps` lowers the step limit, `seed` seeds random(), and `first` stops after that many rows.
+        `max_steps` lowers the step limit, `seed` seeds random(), and `max_rows` stops after that many rows.
         `reverse_scans` reads tables from their last row wherever the query leaves the direction open.
         If the query has an ORDER BY, no rows of the answer are marked as tied. `ties.mark_ties` finds those.
         """
@@ -132,7 +132,7 @@ class Sandbox:
         with scan_direction, self._enforce_limits(max_steps, seed):
             cursor = self._connection.execute(freeze_clock(sql))
             try:
-                rows = tuple(islice(self._fetch_within_limits(cursor), first))
+                rows = tuple(islice(self._fetch_within_limits(cursor), max_rows))
             finally:
                 cursor.close()
         is_ordered = any(token.depth == 0 and token.lower == "order" for token in tokens)
@@ -165,7 +165,7 @@ class Sandbox:
         self._trusted = True
         try:
             with self._enforce_limits():
-                return self._connection.execute(f"PRAGMA {name}({quote(argument)})").fetchall()
+                return self._connection.execute(f"PRAGMA {name}({quote_name(argument)})").fetchall()
         except QueryError:
             return []
         finally:
@@ -173,7 +173,7 @@ class Sandbox:
 
     def _connect(self, path: Path) -> sqlite3.Connection:
         try:
-            if len(files_of(path)) > 1:
+            if len(list_database_files(path)) > 1:
                 # Reading a write-ahead log in place would create an index file in the user's folder.
                 folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goldline-"))
                 copy = Path(folder, "database")

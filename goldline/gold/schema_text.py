@@ -8,7 +8,7 @@ from pathlib import Path
 from goldline.gold.answers import Cell, to_literal
 from goldline.gold.catalog import ForeignKey, Table, read_catalog, sample_values
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.spelling import quote_if_needed
+from goldline.gold.sql_text import quote_if_needed
 
 _MAX_VALUE_CHARACTERS = 40
 _TABLE_NAME_WEIGHT = 3
@@ -34,7 +34,7 @@ class SchemaText:
         """Return the statements of these tables. They are in schema order, so the order gives the model no hint."""
         return "\n".join(statement for name, statement in self._statements.items() if name in names)
 
-    def by_relevance(self, question: str) -> list[str]:
+    def rank_tables(self, question: str) -> list[str]:
         """Return all table names, with the most relevant to the question first.
 
         A table scores for each word that it shares with the question, and more for words that few tables have.

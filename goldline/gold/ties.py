@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from goldline.gold.answers import Answer, Row
-from goldline.gold.spelling import tokenize_sql
+from goldline.gold.sql_text import tokenize_sql
 
 
 def make_tie_breakers(column_count: int, descending: bool, has_collations: bool) -> list[str]:

@@ -7,9 +7,9 @@ import duckdb
 import pyarrow as pa
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
-from goldline.gold.audit import findings_table
+from goldline.gold.audit import build_findings_table
 from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
-from goldline.gold.spelling import format_script, one_line
+from goldline.gold.sql_text import format_script, to_one_line
 from goldline.schemas.folding import fold
 
 ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")
@@ -69,7 +69,7 @@ def assign_verdicts(questions: pa.Table, findings: pa.Table, drop: Collection[st
         conflicts: list[tuple[int, Finding]] = []
         for (rows,) in connection.execute(_REPEATED_QUESTIONS_WITH_DIFFERENT_ANSWERS).fetchall():
             conflicts += _find_conflicts(questions.take(rows))
-        connection.register("findings", pa.concat_tables([findings, findings_table(conflicts)]))
+        connection.register("findings", pa.concat_tables([findings, build_findings_table(conflicts)]))
 
         checks = list(CHECKS)
         sorted_findings = connection.sql(_SORTED_FINDINGS, params={"checks": checks}).to_arrow_table()
@@ -99,7 +99,7 @@ def _find_conflicts(copies: pa.Table) -> Iterator[tuple[int, Finding]]:
         answer = answers[sql]
         for other_sql, other_answer in answers.items():
             if not have_same_rows(answer, other_answer) and not have_same_rows(other_answer, answer):
-                detail = f"The same question also has this gold, with another answer: {one_line(other_sql)}"
+                detail = f"The same question also has this gold, with another answer: {to_one_line(other_sql)}"
                 proof = format_script(("This gold", sql), ("The other gold", other_sql))
                 previews = preview_difference("This gold", answer, "The other gold", other_answer)
                 yield record["row"], Finding("conflicting-gold", Verdict.UNDETERMINED, detail, proof, previews)

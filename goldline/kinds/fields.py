@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from goldline.arrays import contiguous
 from goldline.errors import InputError
-from goldline.sources.cells import as_id, as_text, is_nested, is_not_text
+from goldline.sources.cells import as_id, as_text, is_invalid_utf8, is_nested
 from goldline.sources.readers.records import Records, read_records
 
 BLANK_PATTERN = r"^[\s\p{Z}\p{Cf}]*$"
@@ -45,7 +45,7 @@ class Field:
     """The column that the recipe chose for this field. It replaces the field's name and aliases."""
 
     @property
-    def known_as(self) -> tuple[str, ...]:
+    def column_names(self) -> tuple[str, ...]:
         """The normalized names of the columns that can hold this field."""
         return (normalize_name(self.column),) if self.column else (self.name, *self.aliases)
 
@@ -103,7 +103,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
         name: contiguous(column) for name, column in zip(records.table.column_names, records.table.columns, strict=True)
     }
     extras = dict(source_columns)
-    selected = {"position": pa.arange(records.first, records.first + len(records.problems))}
+    selected = {"position": pa.arange(records.first_position, records.first_position + len(records.problems))}
     facts: dict[str, pa.Array] = {}
     for field in fields:
         accepted_names = _accepted_names(field, columns)
@@ -115,7 +115,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
                 continue
             extras.pop(name, None)
             text = as_id(column) if field.name in ("id", "task_id") else as_text(column)
-            if field.name != "id" and (is_binary := is_not_text(column)) is not None:
+            if field.name != "id" and (is_binary := is_invalid_utf8(column)) is not None:
                 _record_fact(facts, f"{field.name}:binary_column", is_binary, name)
             if not field.nested and pc.any(nested := is_nested(column)).as_py():
                 if normalize_name(name) in field.text_only_aliases and field.name not in columns:
@@ -153,7 +153,7 @@ def _merge_candidates(field: Field, candidates: Mapping[str, pa.Array], records:
             first_name = next(other for other, column in candidates.items() if column[conflict].is_valid)
             raise InputError(
                 f'{file}: "{first_name}" and "{name}" could each be the {field.name}, and they differ at position '
-                f"{records.first + conflict}. Remove one, or choose in the recipe's source, as in "
+                f"{records.first_position + conflict}. Remove one, or choose in the recipe's source, as in "
                 f"`columns: {{{field.name}: {first_name}}}`."
             )
         merged = pc.coalesce(merged, values)
@@ -165,4 +165,4 @@ def _accepted_names(field: Field, columns: Mapping[str, str]) -> tuple[str, ...]
     if field.name in columns:
         return (normalize_name(columns[field.name]),)
     taken = set(map(normalize_name, columns.values()))
-    return tuple(name for name in field.known_as if name not in taken) or (field.name,)
+    return tuple(name for name in field.column_names if name not in taken) or (field.name,)

@@ -60,7 +60,7 @@ class Sample:
 
     def find_field(self, field: Field) -> str | None:
         """Return the column that has the field's name or one of its aliases."""
-        return self.find_column(*field.known_as)
+        return self.find_column(*field.column_names)
 
     def matching(self, pattern: str) -> list[str]:
         """Return the columns in which most values start with a match of the regular expression."""

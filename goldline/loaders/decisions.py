@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from goldline.loaders.examples import count_batches, row_numbers
+from goldline.loaders.examples import batch_indices, count_batches
 from goldline.loaders.tokens import Examples
-from goldline.schemas.decisions import SCORE, TYPES, DecisionSequence, read_questions
+from goldline.schemas.decisions import QUESTION_TYPES, SCORE, DecisionSequence, read_questions
 
 DecisionBatch: TypeAlias = dict[str, NDArray[Any]]
 
@@ -67,9 +67,9 @@ class DecisionCollator:
     seed: int = 1337
 
     def __call__(self, sequences: Sequence[DecisionSequence], epoch: int = 0) -> DecisionBatch:
-        return self.arranged(sequences, [self._choose_label_orders(sequence, epoch) for sequence in sequences])
+        return self.collate_in_order(sequences, [self._choose_label_orders(sequence, epoch) for sequence in sequences])
 
-    def arranged(self, sequences: Sequence[DecisionSequence], orders: Sequence[LabelOrders]) -> DecisionBatch:
+    def collate_in_order(self, sequences: Sequence[DecisionSequence], orders: Sequence[LabelOrders]) -> DecisionBatch:
         """Collate sequences into a batch, with each question's labels in the given order."""
         lengths = np.array([len(sequence.ids) for sequence in sequences])
         label_shape = (len(sequences), max(sum(map(len, sequence.blocks)) for sequence in sequences))
@@ -123,7 +123,7 @@ def _fill_row(batch: DecisionBatch, row: int, sequence: DecisionSequence, orders
         batch["label_end"][row, columns] = label_ends
         batch["label_index"][row, columns] = order
         batch["group"][row, columns] = index
-        batch["qtype"][row, index] = TYPES.index(question.type)
+        batch["qtype"][row, index] = QUESTION_TYPES.index(question.type)
         if question.target:
             batch["target"][row, columns] = np.take(question.target, order)
             batch["qmask"][row, index] = True
@@ -144,12 +144,12 @@ class DecisionLoader:
         return len(self.steps)
 
     def __iter__(self) -> Iterator[DecisionBatch]:
-        return (self.collator(sequences, epoch) for sequences, epoch in self.drawn())
+        return (self.collator(sequences, epoch) for sequences, epoch in self.uncollated_batches())
 
-    def drawn(self) -> Iterator[tuple[list[DecisionSequence], int]]:
+    def uncollated_batches(self) -> Iterator[tuple[list[DecisionSequence], int]]:
         """Yield each step's sequences before they are collated, together with the step's epoch."""
         seed = self.collator.seed if self.collator.shuffle else None
         steps_per_epoch = count_batches(len(self.sequences), self.batch_size)
-        batches = row_numbers(len(self.sequences), self.batch_size, seed, self.steps)
+        batches = batch_indices(len(self.sequences), self.batch_size, seed, self.steps)
         for step, indices in zip(self.steps, batches, strict=True):
             yield [self.sequences[index] for index in indices], step // steps_per_epoch

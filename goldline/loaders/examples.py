@@ -20,7 +20,7 @@ def count_batches(row_count: int, batch_size: int) -> int:
     return math.ceil(row_count / batch_size)
 
 
-def row_numbers(row_count: int, batch_size: int, seed: int | None, steps: range) -> Iterator[Indices]:
+def batch_indices(row_count: int, batch_size: int, seed: int | None, steps: range) -> Iterator[Indices]:
     """Yield the row indices of each step's batch. Rows are shuffled anew for each epoch, unless `seed` is None."""
     order = np.arange(row_count)
     steps_per_epoch = count_batches(row_count, batch_size)
@@ -62,7 +62,7 @@ class ExampleLoader:
         """Yield the indices of the examples in each batch."""
         seed = self.seed if self.shuffle else None
         steps = range(self.start, self.start + len(self))
-        return row_numbers(len(self.examples), self.batch_size, seed, steps)
+        return batch_indices(len(self.examples), self.batch_size, seed, steps)
 
     def collate(self, indices: Indices) -> dict[str, Indices]:
         """Pad the examples at these indices on the right, into one batch.

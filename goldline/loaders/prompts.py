@@ -13,7 +13,7 @@ def prompt_table(dataset: Dataset, split: str) -> pa.Table:
 
     `prompt` is a list of chat messages, and `gold` is the result of the gold query, as JSON.
     """
-    check_questions(dataset)
+    check_is_sql_dataset(dataset)
     rows = dataset.rows(split)
     check_answers(dataset, rows)
     system_prompt = dataset.settings("sql")["system"]
@@ -23,7 +23,7 @@ def prompt_table(dataset: Dataset, split: str) -> pa.Table:
     return table.add_column(0, "prompt", pa.array(prompts, _MESSAGES_TYPE))
 
 
-def check_questions(dataset: Dataset) -> None:
+def check_is_sql_dataset(dataset: Dataset) -> None:
     """Raise unless the dataset is of the kind `sql`, which is the only kind that has rewards."""
     if dataset.manifest.kind != "sql":
         raise InputError(

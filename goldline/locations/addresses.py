@@ -25,4 +25,4 @@ def parse_location(address: str | Path, base: Path = Path()) -> Location:
         return Disk((base / os.path.expanduser(text)).absolute())  # noqa: PTH111
     if scheme[1].lower() != "s3":
         raise InputError(f"A store can't be at {scheme[0]}. Give a folder, or s3://BUCKET/PATH.")
-    return Bucket.at(text)
+    return Bucket.from_url(text)

@@ -58,7 +58,7 @@ class Bucket:
     remote: ClassVar[bool] = True
 
     @classmethod
-    def at(cls, address: str) -> Bucket:
+    def from_url(cls, address: str) -> Bucket:
         """Parse an address of the form s3://BUCKET/PATH."""
         url = _S3_URL.fullmatch(address)
         if url is None or _QUERY_STRING.search(url["key"] or ""):
@@ -115,10 +115,10 @@ class Bucket:
         current = self.read()
         return current is not None and current.text == text
 
-    def entries(self) -> list[FileInfo]:
+    def list_files(self) -> list[FileInfo]:
         return [file for file, _ in self._list_with_ages()]
 
-    def entry(self) -> FileInfo | None:
+    def stat(self) -> FileInfo | None:
         """Return the metadata of the object that has exactly this key, or None if there is none."""
         with suppress(ObjectNotFoundError), s3_request(self) as s3:
             response = s3.client.head_object(Bucket=self.bucket, Key=self.key)
@@ -126,7 +126,7 @@ class Bucket:
             return FileInfo(self.name, response["ContentLength"], modified, response["ETag"])
         return None
 
-    def names(self) -> list[str]:
+    def list_names(self) -> list[str]:
         keys = []
         for page in self._paginate("list_objects_v2", Delimiter="/"):
             keys += [item["Key"] for item in page.get("Contents", [])]
@@ -138,7 +138,7 @@ class Bucket:
         with s3_request(self) as s3:
             s3.client.upload_file(str(path), self.bucket, self.key, Config=s3.transfer_config)
 
-    def copy_of(self, source: Bucket) -> bool:
+    def copy_from(self, source: Bucket) -> bool:
         """Copy an object of at most `MAX_COPY_BYTES` to this key, on the server. Return False if it does not exist.
 
         This is a single request, because boto3's multipart copy sets a condition that fails on SeaweedFS if the
@@ -151,7 +151,7 @@ class Bucket:
             return True
         return False
 
-    def fetch(self, path: Path) -> bool:
+    def download(self, path: Path) -> bool:
         try:
             with atomic_write(path) as temporary, temporary.open("wb") as file, s3_request(self) as s3:
                 s3.client.download_fileobj(self.bucket, self.key, file, Config=s3.transfer_config)
@@ -177,7 +177,7 @@ class Bucket:
             for upload in page.get("Uploads", [])
         ]
 
-    def abort(self, upload_id: str) -> None:
+    def abort_upload(self, upload_id: str) -> None:
         """Abort an incomplete multipart upload to this key, which deletes its parts."""
         with s3_request(self) as s3:
             s3.client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload_id)

@@ -38,7 +38,7 @@ def verified_path(
             return path
         temporary = temporary_path(path)
         try:
-            exists = file.fetch(temporary)
+            exists = file.download(temporary)
             if not exists or hasher(temporary) != digest:
                 raise _damage_error(file, exists)
             temporary.replace(path)
@@ -59,7 +59,7 @@ def verified_folder(folder: Location) -> Path:
         raise DamagedFileError(f"{checksums_file}: the file is not a valid list of checksums.") from None
     map_in_threads(lambda name: verified_path(folder / name, checksums[name]), checksums)
     if folder.remote:
-        checksums_file.fetch(folder.local / CHECKSUMS_FILE)
+        checksums_file.download(folder.local / CHECKSUMS_FILE)
     return folder.local
 
 

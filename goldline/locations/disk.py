@@ -57,7 +57,7 @@ class Disk:
             self.write(text)
             return True
 
-    def entries(self) -> list[FileInfo]:
+    def list_files(self) -> list[FileInfo]:
         files = []
         for folder, _, names in os.walk(self.local):
             for name in names:
@@ -68,7 +68,7 @@ class Disk:
                     files.append(FileInfo(key, status.st_size, status.st_mtime, make_tag(status), status.st_nlink))
         return sorted(files, key=lambda file: file.key)
 
-    def names(self) -> list[str]:
+    def list_names(self) -> list[str]:
         return sorted(path.name for path in self.local.glob("[!.]*"))
 
     def upload(self, path: Path) -> None:
@@ -76,7 +76,7 @@ class Disk:
             with atomic_write(self.local) as temporary:
                 shutil.copyfile(path, temporary)
 
-    def fetch(self, path: Path) -> bool:
+    def download(self, path: Path) -> bool:
         if not self.local.is_file():
             return False
         Disk(path).upload(self.local)
@@ -106,7 +106,7 @@ class Disk:
 
     def held_locks(self) -> list[str]:
         held = []
-        for entry in self.entries():
+        for entry in self.list_files():
             with suppress(FileNotFoundError), (self.local / entry.key).open("rb") as file:
                 if not _try_flock(file, fcntl.LOCK_SH):
                     held.append(entry.key)

@@ -79,16 +79,16 @@ class Location(Protocol):
     def compare_and_swap(self, text: str, expected: FileContent | None) -> bool:
         """Write the file only if it has not changed since `read` returned `expected`, and return whether it wrote."""
 
-    def entries(self) -> list[FileInfo]:
+    def list_files(self) -> list[FileInfo]:
         """List every file in this folder and its subfolders, including hidden ones."""
 
-    def names(self) -> list[str]:
+    def list_names(self) -> list[str]:
         """Return the sorted names of the files and folders directly in this folder, except hidden ones."""
 
     def upload(self, path: Path) -> None:
         """Copy the local file `path` to this location, atomically."""
 
-    def fetch(self, path: Path) -> bool:
+    def download(self, path: Path) -> bool:
         """Copy this file to the local `path`, atomically. Return False if it does not exist."""
 
     def remove(self, keys: Iterable[str]) -> None:

@@ -23,7 +23,7 @@ Sketches: TypeAlias = NDArray[np.uint16]
 
 NGRAM_SIZE = 5
 BINS = 128
-TYPE = pa.binary(2 * BINS)
+ARROW_TYPE = pa.binary(2 * BINS)
 """The Arrow type of a stored sketch, which has 16 bits for each bin."""
 MIN_RECALL_AT_THRESHOLD = 0.94
 """The lowest chance that two texts whose similarity equals the threshold share a band, and so are compared.
@@ -40,10 +40,10 @@ _VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
 _EMPTY_BIN = np.uint64(2**64 - 1)
 
 
-def sketch(words: Words) -> pa.Array:
+def compute_sketches(words: Words) -> pa.Array:
     """Return the sketch of each text, or null for a text that has fewer than `NGRAM_SIZE` words."""
-    ngrams = words.grams(NGRAM_SIZE)
-    hashes, text_indices = ngrams.hashes, ngrams.owners
+    ngrams = words.ngrams(NGRAM_SIZE)
+    hashes, text_indices = ngrams.hashes, ngrams.text_indices
     minima = np.full((len(words.counts), BINS), _EMPTY_BIN)
     for round_number in count():
         _update_minima(minima, hashes, text_indices, round_number)
@@ -58,7 +58,7 @@ def sketch(words: Words) -> pa.Array:
             _, first_occurrences = np.unique(hashes + text_indices.view(np.uint64), return_index=True)
             first_occurrences.sort()
             hashes, text_indices = hashes[first_occurrences], text_indices[first_occurrences]
-    sketches = pa.Array.from_buffers(TYPE, len(minima), [None, pa.py_buffer(minima.astype("<u2"))])
+    sketches = pa.Array.from_buffers(ARROW_TYPE, len(minima), [None, pa.py_buffer(minima.astype("<u2"))])
     return pc.if_else(booleans(words.counts >= NGRAM_SIZE), sketches, None)
 
 
@@ -100,7 +100,7 @@ def _chance_of_shared_band(jaccard: float, width: int) -> float:
     return 1 - (1 - jaccard**width) ** (BINS // width)
 
 
-def bands(sketches: Sketches, width: int) -> Hashes:
+def hash_bands(sketches: Sketches, width: int) -> Hashes:
     """Hash each band of `width` consecutive bins. The result has one row for each band and one column for each text."""
     band_count = BINS // width
     bins = sketches[:, : band_count * width].reshape(len(sketches), -1, width)

@@ -44,9 +44,9 @@ class NGrams:
     """The word n-grams of a batch of texts. Each array has one element for each n-gram."""
 
     hashes: Hashes
-    owners: Indices
+    text_indices: Indices
     """The index of the text that contains the n-gram, in ascending order."""
-    firsts: Indices
+    first_words: Indices
     """The index of the n-gram's first word, in the arrays of `Words`."""
 
 
@@ -70,7 +70,7 @@ class Words:
         counts = np.diff(np.searchsorted(starts, texts.offsets))
         return cls(_hash_words(texts.data, starts, stops), starts, stops, counts)
 
-    def grams(self, size: int) -> NGrams:
+    def ngrams(self, size: int) -> NGrams:
         """Hash every run of `size` consecutive words that is within one text."""
         window_count = max(len(self.hashes) - size + 1, 0)
         hashes = self.hashes[:window_count].copy()
@@ -107,7 +107,7 @@ def _classify_code_points(code_points: NDArray[np.uint32]) -> Bytes:
 def _find_word_bounds(texts: TextBuffer) -> tuple[Indices, Indices]:
     """Return the byte offsets at which the words start and stop."""
     data = texts.data
-    char_starts, char_stops, code_points = texts.beyond_ascii()
+    char_starts, char_stops, code_points = texts.find_non_ascii()
     classes = _classify_code_points(code_points)
 
     # in_word[i + 1] says whether byte i is part of a word. There is one padding element at each end.

@@ -36,9 +36,9 @@ class FunnelStep:
     """One step of a funnel chart, which shows how the number of rows shrinks from stage to stage."""
 
     name: str
-    left: int
+    remaining: int
     """How many rows remain after this step."""
-    lost: int
+    dropped: int
     """How many rows this step dropped."""
 
 
@@ -55,7 +55,7 @@ def compute_funnel(dataset: Dataset) -> list[FunnelStep]:
 def _make_funnel(total: int, dropped_by_step: dict[str, int]) -> list[FunnelStep]:
     steps = [FunnelStep("read", total, 0)]
     for name, dropped in dropped_by_step.items():
-        steps.append(FunnelStep(name, steps[-1].left - dropped, dropped))
+        steps.append(FunnelStep(name, steps[-1].remaining - dropped, dropped))
     return steps
 
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from goldline.gold.answers import Answer, matches, matches_as_benchmarks_do
+from goldline.gold.answers import Answer, matches, matches_by_benchmark_rules
 from goldline.gold.sandbox import QueryError
-from goldline.gold.spelling import one_line
-from goldline.schemas.evaluations import Score, Scores
+from goldline.gold.sql_text import to_one_line
+from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
@@ -81,14 +81,14 @@ class ExecutionScorer:
         except QueryError as error:
             return ScoredAnswer(sql, error.detail, correct=False if question.kept else None, plainly_correct=False)
         correct = matches(gold, answer) if question.kept else None
-        return ScoredAnswer(sql, correct=correct, plainly_correct=matches_as_benchmarks_do(gold, answer))
+        return ScoredAnswer(sql, correct=correct, plainly_correct=matches_by_benchmark_rules(gold, answer))
 
     def _run(self, question: HeldOutQuestion, sql: str) -> Answer:
         path = get_database_path(self._dataset, question.database or "")
         return self._sandboxes.get_sandbox(path).run(sql)
 
 
-def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int) -> Scores:
+def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int) -> SqlScores:
     """Compute a model's accuracy, overall and by difficulty. `cut_off` is the number of its unfinished replies."""
     results_by_difficulty = defaultdict(list)
     for question, answer in zip(questions, answers, strict=True):
@@ -97,7 +97,7 @@ def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[Sco
             results_by_difficulty[difficulty].append(answer.correct)
     standard_labels = [label for label in DIFFICULTIES if label in results_by_difficulty]
     other_labels = sorted(results_by_difficulty.keys() - set(DIFFICULTIES))
-    return Scores(
+    return SqlScores(
         audited=_compute_accuracy([answer.correct for answer in answers]),
         whole_file=_compute_accuracy([answer.plainly_correct for answer in answers]),
         by_difficulty={
@@ -132,4 +132,4 @@ def write_benchmark_files(folder: Path, questions: Sequence[HeldOutQuestion], qu
 
 def _flatten_query(sql: str) -> str:
     """Replace tabs and line breaks with spaces, even in string literals, because the benchmarks split on them."""
-    return " ".join(one_line(sql).replace("\t", " ").splitlines()) or MISSING_QUERY
+    return " ".join(to_one_line(sql).replace("\t", " ").splitlines()) or MISSING_QUERY

@@ -10,7 +10,7 @@ from goldline.gold.answers import Answer, matches
 from goldline.gold.databases import find_databases
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import Limits, QueryError, Sandbox
-from goldline.loaders.prompts import check_questions
+from goldline.loaders.prompts import check_is_sql_dataset
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 
@@ -21,7 +21,7 @@ def compute_reward(sql: str, gold: Answer | None, sandbox: Sandbox) -> float:
     One row more than the gold has is enough to show a mismatch, so a huge result is never read in full.
     """
     max_rows = len(gold.rows) + 1 if gold else 1
-    answer = sandbox.run(sql, first=max_rows)
+    answer = sandbox.run(sql, max_rows=max_rows)
     return float(gold is not None and matches(gold, answer))
 
 
@@ -37,7 +37,7 @@ class SqlReward:
     def __post_init__(self) -> None:
         default_limits = Limits()
         if isinstance(self.databases, Dataset):
-            check_questions(self.databases)
+            check_is_sql_dataset(self.databases)
             default_limits = get_query_limits(self.databases)
         self.__name__ = "sql_reward"  # TRL logs each reward function under its name.
         self._lock = threading.Lock()

@@ -45,7 +45,7 @@ def get_query_limits(dataset: Dataset) -> Limits:
 
 def get_database_path(dataset: Dataset, database: str) -> Path:
     """Return the path of the dataset's own copy of a database."""
-    files = dataset.manifest.stored("database", database)
+    files = dataset.manifest.find_files("database", database)
     if not files:
         raise InputError(f'{dataset.address} has no database "{database}". Use the dataset that the prompts came from.')
     return dataset.path(files[0])

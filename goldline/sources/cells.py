@@ -68,7 +68,7 @@ def is_nested(column: pa.Array | pa.ChunkedArray) -> pa.BooleanArray:
     return pa.nulls(len(column)).is_valid()  # False for every cell.
 
 
-def is_not_text(column: pa.Array) -> pa.BooleanArray | None:
+def is_invalid_utf8(column: pa.Array) -> pa.BooleanArray | None:
     """Return which cells of a binary column aren't UTF-8, or None if the column is not binary."""
     column = _to_plain_array(column)
     if not _is_binary(column.type):
@@ -77,7 +77,7 @@ def is_not_text(column: pa.Array) -> pa.BooleanArray | None:
     return pc.not_equal(as_text(column).cast(pa.binary()), column.cast(pa.binary()))
 
 
-def decode_dictionary(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def as_sql_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Convert a column to a type that SQL can compare.
 
     A JSON column becomes integers, floats or booleans if all of its values fit that type, and text otherwise. Nested

@@ -34,7 +34,7 @@ from goldline.store.upload import check_file, file_location
 if TYPE_CHECKING:
     import datasets
 
-REPAIR = "Copy the dataset again, or build it again."
+REPAIR_ADVICE = "Copy the dataset again, or build it again."
 
 
 class Dataset:
@@ -186,12 +186,12 @@ class Dataset:
 
     def tokenizer_files(self) -> dict[str, str]:
         """Return the text of each of the tokenizer's files, by file name."""
-        return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.stored("tokenizer")}
+        return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.find_files("tokenizer")}
 
     def save_tokenizer(self, folder: Path) -> None:
         """Write the tokenizer and its chat template into a folder that transformers can load."""
         folder.mkdir(parents=True, exist_ok=True)
-        for file in self.manifest.stored("tokenizer"):
+        for file in self.manifest.find_files("tokenizer"):
             shutil.copyfile(self.path(file), folder / Path(file.label).name)
 
     def settings(self, section: str) -> dict[str, Any]:
@@ -206,11 +206,11 @@ class Dataset:
         splits = {}
         for split in SPLITS:
             if self.manifest.rows[split]:
-                table = pa.concat_tables(self.with_ids(split))
+                table = pa.concat_tables(self.rows_with_ids(split))
                 splits[split] = datasets.Dataset(table, fingerprint=f"{self.version}-{split}")
         return datasets.DatasetDict(splits)
 
-    def with_ids(self, split: str) -> Iterator[pa.Table]:
+    def rows_with_ids(self, split: str) -> Iterator[pa.Table]:
         """Yield the rows of a split, one stored file at a time, with an `input_ids` column added.
 
         Kinds that have a loss mask also get `labels`. A row that has several sequences is repeated for each.
@@ -231,7 +231,7 @@ class Dataset:
 
     def paths(self, role: str, label: str | None = None) -> list[Path]:
         """Return the verified local paths of the files that have this role and, if one is given, this label."""
-        return map_in_threads(self.path, self.manifest.stored(role, label))
+        return map_in_threads(self.path, self.manifest.find_files(role, label))
 
     def path(self, file: StoredFile) -> Path:
         """Return the local path of one file. Raises `DamagedFileError` if it is missing or fails its checksum."""
@@ -239,7 +239,7 @@ class Dataset:
             try:
                 verified_path(file_location(self.home, file), file.sha256)
             except DamagedFileError as error:
-                raise DamagedFileError(f"{error} {REPAIR}") from None
+                raise DamagedFileError(f"{error} {REPAIR_ADVICE}") from None
             self._verified_files.add(file)
         return self.folder / file.path
 

@@ -15,19 +15,19 @@ from goldline.schemas.manifest import Manifest
 
 LATEST_FILE = "latest.json"
 """The file that names the latest version."""
-VERSIONS = "versions"
+VERSIONS_FOLDER = "versions"
 """The folder of manifests, one `VERSION.json` for each version."""
-FILES = "files"
+FILES_FOLDER = "files"
 """The folder of data files. Their names contain their hashes, so versions share the files that are unchanged."""
-RUNS = "runs"
+RUNS_FOLDER = "runs"
 """The folder of training runs."""
-BUILDS = "builds"
+BUILDS_FOLDER = "builds"
 """The folder of notes on how each version was built, which let a later build see that nothing has changed."""
-HELD = "held"
+HOLDS_FOLDER = "held"
 """The folder of holds, one `VERSION.json` for each held version."""
-REPORTS = "reports"
+REPORTS_FOLDER = "reports"
 """The folder of HTML reports."""
-CACHE = ".goldline-cache"
+CACHE_FOLDER = ".goldline-cache"
 """The folder in which builds cache their finished work. It is in the store itself, beside the datasets."""
 
 _VERSION_PATTERN = re.compile("[0-9a-f]{16}")
@@ -62,7 +62,7 @@ class DatasetFolder:
 
     def versions(self) -> list[str]:
         """List the stored versions, oldest first."""
-        return self._list_versions(VERSIONS)
+        return self._list_versions(VERSIONS_FOLDER)
 
     @property
     def is_dataset(self) -> bool:
@@ -74,7 +74,7 @@ class DatasetFolder:
 
     def datasets(self) -> list[DatasetFolder]:
         """List the datasets directly inside this folder. There are some only if it is really a store."""
-        children = [DatasetFolder(self.location / name) for name in self.location.names()]
+        children = [DatasetFolder(self.location / name) for name in self.location.list_names()]
         return [child for child in children if child.is_dataset]
 
     def latest(self) -> str:
@@ -120,7 +120,7 @@ class DatasetFolder:
         versions = self.versions()
         matches = [candidate for candidate in versions if candidate.startswith(prefix)]
         if len(matches) == 1:
-            manifest_file = self.version_file(VERSIONS, matches[0])
+            manifest_file = self.version_file(VERSIONS_FOLDER, matches[0])
             if (content := manifest_file.read()) is not None:
                 return Manifest.from_json(content.text, str(manifest_file))
         problem = "several versions start with" if len(matches) > 1 else "there is no version"
@@ -128,20 +128,22 @@ class DatasetFolder:
 
     def holds(self) -> dict[str, Hold]:
         """Return the hold on each held version, oldest first."""
-        contents = {version: self.version_file(HELD, version).read() for version in self._list_versions(HELD)}
+        contents = {
+            version: self.version_file(HOLDS_FOLDER, version).read() for version in self._list_versions(HOLDS_FOLDER)
+        }
         return {version: _parse_hold(content) for version, content in contents.items() if content}
 
     def hold(self, version: str, hold: Hold) -> None:
         """Put a hold on a version, so that a later build or copy does not make it the latest."""
-        self.version_file(HELD, version).write(json.dumps(asdict(hold)) + "\n")
+        self.version_file(HOLDS_FOLDER, version).write(json.dumps(asdict(hold)) + "\n")
 
     def lift_hold(self, version: str) -> None:
         """Remove the hold on a version, if it has one."""
-        (self.location / HELD).remove([f"{version}.json"])
+        (self.location / HOLDS_FOLDER).remove([f"{version}.json"])
 
     def _list_versions(self, folder: str) -> list[str]:
         """List the versions that have a JSON file in a subfolder, oldest first. Hidden files are unfinished writes."""
-        entries = sorted((self.location / folder).entries(), key=lambda entry: entry.modified)
+        entries = sorted((self.location / folder).list_files(), key=lambda entry: entry.modified)
         names = [entry.key for entry in entries if not entry.key.startswith(".")]
         return [name.removesuffix(".json") for name in names if name.endswith(".json")]
 

@@ -20,20 +20,20 @@ from goldline.schemas.manifest import STREAM, fingerprint
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.layout import RUNS, DatasetFolder, parse_address
+from goldline.store.layout import RUNS_FOLDER, DatasetFolder, parse_address
 from goldline.store.model_files import local_model_path, model_hash
 
 # The files and folders inside a run's folder.
-RECORD = "run.json"
-METRICS = "metrics.jsonl"
-EPISODES = "episodes.jsonl"
-CHECKPOINTS = "checkpoints"
-MODEL = "model"
+RECORD_FILE = "run.json"
+METRICS_FILE = "metrics.jsonl"
+ROLLOUTS_FILE = "episodes.jsonl"
+CHECKPOINTS_FOLDER = "checkpoints"
+MODEL_FOLDER = "model"
 EVALUATIONS = "evaluations"
-TENSORBOARD = "tensorboard"
+TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock/training"
 
-EVALUATION = "evaluation.json"
+EVALUATION_FILE = "evaluation.json"
 """The file of scores in each subfolder of `EVALUATIONS`."""
 
 
@@ -52,17 +52,17 @@ class Run:
 
         If the run continues from a checkpoint of another run, `origin` is the hash of that checkpoint.
         """
-        settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
+        settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
         # Local code and models are identified by their content, so that moving them does not start a new run.
         if settings.sdpo and settings.sdpo.hint_function:
             function_hash = hash_reference(settings.sdpo.hint_function)
             settings = replace(settings, sdpo=replace(settings.sdpo, hint_function=function_hash))
-        identity = settings.result_settings() | {"dataset": dataset.version, "origin": origin}
-        identity["context"] = settings.context_on(dataset.manifest)
+        identity = settings.identity_fields() | {"dataset": dataset.version, "origin": origin}
+        identity["context"] = settings.context_for(dataset.manifest)
         for key, model_name in (("model", settings.model), ("base", settings.base)):
             if isinstance(model_name, str) and (path := local_model_path(model_name)):
                 identity[key] = model_hash(path)
-        return cls(dataset.home.location / RUNS / f"{settings.objective}-{fingerprint(identity)[:12]}")
+        return cls(dataset.home.location / RUNS_FOLDER / f"{settings.objective}-{fingerprint(identity)[:12]}")
 
     @classmethod
     def open(cls, address: str | Path) -> Run:
@@ -72,7 +72,7 @@ class Run:
             location = Disk(location.local.resolve())
         if cls(location).started:
             return cls(location)
-        if location.name == MODEL and cls(location.parent).started:
+        if location.name == MODEL_FOLDER and cls(location.parent).started:
             return cls(location.parent)
 
         folder, version = parse_address(address)
@@ -102,39 +102,39 @@ class Run:
 
     @property
     def metrics_path(self) -> Path:
-        return self.path / METRICS
+        return self.path / METRICS_FILE
 
     @property
-    def episodes_path(self) -> Path:
+    def rollouts_path(self) -> Path:
         """The local file in which reinforcement learning logs its rollouts."""
-        return self.path / EPISODES
+        return self.path / ROLLOUTS_FILE
 
     @property
     def checkpoints(self) -> Path:
         """The local folder of the run's checkpoints."""
-        return self.path / CHECKPOINTS
+        return self.path / CHECKPOINTS_FOLDER
 
     @property
     def model(self) -> Path:
         """The local folder of the final model. A model in a bucket is downloaded and verified first."""
         if not self.location.remote:
-            return self.path / MODEL
+            return self.path / MODEL_FOLDER
         try:
-            return verified_folder(self.location / MODEL)
+            return verified_folder(self.location / MODEL_FOLDER)
         except DamagedFileError as error:
             raise DamagedFileError(
-                f"{error} Remove {self.location / MODEL}, and train again from the last checkpoint."
+                f"{error} Remove {self.location / MODEL_FOLDER}, and train again from the last checkpoint."
             ) from None
 
     @property
     def started(self) -> bool:
         """Whether training has written the run's `run.json`."""
-        return (self.location / RECORD).read() is not None
+        return (self.location / RECORD_FILE).read() is not None
 
     @property
     def finished(self) -> bool:
         """Whether training has ended, and the final model is still there."""
-        return self.started and self.record.finished and bool((self.location / MODEL).entries())
+        return self.started and self.record.finished and bool((self.location / MODEL_FOLDER).list_files())
 
     @property
     def in_training(self) -> bool:
@@ -144,11 +144,11 @@ class Run:
     @property
     def record(self) -> RunRecord:
         """The content of `run.json`: the run's settings and its progress."""
-        file = self.location / RECORD
+        file = self.location / RECORD_FILE
         return RunRecord.from_json(_read_text(file), str(file))
 
     def save_record(self, record: RunRecord) -> None:
-        (self.location / RECORD).write(record.to_json())
+        (self.location / RECORD_FILE).write(record.to_json())
 
     def dataset(self) -> Dataset:
         """Open the dataset version that the run was trained on.
@@ -166,7 +166,7 @@ class Run:
 
     def metrics(self) -> list[StepMetrics]:
         """Return the metrics of each step that has been trained so far."""
-        file = self.location / METRICS
+        file = self.location / METRICS_FILE
         # Text after the last line break is incomplete: it is being written, or the run was killed while writing it.
         lines = _read_text(file).split("\n")[:-1]
         return [StepMetrics.from_json(line, f"{file}:{number}") for number, line in enumerate(lines, start=1)]
@@ -174,7 +174,7 @@ class Run:
     def evaluation_folder(self, settings: EvaluateSettings) -> Location:
         """Return the folder for the scores, answers and prediction files of an evaluation with these settings."""
         dataset = self.dataset()
-        split = settings.split_among(dataset.manifest.rows)
+        split = settings.choose_split(dataset.manifest.rows)
         if split is None:
             wanted_split = settings.split or "test or validation"
             raise InputError(
@@ -205,13 +205,13 @@ def runs_of(dataset: Dataset) -> list[Run]:
 
 def runs_in(folder: DatasetFolder) -> list[Run]:
     """List the runs of all the versions of a dataset, the most recently trained last."""
-    return [Run(location) for location in _find_subfolders_with(RECORD, folder.location / RUNS)]
+    return [Run(location) for location in _find_subfolders_with(RECORD_FILE, folder.location / RUNS_FOLDER)]
 
 
 def _find_subfolders_with(file_name: str, parent: Location) -> list[Location]:
     """List the subfolders that are not hidden and directly hold a file of this name, the oldest file first."""
     subfolders = []
-    for entry in sorted(parent.entries(), key=lambda entry: entry.modified):
+    for entry in sorted(parent.list_files(), key=lambda entry: entry.modified):
         subfolder, _, path_inside = entry.key.partition("/")
         if path_inside == file_name and not subfolder.startswith("."):
             subfolders.append(parent / subfolder)
@@ -219,7 +219,7 @@ def _find_subfolders_with(file_name: str, parent: Location) -> list[Location]:
 
 
 def _read_evaluation(folder: Location) -> AnyEvaluation:
-    file = folder / EVALUATION
+    file = folder / EVALUATION_FILE
     return evaluation_from_json(_read_text(file), str(file))
 
 

@@ -16,7 +16,7 @@ from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile
-from goldline.store.layout import BUILDS, FILES, DatasetFolder
+from goldline.store.layout import BUILDS_FOLDER, FILES_FOLDER, DatasetFolder
 
 RECEIPTS_FILE = "receipts.json"
 
@@ -73,20 +73,20 @@ def check_file(folder: DatasetFolder, file: StoredFile) -> str | None:
 
 def file_location(folder: DatasetFolder, file: StoredFile) -> Location:
     """Return where a manifest's file is stored. Raises if its path leads outside the dataset's `files` folder."""
-    if Path(file.path).parent != Path(FILES) or file.path.endswith(".."):
+    if Path(file.path).parent != Path(FILES_FOLDER) or file.path.endswith(".."):
         raise DamagedFileError(f"{folder}/{file.path}: the manifest names a file outside the dataset.")
     return folder.location / file.path
 
 
 def _list_etags(folder: DatasetFolder) -> dict[str, str]:
     """Return the current ETag of each of the dataset's data files, by its path in a manifest."""
-    return {f"{FILES}/{entry.key}": entry.tag for entry in (folder.location / FILES).entries()}
+    return {f"{FILES_FOLDER}/{entry.key}": entry.tag for entry in (folder.location / FILES_FOLDER).list_files()}
 
 
 def _read_receipts(folder: DatasetFolder) -> dict[str, str]:
     """Return the ETag that each file had when it was verified. If the record is damaged, no file has a receipt."""
     try:
-        content = (folder.location / BUILDS / RECEIPTS_FILE).read()
+        content = (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).read()
         return dict(json.loads(content.data)) if content else {}
     except (json.JSONDecodeError, UnicodeDecodeError):
         return {}
@@ -102,4 +102,4 @@ def _write_receipts(folder: DatasetFolder, files: Sequence[StoredFile], newly_ve
             )
     receipts = {path: etag for path, etag in _read_receipts(folder).items() if path in etags}
     receipts |= {file.path: etags[file.path] for file in newly_verified}
-    (folder.location / BUILDS / RECEIPTS_FILE).write(json.dumps(receipts))
+    (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).write(json.dumps(receipts))

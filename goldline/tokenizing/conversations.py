@@ -105,13 +105,13 @@ class ConversationTokenizer:
             else:
                 lead_ids = encoder.ids(earlier_turns + reply_header, preceding)
 
-            if not exchanges and lead_ids[: len(encoder.opening)] != encoder.opening:
-                lead_ids = encoder.opening + lead_ids
+            if not exchanges and lead_ids[: len(encoder.bos_ids)] != encoder.bos_ids:
+                lead_ids = encoder.bos_ids + lead_ids
                 if hint_span:
                     hint_span = (hint_span[0] + 1, hint_span[1] + 1)
 
             reply_ids = encoder.ids(spaces + reply, preceding=earlier_turns + reply_header)
-            exchanges.append(Exchange(lead_ids, [*reply_ids, encoder.stop_ids[0]], turns[index].taught, hint_span))
+            exchanges.append(Exchange(lead_ids, [*reply_ids, encoder.stop_ids[0]], turns[index].is_target, hint_span))
         return exchanges
 
     def _generate_variants(self, turns: Sequence[Turn], tools: Sequence[Any]) -> Iterator[_Variant]:

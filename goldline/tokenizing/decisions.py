@@ -28,7 +28,7 @@ from goldline.tokenizing.vocabulary import Vocabulary
 
 MIN_STATE_TOKENS = 32
 """A state is never truncated to fewer tokens than this. If the questions leave less room, the row is too long."""
-DUMMY = "-: options"
+DUMMY_LABEL = "-: options"
 """The text of a dummy label."""
 
 _MAX_CACHED_TEXTS = 100_000
@@ -47,12 +47,12 @@ class DecisionEncoder:
             vocabulary = tokenizer
         else:
             tokenizer.add_tokens(list(MARKERS), special_tokens=True)
-            vocabulary = Vocabulary.of_transformers(tokenizer)
+            vocabulary = Vocabulary.from_transformers(tokenizer)
         self.max_length = max_length
         self.slots = slots
         self.max_questions = max_questions
-        bounds.one_of("slots", slots, SLOTS)
-        bounds.at_least(1, self, "max_length", "max_questions")
+        bounds.check_choice("slots", slots, SLOTS)
+        bounds.check_at_least(1, self, "max_length", "max_questions")
 
         self._tokenizer = vocabulary.tokenizer()
         # A marker's text inside a user's text must be tokenized as ordinary characters.
@@ -68,7 +68,7 @@ class DecisionEncoder:
         self._encode_cached = lru_cache(_MAX_CACHED_TEXTS)(self._encode_text)
 
     @classmethod
-    def stored(cls, files: dict[str, str], summary: TokenizerSummary, settings: Mapping[str, Any]) -> Self:
+    def from_stored(cls, files: dict[str, str], summary: TokenizerSummary, settings: Mapping[str, Any]) -> Self:
         """Recreate a dataset's encoder from its tokenizer files, tokenizer summary and `decisions` settings."""
         return cls(Vocabulary(files), summary.context, slots=settings["slots"], max_questions=settings["max_questions"])
 
@@ -120,10 +120,10 @@ class DecisionEncoder:
         if self.slots == "none":
             return label_texts
         if self.slots == "lead":
-            return [DUMMY, *label_texts]
-        texts = [DUMMY]
+            return [DUMMY_LABEL, *label_texts]
+        texts = [DUMMY_LABEL]
         for text in label_texts:
-            texts += [text, DUMMY]
+            texts += [text, DUMMY_LABEL]
         return texts
 
     def _check_labels_differ(self, question: Question, label_texts: Sequence[str]) -> None:

@@ -45,12 +45,12 @@ class DocumentTokenizer:
         self._reference: Tokenizer = Tokenizer.from_str(self._tokenizer_json)
         self._reference.encode_special_tokens = True
 
-        self.size = max(self._reference.get_vocab().values()) + 1
+        self.vocab_size = max(self._reference.get_vocab().values()) + 1
         """One more than the largest token id."""
-        self.end = self._reference.token_to_id(special_tokens["eos_token"])
+        self.eos_id = self._reference.token_to_id(special_tokens["eos_token"])
         """The id of the EOS token."""
         bos_id = self._reference.token_to_id(special_tokens.get("bos_token", special_tokens["eos_token"]))
-        self.start = None if bos_id == self.end else bos_id
+        self.bos_id = None if bos_id == self.eos_id else bos_id
         """The id of the BOS token, or None if there is none that differs from the EOS token."""
 
     def encode(self, texts: TextBuffer, engine_counts: Counter[str]) -> Iterator[pa.ListArray]:

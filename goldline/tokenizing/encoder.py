@@ -45,7 +45,7 @@ class Encoder:
         self._special_tokens = vocabulary.special_tokens
 
     @classmethod
-    def stored(cls, files: dict[str, str], summary: TokenizerSummary) -> Self:
+    def from_stored(cls, files: dict[str, str], summary: TokenizerSummary) -> Self:
         """Recreate a dataset's encoder from its tokenizer files and its manifest's tokenizer summary."""
         return cls(Vocabulary(files, summary.name, summary.revision, summary.trained), summary.context)
 
@@ -57,8 +57,8 @@ class Encoder:
         rendered, _ = self.chat.render_around_answer(self.shield(system) if system else None, self.shield(user))
         text = rendered.rstrip(" ")
         ids = self.ids(text)
-        if ids[: len(self.opening)] != self.opening:
-            ids = self.opening + ids
+        if ids[: len(self.bos_ids)] != self.bos_ids:
+            ids = self.bos_ids + ids
         return Prompt(_unshield(text), ids, trailing_spaces=rendered[len(text) :])
 
     def answer(self, prompt: Prompt, text: str) -> list[int]:
@@ -108,7 +108,7 @@ class Encoder:
         )
 
     @cached_property
-    def opening(self) -> list[int]:
+    def bos_ids(self) -> list[int]:
         """The id of the BOS token in a list, if the tokenizer starts every text with it, and otherwise no ids."""
         encoding = self._tokenizer.encode("a")
         return [encoding.ids[0]] if encoding.special_tokens_mask[:1] == [1] else []

@@ -94,7 +94,7 @@ class FastTokenizer:
             self._start_engine()
         self._bytes_encoded += len(texts.data)
 
-        starts, stops, code_points = texts.beyond_ascii()
+        starts, stops, code_points = texts.find_non_ascii()
         distinct_points = np.unique(code_points).tolist()
         boundaries = texts.offsets
         if self._isolates_digits:
@@ -107,10 +107,10 @@ class FastTokenizer:
 
         may_differ = self._flag_missing_bytes(ragged_ids) | self._flag_added_tokens(texts)
         is_unsafe = np.isin(code_points, [point for point in distinct_points if _is_unsafe_character(point)])
-        may_differ[texts.owners(starts[is_unsafe])] = True
+        may_differ[texts.text_indices(starts[is_unsafe])] = True
         if self._normalizes_to_nfc:
             # gigatoken is given no normalizer, which is right only for texts that are normalized already.
-            for index in np.unique(texts.owners(starts)).tolist():
+            for index in np.unique(texts.text_indices(starts)).tolist():
                 may_differ[index] |= not unicodedata.is_normalized("NFC", texts.array()[index].as_py())
         return ragged_ids, may_differ
 

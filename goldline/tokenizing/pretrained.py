@@ -15,7 +15,7 @@ from goldline.tokenizing.vocabulary import (
     TEMPLATE_FILE,
     TOKENIZER_FILE,
     Vocabulary,
-    files_of,
+    serialize_tokenizer,
 )
 
 _SPECIAL_TOKENS_FILE = "special_tokens_map.json"
@@ -102,8 +102,8 @@ def _read_vocabulary(origin: str, paths: Mapping[str, Path], chat_template: str 
             f"{origin}: the tokenizer has no end token, so a model could not learn to stop. "
             f"Name one of its tokens as `eos_token` in {CONFIG_FILE}, or choose another tokenizer."
         )
-    files = files_of(tokenizer, config, chat_template or saved_template)
-    return Vocabulary(files, longest=_find_max_length(config, model_config))
+    files = serialize_tokenizer(tokenizer, config, chat_template or saved_template)
+    return Vocabulary(files, max_length=_find_max_length(config, model_config))
 
 
 def _read_json(path: Path | None) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Vocabulary:
     """The Hub commit, if it is from the Hub."""
     trained: bool = False
     """Whether Goldline trained it on the dataset."""
-    longest: int | None = None
+    max_length: int | None = None
     """The maximum sequence length of its model, if its files state one."""
 
     def __hash__(self) -> int:
@@ -66,13 +66,13 @@ class Vocabulary:
         return replace(self, files={**self.files, TOKENIZER_FILE: tokenizer.to_str()})
 
     @classmethod
-    def of_transformers(cls, tokenizer: Any) -> Self:
+    def from_transformers(cls, tokenizer: Any) -> Self:
         """Convert a transformers tokenizer, without modifying it."""
         if not getattr(tokenizer, "is_fast", False) or not (tokenizer.eos_token or tokenizer.sep_token):
             raise InputError("The tokenizer must be a fast transformers tokenizer with an `eos_token` or `sep_token`.")
         template = tokenizer.get_chat_template() if tokenizer.chat_template else None
         backend_copy = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
-        return cls(files_of(backend_copy, tokenizer.special_tokens_map, template))
+        return cls(serialize_tokenizer(backend_copy, tokenizer.special_tokens_map, template))
 
     @classmethod
     def train(cls, texts: Iterable[str], size: int, chat_template: str | None) -> Self:
@@ -88,10 +88,10 @@ class Vocabulary:
         )
         tokenizer.train_from_iterator(texts, trainer)
         config = {"tokenizer_class": GENERIC_TOKENIZER_CLASS, **TRAINED_SPECIAL_TOKENS}
-        return cls(files_of(tokenizer, config, chat_template), trained=True)
+        return cls(serialize_tokenizer(tokenizer, config, chat_template), trained=True)
 
 
-def files_of(tokenizer: Tokenizer, config: Mapping[str, object], template: str | None) -> dict[str, str]:
+def serialize_tokenizer(tokenizer: Tokenizer, config: Mapping[str, object], template: str | None) -> dict[str, str]:
     """Serialize a tokenizer, its configuration and its chat template as `Vocabulary.files`.
 
     This turns off the tokenizer's truncation and padding. A saved tokenizer can have them on, and would then silently

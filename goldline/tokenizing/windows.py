@@ -29,7 +29,7 @@ class Exchange:
     """The system, user and tool turns before the reply, and the template's header for the reply."""
     reply: list[int]
     """The assistant's turn, including its stop token."""
-    taught: bool = True
+    is_target: bool = True
     """Whether the reply is a target."""
     hint: Span | None = None
     """The span of `lead` that holds a hint for the teacher model, if there is one."""
@@ -55,17 +55,17 @@ class Window:
             window.ids.extend(exchange.lead + exchange.reply)
             if exchange.hint:
                 window.hints.append((start + exchange.hint[0], start + exchange.hint[1]))
-            if exchange.taught:
+            if exchange.is_target:
                 window.targets.append((start + len(exchange.lead), len(window.ids)))
         return window
 
 
 @dataclass
-class Windowed:
+class WindowedConversation:
     """The windows of one conversation, and what was lost in making them."""
 
     windows: list[Window] = field(default_factory=list)
-    whole: bool = True
+    has_full_history: bool = True
     """Whether every target has the whole conversation before it in its window."""
     left_out: list[int] = field(default_factory=list)
     """The indices of the exchanges whose reply is too long for any window."""
@@ -81,24 +81,24 @@ class _WindowPlan:
     """The consecutive exchanges from the window's first target to its last."""
 
 
-def split_into_windows(exchanges: Sequence[Exchange], context: int) -> Windowed:
+def split_into_windows(exchanges: Sequence[Exchange], context: int) -> WindowedConversation:
     """Split a conversation into windows of at most `context` tokens."""
-    result = Windowed()
+    result = WindowedConversation()
     next_index = 0
     for index, exchange in enumerate(exchanges):
-        if index < next_index or not exchange.taught:
+        if index < next_index or not exchange.is_target:
             continue
         if _count_tokens(exchanges[: index + 1]) <= context:
             history = exchanges[:index]
             body = _take_targets(exchange, exchanges[index + 1 :], context - _count_tokens(history))
             plan: _WindowPlan | None = _WindowPlan(history, body)
         else:
-            result.whole = False
+            result.has_full_history = False
             plan = _plan_shortened_window(exchanges, index, context)
         if plan is None:
             result.left_out.append(index)
             continue
-        masked_history = [replace(earlier, taught=False) for earlier in plan.history]
+        masked_history = [replace(earlier, is_target=False) for earlier in plan.history]
         result.windows.append(Window.of([*masked_history, *plan.body]))
         next_index = index + len(plan.body)
     return result
@@ -143,7 +143,7 @@ def _take_targets(first_target: Exchange, later: Sequence[Exchange], budget: int
         if budget < 0:
             break
         body.append(exchange)
-    while not body[-1].taught:
+    while not body[-1].is_target:
         body.pop()
     return body
 

@@ -55,7 +55,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
         return
 
     # A split that was asked for by name is never skipped: if it is empty, evaluation says so.
-    has_split = evaluate_settings.split or evaluate_settings.split_among(dataset.manifest.rows)
+    has_split = evaluate_settings.split or evaluate_settings.choose_split(dataset.manifest.rows)
     scores = None
     if not arguments.no_evaluate and has_split and dataset.manifest.kind in evaluation.EVALUATORS:
         scores = asdict(evaluation.evaluate(run, evaluate_settings, progress, train_settings.device))

@@ -17,7 +17,7 @@ from goldline.locations.checked import CHECKSUMS_FILE, DamagedFileError, atomic_
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
 from goldline.schemas.run import RunRecord
-from goldline.store.runs import CHECKPOINTS, RECORD, Run
+from goldline.store.runs import CHECKPOINTS_FOLDER, RECORD_FILE, Run
 
 WEIGHTS_FILE = "weights.safetensors"
 OPTIMIZER_FILE = "optimizer.safetensors"
@@ -62,17 +62,17 @@ def save(run: Run, record: RunRecord, model: torch.nn.Module, optimizer: torch.o
         for name, tensor in parameter_state.items()
     }
     folder_name = f"step-{record.steps_done:08}"
-    with atomic_folder(run.location / CHECKPOINTS / folder_name) as folder:
+    with atomic_folder(run.location / CHECKPOINTS_FOLDER / folder_name) as folder:
         save_file(weights, folder / WEIGHTS_FILE)
         save_file(optimizer_tensors, folder / OPTIMIZER_FILE)
-        (folder / RECORD).write_text(record.to_json())
+        (folder / RECORD_FILE).write_text(record.to_json())
     _prune(run, folder_name, record.settings.keep_checkpoints)
 
 
 def _prune(run: Run, newest: str, keep_count: int) -> None:
     """Delete every checkpoint except the last `keep_count` and the one with the lowest validation loss."""
-    root = run.location / CHECKPOINTS
-    keys = [entry.key for entry in root.entries()]
+    root = run.location / CHECKPOINTS_FOLDER
+    keys = [entry.key for entry in root.list_files()]
     # A checkpoint with a later step than the newest is a damaged one that was skipped when the run resumed.
     complete = [name for name in _list_folders(run) if name <= newest and f"{name}/{CHECKSUMS_FILE}" in keys]
     best = min(complete, key=lambda name: _best_first_key(Checkpoint(root / name)))
@@ -97,7 +97,7 @@ def _best_first_key(checkpoint: Checkpoint) -> tuple[float, int]:
 def find_latest(run: Run, progress: Progress) -> Checkpoint | None:
     """Return the run's last checkpoint that matches its checksums, downloading it if the run is in a bucket."""
     for name in reversed(_list_folders(run)):
-        checkpoint = Checkpoint(run.location / CHECKPOINTS / name)
+        checkpoint = Checkpoint(run.location / CHECKPOINTS_FOLDER / name)
         try:
             verified_folder(checkpoint.location)
         except DamagedFileError as error:
@@ -128,7 +128,7 @@ def restore(
 
 def _list_folders(run: Run) -> list[str]:
     """Return the names of the run's checkpoint folders, earliest step first."""
-    keys = [entry.key for entry in (run.location / CHECKPOINTS).entries()]
+    keys = [entry.key for entry in (run.location / CHECKPOINTS_FOLDER).list_files()]
     return sorted({key.partition("/")[0] for key in keys if key.startswith("step-")})
 
 

@@ -51,7 +51,7 @@ class Generator:
     max_new_tokens: int
     temperature: float = 1.0
 
-    def write(
+    def generate(
         self,
         model: PreTrainedModel,
         requests: Sequence[Request],
@@ -82,7 +82,7 @@ class Generator:
         model.train(was_training)
         return completions
 
-    def read(self, token_ids: list[int]) -> Completion:
+    def decode(self, token_ids: list[int]) -> Completion:
         """Decode generated token ids, leaving out the stop token."""
         ended = bool(token_ids) and token_ids[-1] in self.stop_ids
         text_ids = token_ids[:-1] if ended else token_ids
@@ -162,5 +162,5 @@ def complete(
     generator = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
     requests = [Request(prompt) for prompt in prompts]
     with explain_out_of_memory("evaluate.batch_size"):
-        generated = generator.write(model, requests, settings.batch_size, progress, title)
-    return [generator.read(token_ids) for token_ids in generated]
+        generated = generator.generate(model, requests, settings.batch_size, progress, title)
+    return [generator.decode(token_ids) for token_ids in generated]

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from goldline.files import write_text
 from goldline.progress import Progress
 from goldline.schemas.run import StepMetrics
-from goldline.store.runs import EPISODES, METRICS, TENSORBOARD, Run
+from goldline.store.runs import METRICS_FILE, ROLLOUTS_FILE, TENSORBOARD_FOLDER, Run
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -48,9 +48,9 @@ class RunLogger:
 def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[RunLogger]:
     """Open the run's logs for appending. Entries after `steps_done` are dropped, since those steps will run again."""
     write_text(run.metrics_path, "".join(metrics.to_json() for metrics in run.metrics() if metrics.step <= steps_done))
-    if not (run.location / EPISODES).fetch(run.episodes_path):
-        run.episodes_path.unlink(missing_ok=True)
-    _truncate_after_step(run.episodes_path, steps_done)
+    if not (run.location / ROLLOUTS_FILE).download(run.rollouts_path):
+        run.rollouts_path.unlink(missing_ok=True)
+    _truncate_after_step(run.rollouts_path, steps_done)
 
     with ExitStack() as stack:
         metrics_file = stack.enter_context(run.metrics_path.open("a", buffering=1))
@@ -58,19 +58,19 @@ def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[R
         if find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
-            writer = SummaryWriter(str(run.path / TENSORBOARD), purge_step=steps_done + 1, flush_secs=5)
+            writer = SummaryWriter(str(run.path / TENSORBOARD_FOLDER), purge_step=steps_done + 1, flush_secs=5)
             tensorboard = stack.enter_context(writer)
         else:
             progress.log("TensorBoard is not installed, so metrics are written only to metrics.jsonl.")
-        yield RunLogger(metrics_file, run.episodes_path, tensorboard)
+        yield RunLogger(metrics_file, run.rollouts_path, tensorboard)
 
 
 def upload_logs(run: Run) -> None:
     """Upload the logs written so far, if the run is in a bucket. A local run's logs are written in place."""
     if not run.location.remote:
         return
-    event_files = [f"{TENSORBOARD}/{path.name}" for path in (run.path / TENSORBOARD).glob("*")]
-    for name in (METRICS, EPISODES, *event_files):
+    event_files = [f"{TENSORBOARD_FOLDER}/{path.name}" for path in (run.path / TENSORBOARD_FOLDER).glob("*")]
+    for name in (METRICS_FILE, ROLLOUTS_FILE, *event_files):
         if (run.path / name).is_file():
             # A copy is uploaded, because TensorBoard's thread may be appending to the file.
             with tempfile.TemporaryDirectory() as folder:

@@ -21,14 +21,14 @@ from goldline.progress import SILENT, Progress
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
-from goldline.store.layout import RUNS
-from goldline.store.runs import LOCK_FILE, MODEL, Run
+from goldline.store.layout import RUNS_FOLDER
+from goldline.store.runs import LOCK_FILE, MODEL_FOLDER, Run
 from goldline.training import checkpoints, devices, resume
 from goldline.training.checkpoints import Checkpoint
 from goldline.training.distributed import Distributed, init_distributed
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
-from goldline.training.models.loading import save_model, starting_model
+from goldline.training.models.loading import load_starting_model, save_model
 from goldline.training.objectives.protocol import Objective
 from goldline.training.steps import make_optimizer
 from goldline.training.trainer import Trainer
@@ -51,7 +51,7 @@ def train(
 
     If another thread of this process is training, this waits for it to finish.
     """
-    settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
+    settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
 
@@ -87,7 +87,7 @@ def _train_unless_finished(
     run_name = distributed.broadcast(
         lambda: Run.of(dataset, settings, parent_checkpoint.digest if parent_checkpoint else None).name
     )
-    run = Run(dataset.home.location / RUNS / run_name)
+    run = Run(dataset.home.location / RUNS_FOLDER / run_name)
     if distributed.broadcast(lambda: run.finished):
         progress.log(f"{run} is trained already.")
         return run
@@ -142,7 +142,9 @@ def _train_run(
 
     # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
     dtype = torch.bfloat16 if settings.lora and devices.supports_bfloat16(distributed.device) else torch.float32
-    loaded = starting_model(settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype)
+    loaded = load_starting_model(
+        settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype
+    )
     model = loaded.model
     peft_model = _prepare_model(model, settings, distributed.device)
 
@@ -214,8 +216,8 @@ def _save_final_model(run: Run, record: RunRecord, dataset: Dataset, model: PreT
     if record.settings.lora:
         with atomic_folder(run.location / "adapter") as folder:
             peft_model.save_pretrained(folder, save_embedding_layers=False)
-        base_model = starting_model(record.settings, dataset, record.model_commit).model
+        base_model = load_starting_model(record.settings, dataset, record.model_commit).model
         model = lora.merge_adapters(base_model, model, record.settings.lora)
-    with atomic_folder(run.location / MODEL) as folder:
+    with atomic_folder(run.location / MODEL_FOLDER) as folder:
         save_model(model, dataset, folder)
     run.save_record(replace(record, finished=True))

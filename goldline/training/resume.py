@@ -62,7 +62,7 @@ def mention_runs_on_other_versions(run: Run, dataset: Dataset, settings: TrainSe
     for other_run in runs_in(dataset.home):
         record = other_run.record
         was_stopped = record.steps_done > 0 and not record.finished
-        if other_run != run and was_stopped and record.settings.result_settings() == settings.result_settings():
+        if other_run != run and was_stopped and record.settings.identity_fields() == settings.identity_fields():
             progress.log(
                 f"{other_run} stopped on version {record.dataset_version}, so this run on {dataset.version} starts "
                 "from step 0. To continue that run with the new data, name it with --resume-from."

@@ -30,12 +30,14 @@ class TensorBatch:
     micro_batches: list[dict[str, Tensor]]
 
 
-def to_device(batch: Batch, device: torch.device) -> TensorBatch:
+def to_tensors(batch: Batch, device: torch.device) -> TensorBatch:
     """Convert a batch's arrays to tensors that are ready to be copied to the device.
 
     For CUDA they go into pinned memory, from which the GPU can copy them while it computes.
     """
-    micro_batches = [{name: _to_tensor(array, device) for name, array in arrays.items()} for arrays in batch.passes]
+    micro_batches = [
+        {name: _to_tensor(array, device) for name, array in arrays.items()} for arrays in batch.micro_batches
+    ]
     return TensorBatch(batch, micro_batches)
 
 
@@ -50,7 +52,7 @@ def prefetch(batches: Iterator[Batch], device: torch.device, on_policy: bool) ->
     On the CPU that thread would only take a core from the model. An on-policy batch depends on the current weights,
     so it can't be prepared ahead.
     """
-    tensor_batches = (to_device(batch, device) for batch in batches)
+    tensor_batches = (to_tensors(batch, device) for batch in batches)
     if device.type != "cuda" or on_policy:
         yield from tensor_batches
         return
@@ -61,12 +63,12 @@ def prefetch(batches: Iterator[Batch], device: torch.device, on_policy: bool) ->
             yield tensor_batch
 
 
-def mean_metrics(loss_module: torch.nn.Module, batch: TensorBatch, distributed: Distributed) -> dict[str, Tensor]:
+def accumulate_metrics(loss_module: torch.nn.Module, batch: TensorBatch, distributed: Distributed) -> dict[str, Tensor]:
     """Run the loss module on each micro-batch, accumulating the gradient of the loss if gradients are enabled.
 
     Returns this rank's share of each metric. Summed over the ranks, that is the mean over all the step's targets.
     """
-    weight = 0 if batch.batch.idle else 1 / batch.batch.targets
+    weight = 0 if batch.batch.idle else 1 / batch.batch.target_count
     totals: dict[str, Tensor] = {}
     for micro_batch in batch.micro_batches:
         # DDP needs to exchange gradients only once, after the last micro-batch.

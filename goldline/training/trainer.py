@@ -61,7 +61,7 @@ class Trainer:
         self.progress = progress
         self.renew_lock = renew_lock
         self.on_step = on_step
-        self.loss_module = distributed.wrap_ddp(objective.scorer).train()
+        self.loss_module = distributed.wrap_ddp(objective.loss_module).train()
 
     def train(self) -> None:
         """Take the remaining steps. On SIGTERM, save a checkpoint and exit with status 143."""
@@ -81,7 +81,9 @@ class Trainer:
                 loader_seconds = time.perf_counter() - load_started
 
                 device_metrics = self.train_step(step, batch)
-                pending.append(_PendingStep(step, device_metrics, replace(batch.batch, passes=[]), loader_seconds))
+                pending.append(
+                    _PendingStep(step, device_metrics, replace(batch.batch, micro_batches=[]), loader_seconds)
+                )
 
                 checkpoint_due = step % self.settings.checkpoint_every == 0 or step == last_step
                 if not checkpoint_due and not self._should_sync(len(pending), sigterm.is_set()):
@@ -112,7 +114,7 @@ class Trainer:
             group["lr"] = steps.learning_rate(step, self.settings)
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         for _ in range(batch.batch.updates):
-            metrics = steps.mean_metrics(self.loss_module, batch, self.distributed)
+            metrics = steps.accumulate_metrics(self.loss_module, batch, self.distributed)
             gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.gradient_clip)
             self.optimizer.step()
             self.optimizer.zero_grad()
@@ -144,12 +146,12 @@ class Trainer:
         sigterm_flag = torch.full_like(tensors[0], got_sigterm)
         *totals, sigterm_count = self.distributed.all_reduce(torch.stack([*tensors, sigterm_flag])).tolist()
         seconds = time.perf_counter() - pending_since
-        tokens = sum(pending_step.batch.tokens for pending_step in pending)
+        tokens = sum(pending_step.batch.token_count for pending_step in pending)
 
         remaining_totals = iter(totals)
         metrics = []
         for pending_step in pending:
-            values = {name: next(remaining_totals) for name in pending_step.metrics} | dict(pending_step.batch.measured)
+            values = {name: next(remaining_totals) for name in pending_step.metrics} | dict(pending_step.batch.metrics)
             loss = values.pop("loss")
             gradient_norm = values.pop("gradient_norm")
             if not math.isfinite(loss + gradient_norm):
@@ -179,10 +181,10 @@ class Trainer:
         validation = self.objective.validation()
         if not isinstance(validation, Batch):
             return validation
-        batch = steps.to_device(validation, self.distributed.device)
-        loss_module = self.objective.scorer.eval()
+        batch = steps.to_tensors(validation, self.distributed.device)
+        loss_module = self.objective.loss_module.eval()
         with torch.compiler.set_stance("force_eager"):  # Compiling for a few passes would cost more than it saves.
-            local_loss = steps.mean_metrics(loss_module, batch, self.distributed)["loss"]
+            local_loss = steps.accumulate_metrics(loss_module, batch, self.distributed)["loss"]
         loss_module.train()
         loss = float(self.distributed.all_reduce(local_loss))
         if not math.isfinite(loss):
@@ -192,7 +194,7 @@ class Trainer:
     def _report(self, logger: RunLogger, metrics: list[StepMetrics], pending: list[_PendingStep]) -> None:
         """Write each step to the run's logs, and pass it to the `on_step` callback."""
         for step_metrics, pending_step in zip(metrics, pending, strict=True):
-            logger.log_step(step_metrics, pending_step.batch.episodes)
+            logger.log_step(step_metrics, pending_step.batch.rollouts)
             if self.on_step:
                 self.on_step(step_metrics)
 

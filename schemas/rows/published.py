@@ -104,8 +104,8 @@ LEDGER = DataFrameSchema(
     _origin_columns(IS_UNIQUE_IN_SOURCE)
     | {
         "fate": Column(pa.string(), _is_one_of(FATES)),
-        # A kept row has a stage and a detail if it has a note.
-        "stage": Column(pa.string(), [_is_one_of(tables.STAGES), IS_SET_IF_DROPPED], nullable=True),
+        # A kept row has a stage and a detail if it has a note. A kind may give its stage any name.
+        "stage": Column(pa.string(), IS_SET_IF_DROPPED, nullable=True),
         "reason": Column(pa.string(), [IS_SET_IF_DROPPED, IS_NULL_IF_KEPT], nullable=True),
         "detail": Column(pa.string(), IS_SET_IF_DROPPED, nullable=True),
     }

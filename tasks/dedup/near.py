@@ -85,7 +85,7 @@ def hash_bands(rows: pa.Table, threshold: float) -> Iterator[pa.Table]:
     is_comparable = pc.and_(pc.is_valid(rows["sketch"]), pc.is_valid(rows["split"]))
     rows = rows.select(["sketch", "row_index"]).filter(pc.and_(is_comparable, matters))
     if len(rows):
-        bands = sketches.bands(sketches.as_matrix(contiguous(rows["sketch"])), sketches.band_width(threshold))
+        bands = sketches.hash_bands(sketches.as_matrix(contiguous(rows["sketch"])), sketches.band_width(threshold))
         for key, hashes in enumerate(bands, FIRST_BAND):
             yield hash_table(key, hashes, rows["row_index"].to_numpy())
 

@@ -15,7 +15,7 @@ from goldline.kinds.protocol import AttachedFiles, Attachment
 from goldline.locations.bucket import Bucket
 from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile, fingerprint
-from goldline.store.layout import FILES
+from goldline.store.layout import FILES_FOLDER
 from goldline.store.upload import upload_missing
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import Attachments
@@ -44,7 +44,7 @@ def hash_originals(names: Sequence[str], plan: Plan, progress: Progress) -> str:
 def manifest_entries(attached: AttachedFiles) -> list[StoredFile]:
     """Describe the copies as a manifest lists them."""
     return [
-        StoredFile(role, label, f"{FILES}/{file.path.name}", file.digest, file.path.stat().st_size)
+        StoredFile(role, label, f"{FILES_FOLDER}/{file.path.name}", file.digest, file.path.stat().st_size)
         for (role, label), file in sorted(attached.items())
     ]
 
@@ -61,7 +61,7 @@ def _copy(attachment: Attachment, checksums: Sequence[str], plan: Plan) -> Local
     """Copy one attachment to a file that is named by its checksum, unless an intact copy is there already."""
 
     def path_for(checksum: str) -> Path:
-        return plan.folder.location.local / FILES / f"{attachment.role}-{checksum[:16]}{attachment.suffix}"
+        return plan.folder.location.local / FILES_FOLDER / f"{attachment.role}-{checksum[:16]}{attachment.suffix}"
 
     expected = path_for(checksums[-1])
     if len(checksums) == 1 and expected.is_file() and plan.cache.digest(expected, sha256_of) == checksums[0]:

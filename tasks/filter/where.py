@@ -24,7 +24,7 @@ def record_columns(rows: pa.Table, fields: Sequence[Field], types: user_columns.
     columns = {field.name: rows[field.name] for field in fields}
     columns |= user_columns.avoid_names(columns, user_columns.read_typed(rows, types))
     taken = {name.lower() for name in columns}
-    aliases = {alias: rows[field.name] for field in fields for alias in field.known_as} | {"source": rows["source"]}
+    aliases = {alias: rows[field.name] for field in fields for alias in field.column_names} | {"source": rows["source"]}
     return pa.table(columns | {name: column for name, column in aliases.items() if name not in taken})
 
 

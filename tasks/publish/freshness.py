@@ -13,7 +13,7 @@ from goldline.kinds.registry import kind_code_digest
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.store.dataset import Dataset
-from goldline.store.layout import BUILDS
+from goldline.store.layout import BUILDS_FOLDER
 from goldline.store.upload import unverified_files
 from goldline.tasks.download import download
 from goldline.tasks.filter.attachments import hash_originals
@@ -55,7 +55,7 @@ def save_build_record(dataset: Dataset, rows: FilteredRows, plan: Plan) -> None:
         files=_hash_stored_files(dataset, plan),
         cache=sorted(plan.cache.used_keys | cached_inputs),
     )
-    plan.folder.version_file(BUILDS, dataset.version).write(json.dumps(asdict(record)))
+    plan.folder.version_file(BUILDS_FOLDER, dataset.version).write(json.dumps(asdict(record)))
 
 
 def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
@@ -64,7 +64,7 @@ def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
         return None
     inputs_hash = None
     for version in filter(None, [plan.folder.latest_if_any(), *reversed(plan.folder.holds())]):
-        stored = plan.folder.version_file(BUILDS, version).read()
+        stored = plan.folder.version_file(BUILDS_FOLDER, version).read()
         if stored is None:
             continue
         try:

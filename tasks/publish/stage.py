@@ -15,7 +15,7 @@ from goldline.errors import InputError
 from goldline.files import fsync
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS, Manifest, SourceSummary, StoredFile, TokenizerSummary
 from goldline.store.dataset import Dataset
-from goldline.store.layout import VERSIONS
+from goldline.store.layout import VERSIONS_FOLDER
 from goldline.store.upload import upload_missing
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import manifest_entries
@@ -49,7 +49,7 @@ def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
         # If the lock expired during an outage, `gc` may have removed some of the files since, so look again.
         context.renew_lock()
         upload_missing(plan.folder, manifest.files, files.upload, context.progress)
-    plan.folder.version_file(VERSIONS, manifest.version).write(manifest.to_json())
+    plan.folder.version_file(VERSIONS_FOLDER, manifest.version).write(manifest.to_json())
 
     dataset = Dataset(plan.folder, plan.folder.manifest(manifest.version))
     save_build_record(dataset, rows, plan)

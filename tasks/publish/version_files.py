@@ -12,7 +12,7 @@ from goldline.files import fsync, sha256_of, temporary_path
 from goldline.locations.bucket import Bucket
 from goldline.locations.protocol import Location
 from goldline.schemas.manifest import FATES, StoredFile
-from goldline.store.layout import FILES
+from goldline.store.layout import FILES_FOLDER
 from goldline.tasks.plan import Plan
 from goldline.tasks.publish.output_files import OutputFile
 
@@ -23,7 +23,7 @@ class VersionFiles:
     def __init__(self, plan: Plan) -> None:
         self.entries: list[StoredFile] = []
         """The files so far, as the manifest lists them."""
-        self.folder = plan.folder.location.local / FILES
+        self.folder = plan.folder.location.local / FILES_FOLDER
         self.folder.mkdir(parents=True, exist_ok=True)
         self._cache = plan.cache
         self._remote_files: dict[str, RemoteFile] = {}
@@ -39,7 +39,7 @@ class VersionFiles:
             sha256, size = sha256_of(temporary), temporary.stat().st_size
             name = _file_name(role, label, sha256, suffix)
             temporary.replace(self.folder / name)
-            self.entries.append(StoredFile(role, label, f"{FILES}/{name}", sha256, size))
+            self.entries.append(StoredFile(role, label, f"{FILES_FOLDER}/{name}", sha256, size))
         finally:
             temporary.unlink(missing_ok=True)
 
@@ -48,11 +48,11 @@ class VersionFiles:
         name = _file_name(output.role, output.label, output.sha256, Path(output.name).suffix)
         path = self.folder / name
         if isinstance(cached, RemoteFile):
-            self._remote_files[f"{FILES}/{name}"] = cached
+            self._remote_files[f"{FILES_FOLDER}/{name}"] = cached
         elif not path.is_file() or self._cache.digest(path) != cached.digest:
             _link_or_copy(cached.path, path)
             self._cache.record_digest(LocalFile(path, cached.digest))
-        self.entries.append(StoredFile(output.role, output.label, f"{FILES}/{name}", output.sha256, output.size))
+        self.entries.append(StoredFile(output.role, output.label, f"{FILES_FOLDER}/{name}", output.sha256, output.size))
 
     def upload(self, file: StoredFile, target: Location) -> None:
         """Put one file into the bucket, from the S3 cache if it is there, and otherwise from this machine."""

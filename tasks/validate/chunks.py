@@ -114,7 +114,7 @@ class ValidateChunk(WorkUnit):
             tempfile.TemporaryDirectory() as folder,
             self.plan.locations.error_context("sources", self.file.source_number),
         ):
-            byte_ranges, packed = self.file.content.spans(), Path(folder, "chunk")
+            byte_ranges, packed = self.file.content.byte_ranges(), Path(folder, "chunk")
             transfer.pack_byte_ranges(byte_ranges, self.file.name, packed)
             return replace(self, uploaded=upload(packed), uploaded_ranges=byte_ranges)
 
@@ -139,7 +139,7 @@ class ValidateChunk(WorkUnit):
         where = f"{file.name}, counting from its chunk {self.number + 1}" if self.number else file.name
         for records in self._read_records():
             record_count = len(records.problems)
-            summary.line_count += records.lines
+            summary.line_count += records.line_count
             summary.record_count += record_count
             summary.column_names += [name for name in records.table.column_names if name not in summary.column_names]
             if record_count == 0:

@@ -6,10 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 from goldline.cli import app
-from tests.shop import command, question, sound
+from tests.shop import question, run_cli, valid_questions
 
 RECORDS = [
-    *sound([1]),
+    *valid_questions([1]),
     question("Oldest?", "SELECT name FROM oldest"),
     '{"question": "cut',
     question("Most points?", "SELECT max(points) FROM customers"),
@@ -18,9 +18,9 @@ RECORDS = [
 
 
 def test_json_has_one_line_for_each_record_regardless_of_workers_and_caching(shop):
-    path = shop.write("q.jsonl", [*RECORDS, *sound(range(2, 60))])
+    path = shop.write("q.jsonl", [*RECORDS, *valid_questions(range(2, 60))])
     flag_sets = (["--workers", 1, "--no-cache"], ["--workers", 2], [])
-    first, *others = (command("audit", path, "--databases", shop.databases, "--json", *flags) for flags in flag_sets)
+    first, *others = (run_cli("audit", path, "--databases", shop.databases, "--json", *flags) for flags in flag_sets)
     assert [(other.returncode, other.stdout, other.stderr) for other in others] == [(0, first.stdout, "")] * 2
     lines = list(map(json.loads, first.stdout.splitlines()))
     assert [line["position"] for line in lines] == list(range(63))
@@ -40,12 +40,12 @@ def test_a_cached_verdict_is_used_until_the_database_changes(shop, monkeypatch):
 
 def test_fail_on_sets_the_exit_status_and_out_keeps_the_passing_questions(shop):
     path, out = shop.write("q.jsonl", RECORDS), shop.folder / "clean.jsonl"
-    result = command("audit", path, "--databases", shop.databases, "--fail-on", "undetermined", "--out", out)
+    result = run_cli("audit", path, "--databases", shop.databases, "--fail-on", "undetermined", "--out", out)
     assert result.returncode == 1
     assert "5 questions: 1 ok, 1 suspect, 1 undetermined, 2 unusable" in result.stdout
     assert list(map(json.loads, out.read_text().splitlines())) == [RECORDS[0], RECORDS[3]]
-    assert command("audit", out, "--databases", shop.databases, "--fail-on", "undetermined").returncode == 0
-    assert command("audit", out, "--databases", shop.databases, "--fail-on", "suspect").returncode == 1
+    assert run_cli("audit", out, "--databases", shop.databases, "--fail-on", "undetermined").returncode == 0
+    assert run_cli("audit", out, "--databases", shop.databases, "--fail-on", "suspect").returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,6 @@ def test_fail_on_sets_the_exit_status_and_out_keeps_the_passing_questions(shop):
     ],
 )
 def test_a_bad_argument_exits_with_status_2(shop, flags, message):
-    result = command("audit", shop.write("q.jsonl", RECORDS), *flags, cwd=shop.folder)
+    result = run_cli("audit", shop.write("q.jsonl", RECORDS), *flags, cwd=shop.folder)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr

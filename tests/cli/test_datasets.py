@@ -7,14 +7,15 @@ from typer.testing import CliRunner
 
 from goldline import InputError
 from goldline.cli import app
-from tests.shop import question, sound
+from tests.shop import question, valid_questions
 
 
 @pytest.fixture
 def invoke(shop):
     """Build a small dataset, and return a function that runs a command on it."""
     shop.build(
-        [*sound([1, 2]), question("[bold]Oldest?", "SELECT name FROM oldest", id="tie")], [question("Held?", id="q1")]
+        [*valid_questions([1, 2]), question("[bold]Oldest?", "SELECT name FROM oldest", id="tie")],
+        [question("Held?", id="q1")],
     )
     return lambda name, *arguments: CliRunner().invoke(
         app, [name, str(shop.dataset), *arguments], catch_exceptions=False

@@ -12,7 +12,7 @@ import pytest
 from goldline import InputError
 from goldline.commands.audit import audit
 from goldline.files import user_cache
-from tests.shop import called, question
+from tests.shop import invoke_cli, question
 
 RECORDS = [
     question("How many orders?", id="count"),
@@ -39,7 +39,7 @@ def test_the_result_has_two_tables_that_join_on_position(shop):
 
 def test_the_verdicts_are_those_of_the_command(shop):
     path = shop.write("q.jsonl", RECORDS)
-    lines = called("audit", path, "--databases", shop.databases, "--json", "--no-cache").splitlines()
+    lines = invoke_cli("audit", path, "--databases", shop.databases, "--json", "--no-cache").splitlines()
     result = audit(str(path), str(shop.databases))
     assert result.questions["verdict"].to_pylist() == [json.loads(line)["verdict"] for line in lines] == VERDICTS
 

@@ -16,7 +16,7 @@ from goldline.store.layout import DatasetFolder
 from goldline.store.runs import LOCK_FILE, Run
 from goldline.tasks.publish import stage as publish
 from tests.corpus import documents
-from tests.shop import TINY, called
+from tests.shop import TINY_MODEL, invoke_cli
 
 
 def build_versions(corpus, store, count):
@@ -29,18 +29,18 @@ def build_versions(corpus, store, count):
 
 
 def list_files(address):
-    return {entry.key for entry in parse_location(address).entries()}
+    return {entry.key for entry in parse_location(address).list_files()}
 
 
 def run_gc(*arguments):
     """Run `goldline gc`, and return its JSON output."""
-    return json.loads(called("gc", *arguments, "--json"))
+    return json.loads(invoke_cli("gc", *arguments, "--json"))
 
 
 def create_run(dataset):
     """Save the record of a training run on this version, without training."""
     run = Run(dataset.home.location / "runs" / f"on-{dataset.version}")
-    run.save_record(RunRecord(dataset.name, dataset.version, TrainSettings(TINY), None, 1, "cpu"))
+    run.save_record(RunRecord(dataset.name, dataset.version, TrainSettings(TINY_MODEL), None, 1, "cpu"))
     return run
 
 
@@ -69,7 +69,7 @@ def test_gc_keeps_the_newest_the_latest_and_what_runs_need(corpus, store, monkey
 
 def test_gc_keeps_an_old_version_that_was_promoted(corpus, store):
     old, *_ = build_versions(corpus, store, 3)
-    called("promote", old.address)
+    invoke_cli("promote", old.address)
     run_gc(store, "--keep", 1)
     assert goldline.open(f"{store}/corpus").version == old.version
     assert old.verify() == []
@@ -108,7 +108,7 @@ def test_gc_touches_nothing_in_a_folder_that_is_not_a_store(tmp_path):
 
 
 def test_gc_leaves_another_programs_cache_alone(corpus, tmp_path):
-    called("copy", corpus.build(documents([1])).address, tmp_path)
+    invoke_cli("copy", corpus.build(documents([1])).address, tmp_path)
     (tmp_path / ".cache/pip").mkdir(parents=True)
     (tmp_path / ".cache/pip/wheel").write_text("mine")
     assert run_gc(tmp_path / "corpus")["files"] == 0
@@ -131,20 +131,20 @@ def test_a_gc_whose_lock_has_expired_removes_nothing(corpus, s3, monkeypatch):
 def test_copy_does_not_undo_a_rollback_in_the_target(corpus, tmp_path):
     first, second = build_versions(corpus, str(tmp_path / "source"), 2)
     for dataset in (first, second):
-        called("copy", dataset.address, tmp_path / "target")
-    called("promote", f"{tmp_path}/target/corpus@{first.version}")
-    called("copy", second.address, tmp_path / "target")
+        invoke_cli("copy", dataset.address, tmp_path / "target")
+    invoke_cli("promote", f"{tmp_path}/target/corpus@{first.version}")
+    invoke_cli("copy", second.address, tmp_path / "target")
     assert goldline.open(tmp_path / "target/corpus").version == first.version
 
 
 def test_copy_sends_what_is_missing_and_the_copy_does_not_need_the_original(corpus, store, tmp_path):
     first, second = build_versions(corpus, str(tmp_path / "source"), 2)
     counts = [
-        json.loads(called("copy", dataset.address, store, "--json"))["sent"] for dataset in (first, second, second)
+        json.loads(invoke_cli("copy", dataset.address, store, "--json"))["sent"] for dataset in (first, second, second)
     ]
     assert counts == [len({file.path for file in first.manifest.files}), 3, 0]
     rows = second.rows("train")
     shutil.rmtree(tmp_path / "source")
-    called("copy", f"{store}/corpus", tmp_path / "back")
+    invoke_cli("copy", f"{store}/corpus", tmp_path / "back")
     back = goldline.open(tmp_path / "back/corpus")
     assert (back.version, back.verify(), back.rows("train")) == (second.version, [], rows)

@@ -18,7 +18,7 @@ from goldline.commands.init.recipe import choose_shares
 from goldline.config.json_schema import SCHEMA_PATH, recipe_schema
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
-from tests.shop import called, make_database, outcomes, sound
+from tests.shop import invoke_cli, make_database, outcomes, valid_questions
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def init(tmp_path, monkeypatch):
     monkeypatch.chdir(here)
 
     def run(*arguments):
-        recipe = yaml.safe_load((here / called("init", *arguments).strip()).read_text())
+        recipe = yaml.safe_load((here / invoke_cli("init", *arguments).strip()).read_text())
         jsonschema.validate(recipe, json.loads(SCHEMA_PATH.read_text()))
         return recipe
 
@@ -144,7 +144,7 @@ def test_a_glob_skips_unsuitable_files_and_a_test_file_in_an_archive_gets_a_warn
 def test_both_database_folders_of_the_bird_layout_are_found(init, tmp_path):
     for split, numbers in (("train", range(2)), ("dev", [9])):
         make_database(tmp_path / f"bird/{split}/{split}_databases/{split}_db/{split}_db.sqlite")
-        records = [record | {"db_id": f"{split}_db"} for record in sound(numbers)]
+        records = [record | {"db_id": f"{split}_db"} for record in valid_questions(numbers)]
         (tmp_path / f"bird/{split}/{split}.json").write_text(json.dumps(records))
     assert len(init(tmp_path / "bird")["sql"]["databases"]) == 2
     assert outcomes(goldline.build("recipe.yaml")) == {"q0": "train", "q1": "train", "q9": "test"}

@@ -5,7 +5,7 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.config.load import load_recipe
-from tests.shop import sound
+from tests.shop import valid_questions
 
 MINIMAL = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql:\n  databases: databases\n"
 
@@ -45,7 +45,7 @@ def test_dates_and_no_stay_strings_and_exponents_are_numbers(tmp_path):
 
 
 def test_a_mapping_with_only_the_required_keys_builds(shop, monkeypatch):
-    shop.write("train.jsonl", sound(range(5)))
+    shop.write("train.jsonl", valid_questions(range(5)))
     monkeypatch.chdir(shop.folder)
     dataset = goldline.build(
         {"name": "shop", "kind": "sql", "sources": "train.jsonl", "sql": {"databases": "databases"}}

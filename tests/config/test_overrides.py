@@ -9,7 +9,7 @@ import goldline
 from goldline import InputError
 from goldline.config.load import load_recipe
 from goldline.config.overrides import apply_overrides, parse_assignments
-from tests.shop import sound
+from tests.shop import valid_questions
 
 RECIPE = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql: {databases: databases}\ntrain: {model: m, steps: 9}\n"
 
@@ -63,10 +63,10 @@ def test_a_value_on_the_command_line_is_read_as_it_was_meant(typed, value):
 @pytest.mark.parametrize(
     ("assignments", "message"),
     [
-        (["train.steps"], "takes KEY=VALUE"),
+        (["train.steps"], "the form KEY=VALUE"),
         (["train.steps=1", "train.steps=2"], "given twice"),
         (["train..steps=1"], "names no key"),
-        (["sql.difficulty=[easy"], "--set sql.difficulty: .*not valid YAML"),
+        (["sql.difficulty=[easy"], "override sql.difficulty, .*not valid YAML"),
         (["train.step=5"], r'r.yaml, override train.step: unknown key "step". Did you mean "steps"'),
         (["trian.steps=5"], r'r.yaml, override trian.steps: unknown key "trian". Did you mean "train"'),
         (["train.steps=0"], r"r.yaml, override train.steps: in `train`, steps is 0"),
@@ -83,9 +83,18 @@ def test_a_mistake_names_the_override_instead_of_a_line(tmp_path, assignments, m
 
 
 def test_a_build_with_overrides_equals_a_build_of_the_edited_recipe(shop, tmp_path):
-    recipe = shop.recipe(sound(range(40)))
+    recipe = shop.recipe(valid_questions(range(40)))
     overridden = goldline.build(recipe, overrides={"split.test": 0.5, "sql.sample_values": 1})
     assert overridden.manifest.rows["test"] > 0
     assert goldline.build(recipe).manifest.rows["test"] == 0
-    edited = shop.recipe(sound(range(40)), split={"validation": 0, "test": 0.5}, sql={"sample_values": 1})
+    edited = shop.recipe(valid_questions(range(40)), split={"validation": 0, "test": 0.5}, sql={"sample_values": 1})
     assert goldline.build(edited, store=tmp_path / "edited").version == overridden.version
+
+
+@pytest.mark.parametrize(
+    "text", ["train.steps=3\r\n\r\n split.seed = 7\n", '{"train.steps": 3,\n "split": {"seed": 7}}']
+)
+def test_overrides_may_be_text_as_typed_in_the_prefect_ui(tmp_path, text):
+    (tmp_path / "r.yaml").write_text(RECIPE)
+    recipe = load_recipe(tmp_path / "r.yaml", text).recipe
+    assert (recipe.train.steps, recipe.split.seed) == (3, 7)

@@ -23,8 +23,8 @@ class Preferences(Kind):
         return Checked(drop(rows, "filter", "no-preference", pc.if_else(same, "Both answers are the same.", None)))
 
     def keys(self, rows, attached):
-        prompts = strings([one and fold(one) for one in rows["prompt"].to_pylist()])
-        pairs = strings([json.dumps(one) for one in rows.select(["prompt", "chosen", "rejected"]).to_pylist()])
+        prompts = strings([prompt and fold(prompt) for prompt in rows["prompt"].to_pylist()])
+        pairs = strings([json.dumps(row) for row in rows.select(["prompt", "chosen", "rejected"]).to_pylist()])
         return Keys(group=prompts, leak=digests(prompts), duplicate=digests(pairs))
 
     def encode(self, rows, attached, encoder):

@@ -11,7 +11,7 @@ import goldline
 from goldline.schemas.train import TrainSettings
 from goldline.training import loop
 from tests.conftest import ROOT
-from tests.shop import TINY, called, command, ledger, outcomes
+from tests.shop import TINY_MODEL, invoke_cli, ledger, outcomes, run_cli
 
 SOURCE = Path(__file__).with_name("preferences.py")
 
@@ -51,13 +51,13 @@ def test_the_kind_gets_a_ledger_leak_checks_tokens_training_and_a_report(corpus,
     assert (row["prompt"], row["chosen"], row["rejected"]) == ("Count to 1.", "Up to 1.", "No.")
     assert dataset.tokenizer().decode([token for token in row["labels"] if token >= 0]).strip() == "Up to 1."
     assert "Be brief." in dataset.tokenizer().decode(row["input_ids"])
-    assert loop.train(dataset, TrainSettings(TINY, steps=2)).finished
-    called("report", dataset.address, "--out", corpus.folder / "report.html")
+    assert loop.train(dataset, TrainSettings(TINY_MODEL, steps=2)).finished
+    invoke_cli("report", dataset.address, "--out", corpus.folder / "report.html")
     assert "no-preference" in (corpus.folder / "report.html").read_text()
 
 
 def test_init_recognizes_the_kind_and_editing_its_code_causes_a_rebuild(corpus, installed):
-    called(
+    invoke_cli(
         "init",
         corpus.write("pairs.jsonl", [pair(1), pair(2, chosen="No.")]),
         "--out",
@@ -87,6 +87,14 @@ def test_a_kind_can_use_pandas_under_the_build_command(corpus, installed):
     installed.write_text(with_pandas.replace(comparison, series_comparison))
     recipe = corpus.recipe([pair(1), pair(2, chosen="No.")], kind="preferences")
     search_path = os.pathsep.join([str(installed.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
-    result = command("build", recipe, env=os.environ | {"PYTHONPATH": search_path})
+    result = run_cli("build", recipe, env=os.environ | {"PYTHONPATH": search_path})
     assert result.returncode == 0, result.stderr
     assert outcomes(goldline.open(corpus.dataset)) == {"p1": "train", "p2": "no-preference"}
+
+
+def test_the_kind_may_name_its_own_stage_and_have_a_field_called_verdict(corpus, installed):
+    code = installed.read_text().replace('"filter"', '"review"')
+    installed.write_text(code.replace('Field("id"),', 'Field("id"), Field("verdict"),'))
+    dataset = corpus.build([pair(1, verdict="better"), pair(2, chosen="No.")], kind="preferences")
+    assert ledger(dataset)["p2"]["stage"] == "review"
+    assert dataset.rows("train")["verdict"].to_pylist() == ["better"]

@@ -6,7 +6,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tests.processes import eventually, free_ports, kill_tree
+from tests.processes import free_ports, kill_tree, wait_until
 
 
 @pytest.fixture(scope="package")
@@ -23,7 +23,7 @@ def server(tmp_path_factory):
 
     process = subprocess.Popen(start, env=os.environ | settings, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:
-        assert eventually(answers, 240)
+        assert wait_until(answers, 240)
         yield settings
     finally:
         kill_tree(process)

@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 import goldline
-from tests.flows.api import listed
-from tests.processes import eventually, free_ports, kill_tree
-from tests.shop import command, question, sound
+from tests.flows.api import list_objects
+from tests.processes import free_ports, kill_tree, wait_until
+from tests.shop import question, run_cli, valid_questions
 
 pytestmark = pytest.mark.slow
 
@@ -58,9 +58,10 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
     address, second, its_home = cluster
     for n in range(4):  # Each is large enough for a task of its own, and repeats some of the one before.
         shop.write(
-            f"parts/{n}.jsonl", [*sound(range(250 * n, 250 * n + 260)), question("Who?", "SELECT name FROM oldest")]
+            f"parts/{n}.jsonl",
+            [*valid_questions(range(250 * n, 250 * n + 260)), question("Who?", "SELECT name FROM oldest")],
         )
-    shop.write("test.jsonl", sound([3, 999]))
+    shop.write("test.jsonl", valid_questions([3, 999]))
     recipe = shop.recipe(sources=["parts", {"path": "test.jsonl", "split": "test"}], name="spread")
     call = [sys.executable, "-m", "goldline", "build", recipe, "--ray", address, "--store", s3.store, "--json"]
     with subprocess.Popen(
@@ -70,7 +71,7 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
         def is_auditing():
             return [*its_home.rglob("database-*.sqlite")] and [*its_home.rglob("in-use/.*.draft")]
 
-        assert eventually(lambda: is_auditing() or build.poll() is not None, 200)
+        assert wait_until(lambda: is_auditing() or build.poll() is not None, 200)
         assert build.poll() is None, build.stderr.read()
         kill_tree(second)
         assert is_auditing()
@@ -85,14 +86,16 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
     assert goldline.open(f"{s3.store}/spread").verify() == []
 
     def tasks():
-        return {task["name"] for task in listed(server, "task_runs", flow_runs={"name": {"any_": ["spread"]}})}
+        return {task["name"] for task in list_objects(server, "task_runs", flow_runs={"name": {"any_": ["spread"]}})}
 
-    assert eventually(
+    assert wait_until(
         lambda: {"deduplicate leaks 1 of 2", "deduplicate leaks 2 of 2", "tokenize 3.jsonl 0-260"} <= tasks()
     ), tasks()
 
 
 def test_a_cluster_that_is_not_there_is_a_mistake(shop, server):
-    result = command("build", shop.recipe(sound([1]), ray=f"127.0.0.1:{free_ports(1)[0]}"), env=os.environ | server)
+    result = run_cli(
+        "build", shop.recipe(valid_questions([1]), ray=f"127.0.0.1:{free_ports(1)[0]}"), env=os.environ | server
+    )
     assert result.returncode == 2
     assert "recipe.yaml:8: no Ray cluster answers" in result.stderr

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.shop import command, python, sound
+from tests.shop import run_cli, start_python, valid_questions
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ builtins.__import__ = import_without_internals
 
 
 def test_the_installed_prefect_has_the_internals(tmp_path):
-    output, _ = python(USE_INTERNALS, PREFECT_HOME=str(tmp_path)).communicate()
+    output, _ = start_python(USE_INTERNALS, PREFECT_HOME=str(tmp_path)).communicate()
     assert output.split()[:3] == ["events", "logs", "FastAPI"]
 
 
@@ -45,7 +45,7 @@ def test_a_build_works_with_a_prefect_that_lacks_them(shop, tmp_path):
     (refused := tmp_path / "refused").mkdir()
     python_path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": python_path, "REFUSED": str(refused)}
-    result = command("build", shop.recipe(sound(range(3))), "--json", env=environment)
+    result = run_cli("build", shop.recipe(valid_questions(range(3))), "--json", env=environment)
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["rows"]["train"] == 3
     assert len(list(refused.iterdir())) == 3

@@ -11,9 +11,9 @@ import pytest
 
 import goldline
 from tests.corpus import documents
-from tests.flows.api import listed
-from tests.processes import eventually
-from tests.shop import TINY, command, sound
+from tests.flows.api import list_objects
+from tests.processes import wait_until
+from tests.shop import TINY_MODEL, run_cli, valid_questions
 
 pytestmark = pytest.mark.slow
 
@@ -87,34 +87,39 @@ def graph_edges(server, flow_run_id):
 
 def test_a_run_is_a_graph_of_its_stages_with_their_shards_and_logs_its_loss(shop, server):
     for n in range(4):  # Each file is large enough for a task of its own.
-        shop.write(f"parts/{n}.jsonl", sound(range(260 * n, 260 * n + 260)))
-    sources = ["parts", {"path": shop.write("test.jsonl", sound([2000])).name, "split": "test"}]
-    recipe = shop.recipe(sources=sources, training={"model": TINY}, evaluate={"max_new_tokens": 2}, name="graph")
-    result = command("run", recipe, "--workers", 2, "--set", "train.steps=3", env=os.environ | server)
+        shop.write(f"parts/{n}.jsonl", valid_questions(range(260 * n, 260 * n + 260)))
+    sources = ["parts", {"path": shop.write("test.jsonl", valid_questions([2000])).name, "split": "test"}]
+    recipe = shop.recipe(sources=sources, training={"model": TINY_MODEL}, evaluate={"max_new_tokens": 2}, name="graph")
+    result = run_cli("run", recipe, "--workers", 2, "--set", "train.steps=3", env=os.environ | server)
     assert result.returncode == 0, result.stderr
 
-    (run,) = listed(server, "flow_runs", flow_runs={"name": {"any_": ["graph"]}})
+    (run,) = list_objects(server, "flow_runs", flow_runs={"name": {"any_": ["graph"]}})
     assert run["parameters"]["overrides"] == {"train.steps": 3, "workers": 2}
-    assert eventually(lambda: ("evaluate", "report training") in graph_edges(server, run["id"]))
+    assert wait_until(lambda: ("evaluate", "report training") in graph_edges(server, run["id"]))
     edges, stages = graph_edges(server, run["id"]), STAGES.split()
     assert {edge for edge in edges if set(edge) <= set(stages)} == set(pairwise(stages))
     for stage in ("filter", "split", "tokenize"):
         assert {(stage, f"{stage} {n}.jsonl 0-259") for n in range(4)} <= edges
 
-    lines = [log["message"] for log in listed(server, "logs", logs={"flow_run_id": {"any_": [run["id"]]}})]
+    lines = [log["message"] for log in list_objects(server, "logs", logs={"flow_run_id": {"any_": [run["id"]]}})]
     metrics = goldline.Run.open(shop.folder / ".goldline" / "graph").metrics()
     assert [line.split(",")[0] for line in lines if line.startswith("Step ")] == [
         f"Step {step.step}: loss {step.loss:.4f}" for step in metrics
     ]
     assert len(metrics) == 3
-    (curve,) = listed(server, "artifacts", artifacts={"key": {"any_": ["goldline-graph-loss-curve"]}})
+    (curve,) = list_objects(server, "artifacts", artifacts={"key": {"any_": ["goldline-graph-loss-curve"]}})
     assert curve["data"].startswith("data:image/svg+xml")
 
 
 def test_a_users_flow_builds_and_trains_two_recipes_at_once(shop, corpus, server, tmp_path):
     recipes = [
-        shop.recipe(sound(range(6)), sound([9]), training={"model": TINY}, evaluate={"max_new_tokens": 2}),
-        corpus.recipe(documents(range(8)), training={"model": TINY, "context": 16}),
+        shop.recipe(
+            valid_questions(range(6)),
+            valid_questions([9]),
+            training={"model": TINY_MODEL},
+            evaluate={"max_new_tokens": 2},
+        ),
+        corpus.recipe(documents(range(8)), training={"model": TINY_MODEL, "context": 16}),
     ]
     results = run_script(TWO_AT_ONCE, server, *recipes)
     for recipe, result, steps in zip(recipes, results, (3, 4), strict=True):
@@ -131,7 +136,7 @@ def test_a_users_flow_builds_and_trains_two_recipes_at_once(shop, corpus, server
 
 
 def test_a_deployments_flow_returns_its_result_and_keeps_its_state_names(shop, server):
-    results = run_script(REFRESH_TWICE, server, shop.recipe(sound(range(20))))
+    results = run_script(REFRESH_TWICE, server, shop.recipe(valid_questions(range(20))))
     dataset = goldline.open(shop.dataset)
     assert results == [dataset.address, True, "Unchanged", dataset.address, False]
     assert dataset.manifest.rows["test"] > 0
@@ -142,8 +147,8 @@ def test_secrets_and_tables_reach_the_flow_but_not_the_server(corpus, s3, server
     s3.put(source, corpus.write("staged", documents(range(3))).read_bytes())
     signed = s3.client.generate_presigned_url("get_object", s3.named(source), ExpiresIn=3600)
     assert run_script(WITH_SECRETS, server, signed, tmp_path / "store") == 4
-    (run,) = listed(server, "flow_runs", flow_runs={"name": {"any_": ["secret"]}})
-    stored = json.dumps([run, listed(server, "logs"), listed(server, "task_runs")])
+    (run,) = list_objects(server, "flow_runs", flow_runs={"name": {"any_": ["secret"]}})
+    stored = json.dumps([run, list_objects(server, "logs"), list_objects(server, "task_runs")])
     assert "train.jsonl" in run["parameters"]["overrides"]["sources.0.path"]
     assert signed.rpartition("Signature=")[2] not in stored
     assert "A private note" not in stored

@@ -17,10 +17,10 @@ import goldline
 from goldline.store.layout import DatasetFolder
 from goldline.store.runs import Run
 from tests.corpus import documents
-from tests.flows.api import listed, posted, runs
-from tests.processes import MARK, eventually, free_ports, kill_tree, marked
-from tests.s3 import keys_of
-from tests.shop import TINY, command, question, sound
+from tests.flows.api import list_deployment_runs, list_objects, post
+from tests.processes import MARK_VARIABLE, find_marked_processes, free_ports, kill_tree, wait_until
+from tests.s3 import credentials_for
+from tests.shop import TINY_MODEL, question, run_cli, valid_questions
 
 pytestmark = pytest.mark.slow
 
@@ -52,7 +52,7 @@ class Up:
 
     def start(self):
         call = [sys.executable, "-m", "goldline", "up", self.recipe, "--port", str(self.port)]
-        environment = os.environ | {MARK: self.mark, "PREFECT_RUNNER_POLL_FREQUENCY": "2"}
+        environment = os.environ | {MARK_VARIABLE: self.mark, "PREFECT_RUNNER_POLL_FREQUENCY": "2"}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 call, env=environment, stdout=subprocess.PIPE, stderr=log, text=True, start_new_session=True
@@ -61,20 +61,18 @@ class Up:
 
     def reaches(self, state, count=1, having="id"):
         def found():
-            return [run for run in runs(self.server, "shop", state) if run[having]][count - 1 :]
+            return [run for run in list_deployment_runs(self.server, "shop", state) if run[having]][count - 1 :]
 
-        reached = eventually(found, 200)
+        reached = wait_until(found, 200)
         assert reached, self.log.read_text()
         return reached[-1]
 
     def add_block(self, url):
         api = self.server["PREFECT_API_URL"]
         kind = httpx.get(f"{api}/block_types/slug/custom-webhook", trust_env=False).json()["id"]
-        (schema,) = listed(self.server, "block_schemas", block_schemas={"block_type_id": {"any_": [kind]}})
+        (schema,) = list_objects(self.server, "block_schemas", block_schemas={"block_type_id": {"any_": [kind]}})
         data = {"name": "team", "url": url, "json_data": {"text": "{{subject}} {{body}}"}}
-        posted(
-            self.server, "block_documents/", name="team", block_type_id=kind, block_schema_id=schema["id"], data=data
-        )
+        post(self.server, "block_documents/", name="team", block_type_id=kind, block_schema_id=schema["id"], data=data)
 
 
 @pytest.fixture
@@ -90,13 +88,13 @@ def test_a_schedule_goes_on_through_changes_kills_restarts_and_a_failed_gate(sho
     def change(records):
         s3.put(source, shop.write("staged", records).read_bytes())
 
-    change(sound(range(10)))
+    change(valid_questions(range(10)))
     schedule = {"cron": "* * * * * */5", "timezone": "Asia/Kathmandu"}
     keys = {"sources": [signed], "schedule": schedule, "notify": "custom-webhook/team", "tokenizer": {"train": 400}}
     first = shop.build(**keys)
     up.start()
     up.add_block(webhook[0])
-    (deployment,) = listed(up.server, "deployments")
+    (deployment,) = list_objects(up.server, "deployments")
     assert schedule.items() <= deployment["schedules"][0]["schedule"].items()
     assert up.reaches("Unchanged")["state"]["message"] == first.address
 
@@ -106,15 +104,15 @@ def test_a_schedule_goes_on_through_changes_kills_restarts_and_a_failed_gate(sho
     assert up.reaches("Crashed")["id"] == killed["id"]
 
     orphan = up.reaches("Running", having="infrastructure_pid")
-    assert eventually(lambda: webhook[1])
+    assert wait_until(lambda: webhook[1])
     assert killed["id"] in webhook[1][0]
     up.process.kill()
-    assert eventually(lambda: not marked(up.mark), 20)
+    assert wait_until(lambda: not find_marked_processes(up.mark), 20)
     assert DatasetFolder.of(shop.dataset).versions() == [first.version]
 
     up.recipe.unlink()
-    shop.recipe(**keys, training={"model": TINY, "steps": 3})
-    change([*sound(range(11)), question("Who?", "SELECT name FROM oldest", id=MARKUP)])
+    shop.recipe(**keys, training={"model": TINY_MODEL, "steps": 3})
+    change([*valid_questions(range(11)), question("Who?", "SELECT name FROM oldest", id=MARKUP)])
     up.start()
     assert up.reaches("Crashed", 2)["id"] == orphan["id"]
     published = up.reaches("Published")
@@ -122,20 +120,37 @@ def test_a_schedule_goes_on_through_changes_kills_restarts_and_a_failed_gate(sho
     assert published["state"]["message"] == second.address != first.address
     assert (Run.open(second.address).finished, second.manifest.rows["train"]) == (True, 11)
 
-    change(sound(range(3)))
+    change(valid_questions(range(3)))
     shows_the_run(browser, up, published)
     failed = up.reaches("Failed")
-    assert eventually(lambda: [text for text in webhook[1] if failed["id"] in text and "fell from 11 to 3" in text])
+    assert wait_until(lambda: [text for text in webhook[1] if failed["id"] in text and "fell from 11 to 3" in text])
     assert goldline.open(shop.dataset).version == second.version
 
     os.killpg(up.process.pid, signal.SIGINT)
     assert up.process.wait(90) == 0
-    assert eventually(lambda: not marked(up.mark), 5)
+    assert wait_until(lambda: not find_marked_processes(up.mark), 5)
     assert "Traceback" not in up.log.read_text()
     kept = [up.log, *Path(os.environ["XDG_STATE_HOME"]).glob("goldline/*.*"), *shop.dataset.parent.rglob("*")]
     assert "prefect.db" in [path.name for path in kept]
-    for secret in (signed.rpartition("Signature=")[2], *keys_of("admin").values()):
+    for secret in (signed.rpartition("Signature=")[2], *credentials_for("admin").values()):
         assert [path for path in kept if path.is_file() and secret.encode() in path.read_bytes()] == []
+
+
+def test_overrides_typed_into_the_uis_form_change_that_run(shop, up, browser):
+    shop.recipe(valid_questions(range(20)))
+    up.start()
+    (deployment,) = list_objects(up.server, "deployments")
+    page, address = browser.new_page(), f"http://127.0.0.1:{up.port}"
+    page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+    page.set_default_timeout(60_000)
+    page.goto(f"{address}/v2/deployments/deployment/{deployment['id']}/run")
+    page.get_by_role("tab", name="str", exact=True).last.click()
+    page.locator("textarea:visible").last.fill("split.test=0.5\nsplit.seed=7")
+    page.get_by_role("button", name="Submit").click()
+    up.reaches("Published")
+    page.close()
+    split = goldline.open(shop.dataset).settings("split")
+    assert (split["test"], split["seed"]) == (0.5, 7)
 
 
 def hold(shop):
@@ -165,21 +180,25 @@ def shows_the_run(browser, up, run):
 
 
 def test_work_pools_build_on_one_worker_and_train_on_another(corpus, s3, server, tmp_path):
-    recipe = corpus.recipe(documents(range(5)), training={"model": TINY, "steps": 2, "context": 16}, store=s3.store)
-    result = command("up", recipe, "--pool", "cpu", "--train-pool", "gpu", env=os.environ | server)
+    recipe = corpus.recipe(
+        documents(range(5)), training={"model": TINY_MODEL, "steps": 2, "context": 16}, store=s3.store
+    )
+    result = run_cli("up", recipe, "--pool", "cpu", "--train-pool", "gpu", env=os.environ | server)
     assert result.returncode == 0, result.stderr
-    (refresh,) = listed(server, "deployments", work_pools={"name": {"any_": ["cpu"]}})
-    posted(server, f"deployments/{refresh['id']}/create_flow_run")
+    (refresh,) = list_objects(server, "deployments", work_pools={"name": {"any_": ["cpu"]}})
+    post(server, f"deployments/{refresh['id']}/create_flow_run")
     for pool, state in (("cpu", "Published"), ("gpu", "Trained")):
         call = [sys.executable, "-m", "prefect", "worker", "start", "--pool", pool, "--run-once"]
         own = (
             os.environ
             | server
             | {"XDG_CACHE_HOME": str(tmp_path / pool)}
-            | keys_of({"cpu": "writer", "gpu": "trainer"}[pool])
+            | credentials_for({"cpu": "writer", "gpu": "trainer"}[pool])
         )
         worker = subprocess.run(call, env=own, cwd=tmp_path, capture_output=True, text=True, timeout=300)
-        assert [run["work_pool_name"] for run in runs(server, "corpus", state)] == [pool], worker.stdout + worker.stderr
+        assert [run["work_pool_name"] for run in list_deployment_runs(server, "corpus", state)] == [pool], (
+            worker.stdout + worker.stderr
+        )
         assert bool(s3.listed(f"{s3.store}/corpus/runs")) == (pool == "gpu")
     assert Run.open(f"{s3.store}/corpus").finished
 
@@ -193,7 +212,7 @@ def test_work_pools_build_on_one_worker_and_train_on_another(corpus, s3, server,
     ],
 )
 def test_a_mistake_stops_up_at_once(shop, server, keys, message):
-    result = command("up", shop.recipe(sound([1]), **keys), env=os.environ | server)
+    result = run_cli("up", shop.recipe(valid_questions([1]), **keys), env=os.environ | server)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert result.stderr.startswith(f"{shop.folder / 'recipe.yaml'}:8")

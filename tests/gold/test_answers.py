@@ -2,7 +2,7 @@
 
 import pytest
 
-from goldline.gold.answers import Answer, matches, matches_as_benchmarks_do
+from goldline.gold.answers import Answer, matches, matches_by_benchmark_rules
 from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
 from goldline.gold.examine import examine
@@ -49,8 +49,8 @@ def test_a_prediction_is_correct_if_it_has_the_gold_rows_in_an_allowed_order(sho
 
 
 def test_the_benchmark_comparison_accepts_empty_answers_but_not_reordered_ties(shop):
-    assert is_correct(shop, "SELECT id FROM orders WHERE 0", "SELECT 1 WHERE 0", matches_as_benchmarks_do)
-    assert not is_correct(shop, BY_AGE, f"{BY_AGE}, name DESC", matches_as_benchmarks_do)
+    assert is_correct(shop, "SELECT id FROM orders WHERE 0", "SELECT 1 WHERE 0", matches_by_benchmark_rules)
+    assert not is_correct(shop, BY_AGE, f"{BY_AGE}, name DESC", matches_by_benchmark_rules)
 
 
 @pytest.mark.parametrize(

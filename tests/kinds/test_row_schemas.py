@@ -10,12 +10,12 @@ import pytest
 from pandera.pyarrow import Column, DataFrameSchema
 
 import goldline
-from goldline.kinds.sql.questions import read_questions
+from goldline.kinds.sql.questions import read_question_file
 from goldline.kinds.validation import find_failures
 from goldline.schemas.rows.checks import fact_is_true, row_check
 from tests.corpus import documents
 from tests.decisions import QUESTIONS, build_decisions, decision
-from tests.shop import question, sound
+from tests.shop import question, valid_questions
 from tests.traces import build_traces, reply, user
 
 CHAT = [user("Hi."), reply("Hello.")]
@@ -29,7 +29,7 @@ def list_drops(dataset):
 
 def test_sql_checks_are_the_same_in_a_build_and_without_a_recipe(shop):
     records = [
-        *sound([0]),
+        *valid_questions([0]),
         question(" \u200b"),
         {"question": "Where?", "query": "SELECT 1"},
         {"Question_Text": ["a"], "db_id": "shop", "query": "SELECT 1"},
@@ -42,7 +42,7 @@ def test_sql_checks_are_the_same_in_a_build_and_without_a_recipe(shop):
         '"evidence" holds a list or an object, not text [column: evidence, check: is_not_nested]',
     ]
     assert list_drops(shop.build(records)) == [("validate", "invalid", detail) for detail in details]
-    assert read_questions(shop.folder / "train.jsonl")["problem"].to_pylist() == [None, *details]
+    assert read_question_file(shop.folder / "train.jsonl")["problem"].to_pylist() == [None, *details]
 
 
 def test_bytes_that_are_not_utf8_name_their_column(corpus):
@@ -194,12 +194,12 @@ def test_turning_pandera_off_does_not_let_bad_rows_through(shop):
 
     path = shop.write("questions.jsonl", [question(" ")])
     with config_context(validation_enabled=False, validation_depth="SCHEMA_ONLY"):
-        assert read_questions(path)["problem"].null_count == 0
+        assert read_question_file(path)["problem"].null_count == 0
 
 
 def test_an_up_to_date_build_does_not_import_pandera(shop):
     corrections = shop.write("fixes.jsonl", [{"id": "q1", "decision": "drop"}])
-    recipe = shop.recipe(sound(range(3)), sql={"corrections": corrections.name})
+    recipe = shop.recipe(valid_questions(range(3)), sql={"corrections": corrections.name})
     goldline.build(recipe)
     code = "import goldline, sys; goldline.build(sys.argv[1]); print('pandera' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code, recipe], text=True).strip() == "False"

@@ -3,11 +3,11 @@
 import pytest
 
 from goldline import InputError
-from tests.shop import ledger, make_database, outcomes, question, sound
+from tests.shop import ledger, make_database, outcomes, question, valid_questions
 
 TIED_QUERY = "SELECT name FROM customers ORDER BY age DESC LIMIT 1"
 MIXED_QUESTIONS = [
-    *sound([1]),
+    *valid_questions([1]),
     question("Oldest?", TIED_QUERY, id="tie"),
     question("Most points?", "SELECT max(points) FROM customers", id="suspect"),
     question("Nobody?", "SELECT 1 WHERE 0", id="empty"),

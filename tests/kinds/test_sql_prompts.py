@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer, processors
 
 import goldline
-from tests.shop import ledger, make_database, outcomes, question, sound
+from tests.shop import ledger, make_database, outcomes, question, valid_questions
 
 BYTE_TOKENIZER = {"train": 260}
 """A tokenizer with no merges, in which each byte is a token."""
@@ -67,35 +67,35 @@ def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop)
 
 def test_a_tokenizer_is_trained_on_train_alone_and_kept_by_a_refresh(shop):
     held_out, large = [question(f"Xylophone xylophone {n}?") for n in range(50)], {"train": 2000}
-    first = shop.build(sound(range(9)), held_out, tokenizer=large)
+    first = shop.build(valid_questions(range(9)), held_out, tokenizer=large)
     assert [first.tokenizer().id_to_token(n) for n in range(4)] == ["<pad>", "<bos>", "<eos>", "<unk>"]
     assert not any("ylo" in token for token in first.tokenizer().get_vocab())
-    recipe = shop.recipe([*sound(range(9)), question("Quizzical quizzical?")], held_out, tokenizer=large)
+    recipe = shop.recipe([*valid_questions(range(9)), question("Quizzical quizzical?")], held_out, tokenizer=large)
     assert goldline.build(recipe).tokenizer_files() == first.tokenizer_files()
     assert any("uizz" in token for token in goldline.build(recipe, retrain_tokenizer=True).tokenizer().get_vocab())
 
 
 def test_a_local_tokenizer_gives_one_bos_wide_ids_and_a_version_that_follows_its_content(shop):
     folder = shop.folder / "tokenizer"
-    shop.build(sound([1])).save_tokenizer(folder)
+    shop.build(valid_questions([1])).save_tokenizer(folder)
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 1)])
     tokenizer.add_tokens([*(f"zz{n}" for n in range(66_000)), "plus"])
     tokenizer.save(str(folder / "tokenizer.json"))
-    dataset = shop.build(sound([1]), tokenizer={"name": "tokenizer"})
+    dataset = shop.build(valid_questions([1]), tokenizer={"name": "tokenizer"})
     ids = dataset.tokens("train")[:]
     assert (ids.dtype, ids.max(), ids.tolist().count(1)) == (np.uint32, tokenizer.token_to_id("plus"), 1)
     (folder / "chat_template.jinja").write_text("{% for m in messages %}[{{ m.role }}]{{ m.content }}<eos>{% endfor %}")
-    assert decode_prompt_and_answer(shop.build(sound([1]), tokenizer={"name": "tokenizer"}))[0].endswith(
+    assert decode_prompt_and_answer(shop.build(valid_questions([1]), tokenizer={"name": "tokenizer"}))[0].endswith(
         "<eos>[assistant]"
     )
 
 
 @pytest.mark.slow
-def test_a_hub_chat_model_gets_the_ids_that_transformers_gives(shop, hub_model):
+def test_a_hub_chat_model_gets_the_ids_that_transformers_gives(shop, require_hub_model):
     from transformers import AutoTokenizer
 
-    name = hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
+    name = require_hub_model("HuggingFaceTB/SmolLM2-135M-Instruct")
     dataset = shop.build([question("How many?")], tokenizer={"name": name}, sql={"template": "{{ question }}"})
     chat = [{"role": "user", "content": "How many?"}, {"role": "assistant", "content": "SELECT count(*) FROM orders"}]
     reference = AutoTokenizer.from_pretrained(name).apply_chat_template(chat, return_dict=True)["input_ids"]

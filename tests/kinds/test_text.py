@@ -12,14 +12,14 @@ import goldline
 from goldline import InputError
 from goldline.tokenizing.vocabulary import Vocabulary
 from tests.conftest import ROOT
-from tests.corpus import documents, ids_of, prose
-from tests.shop import build_saying, ledger, outcomes
+from tests.corpus import documents, prose, token_ids_by_row
+from tests.shop import build_with_log, ledger, outcomes
 
 
 def test_documents_are_wrapped_in_bos_and_eos_and_special_tokens_in_them_stay_text(corpus):
     records = [*documents(range(3)), {"id": "007", "text": "a <eos> b <bos><pad>"}]
     dataset = corpus.build(records)
-    tokenizer, ids_by_row = dataset.tokenizer(), ids_of(dataset)
+    tokenizer, ids_by_row = dataset.tokenizer(), token_ids_by_row(dataset)
     assert [tokenizer.id_to_token(n) for n in range(4)] == ["<pad>", "<bos>", "<eos>", "<unk>"]
     for record in records:
         start, *ids, end = ids_by_row[record["id"]]
@@ -52,7 +52,7 @@ def test_lengths_are_counted_in_characters_and_a_missing_text_is_invalid(corpus)
 def test_pretokenized_documents_keep_their_ids_get_bos_and_eos_once_and_are_compared_as_text(corpus, form):
     first = corpus.build(documents(range(3)))
     first.save_tokenizer(corpus.folder / "tokenizer")
-    ids = ids_of(first)
+    ids = token_ids_by_row(first)
     pretokenized = {
         "d0": ids["d0"],
         "d1": ids["d1"][1:-1],
@@ -66,7 +66,7 @@ def test_pretokenized_documents_keep_their_ids_get_bos_and_eos_once_and_are_comp
     pq.write_table(pa.Table.from_pylist(records), corpus.folder / "ids.parquet")
     sources = [f"ids.{form}", {"path": corpus.write("test.jsonl", documents([2])).name, "split": "test"}]
     dataset = corpus.build(sources=sources, tokenizer={"name": "./tokenizer"})
-    assert ids_of(dataset) == {"d0": ids["d0"], "d1": ids["d1"]}
+    assert token_ids_by_row(dataset) == {"d0": ids["d0"], "d1": ids["d1"]}
     assert list(outcomes(dataset).values())[2:] == ["leak", "invalid", "invalid", "too-short", "test"]
     assert ledger(dataset)["stray"]["detail"].startswith("input_ids has the id 300, but the tokenizer's last id is 299")
     with pytest.raises(InputError, match="holds token ids, which mean nothing without their tokenizer"):
@@ -92,7 +92,7 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
             archive.writestr(name, content)
         archive.extractall(corpus.folder / "notes")
     for source in ("notes", "notes.zip"):
-        dataset, messages = build_saying(corpus.recipe(sources=[source]))
+        dataset, messages = build_with_log(corpus.recipe(sources=[source]))
         rows = dataset.rows("train").to_pydict()
         assert dict(zip(rows["id"], rows["text"], strict=True)) == {
             "README.md": "# Read me\n",
@@ -100,7 +100,7 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
             "a/two.md.gz": "two",
         }
         assert "aren't UTF-8" in ledger(dataset)["latin.txt"]["detail"]
-        assert f"{source}: passed over as not documents: style.css" in messages
+        assert f"{source}: skipped files that are not documents: style.css" in messages
 
 
 def test_a_folder_with_both_documents_and_a_table_needs_an_explicit_choice(corpus):
@@ -178,9 +178,9 @@ def test_a_benchmark_that_no_document_could_match_is_an_error(corpus, benchmark,
 
 def test_ids_that_fall_into_one_group_get_a_warning(corpus):
     records = [{"id": f"https://site/@{n}", "text": prose(n)} for n in range(60)]
-    _, messages = build_saying(corpus.recipe(records))
+    _, messages = build_with_log(corpus.recipe(records))
     assert 'The group "https://site/" holds 60 of 60 rows' in messages
-    assert "group" not in build_saying(corpus.recipe(records, text={"separator": None}))[1]
+    assert "group" not in build_with_log(corpus.recipe(records, text={"separator": None}))[1]
 
 
 def test_the_shipped_example_shows_each_fault(tmp_path):

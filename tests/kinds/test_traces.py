@@ -14,11 +14,21 @@ from goldline import InputError
 from goldline.schemas.traces import ErrorRules, read_turns
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
-from goldline.tokenizing.vocabulary import Vocabulary, files_of
+from goldline.tokenizing.vocabulary import Vocabulary, serialize_tokenizer
 from goldline.tokenizing.windows import Exchange, split_into_windows
 from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
-from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, call_and_result, reply, stumbling, taught, user
+from tests.traces import (
+    ALTERNATING,
+    CALLING,
+    PLAIN_TEMPLATE,
+    build_traces,
+    call_and_result,
+    decode_targets,
+    reply,
+    trace_with_errors,
+    user,
+)
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALL_AS_TEXT = '<tool_call>\n{"name": "move", "arguments": {"file": 1}}\n</tool_call>'
@@ -28,16 +38,16 @@ CALL_AS_TEXT = '<tool_call>\n{"name": "move", "arguments": {"file": 1}}\n</tool_
     ("template", "call", "space"),
     [
         (None, CALL_AS_TEXT, ""),
-        (PARTED, CALL_AS_TEXT, ""),
+        (PLAIN_TEMPLATE, CALL_AS_TEXT, ""),
         (CALLING, '[move {"file": 1}]', ""),
         (ALTERNATING, CALL_AS_TEXT, " "),
     ],
 )
 def test_the_targets_are_the_assistants_turns_with_their_calls_and_nothing_else(tmp_path, template, call, space):
-    trace = stumbling(1)
+    trace = trace_with_errors(1)
     trace["messages"] += [user("Say <eos>."), user("Now."), reply("Skipped.", weight=0), user("Well?"), reply("<eos>!")]
     dataset = build_traces(tmp_path, [trace], template=template)
-    assert taught(dataset) == [f"{space}{text}<eos>" for text in (call, "File 1 is gone.", "<eos>!")]
+    assert decode_targets(dataset) == [f"{space}{text}<eos>" for text in (call, "File 1 is gone.", "<eos>!")]
     example = dataset.examples("train")[0]
     assert example.labels().tolist().count(2) == 3
     assert "Error: no file 1" in dataset.tokenizer().decode(example.ids.tolist())
@@ -45,11 +55,11 @@ def test_the_targets_are_the_assistants_turns_with_their_calls_and_nothing_else(
 
 
 @pytest.mark.slow
-def test_a_chat_has_the_ids_that_transformers_gives_it(tmp_path, hub_model):
+def test_a_chat_has_the_ids_that_transformers_gives_it(tmp_path, require_hub_model):
     from transformers import AutoTokenizer
 
     chat = [user("Hi there. "), reply("Hello!\n\nHow can I help?"), user("2 + 2?"), reply("4")]
-    dataset = build_traces(tmp_path, [{"messages": chat}], tokenizer={"name": hub_model(SMOL)})
+    dataset = build_traces(tmp_path, [{"messages": chat}], tokenizer={"name": require_hub_model(SMOL)})
     expected = AutoTokenizer.from_pretrained(SMOL).apply_chat_template(chat, return_dict=True)["input_ids"]
     assert dataset.tokens("train")[:].tolist() == expected[:-1]
 
@@ -64,19 +74,19 @@ def test_each_format_is_read_and_each_fault_drops_only_its_own_row(tmp_path):
     call, result = call_and_result("move", "Error: full")
     records = {
         "native": {"final_reward": 1, "turns": native},
-        "tau": {"reward": "1.0", "traj": stumbling(1, 2)["messages"]},
+        "tau": {"reward": "1.0", "traj": trace_with_errors(1, 2)["messages"]},
         "sharegpt": {"reward": True, "conversations": [{"from": "human", "value": "A"}, {"from": "gpt", "value": "B"}]},
         "in a string": {"reward": 1, "messages": json.dumps(parts)},
         "ends badly": {"reward": 1, "messages": [user("Go"), call, result]},
-        "low": {"reward": 0.5, "messages": stumbling(5)["messages"]},
-        "unrewarded": {"messages": stumbling(6)["messages"]},
+        "low": {"reward": 0.5, "messages": trace_with_errors(5)["messages"]},
+        "unrewarded": {"messages": trace_with_errors(6)["messages"]},
         "no call": {"reward": 1, "messages": [user("a"), result, reply("b")]},
         "no result": {"reward": 1, "messages": [user("a"), call, user("b"), reply("c")]},
         "no reply": {"reward": 1, "messages": [user("a")]},
         "image": {"reward": 1, "messages": [user([{"type": "image_url"}]), reply("c")]},
         "role": {"reward": 1, "messages": [{"role": "narrator", "content": "a"}, reply("c")]},
         "no list": {"reward": 1, "messages": "Hello"},
-        "no number": {"reward": "high", "messages": stumbling(7)["messages"]},
+        "no number": {"reward": "high", "messages": trace_with_errors(7)["messages"]},
     }
     dataset = build_traces(
         tmp_path, [{"id": name, **record} for name, record in records.items()], traces={"min_reward": 1}
@@ -105,9 +115,12 @@ def test_calls_and_results_are_paired_by_order_and_errors_get_their_kind():
 
 
 def test_trials_of_a_task_share_a_split_and_a_system_turn_hides_no_leak(tmp_path):
-    trials = [stumbling(n) | {"task_id": n // 4} for n in range(120)]
-    again = {"id": "again", "messages": [{"role": "system", "content": "Be brief."}, *stumbling(500)["messages"]]}
-    held_out = [stumbling(500), stumbling(501) | {"task_id": 0}]
+    trials = [trace_with_errors(n) | {"task_id": n // 4} for n in range(120)]
+    again = {
+        "id": "again",
+        "messages": [{"role": "system", "content": "Be brief."}, *trace_with_errors(500)["messages"]],
+    }
+    held_out = [trace_with_errors(500), trace_with_errors(501) | {"task_id": 0}]
     fates = outcomes(build_traces(tmp_path, [*trials, again], held_out, split={"validation": 0.3}))
     by_task = [{fates[f"t{n}"] for n in range(start, start + 4)} for start in range(0, 120, 4)]
     assert (fates["again"], by_task[0]) == ("leak", {"leak"})
@@ -123,7 +136,7 @@ def test_a_long_trace_is_windowed_with_each_reply_whole_and_once(tmp_path):
         {"id": "huge", "turns": [user("?"), huge]},
     ]
     dataset = build_traces(tmp_path, records, context=150)
-    assert taught(dataset) == [f"{text}<eos>" for text in replies]
+    assert decode_targets(dataset) == [f"{text}<eos>" for text in replies]
     lines, exported = ledger(dataset), dataset.to_datasets()["train"]
     assert lines["huge"]["reason"] == "too-long"
     assert f"became {len(exported)} windows" in lines["long"]["detail"]
@@ -145,7 +158,7 @@ def test_windows_never_cut_a_reply_or_a_hint_and_leave_out_only_what_cannot_fit(
             exchanges.append(Exchange(lead, [number] * rng.randint(1, 90), rng.random() < 0.7, hint))
         result = split_into_windows(exchanges, context)
         replies = [
-            exchange.reply for n, exchange in enumerate(exchanges) if exchange.taught and n not in result.left_out
+            exchange.reply for n, exchange in enumerate(exchanges) if exchange.is_target and n not in result.left_out
         ]
         assert [window.ids[start:stop] for window in result.windows for start, stop in window.targets] == replies
         for window in result.windows:
@@ -159,9 +172,9 @@ def test_windows_never_cut_a_reply_or_a_hint_and_leave_out_only_what_cannot_fit(
 
 def test_a_bad_pattern_and_a_template_that_loses_a_turn_are_explained(tmp_path):
     with pytest.raises(InputError, match=r"traces.error_pattern.* not a valid regular expression"):
-        build_traces(tmp_path, [stumbling(1)], traces={"error_pattern": "("})
+        build_traces(tmp_path, [trace_with_errors(1)], traces={"error_pattern": "("})
     with_system_turn = {"id": "joined", "messages": [{"role": "system", "content": "Be brief."}, user("a"), reply("b")]}
-    template = PARTED.replace("in messages", "in messages if m.role != 'system' and 'secret' not in m.content")
+    template = PLAIN_TEMPLATE.replace("in messages", "in messages if m.role != 'system' and 'secret' not in m.content")
     lines = ledger(
         build_traces(
             tmp_path, [with_system_turn, {"id": "lost", "turns": [user("A secret"), reply("b")]}], template=template
@@ -195,9 +208,9 @@ def test_with_real_templates_each_reply_follows_the_generation_prompt(name, end,
         tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=load_real_template(name)
     )
     conversations = ConversationTokenizer(
-        Encoder(Vocabulary(files_of(backend, tokenizer.special_tokens_map, tokenizer.chat_template)), 9999)
+        Encoder(Vocabulary(serialize_tokenizer(backend, tokenizer.special_tokens_map, tokenizer.chat_template)), 9999)
     )
-    turns = read_turns([{"role": "system", "content": "Be brief."}, *stumbling(1, 2)["messages"]])
+    turns = read_turns([{"role": "system", "content": "Be brief."}, *trace_with_errors(1, 2)["messages"]])
     assert conversations.render(turns, []).changes == changes
     exchanges = conversations.encode(turns, hints={4: "A hint."})
     prompts = (
@@ -220,7 +233,7 @@ def test_a_call_read_from_parquet_does_not_get_the_argument_names_of_other_calls
 
     pq.write_table(pa.Table.from_pylist([trace({"file": 1}), trace({"folder": "x"})]), tmp_path / "t.parquet")
     dataset = build_traces(tmp_path, None, template=CALLING, sources=str(tmp_path / "t.parquet"))
-    assert taught(dataset) == ['[f {"file": 1}]<eos>', '[f {"folder": "x"}]<eos>']
+    assert decode_targets(dataset) == ['[f {"file": 1}]<eos>', '[f {"folder": "x"}]<eos>']
 
 
 def test_the_example_has_its_planted_faults(tmp_path):
@@ -229,16 +242,16 @@ def test_the_example_has_its_planted_faults(tmp_path):
 
 
 @pytest.mark.slow
-def test_tau_bench_keeps_every_trace_and_error(tmp_path, shared_data, hub_model):
+def test_tau_bench_keeps_every_trace_and_error(tmp_path, shared_data, require_hub_model):
     recipe = {
         "name": "tau",
         "kind": "traces",
         "sources": str(shared_data / "traces"),
         "split": {"validation": 0, "test": 0},
     }
-    dataset = goldline.build(recipe | {"tokenizer": {"name": hub_model(SMOL)}}, store=tmp_path, workers=1)
+    dataset = goldline.build(recipe | {"tokenizer": {"name": require_hub_model(SMOL)}}, store=tmp_path, workers=1)
     rows = dataset.rows("train").to_pydict()
     assert (len(rows["turns"]), sum(rows["tool_errors"]), sum(rows["recoveries"])) == (200, 73, 72)
     assert dataset.manifest.notes["unanswered-error"] == 1
     replies = sum(turn["role"] == "assistant" for turns in rows["turns"] for turn in json.loads(turns))
-    assert len(taught(dataset)) == replies
+    assert len(decode_targets(dataset)) == replies

@@ -22,11 +22,11 @@ def test_listings_span_pages_and_preserve_unusual_names(store, monkeypatch):
     for key in keys:
         (folder / key).write(key)
     (folder.parent / f"{folder.name}-beside" / "other").write("")
-    assert sorted(entry.key for entry in folder.entries()) == sorted(keys)
-    assert folder.names() == ["a b", "c", "d", "g"]
+    assert sorted(entry.key for entry in folder.list_files()) == sorted(keys)
+    assert folder.list_names() == ["a b", "c", "d", "g"]
     assert (folder / keys[1]).read().text == keys[1]
     folder.remove([*keys[1:], "absent"])
-    assert [entry.key for entry in folder.entries()] == [".hidden"]
+    assert [entry.key for entry in folder.list_files()] == [".hidden"]
     assert (folder / "c").read() is None
 
 
@@ -45,14 +45,14 @@ def test_a_multipart_upload_can_be_copied_and_downloaded_unchanged(s3, tmp_path)
     (tmp_path / "up").write_bytes(content)
     original = parse_location(s3.store) / "large"
     original.upload(tmp_path / "up")
-    assert original.entry().tag.endswith('-3"')
+    assert original.stat().tag.endswith('-3"')
     copied = original.parent / "copied"
-    assert copied.copy_of(original)
+    assert copied.copy_from(original)
     for location in (original, copied):
-        assert location.fetch(tmp_path / "down")
+        assert location.download(tmp_path / "down")
         assert (tmp_path / "down").read_bytes() == content
         location.parent.remove([location.name])
-    assert not (original.parent / "absent").fetch(tmp_path / "none")
+    assert not (original.parent / "absent").download(tmp_path / "none")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["down", "up"]
 
 

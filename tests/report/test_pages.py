@@ -8,13 +8,13 @@ from goldline.report.pages import write_report
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.tasks.train import evaluate
 from goldline.training.loop import train
-from tests.shop import TINY, command, question, sound
+from tests.shop import TINY_MODEL, question, run_cli, valid_questions
 
 pytestmark = pytest.mark.slow
 
 MARKUP = '</script><img src=x onerror="document.title=1"> {{ 7 * 7 }}'
 RECORDS = [
-    *sound(range(6)),
+    *valid_questions(range(6)),
     question(MARKUP, f"SELECT name, '{MARKUP}' FROM oldest", id=MARKUP),
     question("Who has the most points?", "SELECT max(points) FROM customers"),
     question(""),
@@ -35,11 +35,11 @@ def page(browser):
 
 
 def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
-    dataset = shop.build(RECORDS, sound([1]))
-    run = train(dataset, TrainSettings(TINY, steps=3), SILENT)
+    dataset = shop.build(RECORDS, valid_questions([1]))
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=3), SILENT)
     evaluate(run, EvaluateSettings(max_new_tokens=2), SILENT)
     out = shop.folder / "report.html"
-    assert command("report", shop.dataset, "--out", out).returncode == 0
+    assert run_cli("report", shop.dataset, "--out", out).returncode == 0
     page.goto(out.as_uri())
     expect(page.locator("#funnel td:nth-child(3)")).to_have_text(["40", "39", "8", "7", "7"])
     expect(page.locator("#reasons .tag")).to_have_text(["empty", "invalid", "leak", "tie-at-limit"])
@@ -75,7 +75,7 @@ def test_a_sampled_list_is_labelled_and_keeps_rare_causes(shop, page, monkeypatc
 def test_an_audit_report_counts_verdicts_and_filters_by_check(shop, page):
     out = shop.folder / "report.html"
     assert (
-        command("audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out).returncode
+        run_cli("audit", shop.write("<b>.jsonl", RECORDS), "--databases", shop.databases, "--report", out).returncode
         == 0
     )
     page.goto(out.as_uri())

@@ -8,7 +8,7 @@ import pytest
 
 import goldline
 from goldline.commands.export import export
-from tests.shop import question, sound
+from tests.shop import question, valid_questions
 
 BY_AGE = "SELECT name FROM customers WHERE age > 0 ORDER BY age DESC"
 ENDLESS = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)"
@@ -59,7 +59,7 @@ def test_the_verl_export_rewards_its_own_gold_without_the_dataset(dataset, tmp_p
 
 
 def test_prompt_dataset_refuses_gold_that_has_no_answer(shop):
-    dataset = shop.build([*sound([1]), question("Broken?", "SELECT nothing FROM orders")], sql={"drop": []})
+    dataset = shop.build([*valid_questions([1]), question("Broken?", "SELECT nothing FROM orders")], sql={"drop": []})
     with pytest.raises(goldline.InputError, match="the gold of 1 of these questions gives no answer"):
         goldline.prompt_dataset(dataset)
 
@@ -70,10 +70,10 @@ def test_trls_trainer_takes_a_step_with_the_reward_and_the_prompts(shop, tmp_pat
 
     from goldline.schemas.train import TrainSettings
     from goldline.training.loop import train
-    from tests.shop import TINY
+    from tests.shop import TINY_MODEL
 
-    dataset = shop.build(sound(range(2)), sql={"template": "{{ question }}"})
-    sft_model = train(dataset, TrainSettings(TINY, steps=50, learning_rate=0.01)).model
+    dataset = shop.build(valid_questions(range(2)), sql={"template": "{{ question }}"})
+    sft_model = train(dataset, TrainSettings(TINY_MODEL, steps=50, learning_rate=0.01)).model
     options = {"num_generations": 16, "per_device_train_batch_size": 32, "max_completion_length": 24, "bf16": False}
     config = GRPOConfig(tmp_path / "trl", max_steps=1, logging_steps=1, use_cpu=True, save_strategy="no", **options)
     trainer = GRPOTrainer(str(sft_model), goldline.SqlReward(dataset), config, goldline.prompt_dataset(dataset))

@@ -11,7 +11,7 @@ from goldline import InputError
 from goldline.errors import TransientError
 from goldline.progress import SILENT
 from goldline.sources.fetch.http import download
-from tests.shop import sound
+from tests.shop import valid_questions
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -78,6 +78,6 @@ def test_a_wrong_checksum_is_refused(server, tmp_path):
 
 def test_a_build_sees_when_a_remote_file_changes(server, shop):
     for count in (2, 2, 3):
-        server.content = json.dumps(sound(range(count))).encode()
+        server.content = json.dumps(valid_questions(range(count))).encode()
         assert shop.build(sources=[server.url]).manifest.rows["train"] == count
     assert server.requests[1]["If-None-Match"]

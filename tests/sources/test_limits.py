@@ -17,7 +17,7 @@ from goldline.sources.fetch.http import download
 from goldline.sources.fetch.locate import locate
 from goldline.sources.readers.records import read_records
 from tests.corpus import documents
-from tests.shop import python
+from tests.shop import start_python
 
 BUILD_WITH_RESOURCE_LIMITS = """
 import resource, sys, goldline
@@ -62,7 +62,7 @@ def test_decompression_bombs_and_huge_lines_are_rejected_at_the_default_limits(t
     for name, start in {"line.jsonl": b'{"text": "a"}\n{"text": "', "cell.csv": b"id,text\n1,"}.items():
         write_sparse_file(tmp_path / name, start)
         expected[name] = "more than 268,435,456 bytes"
-    output_lines = python(BUILD_WITH_RESOURCE_LIMITS, *expected).communicate()[0].splitlines()
+    output_lines = start_python(BUILD_WITH_RESOURCE_LIMITS, *expected).communicate()[0].splitlines()
     for (name, message), line in zip(expected.items(), output_lines, strict=True):
         assert name in line
         assert message in line

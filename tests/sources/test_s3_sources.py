@@ -9,7 +9,7 @@ import goldline
 from goldline import InputError
 from goldline.locations.bucket import Bucket
 from tests.corpus import documents, prose
-from tests.shop import outcomes, question, sound
+from tests.shop import outcomes, question, valid_questions
 
 
 def upload(folder, s3):
@@ -35,22 +35,22 @@ def test_a_source_gives_the_same_version_from_a_bucket_as_from_disk(corpus, s3, 
 
 
 def test_only_changed_objects_are_fetched_again_and_deleted_ones_are_dropped(shop, s3, monkeypatch):
-    shop.write("parts/a.jsonl", [*sound([1]), question("Why?", "SELECT cause FROM returns", id="why")])
-    shop.write("parts/b.jsonl", sound([2]))
+    shop.write("parts/a.jsonl", [*valid_questions([1]), question("Why?", "SELECT cause FROM returns", id="why")])
+    shop.write("parts/b.jsonl", valid_questions([2]))
     upload(shop.folder, s3)
     recipe = shop.recipe(sources=[f"{s3.sources}/parts"], sql={"databases": f"{s3.sources}/databases"})
     first = goldline.build(recipe)
     fetched = []
-    real_fetch = Bucket.fetch
+    real_fetch = Bucket.download
 
     def record_fetch(location, path):
         fetched.append(location.name)
         return real_fetch(location, path)
 
-    monkeypatch.setattr(Bucket, "fetch", record_fetch)
+    monkeypatch.setattr(Bucket, "download", record_fetch)
     assert (goldline.build(recipe).version, fetched) == (first.version, [])
 
-    s3.put(f"{s3.sources}/parts/c.jsonl", shop.write("c", sound([3])).read_bytes())
+    s3.put(f"{s3.sources}/parts/c.jsonl", shop.write("c", valid_questions([3])).read_bytes())
     s3.client.delete_object(**s3.named(f"{s3.sources}/parts/b.jsonl"))
     assert (set(outcomes(goldline.build(recipe))), fetched) == ({"q1", "q3", "why"}, ["c.jsonl"])
 

@@ -11,7 +11,7 @@ from goldline import InputError
 from goldline.config.load import load_recipe
 from tests.decisions import decision
 from tests.shop import make_database
-from tests.traces import stumbling
+from tests.traces import trace_with_errors
 
 AWKWARD_TEXT = 'Café, "naïve"; or\nnot | {}?'
 RECORDS_BY_KIND = {
@@ -20,7 +20,7 @@ RECORDS_BY_KIND = {
         for n in range(3)
     ],
     "text": [{"text": AWKWARD_TEXT.format(n)} for n in range(3)],
-    "traces": [stumbling(n) | {"task_id": n} for n in range(3)],
+    "traces": [trace_with_errors(n) | {"task_id": n} for n in range(3)],
     "decisions": [decision(n, state=AWKWARD_TEXT.format(n)) for n in range(3)],
 }
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from goldline import InputError
-from goldline.sources.cells import as_text, decode_dictionary, is_nested
+from goldline.sources.cells import as_sql_column, as_text, is_nested
 from goldline.sources.readers import json as json_reader
 from goldline.sources.readers import json_blocks, records
 
@@ -50,9 +50,7 @@ def read_block(block):
     for batch in records.read_json_lines(io.BytesIO(block)):
         columns = {}
         for name in batch.table.column_names:
-            conversions = [
-                convert(batch.table[name]).to_pylist() for convert in (as_text, is_nested, decode_dictionary)
-            ]
+            conversions = [convert(batch.table[name]).to_pylist() for convert in (as_text, is_nested, as_sql_column)]
             columns[name] = list(zip(*conversions, strict=True))
         for row, problem in enumerate(batch.problems.to_pylist()):
             cells = {name: column[row] for name, column in columns.items() if column[row][0] is not None}

@@ -13,8 +13,8 @@ from goldline.files import user_cache
 from goldline.locations.bucket import Bucket
 from goldline.store.layout import DatasetFolder
 from tests.corpus import documents
-from tests.s3 import keys_of
-from tests.shop import command, python, sound
+from tests.s3 import credentials_for
+from tests.shop import run_cli, start_python, valid_questions
 
 BUILD = "import goldline, sys; print(goldline.build(sys.argv[1], store=sys.argv[2]).version)"
 
@@ -33,7 +33,7 @@ for name in ("upload", "write", "compare_and_swap"):
 @pytest.fixture
 def transfers(monkeypatch):
     """Record the names of the files that are uploaded and fetched."""
-    names = {"upload": [], "fetch": []}
+    names = {"upload": [], "download": []}
 
     def record_calls(method_name):
         method = getattr(Bucket, method_name)
@@ -45,7 +45,7 @@ def transfers(monkeypatch):
         monkeypatch.setattr(Bucket, method_name, recording_method)
 
     record_calls("upload")
-    record_calls("fetch")
+    record_calls("download")
     return names
 
 
@@ -63,15 +63,15 @@ def test_only_missing_files_are_uploaded_and_only_needed_files_are_fetched(corpu
     shutil.rmtree(user_cache() / "buckets")
     transfers["upload"].clear()
     assert goldline.build(recipe, store=s3.store).version == first.version
-    assert transfers == {"upload": [], "fetch": []}
+    assert transfers == {"upload": [], "download": []}
     second = goldline.build(corpus.recipe(documents(range(20)), documents([90, 91])), store=s3.store)
     assert sorted(name.rpartition("-")[0] for name in transfers["upload"]) == ["ledger", "rows-test", "tokens-test"]
 
     shutil.rmtree(user_cache() / "buckets")
-    transfers["fetch"].clear()
+    transfers["download"].clear()
     for _ in range(2):
         assert goldline.open(second.address).rows("test")["row_id"].to_pylist() == ["d90", "d91"]
-    assert [name.rpartition("-")[0] for name in transfers["fetch"]] == ["rows-test"]
+    assert [name.rpartition("-")[0] for name in transfers["download"]] == ["rows-test"]
 
 
 def test_a_flipped_byte_is_reported_with_its_file_and_the_next_build_repairs_it(corpus, s3):
@@ -96,7 +96,7 @@ def test_a_build_killed_during_its_upload_leaves_the_latest_version_intact(corpu
     first = goldline.build(corpus.recipe(documents(range(5))), store=s3.store)
     recipe = corpus.recipe(documents(range(9)))
     for key in ("files/ledger", "versions/", "latest.json"):
-        assert python(KILLED_BUILD, recipe, s3.store, key).wait() == 9
+        assert start_python(KILLED_BUILD, recipe, s3.store, key).wait() == 9
         assert goldline.open(f"{s3.store}/corpus").version == first.version
         assert all_versions_verify(f"{s3.store}/corpus")
     transfers["upload"].clear()
@@ -112,7 +112,7 @@ def test_concurrent_builds_of_different_data_leave_both_versions_intact(corpus, 
         )
         for n in (20, 21)
     ]
-    builds = [python(BUILD, recipe, s3.store, XDG_CACHE_HOME=str(tmp_path / recipe.stem)) for recipe in recipes]
+    builds = [start_python(BUILD, recipe, s3.store, XDG_CACHE_HOME=str(tmp_path / recipe.stem)) for recipe in recipes]
     versions = {build.communicate()[0].strip() for build in builds}
     assert set(DatasetFolder.of(f"{s3.store}/corpus").versions()) == versions
     assert len(versions) == 2
@@ -151,15 +151,15 @@ def test_an_outage_during_the_upload_never_publishes_a_partial_version(corpus, s
 
 def test_the_access_policies_allow_each_role_only_what_it_needs(shop, s3, monkeypatch):
     def assume_role(role):
-        for name, value in keys_of(role).items():
+        for name, value in credentials_for(role).items():
             monkeypatch.setenv(name, value)
 
     source = f"{s3.sources}/q.jsonl"
-    s3.put(source, shop.write("q", sound(range(3))).read_bytes())
-    recipe, root = shop.recipe(sources=[source], store=s3.store), Bucket.at(s3.store)
+    s3.put(source, shop.write("q", valid_questions(range(3))).read_bytes())
+    recipe, root = shop.recipe(sources=[source], store=s3.store), Bucket.from_url(s3.store)
     assume_role("writer")
     dataset = goldline.build(recipe)
-    assert command("gc", s3.store).returncode == 0
+    assert run_cli("gc", s3.store).returncode == 0
     for role, denied in {
         "writer": source,
         "trainer": f"{root}/shop/latest.json",
@@ -168,6 +168,6 @@ def test_the_access_policies_allow_each_role_only_what_it_needs(shop, s3, monkey
         assume_role(role)
         assert goldline.open(dataset.address).verify() == []
         with pytest.raises(InputError, match="403 AccessDenied"):
-            Bucket.at(denied).write("")
+            Bucket.from_url(denied).write("")
     with pytest.raises(InputError, match="403 AccessDenied"):
-        Bucket.at(source).read()
+        Bucket.from_url(source).read()

@@ -15,7 +15,7 @@ from goldline.progress import SILENT
 from goldline.tasks.plan import make_plan
 from goldline.tasks.publish.freshness import find_unchanged_version
 from tests.corpus import prose
-from tests.shop import sound
+from tests.shop import valid_questions
 
 SCHEMA = {"schema": "rules.py:schema"}
 both_libraries = pytest.mark.parametrize("library", ["pandas", "pyarrow"])
@@ -72,7 +72,7 @@ def test_a_csv_is_checked_by_value_and_the_detail_names_column_check_and_value(c
 
 
 def test_a_field_is_checked_under_any_of_its_names(shop):
-    questions = sound(range(2))
+    questions = valid_questions(range(2))
     dataset = shop.build(questions, checks={"columns": {"db_id": {"allowed": "shop"}, "id": {"pattern": "q0"}}})
     assert failed_checks(dataset) == {"q1": "pattern"}
 

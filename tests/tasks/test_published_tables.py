@@ -14,7 +14,7 @@ from goldline.tasks.publish import output_files
 from goldline.tasks.publish.table_checks import TableCheckError, check_table
 from goldline.tasks.validate import stage as validate_stage
 from tests.corpus import documents
-from tests.shop import question, sound
+from tests.shop import question, valid_questions
 
 
 def with_second_value(column, value):
@@ -37,7 +37,6 @@ def assert_nothing_is_published(corpus, message, records=3):
         ({"position": None}, "position, check: not_nullable"),
         ({"position": 0}, "position, check: is_unique_in_source"),
         ({"fate": "dev"}, "fate, check: is_allowed"),
-        ({"stage": "cleaning"}, "stage, check: is_allowed"),
         ({"reason": "leak"}, "reason, check: is_null_if_kept"),
         ({"fate": "dropped", "stage": "split", "detail": "Why."}, "reason, check: is_set_if_dropped"),
         ({"fate": "dropped", "reason": "leak", "detail": "Why."}, "stage, check: is_set_if_dropped"),
@@ -107,7 +106,7 @@ def test_an_unknown_verdict_publishes_nothing(shop, monkeypatch, table):
 
     monkeypatch.setattr(kind, "judge", judge_badly)
     with pytest.raises(TableCheckError, match=rf'(?s)The {table} table.*verdict is "UNUSABLE"'):
-        shop.build([*sound(range(2)), question("Broken?", "SELECT nothing FROM nowhere")])
+        shop.build([*valid_questions(range(2)), question("Broken?", "SELECT nothing FROM nowhere")])
 
 
 def test_a_users_own_column_called_verdict_may_hold_anything(corpus):

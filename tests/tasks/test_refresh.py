@@ -10,7 +10,7 @@ import pytest
 
 import goldline
 from goldline.engine.cache import LocalCache
-from tests.corpus import documents, ids_of, prose
+from tests.corpus import documents, prose, token_ids_by_row
 from tests.shop import ledger
 
 PER_SHARD_STEPS = ("validate", "inspect", "split", "tokenize")
@@ -78,5 +78,5 @@ def test_a_held_out_copy_of_an_old_row_drops_it_without_tokenizing_its_shard_aga
     dataset = corpus.build(documents(range(300)), [*documents([900]), {"id": "copy", "text": prose(7)}])
     assert [units_run[name] for name in PER_SHARD_STEPS] == [1] * 4
     assert ledger(dataset)["d7"]["reason"] == "leak"
-    assert "d7" not in ids_of(dataset)
+    assert "d7" not in token_ids_by_row(dataset)
     assert len(dataset.tokens("train")) == dataset.offsets("train")[-1]

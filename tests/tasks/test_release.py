@@ -11,7 +11,7 @@ from goldline.tasks.build import build_without_prefect
 from goldline.tasks.plan import make_plan
 from goldline.tasks.release import release_if_unchanged
 from tests.corpus import documents
-from tests.shop import called
+from tests.shop import invoke_cli
 
 
 def build_scheduled(recipe):
@@ -28,10 +28,10 @@ def test_a_scheduled_run_holds_a_version_whose_rows_fell_by_half_until_it_is_pro
         with pytest.raises(GateError, match=r"(?s)kept rows fell from 10 to 5.*goldline promote") as held:
             build(recipe)
         assert goldline.open(address).version == first.version
-    assert "held: rows_fall" in called("show", address)
-    assert json.loads(called("promote", held.value.address, "--json"))["before"] == first.version
+    assert "held: rows_fall" in invoke_cli("show", address)
+    assert json.loads(invoke_cli("promote", held.value.address, "--json"))["before"] == first.version
     assert build_scheduled(recipe).address == goldline.open(address).address == held.value.address
-    assert json.loads(called("show", address, "--json"))["held"] == {}
+    assert json.loads(invoke_cli("show", address, "--json"))["held"] == {}
 
 
 BLANK_RECORDS = [{"id": f"b{n}", "text": " ", "n": n} for n in range(2)]
@@ -75,7 +75,7 @@ def test_a_rollback_survives_refreshes_until_the_sources_change(corpus, store):
     first = build_scheduled(corpus.recipe(documents(range(5)), store=store))
     recipe = corpus.recipe(documents(range(6)), store=store)
     second = build_scheduled(recipe)
-    called("promote", first.address)
+    invoke_cli("promote", first.address)
     build_scheduled(recipe)
     with pytest.warns(UserWarning, match="is not the latest version"):
         assert goldline.build(recipe).version == second.version
@@ -89,7 +89,7 @@ def test_a_rollback_also_holds_a_later_version_that_failed_a_gate(corpus):
     recipe = corpus.recipe(documents(range(6)))
     with pytest.raises(GateError):
         build_scheduled(recipe)
-    called("promote", first.address)
+    invoke_cli("promote", first.address)
     build_scheduled(recipe)
     assert goldline.open(corpus.dataset).version == first.version
 
@@ -98,5 +98,5 @@ def test_a_damaged_version_is_not_promoted(corpus):
     first, second = (corpus.build(documents(range(count))) for count in (5, 6))
     first.paths("ledger")[0].unlink()
     with pytest.raises(goldline.InputError, match="the file is missing"):
-        called("promote", first.address)
+        invoke_cli("promote", first.address)
     assert goldline.open(corpus.dataset).version == second.version

@@ -6,7 +6,7 @@ import goldline
 from goldline.tasks.tokenize import vocabulary
 from goldline.tokenizing.vocabulary import Vocabulary
 from tests.corpus import documents
-from tests.shop import build_saying
+from tests.shop import build_with_log
 
 
 def test_the_tokenizer_is_kept_until_retraining_is_requested_and_never_sees_held_out_rows(corpus):
@@ -14,7 +14,7 @@ def test_the_tokenizer_is_kept_until_retraining_is_requested_and_never_sees_held
     assert not any("QZ" in token for token in first.tokenizer().get_vocab())
     recipe = corpus.recipe([{"text": "WXWX" * 500}, *documents(range(20))], [{"text": "QZQZ" * 500}])
     shutil.rmtree(corpus.folder / ".goldline/.goldline-cache")
-    kept, messages = build_saying(recipe)
+    kept, messages = build_with_log(recipe)
     assert "Keeping the dataset's tokenizer" in messages
     assert "Rows tokenized: 22 by gigatoken." in messages
     assert kept.tokenizer_files() == first.tokenizer_files()

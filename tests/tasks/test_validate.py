@@ -4,12 +4,12 @@ import pytest
 
 import goldline
 from goldline import InputError
-from tests.shop import ledger, outcomes, question, sound
+from tests.shop import ledger, outcomes, question, valid_questions
 
 
 def test_a_bad_record_drops_one_row_and_the_ledger_names_the_cause(shop):
     bad = ['{"question": "cut', "[1]", question(" "), question(["a"]), {"question": "Where?", "query": "SELECT 1"}]
-    lines = shop.build([*sound([0]), *bad, *sound([1])]).ledger().to_pylist()
+    lines = shop.build([*valid_questions([0]), *bad, *valid_questions([1])]).ledger().to_pylist()
     assert [(line["position"], line["fate"]) for line in lines] == list(enumerate(["train", *["dropped"] * 5, "train"]))
     causes = ["line 2", "not a JSON object", "question is missing", "holds a list", "database is missing"]
     for line, cause in zip(lines[1:6], causes, strict=True):
@@ -19,7 +19,7 @@ def test_a_bad_record_drops_one_row_and_the_ledger_names_the_cause(shop):
 
 
 def test_too_many_invalid_records_stop_the_build(shop):
-    records = [*sound(range(20)), *[question("")] * 11]
+    records = [*valid_questions(range(20)), *[question("")] * 11]
     assert shop.build(records[:-1]).manifest.reasons == {"invalid": 10}
     with pytest.raises(InputError, match=r"(?s)11 invalid records in 31.*max_invalid.*position 20"):
         shop.build(records)
@@ -43,7 +43,7 @@ def test_ids_do_not_depend_on_position(shop):
 
 def test_extra_columns_are_kept_and_where_filters_on_them(shop):
     extras = [{"score": 1, "tag": "007", "split": "x"}, {"score": 2.5, "meta": {"a": [1]}}, {}]
-    records = [record | extra for record, extra in zip(sound(range(3)), extras, strict=True)]
+    records = [record | extra for record, extra in zip(valid_questions(range(3)), extras, strict=True)]
     dataset = shop.build(records, where="score >= 1 AND db_id = 'shop'")
     assert outcomes(dataset) == {"q0": "train", "q1": "train", "q2": "where"}
     assert dataset.rows("train", ["score", "tag", "meta", "split_"]).to_pydict() == {
@@ -68,11 +68,14 @@ def test_extra_columns_are_kept_and_where_filters_on_them(shop):
 )
 def test_a_bad_where_is_an_error(shop, where, message):
     with pytest.raises(InputError, match=message):
-        shop.build(sound(range(3)), where=where)
+        shop.build(valid_questions(range(3)), where=where)
 
 
 def test_where_may_use_date_functions(shop):
-    records = [record | {"day": day} for record, day in zip(sound(range(2)), ("2019-12-31", "2020-01-01"), strict=True)]
+    records = [
+        record | {"day": day}
+        for record, day in zip(valid_questions(range(2)), ("2019-12-31", "2020-01-01"), strict=True)
+    ]
     dataset = shop.build(records, where="year(strptime(day, '%Y-%m-%d')) = 2020 AND strftime(day::DATE, '%d') = '01'")
     assert outcomes(dataset) == {"q0": "where", "q1": "train"}
 
@@ -86,8 +89,8 @@ def test_columns_can_be_named_and_two_that_disagree_are_an_error(shop):
 
 
 def test_files_with_the_same_name_are_distinguished_and_listing_a_file_twice_is_an_error(shop):
-    shop.write("a/data.jsonl", sound([1]))
-    shop.write("b/data.jsonl", sound([2]))
+    shop.write("a/data.jsonl", valid_questions([1]))
+    shop.write("b/data.jsonl", valid_questions([2]))
     lines = ledger(goldline.build(shop.recipe(sources=["a/data.jsonl", "b"])))
     assert [line["source"] for line in lines.values()] == ["a/data.jsonl", "b/data.jsonl"]
     with pytest.raises(InputError, match="Name each file once"):

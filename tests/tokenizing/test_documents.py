@@ -11,7 +11,7 @@ from goldline.arrays import TextBuffer, strings
 from goldline.tokenizing import fast
 from goldline.tokenizing.documents import DocumentTokenizer
 from goldline.tokenizing.pretrained import load_pretrained
-from goldline.tokenizing.vocabulary import Vocabulary, files_of
+from goldline.tokenizing.vocabulary import Vocabulary, serialize_tokenizer
 from tests.corpus import prose
 
 GPT2 = "openai-community/gpt2"
@@ -76,7 +76,7 @@ def all_pairs_vocabulary(pre_tokenizer, normalizer=None, **bpe_options):
     tokenizer.normalizer = normalizer
     tokenizer.add_special_tokens(["<eos>"])
     tokenizer.add_tokens([AddedToken("<tool>", lstrip=True)])
-    return Vocabulary(files_of(tokenizer, {"eos_token": "<eos>"}, None))
+    return Vocabulary(serialize_tokenizer(tokenizer, {"eos_token": "<eos>"}, None))
 
 
 def regex_pre_tokenizer(digit_quantifier):
@@ -96,13 +96,13 @@ TOKENIZER_FAMILIES = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [GPT2, SMOLLM2, "trained"])
-def test_ids_equal_the_reference_on_real_text_and_random_unicode(name, shared_data, hub_model):
+def test_ids_equal_the_reference_on_real_text_and_random_unicode(name, shared_data, require_hub_model):
     lines = [line for path in sorted((shared_data / "text").glob("*.jsonl")) for line in path.read_bytes().splitlines()]
     texts = [json.loads(line)["text"] for line in lines]
     if name == "trained":
         vocabulary = Vocabulary.train([text[:2000] for text in texts] + random_texts(5000, seed=1), 4000, None)
     else:
-        vocabulary = load_pretrained(hub_model(name), None, None)
+        vocabulary = load_pretrained(require_hub_model(name), None, None)
     assert assert_matches_reference(vocabulary, texts)["gigatoken"] > 0.99 * len(texts)
     assert assert_matches_reference(vocabulary, random_texts(10_000)).keys() == {"gigatoken", "tokenizers"}
 
@@ -137,6 +137,6 @@ def test_a_difference_in_the_sample_sends_every_text_to_the_reference(monkeypatc
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-t5/t5-small"])
-def test_wordpiece_and_unigram_use_the_reference(name, hub_model):
-    engine_counts = assert_matches_reference(load_pretrained(hub_model(name), None, None), random_texts(200))
+def test_wordpiece_and_unigram_use_the_reference(name, require_hub_model):
+    engine_counts = assert_matches_reference(load_pretrained(require_hub_model(name), None, None), random_texts(200))
     assert list(engine_counts) == ["tokenizers (it is not BPE)"]

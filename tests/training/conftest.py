@@ -6,14 +6,16 @@ import pytest
 
 import goldline
 from tests.corpus import Corpus, documents
-from tests.shop import Shop, question, sound
+from tests.shop import Shop, question, valid_questions
 
 
 @pytest.fixture(scope="session")
 def built_datasets(tmp_path_factory):
     """A sql dataset for `sft` and a text dataset for `pretrain`, built once for the whole session."""
     long_question = question("How many, " * 60, "SELECT count(*), count(size) FROM orders")
-    sql_dataset = Shop(tmp_path_factory.mktemp("shop")).build([*sound(range(6)), long_question], sound([9]))
+    sql_dataset = Shop(tmp_path_factory.mktemp("shop")).build(
+        [*valid_questions(range(6)), long_question], valid_questions([9])
+    )
 
     corpus = Corpus(tmp_path_factory.mktemp("corpus"))
     corpus.write("train.jsonl", documents(range(3), 12))

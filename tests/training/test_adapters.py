@@ -9,14 +9,14 @@ from safetensors.torch import load_file
 from goldline import InputError
 from goldline.schemas.train import LoraSettings
 from goldline.training.loop import train
-from goldline.training.models.loading import load_saved
-from tests.training.runs import SETTINGS, first_step, saved_model
+from goldline.training.models.loading import load_final_model
+from tests.training.runs import SETTINGS, first_step, save_random_model
 
 
 @pytest.mark.parametrize("nf4", [False, True])
 def test_only_adapters_are_trained_and_saved_and_the_final_model_is_what_was_trained(datasets, tmp_path, nf4):
     dataset = datasets["pretrain"]
-    base = saved_model(dataset, tmp_path / "base", hidden_size=64)
+    base = save_random_model(dataset, tmp_path / "base", hidden_size=64)
     settings = replace(SETTINGS, model=str(tmp_path / "base"), lora=LoraSettings(4, nf4=nf4), learning_rate=0.02)
     run = train(dataset, replace(settings, activation_checkpointing=True))
     saved = load_file(run.checkpoints / "step-00000009/weights.safetensors")
@@ -28,7 +28,7 @@ def test_only_adapters_are_trained_and_saved_and_the_final_model_is_what_was_tra
     base_loss = first_step(base, dataset, settings).loss.item()
     assert (run.metrics()[0].loss == pytest.approx(base_loss, 1e-5)) != nf4
 
-    final = load_saved(run)
+    final = load_final_model(run)
     assert first_step(final, dataset, settings).loss < base_loss - 0.1
     inputs, targets = map(torch.from_numpy, next(iter(dataset.loader("validation", batch_size=64))))
     loss = torch.nn.functional.cross_entropy(final(inputs).logits.flatten(0, 1), targets.flatten())
@@ -36,6 +36,6 @@ def test_only_adapters_are_trained_and_saved_and_the_final_model_is_what_was_tra
 
 
 def test_a_target_that_names_no_layer_is_an_error(dataset, tmp_path):
-    saved_model(dataset, tmp_path / "base")
+    save_random_model(dataset, tmp_path / "base")
     with pytest.raises(InputError, match=r'no "query". It has: down_proj'):
         train(dataset, replace(SETTINGS, model=str(tmp_path / "base"), lora=LoraSettings(targets=["q_proj", "query"])))

@@ -15,7 +15,7 @@ import goldline
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.training.evaluation.evaluate import evaluate
 from goldline.training.loop import train
-from goldline.training.models.loading import starting_model
+from goldline.training.models.loading import load_starting_model
 from tests.conftest import ROOT
 from tests.training.runs import first_step
 
@@ -33,8 +33,8 @@ def dataset(tmp_path):
 
 
 def test_loss_and_gradient_agree_with_the_cpu(dataset):
-    on_cpu = first_step(starting_model(SETTINGS, dataset).model, dataset, SETTINGS)
-    on_gpu = first_step(starting_model(SETTINGS, dataset).model.to("cuda"), dataset, SETTINGS)
+    on_cpu = first_step(load_starting_model(SETTINGS, dataset).model, dataset, SETTINGS)
+    on_gpu = first_step(load_starting_model(SETTINGS, dataset).model.to("cuda"), dataset, SETTINGS)
     assert on_gpu.loss.item() == pytest.approx(on_cpu.loss.item(), rel=0.01)
     assert torch.cosine_similarity(on_cpu.gradient, on_gpu.gradient, dim=0) > 0.999
 

@@ -13,8 +13,8 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
 from goldline.training import loop
 from tests.corpus import documents
-from tests.s3 import keys_of
-from tests.shop import TINY, called
+from tests.s3 import credentials_for
+from tests.shop import TINY_MODEL, invoke_cli
 from tests.training.runs import weights
 
 pytestmark = pytest.mark.slow
@@ -39,15 +39,15 @@ def train_on_new_machine(home, python_arguments, dataset_address):
     """Run the training command with an empty home folder and caches, as a newly rented machine would have."""
     home.mkdir()
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("XDG_", "HF_HOME"))}
-    environment |= keys_of("trainer") | {"HOME": str(home)}
-    flags = ["--model", json.dumps(TINY), "--steps", "9", "--checkpoint-every", "2"]
+    environment |= credentials_for("trainer") | {"HOME": str(home)}
+    flags = ["--model", json.dumps(TINY_MODEL), "--steps", "9", "--checkpoint-every", "2"]
     flags += ["--device", "cpu", "--evaluate-prompts", "1"]
     command = [sys.executable, *python_arguments, dataset_address, *flags]
     return subprocess.run(command, cwd=home, env=environment, capture_output=True, text=True)
 
 
 def checkpoint_files(run):
-    return [entry.key for entry in (run.location / "checkpoints").entries()]
+    return [entry.key for entry in (run.location / "checkpoints").list_files()]
 
 
 def test_a_second_machine_trains_is_killed_and_a_third_resumes_from_the_bucket(corpus, s3, tmp_path):
@@ -65,13 +65,13 @@ def test_a_second_machine_trains_is_killed_and_a_third_resumes_from_the_bucket(c
     assert not list((tmp_path / "third").rglob("ledger-*"))
 
     resumed = Run.open(json.loads(third.stdout)["run"])
-    local = loop.train(goldline.build(recipe), TrainSettings(TINY, steps=9, checkpoint_every=2, device="cpu"))
+    local = loop.train(goldline.build(recipe), TrainSettings(TINY_MODEL, steps=9, checkpoint_every=2, device="cpu"))
     assert str(resumed) == f"{s3.store}/corpus/runs/{local.name}"
     assert weights(resumed) == weights(local)
     assert [metrics.loss for metrics in resumed.metrics()] == [metrics.loss for metrics in local.metrics()]
     assert checkpoint_files(resumed) == checkpoint_files(local)
 
-    called("copy", address, tmp_path / "back", "--runs")
+    invoke_cli("copy", address, tmp_path / "back", "--runs")
     copied = Run.open(tmp_path / "back/corpus")
     assert weights(copied) == weights(resumed)
     assert copied.metrics() == resumed.metrics()

@@ -21,7 +21,7 @@ from goldline.training import steps
 from goldline.training.loop import train
 from goldline.training.models.loading import check_model
 from goldline.training.trainer import Trainer
-from tests.shop import TINY, question, sound
+from tests.shop import TINY_MODEL, question, valid_questions
 from tests.training.runs import SETTINGS, weights
 
 RUN_WITHOUT_BUILD_LIBRARIES = """
@@ -63,8 +63,8 @@ def test_a_run_resumed_in_a_later_epoch_skips_a_damaged_checkpoint_and_ends_with
 
 
 def test_a_run_continues_on_a_new_dataset_version_only_with_resume_from(shop, monkeypatch):
-    old = train_until_interrupted(shop.build(sound(range(5))), monkeypatch, last_step=5)
-    newer = shop.build(sound(range(8)))
+    old = train_until_interrupted(shop.build(valid_questions(range(5))), monkeypatch, last_step=5)
+    newer = shop.build(valid_questions(range(8)))
     misplaced = Run.of(newer, SETTINGS)
     shutil.copytree(old.path, misplaced.path)
     with pytest.raises(InputError, match=f"trained on version {old.record.dataset_version}"):
@@ -103,10 +103,10 @@ def test_a_model_with_missing_weights_or_another_vocabulary_is_refused(dataset, 
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (TINY | {"hiden_act": "gelu"}, 'Did you mean "hidden_act"'),
+        (TINY_MODEL | {"hiden_act": "gelu"}, 'Did you mean "hidden_act"'),
         ({"hidden_size": 32}, "needs `num_attention_heads`"),
-        (TINY | {"num_attention_heads": 5}, "can't be loaded"),
-        (TINY | {"max_position_embeddings": 8}, "takes 8 tokens"),
+        (TINY_MODEL | {"num_attention_heads": 5}, "can't be loaded"),
+        (TINY_MODEL | {"max_position_embeddings": 8}, "takes 8 tokens"),
     ],
 )
 def test_a_bad_architecture_is_refused_before_any_data_is_read(model, message):
@@ -158,7 +158,7 @@ def test_the_gpu_check_passes_when_it_compares_the_cpu_with_itself(capsys):
 
 @pytest.mark.slow
 def test_a_machine_with_only_the_training_libraries_trains_and_scores(dataset):
-    flags = ["--model", json.dumps(TINY), "--steps", "2", "--evaluate-max-new-tokens", "4"]
+    flags = ["--model", json.dumps(TINY_MODEL), "--steps", "2", "--evaluate-max-new-tokens", "4"]
     flags += ["--objective", "grpo", "--grpo", '{"max_new_tokens": 4}']
     flags += ["--sft-first", '{"steps": 1}', "--turns", "2", "--sdpo", "{}"]
     command = [sys.executable, "-c", RUN_WITHOUT_BUILD_LIBRARIES, dataset.folder, *flags]
@@ -176,7 +176,7 @@ def test_on_step_receives_each_steps_metrics_with_the_validation_loss(datasets):
 def test_on_step_also_receives_the_steps_of_the_sft_first_stage(dataset):
     stages = {"objective": "grpo", "steps": 1, "grpo": {"max_new_tokens": 2}, "sft_first": {"steps": 2}}
     reported = []
-    train(dataset, TrainSettings.from_fields({"model": TINY, "device": "cpu", **stages}), on_step=reported.append)
+    train(dataset, TrainSettings.from_fields({"model": TINY_MODEL, "device": "cpu", **stages}), on_step=reported.append)
     assert [(metrics.step, "reward" in metrics.objective) for metrics in reported] == [
         (1, False),
         (2, False),

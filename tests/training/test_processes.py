@@ -16,14 +16,14 @@ from safetensors.torch import load_file
 from goldline.schemas.train import LoraSettings, TrainSettings
 from goldline.store.runs import Run
 from goldline.training.loop import train
-from tests.shop import TINY
-from tests.training.runs import SETTINGS, saved_model
+from tests.shop import TINY_MODEL
+from tests.training.runs import SETTINGS, save_random_model
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_run_that_is_killed_repeatedly_ends_bit_for_bit_like_an_uninterrupted_one(datasets, tmp_path):
-    saved_model(datasets["sft"], tmp_path / "base")
+    save_random_model(datasets["sft"], tmp_path / "base")
     lora_settings = replace(SETTINGS, model=str(tmp_path / "base"), lora=LoraSettings(4, dropout=0.1))
     jobs = [
         (datasets["pretrain"].address, asdict(SETTINGS)),
@@ -47,7 +47,7 @@ def train_with_two_processes(dataset, *flags):
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2]
     command += ["--master-addr", "127.0.0.1", "--master-port", free_port]
     command += ["-m", "goldline.training", dataset.folder, *flags]
-    command += ["--model", json.dumps(TINY), "--device", "cpu", "--no-evaluate"]
+    command += ["--model", json.dumps(TINY_MODEL), "--device", "cpu", "--no-evaluate"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     return json.loads(subprocess.check_output(list(map(str, command)), env=os.environ | loopback, timeout=300))
 
@@ -56,7 +56,7 @@ def train_with_two_processes(dataset, *flags):
 def test_two_processes_resume_a_single_process_run_and_reach_the_same_result(datasets, objective):
     """Three rows split unevenly over two processes. The third step of `sft` has one row, so a process is idle."""
     dataset = datasets[objective]
-    settings = TrainSettings(TINY, steps=4, batch_size=3, checkpoint_every=1, keep_checkpoints=9, device="cpu")
+    settings = TrainSettings(TINY_MODEL, steps=4, batch_size=3, checkpoint_every=1, keep_checkpoints=9, device="cpu")
     run = train(dataset, settings)
     expected_metrics = run.metrics()
     expected_weights = load_file(shutil.move(run.model, dataset.folder / "single") / "model.safetensors")
@@ -77,8 +77,8 @@ def test_two_processes_sample_the_same_rollouts_and_get_the_same_losses_as_one(d
     """The last step has one question, so a process is idle."""
     fields = {"objective": "grpo", "steps": 3, "batch_size": 3, "turns": 2, "grpo": {"max_new_tokens": 24}, "sdpo": {}}
     fields["sft_first"] = {"steps": 30, "batch_size": 2, "learning_rate": 0.01}
-    run = train(dataset, TrainSettings.from_fields({"model": TINY, "device": "cpu", **fields}))
-    expected_rollouts = run.episodes_path.read_text()
+    run = train(dataset, TrainSettings.from_fields({"model": TINY_MODEL, "device": "cpu", **fields}))
+    expected_rollouts = run.rollouts_path.read_text()
     expected_metrics = run.metrics()
     shutil.rmtree(run.path)
 
@@ -86,7 +86,7 @@ def test_two_processes_sample_the_same_rollouts_and_get_the_same_losses_as_one(d
     for key, value in fields.items():
         flags += [f"--{key.replace('_', '-')}", json.dumps(value) if isinstance(value, dict) else value]
     assert train_with_two_processes(dataset, *flags)["run"] == str(run.path)
-    assert run.episodes_path.read_text() == expected_rollouts
+    assert run.rollouts_path.read_text() == expected_rollouts
     for actual, expected in zip(run.metrics(), expected_metrics, strict=True):
         assert actual.loss == pytest.approx(expected.loss, rel=0.01, abs=1e-7)
         assert actual.gradient_norm == pytest.approx(expected.gradient_norm, rel=0.01, abs=1e-7)

@@ -16,7 +16,7 @@ from goldline.schemas.train import LoraSettings
 from goldline.training.devices import exclusive_use_of_torch
 from goldline.training.loop import train
 from goldline.training.models.loading import check_model
-from tests.training.runs import SETTINGS, saved_model, weights
+from tests.training.runs import SETTINGS, save_random_model, weights
 
 TRAIN_IN_TWO_THREADS = """
 import json, sys
@@ -38,7 +38,7 @@ with ThreadPoolExecutor(2) as executor:
 
 
 def test_two_concurrent_trainings_give_the_same_weights_as_sequential_ones(datasets, tmp_path):
-    saved_model(datasets["sft"], tmp_path / "base")
+    save_random_model(datasets["sft"], tmp_path / "base")
     lora_settings = replace(SETTINGS, model=str(tmp_path / "base"), lora=LoraSettings(4, dropout=0.1), seed=7)
     jobs = [(datasets["pretrain"], SETTINGS), (datasets["sft"], lora_settings)]
     expected_weights = []

@@ -14,7 +14,7 @@ from goldline import InputError
 from goldline.progress import LogProgress
 from goldline.training.loop import train
 from goldline.training.models.pretrained import ModelSource, load_pretrained
-from tests.training.runs import SETTINGS, saved_model
+from tests.training.runs import SETTINGS, save_random_model
 
 INPUT_IDS = torch.arange(5, 25)[None]
 ARCHITECTURE = {
@@ -36,7 +36,7 @@ APR_FIELDS = {
 
 @pytest.fixture
 def original(dataset, tmp_path):
-    return saved_model(dataset, tmp_path / "original", **ARCHITECTURE)
+    return save_random_model(dataset, tmp_path / "original", **ARCHITECTURE)
 
 
 @pytest.fixture
@@ -119,8 +119,8 @@ def test_shards_and_a_single_safetensors_file_give_the_originals_logits(original
 
 
 @pytest.mark.slow
-def test_a_hub_model_is_pinned_to_its_commit_and_gives_transformers_logits(hub_model):
-    name = hub_model("distilbert/distilgpt2")
+def test_a_hub_model_is_pinned_to_its_commit_and_gives_transformers_logits(require_hub_model):
+    name = require_hub_model("distilbert/distilgpt2")
     loaded = load_pretrained(ModelSource(name, "main"))
     assert (len(loaded.commit), loaded.vocabulary[50256]) == (40, "<|endoftext|>")
     assert torch.equal(loaded.model(INPUT_IDS).logits, AutoModelForCausalLM.from_pretrained(name)(INPUT_IDS).logits)
@@ -134,7 +134,7 @@ def test_gguf_gives_the_originals_logits(original, tensors, tmp_path):
 
 
 def test_qwen2_in_gguf_loads_without_reordering_its_rotary_rows(dataset, tmp_path):
-    model = saved_model(dataset, tmp_path / "qwen", model_type="qwen2", tie_word_embeddings=False, **ARCHITECTURE)
+    model = save_random_model(dataset, tmp_path / "qwen", model_type="qwen2", tie_word_embeddings=False, **ARCHITECTURE)
     path = write_gguf(tmp_path / "qwen.gguf", load_file(tmp_path / "qwen/model.safetensors"), "qwen2")
     torch.testing.assert_close(load_logits(path), model(INPUT_IDS).logits)
 

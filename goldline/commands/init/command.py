@@ -9,7 +9,7 @@ from goldline.commands.init.draft import Draft, paths_to_strings
 from goldline.commands.init.recipe import draft_recipe
 from goldline.commands.init.survey import survey_files
 from goldline.config.yaml import parse_yaml
-from goldline.errors import EmptySplit, InputError
+from goldline.errors import EmptySplitError, InputError
 from goldline.files import write_text
 from goldline.progress import SILENT, Progress
 from goldline.schemas.recipe import SplitSettings
@@ -42,7 +42,7 @@ def _draft_from_manifest(path: Path, recipe_folder: Path, scratch: Path, progres
     if not entrenar.is_manifest(manifest):
         raise InputError(f"{path} is not an entrenar manifest. If it is a recipe, pass it to `goldline run`.")
     with locations.error_context("data"):
-        return entrenar.converted(manifest, path, recipe_folder, scratch, progress)
+        return entrenar.convert_manifest(manifest, path, recipe_folder, scratch, progress)
 
 
 def _draft_from_data(address: str, kind: str | None, recipe_folder: Path, scratch: Path, progress: Progress) -> Draft:
@@ -65,7 +65,7 @@ def _avoid_empty_splits(draft: Draft, scratch_store: Path) -> None:
             build_without_prefect(make_plan(recipe, scratch_store, 1, retrain_tokenizer=True), SILENT)
         except InputError as error:
             problem = str(error).removeprefix("recipe: ")
-            if not isinstance(error, EmptySplit):
+            if not isinstance(error, EmptySplitError):
                 break
         else:
             if split:

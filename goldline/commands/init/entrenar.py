@@ -92,7 +92,9 @@ def is_manifest(content: Mapping[str, object]) -> bool:
     return "entrenar" in content or all(isinstance(content.get(key), Mapping) for key in ("model", "data"))
 
 
-def converted(manifest: Mapping[str, Any], path: Path, recipe_folder: Path, cache: Path, progress: Progress) -> Draft:
+def convert_manifest(
+    manifest: Mapping[str, Any], path: Path, recipe_folder: Path, cache: Path, progress: Progress
+) -> Draft:
     """Convert the manifest that was read from `path` into a recipe that will be saved in `recipe_folder`."""
     converter = _Converter(manifest, path, recipe_folder)
     converter.convert_sources(cache, progress)

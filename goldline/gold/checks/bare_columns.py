@@ -16,7 +16,7 @@ from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_aggregates, get_conditions, has_only_plain_joins, is_aggregate
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem, ResolvedColumn, Value
-from goldline.gold.spelling import quote_if_needed
+from goldline.gold.sql_text import quote_if_needed
 
 
 @check("bare-column", Verdict.UNDETERMINED)

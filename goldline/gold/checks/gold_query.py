@@ -18,7 +18,7 @@ from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.spelling import format_script, one_line, tokenize_sql
+from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
 from goldline.gold.ties import break_ties, make_tie_breakers, mark_ties
 
 Node = TypeVar("Node", bound=exp.Expr)
@@ -75,7 +75,7 @@ class GoldQuery:
         self.sandbox = database.sandbox
         self.catalog = database.catalog
         self.resolver = NameResolver(self.catalog)
-        self.original_sql = one_line(sql)
+        self.original_sql = to_one_line(sql)
         has_views = any(table.is_view for table in self.catalog.tables)
         self.expanded_sql = self.sandbox.expand_views(self.original_sql) if has_views else self.original_sql
         """The query with its views written out as CTEs, so that the checks can see inside them."""

@@ -23,7 +23,7 @@ from goldline.gold.parsing.clauses import (
 )
 from goldline.gold.parsing.editing import join_with_and, to_sql, verbatim
 from goldline.gold.parsing.names import FromItem, ResolvedColumn
-from goldline.gold.spelling import quote_if_needed
+from goldline.gold.sql_text import quote_if_needed
 
 _NAME_COLUMN = re.compile("name|title", re.IGNORECASE)
 

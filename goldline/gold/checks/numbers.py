@@ -15,7 +15,7 @@ from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_order_terms, get_parent_outside_parens
 from goldline.gold.parsing.editing import EditedQuery, to_sql
 from goldline.gold.parsing.names import StoredColumn, Value
-from goldline.gold.spelling import quote_if_needed
+from goldline.gold.sql_text import quote_if_needed
 
 _MISSING_VALUE_MARKERS = {"", "null", "none", "nil", "nan", "na", "n/a", "-", "?", "unknown"}
 _NUMERIC_OPERATIONS = (exp.Min, exp.Max, exp.Avg, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)

@@ -11,7 +11,7 @@ from sqlglot import ErrorLevel, exp
 from goldline.gold.answers import to_literal
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.names import ResolvedColumn, Value
-from goldline.gold.spelling import TextEdit, apply_edits, tokenize_sql
+from goldline.gold.sql_text import TextEdit, apply_edits, tokenize_sql
 
 _CAST_PLACEHOLDER = "goldline_cast"
 

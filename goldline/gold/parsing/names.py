@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from goldline.gold.catalog import Catalog, Column, Table
 from goldline.gold.parsing.clauses import get_group_terms, get_joins, get_order_terms, get_using_columns, iter_selects
-from goldline.gold.spelling import quote_if_needed
+from goldline.gold.sql_text import quote_if_needed
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,7 +42,7 @@ from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
 from goldline.sources.readers.records import read_records
 from goldline.store.dataset import Dataset
-from goldline.tokenizing.decisions import DUMMY, DecisionEncoder
+from goldline.tokenizing.decisions import DUMMY_LABEL, DecisionEncoder
 from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class Decisions(Kind):
             yield state_text(record["state"])
             for question in read_questions(record["questions"]):
                 # Each of these is encoded with a space before it.
-                yield " " + " ".join([question.instructions, DUMMY, *question.labels, *question.descriptions])
+                yield " " + " ".join([question.instructions, DUMMY_LABEL, *question.labels, *question.descriptions])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         decision_encoder = DecisionEncoder(
@@ -163,7 +163,7 @@ class Decisions(Kind):
         problems = pc.coalesce(table["problem"], find_failures(facts, DECISION).details).to_pylist()
 
         # Some problems, such as questions that are too long, only show when the row is tokenized.
-        encoder = DecisionEncoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer, settings)
+        encoder = DecisionEncoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer, settings)
         for index, decision in enumerate(parsed):
             if not problems[index]:
                 try:

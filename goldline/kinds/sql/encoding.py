@@ -10,7 +10,7 @@ import pyarrow as pa
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.spelling import one_line
+from goldline.gold.sql_text import to_one_line
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sql.prompt import PromptBuilder, Question
 from goldline.schemas.tables import TARGETS
@@ -59,7 +59,7 @@ def _encode_question(
         return _EncodedQuestion()
     fitted = prompt_builder.fit(Question.from_record(record), encoder)
     prompt_ids = fitted.prompt.ids
-    answer_ids = encoder.answer(fitted.prompt, one_line(record["gold_sql"]))
+    answer_ids = encoder.answer(fitted.prompt, to_one_line(record["gold_sql"]))
     if is_train and len(prompt_ids) + len(answer_ids) > encoder.context:
         return _EncodedQuestion(
             reason="too-long",

@@ -19,16 +19,16 @@ import pyarrow.compute as pc
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.gold.databases import copy_standalone, files_of, find_databases
+from goldline.gold.databases import copy_standalone, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
-from goldline.gold.spelling import normalize, one_line
+from goldline.gold.sql_text import normalize_sql, to_one_line
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
 from goldline.kinds.sql.corrections import Correction, apply_corrections, check_correction_ids, read_corrections
 from goldline.kinds.sql.encoding import encode_questions
 from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
-from goldline.kinds.sql.questions import FIELDS, read_questions
+from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.matching.exact import digests
 from goldline.progress import Progress
@@ -101,7 +101,7 @@ class Sql(Kind):
         with self.locations.error_context("sql", "databases"):
             databases = self._find_databases(wanted, cache, progress)
         attachments = [
-            Attachment(DATABASE_ROLE, name, ".sqlite", files_of(path), partial(copy_standalone, path))
+            Attachment(DATABASE_ROLE, name, ".sqlite", list_database_files(path), partial(copy_standalone, path))
             for name, path in databases.items()
         ]
         if self.settings.corrections:
@@ -150,9 +150,11 @@ class Sql(Kind):
             question = fold(row["question"]) if row["question"] else None
             evidence = fold(row["evidence"] or "")
             # The original gold decides the group, so that a correction doesn't move its row to another split.
-            groups.append(json.dumps([row["database"], normalize(row["first_sql"]) if row["first_sql"] else question]))
+            groups.append(
+                json.dumps([row["database"], normalize_sql(row["first_sql"]) if row["first_sql"] else question])
+            )
             leaks.append(question)
-            duplicates.append(json.dumps([question, row["database"], evidence, normalize(row["gold_sql"] or "")]))
+            duplicates.append(json.dumps([question, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
@@ -160,7 +162,7 @@ class Sql(Kind):
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
             yield self.settings.system or ""
             yield prompt_builder.render_full(Question.from_record(record))
-            yield one_line(record["gold_sql"])
+            yield to_one_line(record["gold_sql"])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         if (self.settings.answer_tokens or 0) >= encoder.context:
@@ -182,18 +184,18 @@ class Sql(Kind):
 
         The databases are looked up in the folder `attachments`, or in the dataset if that is None.
         """
-        questions = read_questions(path, optional=["gold_sql"])
+        questions = read_question_file(path, optional=["gold_sql"])
         records = questions.to_pylist()
         wanted = {record["database"] for record in records if record["database"]}
         if attachments:
             databases = find_databases(attachments, wanted)
         else:
-            stored = dataset.manifest.stored(DATABASE_ROLE)
+            stored = dataset.manifest.find_files(DATABASE_ROLE)
             databases = {file.label: dataset.path(file) for file in stored if file.label in wanted}
         # A manifest stores no paths, so the required `databases` setting gets a placeholder.
         settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
         prompt_builder = PromptBuilder(settings, PromptTemplate(settings.template, dataset.address), databases)
-        encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
+        encoder = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
         prompts, problems = [], []
         for record in records:
             prompt_ids, problem = [], record["problem"]

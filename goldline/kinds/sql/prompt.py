@@ -101,7 +101,7 @@ class PromptBuilder:
         if len(prompt.ids) <= max_prompt_tokens:
             return FittedPrompt(prompt, request, omitted_tables=[], fits=True)
 
-        tables = self._load_schema(question.database).by_relevance(f"{question.text} {question.evidence or ''}")
+        tables = self._load_schema(question.database).rank_tables(f"{question.text} {question.evidence or ''}")
 
         def is_too_long(table_count: int) -> bool:
             return len(self._build_shortened(question, tables, table_count, encoder).prompt.ids) > max_prompt_tokens

@@ -21,7 +21,9 @@ FIELDS = (
 )
 
 
-def read_questions(path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = ()) -> pa.Table:
+def read_question_file(
+    path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = ()
+) -> pa.Table:
     """Read and validate a file of questions. Returns each record's `position`, its fields, and its `problem` or null.
 
     `columns` maps a field to its column, and `optional` names required fields that the caller can do without.

@@ -17,7 +17,7 @@ from goldline.gold.audit import Database, audit_questions
 from goldline.gold.databases import find_databases
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
-from goldline.kinds.sql.questions import read_questions
+from goldline.kinds.sql.questions import read_question_file
 from goldline.schemas.folding import fold
 
 Record = TypeVar("Record", bound=Mapping[str, Any])
@@ -88,7 +88,7 @@ def _get_difficulty(record: Mapping[str, Any]) -> str | None:
 
 def _read_questions_with_text(path: Path, optional: Collection[str]) -> pa.Table:
     """Read the records that have a question, and warn if there are others."""
-    table = read_questions(path, optional=[*optional, "question"])
+    table = read_question_file(path, optional=[*optional, "question"])
     usable = table.filter(pc.is_valid(table["question"]))
     if not len(usable):
         cause = next(filter(None, table["problem"].to_pylist()), "no record has a `question` or `question_text`")

@@ -30,7 +30,7 @@ def write_passages(files: Sequence[SourceFile], columns: Sequence[str], passage_
     for file in files:
         for texts in _read_texts(file, columns):
             for batch in TextBuffer.of(texts).batches(BATCH_BYTES):
-                batch_hashes.append(Words.of(fold_texts(batch)).grams(passage_words).hashes)
+                batch_hashes.append(Words.of(fold_texts(batch)).ngrams(passage_words).hashes)
     hashes = np.unique(np.concatenate(batch_hashes))
     if not len(hashes):
         raise InputError(
@@ -55,7 +55,7 @@ class ContaminationIndex:
 
     def find_matches(self, texts: TextBuffer, words: Words) -> list[str | None]:
         """Return, for each folded text, a ledger detail that quotes its first passage from a benchmark, or None."""
-        passages = words.grams(self._passage_words)
+        passages = words.ngrams(self._passage_words)
         details: list[str | None] = [None] * len(texts)
         candidates = np.flatnonzero(self._has_prefix[_hash_prefixes(passages.hashes)])
         candidate_hashes = passages.hashes[candidates]
@@ -63,9 +63,9 @@ class ContaminationIndex:
             # A hash above all others sorts past the end. The modulo maps it to index 0, where it doesn't match.
             positions = np.searchsorted(hashes, candidate_hashes) % len(hashes)
             matches = candidates[hashes[positions] == candidate_hashes]
-            rows, first_matches = np.unique(passages.owners[matches], return_index=True)
+            rows, first_matches = np.unique(passages.text_indices[matches], return_index=True)
             for row, first_match in zip(rows, first_matches, strict=True):
-                first_word = passages.firsts[matches[first_match]]
+                first_word = passages.first_words[matches[first_match]]
                 last_word = first_word + self._passage_words - 1
                 passage = texts.data[words.starts[first_word] : words.stops[last_word]].tobytes().decode()
                 details[row] = details[row] or f'{benchmark} also has "{passage}"'

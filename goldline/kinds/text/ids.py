@@ -33,7 +33,7 @@ def decode_pretokenized(rows: pa.Table, tokenizer: DocumentTokenizer) -> pa.Tabl
     has_both = pc.and_kleene(has_both, pc.not_equal(rows["text"], ""))
     ids_json = contiguous(pc.if_else(pc.and_not(marks.is_kept(rows), has_both), rows["input_ids"], None))
     facts = pa.table({"input_ids": ids_json, "input_ids:largest_id": _find_largest_ids(parse_token_ids(ids_json))})
-    rows = drop_failures(rows, facts, token_ids_schema(tokenizer.size))
+    rows = drop_failures(rows, facts, token_ids_schema(tokenizer.vocab_size))
 
     ids_json = contiguous(pc.if_else(marks.is_kept(rows), ids_json, None))
     is_pretokenized = ids_json.is_valid()
@@ -62,18 +62,18 @@ def add_start_and_end(
     """Put the start and end tokens around each kept list, unless it is pretokenized and has them already."""
     ids = lists.flatten().to_numpy()
     offsets = offsets_from_lengths(pc.list_value_length(lists).to_numpy())
-    needs_start = is_kept & (tokenizer.start is not None)
+    needs_start = is_kept & (tokenizer.bos_id is not None)
     needs_end = is_kept.copy()
     may_have_them = np.flatnonzero(is_pretokenized & (offsets[1:] > offsets[:-1]))
-    needs_start[may_have_them] &= ids[offsets[may_have_them]] != tokenizer.start
-    needs_end[may_have_them] &= ids[offsets[may_have_them + 1] - 1] != tokenizer.end
+    needs_start[may_have_them] &= ids[offsets[may_have_them]] != tokenizer.bos_id
+    needs_end[may_have_them] &= ids[offsets[may_have_them + 1] - 1] != tokenizer.eos_id
 
     new_offsets = offsets + offsets_from_lengths(needs_start.astype(np.int64) + needs_end)
     start_positions = new_offsets[:-1][needs_start]
     end_positions = new_offsets[1:][needs_end] - 1
-    stream = np.empty(new_offsets[-1], token_dtype(tokenizer.size))
+    stream = np.empty(new_offsets[-1], token_dtype(tokenizer.vocab_size))
     is_original = np.ones(len(stream), bool)
-    for positions, token in ((start_positions, tokenizer.start), (end_positions, tokenizer.end)):
+    for positions, token in ((start_positions, tokenizer.bos_id), (end_positions, tokenizer.eos_id)):
         stream[positions] = token or 0  # If the tokenizer has no start token, there are no positions for it.
         is_original[positions] = False
     stream[is_original] = ids.astype(stream.dtype)

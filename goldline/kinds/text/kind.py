@@ -119,7 +119,7 @@ class Text(Kind):
             if index or self.similarity:
                 words = Words.of(folded)
                 if self.similarity:
-                    sketch_batches.append(sketches.sketch(words))
+                    sketch_batches.append(sketches.compute_sketches(words))
                 if index:
                     contamination += index.find_matches(folded, words)
         text_digests = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digest_batches), None)
@@ -159,7 +159,7 @@ class Text(Kind):
 
         # If the tokenizer has no token for a text, only the start and end tokens are left, and nothing to train on.
         lengths = pc.list_value_length(token_ids).to_numpy()
-        has_target = lengths > (1 if tokenizer.start is None else 2)
+        has_target = lengths > (1 if tokenizer.bos_id is None else 2)
         starts = np.zeros(has_target.sum(), np.int32)
         spans = pa.StructArray.from_arrays([starts, lengths[has_target]], ["start", "stop"])
         targets = pa.ListArray.from_arrays(offsets_from_lengths(has_target), spans, TARGETS)
@@ -191,11 +191,11 @@ class Text(Kind):
         """Return the `prompt_ids` of each text to continue."""
         from goldline.schemas.rows.checks import default_record_schema
 
-        tokenizer = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer).documents
+        tokenizer = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer).documents
         schema = default_record_schema(["id", "text"], required=["text"])
         records = read_and_validate(path, str(path), [ID_FIELD, TEXT_FIELD], schema)
         # Without a start token, what precedes a document in training is the end token of the previous one.
-        first_token = tokenizer.end if tokenizer.start is None else tokenizer.start
+        first_token = tokenizer.eos_id if tokenizer.bos_id is None else tokenizer.bos_id
         batches = tokenizer.encode(TextBuffer.of(records["text"]), Counter())
         prompts = [[first_token, *ids] for batch in batches for ids in batch.to_pylist()]
         return marks.with_columns(records, prompt_ids=pa.array(prompts, pa.list_(pa.int64())))

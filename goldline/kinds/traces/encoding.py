@@ -51,7 +51,7 @@ def _encode_trace(trace: Trace, tokenizer: ConversationTokenizer, context: int) 
         if not windowed.windows:
             return EncodedRow(reason="too-long", detail=f"No reply fits a context of {context:,}: turn {long_turns}.")
         row.notes["reply-too-long"] = f"a context of {context:,} has no room for turn {long_turns}."
-    if not windowed.whole:
+    if not windowed.has_full_history:
         token_count, window_count = sum(map(len, exchanges)), len(windowed.windows)
         noun = "windows" if window_count > 1 else "window"
         row.notes["windowed"] = f"its {token_count:,} tokens became {window_count} {noun} of at most {context:,}."

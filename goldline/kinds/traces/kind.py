@@ -135,7 +135,7 @@ class Traces(Kind):
         """Return the `prompt_ids` for the next assistant turn of each conversation."""
         from goldline.schemas.rows.traces import PROMPT, RECORD
 
-        tokenizer = ConversationTokenizer(Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
+        tokenizer = ConversationTokenizer(Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
         records = read_and_validate(path, str(path), FIELDS, RECORD)
         parsed = parse_traces(records, ErrorRules())
         failures = find_failures(tabulate_facts(records, parsed), PROMPT)

@@ -12,7 +12,7 @@ from goldline.kinds.fields import Field
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
 from goldline.schemas.traces import (
     ASSISTANT,
-    TURNS,
+    TURN_COLUMN_NAMES,
     ErrorRules,
     MalformedTraceError,
     Turn,
@@ -20,7 +20,7 @@ from goldline.schemas.traces import (
     read_turns,
 )
 
-TURNS_FIELD = Field(TURNS[0], TURNS[1:], required=True, nested=True)
+TURNS_FIELD = Field(TURN_COLUMN_NAMES[0], TURN_COLUMN_NAMES[1:], required=True, nested=True)
 FIELDS = (
     Field("id", ("trace_id",), trimmed=True),
     Field("task_id", trimmed=True),

@@ -56,7 +56,7 @@ class Chunk(Protocol):
         Raises an `InputError` if the content no longer matches `digest`. `name` is the source's name in messages.
         """
 
-    def spans(self) -> list[ByteRange]:
+    def byte_ranges(self) -> list[ByteRange]:
         """Return every byte range that `read` needs."""
 
     def with_paths(self, new_paths: Mapping[Path, Path]) -> Self:
@@ -94,7 +94,7 @@ class WholeFile(_SingleFileChunk):
         if file_digest(self.path) != self.digest:
             raise source_changed_error(name)
 
-    def spans(self) -> list[ByteRange]:
+    def byte_ranges(self) -> list[ByteRange]:
         return [ByteRange(self.path, 0, self.size)]
 
 
@@ -114,7 +114,7 @@ class LineRange(_SingleFileChunk):
             raise source_changed_error(name)
         return records.read_json_lines(io.BytesIO(content))
 
-    def spans(self) -> list[ByteRange]:
+    def byte_ranges(self) -> list[ByteRange]:
         return [ByteRange(self.path, self.start, self.start + self.size)]
 
 
@@ -133,7 +133,7 @@ class RowGroupRange(_SingleFileChunk):
         if file_has_shrunk or _hash_row_groups(self.path, metadata, self.row_groups) != self.digest:
             raise source_changed_error(name)
 
-    def spans(self) -> list[ByteRange]:
+    def byte_ranges(self) -> list[ByteRange]:
         # A reader also needs the first bytes, which identify the format, and the footer: the metadata and 8 more bytes.
         metadata = pq.read_metadata(self.path)
         file_size = self.path.stat().st_size
@@ -180,7 +180,7 @@ class DocumentBatch:
                 raise source_changed_error(document.name)
         yield read_documents(contents)
 
-    def spans(self) -> list[ByteRange]:
+    def byte_ranges(self) -> list[ByteRange]:
         return [ByteRange(document.path, 0, document.size) for document in self.files]
 
     def with_paths(self, new_paths: Mapping[Path, Path]) -> Self:

@@ -226,7 +226,7 @@ def _collect_documents(root: SourceFile, files: dict[str, Path], progress: Progr
         return None
     skipped = sorted(set(files) - set(names))
     if skipped:
-        progress.log(f"{root.name}: passed over as not documents: {format_names(skipped)}")
+        progress.log(f"{root.name}: skipped files that are not documents: {format_names(skipped)}")
     documents = tuple(SourceFile(_escape_name(name), files[name]) for name in names)
     return SourceFile(_name_document_set(root.name), root.path, documents)
 

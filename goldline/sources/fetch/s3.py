@@ -23,21 +23,21 @@ from goldline.sources.fetch.selection import WILDCARD, is_hidden
 
 def mirror(address: str, cache: Path, progress: Progress) -> tuple[str, Path]:
     """Bring the mirror of an address up to date. Return the equivalent local path or glob, and its base folder."""
-    source = Bucket.at(address)
+    source = Bucket.from_url(address)
     folder = cache / "s3" / fingerprint(str(source.local))[:32]
     copies = Disk(folder / "objects" / source.bucket)
     index_path = folder / "tags.jsonl"
     with file_lock(folder / "lock"):
         etags = _list_etags(source)
         _check_keys(source, etags)
-        local_tags = {copy.key: copy.tag for copy in copies.entries()}
+        local_tags = {copy.key: copy.tag for copy in copies.list_files()}
         index_lines = set(index_path.read_text().splitlines()) if index_path.is_file() else set()
         copies.remove(local_tags.keys() - etags.keys())
         stale_keys = [key for key in etags if _index_line(key, etags[key], local_tags.get(key)) not in index_lines]
         with progress.bar(str(source), len(stale_keys)) as advance, index_path.open("a", buffering=1) as index:
             map_in_threads(partial(_download_object, source, copies, etags, index, advance), stale_keys)
         if stale_keys:  # Rewrite the index without its outdated lines.
-            lines = [_index_line(copy.key, etags[copy.key], copy.tag) for copy in copies.entries()]
+            lines = [_index_line(copy.key, etags[copy.key], copy.tag) for copy in copies.list_files()]
             write_text(index_path, "\n".join(lines))
     return f"./{source.bucket}/{source.key}", folder / "objects"
 
@@ -51,7 +51,7 @@ def _download_object(
 ) -> None:
     """Download one object and add it to the index at once, so that a failure loses only the unfinished downloads."""
     path = copies.local / key
-    if not (Bucket(source.bucket, "") / key).fetch(path):
+    if not (Bucket(source.bucket, "") / key).download(path):
         raise TransientError(f"{source}: {key} was removed while it was fetched. Run again.")
     index.write("\n" + _index_line(key, etags[key], make_tag(path.stat())))
     advance()
@@ -72,17 +72,17 @@ def _list_etags(source: Bucket) -> dict[str, str]:
 
     As on disk, the address is treated as a glob pattern only if nothing has that literal name.
     """
-    if source.key and (single_object := source.entry()):
+    if source.key and (single_object := source.stat()):
         return {source.key: single_object.tag}
     root = source
     pattern: list[str] = []
-    objects = source.entries()
+    objects = source.list_files()
     if not objects and WILDCARD.search(source.key):
         parts = source.key.split("/")
         literal_parts = list(takewhile(lambda part: not WILDCARD.search(part), parts))
         root = Bucket(source.bucket, "/".join(literal_parts))
         pattern = parts[len(literal_parts) :]
-        objects = root.entries()
+        objects = root.list_files()
     return {
         (root / file.key).key: file.tag
         for file in objects

@@ -11,7 +11,7 @@ from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
 from goldline.sources.readers.parquet import is_columnar
-from goldline.sources.readers.records import BAD_TEXT, Records
+from goldline.sources.readers.records import INVALID_UTF8_PROBLEM, Records
 from goldline.sources.streams import DAMAGED_FILE_ERRORS, decompress, open_source
 
 _JSON_OBJECT_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
@@ -38,7 +38,7 @@ def read_documents(files: dict[str, bytes]) -> Records:
         except limits.LimitExceededError as error:
             raise InputError(f"{name}: {error}") from None
         except UnicodeDecodeError:
-            problem = f"{name} {BAD_TEXT}"
+            problem = f"{name} {INVALID_UTF8_PROBLEM}"
         except DAMAGED_FILE_ERRORS as error:
             problem = f"{name} is damaged or cut short ({error})"
         texts.append(text)

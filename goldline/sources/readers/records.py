@@ -26,7 +26,7 @@ from goldline.sources.streams import HEAD_BYTES, open_source
 BATCH_BYTES = 8 << 20
 _CELL_OVERHEAD_BYTES = 16
 """This is added to the size of each cell, so that a batch of tiny or null cells also reaches `BATCH_BYTES`."""
-BAD_TEXT = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
+INVALID_UTF8_PROBLEM = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
 
 _Row: TypeAlias = dict[str, bytes | None]
 """The cells of one record as UTF-8, by column name."""
@@ -36,12 +36,12 @@ _Row: TypeAlias = dict[str, bytes | None]
 class Records:
     """A batch of consecutive records from one file. Two batches of the same file can have different columns."""
 
-    first: int
+    first_position: int
     """The position of the batch's first record in the file or chunk, counting from 0."""
     table: pa.Table
     problems: pa.StringArray
     """For each record, why it could not be read, or null if it could. An unreadable record's cells are all null."""
-    lines: int = 0
+    line_count: int = 0
     """For JSON Lines, how many line breaks were read since the previous batch."""
 
 
@@ -158,7 +158,7 @@ def _entry_to_row(entry: Entry) -> _Row:
             row[key] = value.encode() if isinstance(value, str) else _encode_json_cell(value)
         except UnicodeEncodeError:
             printable_key = key.encode(errors="replace").decode()
-            raise BadRecordError(f'"{printable_key}" {BAD_TEXT}') from None
+            raise BadRecordError(f'"{printable_key}" {INVALID_UTF8_PROBLEM}') from None
         except RecursionError:
             raise BadRecordError(limits.TOO_DEEP) from None
     return row
@@ -236,7 +236,7 @@ def _mark_invalid_rows(table: pa.Table) -> _Batch:
         invalid_columns = [name for name in row.column_names if not _is_valid(row[name])]
         if invalid_columns:
             rows.append(null_row)
-            problems.append(f'"{invalid_columns[0]}" {BAD_TEXT}')
+            problems.append(f'"{invalid_columns[0]}" {INVALID_UTF8_PROBLEM}')
         else:
             rows.append(row.cast(null_row.schema))
             problems.append(None)

@@ -12,7 +12,7 @@ from goldline.progress import Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
-from goldline.training.models.loading import load_saved, starting_model
+from goldline.training.models.loading import load_final_model, load_starting_model
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,9 @@ class EvaluationContext:
         Where possible, release one model before loading the other, so that only one is in memory at a time.
         """
         if moment == "before":
-            model = starting_model(self.run.record.settings, self.dataset, self.run.record.model_commit).model
+            model = load_starting_model(self.run.record.settings, self.dataset, self.run.record.model_commit).model
         else:
-            model = load_saved(self.run)
+            model = load_final_model(self.run)
         try:
             torch.nn.Module.to(model, self.device)
         except torch.OutOfMemoryError as error:

@@ -10,14 +10,14 @@ from goldline.locations.checked import atomic_folder
 from goldline.progress import SILENT, Progress
 from goldline.schemas.evaluations import AnyEvaluation, evaluation_to_json
 from goldline.schemas.train import EvaluateSettings
-from goldline.store.runs import EVALUATION, Run
+from goldline.store.runs import EVALUATION_FILE, Run
 from goldline.training.devices import choose_device
 from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.evaluation.decisions import evaluate_decisions
 from goldline.training.evaluation.sql import evaluate_sql
 from goldline.training.evaluation.text import evaluate_text
 from goldline.training.evaluation.traces import evaluate_traces
-from goldline.training.models.loading import load_saved
+from goldline.training.models.loading import load_final_model
 
 Evaluator: TypeAlias = Callable[[EvaluationContext], AnyEvaluation]
 
@@ -41,19 +41,19 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
         raise InputError(
             f"{run}: the kind {kind} has no scores to compute. The validation loss is in the run's metrics.jsonl."
         )
-    split = settings.split_among(dataset.manifest.rows)
+    split = settings.choose_split(dataset.manifest.rows)
     assert split, "`run.evaluation` has already raised if there is no split to score"
     with atomic_folder(run.evaluation_folder(settings)) as folder:
         context = EvaluationContext(run, dataset, split, settings, choose_device(device), folder, progress)
         evaluation = EVALUATORS[kind](context)
-        (folder / EVALUATION).write_text(evaluation_to_json(evaluation))
+        (folder / EVALUATION_FILE).write_text(evaluation_to_json(evaluation))
     return evaluation
 
 
-def final_model(run: Run) -> PreTrainedModel:
+def load_run_model(run: Run) -> PreTrainedModel:
     """Load the run's trained model. Raises `InputError` if training has not finished."""
     _check_finished(run)
-    return load_saved(run)
+    return load_final_model(run)
 
 
 def _check_finished(run: Run) -> None:

@@ -68,7 +68,7 @@ def _predict_decisions(
 ) -> list[Record]:
     """Answer each record's questions. A record with many questions is encoded as several sequences."""
     dataset, temperatures = run.dataset(), get_temperatures(model)
-    encoder = DecisionEncoder.stored(
+    encoder = DecisionEncoder.from_stored(
         dataset.tokenizer_files(), dataset.manifest.tokenizer, dataset.settings("decisions")
     )
     sequences_by_record = [encoder(record) for record in records]

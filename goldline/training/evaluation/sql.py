@@ -7,7 +7,7 @@ from pathlib import Path
 
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
-from goldline.schemas.evaluations import MOMENTS, Evaluation, Scores
+from goldline.schemas.evaluations import MODEL_STAGES, SqlEvaluation, SqlScores
 from goldline.schemas.manifest import DROPPED
 from goldline.scoring.execution import (
     ExecutionScorer,
@@ -25,7 +25,7 @@ _REPORTED_COLUMNS = ("source", "position", "row_id", "question", "database", "go
 """The columns that are copied to `answers.jsonl`."""
 
 
-def evaluate_sql(context: EvaluationContext) -> Evaluation:
+def evaluate_sql(context: EvaluationContext) -> SqlEvaluation:
     """Have both models answer the questions, and write each model's answers to a `before` or an `after` folder."""
     all_questions = load_held_out_questions(context.dataset, context.split)
     sample = context.sample_rows([question.row_id for question in all_questions])
@@ -35,10 +35,10 @@ def evaluate_sql(context: EvaluationContext) -> Evaluation:
     scorable = [question if gold else None for question, gold in zip(questions, golds, strict=True)]
 
     scores = {}
-    for moment in MOMENTS:
+    for moment in MODEL_STAGES:
         replies = _generate_replies(context, moment, scorable)
         scores[moment] = _score_replies(questions, golds, replies, scorer, context.folder / moment)
-    return Evaluation(
+    return SqlEvaluation(
         split=context.split,
         records=sample.total,
         sample=sample.size_if_partial,
@@ -83,7 +83,7 @@ def _score_replies(
     replies: Sequence[Completion],
     scorer: ExecutionScorer,
     folder: Path,
-) -> Scores:
+) -> SqlScores:
     """Score one model's replies, and write them to `folder` as `answers.jsonl` and in the benchmarks' formats."""
     answers, lines, cut_off = [], [], 0
     for question, gold, reply in zip(questions, golds, replies, strict=True):

@@ -79,7 +79,7 @@ def _compute_unigram_loss(dataset: Dataset, targets: Ids) -> float:
 @torch.no_grad()
 def _compute_total_loss(context: EvaluationContext, model: PreTrainedModel, stream: Ids, title: str) -> float:
     """Sum the loss over every token but the first, in non-overlapping blocks of the length that training used."""
-    block_length = context.run.record.settings.context_on(context.dataset.manifest)
+    block_length = context.run.record.settings.context_for(context.dataset.manifest)
     blocks_per_batch = max(
         min(default_micro_batch_tokens(model.device) // block_length, context.settings.batch_size), 1
     )
@@ -112,7 +112,7 @@ def _select_passages(context: EvaluationContext, documents: Sequence[Ids]) -> li
     """
     settings = context.settings
     length = settings.prompt_tokens + settings.continuation_tokens
-    if length > context.run.record.settings.context_on(context.dataset.manifest):
+    if length > context.run.record.settings.context_for(context.dataset.manifest):
         context.progress.log(f"Skipping BLEU, because the context is shorter than a passage of {length} tokens.")
         return []
     if not find_spec("sacrebleu"):

@@ -62,9 +62,11 @@ def _compute_reply_loss(
     with context.progress.bar(f"evaluate {moment} training", len(example_indices)) as advance:
         for indices in np.array_split(example_indices, batch_count):
             batch = objective.make_batch(examples, indices)
-            metrics = steps.mean_metrics(objective.scorer.eval(), steps.to_device(batch, model.device), distributed)
-            total_loss += float(metrics["loss"]) * batch.targets
-            token_count += batch.targets
+            metrics = steps.accumulate_metrics(
+                objective.loss_module.eval(), steps.to_tensors(batch, model.device), distributed
+            )
+            total_loss += float(metrics["loss"]) * batch.target_count
+            token_count += batch.target_count
             advance(len(indices))
     return total_loss / token_count, token_count
 

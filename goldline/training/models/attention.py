@@ -41,7 +41,7 @@ def needs_no_mask(model: PreTrainedModel) -> bool:
         return False
 
 
-def sees_all_of(model: PreTrainedModel, length: int) -> bool:
+def has_full_attention(model: PreTrainedModel, length: int) -> bool:
     """Return whether every layer attends over `length` tokens, with no shorter sliding window or attention chunk."""
     config = model.config.get_text_config()
     windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
@@ -81,13 +81,13 @@ def _to_model_arguments(visible: Tensor, positions: Tensor, dtype: torch.dtype) 
 
 
 @torch.no_grad()
-def keeps_examples_apart(model: PreTrainedModel, context: int) -> bool:
+def supports_packing(model: PreTrainedModel, context: int) -> bool:
     """Return whether packing is safe, so that an example gets the same logits packed as it does alone.
 
     It isn't safe with a sliding window shorter than the context, which our mask would override, or with a recurrent
     layer, which carries its state past any mask.
     """
-    if not sees_all_of(model, context):
+    if not has_full_attention(model, context):
         return False
     # Both rows end with the same example, which follows a different one in each.
     input_ids = torch.tensor([[1, 2, 3, 7, 8, 9], [4, 5, 6, 7, 8, 9]], device=model.device)

@@ -20,10 +20,10 @@ from goldline.training.models import encoders, lora
 from goldline.training.models.configs import make_config
 from goldline.training.models.errors import explain_load_errors
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
-from goldline.training.objectives.hints import hint_generator
+from goldline.training.objectives.hints import make_hint_generator
 
 
-def starting_model(
+def load_starting_model(
     settings: TrainSettings,
     dataset: Dataset,
     commit: str | None = None,
@@ -36,8 +36,8 @@ def starting_model(
     local model whose files have changed is refused.
     """
     _silence_transformers()
-    settings = settings.for_data(dataset.manifest.kind, dataset.manifest.layout)
-    context = settings.context_on(dataset.manifest)
+    settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
+    context = settings.context_for(dataset.manifest)
     if settings.sft_first:
         sft_run = Run.of(dataset, settings.first_stage())
         if not sft_run.finished:
@@ -75,7 +75,7 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
         if settings.lora:
             lora.check_installed(settings.lora)
         if settings.sdpo:
-            hint_generator(settings.sdpo)
+            make_hint_generator(settings.sdpo)
         if settings.from_scratch:
             with torch.device("meta"):
                 model = _build_from_scratch(settings, None, context)
@@ -94,7 +94,7 @@ def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
     dataset.save_tokenizer(folder)
 
 
-def load_saved(run: Run) -> PreTrainedModel:
+def load_final_model(run: Run) -> PreTrainedModel:
     """Load a finished run's final model."""
     _silence_transformers()
     return load_pretrained(ModelSource(str(run.model), is_encoder=run.record.settings.uses_encoder)).model

@@ -13,7 +13,7 @@ CHUNK_ROWS = {"cuda": 8192, "mps": 1024, "cpu": 512}
 """The number of tokens whose logits are processed at once, on each type of device."""
 
 
-def chosen(hidden: Tensor, token_indices: Tensor | None) -> Tensor:
+def select_tokens(hidden: Tensor, token_indices: Tensor | None) -> Tensor:
     """Flatten (batch, length, width) to (tokens, width), and select the rows at `token_indices`, or all for None."""
     flat = hidden.flatten(0, 1)
     return flat if token_indices is None else flat.index_select(0, token_indices)
@@ -27,10 +27,10 @@ def logits_at(model: Any, token_indices: Tensor | None, **inputs: Tensor) -> Ten
     unwrapped = getattr(model, "module", model)
     head = unwrapped.get_output_embeddings() if hasattr(unwrapped, "get_output_embeddings") else None
     if head is None:
-        return chosen(model(**inputs).logits, token_indices)
+        return select_tokens(model(**inputs).logits, token_indices)
 
     def select_head_inputs(module: torch.nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor]:
-        return (chosen(arguments[0], token_indices)[None],)
+        return (select_tokens(arguments[0], token_indices)[None],)
 
     with head.register_forward_pre_hook(select_head_inputs):
         logits: Tensor = model(**inputs, use_cache=False).logits[0]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from transformers import PreTrainedModel
 
 from goldline.progress import Progress
-from goldline.schemas.decisions import TYPES
+from goldline.schemas.decisions import QUESTION_TYPES
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit
@@ -44,12 +44,12 @@ def calibrate(model: PreTrainedModel, dataset: Dataset, settings: TrainSettings,
                 targets_by_type[question.type].append(question.target)
 
     temperatures, summaries = {}, []
-    for question_type in TYPES:
+    for question_type in QUESTION_TYPES:
         if targets := targets_by_type[question_type]:
             temperatures[question_type] = fit_temperature(logits_by_type[question_type], targets)
             summaries.append(f"{question_type} {temperatures[question_type]:.2f} on {len(targets):,} questions")
     message = f"Fitted temperatures: {', '.join(summaries) or 'none'}."
-    if len(temperatures) < len(TYPES):
+    if len(temperatures) < len(QUESTION_TYPES):
         message += " Other question types are not calibrated, because the validation split has no gold for them."
     progress.log(message)
     model.config.decision_temperatures = temperatures

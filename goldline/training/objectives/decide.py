@@ -46,7 +46,7 @@ class Decide:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        self.scorer: torch.nn.Module = DecisionLoss(model)
+        self.loss_module: torch.nn.Module = DecisionLoss(model)
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed
@@ -58,7 +58,7 @@ class Decide:
         collator = DecisionCollator(self._pad_id, shuffle=True, seed=settings.seed)
         steps = range(steps_done, settings.steps)
         loader = DecisionLoader(self._dataset.decisions("train"), collator, settings.batch_size, steps)
-        for sequences, epoch in loader.drawn():
+        for sequences, epoch in loader.uncollated_batches():
             yield self._make_batch(sequences, collator, epoch)
 
     def validation(self) -> Batch | None:
@@ -150,7 +150,7 @@ def predict_logits(
                 [_order_labels(question, reverse_labels) for question in sequence.questions]
                 for sequence in batch_sequences
             ]
-            arrays = collator.arranged(batch_sequences, label_orders)
+            arrays = collator.collate_in_order(batch_sequences, label_orders)
             tensors = {name: torch.from_numpy(array).to(model.device) for name, array in arrays.items()}
             logits = compute_label_logits(model, tensors).cpu().double().numpy()
             for row, index in enumerate(indices):

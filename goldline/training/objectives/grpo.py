@@ -18,7 +18,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from goldline.gold.exploring import sample_errors
-from goldline.loaders.examples import row_numbers
+from goldline.loaders.examples import batch_indices
 from goldline.loaders.prompts import check_answers
 from goldline.progress import SILENT, Progress
 from goldline.schemas.objectives import GrpoSettings
@@ -27,7 +27,7 @@ from goldline.store.dataset import Dataset
 from goldline.tokenizing.windows import Window
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
-from goldline.training.models.attention import keeps_examples_apart
+from goldline.training.models.attention import supports_packing
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
 from goldline.training.objectives.batching import sample_validation_rows
@@ -73,7 +73,7 @@ class Grpo:
         progress: Progress = SILENT,
     ) -> None:
         assert settings.grpo
-        self.scorer: torch.nn.Module = GrpoLoss(model, settings)
+        self.loss_module: torch.nn.Module = GrpoLoss(model, settings)
         self._model = model
         self._dataset = dataset
         self._distributed = distributed
@@ -91,7 +91,7 @@ class Grpo:
 
         self._max_tokens = micro_batch_token_limit(settings, distributed.device)
         max_rollout_length = dataset.manifest.tokenizer.context + self._grpo.max_new_tokens
-        if settings.pack and keeps_examples_apart(model, max_rollout_length):
+        if settings.pack and supports_packing(model, max_rollout_length):
             # Attention is quadratic in the sequence length, so a packed sequence is at most two full rollouts long.
             self._max_packed_length = min(self._max_tokens, 2 * max_rollout_length)
         else:
@@ -100,7 +100,7 @@ class Grpo:
     def batches(self, steps_done: int) -> Iterator[Batch]:
         settings = self._settings
         steps = range(steps_done, settings.steps)
-        rows_by_step = row_numbers(len(self._rows), settings.batch_size, settings.seed, steps)
+        rows_by_step = batch_indices(len(self._rows), settings.batch_size, settings.seed, steps)
         for step, rows in enumerate(rows_by_step, steps_done + 1):
             yield self._make_batch(step, self._rows.take(rows).to_pylist())
 
@@ -141,11 +141,11 @@ class Grpo:
             metrics["left_out"] = float(sum(summary.skipped_recoveries for summary in summaries))
         return Batch(
             micro_batches,
-            targets=1,  # `GrpoLoss` has already normalized the loss.
-            tokens=sum(summary.total_tokens for summary in summaries),
+            target_count=1,  # `GrpoLoss` has already normalized the loss.
+            token_count=sum(summary.total_tokens for summary in summaries),
             updates=self._grpo.updates,
-            measured=metrics,
-            episodes=[trace for summary in summaries for trace in summary.traces],
+            metrics=metrics,
+            rollouts=[trace for summary in summaries for trace in summary.traces],
         )
 
     def _sample_groups(self, step: int, records: list[dict[str, Any]]) -> dict[int, list[Rollout]]:

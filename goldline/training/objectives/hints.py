@@ -41,7 +41,7 @@ def make_default_hint(kind: str, meta: Mapping[str, Any]) -> str:
     return f"Hint: the last {call} failed. Don't repeat it. Mend what the error names, or tell the user about it."
 
 
-def hint_generator(settings: SdpoSettings) -> HintGenerator:
+def make_hint_generator(settings: SdpoSettings) -> HintGenerator:
     """Make the hint generator that the settings ask for: the user's function, or templates and the built-in hint."""
     if settings.hint_function:
         return partial(_call_user_generator, load_function(settings.hint_function), settings.hint_function)
@@ -60,7 +60,7 @@ def check_hints(settings: SdpoSettings, errors: Iterable[ToolError], progress: P
 
     Templates are tried on every error. A function may be slow, so it is tried on each kind only until it gives a hint.
     """
-    generate_hint = hint_generator(settings)
+    generate_hint = make_hint_generator(settings)
     kinds, hinted_kinds = set(), set()
     for error in errors:
         kinds.add(error.kind)

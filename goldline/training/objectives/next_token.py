@@ -14,8 +14,8 @@ from torch.nn import functional
 from transformers import PreTrainedModel
 
 from goldline.training.devices import mixed_precision
-from goldline.training.models.attention import needs_no_mask, packed_causal_mask, sees_all_of, without_mask
-from goldline.training.models.logits import CHUNK_ROWS, chosen, logits_at, map_in_chunks
+from goldline.training.models.attention import has_full_attention, needs_no_mask, packed_causal_mask, without_mask
+from goldline.training.models.logits import CHUNK_ROWS, logits_at, map_in_chunks, select_tokens
 
 _VOCAB_ALIGNMENT = 128
 """Matrix multiplication on a GPU is much faster when the vocabulary is padded to a multiple of this."""
@@ -58,7 +58,7 @@ class NextTokenLoss(torch.nn.Module):
         model_inputs = {"input_ids": inputs}
         if positions is not None:
             model_inputs |= packed_causal_mask(positions, self.model.dtype)
-        skip_mask = positions is None and self._needs_no_mask and sees_all_of(self.model, inputs.shape[1])
+        skip_mask = positions is None and self._needs_no_mask and has_full_attention(self.model, inputs.shape[1])
         compute_loss = self._compute_chunked_loss if self._has_linear_head else self._compute_loss_from_logits
         with (
             mixed_precision(inputs.device, self._static_shapes),
@@ -70,7 +70,7 @@ class NextTokenLoss(torch.nn.Module):
         self, model_inputs: dict[str, Tensor], targets: Tensor, target_indices: Tensor | None
     ) -> Tensor:
         """Compute the loss from the hidden states and the head's weights, one chunk of logits at a time."""
-        hidden = chosen(self._run_decoder(**model_inputs), target_indices)
+        hidden = select_tokens(self._run_decoder(**model_inputs), target_indices)
         head = self.model.get_output_embeddings().weight
         chunked_loss: Callable[..., Tensor] = _ChunkedLinearCrossEntropy.apply
         return chunked_loss(hidden, head, targets, self._loss_and_gradient, torch.is_grad_enabled())

@@ -40,11 +40,11 @@ class Pretrain:
         compiled = settings.compile
         if compiled is None:
             compiled = distributed.device.type == "cuda" and not settings.lora
-        self.scorer: torch.nn.Module = NextTokenLoss(model, compiled, static_shapes=True)
+        self.loss_module: torch.nn.Module = NextTokenLoss(model, compiled, static_shapes=True)
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed
-        self._context = settings.context_on(dataset.manifest)
+        self._context = settings.context_for(dataset.manifest)
         self._max_blocks = max(micro_batch_token_limit(settings, distributed.device) // self._context, 1)
         self._train_loader = self._make_loader("train", settings.seed)
 

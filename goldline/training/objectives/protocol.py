@@ -15,14 +15,14 @@ MicroBatch: TypeAlias = Mapping[str, NDArray[Any]]
 class Batch:
     """One rank's part of a training step."""
 
-    passes: list[MicroBatch]
+    micro_batches: list[MicroBatch]
     """This rank's micro-batches. Their gradients are accumulated before the optimizer steps."""
-    targets: int
+    target_count: int
     """The number of targets across all ranks.
 
     Each micro-batch's summed loss is divided by this, so the gradient doesn't depend on how the step is divided up.
     """
-    tokens: int
+    token_count: int
     """The number of tokens across all ranks, without padding."""
     idle: bool = False
     """Whether this rank got no rows, because there were fewer rows than ranks.
@@ -31,16 +31,16 @@ class Batch:
     """
     updates: int = 1
     """How many optimizer updates to make with this batch."""
-    measured: Mapping[str, float] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
     """Metrics that were measured while the batch was made, such as the mean reward."""
-    episodes: Sequence[Mapping[str, Any]] = ()
+    rollouts: Sequence[Mapping[str, Any]] = ()
     """The rollouts to append to `episodes.jsonl`, from all ranks."""
 
 
 class Objective(Protocol):
     """What the trainer needs from a training objective."""
 
-    scorer: torch.nn.Module
+    loss_module: torch.nn.Module
     """The loss module, which is called with a micro-batch's tensors as keyword arguments.
 
     It returns `loss` and any other metrics, each summed over the micro-batch's targets.

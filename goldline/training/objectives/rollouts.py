@@ -81,7 +81,7 @@ class Rollout:
             message: dict[str, Any] = {"role": turn.role, "content": turn.content}
             if turn.errors:
                 message |= {"tool_error": turn.errors[0].kind, "error_meta": turn.errors[0].meta}
-            if not turn.taught:
+            if not turn.is_target:
                 message["weight"] = 0
             messages.append(message)
         return {"final_reward": self.reward, "turns": messages}
@@ -101,7 +101,7 @@ class RolloutWorker:
     """Generates a model's replies to questions, runs them on the dataset's databases, and rewards them."""
 
     def __init__(self, dataset: Dataset, max_turns: int, max_new_tokens: int = 1, temperature: float = 1.0) -> None:
-        self.encoder = Encoder.stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
+        self.encoder = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
         self.reward_seconds = 0.0
         """The time spent so far on running the model's SQL and comparing its results with the gold."""
         self._dataset = dataset
@@ -117,7 +117,7 @@ class RolloutWorker:
         database = Path(record.get("path") or get_database_path(self._dataset, record["database"]))
         if self._max_turns > 1:
             schema = self._databases.get_schema(database)
-            request = exploring.opening_message(schema, record["question"], record["evidence"], self._max_turns)
+            request = exploring.write_opening_message(schema, record["question"], record["evidence"], self._max_turns)
         else:
             request = record.get("request", "")
         opening_turns = [Turn(SYSTEM, self._system_prompt)] if self._system_prompt else []
@@ -142,7 +142,7 @@ class RolloutWorker:
         active = [(rollout, rollout.task.prompt) for rollout in rollouts]
         for turn_number in range(1, self._max_turns + 1):
             requests = [Request(rollout.window.ids + input_ids, rollout.rng) for rollout, input_ids in active]
-            replies = self._generator.write(model, requests, batch_size, progress, title)
+            replies = self._generator.generate(model, requests, batch_size, progress, title)
             outcome_cache: dict[tuple[Task, str], _Outcome] = {}
             still_active = []
             for (rollout, input_ids), reply_ids in zip(active, replies, strict=True):
@@ -173,9 +173,9 @@ class RolloutWorker:
         task = self.make_task(record)
         schema, sandbox = self._databases.get_schema(task.database), self._databases.get_sandbox(task.database)
         turns = list(task.opening_turns)
-        for reply in exploring.demonstration_turns(record["gold_sql"], sandbox, self._max_turns):
+        for reply in exploring.write_demonstration_turns(record["gold_sql"], sandbox, self._max_turns):
             turns.append(Turn(ASSISTANT, reply))
-            if observation := exploring.observe(reply, schema, sandbox):
+            if observation := exploring.run_tool_call(reply, schema, sandbox):
                 turns.append(Turn(USER, observation.text))
         return turns
 
@@ -190,11 +190,11 @@ class RolloutWorker:
 
         The rollouts of a group often give the same reply, which `outcome_cache` saves from running again.
         """
-        reply = self._generator.read(reply_ids)
+        reply = self._generator.decode(reply_ids)
         preceding_errors = rollout.turns[-1].errors if rollout.turns else ()
         is_complete = reply.ended and bool(reply.text.strip())
-        rollout.exchanges.append(Exchange(input_ids, reply_ids, taught=bool(reply_ids)))
-        rollout.turns.append(Turn(ASSISTANT, reply.text, errors=preceding_errors, taught=is_complete))
+        rollout.exchanges.append(Exchange(input_ids, reply_ids, is_target=bool(reply_ids)))
+        rollout.turns.append(Turn(ASSISTANT, reply.text, errors=preceding_errors, is_target=is_complete))
         if not reply.ended:
             rollout.answer = reply
             return None
@@ -216,7 +216,7 @@ class RolloutWorker:
         """Run the reply as a tool call if it is one, and otherwise as the answer."""
         sandbox = self._databases.get_sandbox(task.database)
         if self._max_turns > 1:
-            tool_output = exploring.observe(reply, self._databases.get_schema(task.database), sandbox)
+            tool_output = exploring.run_tool_call(reply, self._databases.get_schema(task.database), sandbox)
             if tool_output:
                 return _Outcome(tool_output, reward=None)
         sql = extract_sql(reply)
@@ -224,7 +224,7 @@ class RolloutWorker:
             return _Outcome(observation=None, reward=compute_reward(sql, task.gold, sandbox))
         except QueryError as error:
             schema = self._databases.get_schema(task.database)
-            return _Outcome(exploring.failure_observation(error, sql, schema), reward=0.0)
+            return _Outcome(exploring.observe_failure(error, sql, schema), reward=0.0)
 
     def _encode_observation(self, text: str) -> list[int]:
         """Return the tokens between two replies when the user's turn is `text`.

@@ -14,7 +14,7 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.loaders.examples import row_numbers
+from goldline.loaders.examples import batch_indices
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.objectives import SdpoSettings
@@ -26,7 +26,7 @@ from goldline.training.devices import micro_batch_token_limit, mixed_precision
 from goldline.training.distributed import Distributed
 from goldline.training.models.logits import frozen_copy
 from goldline.training.objectives.batching import group_by_length, sample_validation_rows
-from goldline.training.objectives.hints import check_hints, hint_generator
+from goldline.training.objectives.hints import check_hints, make_hint_generator
 from goldline.training.objectives.protocol import Batch, MicroBatch
 from goldline.training.objectives.sdpo_batches import EMPTY_WINDOW, SdpoCollator
 from goldline.training.objectives.sdpo_loss import compute_divergences
@@ -48,7 +48,7 @@ class Sdpo:
         progress: Progress = SILENT,
     ) -> None:
         assert settings.sdpo
-        self.scorer: torch.nn.Module = DistillationLoss(model, settings.sdpo)
+        self.loss_module: torch.nn.Module = DistillationLoss(model, settings.sdpo)
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed
@@ -68,13 +68,13 @@ class Sdpo:
     def batches(self, steps_done: int) -> Iterator[Batch]:
         settings = self._settings
         steps = range(steps_done, settings.steps)
-        for rows in row_numbers(len(self._rows), settings.batch_size, settings.seed, steps):
+        for rows in batch_indices(len(self._rows), settings.batch_size, settings.seed, steps):
             yield self._make_batch(self._rows.take(rows))
 
     def validation(self) -> Batch | None:
         traces = load_traces_with_recoveries(self._dataset, "validation")
         batch = self._make_batch(traces.take(sample_validation_rows(len(traces), MAX_VALIDATION_TRACES)))
-        return batch if batch.tokens else None
+        return batch if batch.token_count else None
 
     def _make_batch(self, traces: pa.Table) -> Batch:
         """Cut the traces into windows that fit the context, and collate this rank's share of the windows."""
@@ -90,9 +90,9 @@ class Sdpo:
         rank_windows = windows[self._distributed.rank :: self._distributed.size] or [EMPTY_WINDOW]
         return Batch(
             make_micro_batches(rank_windows, self._collator, self._max_tokens, self._distributed.device),
-            targets=max(count_target_tokens(windows), 1),
-            tokens=sum(len(window.ids) for window in windows),
-            measured={"recoveries": float(recovery_count), "left_out": float(skipped_count)},
+            target_count=max(count_target_tokens(windows), 1),
+            token_count=sum(len(window.ids) for window in windows),
+            metrics={"recoveries": float(recovery_count), "left_out": float(skipped_count)},
         )
 
     def _iterate_errors(self) -> Iterator[ToolError]:
@@ -124,7 +124,7 @@ class DistillationLoss(torch.nn.Module):
 
 
 def make_collator(dataset: Dataset, settings: SdpoSettings) -> SdpoCollator:
-    return SdpoCollator(dataset, hint_generator(settings), placeholder=settings.placeholder)
+    return SdpoCollator(dataset, make_hint_generator(settings), placeholder=settings.placeholder)
 
 
 def load_traces_with_recoveries(dataset: Dataset, split: str) -> pa.Table:

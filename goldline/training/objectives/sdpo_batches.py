@@ -15,12 +15,12 @@ from torch import Tensor
 
 from goldline.errors import InputError
 from goldline.schemas.objectives import SdpoSettings
-from goldline.schemas.traces import ASSISTANT, TURNS, ErrorRules, Turn, read_turns
+from goldline.schemas.traces import ASSISTANT, TURN_COLUMN_NAMES, ErrorRules, Turn, read_turns
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.vocabulary import Vocabulary
-from goldline.tokenizing.windows import Window, Windowed, split_into_windows
+from goldline.tokenizing.windows import Window, WindowedConversation, split_into_windows
 from goldline.training.objectives.hints import HintGenerator, make_default_hint
 
 EMPTY_WINDOW = Window([0], [], [])
@@ -66,10 +66,10 @@ class SdpoCollator:
             error_pattern: A regular expression that matches the tool results that are errors.
         """
         if isinstance(tokenizer, Dataset):
-            encoder = Encoder.stored(tokenizer.tokenizer_files(), tokenizer.manifest.tokenizer)
+            encoder = Encoder.from_stored(tokenizer.tokenizer_files(), tokenizer.manifest.tokenizer)
             trace_settings = tokenizer.settings("traces")
         else:
-            encoder = Encoder(Vocabulary.of_transformers(tokenizer), tokenizer.model_max_length)
+            encoder = Encoder(Vocabulary.from_transformers(tokenizer), tokenizer.model_max_length)
             trace_settings = {}
         self._error_rules = ErrorRules(
             error_pattern or trace_settings.get("error_pattern", ErrorRules.pattern),
@@ -98,21 +98,22 @@ class SdpoCollator:
 
     def parse_trace(self, record: Mapping[str, Any]) -> tuple[list[Turn], list[Any]]:
         """Return a trace's turns and its tool definitions. The record may hold either as a JSON string."""
-        turns = next((record[key] for key in TURNS if record.get(key)), None)
+        turns = next((record[key] for key in TURN_COLUMN_NAMES if record.get(key)), None)
         if turns is None:
-            raise InputError(f"A trace has no turns. Put them under one of these keys: {', '.join(TURNS)}.")
+            raise InputError(f"A trace has no turns. Put them under one of these keys: {', '.join(TURN_COLUMN_NAMES)}.")
         tools = record.get("tools") or []
         return read_turns(_parse_if_string(turns), self._error_rules), _parse_if_string(tools)
 
-    def make_windows(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> Windowed:
+    def make_windows(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> WindowedConversation:
         """Tokenize a trace as the teacher sees it. The windows' targets are the recoveries that have a hint."""
         hints = {index: hint for index, turn in enumerate(turns) if (hint := self._make_hint(turn))}
         if not hints:
-            return Windowed()
+            return WindowedConversation()
         exchanges = self._conversation_tokenizer.encode(turns, tools, hints)
         reply_indices = [index for index, turn in enumerate(turns) if turn.role == ASSISTANT]
         masked_exchanges = [
-            replace(exchange, taught=index in hints) for exchange, index in zip(exchanges, reply_indices, strict=True)
+            replace(exchange, is_target=index in hints)
+            for exchange, index in zip(exchanges, reply_indices, strict=True)
         ]
         return split_into_windows(masked_exchanges, self._max_length)
 

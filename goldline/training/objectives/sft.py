@@ -12,14 +12,14 @@ from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
 from goldline.errors import InputError
-from goldline.loaders.examples import row_numbers
+from goldline.loaders.examples import batch_indices
 from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
-from goldline.training.models.attention import keeps_examples_apart
+from goldline.training.models.attention import supports_packing
 from goldline.training.objectives.batching import (
     group_by_length,
     pack_best_fit,
@@ -46,14 +46,14 @@ class Sft:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        self.scorer: torch.nn.Module = NextTokenLoss(model, compiled=bool(settings.compile))
+        self.loss_module: torch.nn.Module = NextTokenLoss(model, compiled=bool(settings.compile))
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed
         self._progress = progress
         self._examples_by_split: dict[str, Examples] = {}
         self._max_tokens = micro_batch_token_limit(settings, distributed.device)
-        self._use_packing = settings.pack and keeps_examples_apart(model, dataset.manifest.tokenizer.context)
+        self._use_packing = settings.pack and supports_packing(model, dataset.manifest.tokenizer.context)
         if settings.pack and not self._use_packing:
             progress.log("Sequence packing is off, because this model's attention can't keep packed examples apart.")
 
@@ -64,7 +64,7 @@ class Sft:
                 f"With `turns: {settings.turns}`, every train row is longer than the context. Raise `train.context`."
             )
         steps = range(steps_done, settings.steps)
-        rows_by_step = row_numbers(len(examples), settings.batch_size, settings.seed, steps)
+        rows_by_step = batch_indices(len(examples), settings.batch_size, settings.seed, steps)
         return (self.make_batch(examples, rows) for rows in rows_by_step)
 
     def validation(self) -> Batch | None:

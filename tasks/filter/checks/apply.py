@@ -53,7 +53,7 @@ class RecordChecks:
         for name in self._rules:
             is_user_column = name.lower() in map(str.lower, self._column_types)
             for field in self._plan.kind.fields:
-                if name.lower() not in (field.name, *field.known_as) or is_user_column:
+                if name.lower() not in (field.name, *field.column_names) or is_user_column:
                     continue
                 if all(shard.read([field.name])[field.name].null_count == shard.row_count for shard in shards):
                     where = self._plan.locations.line_of("checks", "columns", name)

@@ -11,12 +11,12 @@ from goldline.schemas.evaluations import Score
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.training.evaluation import sql as sql_evaluation
 from goldline.training.evaluation import text as text_evaluation
-from goldline.training.evaluation.evaluate import evaluate, final_model
+from goldline.training.evaluation.evaluate import evaluate, load_run_model
 from goldline.training.generation import Completion, complete
 from goldline.training.loop import train
-from goldline.training.models.loading import starting_model
-from tests.corpus import ids_of
-from tests.shop import TINY, question, sound
+from goldline.training.models.loading import load_starting_model
+from tests.corpus import token_ids_by_row
+from tests.shop import TINY_MODEL, question, valid_questions
 
 BY_AGE = "SELECT name FROM customers ORDER BY age DESC"
 
@@ -34,7 +34,7 @@ RECORDS_AND_REPLIES = [
 def test_sql_scores_and_benchmark_files_match_a_count_by_hand(shop, monkeypatch):
     records = [record for record, _ in RECORDS_AND_REPLIES]
     replies = [Completion(reply, True) for _, reply in RECORDS_AND_REPLIES]
-    run = train(shop.build(sound([1]), records), TrainSettings(TINY, steps=1))
+    run = train(shop.build(valid_questions([1]), records), TrainSettings(TINY_MODEL, steps=1))
     monkeypatch.setattr(sql_evaluation, "complete", lambda *_: replies)
     result = evaluate(run, EvaluateSettings())
     assert (result.records, result.unscorable, result.after.errors) == (7, 1, 2)
@@ -52,14 +52,14 @@ def test_training_raises_accuracy_on_reworded_questions(shop):
     golds = {"orders": "SELECT count(*) FROM orders", "towns": "SELECT DISTINCT town FROM customers"}
     rows = [question(f"{number} {word}", sql) for word, sql in golds.items() for number in range(9)]
     dataset = shop.build(rows[1:-1], [rows[0], rows[-1]], sql={"template": "{{ question }}"})
-    run = train(dataset, TrainSettings(TINY, steps=120, learning_rate=0.01))
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=120, learning_rate=0.01))
     result = evaluate(run, EvaluateSettings(max_new_tokens=30))
     assert (result.before.audited.correct, result.after.audited.correct, result.after.cut_off) == (0, 2, 0)
 
 
 def test_batched_completions_equal_those_that_transformers_generates_one_by_one(shop):
-    dataset = shop.build(sound([1]))
-    model = starting_model(TrainSettings(TINY | {"initializer_range": 0.5}), dataset).model
+    dataset = shop.build(valid_questions([1]))
+    model = load_starting_model(TrainSettings(TINY_MODEL | {"initializer_range": 0.5}), dataset).model
     model.config.max_position_embeddings = 20
     prompts = [list(range(5, 5 + length)) for length in (3, 17, 9, 20)]
     *completions, too_long = complete(model, dataset, prompts, EvaluateSettings(max_new_tokens=8))
@@ -73,11 +73,11 @@ def test_batched_completions_equal_those_that_transformers_generates_one_by_one(
 def test_text_scores_equal_those_computed_token_by_token(datasets):
     dataset = datasets["pretrain"]
     settings = EvaluateSettings(limit=1, prompts=5, prompt_tokens=10, continuation_tokens=6)
-    run = train(dataset, TrainSettings(TINY, steps=3))
-    result, model = evaluate(run, settings), final_model(run)
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=3))
+    result, model = evaluate(run, settings), load_run_model(run)
 
     row = min(dataset.rows("test").to_pylist(), key=lambda row: hashlib.sha256(row["row_id"].encode()).digest())
-    ids = torch.tensor([2, *ids_of(dataset, "test")[row["row_id"]]])
+    ids = torch.tensor([2, *token_ids_by_row(dataset, "test")[row["row_id"]]])
     log_probs = torch.cat([model(block[None]).logits[0].log_softmax(1) for block in ids[:-1].split(16)])
     token_count = len(log_probs)
     total_loss = -log_probs[range(token_count), ids[1:]].sum().item()
@@ -106,7 +106,7 @@ def test_bleu_compares_each_continuation_with_the_text_that_follows_its_prompt(d
     monkeypatch.setattr(
         text_evaluation, "complete", lambda model, _, prompts, *rest: list(map(continue_prompt, prompts))
     )
-    run = train(dataset, TrainSettings(TINY, steps=1, context=64))
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=1, context=64))
     assert evaluate(run, settings).after.bleu == pytest.approx(bleu)
 
 

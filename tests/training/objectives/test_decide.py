@@ -13,15 +13,17 @@ from goldline.report.pages import write_report
 from goldline.schemas.decisions import Question
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.training.evaluation.decisions import AnsweredQuestion, compute_scores
-from goldline.training.evaluation.evaluate import evaluate, final_model
+from goldline.training.evaluation.evaluate import evaluate, load_run_model
 from goldline.training.loop import train
-from goldline.training.models.loading import check_model, starting_model
+from goldline.training.models.loading import check_model, load_starting_model
 from goldline.training.objectives.calibration import fit_temperature, softmax
 from tests.decisions import QUESTIONS, build_decisions, decision
-from tests.shop import TINY
+from tests.shop import TINY_MODEL
 from tests.training.runs import first_step, weights
 
-SETTINGS = TrainSettings(TINY | {"initializer_range": 0.2}, steps=6, batch_size=5, checkpoint_every=3, device="cpu")
+SETTINGS = TrainSettings(
+    TINY_MODEL | {"initializer_range": 0.2}, steps=6, batch_size=5, checkpoint_every=3, device="cpu"
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def run(dataset):
 @pytest.mark.parametrize(("max_tokens", "similarity_weight"), [(1, 0), (10**5, 0), (10**5, 3)])
 def test_the_loss_is_cross_entropy_within_each_question_that_has_gold(dataset, max_tokens, similarity_weight):
     settings = replace(SETTINGS, batch_size=99, micro_batch_tokens=max_tokens, label_similarity=similarity_weight)
-    model, losses = starting_model(settings, dataset).model.eval(), []
+    model, losses = load_starting_model(settings, dataset).model.eval(), []
     question_marker = dataset.tokenizer().token_to_id("<<q>>")
     for batch in dataset.loader("train", batch_size=1):
         row = {name: array[0] for name, array in batch.items()}
@@ -109,7 +111,7 @@ def test_predictions_are_calibrated_independent_of_their_batch_and_agree_with_th
     ]
     assert choice_scores.log_loss == pytest.approx(-np.log(gold_probabilities).mean(), rel=1e-4)
     assert (len(result.scores), run.evaluation(EvaluateSettings())) == (12, result)
-    assert final_model(run).config.decision_temperatures == result.temperatures
+    assert load_run_model(run).config.decision_temperatures == result.temperatures
     assert set(result.temperatures) == {"noul", "choice", "score"}
     assert result.temperatures["choice"] > 1
     write_report(run.dataset(), run, tmp_path / "report.html")
@@ -123,8 +125,8 @@ def test_a_resumed_run_ends_with_the_same_weights_and_can_start_another_run(data
     for folder in (run.model, run.checkpoints / "step-00000009"):
         shutil.rmtree(folder)
     assert weights(train(dataset, settings)) == expected_weights
-    reloaded = starting_model(replace(settings, model=str(run.model)), dataset).model
-    torch.testing.assert_close(reloaded.state_dict(), final_model(run).state_dict())
+    reloaded = load_starting_model(replace(settings, model=str(run.model)), dataset).model
+    torch.testing.assert_close(reloaded.state_dict(), load_run_model(run).state_dict())
 
 
 @pytest.mark.parametrize("architecture", ["modernbert", "roberta", "distilbert"])
@@ -133,11 +135,11 @@ def test_a_pretrained_encoder_keeps_its_weights_and_gets_the_markers(dataset, tm
 
     vocab_size = dataset.manifest.tokenizer.vocab_size
     token_ids = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"], 0)
-    config = AutoConfig.for_model(architecture, vocab_size=vocab_size - 2, **TINY, **token_ids)
+    config = AutoConfig.for_model(architecture, vocab_size=vocab_size - 2, **TINY_MODEL, **token_ids)
     saved = AutoModelForMaskedLM.from_config(config)
     saved.save_pretrained(tmp_path)
     settings = TrainSettings(str(tmp_path), "decide", steps=1)
-    loaded = starting_model(settings, dataset).model
+    loaded = load_starting_model(settings, dataset).model
     assert len(loaded.get_input_embeddings().weight) == vocab_size
     for name, tensor in saved.base_model.state_dict().items():
         assert torch.equal(loaded.base_model.state_dict()[name][: len(tensor)], tensor)
@@ -155,14 +157,14 @@ def test_a_model_trained_on_a_table_reads_the_state_column_or_else_text(tmp_path
 
 def test_a_causal_model_is_refused():
     with pytest.raises(InputError, match="needs an encoder"):
-        check_model(TrainSettings(TINY | {"model_type": "llama"}, "decide"), 64)
+        check_model(TrainSettings(TINY_MODEL | {"model_type": "llama"}, "decide"), 64)
 
 
 @pytest.mark.slow
-def test_a_hub_encoder_trains_on_ambients_votes(tmp_path, shared_data, hub_model):
+def test_a_hub_encoder_trains_on_ambients_votes(tmp_path, shared_data, require_hub_model):
     from transformers import AutoTokenizer
 
-    name = hub_model("sentence-transformers/all-MiniLM-L6-v2")
+    name = require_hub_model("sentence-transformers/all-MiniLM-L6-v2")
     recipe = {"name": "ambient", "kind": "decisions", "sources": str(shared_data / "decisions/ambient_votes.jsonl")}
     recipe |= {"decisions": {"state": ["premise", "hypothesis"], "votes": "votes"}, "split": {"validation": 0.02}}
     dataset = goldline.build(recipe | {"train": {"model": name}}, store=tmp_path, workers=1)

@@ -10,30 +10,30 @@ import pytest
 import torch
 
 import goldline
-from benchmarks.made_up import made_up
+from benchmarks.synthetic import write_synthetic_dataset
 from goldline import InputError
 from goldline.commands.predict import predict
 from goldline.progress import SILENT, LogProgress
-from goldline.schemas.objectives import FirstStage, GrpoSettings, SdpoSettings
+from goldline.schemas.objectives import GrpoSettings, SdpoSettings, SftFirstSettings
 from goldline.schemas.train import EvaluateSettings, LoraSettings, TrainSettings
 from goldline.store.runs import Run
 from goldline.tokenizing.windows import Window
 from goldline.training.evaluation.evaluate import evaluate
 from goldline.training.generation import Generator, Request
 from goldline.training.loop import train
-from goldline.training.models.loading import starting_model
+from goldline.training.models.loading import load_starting_model
 from goldline.training.objectives import grpo_loss
 from goldline.training.objectives.hints import make_default_hint
 from goldline.training.objectives.rollouts import Rollout, RolloutWorker
-from tests.shop import TINY, Shop, question, sound
-from tests.traces import PARTED, build_traces, taught
+from tests.shop import TINY_MODEL, Shop, question, valid_questions
+from tests.traces import PLAIN_TEMPLATE, build_traces, decode_targets
 from tests.training.runs import weights
 
 CPU = torch.device("cpu")
-SFT_STAGE = FirstStage(steps=70, learning_rate=0.01)
+SFT_STAGE = SftFirstSettings(steps=70, learning_rate=0.01)
 GRPO = GrpoSettings(max_new_tokens=24)
 SETTINGS = TrainSettings(
-    TINY, "grpo", steps=4, batch_size=2, learning_rate=0.001, sft_first=SFT_STAGE, grpo=GRPO, checkpoint_every=70
+    TINY_MODEL, "grpo", steps=4, batch_size=2, learning_rate=0.001, sft_first=SFT_STAGE, grpo=GRPO, checkpoint_every=70
 )
 
 # Each completion's token ids and loss mask. The second has a tool's output in its middle, and the last two are equal.
@@ -50,17 +50,17 @@ def dataset(tmp_path_factory):
     """A dataset of counting questions. The tests share it, so that each `sft` stage is trained only once."""
     shop = Shop(tmp_path_factory.mktemp("shop"))
     sources = [
-        {"path": shop.write(f"{split}.jsonl", sound(numbers)).name, "split": split}
+        {"path": shop.write(f"{split}.jsonl", valid_questions(numbers)).name, "split": split}
         for split, numbers in (("train", range(3)), ("validation", [4]), ("test", [5]))
     ]
     return shop.build(
-        sources=sources, sql={"template": "{{ question }}"}, tokenizer={"train": 400, "chat_template": PARTED}
+        sources=sources, sql={"template": "{{ question }}"}, tokenizer={"train": 400, "chat_template": PLAIN_TEMPLATE}
     )
 
 
 def make_random_model(dataset, seed):
     """Make a model whose weights are large enough that its predictions are far from uniform."""
-    return starting_model(TrainSettings(TINY | {"initializer_range": 0.1}, seed=seed), dataset).model
+    return load_starting_model(TrainSettings(TINY_MODEL | {"initializer_range": 0.1}, seed=seed), dataset).model
 
 
 def make_group(prompt):
@@ -134,7 +134,7 @@ def test_the_loss_and_gradient_match_trl_however_rollouts_are_packed(dataset, tm
 
 
 def test_samples_follow_the_models_distribution_and_do_not_depend_on_their_batch(dataset):
-    model = starting_model(TrainSettings(TINY | {"initializer_range": 0.5}), dataset).model
+    model = load_starting_model(TrainSettings(TINY_MODEL | {"initializer_range": 0.5}), dataset).model
 
     def sample(prompts, max_new_tokens, batch_size):
         requests = [Request(prompt, np.random.default_rng(seed)) for seed, prompt in enumerate(prompts)]
@@ -150,10 +150,10 @@ def test_samples_follow_the_models_distribution_and_do_not_depend_on_their_batch
 
 def test_the_starting_model_is_the_sft_run_and_each_steps_first_group_is_saved(dataset):
     run = train(dataset, SETTINGS)
-    sft_run = Run.of(dataset, TrainSettings(TINY, steps=SFT_STAGE.steps, learning_rate=SFT_STAGE.learning_rate))
+    sft_run = Run.of(dataset, TrainSettings(TINY_MODEL, steps=SFT_STAGE.steps, learning_rate=SFT_STAGE.learning_rate))
     evaluate_settings = EvaluateSettings(max_new_tokens=24)
     assert evaluate(run, evaluate_settings).before == evaluate(sft_run, evaluate_settings).after
-    traces = [json.loads(line) for line in run.episodes_path.read_text().splitlines()]
+    traces = [json.loads(line) for line in run.rollouts_path.read_text().splitlines()]
     assert Counter(trace["step"] for trace in traces) == dict.fromkeys(range(1, 5), 8)
     assert run.metrics()[-1].validation_loss in (0, 1)
 
@@ -169,17 +169,17 @@ def test_a_resumed_run_ends_with_the_same_weights_and_rollouts(dataset, changes)
     train(dataset, replace(SETTINGS, **changes).first_stage())
     settings = replace(SETTINGS, checkpoint_every=2, **changes)
     run = train(dataset, settings)
-    expected = (weights(run), run.episodes_path.read_text())
+    expected = (weights(run), run.rollouts_path.read_text())
     step_metrics = [step.objective for step in run.metrics()]
     for folder in (run.model, run.checkpoints / "step-00000004"):
         shutil.rmtree(folder)
-    assert (weights(train(dataset, settings)), run.episodes_path.read_text()) == expected
+    assert (weights(train(dataset, settings)), run.rollouts_path.read_text()) == expected
     for name in ["divergence", "error_rate"] if settings.sdpo else ["kl", "clipped"]:
         assert max(metrics[name] for metrics in step_metrics) > 0
 
 
 def test_the_reward_rises_after_sft_on_targets_of_which_half_are_wrong(tmp_path):
-    dataset = made_up(tmp_path / "halves", "grpo", 64, 20)
+    dataset = write_synthetic_dataset(tmp_path / "halves", "grpo", 64, 20)
     run = train(dataset, replace(SETTINGS, steps=25, batch_size=4, learning_rate=0.003))
     rewards = [step.objective["reward"] for step in run.metrics()]
     assert np.mean(rewards[:2]) < 0.6 < 0.75 < np.mean(rewards[-4:])
@@ -187,7 +187,11 @@ def test_the_reward_rises_after_sft_on_targets_of_which_half_are_wrong(tmp_path)
 
 def test_a_gold_answer_of_zero_gets_a_warning(shop):
     messages, zero = [], question("None?", "SELECT count(*) FROM orders WHERE size > 9")
-    train(shop.build([*sound([1]), zero]), replace(SETTINGS, steps=1, sft_first=None), LogProgress(messages.append))
+    train(
+        shop.build([*valid_questions([1]), zero]),
+        replace(SETTINGS, steps=1, sft_first=None),
+        LogProgress(messages.append),
+    )
     assert messages[0].startswith("The gold answer of 1 train questions is 0")
 
 
@@ -198,7 +202,7 @@ def script_replies(worker, monkeypatch, *replies):
     def write(self, model, requests, *_):
         return [[*worker.encoder.ids(next(script)), 2] for _ in requests]
 
-    monkeypatch.setattr(Generator, "write", write)
+    monkeypatch.setattr(Generator, "generate", write)
 
 
 def test_a_rollout_uses_each_tool_masks_their_output_and_is_saved_as_a_trace(dataset, monkeypatch, tmp_path):
@@ -231,7 +235,7 @@ def test_a_rollout_uses_each_tool_masks_their_output_and_is_saved_as_a_trace(dat
     decode = dataset.tokenizer().decode
     assert [decode(window.ids[start:stop]) for start, stop in window.targets] == replies
     rebuilt = build_traces(tmp_path, [trace], context=2000)
-    assert taught(rebuilt) == [f"{reply}<eos>" for reply in replies]
+    assert decode_targets(rebuilt) == [f"{reply}<eos>" for reply in replies]
     assert rebuilt.rows("train", ["tool_errors", "recoveries"]).to_pylist() == [{"tool_errors": 3, "recoveries": 3}]
     assert decode(window.ids, False) == rebuilt.tokenizer().decode(rebuilt.tokens("train")[:].tolist(), False)
 
@@ -246,7 +250,7 @@ def test_a_rollout_that_spends_its_turns_on_tools_earns_nothing(dataset, monkeyp
 
 def test_multi_turn_sft_trains_a_model_to_inspect_the_tables_and_then_answer(shop):
     dataset = shop.build([question(f"{number} orders?") for number in range(1, 4)], [question("4 orders?")])
-    run = train(dataset, TrainSettings(TINY, steps=70, learning_rate=0.01, turns=2))
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=70, learning_rate=0.01, turns=2))
     evaluate_settings = EvaluateSettings(max_new_tokens=24)
     examples = RolloutWorker(dataset, 2).make_demonstrations("train", SILENT)
     targets = [dataset.tokenizer().decode(examples[0].ids[start:stop].tolist()) for start, stop in examples[0].targets]
@@ -269,4 +273,4 @@ def test_multi_turn_sft_trains_a_model_to_inspect_the_tables_and_then_answer(sho
 )
 def test_invalid_settings_are_refused_with_their_line_number(shop, training, message):
     with pytest.raises(InputError, match=rf"recipe.yaml:8: .*{message}"):
-        shop.build(sound([1]), training={"model": TINY, **training})
+        shop.build(valid_questions([1]), training={"model": TINY_MODEL, **training})

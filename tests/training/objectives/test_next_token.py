@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from goldline.training.models import attention
-from goldline.training.models.loading import starting_model
+from goldline.training.models.loading import load_starting_model
 from goldline.training.objectives import next_token
 from goldline.training.objectives.batching import pack_best_fit
-from tests.shop import TINY
+from tests.shop import TINY_MODEL
 from tests.training.runs import SETTINGS, first_step
 
 ARCHITECTURES = {
@@ -41,12 +41,12 @@ def test_sft_matches_transformers_with_any_packing_and_gradient_accumulation(
     dataset, monkeypatch, architecture, pack, max_tokens
 ):
     monkeypatch.setitem(next_token.CHUNK_ROWS, "cpu", 16)
-    config = TINY | ARCHITECTURES[architecture] | {"initializer_range": 0.2}
+    config = TINY_MODEL | ARCHITECTURES[architecture] | {"initializer_range": 0.2}
     settings = replace(SETTINGS, model=config, batch_size=7, pack=pack, micro_batch_tokens=max_tokens)
-    model = starting_model(settings, dataset).model
+    model = load_starting_model(settings, dataset).model
     padded = {name: torch.from_numpy(array) for name, array in dataset.loader("train").collate(np.arange(7)).items()}
     batch, loss, gradient = first_step(model, dataset, settings)
-    sequence_count = sum(len(micro_batch["inputs"]) for micro_batch in batch.passes)
+    sequence_count = sum(len(micro_batch["inputs"]) for micro_batch in batch.micro_batches)
     assert (sequence_count < 7) == pack
     torch.testing.assert_close((loss, gradient), compute_reference(model, **padded), atol=2e-5, rtol=1e-4)
 
@@ -54,11 +54,11 @@ def test_sft_matches_transformers_with_any_packing_and_gradient_accumulation(
 @pytest.mark.parametrize(("max_tokens", "micro_batch_count"), [(32, 3), (10**5, 1)])
 def test_pretraining_matches_transformers_on_the_loaders_blocks(datasets, max_tokens, micro_batch_count):
     dataset, settings = datasets["pretrain"], replace(SETTINGS, batch_size=5, micro_batch_tokens=max_tokens)
-    model = starting_model(settings, dataset).model
+    model = load_starting_model(settings, dataset).model
     inputs, targets = next(iter(dataset.loader("train", batch_size=5)))
     ids = torch.from_numpy(np.hstack([inputs, targets[:, -1:]]))
     batch, loss, gradient = first_step(model, dataset, settings)
-    assert len(batch.passes) == micro_batch_count
+    assert len(batch.micro_batches) == micro_batch_count
     torch.testing.assert_close((loss, gradient), compute_reference(model, input_ids=ids, labels=ids))
 
 
@@ -70,8 +70,8 @@ def test_pretraining_matches_transformers_on_the_loaders_blocks(datasets, max_to
     ],
 )
 def test_recurrent_and_sliding_window_models_are_not_packed(dataset, config):
-    model = starting_model(replace(SETTINGS, model=TINY | config), dataset).model
-    assert not attention.keeps_examples_apart(model, 64)
+    model = load_starting_model(replace(SETTINGS, model=TINY_MODEL | config), dataset).model
+    assert not attention.supports_packing(model, 64)
 
 
 def test_a_compiled_model_is_one_graph_with_causal_attention_and_no_mask(datasets, monkeypatch):
@@ -81,7 +81,7 @@ def test_a_compiled_model_is_one_graph_with_causal_attention_and_no_mask(dataset
         graphs.append(graph)
         return graph
 
-    model = starting_model(SETTINGS, dataset).model
+    model = load_starting_model(SETTINGS, dataset).model
     _, *expected = first_step(model, dataset, SETTINGS)
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=record_graph))
     _, *actual = first_step(model, dataset, replace(SETTINGS, compile=True))

@@ -13,27 +13,29 @@ from goldline.progress import SILENT, LogProgress
 from goldline.schemas.objectives import SdpoSettings
 from goldline.schemas.train import EvaluateSettings, LoraSettings, TrainSettings
 from goldline.store.runs import Run
-from goldline.training.evaluation.evaluate import evaluate, final_model
+from goldline.training.evaluation.evaluate import evaluate, load_run_model
 from goldline.training.loop import train
-from goldline.training.models.loading import starting_model
-from tests.shop import TINY
-from tests.traces import ALTERNATING, CALLING, PARTED, build_traces, reply, stumbling, user
-from tests.training.runs import saved_model, weights
+from goldline.training.models.loading import load_starting_model
+from tests.shop import TINY_MODEL
+from tests.traces import ALTERNATING, CALLING, PLAIN_TEMPLATE, build_traces, reply, trace_with_errors, user
+from tests.training.runs import save_random_model, weights
 
-MODEL_CONFIG = TINY | {"initializer_range": 0.2}
+MODEL_CONFIG = TINY_MODEL | {"initializer_range": 0.2}
 SETTINGS = TrainSettings(MODEL_CONFIG, "sdpo", steps=4, batch_size=2, checkpoint_every=2, device="cpu")
 CHAT = {"id": "chat", "messages": [user("Hello."), reply("Hello to you.")]}
-UNEVEN_TRACES = [stumbling(1, 3), CHAT, stumbling(700)]
+UNEVEN_TRACES = [trace_with_errors(1, 3), CHAT, trace_with_errors(700)]
 
 
 @pytest.fixture
 def dataset(tmp_path):
-    return build_traces(tmp_path, [*map(stumbling, range(7)), CHAT], [stumbling(8, 2), stumbling(20)])
+    return build_traces(
+        tmp_path, [*map(trace_with_errors, range(7)), CHAT], [trace_with_errors(8, 2), trace_with_errors(20)]
+    )
 
 
 @pytest.fixture
 def model(dataset):
-    return starting_model(SETTINGS, dataset).model
+    return load_starting_model(SETTINGS, dataset).model
 
 
 def test_response_indices_lists_the_positions_in_the_mask():
@@ -44,7 +46,7 @@ def test_response_indices_lists_the_positions_in_the_mask():
 
 def check_alignment(collator, decode, hints, end_token):
     """Check that student and teacher have each recovery at the same positions, and only the teacher has hints."""
-    batch = collator([stumbling(1, 3)])
+    batch = collator([trace_with_errors(1, 3)])
     student, teacher = batch["input_ids"], batch["ctx_teacher_input_ids"]
     assert torch.equal(batch["student_response_idx"], batch["teacher_response_idx"])
     recoveries = []
@@ -69,25 +71,28 @@ def make_hints(length):
     return hints, lambda kind, meta: hints[meta["arguments"]["file"] - 1]
 
 
-@pytest.mark.parametrize("template", [None, PARTED, CALLING, ALTERNATING])
+@pytest.mark.parametrize("template", [None, PLAIN_TEMPLATE, CALLING, ALTERNATING])
 @pytest.mark.parametrize(("length", "max_length"), [(0, 2000), (40, 5000), (10, 450)])
 def test_recoveries_are_aligned_after_hints_of_any_length(tmp_path, template, length, max_length):
-    dataset, (hints, generator) = build_traces(tmp_path, [stumbling(1, 3)], template=template), make_hints(length)
+    dataset, (hints, generator) = (
+        build_traces(tmp_path, [trace_with_errors(1, 3)], template=template),
+        make_hints(length),
+    )
     tokenizer = dataset.tokenizer()
     collator = SdpoCollator(dataset, generator, max_length=max_length)
     check_alignment(collator, lambda ids: tokenizer.decode(ids, False), hints, "<eos>")
-    assert collator([stumbling(1, 3)])["input_ids"].shape[1] <= max_length
+    assert collator([trace_with_errors(1, 3)])["input_ids"].shape[1] <= max_length
 
 
 @pytest.mark.slow
-def test_recoveries_are_aligned_with_a_transformers_tokenizer(hub_model):
+def test_recoveries_are_aligned_with_a_transformers_tokenizer(require_hub_model):
     from transformers import AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
+    tokenizer = AutoTokenizer.from_pretrained(require_hub_model("HuggingFaceTB/SmolLM2-135M-Instruct"))
     hints, generator = make_hints(5)
     check_alignment(SdpoCollator(tokenizer, generator), tokenizer.decode, hints, "<|im_end|>")
     with pytest.raises(InputError, match="Raise `max_length`"):
-        SdpoCollator(tokenizer, generator, max_length=40)([stumbling(1)])
+        SdpoCollator(tokenizer, generator, max_length=40)([trace_with_errors(1)])
 
 
 def test_the_loss_is_zero_only_if_the_hint_equals_the_placeholder(dataset, model):
@@ -129,7 +134,7 @@ def test_the_teacher_gets_no_gradient_and_a_batch_without_recoveries_gives_a_zer
 
 def test_the_student_gets_gradients_after_the_teacher_runs_under_the_same_autocast(dataset, model):
     with torch.autocast("cpu", torch.bfloat16):
-        loss = sdpo_loss(model, SdpoCollator(dataset)([stumbling(1)]))
+        loss = sdpo_loss(model, SdpoCollator(dataset)([trace_with_errors(1)]))
     loss.backward()
     assert all(parameter.grad is not None and parameter.grad.any() for parameter in model.parameters())
 
@@ -158,8 +163,11 @@ def test_the_divergence_matches_trl(beta):
 
 def test_training_lowers_the_held_out_divergence_from_the_starting_teacher(dataset, model):
     run = train(dataset, replace(SETTINGS, steps=30, learning_rate=0.001, checkpoint_every=30))
-    result, batch = evaluate(run, EvaluateSettings()), SdpoCollator(dataset)([stumbling(8, 2), stumbling(20)])
-    expected = [sdpo_loss(student, batch, teacher=model).item() for student in (model, final_model(run))]
+    result, batch = (
+        evaluate(run, EvaluateSettings()),
+        SdpoCollator(dataset)([trace_with_errors(8, 2), trace_with_errors(20)]),
+    )
+    expected = [sdpo_loss(student, batch, teacher=model).item() for student in (model, load_run_model(run))]
     assert [result.before.divergence, result.after.divergence] == pytest.approx(expected, rel=1e-4)
     assert (result.recoveries, run.evaluation(EvaluateSettings())) == (3, result)
     assert result.after.divergence < result.before.divergence
@@ -167,7 +175,7 @@ def test_training_lowers_the_held_out_divergence_from_the_starting_teacher(datas
 
 @pytest.mark.parametrize("teacher", ["start", "current"])
 def test_a_resumed_run_has_the_same_teacher_and_ends_with_the_same_weights(dataset, tmp_path, teacher):
-    saved_model(dataset, tmp_path / "base")
+    save_random_model(dataset, tmp_path / "base")
     settings = replace(SETTINGS, model=str(tmp_path / "base"), lora=LoraSettings(4), sdpo=SdpoSettings(teacher=teacher))
     run = train(dataset, settings)
     expected_weights = weights(run)
@@ -179,7 +187,9 @@ def test_a_resumed_run_has_the_same_teacher_and_ends_with_the_same_weights(datas
 def test_splits_with_no_recovery_are_reported(tmp_path):
     messages, trace_without_errors = [], {"messages": [user("Bye."), reply("Bye.")]}
     run = train(
-        build_traces(tmp_path / "a", [stumbling(1)], [CHAT]), replace(SETTINGS, steps=1), LogProgress(messages.append)
+        build_traces(tmp_path / "a", [trace_with_errors(1)], [CHAT]),
+        replace(SETTINGS, steps=1),
+        LogProgress(messages.append),
     )
     result = evaluate(run, EvaluateSettings())
     assert "The test split has no recovery" in messages[0]
@@ -211,10 +221,10 @@ def test_hints_come_from_templates_or_from_a_function_whose_code_is_part_of_the_
 
 
 def test_sft_on_traces_is_scored_on_every_reply_and_answers_a_conversation(dataset, tmp_path):
-    run = train(dataset, TrainSettings(TINY, steps=80, learning_rate=0.01))
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=80, learning_rate=0.01))
     batch = {name: torch.from_numpy(array) for name, array in next(iter(dataset.loader("test"))).items()}
     assert evaluate(run, EvaluateSettings()).after.loss == pytest.approx(
-        final_model(run)(**batch).loss.item(), rel=1e-4
+        load_run_model(run)(**batch).loss.item(), rel=1e-4
     )
     path = tmp_path / "ask.jsonl"
     path.write_text('{"messages": [{"role": "user", "content": "Hello."}]}\n{"messages": [3]}\n')

@@ -75,7 +75,7 @@ def tokenize_sql(sql: str) -> Sequence[Token]:
     return tokens
 
 
-def one_line(sql: str) -> str:
+def to_one_line(sql: str) -> str:
     """Return the query without comments, line breaks between tokens, or a trailing semicolon."""
     tokens = tokenize_sql(sql)
     if not tokens:
@@ -88,7 +88,7 @@ def one_line(sql: str) -> str:
     return "".join(parts)
 
 
-def normalize(sql: str) -> str:
+def normalize_sql(sql: str) -> str:
     """Return a canonical form that is equal for queries that differ only in case, spacing, comments and quoting.
 
     SQLite reads "x" as a name if there is such a column, and otherwise as a string. There is no schema here, so
@@ -134,7 +134,7 @@ def convert_view_to_cte(name: str, create_sql: str) -> str:
     as_keyword = next(token for token in tokens if token.depth == 0 and token.lower == "as")
     header = tokens[: tokens.index(as_keyword)]
     columns = next((create_sql[token.start : as_keyword.start] for token in header if token.text == "("), "")
-    return f"{quote(name)}{one_line(columns)} AS ({one_line(create_sql[as_keyword.stop :])})"
+    return f"{quote_name(name)}{to_one_line(columns)} AS ({to_one_line(create_sql[as_keyword.stop :])})"
 
 
 def apply_edits(sql: str, edits: Iterable[TextEdit]) -> str:
@@ -146,10 +146,10 @@ def apply_edits(sql: str, edits: Iterable[TextEdit]) -> str:
 
 def format_script(*titled_queries: tuple[str, str]) -> str:
     """Join (title, query) pairs into a script for sqlite3, in which each title is a comment above its query."""
-    return "\n".join(f"-- {' '.join(title.split())}\n{one_line(sql)};" for title, sql in titled_queries)
+    return "\n".join(f"-- {' '.join(title.split())}\n{to_one_line(sql)};" for title, sql in titled_queries)
 
 
-def quote(name: str) -> str:
+def quote_name(name: str) -> str:
     """Quote a table or column name, whatever characters it has."""
     return '"' + name.replace('"', '""') + '"'
 
@@ -157,7 +157,7 @@ def quote(name: str) -> str:
 def quote_if_needed(name: str) -> str:
     """Quote a table or column name only if it is a keyword or has special characters."""
     is_plain = name.isascii() and name.isidentifier() and not _is_keyword(name.lower())
-    return name if is_plain else quote(name)
+    return name if is_plain else quote_name(name)
 
 
 @cache

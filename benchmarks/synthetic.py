@@ -15,7 +15,7 @@ from goldline.schemas.manifest import FATES, LABELS, SPLITS, STREAM, Manifest, S
 from goldline.schemas.objectives import OBJECTIVES
 from goldline.schemas.tables import TARGETS
 from goldline.store.dataset import Dataset
-from goldline.store.layout import VERSIONS, DatasetFolder
+from goldline.store.layout import VERSIONS_FOLDER, DatasetFolder
 from goldline.tokenizing.decisions import DecisionEncoder
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.vocabulary import Vocabulary
@@ -25,7 +25,7 @@ SPECIAL_TOKEN_COUNT = 4
 VALIDATION_ROWS = 16
 
 
-def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
+def write_synthetic_dataset(path: Path, objective: str, context: int, rows: int) -> Dataset:
     """Write a dataset at `path` that suits the objective and has `rows` training rows, and open it.
 
     Each row's token ids count upwards from a random start, which a model learns quickly. Where the objective uses a
@@ -62,7 +62,7 @@ def made_up(path: Path, objective: str, context: int, rows: int) -> Dataset:
         path.name, kind or "made-up", settings, {}, [], row_counts, {}, {}, split_tokens, tokenizer, files, layout
     )
     folder = DatasetFolder.of(path)
-    folder.version_file(VERSIONS, manifest.version).write(manifest.to_json())
+    folder.version_file(VERSIONS_FOLDER, manifest.version).write(manifest.to_json())
     folder.set_latest(manifest.version)
     return Dataset.open(path)
 
