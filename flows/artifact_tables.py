@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from goldline.commands.diff import diff_versions
-from goldline.gold.findings import MEANINGS
 from goldline.report.pages import FunnelStep, compute_funnel
 from goldline.schemas.evaluations import AnyEvaluation
+from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import DROPPED, SPLITS
 from goldline.schemas.reasons import REASONS
 from goldline.schemas.run import StepMetrics

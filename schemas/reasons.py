@@ -1,6 +1,6 @@
 """Explanations of the ledger's reasons and notes, as they are shown to users.
 
-The name of a gold audit check can be a reason too. Those are explained in `goldline.gold.findings`.
+The name of a gold audit check can be a reason too. Those are explained in `goldline.schemas.findings`.
 """
 
 DIFFICULTIES = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")

@@ -11,8 +11,8 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
 from goldline.errors import InputError, suggest
-from goldline.gold.findings import CHECKS, MEANINGS, Verdict
 from goldline.gold.sandbox import Limits
+from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
 
 if TYPE_CHECKING:
     from goldline.commands.audit import AuditResult

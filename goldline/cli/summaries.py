@@ -6,9 +6,9 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from goldline.gold.findings import MEANINGS
 from goldline.locations.protocol import Location
 from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
+from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.run import RunRecord

@@ -17,11 +17,11 @@ from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
 from goldline.gold.audit import Database, audit_questions, build_findings_table
 from goldline.gold.databases import find_databases, list_database_files
-from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.progress import SILENT, Progress
+from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
 from goldline.sources.tables import write_table_source
 

@@ -8,13 +8,13 @@ To follow the audit, read these in order:
 
 - `audit` sends a table of questions to worker processes, and `cache` stores their results.
 - `examine` runs one gold query and all the checks on it.
-- `checks/` holds the checks, which use `parsing/`. `findings` lists their names and meanings.
+- `checks/` holds the checks, which use `parsing/`. `schemas.findings` lists their names and meanings.
 - `verdicts` turns the findings into one verdict for each question.
 
 Queries are run and compared by `sandbox`, `clock`, `answers` and `ties`. `databases` finds the database files,
 `catalog` reads their schemas, and `sql_text` works on SQL text. A model sees a database through `schema_text` and
 `exploring`, and `extraction` takes the SQL out of its reply.
 
-Scoring must work on a machine that has only the training libraries. So `findings` and the modules in the previous
+Scoring must work on a machine that has only the training libraries. So the modules in the previous
 paragraph need only the standard library, and this file imports nothing.
 """

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import Self
 
-from goldline.gold.findings import RowPreview
+from goldline.schemas.findings import RowPreview
 
 Cell = int | float | str | bytes | None
 Row = tuple[Cell, ...]

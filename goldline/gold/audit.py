@@ -20,9 +20,9 @@ from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
 from goldline.gold.databases import copy_standalone, is_safe_name, list_database_files
 from goldline.gold.examine import Examination, difficulty_label, examine
-from goldline.gold.findings import Finding, Verdict
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.progress import SILENT, Progress
+from goldline.schemas.findings import Finding, Verdict
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -6,11 +6,11 @@ from typing import Self
 
 from goldline.gold.checks.gold_query import GoldQuery, OpenDatabase, Proof
 from goldline.gold.checks.registry import CHECK_FUNCTIONS
-from goldline.gold.findings import CHECKS, Finding, RowPreview, Verdict
 from goldline.gold.parsing.difficulty import classify_difficulty
 from goldline.gold.parsing.editing import parse_query
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import format_script
+from goldline.schemas.findings import CHECKS, Finding, RowPreview, Verdict
 
 _CHECKS_FOR_EMPTY_ANSWERS = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
 """These checks still run when the answer is empty or all NULL, because they can explain why."""

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.audit import build_findings_table
-from goldline.gold.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.gold.sql_text import format_script, to_one_line
+from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.folding import fold
 
 ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")

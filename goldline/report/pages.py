@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from goldline.files import write_text
-from goldline.gold.findings import CHECKS, MEANINGS, Verdict
 from goldline.report import charts, lists
+from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.tables import STAGES

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import TypeAlias
 
+from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest, TokenizerSummary
 from goldline.schemas.reasons import NOTES, REASONS
 
@@ -24,7 +25,7 @@ def render_summary(manifest: Manifest) -> str:
         f"<p><strong>{escape(manifest.name)}</strong>, version <code>{escape(manifest.version)}</code>, "
         f"kind <code>{escape(manifest.kind)}</code></p>",
         _render_splits(manifest),
-        _render_counts("Dropped because", manifest.reasons, REASONS),
+        _render_counts("Dropped because", manifest.reasons, {**MEANINGS, **REASONS}),
         _render_counts("Kept with a note", manifest.notes, NOTES),
         _render_sources(manifest),
         f"<p>{escape(_describe_tokenizer(manifest.tokenizer))}</p>",

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from pandera.pyarrow import Check, Column, DataFrameSchema, PyArrowData
 
 from goldline.arrays import contiguous
-from goldline.gold.findings import Verdict
 from goldline.schemas import tables
+from goldline.schemas.findings import Verdict
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS
 from goldline.schemas.rows.checks import Predicate, row_check
 

@@ -3,7 +3,7 @@
 import pytest
 
 from goldline.gold.checks.registry import CHECK_FUNCTIONS
-from goldline.gold.findings import CHECKS, Verdict
+from goldline.schemas.findings import CHECKS, Verdict
 from tests.gold.proofs import as_multiset, audit_query, run_script
 from tests.shop import make_database
 

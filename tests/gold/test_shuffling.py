@@ -10,7 +10,7 @@ from contextlib import closing
 
 import pytest
 
-from goldline.gold.findings import Verdict
+from goldline.schemas.findings import Verdict
 from tests.gold.proofs import as_multiset, audit_query, run_script
 
 SEEDS = range(int(os.environ.get("GOLDLINE_SEEDS", "12")))

@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from goldline.commands.audit import audit_file
-from goldline.gold.findings import DEFAULT_DROP
 from goldline.gold.sandbox import Limits
 from goldline.progress import SILENT
+from goldline.schemas.findings import DEFAULT_DROP
 from tests.gold.proofs import as_multiset, run_script
 
 pytestmark = pytest.mark.slow

@@ -12,11 +12,11 @@ from sqlglot import exp
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.joins import find_join_equalities
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_aggregates, get_conditions, has_only_plain_joins, is_aggregate
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem, ResolvedColumn, Value
 from goldline.gold.sql_text import quote_if_needed
+from goldline.schemas.findings import Verdict
 
 
 @check("bare-column", Verdict.UNDETERMINED)

@@ -9,7 +9,6 @@ from sqlglot import exp
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import (
     get_aggregates,
     get_conditions,
@@ -20,6 +19,7 @@ from goldline.gold.parsing.clauses import (
 )
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem
+from goldline.schemas.findings import Verdict
 
 
 @check("join-fanout", Verdict.SUSPECT)

@@ -13,13 +13,13 @@ from sqlglot import exp
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.catalog import read_catalog
-from goldline.gold.findings import Finding, RowPreview
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
 from goldline.gold.ties import break_ties, make_tie_breakers, mark_ties
+from goldline.schemas.findings import Finding, RowPreview
 
 Node = TypeVar("Node", bound=exp.Expr)
 

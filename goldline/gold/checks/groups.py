@@ -10,7 +10,6 @@ from sqlglot import exp
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.joins import find_join_equalities
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import (
     get_aggregates,
     get_conditions,
@@ -24,6 +23,7 @@ from goldline.gold.parsing.clauses import (
 from goldline.gold.parsing.editing import join_with_and, to_sql, verbatim
 from goldline.gold.parsing.names import FromItem, ResolvedColumn
 from goldline.gold.sql_text import quote_if_needed
+from goldline.schemas.findings import Verdict
 
 _NAME_COLUMN = re.compile("name|title", re.IGNORECASE)
 

@@ -8,10 +8,10 @@ from sqlglot import exp
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_conditions, get_joins, get_using_columns
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem, ResolvedColumn
+from goldline.schemas.findings import Verdict
 
 ColumnPair: TypeAlias = frozenset[ResolvedColumn]
 """Two columns of different FROM items that a join sets equal."""

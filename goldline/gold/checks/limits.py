@@ -13,10 +13,10 @@ from sqlglot import exp
 from goldline.gold.answers import is_same_multiset
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, iter_selects
 from goldline.gold.parsing.editing import to_sql, verbatim
 from goldline.gold.ties import break_ties
+from goldline.schemas.findings import Verdict
 
 _MAX_ROTATIONS = 8
 """In a subquery, this many tied rows from each end of the order are tried at the cutoff."""

@@ -9,9 +9,9 @@ from sqlglot import exp
 from goldline.gold.answers import to_literal
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.sql_text import quote_if_needed
+from goldline.schemas.findings import Verdict
 from goldline.schemas.folding import fold
 
 _MAX_SPELLINGS = 20

@@ -6,10 +6,10 @@ from sqlglot import exp
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, get_parent_outside_parens, iter_selects
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import ResolvedColumn
+from goldline.schemas.findings import Verdict
 
 
 @check("null-first", Verdict.SUSPECT)

@@ -11,11 +11,11 @@ from sqlglot import exp
 from goldline.gold.answers import Answer, Cell, have_same_rows, to_literal
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import get_order_terms, get_parent_outside_parens
 from goldline.gold.parsing.editing import EditedQuery, to_sql
 from goldline.gold.parsing.names import StoredColumn, Value
 from goldline.gold.sql_text import quote_if_needed
+from goldline.schemas.findings import Verdict
 
 _MISSING_VALUE_MARKERS = {"", "null", "none", "nil", "nan", "na", "n/a", "-", "?", "unknown"}
 _NUMERIC_OPERATIONS = (exp.Min, exp.Max, exp.Avg, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
-from goldline.gold.findings import CHECKS, Verdict
+from goldline.schemas.findings import CHECKS, Verdict
 
 CheckFunction: TypeAlias = Callable[[GoldQuery], Iterator[Proof]]
 

@@ -10,9 +10,9 @@ from goldline.gold.catalog import Table
 from goldline.gold.checks import bare_columns, limits
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.parsing.clauses import ORDER_SENSITIVE_AGGREGATES
 from goldline.gold.sql_text import add_ctes, format_script, quote_if_needed
+from goldline.schemas.findings import Verdict
 
 _DETAIL = "The answer changes when the same rows are stored in another order."
 _ROW_ID_NAMES = {"rowid", "oid", "_rowid_"}

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from goldline.gold.answers import Answer, Row, have_same_rows
-from goldline.gold.findings import Finding, Verdict
 from goldline.gold.sql_text import format_script
+from goldline.schemas.findings import Finding, Verdict
 
 _MAX_QUOTED_CHARACTERS = 200
 

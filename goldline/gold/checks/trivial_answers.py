@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
-from goldline.gold.findings import Verdict
 from goldline.gold.sql_text import format_script
+from goldline.schemas.findings import Verdict
 
 
 @check("empty", Verdict.UNUSABLE)

@@ -6,9 +6,9 @@ from goldline.gold.answers import have_same_rows, preview_difference
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
 from goldline.gold.clock import SANDBOX_TIME, ClockTime, freeze_clock
-from goldline.gold.findings import Verdict
 from goldline.gold.sql_text import TextEdit, apply_edits, format_script
 from goldline.gold.ties import break_ties
+from goldline.schemas.findings import Verdict
 
 _TIMES_TO_TRY = (
     SANDBOX_TIME,

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field, field_validator
 
 from goldline.errors import suggest
-from goldline.gold.findings import CHECKS, DEFAULT_DROP, Verdict
 from goldline.gold.sandbox import Limits
+from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Verdict
 from goldline.schemas.recipe import Checksum, OneOrMore, Section, Text
 
 Count = Annotated[int, Field(ge=1)]

@@ -138,7 +138,7 @@ def test_samples_follow_the_models_distribution_and_do_not_depend_on_their_batch
 
     def sample(prompts, max_new_tokens, batch_size):
         requests = [Request(prompt, np.random.default_rng(seed)) for seed, prompt in enumerate(prompts)]
-        return Generator(dataset.tokenizer(), range(40), max_new_tokens, 0.8).write(model, requests, batch_size)
+        return Generator(dataset.tokenizer(), range(40), max_new_tokens, 0.8).generate(model, requests, batch_size)
 
     prompts = [[5, 6, 7]] * 4 + [[8] * 9] * 4
     assert sample(prompts, 12, 8) == sample(prompts, 12, 1)
