@@ -5,11 +5,15 @@ first use, because a command must choose its Prefect server before Prefect is im
 
 | module | holds |
 |---|---|
-| `pipeline` | the three public flows. Start here. |
+| `pipeline`, `results` | the three public flows, and what they return. Start here. |
 | `stages` | a Prefect task for each stage |
 | `executor`, `ray` | the tasks for a stage's shards, on this machine or on a cluster |
-| `monitoring`, `artifacts`, `notifications` | what a run shows in the UI, and whom it notifies |
-| `launch`, `server` | how `goldline run`, `build` and `train` start a flow, and a server if there is none |
+| `monitoring`, `notifications` | a flow run's log and progress bar, and whom its failure notifies |
+| `artifacts`, `artifact_tables`, `loss_curve` | the tables and the picture that a flow run shows in the UI |
+| `secrets` | what is removed from a flow's parameters before Prefect stores them |
+| `internals` | shortcuts through Prefect's private code, each with a fallback |
+| `launch`, `environment` | how `goldline run`, `build` and `train` start a flow |
+| `server`, `server_process` | the temporary server that a command starts if there is none |
 | `deployments`, `up`, `serving` | scheduled runs, and `goldline up` |
 """
 

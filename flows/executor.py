@@ -34,7 +34,10 @@ class BatchResult:
 
 @task(**task_options("shard"))
 def run_batch(batch: WorkBatch, stage: str, pool: ProcessPool | None) -> BatchResult:
-    """Work on one shard, or a few small ones, in a worker process if the pool is running."""
+    """Work on one shard, or a few small ones, in a worker process if the pool is running.
+
+    `stage` is not used. It is passed only so that the UI draws an edge from the stage's task to this one.
+    """
     return BatchResult(wait_for_result(pool.submit(WorkBatch.run, batch)) if pool else batch.run())
 
 
@@ -47,15 +50,15 @@ class PrefectExecutor(Executor):
         self._threads = threads
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
-        stage = current_stage()
-        with retried_already():
+        stage = make_stage_state()
+        with prevent_stage_retry():
             if not self._pool.start_if_worthwhile(len(batches)):
                 for batch in batches:
-                    yield named_for(run_batch, batch, stage)(batch, stage, None).outputs
+                    yield name_shard_task(run_batch, batch, stage)(batch, stage, None).outputs
                 return
             futures = [
                 self._threads.submit(
-                    named_for(run_batch, batch, stage), {"batch": batch, "stage": stage, "pool": self._pool}
+                    name_shard_task(run_batch, batch, stage), {"batch": batch, "stage": stage, "pool": self._pool}
                 )
                 for batch in batches
             ]
@@ -79,7 +82,7 @@ def open_executor(plan: Plan, progress: Progress) -> Iterator[Executor]:
         yield PrefectExecutor(plan.cache, progress, pool, threads)
 
 
-def current_stage() -> State[Any]:
+def make_stage_state() -> State[Any]:
     """Return a state that refers to the running stage's task, and whose result is the stage's name.
 
     Prefect draws an edge to a task from the task run of any state that is passed to it. The stage's own state can't be
@@ -89,7 +92,7 @@ def current_stage() -> State[Any]:
     return Completed(data=runtime.task_run.task_name, state_details=details)
 
 
-def named_for(shard_task: Task[..., BatchResult], batch: WorkBatch, stage: State[Any]) -> Task[..., BatchResult]:
+def name_shard_task(shard_task: Task[..., BatchResult], batch: WorkBatch, stage: State[Any]) -> Task[..., BatchResult]:
     """Return the task with a name such as `tokenize train.jsonl 0-999`."""
     # Prefect treats a run's name as a format string, and a file's name may have braces.
     label = batch.label.replace("{", "{{").replace("}", "}}")
@@ -97,7 +100,7 @@ def named_for(shard_task: Task[..., BatchResult], batch: WorkBatch, stage: State
 
 
 @contextmanager
-def retried_already() -> Iterator[None]:
+def prevent_stage_retry() -> Iterator[None]:
     """Keep the stage from being retried for a network failure that has used up the retries of a shard's task."""
     try:
         yield

@@ -1,4 +1,4 @@
-"""Every use of Prefect that is outside its public API. Each one only saves time, and has a fallback."""
+"""Every use of Prefect's private code or undocumented settings. Each one only saves time, and has a fallback."""
 
 from collections.abc import Mapping
 from contextlib import suppress

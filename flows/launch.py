@@ -120,7 +120,7 @@ def _check_model(loaded: LoadedRecipe, training: TrainingPlan, dataset: Dataset 
         context = training.settings.context_for(dataset.manifest)
     else:
         assert isinstance(loaded, Plan)
-        context = loaded.context
+        context = loaded.context_length
     check_model(loaded, training.settings, context, progress)
 
 

@@ -37,6 +37,10 @@ class RunMonitor:
         self._logger.info("%s", message)
         self._terminal.log(message)
 
+    def warn(self, message: str) -> None:
+        self._logger.warning("%s", message)
+        self._terminal.warn(message)
+
     def log_step(self, metrics: StepMetrics) -> None:
         """Write a training step's loss to the run's log."""
         assert self._recipe.train

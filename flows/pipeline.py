@@ -54,7 +54,7 @@ def build_dataset(
     plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
     with monitor_run(plan.recipe) as monitor:
         previous_latest = plan.folder.latest_if_any()
-        dataset = stages.check_for_changes(plan, monitor) or _build(plan, monitor)
+        dataset = stages.find_unchanged_version(plan, monitor) or _build(plan, monitor)
         return BuildResult.from_dataset(dataset, previous_latest)
 
 
@@ -109,7 +109,7 @@ def run_recipe(
     with monitor_run(plan.recipe) as monitor:
         previous_latest = plan.folder.latest_if_any()
         training = plan_training(plan, resume_from) if plan.recipe.train else None
-        dataset = stages.check_for_changes(plan, monitor)
+        dataset = stages.find_unchanged_version(plan, monitor)
         if dataset is None:
             if training:
                 stages.check_model(plan, training, monitor)
@@ -156,5 +156,5 @@ def _train(dataset: Dataset, training: TrainingPlan, monitor: RunMonitor) -> Tra
     elif training.evaluation:
         monitor.log("The model is not scored, since the dataset has no test or validation rows.")
     if monitor.has_ui:
-        stages.report_run(run, evaluation, monitor)
+        stages.report_training(run, evaluation, monitor)
     return TrainResult.from_run(run, dataset, evaluation, changed=True)

@@ -20,7 +20,7 @@ from goldline.engine.cache import code_fingerprint
 from goldline.engine.executor import Executor, WorkBatch
 from goldline.engine.work import Outputs
 from goldline.errors import InputError
-from goldline.flows.executor import BatchResult, current_stage, named_for, retried_already
+from goldline.flows.executor import BatchResult, make_stage_state, name_shard_task, prevent_stage_retry
 from goldline.flows.stages import task_options
 from goldline.kinds.protocol import Kind
 from goldline.kinds.registry import kind_code_digest
@@ -85,13 +85,13 @@ class RayExecutor(Executor):
         self._flow_context = contextvars.copy_context()
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
-        stage = current_stage()
+        stage = make_stage_state()
         max_queued = QUEUED_TASKS_PER_CORE * max(self._ray.cluster_resources().get("CPU", 0), _MIN_CORES_ASSUMED)
         queued = deque[Any]()
         try:
-            with retried_already():
+            with prevent_stage_retry():
                 for batch in batches:
-                    shard_task = named_for(run_batch_on_node, batch, stage)
+                    shard_task = name_shard_task(run_batch_on_node, batch, stage)
                     parameters = {"batch": batch, "stage": stage, "requirements": self._requirements}
                     queued.append(self._flow_context.run(self._task_runner.submit, shard_task, parameters))
                     if len(queued) >= max_queued:

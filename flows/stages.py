@@ -63,7 +63,7 @@ def plan(
 
 
 @task(**task_options("check for changes"))
-def check_for_changes(plan: Plan, monitor: RunMonitor) -> Dataset | None:
+def find_unchanged_version(plan: Plan, monitor: RunMonitor) -> Dataset | None:
     """Return the stored version that a build would give, or None if something has changed."""
     download_stage.check_local_paths(plan)
     return release_stage.release_if_unchanged(plan, monitor)
@@ -72,7 +72,7 @@ def check_for_changes(plan: Plan, monitor: RunMonitor) -> Dataset | None:
 @task(**task_options("check model"))
 def check_model(plan: Plan, training: train_stage.TrainingPlan, monitor: RunMonitor) -> None:
     """Fail before the build if the model can't be loaded."""
-    train_stage.check_model(plan, training.settings, plan.context, monitor)
+    train_stage.check_model(plan, training.settings, plan.context_length, monitor)
 
 
 @task(**task_options("download"))
@@ -90,7 +90,7 @@ def validate(sources: DownloadedSources, context: BuildContext) -> ValidatedRows
 
 @task(**task_options("filter"))
 def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
-    """Apply the recipe's `where` and the kind's own checks, such as the gold audit."""
+    """Apply the recipe's `where` and `checks`, and the kind's own checks, such as the gold audit."""
     return filter_stage.filter_rows(rows, context)
 
 
@@ -149,7 +149,7 @@ def report_dataset(dataset: Dataset, previous_version: str | None, monitor: RunM
 
 
 @task(**task_options("report training"))
-def report_run(run: Run, evaluation: AnyEvaluation | None, monitor: RunMonitor) -> None:
+def report_training(run: Run, evaluation: AnyEvaluation | None, monitor: RunMonitor) -> None:
     """Show the loss curve and the scores as artifacts, and write the run's HTML report."""
     try:
         artifacts.show_run(run, evaluation)

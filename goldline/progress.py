@@ -27,6 +27,9 @@ class Progress(Protocol):
     def log(self, message: str) -> None:
         """Show the user one line, such as the step from which training resumes."""
 
+    def warn(self, message: str) -> None:
+        """Tell the user of something that may make the result differ from what they expect, such as a skipped file."""
+
 
 class LogProgress:
     """Reports progress as log lines. A bar writes at most one every `LOG_EVERY_SECONDS`, so quick work writes none."""
@@ -51,6 +54,9 @@ class LogProgress:
     def log(self, message: str) -> None:
         self._write(message)
 
+    def warn(self, message: str) -> None:
+        self._write(f"Warning: {message}")
+
 
 class SilentProgress:
     """Discards all progress reports."""
@@ -60,6 +66,9 @@ class SilentProgress:
         yield lambda done=1, status="": None
 
     def log(self, message: str) -> None:
+        pass
+
+    def warn(self, message: str) -> None:
         pass
 
 

@@ -104,7 +104,7 @@ class Source(Address):
     """Records to build the dataset from."""
 
     split: Annotated[Literal["train", "validation", "test"] | None, _AnyCase] = None
-    """Puts every row of the source in this split, instead of splitting the rows by hash."""
+    """Pins the source to this split: all its rows go there, instead of being divided by hash."""
     columns: dict[str, Text] = {}
     """The column that holds each field, where it has none of the field's usual names."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
@@ -276,7 +276,7 @@ class Recipe(Section):
     """A DuckDB expression over a record's columns. Rows for which it isn't true are dropped."""
     checks: Checks = Checks()
     max_invalid: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The build stops if a larger share of a file's records is invalid."""
+    """The build stops if a larger share of a file's records is invalid, and that is more than ten records."""
     split: SplitSettings = SplitSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     train: TrainSettings | None = None

@@ -1,11 +1,12 @@
-"""The stages of the pipeline, with one module or folder for each. Start with `build.py`, which calls them in order.
+"""The stages of the pipeline, with one module or folder for each. Start with `build.py`, which calls them in order
+from `download` to `release`.
 
 | stage | what it does |
 |---|---|
 | `plan` | Loads the recipe, and resolves its store, tokenizer and defaults. |
 | `download` | Finds or fetches the source files, and hashes them. |
 | `validate` | Reads the records into shards, marks the invalid ones, and gives each row an id. |
-| `filter` | Applies the recipe's `where` and the kind's own checks, such as the gold audit. |
+| `filter` | Applies the recipe's `where` and `checks`, and the kind's own checks, such as the gold audit. |
 | `split` | Assigns each row to train, validation or test. |
 | `dedup` | Marks leaks between splits, and duplicates within a split. |
 | `tokenize` | Chooses or trains the tokenizer, and gives each row its token ids. |

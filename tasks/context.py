@@ -28,7 +28,7 @@ class BuildContext:
 
 @contextmanager
 def open_build(plan: Plan, executor: Executor, progress: Progress) -> Iterator[BuildContext]:
-    """Hold the dataset's write lock during a build, so that `goldline gc` leaves its files alone."""
+    """Hold a write lock during a build, so that `goldline gc` leaves its files alone. Builds can share the lock."""
     with locks.write_lock(plan.folder, progress) as renew_lock:
         try:
             yield BuildContext(plan, executor, progress, renew_lock)

@@ -41,7 +41,9 @@ def check_local_paths(plan: Plan) -> int:
         if is_remote(source.path):
             continue
         with plan.locations.error_context("sources", number):
-            located = locate(source.path, plan.locations.folder, plan.cache.root, prose=plan.kind.reads_documents)
+            located = locate(
+                source.path, plan.locations.folder, plan.cache.root, reads_documents=plan.kind.reads_documents
+            )
         paths = [file.path for entry in located for file in entry.documents or [entry]]
         total_size += sum(path.stat().st_size for path in paths if path.exists())
     plan.kind.check_paths(plan.cache.root)

@@ -47,7 +47,7 @@ class Plan(LoadedRecipe):
     """The code of the pandera schema that the recipe names as `checks.schema`."""
 
     @property
-    def context(self) -> int:
+    def context_length(self) -> int:
         """The largest number of tokens in one sequence: the recipe's, or by default as many as the model takes."""
         configured = (self.recipe.train and self.recipe.train.context) or self.recipe.tokenizer.context
         model_limit = self.pretrained.max_length if self.pretrained else None
@@ -68,7 +68,7 @@ class Plan(LoadedRecipe):
             "where": recipe.where,
             "split": recipe.split.model_dump() | shares | {"by": self.kind.group_settings},
             "tokenizer": {"train": self.vocabulary_size, "chat_template": recipe.tokenizer.chat_template},
-            "context": self.context,
+            "context": self.context_length,
             recipe.kind: self.kind.cache_settings(),
         }
         if not recipe.checks.is_empty:  # An empty entry would change the version of every dataset without checks.

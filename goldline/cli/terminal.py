@@ -67,6 +67,9 @@ class TerminalProgress:
     def log(self, message: str) -> None:
         err.print(message)
 
+    def warn(self, message: str) -> None:
+        err.print(f"Warning: {message}")
+
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:

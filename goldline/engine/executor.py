@@ -17,9 +17,9 @@ from goldline.engine.pool import ProcessPool
 from goldline.engine.work import Outputs, WorkUnit
 from goldline.progress import SILENT, Progress
 
-MIN_BATCH_WEIGHT = 0.25
+MIN_BATCH_SHARE = 0.25
 MAX_BATCH_UNITS = 200
-"""Small units share a batch until it weighs `MIN_BATCH_WEIGHT` of a full shard, or has this many units."""
+"""Small units share a batch until it is `MIN_BATCH_SHARE` of a full shard's work, or has this many units."""
 
 _ONE_BATCH_AT_A_TIME = threading.Lock()
 """Builds in two threads of one process share its cached tokenizers, which are not thread-safe."""
@@ -80,7 +80,7 @@ class Executor:
         pending: list[WorkUnit] = []
         for unit in units:
             pending.append(unit)
-            if len(pending) == MAX_BATCH_UNITS or sum(member.weight for member in pending) >= MIN_BATCH_WEIGHT:
+            if len(pending) == MAX_BATCH_UNITS or sum(member.work_share for member in pending) >= MIN_BATCH_SHARE:
                 yield WorkBatch(self.cache, pending)
                 pending = []
         if pending:

@@ -33,17 +33,20 @@ PART_FILE = "part.arrow"
 
 @dataclass(frozen=True)
 class Shard:
-    """Consecutive rows of one source.
+    """Consecutive rows of one source file.
+
+    Its columns are stored in *parts*, one from each stage. A *patch* replaces some values of a few rows.
 
     Its files don't record where in the source the rows are, so they stay valid when records are inserted earlier.
     """
 
     source: str
+    """The name of the file, as the ledger's `source` column gives it."""
     first_position: int
     row_count: int
     size: int
     """The size of its records, in bytes."""
-    weight: float
+    work_share: float
     """How much work it is, as a share of a full shard."""
     line_offset: int
     """How many lines of the source come before the chunk that it was read from."""
@@ -105,8 +108,8 @@ class ShardUnit(WorkUnit):
         return self.shard.label
 
     @property
-    def weight(self) -> float:
-        return self.shard.weight
+    def work_share(self) -> float:
+        return self.shard.work_share
 
 
 def add_parts(shards: Sequence[Shard], results: Sequence[Outputs]) -> list[Shard]:

@@ -1,4 +1,8 @@
-"""Work units, and the files that they produce."""
+"""Work units, and the files that they produce.
+
+A stage divides its work into units, usually one for each shard. A unit writes its results as files, which the cache
+stores under a hash of the unit's inputs. An executor then runs only the units whose files are not there yet.
+"""
 
 from __future__ import annotations
 
@@ -50,7 +54,7 @@ class WorkUnit(ABC):
         """A few words that tell this unit from the others of its stage, for the Prefect UI."""
 
     @property
-    def weight(self) -> float:
+    def work_share(self) -> float:
         """How much work this is, as a share of the work on a full shard."""
         return 1.0
 

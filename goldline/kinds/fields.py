@@ -59,7 +59,7 @@ class SelectedFields:
 
     A batch with bad values also has fact columns, so concatenate batches with `promote_options="default"`.
     """
-    extras: dict[str, pa.Array]
+    user_columns: dict[str, pa.Array]
     """The columns that hold no field."""
 
 
@@ -102,7 +102,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
     source_columns = {
         name: contiguous(column) for name, column in zip(records.table.column_names, records.table.columns, strict=True)
     }
-    extras = dict(source_columns)
+    user_columns = dict(source_columns)
     selected = {"position": pa.arange(records.first_position, records.first_position + len(records.problems))}
     facts: dict[str, pa.Array] = {}
     for field in fields:
@@ -113,13 +113,13 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
         for name, column in source_columns.items():
             if normalize_name(name) not in accepted_names:
                 continue
-            extras.pop(name, None)
+            user_columns.pop(name, None)
             text = as_id(column) if field.name in ("id", "task_id") else as_text(column)
             if field.name != "id" and (is_binary := is_invalid_utf8(column)) is not None:
                 _record_fact(facts, f"{field.name}:binary_column", is_binary, name)
             if not field.nested and pc.any(nested := is_nested(column)).as_py():
                 if normalize_name(name) in field.text_only_aliases and field.name not in columns:
-                    extras[name] = pc.if_else(nested, text, None)
+                    user_columns[name] = pc.if_else(nested, text, None)
                 else:
                     _record_fact(facts, f"{field.name}:nested_column", nested, name)
                 text = pc.if_else(nested, None, text)
@@ -133,7 +133,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
             candidates[name] = text
         values = _merge_candidates(field, candidates, records, file)
         selected[field.name] = pc.coalesce(values, *kept_blanks) if kept_blanks else values
-    return SelectedFields(pa.table(selected | {"problem": records.problems} | facts), extras)
+    return SelectedFields(pa.table(selected | {"problem": records.problems} | facts), user_columns)
 
 
 def _record_fact(facts: dict[str, pa.Array], fact: str, is_affected: pa.Array, source_column: str) -> None:

@@ -5,7 +5,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 | when         | member          | what it does                                                                |
 |--------------|-----------------|-----------------------------------------------------------------------------|
 | recipe load  | `Settings`      | Parses the recipe's section that is named after the kind.                   |
-| planning     | `check_paths`   | Fails early if a local file that the settings name is missing.              |
+| before work  | `check_paths`   | Fails early if a local file that the settings name is missing.              |
 | validate     | `fields`        | Says which columns of a source to read.                                     |
 |              | `schema`        | Says what a valid record is.                                                |
 | filter       | `attachments`   | Finds the other files that the rows need, such as SQLite databases.         |
@@ -82,7 +82,7 @@ class Checked:
 
 @dataclass(frozen=True)
 class Keys:
-    """The values by which the split stage compares rows.
+    """The values by which rows are assigned to splits, and by which the deduplicate stage compares them.
 
     Each array has one value for each row, which is null if the row lacks the fields that the value is made from.
     """

@@ -77,7 +77,10 @@ class _HashKeys(ShuffleStep):
 
 
 class _WriteDropPatches(ShuffleStep):
-    """Write the drops as patches. A row that was dropped for several keys gets the reason of the first."""
+    """Write the drops as patches. A row that was dropped for several keys gets the reason of the first.
+
+    The ledger counts deduplication as a part of the stage `split`.
+    """
 
     name = "patch-drops"
 

@@ -98,7 +98,7 @@ class InspectShard(ShardUnit):
             from goldline.tasks.filter.checks.apply import RecordChecks
 
             rows = RecordChecks(plan, self.column_types).apply(rows)
-        encoder = encoder_for(self.vocabulary, plan.context) if self.vocabulary else None
+        encoder = encoder_for(self.vocabulary, plan.context_length) if self.vocabulary else None
         checked = plan.kind.inspect(rows, self.attached, plan.cache.root / "verdicts", encoder)
         write_changed_columns(original, checked.rows, folder / PART_FILE)
         write_table(checked.findings, folder / _FINDINGS_FILE)

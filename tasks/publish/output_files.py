@@ -78,7 +78,7 @@ class WriteOutputFiles(WorkUnit):
         return first if len(self.shards) == 1 else f"{first} and {len(self.shards) - 1} more"
 
     @property
-    def weight(self) -> float:
+    def work_share(self) -> float:
         return sum(shard.size for shard in self.shards) / boundaries.MAX_SHARD_BYTES
 
     def cache_key(self) -> object:

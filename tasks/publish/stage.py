@@ -35,7 +35,7 @@ def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
     findings = read_table(rows.findings.path)
     if len(findings):  # Most kinds have none, and this process then has no need to import pandera.
         check_table("findings", findings)
-    tokenizer = encoder_for(rows.vocabulary, plan.context).summary(plan.kind.layout)
+    tokenizer = encoder_for(rows.vocabulary, plan.context_length).summary(plan.kind.layout)
     outputs = context.executor.run(plan_output_files(rows.shards, rows.column_types, tokenizer.vocab_size, plan))
     summaries = [OutputSummary.read(unit_outputs) for unit_outputs in outputs]
     totals = _Totals(summaries)

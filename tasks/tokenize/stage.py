@@ -45,11 +45,16 @@ class TokenizeShard(ShardUnit):
 
     def cache_key(self) -> object:
         plan = self.plan
-        return [self.shard.digest, self.vocabulary.digest, plan.context, plan.kind_cache_key(self.attached, self.shard)]
+        return [
+            self.shard.digest,
+            self.vocabulary.digest,
+            plan.context_length,
+            plan.kind_cache_key(self.attached, self.shard),
+        ]
 
     def run(self, folder: Path) -> None:
         original = self.shard.read()
-        encoded = self.plan.kind.encode(original, self.attached, encoder_for(self.vocabulary, self.plan.context))
+        encoded = self.plan.kind.encode(original, self.attached, encoder_for(self.vocabulary, self.plan.context_length))
         has_no_target = pc.equal(pc.list_value_length(encoded.rows["targets"]), 0)
         details = pc.if_else(has_no_target, "It has no token to learn.", None)
         rows = marks.drop(encoded.rows, "tokenize", "no-target", details)

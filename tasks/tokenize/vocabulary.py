@@ -24,7 +24,7 @@ from goldline.tokenizing.vocabulary import Vocabulary
 
 SAMPLE_BYTES = 48 << 20
 """A tokenizer is trained on about this much text at most: the train rows with the lowest content hashes."""
-SAMPLE_ROWS = 400
+MIN_SAMPLE_ROWS = 400
 """Very long rows are cut short, so that at least this many fit in the sample."""
 _RANK_COUNT = 1 << 24
 _MAX_TEXT_CHARACTERS = 1 << 16
@@ -42,8 +42,8 @@ def choose_vocabulary(rows: DeduplicatedRows, context: BuildContext) -> Vocabula
         )
         return previous
     shards = add_patches(rows.shards, rows.drop_patches)
-    max_rank, max_row_size = _size_sample(shards)
-    units = [SampleShard(shard, max_rank, max_row_size, rows.attachments.files, plan) for shard in shards]
+    max_rank, max_bytes_per_row = _size_sample(shards)
+    units = [SampleShard(shard, max_rank, max_bytes_per_row, rows.attachments.files, plan) for shard in shards]
     samples = context.executor.run(units)
     with context.progress.bar("train the tokenizer", 1):
         trained = run_here(TrainTokenizer(samples, plan), plan.cache)
@@ -127,14 +127,14 @@ def _size_sample(shards: Sequence[Shard]) -> tuple[int, int]:
     for rows in _read_train_sizes(shards):
         total_bytes += pc.sum(rows["size"]).as_py() or 0
         row_count += len(rows)
-    max_row_size = SAMPLE_BYTES if total_bytes <= SAMPLE_BYTES else SAMPLE_BYTES // min(row_count, SAMPLE_ROWS)
+    max_bytes_per_row = SAMPLE_BYTES if total_bytes <= SAMPLE_BYTES else SAMPLE_BYTES // min(row_count, MIN_SAMPLE_ROWS)
 
     bytes_by_rank = np.zeros(_RANK_COUNT, np.int32)
     for rows in _read_train_sizes(shards):
-        np.add.at(bytes_by_rank, _ranks(rows), np.minimum(rows["size"].to_numpy(), max_row_size).astype(np.int32))
+        np.add.at(bytes_by_rank, _ranks(rows), np.minimum(rows["size"].to_numpy(), max_bytes_per_row).astype(np.int32))
     used_ranks = np.flatnonzero(bytes_by_rank)
     fitting_count = int(np.searchsorted(np.cumsum(bytes_by_rank[used_ranks]), SAMPLE_BYTES, "right"))
-    return int(used_ranks[max(fitting_count - 1, 0)]), max_row_size
+    return int(used_ranks[max(fitting_count - 1, 0)]), max_bytes_per_row
 
 
 def _read_train_sizes(shards: Sequence[Shard]) -> Iterator[pa.Table]:

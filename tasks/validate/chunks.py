@@ -32,7 +32,7 @@ class ShardSummary:
 
     row_count: int
     size: int
-    weight: float
+    work_share: float
     attachment_names: list[str]
     has_token_ids: bool
 
@@ -95,7 +95,7 @@ class ValidateChunk(WorkUnit):
         return self.file.name if self.chunk_count == 1 else f"{self.file.name} {self.number + 1} of {self.chunk_count}"
 
     @property
-    def weight(self) -> float:
+    def work_share(self) -> float:
         return self.file.content.size / boundaries.MAX_SHARD_BYTES
 
     def cache_key(self) -> object:
@@ -122,10 +122,10 @@ class ValidateChunk(WorkUnit):
         kind, summary = self.plan.kind, ChunkSummary()
         with self.plan.locations.error_context("sources", self.file.source_number):
             batches = (add_hashes(records, kind) for records in self._read_fields(summary))
-            for records, weight in cut_into_shards(batches, kind.shard_rows):
+            for records, work_share in cut_into_shards(batches, kind.shard_rows):
                 rows = make_rows(records, self.file, kind)
                 write_table(rows, folder / numbered_file(len(summary.shards)))
-                summary.shards.append(_summarize_shard(rows, weight, kind))
+                summary.shards.append(_summarize_shard(rows, work_share, kind))
         write_summary(folder, asdict(summary))
 
     def _read_records(self) -> Iterator[Records]:
@@ -145,7 +145,7 @@ class ValidateChunk(WorkUnit):
             if record_count == 0:
                 continue
             selected = select_fields(records, where, self.plan.kind.fields, file.columns)
-            others = user_columns.separate_case_collisions(selected.extras)
+            others = user_columns.separate_case_collisions(selected.user_columns)
             types = {name: user_columns.type_name(column) for name, column in others.items()}
             summary.column_types = user_columns.merge_types([summary.column_types, types])
             others_as_text = {user_columns.PREFIX + name: as_text(column) for name, column in others.items()}
@@ -163,9 +163,9 @@ def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
     return [ValidateChunk(replace(file, content=chunk), n, len(chunks), plan) for n, chunk in enumerate(chunks)]
 
 
-def _summarize_shard(rows: pa.Table, weight: float, kind: Kind) -> ShardSummary:
+def _summarize_shard(rows: pa.Table, work_share: float, kind: Kind) -> ShardSummary:
     attachment_names = []
     if kind.attachment_field:
         attachment_names = sorted(pc.unique(rows[kind.attachment_field].drop_null()).to_pylist())
     has_token_ids = kind.token_ids_field is not None and rows[kind.token_ids_field].null_count < len(rows)
-    return ShardSummary(len(rows), pc.sum(rows["size"]).as_py(), weight, attachment_names, has_token_ids)
+    return ShardSummary(len(rows), pc.sum(rows["size"]).as_py(), work_share, attachment_names, has_token_ids)

@@ -1,6 +1,6 @@
-"""Make row ids unique within each source, by adding `#2`, `#3` and so on to an id that repeats.
+"""Make row ids unique within each source file, by adding `#2`, `#3` and so on to an id that repeats.
 
-If that would give a row an id that another record already has, the source's repeats use `##`, or as many `#` as it
+If that would give a row an id that another record already has, the file's repeats use `##`, or as many `#` as it
 takes.
 """
 

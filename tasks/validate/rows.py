@@ -29,7 +29,7 @@ def add_hashes(records: pa.Table, kind: Kind) -> pa.Table:
 
 
 def cut_into_shards(batches: Iterable[pa.Table], max_rows: int) -> Iterator[tuple[pa.Table, float]]:
-    """Yield the records of each shard, with the shard's weight.
+    """Yield the records of each shard, with its share of a full shard's work.
 
     The records' content decides where a shard ends, so inserting a record leaves most shards as they were.
     """

@@ -60,7 +60,7 @@ def _assemble_shards(file: InputFile, outputs: Sequence[Outputs], summaries: Seq
                 first_position=position,
                 row_count=written.row_count,
                 size=written.size,
-                weight=written.weight,
+                work_share=written.work_share,
                 line_offset=line_offset,
                 attachment_names=tuple(written.attachment_names),
                 has_token_ids=written.has_token_ids,

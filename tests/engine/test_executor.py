@@ -10,7 +10,7 @@ from tests.corpus import documents, prose
 
 @pytest.mark.slow
 def test_several_workers_give_the_same_version_as_one_process(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "MIN_BATCH_WEIGHT", 0)
+    monkeypatch.setattr(executor, "MIN_BATCH_SHARE", 0)
     for n in range(4):
         corpus.write(f"parts/{n}.jsonl", documents(range(300 * n, 300 * n + 300)))
     recipe = corpus.recipe(sources=["parts"], tokenizer={"name": "./tokenizer"})

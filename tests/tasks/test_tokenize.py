@@ -30,7 +30,7 @@ def test_the_tokenizers_sample_is_bounded_and_does_not_depend_on_order(corpus, m
         return train(samples[-1], *args)
 
     monkeypatch.setattr(vocabulary, "SAMPLE_BYTES", 20_000)
-    monkeypatch.setattr(vocabulary, "SAMPLE_ROWS", 10)
+    monkeypatch.setattr(vocabulary, "MIN_SAMPLE_ROWS", 10)
     monkeypatch.setattr(Vocabulary, "train", recording_train)
     records = [*documents(range(200)), *documents(range(200, 220), words=5000)]
     datasets = [goldline.build(corpus.recipe(records[::step]), store=tmp_path / str(step)) for step in (1, -1)]

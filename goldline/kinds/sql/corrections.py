@@ -61,7 +61,7 @@ def read_corrections(path: Path, name: str) -> list[Correction]:
 def apply_corrections(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:
     """Replace the corrected gold queries, and drop the rows that the reviewer dropped.
 
-    The rows get two new columns: `first_sql`, the original gold query, and the reviewer's `decision`.
+    The rows get two new columns: `original_gold_sql`, the original gold query, and the reviewer's `decision`.
     """
     by_id = {correction.id: correction for correction in corrections}
     matches = [by_id.get(qualified_id) or by_id.get(row_id) for row_id, qualified_id in _list_row_ids(rows)]
@@ -70,7 +70,7 @@ def apply_corrections(rows: pa.Table, corrections: Sequence[Correction]) -> pa.T
     original_gold = rows["gold_sql"]
     rows = marks.with_columns(
         rows,
-        first_sql=original_gold,
+        original_gold_sql=original_gold,
         gold_sql=pc.coalesce(new_gold, original_gold),
         # A stored answer belongs to the query that was replaced.
         gold_answer=pc.if_else(is_replaced, None, rows["gold_answer"]),

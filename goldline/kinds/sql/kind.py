@@ -146,12 +146,14 @@ class Sql(Kind):
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Group questions by database and gold query, so that paraphrases share a split. A leak is the same wording."""
         groups, leaks, duplicates = [], [], []
-        for row in rows.select(["question", "database", "evidence", "gold_sql", "first_sql"]).to_pylist():
+        for row in rows.select(["question", "database", "evidence", "gold_sql", "original_gold_sql"]).to_pylist():
             question = fold(row["question"]) if row["question"] else None
             evidence = fold(row["evidence"] or "")
             # The original gold decides the group, so that a correction doesn't move its row to another split.
             groups.append(
-                json.dumps([row["database"], normalize_sql(row["first_sql"]) if row["first_sql"] else question])
+                json.dumps(
+                    [row["database"], normalize_sql(row["original_gold_sql"]) if row["original_gold_sql"] else question]
+                )
             )
             leaks.append(question)
             duplicates.append(json.dumps([question, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))

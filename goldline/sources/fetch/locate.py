@@ -53,10 +53,12 @@ def is_remote(address: str) -> bool:
     return _SCHEME.match(address) is not None
 
 
-def locate_source(source: Address, base: Path, cache: Path, progress: Progress, prose: bool) -> list[SourceFile]:
+def locate_source(
+    source: Address, base: Path, cache: Path, progress: Progress, reads_documents: bool
+) -> list[SourceFile]:
     """Return the data files of one of a recipe's sources. This is `locate`, with support for Hub datasets."""
     if not source.on_hub:
-        return locate(source.path, base, cache, source.sha256, progress, prose)
+        return locate(source.path, base, cache, source.sha256, progress, reads_documents)
     from goldline.sources.fetch.hub import fetch_from_hub
 
     commit, files = fetch_from_hub(source, cache, progress)
@@ -64,12 +66,17 @@ def locate_source(source: Address, base: Path, cache: Path, progress: Progress, 
 
 
 def locate(
-    address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT, prose: bool = False
+    address: str,
+    base: Path,
+    cache: Path,
+    sha256: str | None = None,
+    progress: Progress = SILENT,
+    reads_documents: bool = False,
 ) -> list[SourceFile]:
     """Return the data files at an address, sorted by name.
 
-    A relative path is resolved against `base`, and downloads and unpacked archives are kept in `cache`. With `prose`,
-    plain text files are documents, and all the documents at the address are returned as one `SourceFile`.
+    A relative path is resolved against `base`, and downloads and unpacked archives are kept in `cache`. With
+    `reads_documents`, plain text files are documents, and all of them together are returned as one `SourceFile`.
     """
     local_address, base = _mirror_if_s3(address, base, cache, progress)
     if _is_glob(local_address, base):
@@ -83,11 +90,11 @@ def locate(
             files = dict(_walk(root.path))
         elif archives.is_archive(root.path, root.name):
             files = dict(_walk(archives.unpack(root.path, root.name, cache)))
-        elif prose and get_format_suffix(root.name) in DOCUMENT_SUFFIXES:
+        elif reads_documents and get_format_suffix(root.name) in DOCUMENT_SUFFIXES:
             files = {root.name: root.path}
         else:
             return [root]
-    if prose and (documents := _collect_documents(root, files, progress)):
+    if reads_documents and (documents := _collect_documents(root, files, progress)):
         return [documents]
     return _collect_data_files(root.name, files, cache, progress)
 

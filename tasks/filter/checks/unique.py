@@ -1,7 +1,8 @@
 """Enforce `unique` across all shards and sources, with a shuffle.
 
-Of the kept rows that share a value, one stays: that of a source pinned to test, or else to validation, and among
-equals the one whose content has the lowest hash. So the order of the records and the sharding don't matter.
+When several kept rows share a value, one of them stays. A row that is pinned to test is preferred, and then one that
+is pinned to validation. Any remaining tie goes to the row with the lowest content hash, so the result depends neither
+on the order of the records nor on the sharding.
 """
 
 from collections.abc import Sequence
