@@ -11,6 +11,15 @@ from dataclasses import dataclass
 
 from goldline.engine.pool import ProcessPool
 from goldline.progress import SILENT, Progress
+from goldline.store.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class ChangeCheck:
+    """The result of comparing a recipe and its sources with what the last build read."""
+
+    unchanged: Dataset | None
+    """The stored version that a build would give, or None if a build is needed."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,8 @@ class FlowEnvironment:
     """False for a temporary server. Nobody can look at its runs, so no artifacts or reports are made."""
     notify_on_failure: bool = True
     """Whether the flow notifies the recipe's `notify` block."""
+    change_check: ChangeCheck | None = None
+    """The check that the command has already made. The flow doesn't repeat it, since it may download the sources."""
 
 
 _current: ContextVar[FlowEnvironment | None] = ContextVar("goldline_flow_environment", default=None)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from goldline.config.load import LoadedRecipe, load_recipe
 from goldline.engine.pool import ProcessPool
-from goldline.flows.environment import FlowEnvironment, use_environment
+from goldline.flows.environment import ChangeCheck, FlowEnvironment, use_environment
 from goldline.flows.server import PrefectServer, use_server
 from goldline.imports import paused_garbage_collection
 from goldline.locations.addresses import parse_location
@@ -56,7 +56,11 @@ def build(request: Request, retrain_tokenizer: bool, progress: Progress) -> Outc
     if unchanged := release_if_unchanged(plan, progress):
         return Outcome(unchanged, up_to_date=True)
 
-    with use_server() as server, _start_workers(plan, source_bytes) as pool, _load_prefect(server, progress, pool):
+    with (
+        use_server() as server,
+        _start_workers(plan, source_bytes) as pool,
+        _load_prefect(server, progress, pool, ChangeCheck(unchanged=None)),
+    ):
         from goldline.flows.pipeline import build_dataset
 
         result = build_dataset(str(request.recipe), request.store, request.overrides, retrain_tokenizer)
@@ -96,7 +100,7 @@ def run(request: Request, retrain_tokenizer: bool, resume_from: str | None, prog
     with use_server() as server, _start_workers(plan, 0 if unchanged else source_bytes) as pool:
         if training:
             _check_model(plan, training, unchanged, progress)
-        with _load_prefect(server, progress, pool):
+        with _load_prefect(server, progress, pool, ChangeCheck(unchanged)):
             from goldline.flows.pipeline import run_recipe
 
             result = run_recipe(str(request.recipe), request.store, request.overrides, retrain_tokenizer, resume_from)
@@ -141,7 +145,9 @@ def _prepare_sources(plan: Plan) -> None:
 
 
 @contextmanager
-def _load_prefect(server: PrefectServer, progress: Progress, pool: ProcessPool | None = None) -> Iterator[None]:
+def _load_prefect(
+    server: PrefectServer, progress: Progress, pool: ProcessPool | None = None, change_check: ChangeCheck | None = None
+) -> Iterator[None]:
     """Import Prefect, wait for the server, and give the flow that the block calls this command's environment."""
     with progress.bar("start Prefect", 1):
         with paused_garbage_collection():
@@ -149,8 +155,11 @@ def _load_prefect(server: PrefectServer, progress: Progress, pool: ProcessPool |
             from goldline.flows.internals import flush_events_and_logs
         server.wait_until_ready()
     is_lasting = not server.started_here
+    environment = FlowEnvironment(
+        progress, pool, has_ui=is_lasting, notify_on_failure=is_lasting, change_check=change_check
+    )
     try:
-        with use_environment(FlowEnvironment(progress, pool, has_ui=is_lasting, notify_on_failure=is_lasting)):
+        with use_environment(environment):
             yield
     finally:
         flush_events_and_logs()

@@ -8,6 +8,7 @@ from uuid import UUID
 import httpx
 from prefect import get_run_logger, runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.context import FlowRunContext
 
 from goldline.flows.artifacts import artifact_key, escape_markdown
 from goldline.flows.environment import current_environment
@@ -84,13 +85,19 @@ class RunMonitor:
 
 @contextmanager
 def monitor_run(recipe: Recipe) -> Iterator[RunMonitor]:
-    """Yield the current flow run's monitor, and notify the recipe's `notify` block if the block raises an error."""
+    """Yield the current flow run's monitor. If the run fails, send the notification that the recipe asks for."""
     monitor = RunMonitor(recipe)
     try:
         yield monitor
     except Exception as error:
-        if recipe.notify and current_environment().notify_on_failure:
+        if recipe.notify and current_environment().notify_on_failure and not _will_be_retried():
             run = runtime.flow_run
             notify(recipe.notify, run.id, f"{run.name} failed", f"{type(error).__name__}: {error}", get_run_logger())
         raise
     monitor.update_progress_bar(100, "done")
+
+
+def _will_be_retried() -> bool:
+    """Return whether the flow has attempts left, which a caller can give it through `with_options(retries=...)`."""
+    context = FlowRunContext.get()
+    return bool(context and context.flow and runtime.flow_run.run_count <= (context.flow.retries or 0))

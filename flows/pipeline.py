@@ -17,6 +17,7 @@ from goldline.flows.monitoring import RunMonitor, monitor_run
 from goldline.flows.results import BuildResult, RunResult, TrainResult
 from goldline.flows.secrets import with_redacted_parameters
 from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
 from goldline.tasks.context import open_build
 from goldline.tasks.plan import Plan
 from goldline.tasks.train import TrainingPlan, open_training_data, plan_training
@@ -51,8 +52,8 @@ def build_dataset(
         retrain_tokenizer: Train a new tokenizer, even though the dataset has one.
         scheduled: Apply the default gates of a run that nobody is watching.
     """
-    plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
-    with monitor_run(plan.recipe) as monitor:
+    with monitor_run(load_recipe(recipe, overrides).recipe) as monitor:
+        plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
         previous_latest = plan.folder.latest_if_any()
         dataset = stages.find_unchanged_version(plan, monitor) or _build(plan, monitor)
         return BuildResult.from_dataset(dataset, previous_latest)
@@ -64,8 +65,8 @@ def train_model(
     recipe: str | Path | dict[str, Any],
     store: str | Path | None = None,
     overrides: str | dict[str, Any] | None = None,
-    dataset: str | Path | BuildResult | None = None,
-    resume_from: str | Path | None = None,
+    dataset: str | Path | BuildResult | Dataset | None = None,
+    resume_from: str | Path | TrainResult | Run | None = None,
     evaluate: bool = True,
 ) -> TrainResult:
     """Train a model on a published version, or resume its training, and score it.
@@ -80,9 +81,8 @@ def train_model(
     """
     loaded = load_recipe(recipe, overrides)
     with monitor_run(loaded.recipe) as monitor:
-        training = plan_training(loaded, resume_from, score=evaluate)
-        address = dataset.address if isinstance(dataset, BuildResult) else dataset
-        return _train(open_training_data(loaded, address, store), training, monitor)
+        training = plan_training(loaded, _address_of(resume_from), score=evaluate)
+        return _train(open_training_data(loaded, _address_of(dataset), store), training, monitor)
 
 
 @with_redacted_parameters
@@ -92,7 +92,7 @@ def run_recipe(
     store: str | Path | None = None,
     overrides: str | dict[str, Any] | None = None,
     retrain_tokenizer: bool = False,
-    resume_from: str | Path | None = None,
+    resume_from: str | Path | TrainResult | Run | None = None,
     scheduled: bool = False,
 ) -> RunResult:
     """Build a recipe's dataset, and then train and score a model on it if the recipe has a `train` section.
@@ -105,13 +105,13 @@ def run_recipe(
         resume_from: Another run to continue from, which may have been trained on another version.
         scheduled: Apply the default gates of a run that nobody is watching, and train only on the latest version.
     """
-    plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
-    with monitor_run(plan.recipe) as monitor:
+    with monitor_run(load_recipe(recipe, overrides).recipe) as monitor:
+        plan = stages.plan(recipe, store, overrides, retrain_tokenizer, scheduled)
         previous_latest = plan.folder.latest_if_any()
-        training = plan_training(plan, resume_from) if plan.recipe.train else None
+        training = plan_training(plan, _address_of(resume_from)) if plan.recipe.train else None
         dataset = stages.find_unchanged_version(plan, monitor)
         if dataset is None:
-            if training:
+            if training and not scheduled:  # A scheduled run publishes its data even if the model is unavailable.
                 stages.check_model(plan, training, monitor)
             dataset = _build(plan, monitor)
         built = BuildResult.from_dataset(dataset, previous_latest)
@@ -119,6 +119,12 @@ def run_recipe(
             monitor.log(f"No model is trained on {dataset.version}, since it is not the latest version.")
             training = None
         return RunResult(build=built, train=_train(dataset, training, monitor) if training else None)
+
+
+def _address_of(value: str | Path | BuildResult | TrainResult | Dataset | Run | None) -> str | None:
+    if isinstance(value, BuildResult | TrainResult | Dataset):
+        return value.address
+    return None if value is None else str(value)
 
 
 def _build(plan: Plan, monitor: RunMonitor) -> Dataset:

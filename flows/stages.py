@@ -11,6 +11,7 @@ from goldline.config.load import RecipeInput
 from goldline.config.overrides import Overrides
 from goldline.errors import InputError, TransientError
 from goldline.flows import artifacts
+from goldline.flows.environment import current_environment
 from goldline.flows.monitoring import RunMonitor
 from goldline.schemas.evaluations import AnyEvaluation
 from goldline.store.dataset import Dataset
@@ -65,6 +66,8 @@ def plan(
 @task(**task_options("check for changes"))
 def find_unchanged_version(plan: Plan, monitor: RunMonitor) -> Dataset | None:
     """Return the stored version that a build would give, or None if something has changed."""
+    if change_check := current_environment().change_check:
+        return change_check.unchanged
     download_stage.check_local_paths(plan)
     return release_stage.release_if_unchanged(plan, monitor)
 

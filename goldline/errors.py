@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 
 MAX_LISTED_CHOICES = 40
 
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/@]+@")
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]+@")
 _URL_QUERY = re.compile(r"\?[\w.%-]+=[^\s\"']*")
+_HTTP_QUERY = re.compile(r"(https?://[^\s\"'?]+)\?[\w%][^\s\"']*")
+"""A query string need not have the form KEY=VALUE. Outside HTTP addresses, a question mark may be a wildcard."""
 
 
 class InputError(ValueError):
@@ -55,7 +57,7 @@ class GateError(RuntimeError):
 
 def redact_secrets(text: str) -> str:
     """Remove the user name, password and query string from every URL in a text."""
-    return _URL_QUERY.sub("?…", _URL_CREDENTIALS.sub("", text))
+    return _URL_QUERY.sub("?…", _HTTP_QUERY.sub(r"\1?…", _URL_CREDENTIALS.sub("", text)))
 
 
 def causes_of(error: BaseException | None) -> Iterator[BaseException]:

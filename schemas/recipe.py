@@ -109,6 +109,10 @@ class Source(Address):
     """The column that holds each field, where it has none of the field's usual names."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """For text: how often training draws from this source, relative to the other sources' weights."""
+    license: Text | None = None
+    """The licence of the data, such as `cc-by-4.0`. It is recorded with the dataset, and shown in its card."""
+    citation: Text | None = None
+    """How to cite the data, as text or BibTeX. It is recorded with the dataset, and shown in its card."""
     table: SkipJsonSchema[Any] = Field(default=None, repr=False)
     """In place of `path`, in a recipe that is given as a mapping: a pandas, Arrow or `datasets` table."""
     name: SkipJsonSchema[Text | None] = None

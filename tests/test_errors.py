@@ -71,3 +71,16 @@ def test_a_very_long_list_of_choices_is_cut():
 def test_an_input_error_hides_the_credentials_and_query_of_a_url():
     error = InputError("https://me:secret@example.invalid/a.csv?token=abc is empty.")
     assert str(error) == "https://example.invalid/a.csv?… is empty."
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("https://user:p@ss@host/a.csv", "https://host/a.csv"),
+        ("https://host/a.csv?TOKEN", "https://host/a.csv?…"),
+        ("https://host/@page/a.csv?sig=1&b=2", "https://host/@page/a.csv?…"),
+        ("s3://bucket/part-?a.csv", "s3://bucket/part-?a.csv"),
+    ],
+)
+def test_a_message_shows_an_address_without_its_secrets(address, shown):
+    assert str(InputError(f"{address} is missing.")) == f"{shown} is missing."

@@ -20,7 +20,10 @@ Assignments = Annotated[
     Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Change a recipe key for this run, as in --set train.steps=50. It may be given several times.",
+        help=(
+            "Change a recipe key for this run, as in --set train.steps=50. It may be given several times. The effect "
+            "is that of editing the recipe: paths start at its folder, and a new version becomes the latest."
+        ),
     ),
 ]
 
@@ -90,8 +93,13 @@ def _make_request(
     from goldline.config.overrides import parse_assignments
     from goldline.flows.launch import Request
 
-    flags = [f"{key}={value}" for key, value in {"workers": workers, "ray": ray}.items() if value]
-    return Request(recipe, store, parse_assignments([*(assignments or []), *flags]))
+    overrides = parse_assignments(assignments or [])
+    for key, value in {"workers": workers, "ray": ray}.items():
+        if value and key in overrides:
+            raise InputError(f"--{key} and --set {key} are both given. Keep one of them.")
+        if value:
+            overrides[key] = value
+    return Request(recipe, store, overrides)
 
 
 def _print_outcome(outcome: Outcome, as_json: bool) -> None:

@@ -32,6 +32,8 @@ _ALWAYS_CACHED = ("verdicts", "downloads")
 """Cache folders that stay. Verdicts are small and slow to compute, and a download's newest copy saves a transfer."""
 _DAY_SECONDS = 86400
 _MAX_DIGEST_AGE = 30 * _DAY_SECONDS
+_NEW_TABLE_SECONDS = 3600
+"""An in-memory table is written to the cache before its build takes the lock, so a recent one is not removed."""
 _FILES_PER_REMOVAL = 200
 """How many files are removed between two checks that `gc` still has its lock."""
 _BUILD_IN_PROGRESS = "a build is in progress"
@@ -182,6 +184,8 @@ def _plan_cache(store: Location, datasets: Sequence[DatasetFolder], plan: _Remov
         parts = entry.key.split("/")
         if parts[0] == "digests":
             return entry.modified < time.time() - _MAX_DIGEST_AGE
+        if parts[0] == "tables" and entry.modified > time.time() - _NEW_TABLE_SECONDS:
+            return False
         if parts[0] == "downloads" and len(parts) > 3:  # A file in downloads/SOURCE/COPY/.
             return "/".join(parts[:3]) not in current_downloads
         return parts[0] not in _ALWAYS_CACHED and "/".join(parts[:2]) not in used_entries

@@ -11,6 +11,9 @@ from goldline.schemas.recipe import KeyPath
 Overrides: TypeAlias = Mapping[str, object]
 """New values by dotted key. A number in a key is a position in a list, from 0, as in `sources.0.path`."""
 
+_KEYED_BY_NAME = (("checks", "columns"), ("traces", "error_kinds"))
+"""The sections whose keys are the user's own names. In these, a number such as 2024 is a name and not a position."""
+
 
 def read_overrides(overrides: Overrides | str | None) -> Overrides:
     """Return overrides as a mapping. Text, as typed in the Prefect UI, is JSON or has one `KEY=VALUE` on each line."""
@@ -50,7 +53,8 @@ def split_key(dotted_key: str) -> KeyPath:
 def apply_overrides(recipe: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     """Return a copy of a recipe's content with the overrides applied in order.
 
-    A mapping is merged into the section that it overrides. Any other value, a list included, replaces the old one.
+    A mapping is merged into the section that it overrides. Any other value replaces the old one, as do a list and
+    an empty mapping.
     """
     updated = dict(recipe)
     for dotted_key, value in overrides.items():
@@ -61,17 +65,19 @@ def apply_overrides(recipe: Mapping[str, Any], overrides: Overrides) -> dict[str
 def _with_value(node: Any, key: KeyPath, depth: int, value: object) -> Any:
     """Return a copy of `node`, the recipe's value at `key[:depth]`, in which the rest of `key` is set to `value`."""
     if depth == len(key):
-        if isinstance(value, Mapping) and isinstance(node := _expand_short_form(node, key), Mapping):
+        if isinstance(value, Mapping) and value and isinstance(node := _expand_short_form(node, key), Mapping):
             for name, inner_value in value.items():
                 node = _with_value(node, (*key, str(name)), depth, inner_value)
             return node
         return fspath(value) if isinstance(value, PathLike) else value
 
     part, parent = key[depth], ".".join(map(str, key[:depth]))
-    if isinstance(part, int) and depth > 0 and not _has_key(node, str(part)):
+    if key[:depth] in _KEYED_BY_NAME and isinstance(node, Mapping):
+        node = {str(name): inner_value for name, inner_value in node.items()}
+    if isinstance(part, int) and depth > 0 and key[:depth] not in _KEYED_BY_NAME and not _has_key(node, str(part)):
         items = _as_list(node)
         if part > len(items):
-            raise InputError(f"`{parent}` has {len(items)} items, numbered from 0, so there is no item {part}.")
+            raise InputError(f"there is no item {part}: `{parent}` has {len(items)}, and they are numbered from 0.")
         old_item = items[part] if part < len(items) else None
         return [*items[:part], _with_value(old_item, key, depth + 1, value), *items[part + 1 :]]
 
@@ -80,6 +86,8 @@ def _with_value(node: Any, key: KeyPath, depth: int, value: object) -> Any:
         raise InputError(f"`{parent}` is a list. Name an item by its position, as in `{parent}.0.{part}`.")
     if not isinstance(section, Mapping):
         raise InputError(f'`{parent}` is a single value, so it has no key "{part}". Override `{parent}` itself.')
+    if part == "table":  # A table replaces the source's file.
+        section = {name: inner_value for name, inner_value in section.items() if name not in ("path", "sha256")}
     return {**section, str(part): _with_value(section.get(str(part)), key, depth + 1, value)}
 
 

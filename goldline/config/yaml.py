@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -75,10 +76,20 @@ def parse_value(text: str) -> object:
         ) from None
 
 
+def _read_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_BYTES + 1)
+
+
+@cache
+def _read_pipe(path: Path) -> bytes:
+    """Read a recipe such as /dev/stdin. A command and its flow both load the recipe, and a pipe can be read once."""
+    return _read_bytes(path)
+
+
 def _read_text(path: Path) -> str:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        content = _read_pipe(path) if path.is_fifo() else _read_bytes(path)
     except OSError as error:
         raise MissingFileError(f"{path}: the recipe can't be read ({error.strerror}). Check the path.") from None
     if len(content) > MAX_BYTES:

@@ -63,7 +63,7 @@ class Executor:
         fresh: list[Outputs] = []
         if missing:
             batches = list(self._group_into_batches(self.cache.prepare_for_workers(missing)))
-            with self.progress.bar(missing[0].name, len(missing)) as advance:
+            with self.progress.bar(missing[0].title, len(missing)) as advance:
                 for batch_outputs in self.run_batches(batches):
                     fresh += batch_outputs
                     advance(len(batch_outputs))

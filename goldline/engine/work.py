@@ -54,6 +54,11 @@ class WorkUnit(ABC):
         """A few words that tell this unit from the others of its stage, for the Prefect UI."""
 
     @property
+    def title(self) -> str:
+        """What the progress bar calls this sort of job."""
+        return self.name.replace("-", " ")
+
+    @property
     def work_share(self) -> float:
         """How much work this is, as a share of the work on a full shard."""
         return 1.0

@@ -70,6 +70,7 @@ class InspectShard(ShardUnit):
     column_types: ColumnTypes
     plan: Plan
     name = "inspect"
+    title = "filter"
 
     @property
     def vocabulary(self) -> Vocabulary | None:

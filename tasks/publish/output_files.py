@@ -71,6 +71,7 @@ class WriteOutputFiles(WorkUnit):
     """Whether to write files for a fate that has no rows. The first unit does, so that its columns are known."""
     plan: Plan
     name = "write"
+    title = "publish"
 
     @property
     def label(self) -> str:

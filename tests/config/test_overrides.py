@@ -1,6 +1,7 @@
 """`overrides` and `--set` change any recipe key for one run."""
 
 import copy
+import os
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,18 @@ RECIPE = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql: {databases: databa
             {"schedule": {"cron": "0 3 * * *", "timezone": "CET"}},
         ),
         ({"train": {"model": "m"}}, {"train.model": {"hidden_size": 8}}, {"train": {"model": {"hidden_size": 8}}}),
+        ({"split": {"test": 0.1}}, {"split": {}}, {"split": {}}),
+        (
+            {"sources": [{"path": "a", "split": "test"}]},
+            {"sources.0.table": [{}]},
+            {"sources": [{"split": "test", "table": [{}]}]},
+        ),
+        ({}, {"checks.columns.2024.min": 1}, {"checks": {"columns": {"2024": {"min": 1}}}}),
+        (
+            {"checks": {"columns": {2024: {"max": 2}}}},
+            {"checks.columns.2024.min": 1},
+            {"checks": {"columns": {"2024": {"max": 2, "min": 1}}}},
+        ),
         ({"gates": {"rows_fall": 0.2}}, {"gates.rows_fall": None}, {"gates": {"rows_fall": None}}),
     ],
 )
@@ -98,3 +111,12 @@ def test_overrides_may_be_text_as_typed_in_the_prefect_ui(tmp_path, text):
     (tmp_path / "r.yaml").write_text(RECIPE)
     recipe = load_recipe(tmp_path / "r.yaml", text).recipe
     assert (recipe.train.steps, recipe.split.seed) == (3, 7)
+
+
+def test_a_recipe_from_a_pipe_can_be_loaded_twice():
+    reader, writer = os.pipe()
+    os.write(writer, RECIPE.encode())
+    os.close(writer)
+    steps = [load_recipe(f"/dev/fd/{reader}", overrides).recipe.train.steps for overrides in ({}, {"train.steps": 3})]
+    os.close(reader)
+    assert steps == [9, 3]

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 STAGES = "plan download validate filter split deduplicate tokenize publish release train evaluate"
 
 TWO_AT_ONCE = """
-import json, sys, threading
+import json, sys, threading, goldline
 from prefect import flow, task
 from goldline.flows import build_dataset, train_model
 
@@ -35,7 +35,8 @@ def build_and_train(recipe):
     both_started.wait()
     built = build_dataset(recipe)
     both_started.wait()
-    trained = train_model(recipe, dataset=built, overrides={"train.steps": choose_steps(built)})
+    dataset = built if built.name == "shop" else goldline.open(built.address)
+    trained = train_model(recipe, dataset=dataset, overrides={"train.steps": choose_steps(built)})
     return {"built": built.model_dump(), "trained": trained.model_dump(), "again": build_dataset(recipe).changed}
 
 @flow
@@ -67,6 +68,7 @@ signed, store = sys.argv[1:]
 table = pandas.DataFrame({"text": ["A private note."]})
 recipe = {"name": "secret", "kind": "text", "sources": [signed], "tokenizer": {"train": 300}}
 overrides = {"sources.0.path": signed, "sources.1": {"table": table}}
+assert build_dataset(recipe, ["not a store"], overrides, return_state=True).is_failed()
 print(build_dataset.with_options(retries=0)(recipe, store, overrides).rows["read"])
 """
 
@@ -75,6 +77,7 @@ def run_script(code, server, *arguments):
     call = [sys.executable, "-c", code, *map(str, arguments)]
     result = subprocess.run(call, env=os.environ | server, capture_output=True, text=True, timeout=500)
     assert result.returncode == 0, result.stderr
+    assert "Signature=" not in result.stderr
     return json.loads(result.stdout)
 
 
