@@ -10,6 +10,7 @@ from contextlib import suppress
 from prefect.artifacts import create_image_artifact, create_table_artifact
 
 from goldline.errors import InputError
+from goldline.escaping import escape_markdown
 from goldline.flows import artifact_tables as tables
 from goldline.flows.loss_curve import draw_loss_curve
 from goldline.report.pages import write_report
@@ -21,6 +22,7 @@ from goldline.store.runs import Run
 
 def show_dataset(dataset: Dataset, previous_version: str | None) -> None:
     """Show how many rows were dropped and why, and what has changed since the previous version."""
+    _show_table(dataset, "warnings", "What the build warned about", [{"warning": text} for text in dataset.warnings])
     _show_table(dataset, "funnel", "From records read to rows kept", tables.funnel_table(dataset))
     _show_table(dataset, "reasons", "Why rows were dropped", tables.reasons_table(dataset))
     _show_table(dataset, "findings", "Examples of each finding and drop reason", tables.findings_table(dataset))
@@ -49,11 +51,6 @@ def show_run(run: Run, evaluation: AnyEvaluation | None) -> None:
 def artifact_key(dataset_name: str, subject: str) -> str:
     """Return `goldline-NAME-SUBJECT`, with only the characters that Prefect allows in a key."""
     return re.sub("[^a-z0-9]+", "-", f"goldline {dataset_name} {subject}".lower())
-
-
-def escape_markdown(text: str) -> str:
-    """Make text safe for an artifact's description, which the UI reads as Markdown."""
-    return re.sub(r"[\\`*_\[\]<>#|~!&]", r"\\\g<0>", " ".join(text.split()))
 
 
 def _show_table(dataset: Dataset, subject: str, title: str, table: tables.Table) -> None:

@@ -24,6 +24,7 @@ from goldline.store.runs import Run
 from goldline.tasks.context import WORKER_MODULES
 from goldline.tasks.download import check_local_paths, download
 from goldline.tasks.plan import Plan, make_plan
+from goldline.tasks.publish.provenance import checksum_file
 from goldline.tasks.release import release_if_unchanged
 from goldline.tasks.train import TrainingPlan, check_model, open_training_data, plan_training
 from goldline.tasks.validate.chunks import plan_chunks
@@ -142,6 +143,7 @@ def _prepare_sources(plan: Plan) -> None:
     """Hash the sources and find their chunks. The build finds the results in the cache, or meets any error itself."""
     for file in download(plan, SILENT).files:
         plan_chunks(file, plan)
+        checksum_file(file, plan.cache)
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from prefect import get_run_logger, runtime
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
 from prefect.context import FlowRunContext
 
-from goldline.flows.artifacts import artifact_key, escape_markdown
+from goldline.escaping import escape_control_characters, escape_markdown
+from goldline.flows.artifacts import artifact_key
 from goldline.flows.environment import current_environment
 from goldline.flows.notifications import notify
 from goldline.progress import Advance
@@ -35,11 +36,11 @@ class RunMonitor:
         self._last_update = time.monotonic()
 
     def log(self, message: str) -> None:
-        self._logger.info("%s", message)
+        self._logger.info("%s", escape_control_characters(message))
         self._terminal.log(message)
 
     def warn(self, message: str) -> None:
-        self._logger.warning("%s", message)
+        self._logger.warning("%s", escape_control_characters(message))
         self._terminal.warn(message)
 
     def log_step(self, metrics: StepMetrics) -> None:

@@ -131,7 +131,8 @@ def _build(plan: Plan, monitor: RunMonitor) -> Dataset:
     """Run the stages from download to release."""
     previous_latest = plan.folder.latest_if_any()
     with open_executor(plan, monitor) as executor, open_build(plan, executor, monitor) as context:
-        sources = stages.download(plan, monitor)
+        monitor.show_progress_bar()
+        sources = stages.download(plan, context)
         validated = stages.validate(sources, context)
         filtered = stages.filter_rows(validated, context)
         split = stages.assign_splits(filtered, context)

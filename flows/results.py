@@ -30,6 +30,8 @@ class BuildResult(_Result):
     """How many records were `read`, and how many are in `train`, `validation`, `test` and `dropped`."""
     reasons: dict[str, int]
     """How many rows were dropped for each reason."""
+    warnings: list[str]
+    """What the build warned about, such as files that it skipped."""
 
     @classmethod
     def from_dataset(cls, dataset: Dataset, previous_latest: str | None) -> Self:
@@ -42,6 +44,7 @@ class BuildResult(_Result):
             is_latest=is_latest,
             rows={name: dataset.manifest.rows[name] for name in ("read", *FATES)},
             reasons=dataset.manifest.reasons,
+            warnings=dataset.warnings,
         )
 
 

@@ -79,10 +79,9 @@ def check_model(plan: Plan, training: train_stage.TrainingPlan, monitor: RunMoni
 
 
 @task(**task_options("download"))
-def download(plan: Plan, monitor: RunMonitor) -> DownloadedSources:
+def download(plan: Plan, context: BuildContext) -> DownloadedSources:
     """Find or fetch the source files, and hash them."""
-    monitor.show_progress_bar()
-    return download_stage.download(plan, monitor)
+    return download_stage.download(plan, context.download_progress)
 
 
 @task(**task_options("validate"))

@@ -1,4 +1,7 @@
-"""Goldline from Python, without Prefect. Each function imports what it needs when it is called."""
+"""Goldline from Python, without Prefect. Each function imports what it needs when it is called.
+
+Progress messages and warnings go to the `goldline` logger.
+"""
 
 import warnings
 from collections.abc import Iterable, Mapping
@@ -7,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from goldline.errors import InputError
-from goldline.progress import SILENT
+from goldline.progress import LoggingProgress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
@@ -31,7 +34,8 @@ def build(
     from goldline.tasks.release import release_if_unchanged
 
     plan = make_plan(recipe, store, workers, retrain_tokenizer, ray="off", overrides=overrides)
-    dataset = release_if_unchanged(plan, SILENT) or build_without_prefect(plan, SILENT)
+    progress = LoggingProgress()
+    dataset = release_if_unchanged(plan, progress) or build_without_prefect(plan, progress)
     if hold := plan.folder.holds().get(dataset.version):
         warnings.warn(f"{dataset.address} is not the latest version. {hold.why}", stacklevel=2)
     return dataset
@@ -63,7 +67,7 @@ def train(
     training = train_stage.plan_training(loaded, str(resume_from) if resume_from else None, score=False)
     if not isinstance(dataset, Dataset):
         dataset = train_stage.open_training_data(loaded, dataset, store)
-    return train_stage.train(dataset, training, SILENT)
+    return train_stage.train(dataset, training, LoggingProgress())
 
 
 def evaluate(
@@ -83,7 +87,7 @@ def evaluate(
     from goldline.tasks import train as train_stage
 
     opened, settings = _open_run(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
-    return asdict(opened.evaluation(settings) or train_stage.evaluate(opened, settings, SILENT, device))
+    return asdict(opened.evaluation(settings) or train_stage.evaluate(opened, settings, LoggingProgress(), device))
 
 
 def predict(
@@ -97,7 +101,9 @@ def predict(
     from goldline.commands.predict import predict as predict_records
 
     inputs = Path(records) if isinstance(records, str | Path) else list(records)
-    return predict_records(_open_run(run), inputs, None, EvaluateSettings(batch_size=batch_size), SILENT, device)
+    return predict_records(
+        _open_run(run), inputs, None, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
+    )
 
 
 def prompt_dataset(dataset: Dataset, split: str = "train") -> Any:

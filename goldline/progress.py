@@ -3,10 +3,15 @@
 The caller chooses how progress is shown: as bars in a terminal, as lines in a log, or not at all.
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Protocol
+
+from goldline.errors import redact_secrets
+from goldline.escaping import escape_control_characters
 
 LOG_EVERY_SECONDS = 30
 
@@ -52,10 +57,43 @@ class LogProgress:
         yield advance
 
     def log(self, message: str) -> None:
-        self._write(message)
+        self._write(escape_control_characters(message))
 
     def warn(self, message: str) -> None:
-        self._write(f"Warning: {message}")
+        self.log(f"Warning: {message}")
+
+
+class LoggingProgress(LogProgress):
+    """Reports to Python's `goldline` logger. Unless the caller has configured logging, only warnings are shown."""
+
+    def __init__(self) -> None:
+        self._logger = logging.getLogger("goldline")
+        super().__init__(partial(self._logger.info, "%s"))
+
+    def warn(self, message: str) -> None:
+        self._logger.warning("%s", escape_control_characters(message))
+
+
+class WarningRecorder:
+    """Passes everything on to another `Progress`, and keeps a list of the distinct warnings."""
+
+    def __init__(self, progress: Progress, *, show_warnings: bool = True) -> None:
+        self.warnings: list[str] = []
+        self._progress = progress
+        self._show_warnings = show_warnings
+
+    def bar(self, title: str, total: int) -> AbstractContextManager[Advance]:
+        return self._progress.bar(title, total)
+
+    def log(self, message: str) -> None:
+        self._progress.log(message)
+
+    def warn(self, message: str) -> None:
+        message = redact_secrets(message)
+        if message not in self.warnings:
+            self.warnings.append(message)
+            if self._show_warnings:
+                self._progress.warn(message)
 
 
 class SilentProgress:

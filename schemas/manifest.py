@@ -163,11 +163,11 @@ class Manifest:
     def _from_content(cls, content: dict[str, Any]) -> Self:
         """Build a manifest from parsed JSON. Raises `KeyError` or `TypeError` if a part is missing or mistyped."""
         nested = {
-            "sources": [_from_known_fields(SourceSummary, source) for source in content["sources"]],
-            "files": [_from_known_fields(StoredFile, file) for file in content["files"]],
-            "tokenizer": _from_known_fields(TokenizerSummary, content["tokenizer"]),
+            "sources": [from_known_fields(SourceSummary, source) for source in content["sources"]],
+            "files": [from_known_fields(StoredFile, file) for file in content["files"]],
+            "tokenizer": from_known_fields(TokenizerSummary, content["tokenizer"]),
         }
-        manifest = _from_known_fields(cls, content | nested)
+        manifest = from_known_fields(cls, content | nested)
         check_types(manifest, cls, "the manifest")
         missing_counts = (set(FATES) - manifest.rows.keys()) | (set(SPLITS) - manifest.tokens.keys())
         if missing_counts:
@@ -175,7 +175,7 @@ class Manifest:
         return manifest
 
 
-def _from_known_fields(dataclass_type: type[_Dataclass], values: dict[str, Any]) -> _Dataclass:
+def from_known_fields(dataclass_type: type[_Dataclass], values: dict[str, Any]) -> _Dataclass:
     """Build a dataclass, ignoring any fields that a later release has added within the same format."""
     known_names = {known.name for known in fields(dataclass_type)}  # type: ignore[arg-type]
     return dataclass_type(**{name: value for name, value in values.items() if name in known_names})

@@ -19,7 +19,7 @@ from goldline.tasks.validate.stage import validate
 def run_stages(plan: Plan, executor: Executor, progress: Progress) -> Dataset:
     """Take the recipe's sources through every stage, and return the published version."""
     with open_build(plan, executor, progress) as context:
-        sources = download(plan, progress)
+        sources = download(plan, context.download_progress)
         validated = validate(sources, context)
         filtered = filter_rows(validated, context)
         split = assign_splits(filtered, context)

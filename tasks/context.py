@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from goldline.engine.executor import Executor
-from goldline.progress import Progress
+from goldline.progress import Progress, WarningRecorder
 from goldline.store import locks
 from goldline.tasks.plan import Plan
 
@@ -21,7 +21,10 @@ class BuildContext:
     def __init__(self, plan: Plan, executor: Executor, progress: Progress, renew_lock: Callable[[], None]) -> None:
         self.plan = plan
         self.executor = executor
-        self.progress = progress
+        self.progress = WarningRecorder(progress)
+        """The warnings that are sent here are stored with the dataset."""
+        self.download_progress = WarningRecorder(self.progress)
+        """The download stage reports here. A change in its warnings, as for a new skipped file, needs a new build."""
         self.renew_lock = renew_lock
         """Renews the build's write lock, and returns once no `goldline gc` can be removing the dataset's files."""
 

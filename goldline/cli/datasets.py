@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from goldline.commands.query import RowLineage
+    from goldline.schemas.provenance import Provenance
     from goldline.store.dataset import Dataset
 
 _MAX_TABLE_ROWS = 200
@@ -55,10 +56,12 @@ def _describe_as_json(dataset: Dataset) -> dict[str, object]:
     from goldline.cli import summaries
     from goldline.store.runs import runs_of
 
-    folder = dataset.home
+    folder, provenance = dataset.home, dataset.provenance()
     return {
         **{key: value for key, value in asdict(dataset.manifest).items() if key != "files"},
         **summaries.summarize_version(dataset.manifest),
+        "provenance": [asdict(source) for source in provenance.sources] if provenance else None,
+        "warnings": provenance.warnings if provenance else [],
         "versions": folder.versions(),
         "runs": [str(run) for run in runs_of(dataset)],
         "latest": folder.latest_if_any(),
@@ -79,7 +82,9 @@ def _describe_as_text(dataset: Dataset) -> str:
     versions = [(version, statuses.get(version, "")) for version in folder.versions()]
     sections = [
         summaries.format_dataset(manifest),
+        *(f"Warning: {warning}" for warning in dataset.warnings),
         f"Sources:\n{summaries.format_table(sources)}",
+        _describe_provenance(dataset.provenance()),
         f"Tokens: {token_counts}\nTokenizer: {_describe_tokenizer(manifest)}",
         f"Versions, oldest first:\n{summaries.format_table(versions)}",
     ]
@@ -94,6 +99,19 @@ def _describe_as_text(dataset: Dataset) -> str:
 def _describe_source(source: SourceSummary) -> str:
     details = {"pinned to": source.pinned, "weight": source.weight, "revision": source.revision}
     return ", ".join(f"{label} {value}" for label, value in details.items() if value)
+
+
+def _describe_provenance(provenance: Provenance | None) -> str:
+    from goldline.cli import summaries
+
+    if provenance is None:
+        return "Provenance: none. This version was built before Goldline recorded it."
+    rows = []
+    for source in provenance.sources:
+        is_one_file = len(source.files) == 1
+        checksum = f"SHA-256 {source.files[0].sha256[:16]}…" if is_one_file else f"{len(source.files):,} files"
+        rows.append((source.address, checksum, f"licence {source.license}" if source.license else ""))
+    return f"Provenance (--json adds the whole checksums and any citations):\n{summaries.format_table(rows)}"
 
 
 def _describe_tokenizer(manifest: Manifest) -> str:
@@ -235,7 +253,7 @@ def export(
     folder: Annotated[Path, Argument(metavar="OUT", help="The folder to write. It must be new or empty.")],
     to: Annotated[str, Option(metavar="FORMAT", help="One of megatron, nanogpt, datasets, jsonl and verl.")],
 ) -> None:
-    """Export a dataset and its tokenizer for another trainer."""
+    """Export a dataset for another trainer, with its tokenizer, its manifest and a dataset card."""
     from goldline.commands.export import export as export_dataset
 
     for path in export_dataset(_open_dataset(address), to, folder):

@@ -109,7 +109,7 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
     if as_json:
         if outcome.up_to_date:
             err.print(f"{dataset.name} is up to date.")
-        result = summaries.summarize_version(dataset.manifest)
+        result = summaries.summarize_version(dataset.manifest) | {"warnings": dataset.warnings}
         if run:
             result |= {"run": str(run), "evaluation": asdict(evaluation) if evaluation else None}
         print_json(result)

@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+from goldline.escaping import escape_control_characters
 from goldline.locations.protocol import Location
 from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
 from goldline.schemas.findings import MEANINGS
@@ -17,7 +18,9 @@ from goldline.schemas.run import RunRecord
 def format_table(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
     """Format rows as a table whose lines start with `prefix`. Integers are right-aligned, and the rest left-aligned."""
     table = list(rows)
-    texts = [[f"{cell:,}" if type(cell) is int else str(cell) for cell in row] for row in table]
+    texts = [
+        [f"{cell:,}" if type(cell) is int else escape_control_characters(str(cell)) for cell in row] for row in table
+    ]
     widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
     lines = []
     for row, row_texts in zip(table, texts, strict=True):

@@ -7,16 +7,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from rich import progress as rich_progress
 from rich.console import Console
 
 from goldline.errors import InputError
+from goldline.escaping import escape_control_characters
 from goldline.progress import Advance, LogProgress, Progress
 
+
+class _EscapingConsole(Console):
+    """A console on which no text can send escape codes to the terminal."""
+
+    def print(self, *objects: Any, **options: Any) -> None:
+        escaped = (escape_control_characters(item) if isinstance(item, str) else item for item in objects)
+        super().print(*escaped, **options)
+
+
 # Markup is off everywhere, so that square brackets in a user's data are printed as they are.
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+out = _EscapingConsole(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = _EscapingConsole(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def print_json(value: object) -> None:

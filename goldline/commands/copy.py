@@ -11,7 +11,7 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile
 from goldline.store import locks
 from goldline.store.dataset import Dataset
-from goldline.store.layout import RUNS_FOLDER, VERSIONS_FOLDER, DatasetFolder
+from goldline.store.layout import PROVENANCE_FOLDER, RUNS_FOLDER, VERSIONS_FOLDER, DatasetFolder
 from goldline.store.runs import LOCK_FILE, RECORD_FILE, Run, runs_of
 from goldline.store.upload import upload_missing
 
@@ -53,6 +53,8 @@ def copy(dataset: Dataset, store: Location, with_runs: bool, progress: Progress)
             # A bucket's lock can expire during a long upload, and `gc` may then have removed some of the files.
             renew_lock()
             sent += upload_missing(target, files, upload, progress)
+        if provenance := dataset.provenance():
+            target.version_file(PROVENANCE_FOLDER, dataset.version).write(provenance.to_json())
         target.version_file(VERSIONS_FOLDER, dataset.version).write(manifest_file.text)
         if hold := target.holds().get(dataset.version):
             progress.log(f"This version is held back in {target}, so it was not made the latest there. {hold.why}")

@@ -14,12 +14,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from goldline.commands.card import render_card
 from goldline.errors import InputError, suggest
 from goldline.files import temporary_path
 from goldline.gold.databases import copy_standalone
 from goldline.loaders.prompts import prompt_table
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.store.dataset import Dataset
+from goldline.store.layout import VERSIONS_FOLDER
 
 _MEGATRON_MAGIC = b"MMIDIDX\0\0"
 _MEGATRON_VERSION = 1
@@ -44,7 +46,7 @@ def compute_score(data_source, solution_str, ground_truth, extra_info, **_):
 
 
 def export(dataset: Dataset, format_name: str, out: Path) -> list[Path]:
-    """Write the dataset and its tokenizer to the new folder `out`, and return that folder's contents.
+    """Write the dataset, its tokenizer, manifest and card to the new folder `out`, and return that folder's contents.
 
     The folder is written under a temporary name and then renamed, so a failed export leaves nothing behind.
     """
@@ -60,10 +62,22 @@ def export(dataset: Dataset, format_name: str, out: Path) -> list[Path]:
     try:
         FORMATS[format_name](dataset, draft)
         dataset.save_tokenizer(draft / "tokenizer")
+        _write_description(dataset, draft)
         draft.replace(out.resolve())
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return sorted(out.iterdir())
+
+
+def _write_description(dataset: Dataset, folder: Path) -> None:
+    """Write the manifest, the provenance and the dataset card beside the data that is already in the folder."""
+    dataset.home.version_file(VERSIONS_FOLDER, dataset.version).download(folder / "manifest.json")
+    provenance = dataset.provenance()
+    if provenance:
+        (folder / "provenance.json").write_text(provenance.to_json())
+    loadable = {path.stem: path.name for path in folder.iterdir() if path.suffix in (".jsonl", ".parquet")}
+    data_files = {split: loadable[split] for split in SPLITS if split in loadable}
+    (folder / "README.md").write_text(render_card(dataset.manifest, provenance, data_files), encoding="utf-8")
 
 
 def _nonempty_splits(dataset: Dataset) -> list[str]:

@@ -21,6 +21,7 @@ from goldline.store.layout import (
     FILES_FOLDER,
     HOLDS_FOLDER,
     LATEST_FILE,
+    PROVENANCE_FOLDER,
     REPORTS_FOLDER,
     RUNS_FOLDER,
     VERSIONS_FOLDER,
@@ -162,6 +163,7 @@ def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _Remo
     plan.result.versions += [f"{folder}@{version}" for version in versions if version not in needed]
     # Manifests go before data files, so that an interrupted collection leaves no version with missing files.
     plan.add_files_except(folder.location / VERSIONS_FOLDER, needed)
+    plan.add_files_except(folder.location / PROVENANCE_FOLDER, needed)
     plan.add_files_except(folder.location / REPORTS_FOLDER, needed)
     plan.add_files_except(folder.location / BUILDS_FOLDER, needed | {"receipts"})
     # The note of a rollback outlives its version, or else rebuilding that version would make it the latest again.

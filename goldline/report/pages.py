@@ -73,6 +73,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         "dataset.html",
         title=dataset.manifest.name,
         manifest=dataset.manifest,
+        provenance=dataset.provenance(),
         funnel=compute_funnel(dataset),
         histograms=histograms,
         findings=findings,

@@ -26,8 +26,9 @@ from goldline.locations.bucket import map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import EXAMPLES, FATES, SPLITS, STREAM, Manifest, StoredFile
+from goldline.schemas.provenance import Provenance
 from goldline.schemas.tables import SEQUENCES
-from goldline.store.layout import DatasetFolder, parse_address
+from goldline.store.layout import PROVENANCE_FOLDER, DatasetFolder, parse_address
 from goldline.store.notebook import render_summary
 from goldline.store.upload import check_file, file_location
 
@@ -79,7 +80,7 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         """Return the summary that Jupyter and other notebooks show for a dataset."""
-        return render_summary(self.manifest)
+        return render_summary(self.manifest, self.warnings)
 
     def rows(self, split: str, columns: Sequence[str] | None = None) -> pa.Table:
         """Return the rows of `train`, `validation` or `test`, or the `dropped` rows, in the order they were read."""
@@ -93,6 +94,18 @@ class Dataset:
     def findings(self) -> pa.Table:
         """Return the problems that the gold audit found, one in each row."""
         return self._read_table("findings")
+
+    def provenance(self) -> Provenance | None:
+        """Return where the data came from, or None for a version that was built before this was recorded."""
+        location = self.home.version_file(PROVENANCE_FOLDER, self.version)
+        content = location.read()
+        return Provenance.from_json(content.data, str(location)) if content else None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the version's build warned about, such as files that it skipped."""
+        provenance = self.provenance()
+        return provenance.warnings if provenance else []
 
     def tokens(self, split: str) -> TokenStream:
         """Return the token ids of all the rows of a split, as one memory-mapped array."""
@@ -246,6 +259,10 @@ class Dataset:
     def verify(self) -> list[str]:
         """Check every file's checksum, and return one sentence for each file that is missing or damaged."""
         problems = map_in_threads(partial(check_file, self.home), self.manifest.files)
+        try:
+            self.provenance()
+        except InputError as error:
+            problems.append(str(error))
         return [problem for problem in problems if problem]
 
     def _read_table(self, role: str, label: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:

@@ -17,6 +17,8 @@ LATEST_FILE = "latest.json"
 """The file that names the latest version."""
 VERSIONS_FOLDER = "versions"
 """The folder of manifests, one `VERSION.json` for each version."""
+PROVENANCE_FOLDER = "provenance"
+"""The folder that says, in one `VERSION.json` for each version, where its data came from."""
 FILES_FOLDER = "files"
 """The folder of data files. Their names contain their hashes, so versions share the files that are unchanged."""
 RUNS_FOLDER = "runs"
@@ -57,7 +59,7 @@ class DatasetFolder:
         return str(self.location)
 
     def version_file(self, folder: str, version: str) -> Location:
-        """Return the location of a version's JSON file in `VERSIONS`, `BUILDS` or `HELD`."""
+        """Return the location of a version's JSON file in a subfolder such as `VERSIONS_FOLDER`."""
         return self.location / folder / f"{version}.json"
 
     def versions(self) -> list[str]:

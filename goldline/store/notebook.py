@@ -1,6 +1,6 @@
 """The HTML summary that a `Dataset` shows in a notebook.
 
-It is made from the manifest alone, so showing a dataset downloads nothing. It sets no text or background colour,
+It needs none of the data files, so showing a dataset downloads almost nothing. It sets no text or background colour,
 so it follows the notebook's light or dark theme. Styles are inline, because some notebooks remove `<style>` tags.
 """
 
@@ -19,11 +19,12 @@ _CELL_STYLE = "padding:0.2em 0.8em;border-bottom:1px solid rgba(128,128,128,0.4)
 Cell: TypeAlias = str | int
 
 
-def render_summary(manifest: Manifest) -> str:
+def render_summary(manifest: Manifest, warnings: Sequence[str] = ()) -> str:
     """Return an HTML fragment that describes a version: its splits, drop reasons, notes, sources and tokenizer."""
     sections = [
         f"<p><strong>{escape(manifest.name)}</strong>, version <code>{escape(manifest.version)}</code>, "
         f"kind <code>{escape(manifest.kind)}</code></p>",
+        _render_table(["Warnings"], [[warning] for warning in warnings]),
         _render_splits(manifest),
         _render_counts("Dropped because", manifest.reasons, {**MEANINGS, **REASONS}),
         _render_counts("Kept with a note", manifest.notes, NOTES),

@@ -100,7 +100,7 @@ def _warn_about_large_group(hashes: Sequence[Outputs], leaks: Sequence[Outputs],
     group, size = min(largest_of_each_partition, key=lambda entry: (-entry[1], entry[0]))
     unpinned_count = sum(map(read_summary, hashes))
     if size > max(LARGE_GROUP_ROWS, LARGE_GROUP_SHARE * unpinned_count):
-        context.progress.log(
+        context.progress.warn(
             f'The group "{group[:100]}" holds {size:,} of {unpinned_count:,} rows, and a group always stays in one '
             f"split. If they are unrelated, {context.plan.kind.large_group_advice}."
         )

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 
 from goldline.engine.cache import code_fingerprint
 from goldline.kinds.registry import kind_code_digest
-from goldline.progress import Progress
+from goldline.progress import Progress, WarningRecorder
 from goldline.schemas.manifest import fingerprint
 from goldline.store.dataset import Dataset
 from goldline.store.layout import BUILDS_FOLDER
@@ -18,6 +18,7 @@ from goldline.store.upload import unverified_files
 from goldline.tasks.download import download
 from goldline.tasks.filter.attachments import hash_originals
 from goldline.tasks.plan import Plan
+from goldline.tasks.publish.provenance import public_address
 from goldline.tasks.results import FilteredRows, InputFile
 
 
@@ -28,7 +29,7 @@ class BuildRecord:
     plan: str
     """A hash of the settings, the tokenizer and the code."""
     inputs: str
-    """A hash of the source files."""
+    """A hash of the source files, and of the warnings about those that were skipped."""
     attachment_names: Sequence[str]
     attachments: str
     """A hash of the user's files that the attachments were copied from."""
@@ -38,7 +39,7 @@ class BuildRecord:
     """The cache entries that the build used. `goldline gc` keeps them."""
 
 
-def save_build_record(dataset: Dataset, rows: FilteredRows, plan: Plan) -> None:
+def save_build_record(dataset: Dataset, rows: FilteredRows, download_warnings: Sequence[str], plan: Plan) -> None:
     """Record what a version that has just been published was built from."""
     cache_root = plan.cache.root.absolute()
     paths_read = [*(path for file in rows.files for path in file.paths), *rows.attachments.original_paths]
@@ -49,7 +50,7 @@ def save_build_record(dataset: Dataset, rows: FilteredRows, plan: Plan) -> None:
     }
     record = BuildRecord(
         plan=_hash_plan(plan),
-        inputs=_hash_inputs(rows.files),
+        inputs=_hash_inputs(rows.files, download_warnings),
         attachment_names=rows.attachments.names,
         attachments=rows.attachments.originals_digest,
         files=_hash_stored_files(dataset, plan),
@@ -59,10 +60,14 @@ def save_build_record(dataset: Dataset, rows: FilteredRows, plan: Plan) -> None:
 
 
 def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
-    """Return the latest version or a held one, if nothing that it depends on has changed and its files are intact."""
+    """Return the latest version or a held one, if nothing that it depends on has changed and its files are intact.
+
+    The warnings of that version's build are given again, since they still apply.
+    """
     if plan.retrain_tokenizer:
         return None
     inputs_hash = None
+    recorder = WarningRecorder(progress, show_warnings=False)
     for version in filter(None, [plan.folder.latest_if_any(), *reversed(plan.folder.holds())]):
         stored = plan.folder.version_file(BUILDS_FOLDER, version).read()
         if stored is None:
@@ -70,15 +75,21 @@ def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
         try:
             record = BuildRecord(**json.loads(stored.data))
             dataset = Dataset(plan.folder, plan.folder.manifest(version))
+            provenance = dataset.provenance()
         except (ValueError, TypeError):  # It is damaged, or from another release. A build replaces it.
             continue
-        if record.plan != _hash_plan(plan):
+        if record.plan != _hash_plan(plan) or provenance is None:
             continue
-        inputs_hash = inputs_hash or _hash_inputs(download(plan, progress).files)
-        if record.inputs == inputs_hash and record.attachments == hash_originals(
-            record.attachment_names, plan, progress
+        inputs_hash = inputs_hash or _hash_inputs(download(plan, recorder).files, recorder.warnings)
+        if record.inputs != inputs_hash or record.attachments != hash_originals(
+            record.attachment_names, plan, recorder
         ):
-            return dataset if record.files == _hash_stored_files(dataset, plan) else None
+            continue
+        if record.files != _hash_stored_files(dataset, plan):
+            return None
+        for warning in provenance.warnings:
+            progress.warn(warning)
+        return dataset
     return None
 
 
@@ -90,14 +101,15 @@ def _hash_plan(plan: Plan) -> str:
         "settings": plan.settings(),
         # These change no row, but they decide whether the build succeeds, or are recorded in the manifest.
         "other_settings": [recipe.max_invalid, recipe.split.model_dump(), weights],
+        "provenance": [(public_address(source), source.license, source.citation) for source in recipe.sources],
         "tokenizer": plan.pretrained.digest if plan.pretrained else None,
         "code": code_fingerprint(),
     }
     return fingerprint(parts)
 
 
-def _hash_inputs(files: Sequence[InputFile]) -> str:
-    return fingerprint([file.identity() for file in files])
+def _hash_inputs(files: Sequence[InputFile], download_warnings: Sequence[str]) -> str:
+    return fingerprint([[file.identity() for file in files], download_warnings])
 
 
 def _hash_stored_files(dataset: Dataset, plan: Plan) -> str:

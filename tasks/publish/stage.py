@@ -14,14 +14,16 @@ from goldline.engine.work import Outputs
 from goldline.errors import InputError
 from goldline.files import fsync
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS, Manifest, SourceSummary, StoredFile, TokenizerSummary
+from goldline.schemas.provenance import Provenance
 from goldline.store.dataset import Dataset
-from goldline.store.layout import VERSIONS_FOLDER
+from goldline.store.layout import PROVENANCE_FOLDER, VERSIONS_FOLDER
 from goldline.store.upload import upload_missing
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import manifest_entries
 from goldline.tasks.plan import Plan
 from goldline.tasks.publish.freshness import save_build_record
 from goldline.tasks.publish.output_files import OutputSummary, plan_output_files, write_parquet
+from goldline.tasks.publish.provenance import describe_sources
 from goldline.tasks.publish.table_checks import check_positions_are_consecutive, check_table
 from goldline.tasks.publish.version_files import VersionFiles
 from goldline.tasks.results import TokenizedRows
@@ -49,10 +51,12 @@ def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
         # If the lock expired during an outage, `gc` may have removed some of the files since, so look again.
         context.renew_lock()
         upload_missing(plan.folder, manifest.files, files.upload, context.progress)
+    provenance = Provenance(describe_sources(rows.files, plan), context.progress.warnings)
+    plan.folder.version_file(PROVENANCE_FOLDER, manifest.version).write(provenance.to_json())
     plan.folder.version_file(VERSIONS_FOLDER, manifest.version).write(manifest.to_json())
 
     dataset = Dataset(plan.folder, plan.folder.manifest(manifest.version))
-    save_build_record(dataset, rows, plan)
+    save_build_record(dataset, rows, context.download_progress.warnings, plan)
     return dataset
 
 
