@@ -5,8 +5,23 @@ from goldline.engine.marks import drop
 from goldline.kinds.fields import Field
 from goldline.kinds.protocol import Checked, Keys, Kind
 from goldline.kinds.sequences import EncodedRow, encoded
+from goldline.kinds.settings import MatchSettings
 from goldline.matching.exact import digests
-from goldline.schemas.folding import fold
+from goldline.schemas.folding import fold, fold_loosely
 from goldline.schemas.recipe import Section
 
-__all__ = ["Checked", "EncodedRow", "Field", "Keys", "Kind", "Section", "digests", "drop", "encoded", "fold", "strings"]
+__all__ = [
+    "Checked",
+    "EncodedRow",
+    "Field",
+    "Keys",
+    "Kind",
+    "MatchSettings",
+    "Section",
+    "digests",
+    "drop",
+    "encoded",
+    "fold",
+    "fold_loosely",
+    "strings",
+]

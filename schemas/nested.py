@@ -1,6 +1,7 @@
 """Read the lists and objects that a record may hold as JSON inside a string."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -10,6 +11,15 @@ def parse_if_json(value: object) -> Any:
         return json.loads(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
+
+
+def find_leaves(value: object) -> Iterator[str | float]:
+    """Yield every string, number and boolean inside a JSON value, apart from the keys of objects."""
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from find_leaves(member)
+    elif isinstance(value, str | int | float):
+        yield value
 
 
 def is_encodable(value: object) -> bool:

@@ -146,6 +146,9 @@ class SplitSettings(Section):
     """Another seed gives another split."""
     group: Text | None = None
     """Rows with the same value in this column share a split. By default the kind decides."""
+    leaks: Annotated[Literal["broad", "exact"], _AnyCase] = "broad"
+    """What is dropped as a leak: any row that would give a held-out row away (`broad`), or only a copy of one, apart
+    from case, spacing and Unicode form (`exact`)."""
 
 
 class TokenizerSettings(Section):

@@ -8,6 +8,7 @@ from `download` to `release`.
 | `validate` | Reads the records into shards, marks the invalid ones, and gives each row an id. |
 | `filter` | Applies the recipe's `where` and `checks`, and the kind's own checks, such as the gold audit. |
 | `split` | Assigns each row to train, validation or test. |
+| `decontaminate` | As a part of `split`, marks the train rows that share a passage with a benchmark. |
 | `dedup` | Marks leaks between splits, and duplicates within a split. |
 | `tokenize` | Chooses or trains the tokenizer, and gives each row its token ids. |
 | `publish` | Writes the rows, tokens, ledger and manifest to the store, as a version. |

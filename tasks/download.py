@@ -11,6 +11,7 @@ from goldline.progress import Progress
 from goldline.schemas.recipe import Source
 from goldline.sources.chunks.chunk import Chunk, Document, DocumentBatch, WholeFile
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_source
+from goldline.tasks.decontaminate import check_benchmark_paths
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DownloadedSources, InputFile
 
@@ -47,6 +48,7 @@ def check_local_paths(plan: Plan) -> int:
         paths = [file.path for entry in located for file in entry.documents or [entry]]
         total_size += sum(path.stat().st_size for path in paths if path.exists())
     plan.kind.check_paths(plan.cache.root)
+    check_benchmark_paths(plan)
     return total_size
 
 

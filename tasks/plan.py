@@ -64,9 +64,11 @@ class Plan(LoadedRecipe):
         """Return the settings that change the data, for the manifest. Paths and worker counts are not among them."""
         recipe = self.recipe
         shares = {split: recipe.share(split) for split in ("validation", "test")}
+        # The default rule is left out, so that a dataset keeps its version and its tokenizer if it has no new leak.
+        split = recipe.split.model_dump(exclude=None if self.kind.exact_leaks else {"leaks"})
         settings: dict[str, Json] = {
             "where": recipe.where,
-            "split": recipe.split.model_dump() | shares | {"by": self.kind.group_settings},
+            "split": split | shares | {"by": self.kind.group_settings},
             "tokenizer": {"train": self.vocabulary_size, "chat_template": recipe.tokenizer.chat_template},
             "context": self.context_length,
             recipe.kind: self.kind.cache_settings(),

@@ -24,6 +24,7 @@ from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.recipe import Recipe
 from goldline.tasks.context import BuildContext
+from goldline.tasks.decontaminate import drop_contaminated
 from goldline.tasks.filter.where import record_columns
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import FilteredRows
@@ -53,7 +54,7 @@ def choose_splits(groups: pa.Array, recipe: Recipe) -> pa.Array:
 
 @dataclass(frozen=True)
 class SplitShard(ShardUnit):
-    """Assign the rows of one shard to splits, and drop the train rows that the kind finds to be contaminated."""
+    """Assign the rows of one shard to splits, and drop the train rows that are contaminated."""
 
     attached: AttachedFiles
     column_types: ColumnTypes
@@ -93,7 +94,7 @@ class SplitShard(ShardUnit):
         if keys.contamination is not None:
             details = pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
             rows = marks.drop(rows, "split", "contaminated", details)
-        write_changed_columns(original, rows, folder / PART_FILE)
+        write_changed_columns(original, drop_contaminated(rows, self.attached, plan), folder / PART_FILE)
 
     def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
         # It is read as text, so that no row moves when later records turn a column of integers into floats.

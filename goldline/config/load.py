@@ -49,7 +49,9 @@ def load_recipe(recipe: RecipeInput, overrides: Overrides | str | None = None) -
             )
     settings = validate_section(kind_class.Settings, kind_sections.get(validated.kind, {}), locations, validated.kind)
 
-    loaded = LoadedRecipe(validated.with_shares(kind_class.default_shares), kind_class(settings, locations), locations)
+    kind = kind_class(settings, locations)
+    kind.exact_leaks = validated.split.leaks == "exact"
+    loaded = LoadedRecipe(validated.with_shares(kind_class.default_shares), kind, locations)
     _check_sources(loaded)
     if loaded.recipe.share("validation") + loaded.recipe.share("test") >= 1:
         raise InputError(f"{locations.line_of('split')}: validation and test leave nothing for train. Lower them.")

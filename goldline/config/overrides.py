@@ -108,6 +108,6 @@ def _expand_short_form(node: object, key: KeyPath) -> object:
         return node
     if key == ("schedule",):
         return {"cron": node}
-    if (key[:1] == ("sources",) and len(key) <= 2) or (key[:2] == ("text", "decontaminate") and len(key) <= 3):
+    if (key[:1] == ("sources",) and len(key) <= 2) or (key[1:2] == ("decontaminate",) and len(key) <= 3):
         return {"path": node}
     return node

@@ -12,6 +12,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 |              | `inspect`       | Checks one shard, and drops its bad rows. Shards run in parallel.           |
 |              | `judge`         | Makes the decisions that need all rows at once.                             |
 | split        | `keys`          | Says which rows belong together, and which are leaks or duplicates.         |
+|              | `match_texts`   | Gives the text to compare for near duplicates and with benchmarks.          |
 | tokenize     | `texts`         | Yields text to train a tokenizer on, if the recipe trains one.              |
 |              | `encode`        | Turns one shard's rows into token ids.                                      |
 
@@ -33,11 +34,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from goldline.arrays import contiguous
 from goldline.engine.work import CachedFile
 from goldline.errors import InputError
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample
+from goldline.kinds.settings import MatchSettings
 from goldline.progress import Progress
 from goldline.schemas.manifest import EXAMPLES, Json
 from goldline.schemas.recipe import RecipeLocations, Section
@@ -147,17 +151,24 @@ class Kind(ABC):
     """The model that `goldline init` suggests."""
     group_settings: Json = None
     """The kind's settings that affect which group a row is in."""
-    similarity: float | None = None
-    """The similarity at or above which two rows are near duplicates, or None to skip that check."""
+    exact_leaks: bool = False
+    """Whether the recipe says `split: {leaks: exact}`, so that only copies are leaks. Loading the recipe sets it."""
 
     def __init__(self, settings: Section, locations: RecipeLocations) -> None:
         """Take the kind's section of the recipe, and `locations`, with which a message can cite a recipe line."""
         self.settings: Any = settings
         self.locations = locations
+        self.match_settings = settings if isinstance(settings, MatchSettings) else MatchSettings()
+        self.similarity = self.match_settings.similarity if self.match_settings.near_duplicates else None
+        """The similarity at or above which two rows are near duplicates, or None to skip that check."""
 
     def cache_settings(self) -> dict[str, Json]:
         """Return the settings that affect the data, for cache keys and the manifest. Leave out file paths."""
-        return dict(self.settings.model_dump())
+        # A benchmark counts as an attachment. The keys of a check that is off would change versions for no reason.
+        unused = {"decontaminate"} if isinstance(self.settings, MatchSettings) else set()
+        if unused and not (self.similarity or self.match_settings.decontaminate):
+            unused = set(MatchSettings.model_fields)
+        return dict(self.settings.model_dump(exclude=unused))
 
     def engines(self) -> dict[str, str]:
         """Return the versions of the programs that affect the data. Text folding depends on the Unicode version."""
@@ -191,6 +202,16 @@ class Kind(ABC):
     @abstractmethod
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Return the values by which one shard's rows are grouped into splits and compared with other rows."""
+
+    def match_texts(self, rows: pa.Table) -> pa.Array:
+        """Return each row's text for the near check and for `decontaminate`, or null if it has none.
+
+        By default it is the required fields, one after the other.
+        """
+        columns = [rows[field.name].cast(pa.string()) for field in self.fields if field.required]
+        if not columns:
+            return pa.nulls(len(rows), pa.string())
+        return contiguous(pc.binary_join_element_wise(*columns, "\n"))
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         """Yield the text to train a tokenizer on. Unlike the other methods, this one gets only kept train rows."""

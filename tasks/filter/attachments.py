@@ -17,6 +17,7 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile, fingerprint
 from goldline.store.layout import FILES_FOLDER
 from goldline.store.upload import upload_missing
+from goldline.tasks.decontaminate import attach_benchmarks
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import Attachments
 
@@ -26,7 +27,7 @@ def copy_attachments(shards: Sequence[Shard], plan: Plan, progress: Progress) ->
     names = sorted({name for shard in shards for name in shard.attachment_names})
     copies, identities = {}, []
     original_paths: list[Path] = []
-    for attachment in plan.kind.attachments(names, plan.cache.root, progress):
+    for attachment in _find_attachments(names, plan, progress):
         checksums = _checksums(attachment, plan)
         copies[attachment.role, attachment.label] = _copy(attachment, checksums, plan)
         identities.append(_identity(attachment, checksums))
@@ -37,7 +38,7 @@ def copy_attachments(shards: Sequence[Shard], plan: Plan, progress: Progress) ->
 
 def hash_originals(names: Sequence[str], plan: Plan, progress: Progress) -> str:
     """Return the `originals_digest` that `copy_attachments` would give now, without copying anything."""
-    attachments = plan.kind.attachments(names, plan.cache.root, progress)
+    attachments = _find_attachments(names, plan, progress)
     return fingerprint([_identity(attachment, _checksums(attachment, plan)) for attachment in attachments])
 
 
@@ -47,6 +48,10 @@ def manifest_entries(attached: AttachedFiles) -> list[StoredFile]:
         StoredFile(role, label, f"{FILES_FOLDER}/{file.path.name}", file.digest, file.path.stat().st_size)
         for (role, label), file in sorted(attached.items())
     ]
+
+
+def _find_attachments(names: Sequence[str], plan: Plan, progress: Progress) -> list[Attachment]:
+    return [*plan.kind.attachments(names, plan.cache.root, progress), *attach_benchmarks(plan, progress)]
 
 
 def _checksums(attachment: Attachment, plan: Plan) -> list[str]:

@@ -37,7 +37,7 @@ from goldline.matching.exact import digests
 from goldline.schemas.decisions import MARKERS, read_questions, state_text
 from goldline.schemas.folding import fold
 from goldline.schemas.manifest import LABELS, Json
-from goldline.schemas.nested import escape_surrogates, parse_if_json
+from goldline.schemas.nested import escape_surrogates, find_leaves, parse_if_json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
 from goldline.sources.readers.records import read_records
@@ -73,7 +73,7 @@ class Decisions(Kind):
         self.judge_columns = ("gold",) if self._is_plain_table and not self._labels else ()
 
     def cache_settings(self) -> dict[str, Json]:
-        return self.settings.model_dump() | {"labels": self._labels}
+        return super().cache_settings() | {"labels": self._labels}
 
     def schema(self) -> DataFrameSchema:
         from goldline.schemas.rows.decisions import record_schema
@@ -124,6 +124,10 @@ class Decisions(Kind):
             leak=digests(state_array),
             duplicate=digests(strings(contents)),
         )
+
+    def match_texts(self, rows: pa.Table) -> pa.Array:
+        """Return the states. Of one that is JSON only the values count, because every row has the same keys."""
+        return strings([state and escape_surrogates(_list_values(state)) for state in rows["state"].to_pylist()])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for record in rows.select(["state", "questions"]).to_pylist():
@@ -189,6 +193,11 @@ def _choose_prediction_fields(path: Path, state_columns: Sequence[str]) -> list[
         if normalize_name(state_columns[0]) not in file_columns and "text" in file_columns:
             return [replace(fields[0], column="text")]
     return fields
+
+
+def _list_values(state: str) -> str:
+    value = parse_if_json(state)
+    return "\n".join(map(str, find_leaves(value))) if isinstance(value, Mapping | list) else state
 
 
 def _fold_state(state: str) -> str | None:

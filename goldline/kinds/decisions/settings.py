@@ -4,12 +4,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from goldline.schemas.recipe import OneOrMore, Section, Text
+from goldline.kinds.settings import MatchSettings
+from goldline.schemas.recipe import OneOrMore, Text
 
 Columns = Annotated[list[Text], OneOrMore]
 
 
-class DecisionSettings(Section):
+class DecisionSettings(MatchSettings):
     """Settings for decisions. To read a plain table of labelled texts, give `state` and either `label` or `votes`."""
 
     slots: Literal["lead", "pair", "none"] = "lead"
@@ -35,7 +36,7 @@ class DecisionSettings(Section):
     def _check_table_settings(self) -> Self:
         if self.label and self.votes:
             raise ValueError("label and votes are both given. Keep one of them.")
-        table_keys = self.model_fields_set - {"slots", "max_questions"}
+        table_keys = self.model_fields_set - {"slots", "max_questions", *MatchSettings.model_fields}
         if table_keys and not (self.state and (self.label or self.votes)):
             raise ValueError(f"{min(table_keys)} is for a plain table. Name its `state`, and its `label` or `votes`.")
         return self

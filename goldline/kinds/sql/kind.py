@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import strings
+from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.databases import copy_standalone, find_databases, list_database_files
@@ -74,7 +74,9 @@ class Sql(Kind):
         self._compile_template()
 
     def cache_settings(self) -> dict[str, Json]:
-        settings = self.settings.model_dump(exclude={"databases", "databases_sha256", "corrections"})
+        settings = super().cache_settings()
+        for file_key in ("databases", "databases_sha256", "corrections"):
+            del settings[file_key]
         difficulties = sorted({label.strip().lower() for label in self.settings.difficulty})
         return settings | {"difficulty": difficulties, "drop": sorted(set(self.settings.drop))}
 
@@ -158,6 +160,10 @@ class Sql(Kind):
             leaks.append(question)
             duplicates.append(json.dumps([question, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
+
+    def match_texts(self, rows: pa.Table) -> pa.Array:
+        """Return the questions."""
+        return contiguous(rows["question"])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         prompt_builder = PromptBuilder(self.settings, self._compile_template(), _get_database_paths(attached))

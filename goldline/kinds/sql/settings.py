@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from goldline.errors import suggest
 from goldline.gold.sandbox import Limits
+from goldline.kinds.settings import MatchSettings
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Verdict
 from goldline.schemas.recipe import Checksum, OneOrMore, Section, Text
 
@@ -23,7 +24,7 @@ class LimitSettings(Section):
     """The maximum size of a query's result, in bytes."""
 
 
-class SqlSettings(Section):
+class SqlSettings(MatchSettings):
     """Settings for text-to-SQL questions."""
 
     databases: Annotated[list[Text], Field(min_length=1), OneOrMore]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,25 +17,20 @@ from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.kinds.fields import BLANK_PATTERN, Field
 from goldline.kinds.guessing import Fit, Guess, Sample
-from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
-from goldline.kinds.text.benchmarks import ContaminationIndex, write_passages
+from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
 from goldline.kinds.text.ids import add_start_and_end, decode_pretokenized, get_pretokenized, merge_pretokenized
 from goldline.kinds.text.settings import TextSettings
 from goldline.kinds.validation import read_and_validate
 from goldline.matching import exact, sketches
 from goldline.matching.words import Words
-from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import STREAM, Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import TARGETS
-from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
-
-BENCHMARK_ROLE = "benchmark"
 
 ID_FIELD = Field("id", ("doc_id",), trimmed=True)
 TEXT_FIELD = Field("text", ("content", "code"), required=True, alternative="input_ids", may_be_blank=True)
@@ -59,7 +54,6 @@ class Text(Kind):
     def __init__(self, settings: TextSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
         self.group_settings = settings.separator
-        self.similarity: float | None = settings.similarity if settings.near_duplicates else None
 
     def cache_settings(self) -> dict[str, Json]:
         return self.settings.model_dump(exclude={"decontaminate"})
@@ -68,26 +62,6 @@ class Text(Kind):
         from goldline.schemas.rows.text import RECORD
 
         return RECORD
-
-    def check_paths(self, cache: Path) -> None:
-        for index, benchmark in enumerate(self.settings.decontaminate):
-            if not is_remote(benchmark.path):
-                self._locate_benchmark(index, cache, SILENT)
-
-    def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        """Attach the passage hashes of each benchmark in `decontaminate`."""
-        attachments: dict[str, Attachment] = {}
-        for index, benchmark in enumerate(self.settings.decontaminate):
-            files = self._locate_benchmark(index, cache, progress)
-            label = files[0].name
-            if len(files) > 1:
-                label += f" and {len(files) - 1} more"
-            if label in attachments:
-                label += f" ({index + 1})"
-            paths = [part.path for file in files for part in file.documents or [file]]
-            write = partial(self._write_passages, index, files)
-            attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, benchmark.columns)
-        return list(attachments.values())
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """Decode the documents that came as token ids, and drop those that are blank, too short or too long."""
@@ -105,23 +79,16 @@ class Text(Kind):
         return Checked(self._drop_by_length(rows))
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        """Hash and sketch each document's folded text, and look for benchmark passages in it.
+        """Hash and sketch each document's folded text.
 
         A document's group is its id up to the separator, or the hash of its text if it has no id.
         """
-        passage_files = {label: file.path for (role, label), file in attached.items() if role == BENCHMARK_ROLE}
-        index = ContaminationIndex(passage_files, self.settings.passage_words) if passage_files else None
         digest_batches, sketch_batches = [], []
-        contamination: list[str | None] = []
         for batch in TextBuffer.of(rows["text"]).batches(exact.BATCH_BYTES):
             folded = exact.fold_texts(batch)
             digest_batches.append(exact.digests(folded.array()))
-            if index or self.similarity:
-                words = Words.of(folded)
-                if self.similarity:
-                    sketch_batches.append(sketches.compute_sketches(words))
-                if index:
-                    contamination += index.find_matches(folded, words)
+            if self.similarity:
+                sketch_batches.append(sketches.compute_sketches(Words.of(folded)))
         text_digests = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digest_batches), None)
         groups, versions = self._split_ids(contiguous(rows["id"]))
         if groups.null_count:
@@ -132,8 +99,10 @@ class Text(Kind):
             duplicate=text_digests,
             sketch=pa.concat_arrays(sketch_batches) if sketch_batches else None,
             version=versions,
-            contamination=strings(contamination) if index else None,
         )
+
+    def match_texts(self, rows: pa.Table) -> pa.Array:
+        return contiguous(rows["text"])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         return (text.as_py() for text in rows["text"])
@@ -229,14 +198,6 @@ class Text(Kind):
         has_version = pc.and_(pc.equal(pc.list_value_length(parts), 2), pc.not_equal(prefixes, ""))
         versions = pc.binary_join_element_wise(separator, suffixes, "")
         return pc.if_else(has_version, prefixes, ids), pc.if_else(has_version, versions, "")
-
-    def _locate_benchmark(self, index: int, cache: Path, progress: Progress) -> list[SourceFile]:
-        with self.locations.error_context("text", "decontaminate", index):
-            return locate_source(self.settings.decontaminate[index], self.locations.folder, cache, progress, True)
-
-    def _write_passages(self, index: int, files: Sequence[SourceFile], out: Path) -> None:
-        with self.locations.error_context("text", "decontaminate", index):
-            write_passages(files, self.settings.decontaminate[index].columns, self.settings.passage_words, out)
 
 
 def _explain_length(lengths: pa.ChunkedArray, breaks_limit: pa.ChunkedArray, limit: int) -> pa.ChunkedArray:

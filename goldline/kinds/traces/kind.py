@@ -52,7 +52,7 @@ class Traces(Kind):
     def cache_settings(self) -> dict[str, Json]:
         # The error kinds are stored as pairs, because their order matters and a manifest sorts the keys of an object.
         error_kinds = [[kind, pattern] for kind, pattern in self.settings.error_kinds.items()]
-        return self.settings.model_dump() | {"error_kinds": error_kinds}
+        return super().cache_settings() | {"error_kinds": error_kinds}
 
     def schema(self) -> DataFrameSchema:
         from goldline.schemas.rows.traces import RECORD
@@ -106,6 +106,10 @@ class Traces(Kind):
             # Each attempt at a task is a version of it, which keeps a held-out task's other attempts out of train.
             version=pc.if_else(task_ids.is_valid(), rows["content"].combine_chunks(), None),
         )
+
+    def match_texts(self, rows: pa.Table) -> pa.Array:
+        """Return each conversation with its tool calls, and without the system turns that many of them share."""
+        return strings([trace and trace.as_text() for trace in self._read_traces(rows)])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for trace in filter(None, self._read_traces(rows)):

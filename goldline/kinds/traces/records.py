@@ -1,5 +1,6 @@
 """Parse a record's JSON fields into a trace, and collect the facts that its pandera schema checks."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from goldline.kinds.fields import Field
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
 from goldline.schemas.traces import (
     ASSISTANT,
+    SYSTEM,
     TURN_COLUMN_NAMES,
     ErrorRules,
     MalformedTraceError,
@@ -36,6 +38,15 @@ class Trace:
 
     turns: list[Turn]
     tools: list[Any]
+
+    def as_text(self) -> str:
+        """Return the content and the calls of every turn but the system turns, each on a new line."""
+        lines = []
+        for turn in self.turns:
+            if turn.role != SYSTEM:
+                lines.append(turn.content)
+                lines += [f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.calls]
+        return "\n".join(lines)
 
     def count_assistant_turns(self) -> int:
         return sum(turn.role == ASSISTANT for turn in self.turns)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from goldline.schemas.recipe import Section, Text
+from goldline.kinds.settings import MatchSettings
+from goldline.schemas.recipe import Text
 from goldline.schemas.traces import DEFAULT_ERROR_PATTERN
 
 
@@ -20,7 +21,7 @@ def _check_regex(pattern: str) -> str:
 Pattern = Annotated[Text, AfterValidator(_check_regex)]
 
 
-class TraceSettings(Section):
+class TraceSettings(MatchSettings):
     """Settings for chats and agent traces."""
 
     min_reward: Annotated[float, Field(allow_inf_nan=False)] | None = None

@@ -1,10 +1,11 @@
-"""Decontamination: find the documents that share a passage with a benchmark.
+"""Decontamination: find the train rows that share a passage with a benchmark. It is a part of the split stage.
 
 A passage is a run of a fixed number of words. A dataset stores the hashes of the passages, not the benchmark itself.
 """
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +13,71 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import Hashes, Indices, TextBuffer, strings
+from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.kinds.fields import normalize_name
+from goldline.kinds.protocol import AttachedFiles, Attachment
 from goldline.matching.exact import BATCH_BYTES, fold_texts
 from goldline.matching.words import Words
+from goldline.progress import SILENT, Progress
+from goldline.schemas.nested import escape_surrogates, find_leaves
 from goldline.sources.cells import as_text, is_nested
-from goldline.sources.fetch.locate import SourceFile
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
 from goldline.sources.readers.documents import read_documents
 from goldline.sources.readers.records import Records, read_records
+from goldline.tasks.plan import Plan
 
+BENCHMARK_ROLE = "benchmark"
 _PREFIX_BITS = 24
+
+
+def check_benchmark_paths(plan: Plan) -> None:
+    """Fail if a local benchmark that the recipe names is missing."""
+    for index, benchmark in enumerate(plan.kind.match_settings.decontaminate):
+        if not is_remote(benchmark.path):
+            _locate_benchmark(index, plan, SILENT)
+
+
+def attach_benchmarks(plan: Plan, progress: Progress) -> list[Attachment]:
+    """Return the passage hashes of each benchmark in `decontaminate`, as an attachment."""
+    attachments: dict[str, Attachment] = {}
+    for index, benchmark in enumerate(plan.kind.match_settings.decontaminate):
+        files = _locate_benchmark(index, plan, progress)
+        label = files[0].name
+        if len(files) > 1:
+            label += f" and {len(files) - 1} more"
+        if label in attachments:
+            label += f" ({index + 1})"
+        paths = [part.path for file in files for part in file.documents or [file]]
+        write = partial(_write_benchmark, index, files, plan)
+        attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, benchmark.columns)
+    return list(attachments.values())
+
+
+def drop_contaminated(rows: pa.Table, attached: AttachedFiles, plan: Plan) -> pa.Table:
+    """Drop each train row of a shard whose text shares a passage with a benchmark."""
+    passage_files = {label: file.path for (role, label), file in attached.items() if role == BENCHMARK_ROLE}
+    if not passage_files:
+        return rows
+    index = ContaminationIndex(passage_files, plan.kind.match_settings.passage_words)
+    details: list[str | None] = []
+    for batch in TextBuffer.of(plan.kind.match_texts(rows)).batches(BATCH_BYTES):
+        folded = fold_texts(batch)
+        details += index.find_matches(folded, Words.of(folded))
+    is_train = pc.equal(rows["split"], "train")
+    return marks.drop(rows, "split", "contaminated", pc.if_else(is_train, strings(details), None))
+
+
+def _locate_benchmark(index: int, plan: Plan, progress: Progress) -> list[SourceFile]:
+    benchmark = plan.kind.match_settings.decontaminate[index]
+    with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
+        return locate_source(benchmark, plan.locations.folder, plan.cache.root, progress, True)
+
+
+def _write_benchmark(index: int, files: Sequence[SourceFile], plan: Plan, out: Path) -> None:
+    settings = plan.kind.match_settings
+    with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
+        write_passages(files, settings.decontaminate[index].columns, settings.passage_words, out)
 
 
 def write_passages(files: Sequence[SourceFile], columns: Sequence[str], passage_words: int, out: Path) -> None:
@@ -34,15 +90,15 @@ def write_passages(files: Sequence[SourceFile], columns: Sequence[str], passage_
     hashes = np.unique(np.concatenate(batch_hashes))
     if not len(hashes):
         raise InputError(
-            f"{files[0].name}: no text here has {passage_words} words, so no document could match it. "
-            "Lower `text.passage_words`, or remove this benchmark."
+            f"{files[0].name}: no text here has {passage_words} words, so no row could match it. "
+            "Lower `passage_words`, or remove this benchmark."
         )
     with out.open("wb") as target:
         np.save(target, hashes.astype("<u8"), allow_pickle=False)
 
 
 class ContaminationIndex:
-    """The passage hashes of one or more benchmarks, in which a batch of documents can be looked up at once."""
+    """The passage hashes of one or more benchmarks, in which a batch of texts can be looked up at once."""
 
     def __init__(self, passage_files: Mapping[str, Path], passage_words: int) -> None:
         """Load the files that `write_passages` saved, which are given by benchmark name."""
@@ -98,18 +154,11 @@ def _read_texts(file: SourceFile, columns: Sequence[str]) -> Iterator[pa.Array]:
             if not wanted or name.casefold() in wanted:
                 texts, nested = as_text(column), is_nested(column)
                 yield texts.filter(pc.invert(nested))
-                yield strings([" ".join(_find_strings(json.loads(cell))) for cell in texts.filter(nested).to_pylist()])
+                yield strings([_join_strings(cell) for cell in texts.filter(nested).to_pylist()])
     if missing := wanted - seen:
         name = min(missing)
         raise InputError(f'{file.name}: there is no column "{name}". {suggest(name, seen)}')
 
 
-def _find_strings(value: object) -> Iterator[str]:
-    """Yield every string inside a JSON value, apart from the keys of objects."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict):
-        yield from _find_strings(list(value.values()))
-    elif isinstance(value, list):
-        for item in value:
-            yield from _find_strings(item)
+def _join_strings(cell: str) -> str | None:
+    return escape_surrogates(" ".join(leaf for leaf in find_leaves(json.loads(cell)) if isinstance(leaf, str)))
