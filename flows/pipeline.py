@@ -5,9 +5,11 @@ commands and the scheduled deployments call these same flows.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 from prefect import flow, runtime
+from pydantic import GetPydanticSchema
+from pydantic_core.core_schema import is_instance_schema
 
 from goldline.config.load import load_recipe
 from goldline.errors import GateError, InputError
@@ -23,6 +25,9 @@ from goldline.tasks.plan import Plan
 from goldline.tasks.train import TrainingPlan, open_training_data, plan_training
 
 __all__ = ["BuildResult", "RunResult", "TrainResult", "build_dataset", "run_recipe", "train_model"]
+
+OpenedRun: TypeAlias = Annotated[Run, GetPydanticSchema(lambda run_class, _: is_instance_schema(run_class))]
+"""A `Run` as a flow's parameter. Prefect checks only its class, because pydantic can't validate its fields."""
 
 
 def _dataset_name() -> str:
@@ -66,7 +71,7 @@ def train_model(
     store: str | Path | None = None,
     overrides: str | dict[str, Any] | None = None,
     dataset: str | Path | BuildResult | Dataset | None = None,
-    resume_from: str | Path | TrainResult | Run | None = None,
+    resume_from: str | Path | TrainResult | OpenedRun | None = None,
     evaluate: bool = True,
 ) -> TrainResult:
     """Train a model on a published version, or resume its training, and score it.
@@ -92,7 +97,7 @@ def run_recipe(
     store: str | Path | None = None,
     overrides: str | dict[str, Any] | None = None,
     retrain_tokenizer: bool = False,
-    resume_from: str | Path | TrainResult | Run | None = None,
+    resume_from: str | Path | TrainResult | OpenedRun | None = None,
     scheduled: bool = False,
 ) -> RunResult:
     """Build a recipe's dataset, and then train and score a model on it if the recipe has a `train` section.
