@@ -121,6 +121,19 @@ def read_turns(raw: Sequence[object], rules: ErrorRules = ErrorRules()) -> list[
     return turns
 
 
+def read_user_messages(raw: object) -> list[str]:
+    """Return the content of each user turn, even if other turns are malformed.
+
+    The list is empty if a user turn can't be read, or if a turn has no known role and so might be one.
+    """
+    if not isinstance(raw, list) or not all(isinstance(fields, Mapping) and _get_role(fields) for fields in raw):
+        return []
+    try:
+        return [_read_turn(fields).content for fields in raw if _get_role(fields) == USER]
+    except MalformedTraceError:
+        return []
+
+
 def count_trailing_errors(turns: Sequence[Turn]) -> int:
     """Count the tool errors that come after the last assistant turn."""
     last_reply = max((number for number, turn in enumerate(turns) if turn.role == ASSISTANT), default=-1)
@@ -140,13 +153,18 @@ def _merge_errors(reply: Turn, earlier: Sequence[Turn], unanswered: tuple[ToolEr
     return (*unanswered[:-1], ToolError(declared.kind, {**detected_meta, **declared.meta}))
 
 
+def _get_role(fields: Mapping[str, Any]) -> str | None:
+    role_name = fields.get("role") or fields.get("from")
+    return ASSISTANT if role_name == "function_call" else ROLES.get(str(role_name).strip().lower())
+
+
 def _read_turn(fields: Mapping[str, Any]) -> Turn:
     """Read one turn. An error's message continues the sentence "Turn N ..."."""
     role_name = fields.get("role") or fields.get("from")
     if role_name == "function_call":  # ShareGPT gives tool calls a role of their own.
         calls = parse_if_json(fields.get("value") or fields.get("content"))
         return _read_turn({"role": ASSISTANT, "tool_calls": calls if isinstance(calls, list) else [calls]})
-    role = ROLES.get(str(role_name).strip().lower())
+    role = _get_role(fields)
     if role is None:
         quoted = json.dumps(role_name, ensure_ascii=False)
         raise MalformedTraceError(f"has the role {quoted}, not system, user, assistant or tool")

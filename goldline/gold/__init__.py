@@ -12,8 +12,8 @@ To follow the audit, read these in order:
 - `verdicts` turns the findings into one verdict for each question.
 
 Queries are run and compared by `sandbox`, `clock`, `answers` and `ties`. `databases` finds the database files,
-`catalog` reads their schemas, and `sql_text` works on SQL text. A model sees a database through `schema_text` and
-`exploring`, and `extraction` takes the SQL out of its reply.
+`catalog` reads their schemas, `sql_text` works on SQL text, and `canonical` tells when two queries are the same. A
+model sees a database through `schema_text` and `exploring`, and `extraction` takes the SQL out of its reply.
 
 Scoring must work on a machine that has only the training libraries. So the modules in the previous
 paragraph need only the standard library, and this file imports nothing.

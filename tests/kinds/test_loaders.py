@@ -56,6 +56,17 @@ def test_a_leak_is_counted_with_three_examples(shop):
     assert str(error.value).count("QUESTION") == 3
 
 
+def test_a_leak_may_differ_in_punctuation_or_share_only_its_gold(shop):
+    train = shop.write("a.jsonl", [question("What's sold?", "SELECT T1.id FROM orders T1"), {"question": "Is x > 5?"}])
+    for leak in ({"question": "what\u2019s sold"}, question("List the orders.", "select id from orders")):
+        test = shop.write("b.jsonl", [leak])
+        with pytest.raises(ValueError, match="1 of the questions"):
+            validate_no_data_leak(train, test)
+        assert validate_no_data_leak(train, test, exact=True) is None
+    others = [{"question": "Is x < 5?"}, question("List the orders.", "SELECT id FROM orders", db_id="other")]
+    assert validate_no_data_leak(train, shop.write("b.jsonl", others)) is None
+
+
 def test_the_loaders_import_neither_torch_nor_prefect(shop):
     code = "import goldline, sys; goldline.load_model_and_tokenizer; "
     code += "goldline.load_question_prompts(sys.argv[1], None, sys.argv[2]); print(*sys.modules)"

@@ -36,6 +36,7 @@ from goldline.kinds.validation import drop_failures, find_failures, read_and_val
 from goldline.matching.exact import digests
 from goldline.schemas.decisions import MARKERS, read_questions, state_text
 from goldline.schemas.folding import fold
+from goldline.schemas.leaks import LeakKey, list_state_keys
 from goldline.schemas.manifest import LABELS, Json
 from goldline.schemas.nested import escape_surrogates, find_leaves, parse_if_json
 from goldline.schemas.recipe import RecipeLocations
@@ -56,6 +57,7 @@ class Decisions(Kind):
     settings: DecisionSettings
     derived_columns = ("state", "questions", "gold", SEQUENCES)
     layout = LABELS
+    has_leak_keys = True
     large_group_advice = "give each row an id of its own"
     small_model = "sentence-transformers/all-MiniLM-L6-v2"
     markers = MARKERS
@@ -124,6 +126,9 @@ class Decisions(Kind):
             leak=digests(state_array),
             duplicate=digests(strings(contents)),
         )
+
+    def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
+        return [list_state_keys(state) for state in rows["state"].to_pylist()]
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return the states. Of one that is JSON only the values count, because every row has the same keys."""

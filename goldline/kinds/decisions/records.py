@@ -66,11 +66,12 @@ def parse_table_row(
     record: Mapping[str, str | None], questions: str | None, settings: DecisionSettings
 ) -> ParsedDecision:
     """Convert a row of a plain table to a decision, and parse it. `questions` is None until the labels are known."""
+    state = tables.read_state(record, settings.state)
     try:
         gold = tables.read_gold(record, settings)
     except RowError as error:
-        return ParsedDecision(record.get("state"), gold_problem=error.detail)
-    return parse_decision(tables.read_state(record, settings.state), questions, gold)
+        return ParsedDecision(state, gold_problem=error.detail)
+    return parse_decision(state, questions, gold)
 
 
 def tabulate_facts(parsed: Sequence[ParsedDecision]) -> pa.Table:

@@ -19,6 +19,7 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.canonical import list_question_keys, mask_literals
 from goldline.gold.databases import copy_standalone, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql, to_one_line
@@ -33,6 +34,7 @@ from goldline.kinds.sql.settings import SqlSettings
 from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold
+from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
@@ -67,6 +69,8 @@ class Sql(Kind):
     )
     attachment_field = "database"
     shard_rows = 1000
+    has_leak_keys = True
+    has_answer_templates = True
 
     def __init__(self, settings: SqlSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
@@ -146,7 +150,7 @@ class Sql(Kind):
         return Checked(drop_by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        """Group questions by database and gold query, so that paraphrases share a split. A leak is the same wording."""
+        """Group questions by database and gold query, so that paraphrases share a split. A copy is the same wording."""
         groups, leaks, duplicates = [], [], []
         for row in rows.select(["question", "database", "evidence", "gold_sql", "original_gold_sql"]).to_pylist():
             question = fold(row["question"]) if row["question"] else None
@@ -160,6 +164,19 @@ class Sql(Kind):
             leaks.append(question)
             duplicates.append(json.dumps([question, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
+
+    def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
+        # Both golds count: a corrected row is still a paraphrase of those that shared its original.
+        records = rows.select(["question", "database", "gold_sql", "original_gold_sql"]).to_pylist()
+        return [
+            list_question_keys(row["question"], row["database"], [row["gold_sql"], row["original_gold_sql"]])
+            for row in records
+        ]
+
+    def answer_templates(self, rows: pa.Table) -> pa.Array:
+        """Return each row's database, and its gold query without literals."""
+        pairs = zip(rows["database"].to_pylist(), rows["gold_sql"].to_pylist(), strict=True)
+        return strings([gold and json.dumps([database, mask_literals(gold)]) for database, gold in pairs])
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return the questions."""

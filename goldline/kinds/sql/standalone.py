@@ -14,11 +14,13 @@ import pyarrow.compute as pc
 from goldline.engine.marks import format_value_counts
 from goldline.errors import InputError
 from goldline.gold.audit import Database, audit_questions
+from goldline.gold.canonical import list_question_keys
 from goldline.gold.databases import find_databases
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
 from goldline.kinds.sql.questions import read_question_file
 from goldline.schemas.folding import fold
+from goldline.schemas.leaks import LeakKey, Rule
 
 Record = TypeVar("Record", bound=Mapping[str, Any])
 
@@ -59,19 +61,32 @@ def load_question_prompts(
     return [{"prompt": record["question"]} for record in records]
 
 
-def validate_no_data_leak(train_path: str | Path, eval_path: str | Path) -> None:
-    """Raise a ValueError if a question occurs in both files, ignoring case, spacing and Unicode form."""
-    train_questions = _read_questions_with_text(Path(train_path), _SQL_FIELDS)["question"].to_pylist()
-    eval_questions = _read_questions_with_text(Path(eval_path), _SQL_FIELDS)["question"].to_pylist()
-    in_train = set(map(fold, train_questions))
-    in_eval = {fold(question): question for question in eval_questions}
-    leaks = [question for folded, question in in_eval.items() if folded in in_train]
+def validate_no_data_leak(train_path: str | Path, eval_path: str | Path, *, exact: bool = False) -> None:
+    """Raise a ValueError if a question in the train file gives away one in the evaluation file, by a build's rules.
+
+    It does so if it is worded the same apart from case, spacing, Unicode form and punctuation, or if it has the same
+    database and gold query. With `exact`, only wording counts, and its punctuation must be the same.
+    """
+    train_records = _read_questions_with_text(Path(train_path), _SQL_FIELDS).to_pylist()
+    eval_records = _read_questions_with_text(Path(eval_path), _SQL_FIELDS).to_pylist()
+    in_train = {key: record["question"] for record in train_records for key in _list_leak_keys(record, exact)}
+    leaks = {}
+    for record in eval_records:
+        if shared := next((key for key in _list_leak_keys(record, exact) if key in in_train), None):
+            cause = f" (the same gold as: {in_train[shared]})" if shared.rule is Rule.GOLD else ""
+            leaks[fold(record["question"])] = record["question"] + cause
     if leaks:
-        examples = "".join(f"\n  {question}" for question in leaks[:3])
+        examples = "".join(f"\n  {example}" for example in list(leaks.values())[:3])
         raise InputError(
             f"Data leak: {len(leaks):,} of the questions in {eval_path} also occur in {train_path}. "
             f"Remove them from the train file. For example:{examples}"
         )
+
+
+def _list_leak_keys(record: Mapping[str, Any], exact: bool) -> list[LeakKey]:
+    if exact:
+        return [LeakKey(Rule.WORDING, fold(record["question"]))]
+    return list_question_keys(record["question"], record["database"], [record["gold_sql"]])
 
 
 def _get_difficulty(record: Mapping[str, Any]) -> str | None:

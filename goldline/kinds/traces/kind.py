@@ -21,6 +21,7 @@ from goldline.kinds.traces.settings import TraceSettings
 from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
 from goldline.schemas.folding import fold
+from goldline.schemas.leaks import LeakKey, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
@@ -43,6 +44,7 @@ class Traces(Kind):
     fields = FIELDS
     derived_columns = ("tool_errors", "recoveries", SEQUENCES)
     shard_rows = 2000
+    has_leak_keys = True
     large_group_advice = "give each trace a `task_id`, or name another column as `split.group`"
 
     def __init__(self, settings: TraceSettings, locations: RecipeLocations) -> None:
@@ -106,6 +108,9 @@ class Traces(Kind):
             # Each attempt at a task is a version of it, which keeps a held-out task's other attempts out of train.
             version=pc.if_else(task_ids.is_valid(), rows["content"].combine_chunks(), None),
         )
+
+    def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
+        return [list_conversation_keys(turns) for turns in rows["turns"].to_pylist()]
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return each conversation with its tool calls, and without the system turns that many of them share."""
