@@ -23,6 +23,7 @@ from types import FrameType
 import typer
 
 from goldline.cli import audit, datasets, init, pipeline, runs, server, versions
+from goldline.cli.options import NoRepeatsCommand
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
 
@@ -53,7 +54,7 @@ for command in (
     versions.promote,
     versions.gc,
 ):
-    app.command()(command)
+    app.command(cls=NoRepeatsCommand)(command)
 
 _NOT_WRITABLE_ADVICE = "Check that you have permission to write there, or choose another place with --store."
 _ADVICE_BY_ERRNO = {
@@ -77,6 +78,8 @@ def main() -> None:
     except Exception as error:
         if _received_signals:  # A library caught the interruption, and raised an error of its own.
             sys.exit(128 + _received_signals[0])
+        if isinstance(error, MemoryError):
+            sys.exit("The machine ran out of memory. Free some memory or use fewer --workers, and run again.")
         if not isinstance(error, InputError | OSError | GateError):
             raise
         err.print(str(error))

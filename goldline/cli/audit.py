@@ -23,7 +23,9 @@ _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 def audit(
     questions: Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")],
-    databases: Annotated[Path, Option(metavar="DIR", help="The folder that holds their SQLite databases.")],
+    databases: Annotated[
+        list[Path], Option(metavar="DIR", help="A folder that holds their SQLite databases. Repeatable.")
+    ],
     json: Json = False,
     fail_on: Annotated[
         str | None,
@@ -102,6 +104,8 @@ def _parse_columns(pairs: list[str]) -> dict[str, str]:
         field, _, column = pair.partition("=")
         if not column:
             raise InputError(f'--column takes FIELD=COLUMN, as in gold_sql=answer, but "{pair}" names no column.')
+        if field in columns:
+            raise InputError(f"--column gives the field {field} twice. Keep one of them.")
         columns[field] = column
     return columns
 

@@ -1,9 +1,23 @@
 """Arguments and options that several commands share."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
+
+
+class NoRepeatsCommand(TyperCommand):
+    """A command that refuses a second value for an option that takes one. Typer would silently keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, parameters_seen = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(parameters_seen).items():
+            if count > 1 and isinstance(option, TyperOption) and not option.multiple and not option.is_flag:
+                ctx.fail(f"{option.opts[0]} is given {count} times, but it takes one value. Keep one of them.")
+        return super().parse_args(ctx, args)
+
 
 Recipe = Annotated[Path, Argument(metavar="RECIPE", help="The recipe's YAML file.")]
 Address = Annotated[

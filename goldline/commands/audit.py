@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -16,7 +16,7 @@ from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
 from goldline.gold.audit import Database, audit_questions, build_findings_table
-from goldline.gold.databases import find_databases, list_database_files
+from goldline.gold.databases import check_folders, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.sql.questions import FIELDS, read_question_file
@@ -59,7 +59,7 @@ class AuditResult:
 
 def audit(
     questions: object,
-    databases: str | Path,
+    databases: str | Path | Iterable[str | Path],
     *,
     columns: Mapping[str, str] | None = None,
     drop: str | Iterable[str] | None = None,
@@ -73,7 +73,7 @@ def audit(
 
     Args:
         questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
-        databases: The folder that holds the questions' SQLite databases.
+        databases: The folder that holds the questions' SQLite databases, or a list of such folders.
         columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
         drop: The verdicts and checks that give a question a `reason`. The default is unusable and undetermined.
         max_steps: Stop a query after this many steps of SQLite's virtual machine.
@@ -85,10 +85,9 @@ def audit(
     Raises:
         InputError: If an argument is invalid, or the questions or the databases can't be read.
     """
-    if not isinstance(databases, str | os.PathLike):
-        raise InputError(f"`databases` must be the path of a folder, not {type(databases).__name__}.")
+    folders = check_folders(databases)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache)
-    return run_audit(questions, Path(databases).expanduser(), options, SILENT)
+    return run_audit(questions, folders, options, SILENT)
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,7 @@ def _check_drop(drop: str | Iterable[str]) -> list[str]:
     return names
 
 
-def run_audit(questions: object, databases: Path, options: AuditOptions, progress: Progress) -> AuditResult:
+def run_audit(questions: object, databases: Sequence[Path], options: AuditOptions, progress: Progress) -> AuditResult:
     """Audit a file of questions, or an in-memory table of them."""
     if not isinstance(questions, str | os.PathLike):
         with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
@@ -189,7 +188,7 @@ class AuditTables:
 
 def audit_file(
     path: Path,
-    database_folder: Path,
+    database_folders: Path | Sequence[Path],
     columns: dict[str, str],
     drop: list[str],
     limits: Limits,
@@ -201,7 +200,7 @@ def audit_file(
     questions = read_question_file(path, columns)
     databases = {
         name: Database(file, _database_digest(file) if cache_folder else None)
-        for name, file in find_databases(database_folder, questions["database"].to_pylist()).items()
+        for name, file in find_databases(database_folders, questions["database"].to_pylist()).items()
     }
     # `audit_questions` skips rows that have no database, so this keeps the SQL of invalid records from running.
     database_if_valid = pc.if_else(pc.is_null(questions["problem"]), questions["database"], None)

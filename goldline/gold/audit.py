@@ -20,6 +20,7 @@ from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
 from goldline.gold.databases import copy_standalone, is_safe_name, list_database_files
 from goldline.gold.examine import Examination, difficulty_label, examine
+from goldline.gold.failures import FileState
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.progress import SILENT, Progress
 from goldline.schemas.findings import Finding, Verdict
@@ -56,7 +57,8 @@ class AuditJob:
     """A batch of gold queries on one database, which one worker examines."""
 
     database_name: str
-    database_path: Path
+    database: FileState
+    """The database's file as it was when the audit began, which is what the cache's key describes."""
     queries: Sequence[str]
     limits: Limits
     cache: VerdictCache | None
@@ -135,13 +137,14 @@ def _plan_jobs(
     cache_folder: Path | None,
 ) -> Iterator[AuditJob]:
     """Split the queries into jobs. The largest databases come first, so that no slow job runs alone at the end."""
-    sizes = {name: database.path.stat().st_size for name, database in databases.items()}
+    files = {name: FileState.read(database.path) for name, database in databases.items()}
+    sizes = {name: file.status.st_size for name, file in files.items()}
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         database, queries = databases[name], queries_by_database[name]
         cache = VerdictCache(cache_folder, database.digest, limits) if cache_folder and database.digest else None
         batch_size = max(1, min(_MAX_QUERIES_PER_JOB, _MAX_BYTES_PER_JOB // (sizes[name] + 1)))
         for start in range(0, len(queries), batch_size):
-            yield AuditJob(name, database.path, queries[start : start + batch_size], limits, cache)
+            yield AuditJob(name, files[name], queries[start : start + batch_size], limits, cache)
 
 
 def run_audit_job(job: AuditJob) -> dict[str, Examination]:
@@ -150,9 +153,10 @@ def run_audit_job(job: AuditJob) -> dict[str, Examination]:
     missing = [sql for sql in job.queries if sql not in cached]
     if not missing:
         return cached
-    with Sandbox(job.database_path, job.limits) as sandbox:
+    with Sandbox(job.database.path, job.limits) as sandbox:
         database = OpenDatabase(sandbox)
         examined = {sql: examine(sql, database) for sql in missing}
+    job.database.check_unchanged()
     if job.cache:
         job.cache.put(examined)
     return cached | examined

@@ -3,21 +3,24 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
 
 from goldline.gold.examine import Examination
+from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.sandbox import Limits
+from goldline.locations.cache_entries import decode_entry, encode_entry
 
 
 class VerdictCache:
     """The cached examinations of one database's queries, in an SQLite file.
 
     The file is named for everything else that can change a result: the database's content, the limits, and the
-    versions of the code. If it is damaged or can't be written, the queries are simply examined again.
+    versions of the code. Each entry has a checksum. If an entry is damaged or can't be written, its query is simply
+    examined again.
     """
 
     def __init__(self, folder: Path, database_digest: str, limits: Limits) -> None:
@@ -25,29 +28,40 @@ class VerdictCache:
         self._path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.sqlite"
 
     def get(self, queries: Iterable[str]) -> dict[str, Examination]:
-        """Return the examinations of those queries that are in the cache."""
+        """Return the examinations of those queries that have an intact entry in the cache."""
         examinations = {}
-        try:
-            with closing(self._connect()) as connection:
-                for sql in queries:
-                    row = connection.execute("SELECT result FROM examinations WHERE sql = ?", [sql]).fetchone()
-                    if row:
-                        examinations[sql] = Examination.from_json(row[0])
-        except (sqlite3.Error, OSError, ValueError, KeyError, TypeError):
-            return {}
+        with self._discard_if_damaged(), closing(self._connect()) as connection:
+            for sql in queries:
+                row = connection.execute("SELECT result FROM examinations WHERE sql = ?", [sql]).fetchone()
+                if row and (result := decode_entry(self._get_key(sql), row[0])):
+                    examinations[sql] = Examination.from_json(result)
         return examinations
 
     def put(self, examinations: Mapping[str, Examination]) -> None:
         """Store each query's examination."""
-        rows = ((sql, examination.to_json()) for sql, examination in examinations.items())
-        with suppress(sqlite3.Error, OSError), closing(self._connect()) as connection, connection:
+        rows = ((sql, encode_entry(self._get_key(sql), result.to_json())) for sql, result in examinations.items())
+        with self._discard_if_damaged(), closing(self._connect()) as connection, connection:
             connection.executemany("INSERT OR REPLACE INTO examinations VALUES (?, ?)", rows)
+
+    def _get_key(self, sql: str) -> str:
+        return f"{self._path.name}/{sql}"
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         connection = sqlite3.connect(self._path, timeout=30)
+        connection.text_factory = bytes
         connection.execute("CREATE TABLE IF NOT EXISTS examinations (sql TEXT PRIMARY KEY, result TEXT)")
         return connection
+
+    @contextmanager
+    def _discard_if_damaged(self) -> Iterator[None]:
+        """Ignore a failure of the cache. Unless the machine caused it, delete the file so that a new one is started."""
+        with suppress(OSError):
+            try:
+                yield
+            except (sqlite3.Error, UnicodeError) as error:
+                raise_if_machine_failure(error)
+                self._path.unlink()
 
 
 @cache

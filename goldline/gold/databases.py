@@ -1,39 +1,74 @@
 """Find a user's SQLite files, and copy them without modifying the originals."""
 
+import errno
+import filecmp
 import os
 import shutil
 import sqlite3
+import stat
 import tempfile
-from collections.abc import Iterable
-from contextlib import closing, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from goldline.errors import InputError, MissingFileError
+from goldline.gold.failures import FileState, raise_if_machine_failure
 
 EXTENSIONS = (".sqlite", ".db", ".sqlite3")
 _LOG_SUFFIXES = ("-wal", "-journal")
+_NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
 
-def find_databases(folder: Path, names: Iterable[str]) -> dict[str, Path]:
-    """Map each database name to its file in `folder`, which is either NAME/NAME.sqlite or NAME.sqlite.
+def check_folders(databases: object) -> list[Path]:
+    """Return the folders that a function's `databases` argument names. It is one path, or several."""
+    paths: list[Any] = (
+        list(databases) if isinstance(databases, Iterable) and not isinstance(databases, str) else [databases]
+    )
+    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(f"`databases` must be the path of a folder, or a list of such paths, not {databases!r}.")
+    return [Path(path).expanduser() for path in paths]
 
-    Names without a file are left out. It is an error if no name has one.
+
+def find_databases(folders: Path | Sequence[Path], names: Iterable[str]) -> dict[str, Path]:
+    """Map each database name to its file in one of the folders, which is either NAME/NAME.sqlite or NAME.sqlite.
+
+    Names without a file are left out. It is an error if two folders have different databases of one name, and also if
+    a database is missing while a folder has none of them, because that is probably the wrong folder.
     """
-    if not folder.is_dir():
-        problem = "is a file, not a folder" if folder.exists() else "does not exist"
-        raise MissingFileError(f"{folder} {problem}.\nGive the folder that holds the SQLite databases.")
     distinct_names = sorted({name for name in names if name})
-    paths = {name: path for name in distinct_names if (path := _find_file(folder, name))}
-    if not paths:
-        listing = ", ".join(distinct_names[:3]) or "none"
-        if len(distinct_names) > 3:
+    paths: dict[str, Path] = {}
+    unused_folders = []
+    for folder in [folders] if isinstance(folders, Path) else folders:
+        if not folder.is_dir():
+            problem = "is a file, not a folder" if folder.exists() else "does not exist"
+            raise MissingFileError(f"{folder} {problem}.\nGive the folder that holds the SQLite databases.")
+        found = {name: path for name in distinct_names if (path := _find_file(folder, name))}
+        if not found:
+            unused_folders.append(folder)
+        for name, path in found.items():
+            if name in paths and not _are_identical(paths[name], path):
+                raise InputError(f"{paths[name]} and {path} are both the database {name}, and differ. Keep one.")
+            paths.setdefault(name, path)
+    missing = [name for name in distinct_names if name not in paths]
+    if unused_folders and (missing or not paths):
+        listing = ", ".join(missing[:3]) or "none"
+        if len(missing) > 3:
             listing += ", ..."
-        example = next(filter(is_safe_name, distinct_names), "NAME")
+        example = next(filter(is_safe_name, missing), "NAME")
         raise InputError(
-            f"{folder} has none of the databases that the questions name ({listing}).\n"
+            f"{unused_folders[0]} has none of the databases that the questions name ({listing}).\n"
             f"Give the folder that holds {example}/{example}.sqlite or {example}.sqlite (or .db, .sqlite3)."
         )
     return paths
+
+
+def _are_identical(first: Path, second: Path) -> bool:
+    """Compare two databases byte by byte, along with their logs."""
+    first_files, second_files = list_database_files(first), list_database_files(second)
+    return len(first_files) == len(second_files) and all(
+        filecmp.cmp(left, right, shallow=False) for left, right in zip(first_files, second_files, strict=True)
+    )
 
 
 def is_safe_name(name: str) -> bool:
@@ -46,8 +81,17 @@ def _find_file(folder: Path, name: str) -> Path | None:
     if not is_safe_name(name):
         return None
     candidates = [parent / (name + extension) for parent in (folder / name, folder) for extension in EXTENSIONS]
-    # Unlike os.path.isfile, Path.is_file raises an error for a name that is too long.
-    return next(filter(os.path.isfile, candidates), None)
+    return next(filter(_is_file, candidates), None)
+
+
+def _is_file(path: Path) -> bool:
+    """Return whether a file exists. A disk error or a denied permission is raised, and doesn't count as a no."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except OSError as error:
+        if error.errno in _NO_SUCH_FILE:
+            return False
+        raise
 
 
 def list_database_files(path: Path) -> list[Path]:
@@ -59,16 +103,26 @@ def list_database_files(path: Path) -> list[Path]:
 
 def copy_standalone(path: Path, target: Path) -> None:
     """Copy a database to `target` as a single file, with any write-ahead log or rollback journal applied."""
-    _, *logs = list_database_files(path)
+    _, *logs = files = list_database_files(path)
+    states = [FileState.read(file) for file in files]
     target.parent.mkdir(parents=True, exist_ok=True)
-    if not logs:
+    if logs:
+        _copy_with_logs(path, logs, target)
+    else:
         shutil.copyfile(path, target)
-        return
+    for state in states:
+        state.check_unchanged()
+
+
+def _copy_with_logs(path: Path, logs: Sequence[Path], target: Path) -> None:
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         copy = shutil.copyfile(path, Path(folder) / "copy")
         for log in logs:
             shutil.copyfile(log, f"{copy}-{log.name.rpartition('-')[2]}")
-        # A corrupt database is copied as it is, and each query on it then fails with SQLite's own message.
-        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(copy)) as connection:
-            connection.execute("PRAGMA journal_mode = DELETE")
+        try:
+            with closing(sqlite3.connect(copy)) as connection:
+                connection.execute("PRAGMA journal_mode = DELETE")
+        except sqlite3.DatabaseError as error:
+            # A corrupt database is copied as it is, and each query on it then fails with SQLite's own message.
+            raise_if_machine_failure(error, copy)
         copy.replace(target)

@@ -6,6 +6,7 @@ from typing import Self
 
 from goldline.gold.checks.gold_query import GoldQuery, OpenDatabase, Proof
 from goldline.gold.checks.registry import CHECK_FUNCTIONS
+from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.difficulty import classify_difficulty
 from goldline.gold.parsing.editing import parse_query
 from goldline.gold.sandbox import QueryError
@@ -43,7 +44,8 @@ class Examination:
 def examine(sql: str, database: OpenDatabase) -> Examination:
     """Run a gold query and every check that applies to it.
 
-    Checks that could not finish are reported together, in one `not-checked` finding.
+    Checks that could not finish are reported together, in one `not-checked` finding. A failure of the machine is
+    no finding: it is raised.
     """
     try:
         gold = GoldQuery(sql, database.sandbox.run(sql), database)
@@ -56,6 +58,8 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     unfinished = []
     if gold.probes_over_budget:
         unfinished.append("The search for its ties ran out of its budget.")
+    elif gold.probes_failed:
+        unfinished.append("The search for its ties failed on this query.")
     for name in CHECKS:
         if name in CHECK_FUNCTIONS and _should_run(gold, name) and (reason := _run_check(gold, name)):
             unfinished.append(reason)
@@ -80,15 +84,18 @@ def _should_run(gold: GoldQuery, name: str) -> bool:
 
 def _run_check(gold: GoldQuery, name: str) -> str | None:
     """Run one check and add any finding to `gold.findings`. If the check could not finish, return the reason."""
-    over_budget_before = gold.probes_over_budget
+    over_budget_before, failed_before = gold.probes_over_budget, gold.probes_failed
     try:
         proof = next(CHECK_FUNCTIONS[name](gold), None)
     except Exception as error:  # Syntax that one check doesn't expect must not stop the whole audit.
+        raise_if_machine_failure(error)
         return f"{name} failed on this query ({type(error).__name__})."
     if proof:
         gold.findings.append(_make_finding(name, proof))
     elif gold.probes_over_budget > over_budget_before:
         return f"{name} ran out of its budget."
+    elif gold.probes_failed > failed_before:
+        return f"{name} could not run one of its probes."
     return None
 
 

@@ -1,26 +1,32 @@
 """Run untrusted SQL on a user's database, read-only and with limits on work and memory.
 
 A query gives the same answer, or the same error, on every run: work is counted in steps of SQLite's virtual
-machine and not in seconds, the clock is frozen, and `random()` is seeded.
+machine and not in seconds, the clock is frozen, and `random()` is seeded. A failure of the machine, such as a full
+disk, is raised as an `OSError` and never as a `QueryError`.
 """
 
+import os
 import random
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from goldline.errors import InputError
+from goldline.files import sha256_of
 from goldline.gold.answers import Answer, Row
 from goldline.gold.clock import freeze_clock
 from goldline.gold.databases import copy_standalone, list_database_files
+from goldline.gold.failures import FileState, get_sqlite_code, raise_if_machine_failure, require_free_memory
 from goldline.gold.sql_text import Token, add_ctes, convert_view_to_cte, quote_name, tokenize_sql
+
+Result = TypeVar("Result")
 
 _STEPS_PER_CALLBACK = 1000
 # One step on a huge value can take milliseconds, so CPU time is a second limit. It is so far above what ordinary
@@ -90,13 +96,20 @@ class Sandbox:
         self._open_error: str | None = None
         self._max_steps = limits.steps
         self._cpu_deadline = 0.0
+        self._reached_limit = False
+        self._is_readable = False
         self._random = random.Random()
-        self._cleanup = ExitStack()
-        self._connection = self._connect(path)
-        try:
-            self._configure(path)
-        except (sqlite3.Error, UnicodeError) as error:
-            self._open_error = str(error)
+        self._path = path
+        with ExitStack() as cleanup:
+            self._connection, self._file = _connect(path, cleanup)
+            try:
+                self._configure(path)
+            except (sqlite3.Error, UnicodeError) as error:
+                self._check_machine(error)
+                if _may_hide_exception(error):  # The sandbox's own statements are never denied.
+                    raise KeyboardInterrupt from None
+                self._open_error = str(error)
+            self._cleanup = cleanup.pop_all()
         self._views_read_clock = any(freeze_clock(cte) != cte for cte in self._make_view_ctes(self.schema))
         self._trusted = False
 
@@ -129,15 +142,11 @@ class Sandbox:
         if self._views_read_clock:
             sql = self.expand_views(sql)
         scan_direction = self._reverse_scans() if reverse_scans else nullcontext()
-        with scan_direction, self._enforce_limits(max_steps, seed):
-            cursor = self._connection.execute(freeze_clock(sql))
-            try:
-                rows = tuple(islice(self._fetch_within_limits(cursor), max_rows))
-            finally:
-                cursor.close()
+        with scan_direction:
+            columns, rows = self._execute(freeze_clock(sql), partial(self._fetch, max_rows=max_rows), max_steps, seed)
         is_ordered = any(token.depth == 0 and token.lower == "order" for token in tokens)
         return Answer(
-            columns=tuple(column[0] for column in cursor.description),
+            columns=columns,
             rows=rows,
             ties=(1,) * len(rows) if is_ordered else None,
             reads_table=bool(self._get_tables_just_read(tokens)),
@@ -146,8 +155,7 @@ class Sandbox:
     def tables_read(self, sql: str) -> frozenset[str]:
         """Return the tables and views that a query reads, spelled as in the schema. The query is not run."""
         tokens = tokenize_sql(sql)
-        with self._enforce_limits():
-            self._connection.execute(f"EXPLAIN {_require_single_query(sql, tokens)}").close()
+        self._execute(f"EXPLAIN {_require_single_query(sql, tokens)}", sqlite3.Cursor.fetchone)
         return self._get_tables_just_read(tokens)
 
     def tables_named(self, sql: str) -> frozenset[str]:
@@ -164,31 +172,11 @@ class Sandbox:
         was_trusted = self._trusted
         self._trusted = True
         try:
-            with self._enforce_limits():
-                return self._connection.execute(f"PRAGMA {name}({quote_name(argument)})").fetchall()
+            return self._execute(f"PRAGMA {name}({quote_name(argument)})", sqlite3.Cursor.fetchall)
         except QueryError:
             return []
         finally:
             self._trusted = was_trusted
-
-    def _connect(self, path: Path) -> sqlite3.Connection:
-        try:
-            if len(list_database_files(path)) > 1:
-                # Reading a write-ahead log in place would create an index file in the user's folder.
-                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goldline-"))
-                copy = Path(folder, "database")
-                copy_standalone(path, copy)
-                path = copy
-            uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-            # A cached statement would skip the authorizer, and carry its step count into the next run.
-            connection = sqlite3.connect(
-                uri, uri=True, isolation_level=None, cached_statements=0, check_same_thread=False
-            )
-        except (OSError, sqlite3.Error) as error:
-            self.close()
-            raise InputError(f"{path}: {error}.\nCheck that the database exists and can be read.") from error
-        self._cleanup.callback(connection.close)
-        return connection
 
     def _configure(self, path: Path) -> None:
         """Install the authorizer, the limits and the seeded random functions, and read the schema."""
@@ -248,38 +236,73 @@ class Sandbox:
             self.run_pragma("reverse_unordered_selects", "False")
             self.steps_used = query_steps
 
-    @contextmanager
-    def _enforce_limits(self, max_steps: int | None = None, seed: int = 0) -> Iterator[None]:
-        """Reset the counters for one statement, and turn its errors into `QueryError`."""
+    def _execute(
+        self, sql: str, read: Callable[[sqlite3.Cursor], Result], max_steps: int | None = None, seed: int = 0
+    ) -> Result:
+        """Run one statement within the limits, and `read` its cursor. Its own faults are raised as `QueryError`."""
         if self._open_error:
             raise QueryError("error", self._open_error)
+        attempt = partial(self._execute_once, sql, read, max_steps, seed)
+        try:
+            return attempt()
+        except MemoryError:
+            # SQLite's heap limit and a real lack of memory raise the same error. Python copies each row, so a query
+            # within the limit can need twice as much.
+            require_free_memory(2 * _MAX_HEAP_BYTES)
+            raise QueryError("too-large", f"The query needs more than {_MAX_HEAP_BYTES >> 20} MB of memory.") from None
+        except (sqlite3.Error, ValueError) as error:
+            self._check_machine(error)
+            if _may_hide_exception(error) and not _fails_again(attempt, error):
+                raise KeyboardInterrupt from None
+            raise self._translate_error(error) from None
+        finally:
+            self._file.check_unchanged()
+
+    def _execute_once(
+        self, sql: str, read: Callable[[sqlite3.Cursor], Result], max_steps: int | None, seed: int
+    ) -> Result:
         self.steps_used = 0
+        self._reached_limit = False
         if not self._trusted:
             self._names_read = set()
         self._max_steps = self.limits.steps if max_steps is None else min(max_steps, self.limits.steps)
         self._cpu_deadline = time.thread_time() + max(_MIN_CPU_SECONDS, self._max_steps / _MIN_STEPS_PER_SECOND)
         self._random.seed(seed)
-        try:
-            yield
-        except MemoryError:
-            raise QueryError("too-large", f"The query needs more than {_MAX_HEAP_BYTES >> 20} MB of memory.") from None
-        except (sqlite3.Error, ValueError) as error:
-            raise self._translate_error(error) from None
+        with closing(self._connection.cursor()) as cursor:
+            return read(cursor.execute(sql))
+
+    def _check_machine(self, error: Exception) -> None:
+        """Raise if an error from SQLite is due to the machine or to Ctrl-C, and not to the query or the database."""
+        raise_if_machine_failure(error, self._path)
+        code = get_sqlite_code(error)
+        if code == sqlite3.SQLITE_INTERRUPT and not self._reached_limit:
+            # Python runs signal handlers inside `_count_steps`, and sqlite3 discards the exceptions of its callbacks.
+            raise KeyboardInterrupt from None
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and not self._is_readable:
+            # SQLite reports some read errors as corruption. Reading the whole file raises such an error as it is.
+            sha256_of(self._file.path)
+            self._is_readable = True
 
     def _translate_error(self, error: Exception) -> QueryError:
-        code = getattr(error, "sqlite_errorcode", None)
+        code = get_sqlite_code(error)
         if code == sqlite3.SQLITE_INTERRUPT:
             return QueryError("timeout", f"The query takes more work than {self._max_steps:,} of SQLite's steps.")
         if code == sqlite3.SQLITE_TOOBIG:
             return QueryError("too-large", f"A value is larger than {self.limits.bytes:,} bytes.")
-        if code == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized"):
+        if _is_denial(error):
             return QueryError("not-read-only", "The query does more than read the database.")
         return QueryError("error", str(error))
 
     def _count_steps(self) -> bool:
         """Count the steps since SQLite's previous call, and return True to make it interrupt the query."""
         self.steps_used += _STEPS_PER_CALLBACK
-        return self.steps_used > self._max_steps or time.thread_time() > self._cpu_deadline
+        self._reached_limit = self.steps_used > self._max_steps or time.thread_time() > self._cpu_deadline
+        return self._reached_limit
+
+    def _fetch(self, cursor: sqlite3.Cursor, max_rows: int | None) -> tuple[tuple[str, ...], tuple[Row, ...]]:
+        """Return the names of a result's columns, and its rows."""
+        columns = tuple(column[0] for column in cursor.description)
+        return columns, tuple(islice(self._fetch_within_limits(cursor), max_rows))
 
     def _fetch_within_limits(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
         size = 0
@@ -302,6 +325,45 @@ class Sandbox:
         if size > self.limits.bytes:
             raise OverflowError  # sqlite3 reports this as SQLITE_TOOBIG.
         return self._random.randbytes(size)
+
+
+def _connect(path: Path, cleanup: ExitStack) -> tuple[sqlite3.Connection, FileState]:
+    """Open a database read-only, and return the connection and the file that it reads. `cleanup` closes it."""
+    try:
+        if len(list_database_files(path)) > 1:
+            # Reading a write-ahead log in place would create an index file in the user's folder.
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goldline-"))
+            copy = Path(folder, "database")
+            copy_standalone(path, copy)
+            path = copy
+        file = FileState.read(path)
+        uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
+        # A cached statement would skip the authorizer, and carry its step count into the next run.
+        connection = sqlite3.connect(uri, uri=True, isolation_level=None, cached_statements=0, check_same_thread=False)
+    except (FileNotFoundError, PermissionError, sqlite3.Error) as error:
+        if isinstance(error, sqlite3.Error) and path.is_file() and os.access(path, os.R_OK):
+            raise_if_machine_failure(error, path)
+        raise InputError(f"{path}: {error}.\nCheck that the database exists and can be read.") from error
+    cleanup.callback(connection.close)
+    return connection, file
+
+
+def _is_denial(error: Exception) -> bool:
+    return get_sqlite_code(error) == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized")
+
+
+def _may_hide_exception(error: Exception) -> bool:
+    """Return whether this is what sqlite3 reports when Ctrl-C arrives inside the authorizer or `random()`."""
+    return _is_denial(error) or str(error) == "user-defined function raised exception"
+
+
+def _fails_again(attempt: Callable[[], object], error: Exception) -> bool:
+    """Return whether a second attempt gives the same error, as a query's own fault does."""
+    try:
+        attempt()
+    except (sqlite3.Error, ValueError, MemoryError, QueryError) as second_error:
+        return str(second_error) == str(error)
+    return False
 
 
 def _require_single_query(sql: str, tokens: Sequence[Token]) -> str:

@@ -62,11 +62,21 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores}))
 
 
+class _StoreOnce(argparse.Action):
+    """Stores a flag's value, and refuses a second one. argparse would silently keep the last."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: object, values: object, flag: object = None) -> None:
+        if getattr(namespace, self.dest, None) is not None:
+            parser.error(f"{flag} is given twice, but it takes one value. Keep one of them.")
+        setattr(namespace, self.dest, values)
+
+
 def _build_parser() -> argparse.ArgumentParser:
     # With SUPPRESS, a flag that isn't given is absent from the result, so the settings' own default applies.
     parser = argparse.ArgumentParser(
         "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
     )
+    parser.register("action", None, _StoreOnce)
     parser.add_argument("dataset", help="The dataset's address: STORE/NAME or STORE/NAME@VERSION.")
     parser.add_argument("--no-evaluate", action="store_true", default=False, help="Train without scoring the model.")
     parser.add_argument(

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
+import goldline
+from goldline import InputError
 from goldline.cli import app
-from tests.shop import question, run_cli, valid_questions
+from tests.shop import invoke_cli, make_database, question, run_cli, valid_questions
 
 RECORDS = [
     *valid_questions([1]),
@@ -64,3 +67,31 @@ def test_a_bad_argument_exits_with_status_2(shop, flags, message):
     result = run_cli("audit", shop.write("q.jsonl", RECORDS), *flags, cwd=shop.folder)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
+
+
+def test_several_folders_of_databases_are_all_used(shop):
+    more = make_database(shop.folder / "more" / "branch.sqlite").parent
+    unused = make_database(shop.folder / "unused" / "other.sqlite").parent
+    path = shop.write("q.jsonl", [question("How many?"), question("And here?", db_id="branch")])
+    flags = [word for folder in (shop.databases, more, unused) for word in ("--databases", folder)]
+    assert invoke_cli("audit", path, *flags).startswith("2 questions: 2 ok")
+    with pytest.raises(InputError, match=r"unused has none of the databases that the questions name \(branch\)"):
+        goldline.audit(path, [shop.databases, unused])
+    make_database(more / "shop.sqlite", "CREATE TABLE orders (id)")
+    with pytest.raises(InputError, match="are both the database shop, and differ"):
+        goldline.audit(path, [shop.databases, more])
+
+
+def test_every_option_that_takes_one_value_refuses_a_second():
+    options = [
+        (name, parameter.opts[0])
+        for name, command in get_command(app).commands.items()
+        for parameter in command.params
+        if parameter.param_type_name == "option" and not parameter.multiple and not parameter.is_flag
+    ]
+    assert {("audit", "--out"), ("build", "--store")} <= set(options)
+    for name, flag in options:
+        result = CliRunner().invoke(app, [name, flag, "1", f"{flag}=2"])
+        assert (result.exit_code, f"{flag} is given 2 times" in result.stderr) == (2, True)
+    with pytest.raises(InputError, match="gives the field id twice"):
+        invoke_cli("audit", "q.jsonl", "--databases", ".", "--column", "id=a", "--column", "id=b")

@@ -13,6 +13,7 @@ from sqlglot import exp
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.catalog import read_catalog
+from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver
@@ -245,7 +246,8 @@ class GoldQuery:
         if answer.ties and len(answer.rows) > 1:
             try:
                 sql = self._round_sums_in_order_by()
-            except Exception:  # Syntax that can't be edited must not stop the whole audit.
+            except Exception as error:  # Syntax that can't be edited must not stop the whole audit.
+                raise_if_machine_failure(error)
                 self.misparsed = True
         return self._mark_ties(answer, sql)
 

@@ -6,7 +6,7 @@ the answer is undetermined.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, zip_longest
 
 from sqlglot import exp
 
@@ -15,6 +15,7 @@ from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
 from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, iter_selects
 from goldline.gold.parsing.editing import to_sql, verbatim
+from goldline.gold.sql_text import quote_if_needed
 from goldline.gold.ties import break_ties
 from goldline.schemas.findings import Verdict
 
@@ -150,8 +151,8 @@ def _rotate_tied_rows(gold: GoldQuery, cutoff: Cutoff, query: exp.Expr, column_c
     columns = [to_sql(output.value) for output in outputs]
     sort_keys = [to_sql(gold.resolver.resolve_alias(next(iter_selects(query)), term.this)) for term in terms]
     if isinstance(query, exp.SetOperation):
-        # A set operation can be sorted only by its own columns, so it is wrapped in a CTE with columns c1, c2, ...
-        cte_columns = [f"c{number}" for number in range(1, column_count + 1)]
+        # A set operation can be sorted only by its own columns, so it is wrapped in a CTE with numbered columns.
+        cte_columns = [f"column_{number}" for number in range(1, column_count + 1)]
         renamed = {output.name.lower(): name for output, name in zip(outputs, cte_columns, strict=False)}
         renamed.update(zip(map(str.lower, columns), cte_columns, strict=False))
         sort_keys = [renamed.get(key.lower(), key) for key in sort_keys]
@@ -192,7 +193,14 @@ def _sort_through_cte(gold: GoldQuery, set_operation: exp.Expr, columns: list[st
     body = set_operation.copy()
     body.args.pop("order", None)
     limit, offset = body.args.pop("limit", None), body.args.pop("offset", None)
-    sql = f"WITH cut({', '.join(columns)}) AS ({to_sql(body)}) SELECT * FROM cut ORDER BY {', '.join(order_terms)}"
+    # An enclosing query reads the columns by their original names.
+    names = [output.name for output in gold.resolver.get_outputs(set_operation)]
+    outputs = ", ".join(
+        f"{column} AS {quote_if_needed(name)}" if name else column
+        for column, name in zip_longest(columns, names[: len(columns)])
+    )
+    sql = f"WITH cut({', '.join(columns)}) AS ({to_sql(body)}) SELECT {outputs} FROM cut"
+    sql += f" ORDER BY {', '.join(order_terms)}"
     for clause in (limit, offset):
         if clause:
             sql += f" {to_sql(clause)}"

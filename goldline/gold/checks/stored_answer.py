@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from goldline.gold.answers import Answer, Row, have_same_rows
+from goldline.gold.failures import require_free_memory
 from goldline.gold.sql_text import format_script
 from goldline.schemas.findings import Finding, Verdict
 
+_PARSER_BYTES_PER_CHARACTER = 1000
 _MAX_QUOTED_CHARACTERS = 200
 
 
@@ -34,9 +36,12 @@ def _decode_each_way(stored: str) -> Iterator[object]:
     yield stored
     for decode in (json.loads, ast.literal_eval):
         value: object = stored
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError), warnings.catch_warnings():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            value = decode(stored.strip())
+            try:
+                value = decode(stored.strip())
+            except MemoryError:  # Python's parser also raises this for an expression that is nested too deeply.
+                require_free_memory(_PARSER_BYTES_PER_CHARACTER * len(stored))
         yield value
 
 

@@ -9,6 +9,7 @@ import sqlglot
 from sqlglot import ErrorLevel, exp
 
 from goldline.gold.answers import to_literal
+from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.names import ResolvedColumn, Value
 from goldline.gold.sql_text import TextEdit, apply_edits, tokenize_sql
@@ -24,7 +25,8 @@ def parse_query(sql: str) -> exp.Expr | None:
     has_cast = "cast" in sql.lower()
     try:
         tree = sqlglot.parse_one(_hide_casts(sql) if has_cast else sql, dialect="sqlite")
-    except Exception:  # Besides its own errors, sqlglot raises whatever unusual function arguments cause.
+    except Exception as error:  # Besides its own errors, sqlglot raises whatever unusual function arguments cause.
+        raise_if_machine_failure(error)
         return None
     if has_cast:
         _restore_casts(tree)
