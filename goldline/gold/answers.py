@@ -4,20 +4,17 @@ The audit, the reward and evaluation all compare answers with this module.
 """
 
 import json
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
 from typing import Self
 
+from goldline.gold.floats import are_equal_but_for_rounding
 from goldline.schemas.findings import RowPreview
 
 Cell = int | float | str | bytes | None
 Row = tuple[Cell, ...]
-
-FLOAT_TOLERANCE = 1e-6
-"""The relative difference up to which two floats count as equal."""
 
 # Only answers with many columns that hold the same values in different arrangements come near this limit.
 _MAX_COLUMN_ORDERS = 20_000
@@ -39,15 +36,19 @@ class Answer:
     """
     reads_table: bool = True
     """False for a query such as `SELECT 5`, which reads nothing from the database."""
+    is_constant: bool = False
+    """True for the answer of a gold that is itself a constant query, such as `SELECT 'yes' FROM t WHERE ...`."""
 
     def to_json(self) -> str:
-        return json.dumps(vars(self), separators=(",", ":"), default=lambda blob: {"hex": blob.hex()})
+        fields = {name: value for name, value in vars(self).items() if name != "is_constant" or value}
+        return json.dumps(fields, separators=(",", ":"), default=lambda blob: {"hex": blob.hex()})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         fields = json.loads(text, object_hook=lambda value: bytes.fromhex(value["hex"]) if "hex" in value else value)
         ties = None if fields["ties"] is None else tuple(fields["ties"])
-        return cls(tuple(fields["columns"]), tuple(map(tuple, fields["rows"])), ties, fields["reads_table"])
+        rows = tuple(map(tuple, fields["rows"]))
+        return cls(tuple(fields["columns"]), rows, ties, fields["reads_table"], fields.get("is_constant", False))
 
     def preview(self, title: str, start: int = 0) -> RowPreview:
         """Return a few rows for display, beginning at index `start`."""
@@ -149,7 +150,7 @@ def _try_column_orders(gold_columns: list[Row], other_columns: list[Row], tie_gr
 
 
 def is_same_multiset(left: Sequence[Row], right: Sequence[Row]) -> bool:
-    """Return whether two lists hold the same rows in any order. Floats are compared with `FLOAT_TOLERANCE`."""
+    """Return whether two lists hold the same rows in any order. Floats may differ by their rounding."""
     if left == right or Counter(left).items() == Counter(right).items():
         return True
     if len(left) != len(right):
@@ -188,17 +189,9 @@ def _match_within_tolerance(left: list[tuple[float, ...]], right: list[tuple[flo
     unmatched = sorted(right, reverse=True)
     for row in sorted(left):
         candidates = reversed(range(len(unmatched)))
-        partner = next((index for index in candidates if all(map(_is_close, row, unmatched[index]))), None)
+        partners = (index for index in candidates if all(map(are_equal_but_for_rounding, row, unmatched[index])))
+        partner = next(partners, None)
         if partner is None:
             return False
         del unmatched[partner]
     return True
-
-
-def _is_close(left: float, right: float) -> bool:
-    if isinstance(left, int) and isinstance(right, int):
-        return left == right
-    try:
-        return math.isclose(left, right, rel_tol=FLOAT_TOLERANCE)
-    except OverflowError:  # A stored answer can hold an integer that is too large for a float.
-        return False

@@ -6,6 +6,7 @@ from typing import Self
 
 from goldline.gold.checks.gold_query import GoldQuery, OpenDatabase, Proof
 from goldline.gold.checks.registry import CHECK_FUNCTIONS
+from goldline.gold.constants import mark_constant
 from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.difficulty import classify_difficulty
 from goldline.gold.parsing.editing import parse_query
@@ -72,7 +73,8 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     else:
         difficulty = difficulty_label(gold.original_sql)
     parsed = gold.tree is not None and not gold.misparsed
-    return Examination(tuple(gold.findings), gold.answer.to_json(), parsed, difficulty)
+    answer = mark_constant(gold.answer, sql, database.sandbox)
+    return Examination(tuple(gold.findings), answer.to_json(), parsed, difficulty)
 
 
 def _should_run(gold: GoldQuery, name: str) -> bool:

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goldline.gold.answers import Answer, matches, matches_by_benchmark_rules
-from goldline.gold.sandbox import QueryError
+from goldline.gold.constants import is_constant_trick
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line
 from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
@@ -70,22 +71,23 @@ class ExecutionScorer:
             return Answer.from_json(question.answer)
         try:
             # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
-            return self._run(question, question.gold_sql)
+            return self._get_sandbox(question).run(question.gold_sql)
         except QueryError:
             return None
 
     def score(self, question: HeldOutQuestion, gold: Answer, sql: str) -> ScoredAnswer:
         """Run a predicted query, and compare its result with the gold's in both ways."""
+        sandbox = self._get_sandbox(question)
         try:
-            answer = self._run(question, sql)
+            answer = sandbox.run(sql)
         except QueryError as error:
             return ScoredAnswer(sql, error.detail, correct=False if question.kept else None, plainly_correct=False)
-        correct = matches(gold, answer) if question.kept else None
+        correct = (matches(gold, answer) and not is_constant_trick(sql, gold, sandbox)) if question.kept else None
         return ScoredAnswer(sql, correct=correct, plainly_correct=matches_by_benchmark_rules(gold, answer))
 
-    def _run(self, question: HeldOutQuestion, sql: str) -> Answer:
+    def _get_sandbox(self, question: HeldOutQuestion) -> Sandbox:
         path = get_database_path(self._dataset, question.database or "")
-        return self._sandboxes.get_sandbox(path).run(sql)
+        return self._sandboxes.get_sandbox(path)
 
 
 def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int) -> SqlScores:

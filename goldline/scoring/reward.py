@@ -3,16 +3,23 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from goldline.errors import InputError
 from goldline.gold.answers import Answer, matches
+from goldline.gold.constants import is_constant_trick, mark_constant
 from goldline.gold.databases import find_databases
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import Limits, QueryError, Sandbox
+from goldline.gold.ties import mark_ties
 from goldline.loaders.prompts import check_is_sql_dataset
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
+
+# A trainer scores a group of replies to one question in a row, so few answers need to be kept.
+_MAX_CACHED_GOLDS = 64
 
 
 def compute_reward(sql: str, gold: Answer | None, sandbox: Sandbox) -> float:
@@ -22,7 +29,20 @@ def compute_reward(sql: str, gold: Answer | None, sandbox: Sandbox) -> float:
     """
     max_rows = len(gold.rows) + 1 if gold else 1
     answer = sandbox.run(sql, max_rows=max_rows)
-    return float(gold is not None and matches(gold, answer))
+    return float(gold is not None and matches(gold, answer) and not is_constant_trick(sql, gold, sandbox))
+
+
+def run_gold(sql: str, sandbox: Sandbox) -> Answer:
+    """Run a gold query that no audit has seen, and find its tied rows. Raises `QueryError` if it fails."""
+
+    def run_variant(variant: str) -> Answer | None:
+        try:
+            return sandbox.run(variant)
+        except QueryError:
+            return None
+
+    has_collations = any("collate" in text.lower() for text in (sql, *(entry.sql for entry in sandbox.schema.values())))
+    return mark_constant(mark_ties(sandbox.run(sql), sql, run_variant, has_collations), sql, sandbox)
 
 
 @dataclass
@@ -42,6 +62,7 @@ class SqlReward:
         self.__name__ = "sql_reward"  # TRL logs each reward function under its name.
         self._lock = threading.Lock()
         self._sandboxes = SandboxCache(Limits(**vars(default_limits) | dict(self.limits or {})))
+        self._get_gold_answer = lru_cache(_MAX_CACHED_GOLDS)(self._run_gold)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the arguments, because the lock and the open databases can't be pickled."""
@@ -61,16 +82,26 @@ class SqlReward:
         ]
 
     def score(self, reply: str, database: str, gold: str) -> float:
-        """Reward one reply. `gold` is the gold's answer as JSON, as in the `gold` column of `prompt_dataset`."""
+        """Reward one reply. `gold` is the gold query, or its answer as in the `gold` column of `prompt_dataset`."""
         if isinstance(self.databases, Dataset):
             path = get_database_path(self.databases, database)
         else:
             path = find_databases(Path(self.databases), [database])[database]
         with self._lock:
+            answer = Answer.from_json(gold) if gold.lstrip().startswith("{") else self._get_gold_answer(gold, path)
             try:
-                return compute_reward(extract_sql(reply), Answer.from_json(gold), self._sandboxes.get_sandbox(path))
+                return compute_reward(extract_sql(reply), answer, self._sandboxes.get_sandbox(path))
             except QueryError:
                 return 0.0
+
+    def _run_gold(self, sql: str, path: Path) -> Answer:
+        try:
+            return run_gold(sql, self._sandboxes.get_sandbox(path))
+        except QueryError as error:
+            raise InputError(
+                f"The gold query {sql!r} fails on {path.name}: {error}\n"
+                "Fix it or leave its question out. `goldline audit` lists all such questions."
+            ) from None
 
 
 def _get_reply_text(completion: str | Sequence[Mapping[str, Any]]) -> str:

@@ -11,6 +11,8 @@ from goldline.commands.export import export
 from tests.shop import question, valid_questions
 
 BY_AGE = "SELECT name FROM customers WHERE age > 0 ORDER BY age DESC"
+FOUR = "SELECT count(age) FROM customers"
+NOBODY = "SELECT count(*), max(id) FROM customers WHERE age >= 100"
 ENDLESS = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)"
 
 
@@ -44,6 +46,42 @@ def test_only_the_golds_answer_earns_the_reward_and_no_query_does_harm(dataset, 
     columns = {name: [row[name] for row in rows] for name in rows[0]}
     assert reward(completions=replies, **columns) == list(expected)
     assert (dataset.verify(), (tmp_path / "created").exists()) == ([], False)
+
+
+@pytest.mark.parametrize(
+    ("gold", "reply", "expected"),
+    [
+        (FOUR, "SELECT count(*) FROM customers WHERE age IS NOT NULL I hope this helps.", 1),
+        (FOUR, "SELECT count(*) FROM (SELECT 1 FROM customers WHERE age > 0)", 1),
+        (FOUR, "SELECT sum(1) FROM customers WHERE 1 = 0 OR age > 0", 1),
+        (FOUR, "SELECT (SELECT count(age) FROM customers) FROM orders LIMIT 1", 1),
+        (FOUR, "SELECT 4 FROM orders LIMIT 1", 0),
+        (FOUR, "SELECT DISTINCT abs(-2) * 2 AS n FROM customers WHERE age > 0", 0),
+        (FOUR, "SELECT (SELECT 4 FROM orders)", 0),
+        (FOUR, "WITH x AS (SELECT 4 n FROM orders LIMIT 1) SELECT n FROM x", 0),
+        (FOUR, "SELECT 4 UNION SELECT id FROM orders WHERE 0", 0),
+        (FOUR, "SELECT count(*) + 4 FROM orders WHERE 0", 0),
+        (NOBODY, "SELECT count(id), max(id) FROM customers WHERE age BETWEEN 100 AND 0 + 1000", 1),
+        (NOBODY, "SELECT count(*), max(id) FROM customers WHERE 0", 0),
+        (NOBODY, "SELECT count(*), max(id) FROM customers WHERE age > 1 AND 1 = 2", 0),
+        (NOBODY, "SELECT count(*), max(id) FROM customers WHERE id <> id", 0),
+        (NOBODY, "SELECT count(*), max(id) FROM (SELECT id FROM customers LIMIT 0)", 0),
+        ("SELECT town FROM customers WHERE id = 4", 'SELECT "town" FROM customers WHERE id = 4', 1),
+        ("SELECT town FROM customers WHERE id = 4", 'SELECT "Ash" FROM customers LIMIT 1', 0),
+        ("SELECT town FROM customers WHERE town = 'Ash'", "SELECT 'Ash' FROM customers WHERE town = 'Ash'", 1),
+        ("SELECT 'yes' FROM orders WHERE size = 4", "SELECT 'yes' FROM orders WHERE 4 = size", 1),
+        ("SELECT 'yes' FROM orders WHERE size = 4", "SELECT 'yes'", 0),
+        (BY_AGE, f"{BY_AGE}, name DESC", 1),
+        (BY_AGE, BY_AGE.removesuffix(" DESC"), 0),
+    ],
+)
+def test_gold_sql_rewards_right_queries_and_no_constant_in_disguise(shop, gold, reply, expected):
+    assert goldline.SqlReward(shop.databases).score(reply, "shop", gold) == expected
+
+
+def test_gold_sql_that_fails_is_an_error_and_not_a_reward_of_zero(shop):
+    with pytest.raises(goldline.InputError, match=r"fails on shop\.sqlite: no such column: nothing_here"):
+        goldline.SqlReward(shop.databases).score(FOUR, "shop", "SELECT nothing_here FROM orders")
 
 
 def test_the_verl_export_rewards_its_own_gold_without_the_dataset(dataset, tmp_path):

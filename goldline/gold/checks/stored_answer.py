@@ -3,16 +3,19 @@
 import ast
 import json
 import warnings
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 
-from goldline.gold.answers import Answer, Row, have_same_rows
+from goldline.gold.answers import Answer, Cell, Row, have_same_rows
 from goldline.gold.failures import require_free_memory
 from goldline.gold.sql_text import format_script
 from goldline.schemas.findings import Finding, Verdict
 
 _PARSER_BYTES_PER_CHARACTER = 1000
 _MAX_QUOTED_CHARACTERS = 200
+_PRINTED_PRECISION = 1e-6
+"""The share of a float that may be lost when it is printed with fewer digits."""
 
 
 def check_stored_answer(stored: str, answer: Answer, sql: str) -> Finding | None:
@@ -23,12 +26,26 @@ def check_stored_answer(stored: str, answer: Answer, sql: str) -> Finding | None
     for value in _decode_each_way(stored):
         for rows in _read_as_tables(value):
             is_rectangular = len(set(map(len, rows))) <= 1
-            if is_rectangular and have_same_rows(answer, Answer((), rows)):
+            if is_rectangular and have_same_rows(answer, Answer((), _restore_digits(rows, answer))):
                 return None
     excerpt = stored if len(stored) <= _MAX_QUOTED_CHARACTERS else stored[:_MAX_QUOTED_CHARACTERS] + "…"
     detail = f"The stored answer is {excerpt}, which is not what the query returns."
     proof = format_script(("What the gold returns", sql))
     return Finding("answer-mismatch", Verdict.UNUSABLE, detail, proof, (answer.preview("The query's answer"),))
+
+
+def _restore_digits(rows: tuple[Row, ...], answer: Answer) -> tuple[Row, ...]:
+    """Replace each stored number that is a shortened form of one of the answer's floats with that float."""
+    floats = sorted({cell for row in answer.rows for cell in row if isinstance(cell, float)})
+
+    def restore(cell: Cell) -> Cell:
+        if not floats or not isinstance(cell, int | float) or abs(cell) > 2**63:
+            return cell
+        index = bisect_left(floats, cell)
+        nearest = min(floats[max(index - 1, 0) : index + 1], key=lambda value: abs(value - cell))
+        return nearest if abs(nearest - cell) <= min(_PRINTED_PRECISION * abs(cell), 0.5) else cell
+
+    return tuple(tuple(map(restore, row)) for row in rows)
 
 
 def _decode_each_way(stored: str) -> Iterator[object]:
