@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -29,6 +30,14 @@ DEFAULT_SHARE = 0.02
 DEFAULT_VOCABULARY = 16_000
 SMALLEST_VOCABULARY = 260
 """A byte-level BPE needs an entry for every byte, and for the four special tokens."""
+BY_HASH = "hash"
+"""In `split_values`, this means that a row is not pinned, and is split by the hash of its group."""
+SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "development"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "heldout", "held-out", "held_out", "holdout"), "test"),
+}
+"""The values that a source's `split_column` may have, in any case, and the split that each of them means."""
 
 
 def _as_list(value: object) -> object:
@@ -53,6 +62,19 @@ def _as_text(value: object) -> object:
     return str(value) if type(value) is int or isinstance(value, Path) else value
 
 
+def _as_split_value(value: object) -> object:
+    """Spell a key of `split_values` as the cells are compared: as trimmed, lower-case text."""
+    return str(value).strip().lower() if isinstance(value, str | int) else value
+
+
+def _check_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f'there is no encoding called "{name}". Use a name such as windows-1252.') from None
+    return name
+
+
 _AsText = BeforeValidator(_as_text)
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
@@ -67,11 +89,29 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-class Address(Section):
-    """Where records come from."""
+class RecordsFile(Section):
+    """A file of records, and how to read it."""
 
     path: Text
     """A file, folder, glob, archive or URL. A relative path starts at the recipe's folder."""
+    encoding: Annotated[Text, AfterValidator(_check_encoding)] | None = None
+    """The text encoding, such as `windows-1252`. By default it is UTF-8, or UTF-16 or UTF-32 if the file starts so."""
+    sheet: Text | None = None
+    """For a workbook: the name of the sheet to read. It is needed if several sheets have content."""
+    quoted: bool | None = None
+    """For TSV and CSV: whether double quotes enclose cells. If false, they are text, and each line is one record."""
+    records_key: Text | None = None
+    """For a JSON object: the key whose list holds the records."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_bare_path(cls, value: object) -> object:
+        return {"path": value} if isinstance(value, str | int | Path) else value
+
+
+class Address(RecordsFile):
+    """Where records come from."""
+
     sha256: Checksum | None = None
     """The SHA-256 that the file or archive must have."""
     config: Text | None = None
@@ -94,17 +134,19 @@ class Address(Section):
                 raise ValueError(f"{key} is {'not' if self.on_hub else 'only'} for hf:// addresses. Remove it.")
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _expand_bare_path(cls, value: object) -> object:
-        return {"path": value} if isinstance(value, str | int | Path) else value
-
 
 class Source(Address):
     """Records to build the dataset from."""
 
     split: Annotated[Literal["train", "validation", "test"] | None, _AnyCase] = None
     """Pins the source to this split: all its rows go there, instead of being divided by hash."""
+    split_column: Text | None = None
+    """Pins each row to the split that this column names, such as train, dev or test."""
+    split_values: dict[
+        Annotated[str, BeforeValidator(_as_split_value)],
+        Annotated[Literal["train", "validation", "test", "hash"], _AnyCase],
+    ] = {}
+    """The split that a value of `split_column` means, if not the usual one. `hash` leaves its rows unpinned."""
     columns: dict[str, Text] = {}
     """The column that holds each field, where it has none of the field's usual names."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
@@ -117,6 +159,14 @@ class Source(Address):
     """In place of `path`, in a recipe that is given as a mapping: a pandas, Arrow or `datasets` table."""
     name: SkipJsonSchema[Text | None] = None
     """What the ledger calls a `table`."""
+
+    @model_validator(mode="after")
+    def _check_split_keys(self) -> Self:
+        if self.split and self.split_column:
+            raise ValueError("it has both `split` and `split_column`. Keep one of them.")
+        if self.split_values and not self.split_column:
+            raise ValueError("`split_values` goes with a column. Give `split_column` too, or remove it.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -313,7 +363,8 @@ class Recipe(Section):
         configured: float | None = getattr(self.split, split)
         if configured is not None:
             return configured
-        if any(source.split == split for source in self.sources):
+        # Whether a column names this split is not looked at, so that new records can't change the share and move rows.
+        if any(source.split == split or source.split_column for source in self.sources):
             return 0.0
         return self._default_shares.get(split, DEFAULT_SHARE)
 

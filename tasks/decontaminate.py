@@ -20,11 +20,15 @@ from goldline.kinds.protocol import AttachedFiles, Attachment
 from goldline.matching.exact import BATCH_BYTES, fold_texts
 from goldline.matching.words import Words
 from goldline.progress import SILENT, Progress
+from goldline.schemas.manifest import Json
 from goldline.schemas.nested import escape_surrogates, find_leaves
 from goldline.sources.cells import as_text, is_nested
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
+from goldline.sources.fetch.skipped import warn_about_empty
 from goldline.sources.readers.documents import read_documents
-from goldline.sources.readers.records import Records, read_records
+from goldline.sources.readers.entries import EmptyFileError
+from goldline.sources.readers.options import ignore_warning
+from goldline.sources.readers.records import Records, inspect_file, read_records
 from goldline.tasks.plan import Plan
 
 BENCHMARK_ROLE = "benchmark"
@@ -43,6 +47,8 @@ def attach_benchmarks(plan: Plan, progress: Progress) -> list[Attachment]:
     attachments: dict[str, Attachment] = {}
     for index, benchmark in enumerate(plan.kind.match_settings.decontaminate):
         files = _locate_benchmark(index, plan, progress)
+        with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
+            files = _inspect_files(files, progress)
         label = files[0].name
         if len(files) > 1:
             label += f" and {len(files) - 1} more"
@@ -50,7 +56,8 @@ def attach_benchmarks(plan: Plan, progress: Progress) -> list[Attachment]:
             label += f" ({index + 1})"
         paths = [part.path for file in files for part in file.documents or [file]]
         write = partial(_write_benchmark, index, files, plan)
-        attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, benchmark.columns)
+        settings: Json = [benchmark.columns, repr(files[0].options)]
+        attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, settings)
     return list(attachments.values())
 
 
@@ -72,6 +79,21 @@ def _locate_benchmark(index: int, plan: Plan, progress: Progress) -> list[Source
     benchmark = plan.kind.match_settings.decontaminate[index]
     with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
         return locate_source(benchmark, plan.locations.folder, plan.cache.root, progress, True)
+
+
+def _inspect_files(files: Sequence[SourceFile], progress: Progress) -> list[SourceFile]:
+    """Return a benchmark's files that have records. The readers' warnings are given here, where nothing is cached."""
+    empty_names = []
+    for file in files:
+        try:
+            if not file.documents:
+                inspect_file(file.path, file.name, file.options, progress.warn)
+        except EmptyFileError:
+            empty_names.append(file.name)
+            if len(empty_names) == len(files):
+                raise
+    warn_about_empty(empty_names, progress)
+    return [file for file in files if file.name not in empty_names]
 
 
 def _write_benchmark(index: int, files: Sequence[SourceFile], plan: Plan, out: Path) -> None:
@@ -135,9 +157,9 @@ def _hash_prefixes(hashes: Hashes) -> Indices:
 def _read_batches(file: SourceFile) -> Iterator[Records]:
     """Read a file of records, or a set of documents with one record each."""
     if not file.documents:
-        yield from read_records(file.path, file.name)
+        yield from read_records(file.path, file.name, file.options, ignore_warning)
     for document in file.documents:
-        yield read_documents({document.name: document.path.read_bytes()})
+        yield read_documents({document.name: document.path.read_bytes()}, file.options)
 
 
 def _read_texts(file: SourceFile, columns: Sequence[str]) -> Iterator[pa.Array]:

@@ -66,6 +66,8 @@ class Plan(LoadedRecipe):
         shares = {split: recipe.share(split) for split in ("validation", "test")}
         # The default rule is left out, so that a dataset keeps its version and its tokenizer if it has no new leak.
         split = recipe.split.model_dump(exclude=None if self.kind.exact_leaks else {"leaks"})
+        if columns := [[source.split_column, source.split_values] for source in recipe.sources if source.split_column]:
+            split["columns"] = columns
         settings: dict[str, Json] = {
             "where": recipe.where,
             "split": split | shares | {"by": self.kind.group_settings},

@@ -1,7 +1,7 @@
 """What each stage of a build passes to the next. These hold references to cached files, never the rows themselves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from goldline.engine.shards import Shard
@@ -9,7 +9,17 @@ from goldline.engine.user_columns import ColumnTypes
 from goldline.engine.work import CachedFile, Outputs
 from goldline.kinds.protocol import AttachedFiles
 from goldline.sources.chunks.chunk import Chunk
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.tokenizing.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class SplitColumn:
+    """The column that says which split each record of a file belongs to."""
+
+    name: str
+    values: Mapping[str, str]
+    """The source's `split_values`, in lower case: what a value means, beyond the usual spellings."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,8 @@ class InputFile:
     """The source's `columns` key: the column that holds each field."""
     revision: str | None
     """The commit of a Hub dataset."""
+    options: ReadOptions = DEFAULT_OPTIONS
+    split_column: SplitColumn | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -34,7 +46,12 @@ class InputFile:
 
     def identity(self) -> list[object]:
         """Return everything about the file that can change the dataset, as a JSON value."""
-        return [self.name, self.content.digest, self.source_number, self.pinned, self.columns, self.revision]
+        return [*self.reading_key(), self.source_number, self.revision]
+
+    def reading_key(self) -> list[object]:
+        """Return the part of `identity` that decides which rows are read from the file."""
+        split_column = asdict(self.split_column) if self.split_column else None
+        return [self.name, self.content.digest, self.pinned, self.columns, asdict(self.options), split_column]
 
 
 @dataclass(frozen=True)
@@ -50,7 +67,9 @@ class ValidatedRows:
 
     files: Sequence[InputFile]
     record_counts: Mapping[str, int]
-    """How many records the reader found in each file. The ledger must account for exactly these."""
+    """How many records the reader found in each file. The ledger must account for exactly these.
+
+    An empty file has no entry, and looking it up gives 0."""
     column_types: ColumnTypes
     """The types of the user's own columns."""
     shards: Sequence[Shard]

@@ -6,8 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from goldline.cli import reading
 from goldline.cli.terminal import check_writable, err, out, progress_bars
 from goldline.errors import InputError
+from goldline.sources.readers.options import ReadOptions
 
 
 def init(
@@ -28,6 +30,10 @@ def init(
     out_path: Annotated[
         Path | None, Option("--out", metavar="FILE", help="The recipe file to write. Default: recipe.yaml.")
     ] = None,
+    encoding: reading.Encoding = None,
+    sheet: reading.Sheet = None,
+    quoted: reading.Quoted = None,
+    records_key: reading.RecordsKey = None,
 ) -> None:
     """Write a recipe for your data, or copy an example.
 
@@ -40,18 +46,18 @@ def init(
             raise InputError("An example comes with its own recipe. Leave out --kind and --out.")
         _print_next_step(copy_example(example, Path(path) if path else None), "run")
     elif path:
-        _write_recipe(path, out_path or Path("recipe.yaml"), kind)
+        _write_recipe(path, out_path or Path("recipe.yaml"), kind, ReadOptions(encoding, sheet, quoted, records_key))
     else:
         raise InputError("Name your data, as in `goldline init data/`, or try `goldline init --example library`.")
 
 
-def _write_recipe(address: str, recipe: Path, kind: str | None) -> None:
+def _write_recipe(address: str, recipe: Path, kind: str | None, options: ReadOptions) -> None:
     from goldline.cli.summaries import format_count
     from goldline.commands.init.command import write_first_recipe
 
     check_writable(recipe)
     with progress_bars() as progress:
-        draft = write_first_recipe(address, recipe, kind, progress)
+        draft = write_first_recipe(address, recipe, kind, progress, options)
     err.print(f"Found {draft.content['kind']} data in {format_count(len(draft.content['sources']), 'source')}.")
     for warning in draft.warnings:
         err.print(warning)

@@ -4,28 +4,38 @@ Shards hold these columns as text. Each column gets one type for the whole datas
 so the type never depends on which records came first.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.schemas.tables import ROWS, SEQUENCES
 from goldline.sources.cells import as_sql_column
 
 PREFIX = "extra."
 """Starts the name of such a column in a shard, so that it can't collide with one of Goldline's."""
 
 ColumnTypes: TypeAlias = Mapping[str, str]
-"""The type of each column: `null`, `bool`, `int64`, `float64` or `string`."""
+"""The type of each column: `null`, `bool`, `int64`, `float64` or `string`.
+
+A column of integers is `long` instead of `int64` if it has some that a float can't hold exactly.
+"""
+
+_RESERVED_NAMES = (*ROWS.names, "input_ids", "labels", "fate", SEQUENCES)
+"""The columns that every dataset stores, and those that exports and `goldline query` add."""
+_MAX_EXACT_FLOAT = 2**53
 
 
 def type_name(column: pa.Array) -> str:
     """Return the narrowest of the types in `ColumnTypes` that holds a column's values."""
-    arrow_type = as_sql_column(column).type
+    values = as_sql_column(column)
+    arrow_type = values.type
     if column.null_count == len(column):
         return "null"
     if pa.types.is_integer(arrow_type) and arrow_type != pa.uint64():
-        return "int64"
+        extremes = pc.min_max(values).as_py().values()
+        return "int64" if all(abs(value or 0) <= _MAX_EXACT_FLOAT for value in extremes) else "long"
     if pa.types.is_floating(arrow_type):
         return "float64"
     return "bool" if pa.types.is_boolean(arrow_type) else "string"
@@ -64,19 +74,27 @@ def read_typed(rows: pa.Table, types: ColumnTypes) -> dict[str, pa.ChunkedArray]
     for name, column_type in types.items():
         spellings = [rows[stored] for stored in rows.column_names if stored.lower() == PREFIX + name.lower()]
         text = pc.coalesce(*spellings, nulls)
-        typed[name] = text if column_type == "null" else text.cast(column_type)
+        typed[name] = text if column_type == "null" else text.cast("int64" if column_type == "long" else column_type)
     return typed
 
 
-def avoid_names(taken: Iterable[str], columns: Mapping[str, pa.ChunkedArray]) -> dict[str, pa.ChunkedArray]:
-    """Add `_` to each column's name until it is not among the taken names, whatever their case."""
-    used = {name.lower() for name in taken}
+def choose_stored_names(names: Collection[str], kind_columns: Iterable[str]) -> dict[str, str]:
+    """Return the name under which a dataset stores each user column, given the columns that its kind stores."""
+    return avoid_names([*_RESERVED_NAMES, *kind_columns], names)
+
+
+def avoid_names(taken: Iterable[str], names: Collection[str]) -> dict[str, str]:
+    """Map each name to itself, or if it is taken, whatever its case, to itself with as many `_` as make it free."""
+    unavailable = {"", *map(str.lower, taken)}
+    used = unavailable | set(map(str.lower, names))
     renamed = {}
-    for name, column in columns.items():
-        while not name or name.lower() in used:
-            name += "_"
-        used.add(name.lower())
-        renamed[name] = column
+    for name in names:
+        new_name = name
+        if name.lower() in unavailable:
+            while new_name.lower() in used:
+                new_name += "_"
+            used.add(new_name.lower())
+        renamed[name] = new_name
     return renamed
 
 
@@ -91,4 +109,6 @@ def _collides(name: str, column: pa.Array, others: Mapping[str, pa.Array]) -> bo
 def _common_type(types: set[str]) -> str:
     if len(types) < 2:
         return next(iter(types), "null")
+    if types == {"int64", "long"}:
+        return "long"
     return "float64" if types == {"int64", "float64"} else "string"

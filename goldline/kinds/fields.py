@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous
 from goldline.errors import InputError
 from goldline.sources.cells import as_id, as_text, is_invalid_utf8, is_nested
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 from goldline.sources.readers.records import Records, read_records
 
 BLANK_PATTERN = r"^[\s\p{Z}\p{Cf}]*$"
@@ -68,10 +69,17 @@ def normalize_name(column: str) -> str:
     return column.strip().casefold()
 
 
-def read_fields(path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str]) -> Iterator[SelectedFields]:
+def read_fields(
+    path: Path,
+    name: str,
+    fields: Sequence[Field],
+    columns: Mapping[str, str],
+    options: ReadOptions = DEFAULT_OPTIONS,
+    warn: Warn = log_warning,
+) -> Iterator[SelectedFields]:
     """Read a file in batches. `columns` maps a field to its column, where the field's own names don't find it."""
     seen: dict[str, None] = {}
-    for records in read_records(path, name):
+    for records in read_records(path, name, options, warn):
         seen |= dict.fromkeys(records.table.column_names)
         yield select_fields(records, name, fields, columns)
     check_columns(list(seen), name, fields, columns)

@@ -18,6 +18,7 @@ from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.protocol import Kind
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 
 if TYPE_CHECKING:
     from pandera.errors import SchemaError
@@ -41,14 +42,20 @@ def find_problems(records: pa.Table, kind: Kind) -> pa.ChunkedArray:
 
 
 def read_and_validate(
-    path: Path, name: str, fields: Sequence[Field], schema: DataFrameSchema, columns: Mapping[str, str] | None = None
+    path: Path,
+    name: str,
+    fields: Sequence[Field],
+    schema: DataFrameSchema,
+    columns: Mapping[str, str] | None = None,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    warn: Warn = log_warning,
 ) -> pa.Table:
     """Read a whole file outside a build, and validate its records as a build would.
 
     The table has each record's `position`, its fields, and its `problem`, which is null if the record is valid.
     Messages call the file `name`. `columns` maps a field to its column, where the field's own names don't find it.
     """
-    batches = [selected.table for selected in read_fields(path, name, fields, columns or {})]
+    batches = [selected.table for selected in read_fields(path, name, fields, columns or {}, options, warn)]
     records = pa.concat_tables(batches, promote_options="default")
     problems = _find_record_problems(records, schema)
     return records.select(["position", *(field.name for field in fields)]).append_column("problem", problems)

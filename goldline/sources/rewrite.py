@@ -6,6 +6,7 @@ import gzip
 import lzma
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from pathlib import Path
 from typing import IO, cast
 
@@ -15,20 +16,24 @@ from goldline import arrays
 from goldline.errors import InputError
 from goldline.files import atomic_write
 from goldline.sources.readers.formats import TextFile, choose_error_handler, open_records_file
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 from goldline.sources.readers.parquet import ColumnarFile
+from goldline.sources.readers.xlsx import Sheet, write_sheet
 
 _ROW_GROUP_BYTES = 64 << 20
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz")
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def rewrite(path: Path, keep: Sequence[bool], out: Path) -> None:
+def rewrite(path: Path, keep: Sequence[bool], out: Path, options: ReadOptions = DEFAULT_OPTIONS) -> None:
     """Copy to `out` the records of `path` for which `keep` is true. `out` is compressed if its extension says so."""
     if out.exists() and out.samefile(path):
         raise InputError(f"{out}: this is the file being read. Choose another name, so that no record is lost.")
-    with open_records_file(path, str(path)) as file, _open_output(out) as output:
+    with open_records_file(path, str(path), options, ignore_warning) as file, _open_output(out) as output:
         if isinstance(file, ColumnarFile):
             record_count = _copy_columnar_records(file, keep, output)
+        elif isinstance(file, Sheet):
+            record_count = _copy_sheet_records(file, keep, output)
         else:
             record_count = _copy_text_records(file, keep, output)
         if record_count != len(keep):
@@ -51,6 +56,13 @@ def _copy_text_records(file: TextFile, keep: Sequence[bool], output: IO[bytes]) 
         record_count += 1
     writer.write(file.layout.footer)
     return record_count
+
+
+def _copy_sheet_records(sheet: Sheet, keep: Sequence[bool], output: IO[bytes]) -> int:
+    """Write a workbook with a sheet's header and its kept rows, and return how many records the sheet has."""
+    rows = list(sheet.rows)
+    write_sheet(sheet.title, [sheet.header, *compress(rows, keep)], output)
+    return len(rows)
 
 
 def _copy_columnar_records(file: ColumnarFile, keep: Sequence[bool], output: IO[bytes]) -> int:

@@ -23,6 +23,7 @@ import pyarrow.parquet as pq
 
 from goldline.errors import InputError
 from goldline.files import fsync, sha256_of, temporary_path
+from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
 
 ROW_GROUP_BYTES = 4 << 20
 """The target size of a Parquet row group. A build can only divide a Parquet file between row groups."""
@@ -198,7 +199,7 @@ def _write_json_lines(rows: Iterable[Mapping[Any, object]], folder: Path) -> Pat
                         "Use only text, numbers, booleans, lists and dicts."
                     ) from None
 
-    return _write_named_by_hash(write, folder, ".jsonl")
+    return _write_named_by_hash(write, folder, ONE_RECORD_A_LINE_SUFFIX)
 
 
 def _to_json_value(value: object) -> object:

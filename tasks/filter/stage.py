@@ -29,7 +29,7 @@ from goldline.schemas.tables import FINDINGS, ORIGIN
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import copy_attachments
 from goldline.tasks.filter.checks.unique import drop_repeats
-from goldline.tasks.filter.where import apply_where
+from goldline.tasks.filter.where import apply_where, warn_if_source_is_ambiguous
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import FilteredRows, ValidatedRows
 from goldline.tasks.validate.invalid import check_invalid_share
@@ -42,6 +42,7 @@ _FINDINGS_FILE = "findings.arrow"
 def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     """Inspect the shards in parallel, and then let the kind make the decisions that depend on all rows."""
     plan = context.plan
+    warn_if_source_is_ambiguous(plan.recipe.where, rows.column_types, context.progress)
     unique_rules = _match_checks_with_columns(rows, plan)
     attachments = copy_attachments(rows.shards, plan, context.progress)
 
@@ -94,7 +95,7 @@ class InspectShard(ShardUnit):
         rows = original = self.shard.read()
         if plan.recipe.where:
             with plan.locations.error_context("where"):
-                rows = apply_where(rows, plan.recipe.where, plan.kind.fields, self.column_types)
+                rows = apply_where(rows, plan.recipe.where, plan.kind, self.column_types)
         if not plan.recipe.checks.is_empty:
             from goldline.tasks.filter.checks.apply import RecordChecks
 

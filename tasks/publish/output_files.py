@@ -19,7 +19,7 @@ from goldline.engine.work import Outputs, WorkUnit, read_summary, write_summary
 from goldline.files import fsync, sha256_of
 from goldline.loaders.tokens import token_dtype
 from goldline.schemas.manifest import DROPPED, FATES
-from goldline.schemas.tables import LEDGER, ROWS, SEQUENCES, TARGETS
+from goldline.schemas.tables import LEDGER, ROWS, TARGETS
 from goldline.sources.chunks import boundaries
 from goldline.tasks.plan import Plan
 from goldline.tasks.publish.table_checks import check_table, check_token_file
@@ -27,8 +27,6 @@ from goldline.tasks.validate.invalid import details_with_file_lines
 
 ROW_GROUP_BYTES = 4 << 20
 _DICTIONARY_COLUMNS = ["source", "split", "fate", "stage", "reason"]
-_RESERVED_COLUMNS = ("input_ids", "labels", "fate", SEQUENCES)
-"""Exports and `goldline query` add these columns, so the user's own columns can't have their names."""
 
 
 @dataclass(frozen=True)
@@ -135,8 +133,8 @@ class WriteOutputFiles(WorkUnit):
         kind = self.plan.kind
         kind_columns = [*(field.name for field in kind.fields if field.stored), *kind.derived_columns]
         table = marks.with_columns(rows.select(ROWS.names).cast(ROWS), **{name: rows[name] for name in kind_columns})
-        taken = [*table.column_names, *_RESERVED_COLUMNS]
-        others = user_columns.avoid_names(taken, user_columns.read_typed(rows, self.column_types))
+        names = user_columns.choose_stored_names(self.column_types, kind_columns)
+        others = {names[name]: column for name, column in user_columns.read_typed(rows, self.column_types).items()}
         return pa.table(dict(zip(table.column_names, table.columns, strict=True)) | others)
 
 

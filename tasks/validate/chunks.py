@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -20,10 +21,13 @@ from goldline.kinds.registry import kind_code_digest
 from goldline.sources.cells import as_text
 from goldline.sources.chunks import boundaries, transfer
 from goldline.sources.chunks.chunk import ByteRange, ChunkRange, WholeFile, find_chunk_ranges, split_into_chunks
+from goldline.sources.readers.entries import EmptyFileError
+from goldline.sources.readers.options import ReadOptions
 from goldline.sources.readers.records import Records
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import InputFile
 from goldline.tasks.validate.rows import add_hashes, cut_into_shards, make_rows
+from goldline.tasks.validate.split_column import choose_pinned_splits, count_split_names, read_split_values
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,14 @@ class ChunkSummary:
     column_types: user_columns.ColumnTypes = field(default_factory=dict)
     """The types of the user's own columns."""
     shards: list[ShardSummary] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """The reader's warnings."""
+    empty_file_error: str | None = None
+    """What the reader said, if it found the whole file empty."""
+    blank_split_count: int = 0
+    """How many records have no value in the source's `split_column`, unless `split_values` provides for that."""
+    split_name_counts: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Without a `split_column`: how often each name of a split occurs, in each column that looks like one."""
 
     @classmethod
     def read(cls, outputs: Outputs) -> ChunkSummary:
@@ -61,6 +73,7 @@ class FindChunkRanges(WorkUnit):
 
     content: WholeFile
     file_name: str
+    options: ReadOptions
     name = "cut"
 
     @property
@@ -68,10 +81,14 @@ class FindChunkRanges(WorkUnit):
         return self.file_name
 
     def cache_key(self) -> object:
-        return [self.content.digest, self.file_name]
+        return [self.content.digest, self.file_name, asdict(self.options)]
 
     def run(self, folder: Path) -> None:
-        write_summary(folder, find_chunk_ranges(self.content, self.file_name))
+        try:
+            ranges = find_chunk_ranges(self.content, self.file_name, self.options)
+        except EmptyFileError:  # It is then read as one chunk, which reports this.
+            ranges = []
+        write_summary(folder, ranges)
 
 
 @dataclass(frozen=True)
@@ -99,15 +116,8 @@ class ValidateChunk(WorkUnit):
         return self.file.content.size / boundaries.MAX_SHARD_BYTES
 
     def cache_key(self) -> object:
-        file, kind = self.file, self.plan.kind
-        return [
-            file.content.digest,
-            file.name,
-            file.pinned,
-            file.columns,
-            kind_code_digest(type(kind)),
-            repr(kind.fields),
-        ]
+        kind = self.plan.kind
+        return [self.file.reading_key(), kind_code_digest(type(kind)), repr(kind.fields)]
 
     def for_remote_worker(self, upload: Callable[[Path], CachedFile]) -> ValidateChunk:
         with (
@@ -128,16 +138,22 @@ class ValidateChunk(WorkUnit):
                 summary.shards.append(_summarize_shard(rows, work_share, kind))
         write_summary(folder, asdict(summary))
 
-    def _read_records(self) -> Iterator[Records]:
-        if self.uploaded is None:
-            return self.file.content.read(self.file.name)
-        return transfer.read_packed_chunk(self.uploaded.path, self.file.content, self.uploaded_ranges, self.file.name)
+    def _read_records(self, summary: ChunkSummary) -> Iterator[Records]:
+        file, warn = self.file, summary.warnings.append
+        try:
+            if self.uploaded is None:
+                yield from file.content.read(file.name, file.options, warn)
+            else:
+                packed, ranges = self.uploaded.path, self.uploaded_ranges
+                yield from transfer.read_packed_chunk(packed, file.content, ranges, file.name, file.options, warn)
+        except EmptyFileError as error:
+            summary.empty_file_error = str(error)
 
     def _read_fields(self, summary: ChunkSummary) -> Iterator[pa.Table]:
         """Yield batches of the kind's fields and the user's own columns, all as text, and count them in `summary`."""
         file = self.file
         where = f"{file.name}, counting from its chunk {self.number + 1}" if self.number else file.name
-        for records in self._read_records():
+        for records in self._read_records(summary):
             record_count = len(records.problems)
             summary.line_count += records.line_count
             summary.record_count += record_count
@@ -148,8 +164,19 @@ class ValidateChunk(WorkUnit):
             others = user_columns.separate_case_collisions(selected.user_columns)
             types = {name: user_columns.type_name(column) for name, column in others.items()}
             summary.column_types = user_columns.merge_types([summary.column_types, types])
-            others_as_text = {user_columns.PREFIX + name: as_text(column) for name, column in others.items()}
-            yield marks.with_columns(selected.table.drop_columns("position"), **others_as_text)
+            texts = {name: as_text(column) for name, column in others.items()}
+            added = {user_columns.PREFIX + name: column for name, column in texts.items()}
+            if file.split_column:
+                values = read_split_values(records, file.split_column.name)
+                added["pinned"] = choose_pinned_splits(values, file.split_column, file.name)
+                if "" not in file.split_column.values:
+                    summary.blank_split_count += pc.sum(pc.equal(values, ""), min_count=0).as_py()
+            else:
+                for name, counts in count_split_names(texts).items():
+                    summary.split_name_counts[name] = dict(
+                        Counter(summary.split_name_counts.get(name)) + Counter(counts)
+                    )
+            yield marks.with_columns(selected.table.drop_columns("position"), **added)
 
 
 def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
@@ -157,7 +184,7 @@ def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
     ranges = []
     if isinstance(file.content, WholeFile) and file.content.size > boundaries.MAX_SHARD_BYTES // 4:
         with plan.locations.error_context("sources", file.source_number):
-            outputs = run_here(FindChunkRanges(file.content, file.name), plan.cache)
+            outputs = run_here(FindChunkRanges(file.content, file.name, file.options), plan.cache)
         ranges = [ChunkRange(*stored) for stored in read_summary(outputs)]
     chunks = split_into_chunks(file.content, ranges)
     return [ValidateChunk(replace(file, content=chunk), n, len(chunks), plan) for n, chunk in enumerate(chunks)]

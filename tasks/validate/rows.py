@@ -66,7 +66,7 @@ def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
         records.select([*field_names, *_user_column_names(records), "content", "tiebreak", "size"]),
         row_id=pc.coalesce(records["id"], pc.utf8_slice_codeunits(records["content"], 0, 16)),
         source=repeat(file.name),
-        pinned=repeat(file.pinned),
+        pinned=records["pinned"] if file.split_column else repeat(file.pinned),
         **dict.fromkeys(marks.MARKS, repeat(None)),
     )
     return marks.drop(rows, "validate", "invalid", find_problems(records, kind))

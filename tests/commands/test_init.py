@@ -19,6 +19,7 @@ from goldline.config.json_schema import SCHEMA_PATH, recipe_schema
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
 from tests.shop import invoke_cli, make_database, outcomes, valid_questions
+from tests.sources.reading import make_workbook
 
 
 @pytest.fixture
@@ -260,3 +261,24 @@ def test_help_imports_no_heavy_library():
     names = {line.split()[-1] for line in imported.stderr.splitlines()}
     assert "typer" in names
     assert not names & {"numpy", "pyarrow", "pydantic", "duckdb", "prefect", "torch", "boto3"}
+
+
+def test_a_column_of_splits_is_followed_and_is_not_taken_for_labels(init, tmp_path):
+    splits = ["train"] * 30 + ["dev"] * 3 + ["test"] * 3 + ["test_hard"]
+    rows = [["text", "part"], *([f"Café {prose(n, 9)}", split] for n, split in enumerate(splits))]
+    (tmp_path / "a.csv").write_text("".join(",".join(row) + "\n" for row in rows), "cp1252")
+    recipe = init(tmp_path / "a.csv", "--encoding", "cp1252")
+    source = {"path": "../a.csv", "split_column": "part", "split_values": {"test_hard": "test"}, "encoding": "cp1252"}
+    assert (recipe["kind"], recipe["sources"], "split" in recipe) == ("text", [source], False)
+    fates = list(outcomes(goldline.build("recipe.yaml", workers=1)).values())
+    assert fates == ["train"] * 30 + ["validation"] * 3 + ["test"] * 4
+
+
+def test_each_sheet_of_a_workbook_becomes_a_source_or_is_named_in_a_warning(init, tmp_path):
+    train, test = ([["text"], *([prose(n)] for n in numbers)] for numbers in (range(250), range(250, 253)))
+    (tmp_path / "a.xlsx").write_bytes(make_workbook(Train=train, Test=test, Totals=[["n"], [253]]))
+    assert init(tmp_path / "a.xlsx")["sources"] == [
+        {"path": "../a.xlsx", "sheet": "Train"},
+        {"path": "../a.xlsx", "sheet": "Test", "split": "test"},
+    ]
+    assert "Left out a.xlsx/Totals" in Path("recipe.yaml").read_text()

@@ -4,6 +4,7 @@ import pytest
 
 import goldline
 from goldline import InputError
+from goldline.commands.query import run_query
 from tests.shop import ledger, outcomes, question, valid_questions
 
 
@@ -95,3 +96,28 @@ def test_files_with_the_same_name_are_distinguished_and_listing_a_file_twice_is_
     assert [line["source"] for line in lines.values()] == ["a/data.jsonl", "b/data.jsonl"]
     with pytest.raises(InputError, match="Name each file once"):
         shop.build(sources=["a", "*/data.jsonl"])
+
+
+def test_a_column_that_has_one_of_goldlines_names_has_the_same_other_name_in_where_and_in_the_dataset(shop):
+    names = ["source", "position", "row_id", "fate", "verdict", "labels", "split"]
+    records = [
+        record | dict.fromkeys(names, value) | {"split_": "own"}
+        for record, value in zip(valid_questions(range(2)), ["web", "book"], strict=True)
+    ]
+    stored_names = ["source_", "position_", "row_id_", "fate_", "verdict_", "labels_", "split__"]
+    condition = " AND ".join(f"{name} = 'web'" for name in stored_names) + " AND split_ = 'own'"
+    dataset = shop.build(records, where=f"{condition} AND source_file = 'train.jsonl'")
+    assert (outcomes(dataset), dataset.warnings) == ({"q0": "train", "q1": "where"}, [])
+    with run_query(dataset, f"SELECT row_id FROM rows WHERE {condition} AND source = 'train.jsonl'") as reader:
+        assert reader.read_all()["row_id"].to_pylist() == ["q0"]
+
+    by_own_name = shop.build(records, where="source = 'book' AND verdict = 'book'")
+    assert outcomes(by_own_name) == {"q0": "where", "q1": "train"}
+    assert "Write `source_` for your column" in by_own_name.warnings[0]
+
+
+def test_a_large_integer_is_not_rounded_because_another_file_has_a_fraction_in_its_column(shop):
+    shop.write("a.jsonl", [valid_questions([1])[0] | {"n": 2**53 + 1, "m": 2**53 + 1}])
+    shop.write("b.jsonl", [valid_questions([2])[0] | {"n": 0.5, "m": 1}])
+    rows = shop.build(sources=["a.jsonl", "b.jsonl"]).rows("train", ["n", "m"])
+    assert rows.to_pydict() == {"n": ["9007199254740993", "0.5"], "m": [9007199254740993, 1]}

@@ -13,6 +13,7 @@ from goldline.errors import EmptySplitError, InputError
 from goldline.files import write_text
 from goldline.progress import SILENT, Progress
 from goldline.schemas.recipe import SplitSettings
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.tasks.build import build_without_prefect
 from goldline.tasks.plan import make_plan
 
@@ -23,7 +24,9 @@ MAX_TRIAL_BYTES = 100 << 20
 MAX_TRIAL_SEEDS = 12
 
 
-def write_first_recipe(address: str, out: Path, kind: str | None, progress: Progress) -> Draft:
+def write_first_recipe(
+    address: str, out: Path, kind: str | None, progress: Progress, options: ReadOptions = DEFAULT_OPTIONS
+) -> Draft:
     """Write a recipe to `out` for the data or the entrenar manifest at `address`, and return its draft."""
     if out.exists():
         raise InputError(f"{out} already exists. Remove it, or name another file with --out.")
@@ -32,7 +35,7 @@ def write_first_recipe(address: str, out: Path, kind: str | None, progress: Prog
         if address.lower().endswith((".yaml", ".yml")):
             draft = _draft_from_manifest(Path(address), recipe_folder, Path(scratch), progress)
         else:
-            draft = _draft_from_data(address, kind, recipe_folder, Path(scratch), progress)
+            draft = _draft_from_data(address, kind, options, recipe_folder, Path(scratch), progress)
     write_text(out, draft.text())
     return draft
 
@@ -45,8 +48,10 @@ def _draft_from_manifest(path: Path, recipe_folder: Path, scratch: Path, progres
         return entrenar.convert_manifest(manifest, path, recipe_folder, scratch, progress)
 
 
-def _draft_from_data(address: str, kind: str | None, recipe_folder: Path, scratch: Path, progress: Progress) -> Draft:
-    survey = survey_files(address, kind, scratch / ".cache", progress)
+def _draft_from_data(
+    address: str, kind: str | None, options: ReadOptions, recipe_folder: Path, scratch: Path, progress: Progress
+) -> Draft:
+    survey = survey_files(address, kind, scratch / ".cache", progress, options)
     draft, group_count = draft_recipe(address, survey, recipe_folder)
     if group_count < MAX_TRIAL_GROUPS and sum(file.size for file in survey.files) < MAX_TRIAL_BYTES:
         with progress.bar("try the recipe", 1):

@@ -1,6 +1,7 @@
 """Draft a recipe for the files that a survey found: its sources, its kind's settings and its splits.
 
-A source is *pinned* when its `split` key sends all of its rows to that split. Other rows are split by hash.
+A source is *pinned* when its `split` key sends all of its rows to that split, or when its `split_column` sends each
+row to its own. Other rows are split by hash.
 """
 
 from collections import defaultdict
@@ -10,11 +11,11 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from goldline.commands.init.draft import Draft, to_dataset_name
-from goldline.commands.init.survey import MAX_COUNTED_GROUPS, Survey, SurveyedFile, count_groups, guess_split
+from goldline.commands.init.survey import MAX_COUNTED_GROUPS, Survey, SurveyedFile, count_groups
 from goldline.kinds.registry import get_kind
-from goldline.schemas.recipe import DEFAULT_SHARE
+from goldline.schemas.recipe import BY_HASH, DEFAULT_SHARE, SPLIT_SPELLINGS
 from goldline.sources.fetch.locate import is_remote
-from goldline.sources.fetch.selection import WILDCARD, format_names
+from goldline.sources.fetch.selection import WILDCARD, format_names, guess_split
 
 SHARES = (0.02, 0.05, 0.1, 0.15)
 """The fractions of the data that a held-out split may get."""
@@ -36,6 +37,13 @@ class _DataFile:
     def name(self) -> str:
         return self.surveyed.file.name
 
+    @property
+    def source_keys(self) -> str:
+        """A key that is equal for files that can be listed as one source."""
+        surveyed = self.surveyed
+        split_column = surveyed.split_column and surveyed.split_column.name
+        return repr([self.split, split_column, surveyed.guess.columns, surveyed.file.options])
+
 
 @dataclass(frozen=True)
 class _Source:
@@ -43,16 +51,38 @@ class _Source:
 
     path: Path | str
     files: Sequence[_DataFile]
+    split_column: str | None = None
+    """The column that pins each row, if the source follows one."""
 
     @property
     def split(self) -> str | None:
         """The split that the source is pinned to, which all of its files must agree on."""
         splits = {file.split for file in self.files}
-        return splits.pop() if len(splits) == 1 else None
+        return splits.pop() if len(splits) == 1 and not self.split_column else None
+
+    @property
+    def split_values(self) -> dict[str, str]:
+        """What each value of the files' split column seems to mean."""
+        columns = filter(None, (file.surveyed.split_column for file in self.files))
+        values = sorted({value for column in columns for value in column.values})
+        return {value: SPLIT_SPELLINGS.get(value) or guess_split(value) or BY_HASH for value in values}
 
     def to_recipe_entry(self) -> dict[str, object]:
-        entry = {"path": self.path, "split": self.split, "columns": dict(self.files[0].surveyed.guess.columns)}
-        return {key: value for key, value in entry.items() if value}
+        first = self.files[0].surveyed
+        unusual_values = {value: split for value, split in self.split_values.items() if value not in SPLIT_SPELLINGS}
+        entry: dict[str, object] = {
+            "path": self.path,
+            "split": self.split,
+            "split_column": self.split_column,
+            "split_values": unusual_values if self.split_column else None,
+            "columns": dict(first.guess.columns),
+        }
+        shared_options = {
+            key: value
+            for key, value in first.file.options.recipe_keys().items()
+            if all(file.surveyed.file.options.recipe_keys().get(key) == value for file in self.files)
+        }
+        return {key: value for key, value in entry.items() if value} | shared_options
 
 
 def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Draft, int]:
@@ -62,13 +92,20 @@ def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Dra
     name = base_folder.resolve().name if base_folder else PurePosixPath(urlsplit(address).path).name.partition(".")[0]
     draft = Draft(recipe_folder, {"name": to_dataset_name(name), "kind": kind}, warnings=list(survey.warnings))
 
-    sources = _choose_sources(address, base_folder, survey)
+    sources = [table for source in _choose_sources(address, base_folder, survey) for table in _divide_by_table(source)]
+    sources = [_follow_split_column(source, is_only_source=len(sources) == 1) for source in sources]
     unpinned_first = sorted(sources, key=lambda source: source.split is not None)
     draft.content["sources"] = [source.to_recipe_entry() for source in unpinned_first]
     pinned_splits = {source.split for source in sources if source.split}
     if pinned_splits:
         draft.comments["sources"] = "`split` puts all of a source's rows in that split. Other rows are split by hash."
-    unpinned_files = [file for source in sources if not source.split for file in source.files]
+    for source in sources:
+        if source.split_column:
+            pinned_splits |= set(source.split_values.values())
+            draft.comments["sources"] = "`split_column` puts each row in the split that this column names."
+            if unusual := [value for value in source.split_values if value not in SPLIT_SPELLINGS]:
+                draft.warnings.append(f"Check `split_values`, which guesses what is meant by {format_names(unusual)}.")
+    unpinned_files = [file for source in sources if not (source.split or source.split_column) for file in source.files]
     if held_out_names := [file.name for file in unpinned_files if file.split]:
         draft.warnings.append(
             f"Held-out files would be trained on: {format_names(held_out_names)}. "
@@ -79,7 +116,8 @@ def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Dra
         draft.content[kind] = settings
 
     group_count = count_groups([file.surveyed for file in unpinned_files])
-    if shares := choose_shares(group_count, [split for split in _HELD_OUT_SPLITS if split not in pinned_splits], kind):
+    unpinned_splits = [split for split in _HELD_OUT_SPLITS if unpinned_files and split not in pinned_splits]
+    if shares := choose_shares(group_count, unpinned_splits, kind):
         estimate = "at least" if group_count >= MAX_COUNTED_GROUPS else "about"
         draft.content["split"] = shares
         draft.comments["split"] = (
@@ -138,12 +176,28 @@ def _choose_sources(address: str, base_folder: Path | None, survey: Survey) -> l
     return list(_sources_under(base_folder, files, depth=0, list_folders=uses_every_file and too_many_to_list))
 
 
+def _divide_by_table(source: _Source) -> list[_Source]:
+    """Turn a source that is several tables of one file, such as the sheets of a workbook, into one for each."""
+    if len({file.surveyed.file.path for file in source.files}) > 1:
+        return [source]
+    return [_Source(source.path, [file]) for file in source.files]
+
+
+def _follow_split_column(source: _Source, is_only_source: bool) -> _Source:
+    """Give a source its `split_column`, if all its files have one that says more than their names do."""
+    names = {column.name if (column := file.surveyed.split_column) else None for file in source.files}
+    splits = set(source.split_values.values())
+    # With a single split, the column is needed only to hold out a file whose name doesn't ask for that.
+    is_needed = len(splits) > 1 or (splits != {"train"} and not source.split and not is_only_source)
+    return replace(source, split_column=names.pop()) if len(names) == 1 and is_needed else source
+
+
 def _sources_under(path: Path, files: Sequence[_DataFile], depth: int, list_folders: bool) -> Iterator[_Source]:
     """Yield a source for each file or archive under `path`, which is `depth` levels below the base folder.
 
-    With `list_folders`, a folder becomes a single source if its files all have the same split and columns.
+    With `list_folders`, a folder becomes a single source if its files would all have the same keys in the recipe.
     """
-    files_agree = len({repr([file.split, file.surveyed.guess.columns]) for file in files}) == 1
+    files_agree = len({file.source_keys for file in files}) == 1
     if not path.is_dir() or (list_folders and files_agree):
         yield _Source(path, files)
         return

@@ -1,20 +1,25 @@
 """Work out what a file or folder holds: which kind of data, in which files, and for which splits."""
 
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
+from goldline.arrays import strings
+from goldline.engine.marks import count_values
 from goldline.errors import InputError
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.registry import get_kind, kind_names
-from goldline.progress import Progress
+from goldline.progress import Progress, WarningRecorder
 from goldline.schemas.recipe import Address
 from goldline.sources.cells import as_text
-from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
-from goldline.sources.fetch.selection import format_names
+from goldline.sources.fetch.locate import SourceFile, is_remote, list_source
+from goldline.sources.fetch.selection import format_names, get_format_suffix, guess_split, is_boilerplate, is_database
+from goldline.sources.readers.entries import SeveralTablesError
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.records import Records, read_records
+from goldline.tasks.validate.split_column import count_split_names, names_splits, read_split_values
 
 SAMPLE_ROWS = 1000
 """About how many records of a file are used to guess its kind."""
@@ -23,11 +28,14 @@ MAX_COUNTED_GROUPS = 5000
 MAX_SIMILAR_FILES = 20
 """Once this many files with the same folder, extension and split have the same layout, the rest are not opened."""
 _MAX_LISTED_PROBLEMS = 5
-_SPLIT_WORDS = {
-    "train": "train",
-    "test": "test|eval|evaluation|heldout|holdout",
-    "validation": "val|valid|validation|dev",
-}
+
+
+@dataclass(frozen=True)
+class SplitColumnValues:
+    """A file's column that names splits, and its distinct values in lower case."""
+
+    name: str
+    values: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class SurveyedFile:
     kind: str
     guess: Guess
     columns: frozenset[str]
+    split_column: SplitColumnValues | None
 
     @property
     def size(self) -> int:
@@ -66,20 +75,29 @@ class Survey:
     """Whether `files` has every data file that was found."""
 
 
-def survey_files(address: str, kind: str | None, cache: Path, progress: Progress) -> Survey:
+def survey_files(
+    address: str, kind: str | None, cache: Path, progress: Progress, options: ReadOptions = DEFAULT_OPTIONS
+) -> Survey:
     """Find the data files at an address and guess how to read them, as `kind` if that is given.
 
     If the files have several layouts, only one is chosen, and the others are named in warnings.
     """
     kinds = [kind] if kind else kind_names()
     with_documents = any(get_kind(name).reads_documents for name in kinds)
-    files = locate_source(Address(path=address), Path.cwd(), cache, progress, with_documents)
-    recognized, problems = _recognize_files(files, kinds, _nearby_folders(address))
+    source = Address.model_validate({"path": address, **options.recipe_keys()})
+    listing = list_source(source, Path.cwd(), cache, progress, with_documents)
+    recorder = WarningRecorder(progress, show_warnings=False)
+    recognized, problems = _recognize_files(listing.files, kinds, _nearby_folders(address), recorder.warn)
     if not recognized:
         raise InputError("\n".join(problems[:_MAX_LISTED_PROBLEMS]))
     chosen, *others = sorted(_group_by_layout(recognized), key=_rank_layout, reverse=True)
 
     warnings = list(dict.fromkeys(file.guess.remark for file in chosen if file.guess.remark))
+    warnings += recorder.warnings[:_MAX_LISTED_PROBLEMS]
+    if skipped := [
+        file.name for file in listing.skipped if not is_boilerplate(file.name) and not is_database(file.name)
+    ]:
+        warnings.append(f"Left out {format_names(skipped)}. To use such a file, run `goldline init` on it.")
     warnings += [f"Left out {problem}" for problem in problems[:_MAX_LISTED_PROBLEMS]]
     if len(problems) > _MAX_LISTED_PROBLEMS:
         warnings.append(f"Left out {len(problems) - _MAX_LISTED_PROBLEMS} more files.")
@@ -102,26 +120,39 @@ def _nearby_folders(address: str) -> list[Path]:
 
 
 def _recognize_files(
-    files: Sequence[SourceFile], kinds: Sequence[str], nearby_folders: Sequence[Path]
+    files: Sequence[SourceFile], kinds: Sequence[str], nearby_folders: Sequence[Path], warn: Warn
 ) -> tuple[list[SurveyedFile], list[str]]:
-    """Return the files that fit one of `kinds`, and an error message for each of the others."""
+    """Return the files that fit one of `kinds`, and an error message for each of the others.
+
+    A file with several tables, such as a workbook with a sheet for each split, counts as one file for each.
+    """
     similar_files = defaultdict[tuple[Path, str, str | None], list[SurveyedFile]](list)
     problems = []
-    for file in files:
+    pending = deque(files)
+    while pending:
+        file = pending.popleft()
         similar = similar_files[file.path.parent, file.path.suffix, guess_split(file.name)]
-        if len(similar) >= MAX_SIMILAR_FILES and len({surveyed.layout for surveyed in similar}) == 1:
+        is_settled = len(similar) >= MAX_SIMILAR_FILES and len({surveyed.layout for surveyed in similar}) == 1
+        if is_settled and not similar[0].split_column:
             similar.append(replace(similar[0], file=file))
             continue
         try:
-            similar.append(_recognize_file(file, kinds, nearby_folders))
+            similar.append(_recognize_file(file, kinds, nearby_folders, warn))
+        except SeveralTablesError as error:
+            for choice in error.choices:
+                changes: dict[str, Any] = {error.option: choice, "suffix": get_format_suffix(file.name)}
+                pending.append(replace(file, name=f"{file.name}/{choice}", options=replace(file.options, **changes)))
         except InputError as error:
             problems.append(str(error))
     return [surveyed for similar in similar_files.values() for surveyed in similar], problems
 
 
-def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequence[Path]) -> SurveyedFile:
+def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequence[Path], warn: Warn) -> SurveyedFile:
     """Show a sample of the file to each kind, and choose the kind that fits best. Raise if none does."""
-    values = _sample_values(file)
+    values = _sample_values(file, warn)
+    split_column = _find_split_column(file, values)
+    if split_column:  # A kind could take it for a column of labels.
+        del values[split_column.name]
     sample = Sample(values, nearby_folders)
     try:
         guesses = {kind: guess for kind in kinds if (guess := get_kind(kind).guess(sample))}
@@ -132,20 +163,15 @@ def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequ
         raise InputError(f"{file.name}: its columns ({format_names(list(values), 5)}) don't match {expected}.")
     best_kind = max(guesses, key=lambda kind: guesses[kind].fit)
     guess = guesses[best_kind]
-    if split_columns := sample.matching(r"(train|test|dev|val|valid|validation)$"):
-        warning = (
-            f"The column {split_columns[0]} seems to name splits, but Goldline doesn't split by it. "
-            "To keep those splits, save each one as a separate file."
-        )
-        guess = replace(guess, remark=f"{guess.remark} {warning}".strip())
-    return SurveyedFile(file, best_kind, guess, frozenset(column.strip().casefold() for column in values))
+    columns = frozenset(column.strip().casefold() for column in values)
+    return SurveyedFile(file, best_kind, guess, columns, split_column)
 
 
-def _sample_values(file: SourceFile) -> dict[str, list[str]]:
+def _sample_values(file: SourceFile, warn: Warn) -> dict[str, list[str]]:
     """Return some non-blank values of each column, spread evenly over the file's first batch of records."""
     if file.documents:
         return {"text": ["A document."]}
-    records = next(read_records(file.path, file.name))
+    records = next(read_records(file.path, file.name, file.options, warn))
     step = max(len(records.problems) // SAMPLE_ROWS, 1)
     values = {
         column: [text for text in texts[::step] if text and text.strip()]
@@ -153,7 +179,23 @@ def _sample_values(file: SourceFile) -> dict[str, list[str]]:
     }
     if not values:
         raise InputError(f"{file.name}: it has no named columns ({records.problems[0]}).")
+    if problems := records.problems.drop_null().to_pylist():
+        warn(
+            f"{file.name}: {len(problems):,} of the first {len(records.problems):,} records are invalid: {problems[0]}."
+        )
     return values
+
+
+def _find_split_column(file: SourceFile, values: Mapping[str, Sequence[str]]) -> SplitColumnValues | None:
+    """Return the column that says which split each record belongs to, if the sampled `values` show one."""
+    candidates = count_split_names({name: strings(list(texts)) for name, texts in values.items()})
+    for name in sorted(candidates, key=lambda name: "split" not in name.lower()):
+        # Files are often sorted by split, so all records are read to find the values.
+        batches = read_records(file.path, file.name, file.options, ignore_warning)
+        found = frozenset(value for records in batches for value in count_values(read_split_values(records, name)))
+        if names_splits(name, found):
+            return SplitColumnValues(name, found - {""})
+    return None
 
 
 def _columns_as_text(records: Records) -> dict[str, list[str | None]]:
@@ -184,17 +226,6 @@ def _rank_layout(files: Sequence[SurveyedFile]) -> tuple[int, bool, int]:
     return best_fit, any(file.is_training_data for file in files), sum(file.size for file in files)
 
 
-def guess_split(path: str) -> str | None:
-    """Return the split that a file's name mentions, or else the one that its nearest parent folder mentions."""
-    for name in reversed(path.split("/")):
-        camel_case_separated = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
-        words = re.findall(r"[a-z]+", camel_case_separated.lower())
-        for split, pattern in _SPLIT_WORDS.items():
-            if any(re.fullmatch(f"({pattern})(s|ing)?(set|data)?", word) for word in words):
-                return split
-    return None
-
-
 def count_groups(files: Sequence[SurveyedFile]) -> int:
     """Estimate the number of groups, up to `MAX_COUNTED_GROUPS`. A group is a set of rows that must share a split."""
     groups: set[object] = set()
@@ -212,7 +243,7 @@ def _group_keys(surveyed: SurveyedFile) -> Iterator[object]:
         yield from (document.name for document in surveyed.file.documents)
         return
     group_of = surveyed.guess.group
-    for records in read_records(surveyed.file.path, surveyed.file.name):
+    for records in read_records(surveyed.file.path, surveyed.file.name, surveyed.file.options, ignore_warning):
         columns = _columns_as_text(records)
         for values in zip(*columns.values(), strict=True):
             key = group_of(dict(zip(columns, values, strict=True))) if group_of else None

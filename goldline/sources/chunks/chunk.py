@@ -22,6 +22,7 @@ from goldline.sources.chunks import boundaries
 from goldline.sources.readers import records
 from goldline.sources.readers.documents import read_documents
 from goldline.sources.readers.formats import detect_seekable_format
+from goldline.sources.readers.options import ReadOptions, Warn
 from goldline.sources.readers.parquet import list_column_extents
 from goldline.sources.readers.records import Records
 from goldline.sources.streams import open_source
@@ -50,7 +51,7 @@ class Chunk(Protocol):
     def size(self) -> int:
         """The chunk's size in bytes."""
 
-    def read(self, name: str) -> Iterator[Records]:
+    def read(self, name: str, options: ReadOptions, warn: Warn) -> Iterator[Records]:
         """Yield the records, with positions and line numbers that count from the start of the chunk.
 
         Raises an `InputError` if the content no longer matches `digest`. `name` is the source's name in messages.
@@ -89,8 +90,8 @@ class WholeFile(_SingleFileChunk):
     digest: str
     size: int
 
-    def read(self, name: str) -> Iterator[Records]:
-        yield from records.read_records(self.path, name)
+    def read(self, name: str, options: ReadOptions, warn: Warn) -> Iterator[Records]:
+        yield from records.read_records(self.path, name, options, warn)
         if file_digest(self.path) != self.digest:
             raise source_changed_error(name)
 
@@ -106,7 +107,7 @@ class LineRange(_SingleFileChunk):
     start: int
     size: int
 
-    def read(self, name: str) -> Iterator[Records]:
+    def read(self, name: str, options: ReadOptions, warn: Warn) -> Iterator[Records]:
         with open_source(self.path, name) as file:
             file.seek(self.start)
             content = file.read(self.size)
@@ -126,7 +127,7 @@ class RowGroupRange(_SingleFileChunk):
     row_groups: range
     size: int
 
-    def read(self, name: str) -> Iterator[Records]:
+    def read(self, name: str, options: ReadOptions, warn: Warn) -> Iterator[Records]:
         yield from records.read_row_groups(self.path, name, self.row_groups)
         metadata = pq.read_metadata(self.path)
         file_has_shrunk = self.row_groups.stop > metadata.num_row_groups
@@ -169,7 +170,7 @@ class DocumentBatch:
     def size(self) -> int:
         return sum(document.size + _FILE_OVERHEAD_BYTES for document in self.files)
 
-    def read(self, name: str) -> Iterator[Records]:
+    def read(self, name: str, options: ReadOptions, warn: Warn) -> Iterator[Records]:
         contents = {}
         for document in self.files:
             with open_source(document.path, document.name) as file:
@@ -178,7 +179,7 @@ class DocumentBatch:
                 contents[document.name] = file.read()
             if xxh3_128_hexdigest(contents[document.name]) != document.digest:
                 raise source_changed_error(document.name)
-        yield read_documents(contents)
+        yield read_documents(contents, options, warn)
 
     def byte_ranges(self) -> list[ByteRange]:
         return [ByteRange(document.path, 0, document.size) for document in self.files]
@@ -202,12 +203,12 @@ def source_changed_error(name: str) -> InputError:
     return InputError(f"{name} changed while it was read. Build again once nothing is writing to it.")
 
 
-def find_chunk_ranges(file: WholeFile, name: str) -> list[ChunkRange]:
+def find_chunk_ranges(file: WholeFile, name: str, options: ReadOptions) -> list[ChunkRange]:
     """Find where to divide a file. The result is empty if its format can only be read from the start.
 
     This reads the whole file, so it is separate from `split_into_chunks` and its result can be cached.
     """
-    match detect_seekable_format(file.path, name):
+    match detect_seekable_format(file.path, name, options):
         case "json-lines":
             ranges = list(_find_line_ranges(file, name))
         case "parquet":

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import IO
 
 from goldline.sources.chunks.chunk import ByteRange, Chunk, source_changed_error
+from goldline.sources.readers.options import ReadOptions, Warn
 from goldline.sources.readers.records import Records
 from goldline.sources.streams import open_source
 
@@ -23,7 +24,7 @@ def pack_byte_ranges(byte_ranges: Sequence[ByteRange], name: str, packed_path: P
 
 
 def read_packed_chunk(
-    packed_path: Path, chunk: Chunk, byte_ranges: Sequence[ByteRange], name: str
+    packed_path: Path, chunk: Chunk, byte_ranges: Sequence[ByteRange], name: str, options: ReadOptions, warn: Warn
 ) -> Iterator[Records]:
     """Read a chunk's records from the file that `pack_byte_ranges` wrote.
 
@@ -36,7 +37,7 @@ def read_packed_chunk(
             with sparse_paths[path].open("r+b") as sparse_file:
                 sparse_file.seek(start)
                 _copy_bytes(packed, sparse_file, stop - start)
-        yield from chunk.with_paths(sparse_paths).read(name)
+        yield from chunk.with_paths(sparse_paths).read(name, options, warn)
 
 
 def _copy_bytes(source: IO[bytes], target: IO[bytes], count: int) -> int:

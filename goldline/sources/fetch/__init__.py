@@ -2,6 +2,7 @@
 
 locate       the entry point, which handles paths and globs and calls the other modules
 selection    decides which files in a folder or archive are data
+skipped      warns about the files that are not read
 archives     reads and unpacks zip and tar archives
 http         downloads http(s):// addresses
 s3           mirrors s3:// addresses

@@ -20,6 +20,7 @@ from goldline.sources.streams import decompress, open_source
 
 _OFFICE_DOCUMENT_MEMBERS = ("[Content_Types].xml", "META-INF/manifest.xml")
 """Microsoft Office and OpenDocument files are zip archives that contain one of these."""
+WORKBOOK_MEMBER = "xl/workbook.xml"
 _TAR_MAGIC_OFFSET = 257
 
 
@@ -33,17 +34,28 @@ class Member(NamedTuple):
 
 
 def is_archive(path: Path, name: str) -> bool:
-    """Return whether a file's content is a zip archive, or a tar archive with or without compression."""
+    """Return whether a file's content is a tar archive, compressed or not, or a zip archive other than a workbook."""
     with open_source(path, name) as file:
         head, _ = decompress(file)
-    return _is_zip(head) or _is_tar(head)
+        return (is_zip(head) and not is_workbook(file)) or _is_tar(head)
+
+
+def is_zip(head: bytes) -> bool:
+    """Return whether a file that begins with these bytes has the zip format, which Excel workbooks have too."""
+    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+
+
+def is_workbook(file: IO[bytes]) -> bool:
+    """Return whether a file in the zip format is an Excel workbook."""
+    with _open_zip(file) as archive:
+        return WORKBOOK_MEMBER in archive.namelist()
 
 
 def iter_members(path: Path, name: str) -> Iterator[Member]:
     """Yield the files in an archive, except hidden ones. `name` is the archive's name in error messages."""
     with open_source(path, name) as file:
         head, stream = decompress(file)
-        if _is_zip(head):
+        if is_zip(head):
             members = _iter_zip_members(file, name)
         else:
             members = _iter_tar_members(stream, path.stat().st_size, name)
@@ -77,8 +89,11 @@ def hash_source_file(path: Path) -> str:
         return sha256_of(path)
 
 
-def _is_zip(head: bytes) -> bool:
-    return head.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+def _open_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(file)
+    except NotImplementedError as error:
+        raise zipfile.BadZipFile(error) from None
 
 
 def _is_tar(head: bytes) -> bool:
@@ -122,13 +137,9 @@ def _reject_special_file(member_name: str, archive_name: str) -> None:
 
 
 def _iter_zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
-    try:
-        archive = zipfile.ZipFile(file)
-    except NotImplementedError as error:
-        raise zipfile.BadZipFile(error) from None
-    with archive:
+    with _open_zip(file) as archive:
         if any(member_name in _OFFICE_DOCUMENT_MEMBERS for member_name in archive.namelist()):
-            raise InputError(f"{name}: this is an office document. Save it as CSV (UTF-8).")
+            raise InputError(f"{name}: this is an office document. Save it as .xlsx or CSV.")
         # The declared sizes can be trusted, because zipfile never returns more bytes than a member declares.
         limits.check_expansion(os.fstat(file.fileno()).st_size, sum(info.file_size for info in archive.infolist()))
         for info in archive.infolist():

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,6 +25,7 @@ from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
 from goldline.sources.fetch.hub_viewer import HubFiles, fetch_from_viewer, resolve_choice
 from goldline.sources.readers.csv import DELIMITERS
+from goldline.sources.readers.options import ReadOptions, ignore_warning
 from goldline.sources.readers.records import read_records
 from goldline.sources.rewrite import rewrite
 
@@ -57,7 +59,7 @@ def fetch_from_hub(source: Address, cache: Path, progress: Progress) -> HubFiles
             raise TransientError(
                 f"{error} The dataset viewer can't serve a pinned revision. Try again later."
             ) from None
-        progress.log(f"{error} Reading its rows from the dataset viewer.")
+        progress.warn(f"{error} Its rows were read from the dataset viewer, which guesses their types.")
         return fetch_from_viewer(repository, source, cache, progress)
 
 
@@ -87,7 +89,10 @@ def _get_cached_split(
     repository: str, commit: str, source: Address, cache: Path, progress: Progress
 ) -> dict[str, Path]:
     """Return the split's files by name. They are downloaded unless an earlier download is still complete."""
-    folder = cache / "hub" / fingerprint([repository, commit, source.config, source.from_split, source.limit])[:32]
+    key: list[object] = [repository, commit, source.config, source.from_split, source.limit]
+    if source.limit and ReadOptions.of(source) != ReadOptions():  # The options decide which records are the first.
+        key.append(asdict(ReadOptions.of(source)))
+    folder = cache / "hub" / fingerprint(key)[:32]
     folder.mkdir(parents=True, exist_ok=True)
     index_path = folder / "index.json"
     with file_lock(folder / "lock"):
@@ -125,10 +130,11 @@ def _download_split(repository: str, commit: str, source: Address, folder: Path)
         files[name] = path
         if remaining is None:
             continue
-        record_count = sum(len(records.problems) for records in read_records(path))
+        options = ReadOptions.of(source)
+        record_count = sum(len(records.problems) for records in read_records(path, name, options, ignore_warning))
         if record_count > remaining:
             files[name] = folder / "first"
-            rewrite(path, [position < remaining for position in range(record_count)], files[name])
+            rewrite(path, [position < remaining for position in range(record_count)], files[name], options)
         remaining -= record_count
         if remaining <= 0:
             break

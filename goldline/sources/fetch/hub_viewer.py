@@ -17,6 +17,7 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
 from goldline.sources.fetch import http
+from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
 from goldline.sources.readers.json_values import decode_json_at, encode_json
 
 _MAX_PAGE_ROWS = 100
@@ -172,7 +173,7 @@ class _ViewerClient:
 def _download_split(viewer: _ViewerClient, repository: str, folder: Path) -> HubFiles:
     split = viewer.find_split(repository)
     row_count = viewer.count_rows(split)
-    path = folder / f"{fingerprint([split._asdict(), viewer.commit, row_count])[:32]}.jsonl"
+    path = folder / f"{fingerprint([split._asdict(), viewer.commit, row_count])[:32]}{ONE_RECORD_A_LINE_SUFFIX}"
     # Without a commit, there is no way to tell whether a cached file is current.
     if not (viewer.commit and path.is_file()):
         folder.mkdir(parents=True, exist_ok=True)

@@ -7,8 +7,8 @@ for remote addresses are imported only when they are needed, because their libra
 import glob
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import takewhile
 from pathlib import Path
@@ -19,13 +19,17 @@ from goldline.schemas.recipe import Address
 from goldline.sources.fetch import archives
 from goldline.sources.fetch.selection import (
     DOCUMENT_SUFFIXES,
+    ONE_RECORD_A_LINE_SUFFIX,
     WILDCARD,
+    WORKBOOK_SUFFIXES,
     format_names,
     get_format_suffix,
     is_hidden,
     select_data_files,
     select_documents,
 )
+from goldline.sources.fetch.skipped import SkippedFile, warn_about_skipped
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://", re.IGNORECASE)
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
@@ -46,6 +50,19 @@ class SourceFile:
     """The plain text files that become one record each, if this is a set of documents."""
     revision: str | None = None
     """The commit, if the file comes from the Hub."""
+    options: ReadOptions = DEFAULT_OPTIONS
+    """How to read it."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files at one address."""
+
+    name: str
+    """What messages call the address. It is the same on every machine."""
+    files: list[SourceFile]
+    """The data files, sorted by name."""
+    skipped: list[SkippedFile]
 
 
 def is_remote(address: str) -> bool:
@@ -56,13 +73,10 @@ def is_remote(address: str) -> bool:
 def locate_source(
     source: Address, base: Path, cache: Path, progress: Progress, reads_documents: bool
 ) -> list[SourceFile]:
-    """Return the data files of one of a recipe's sources. This is `locate`, with support for Hub datasets."""
-    if not source.on_hub:
-        return locate(source.path, base, cache, source.sha256, progress, reads_documents)
-    from goldline.sources.fetch.hub import fetch_from_hub
-
-    commit, files = fetch_from_hub(source, cache, progress)
-    return [SourceFile(name, path, revision=commit) for name, path in files.items()]
+    """Return the data files of one of a recipe's sources, and warn about the files that are skipped."""
+    listing = list_source(source, base, cache, progress, reads_documents)
+    warn_about_skipped(listing.name, listing.skipped, progress)
+    return listing.files
 
 
 def locate(
@@ -73,11 +87,20 @@ def locate(
     progress: Progress = SILENT,
     reads_documents: bool = False,
 ) -> list[SourceFile]:
-    """Return the data files at an address, sorted by name.
+    """Return the data files at an address that is not on the Hub, as `locate_source` does for a source."""
+    return locate_source(Address.model_construct(path=address, sha256=sha256), base, cache, progress, reads_documents)
+
+
+def list_source(source: Address, base: Path, cache: Path, progress: Progress, reads_documents: bool) -> Listing:
+    """Find a source's files, and sort them into data files and others.
 
     A relative path is resolved against `base`, and downloads and unpacked archives are kept in `cache`. With
     `reads_documents`, plain text files are documents, and all of them together are returned as one `SourceFile`.
     """
+    options = ReadOptions.of(source)
+    if source.on_hub:
+        return _list_hub_files(source, cache, progress, options)
+    address, sha256 = source.path, source.sha256
     local_address, base = _mirror_if_s3(address, base, cache, progress)
     if _is_glob(local_address, base):
         _reject_sha256(local_address, sha256)
@@ -93,10 +116,21 @@ def locate(
         elif reads_documents and get_format_suffix(root.name) in DOCUMENT_SUFFIXES:
             files = {root.name: root.path}
         else:
-            return [root]
-    if reads_documents and (documents := _collect_documents(root, files, progress)):
-        return [documents]
-    return _collect_data_files(root.name, files, cache, progress)
+            return Listing(root.name, [replace(root, options=options)], [])
+    documents = _list_documents(root, files, options) if reads_documents else None
+    return documents or _list_data_files(root.name, files, cache, options)
+
+
+def _list_hub_files(source: Address, cache: Path, progress: Progress, options: ReadOptions) -> Listing:
+    from goldline.sources.fetch.hub import fetch_from_hub
+
+    commit, paths = fetch_from_hub(source, cache, progress)
+    files = []
+    for name, path in paths.items():
+        # The rows from the dataset viewer are named after their split, and so have no extension.
+        suffix = ONE_RECORD_A_LINE_SUFFIX if path.suffix == ONE_RECORD_A_LINE_SUFFIX else None
+        files.append(SourceFile(name, path, revision=commit, options=replace(options, suffix=suffix)))
+    return Listing(source.path, files, [])
 
 
 def locate_folder(
@@ -224,21 +258,21 @@ def _expand_glob(address: str, base: Path) -> dict[str, Path]:
     return files
 
 
-def _collect_documents(root: SourceFile, files: dict[str, Path], progress: Progress) -> SourceFile | None:
-    """Return the documents among `files` as one `SourceFile`, or None if the files should be read as tables."""
+def _list_documents(root: SourceFile, files: dict[str, Path], options: ReadOptions) -> Listing | None:
+    """List the documents among `files` as one `SourceFile`, or return None if the files should be read as tables."""
     from goldline.sources.readers.documents import contains_records
 
     names = select_documents(files, root.name)
     if all(contains_records(files[name], name) for name in names):
         return None
-    skipped = sorted(set(files) - set(names))
-    if skipped:
-        progress.log(f"{root.name}: skipped files that are not documents: {format_names(skipped)}")
-    documents = tuple(SourceFile(_escape_name(name), files[name]) for name in names)
-    return SourceFile(_name_document_set(root.name), root.path, documents)
+    reason = f"among documents, only {', '.join(DOCUMENT_SUFFIXES)} files are read"
+    skipped = [SkippedFile(_escape_name(name), files[name], reason) for name in sorted(set(files) - set(names))]
+    documents = tuple(SourceFile(_escape_name(name), files[name], options=options) for name in names)
+    name = _name_file_set(root.name)
+    return Listing(name, [SourceFile(name, root.path, documents, options=options)], skipped)
 
 
-def _name_document_set(address: str) -> str:
+def _name_file_set(address: str) -> str:
     """Return a name that is the same on every machine: the address's last folder, and any glob pattern after it."""
     parts = [part for part in Path(address).parts if part not in ("/", "..", "~")]
     literal_parts = list(takewhile(lambda part: "*" not in part and "?" not in part, parts))
@@ -246,8 +280,8 @@ def _name_document_set(address: str) -> str:
     return _escape_name("/".join(parts[last_literal_index:])) or "documents"
 
 
-def _collect_data_files(source_name: str, files: dict[str, Path], cache: Path, progress: Progress) -> list[SourceFile]:
-    """Return the data files among `files`. An archive among them is unpacked, and treated as a folder of that name."""
+def _list_data_files(source_name: str, files: dict[str, Path], cache: Path, options: ReadOptions) -> Listing:
+    """List the data files among `files`. An archive among them is unpacked, and treated as a folder of that name."""
     unpacked_files = dict(files)
     for name in select_data_files(files).data:
         if archives.is_archive(files[name], name):
@@ -259,9 +293,39 @@ def _collect_data_files(source_name: str, files: dict[str, Path], cache: Path, p
         raise InputError(
             f"{source_name}: there is no data file here. {contents}. Give the file's own path, or another folder."
         )
-    if skipped:
-        progress.log(f"{source_name}: skipped files that are not data: {format_names(skipped)}")
-    return [SourceFile(_escape_name(name), unpacked_files[name]) for name in data]
+    data_files = [SourceFile(_escape_name(name), unpacked_files[name], options=options) for name in data]
+    skipped_files = [
+        SkippedFile(_escape_name(name), unpacked_files[name], "not named like a table") for name in skipped
+    ]
+    unrelated = list(_find_unrelated_workbooks(data_files))
+    data_files = [file for file in data_files if all(file.name != workbook.name for workbook in unrelated)]
+    return Listing(_name_file_set(source_name), data_files, skipped_files + unrelated)
+
+
+def _find_unrelated_workbooks(files: Sequence[SourceFile]) -> Iterator[SkippedFile]:
+    """Yield the workbooks that lie beside other tables but don't have their columns, such as a codebook."""
+    workbooks = [file for file in files if get_format_suffix(file.name) in WORKBOOK_SUFFIXES]
+    if not workbooks or len(workbooks) == len(files):
+        return
+    tables = (file for file in files if get_format_suffix(file.name) not in WORKBOOK_SUFFIXES)
+    table_columns = next(filter(None, map(_read_column_names, tables)), set[str]())
+    for workbook in workbooks:
+        columns = _read_column_names(workbook)
+        if not columns:
+            yield SkippedFile(workbook.name, workbook.path, "can't be read as one table")
+        elif table_columns and not (columns & table_columns) - {"id"}:
+            yield SkippedFile(workbook.name, workbook.path, "has other columns than the tables beside it")
+
+
+def _read_column_names(file: SourceFile) -> set[str]:
+    """Return the lower-case names of the columns at the start of a file, or none if it can't be read."""
+    from goldline.sources.readers.records import read_records
+
+    try:
+        records = next(read_records(file.path, file.name, file.options, ignore_warning))
+    except InputError:
+        return set()
+    return set(map(str.casefold, records.table.column_names))
 
 
 def _escape_name(name: str) -> str:

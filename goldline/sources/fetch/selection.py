@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from goldline.errors import InputError
@@ -10,13 +10,26 @@ from goldline.sources.streams import COMPRESSION_SUFFIXES
 
 WILDCARD = re.compile(r"[*?[]")
 JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonlines")
+ONE_RECORD_A_LINE_SUFFIX = ".ndjson"
+"""Goldline names its own JSON Lines so. A .jsonl file of one line could also be taken for a misnamed document."""
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
 _TABLE_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json", ".csv", ".tsv", ".parquet", ".arrow", ".feather")
 _NON_DATA_SUFFIX = re.compile(
-    r"\.((sqlite3?|db)(-wal|-shm|-journal)?|duckdb|sql|py|pyc|ipynb|sh|ya?ml|toml|lock|log|bak|crc|md5|sha256"
-    r"|html?|pdf|docx?|xlsx?|pptx?|od[stp]|png|jpe?g|gif|svg|webp)"
+    r"\.(duckdb|sql|py|pyc|ipynb|sh|ya?ml|toml|lock|log|bak|crc|md5|sha256"
+    r"|html?|pdf|docx?|xlsb?|pptx?|od[stp]|png|jpe?g|gif|svg|webp)"
 )
 _PROJECT_FILE_NAME = re.compile(r"(readme|licen[cs]e|copying|notice|changelog|citation|authors|makefile)\b|_success$")
+_BOILERPLATE_NAME = re.compile(
+    r"(readme|licen[cs]e|copying|changelog)(\.(md|txt|rst))?|notice|authors|makefile|_success|thumbs\.db"
+    r"|citation\.cff|state\.json|.*\.(crc|md5|sha256|pyc|lock)"
+)
+_DATABASE_SUFFIX = re.compile(r"\.(sqlite3?|db)(-wal|-shm|-journal)?")
+_SPLIT_WORDS = {
+    "train": "train",
+    "test": "test|eval|evaluation|heldout|holdout",
+    "validation": "val|valid|validation|dev",
+}
 _METADATA_FILE_NAMES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "desktop.ini")
 
 
@@ -38,6 +51,28 @@ def is_hidden(name: str) -> bool:
     return any(part.startswith((".", "~$")) or part == "__MACOSX" for part in PurePosixPath(name).parts)
 
 
+def is_boilerplate(name: str) -> bool:
+    """Return whether a file is one that comes with many datasets and never holds records, such as a README."""
+    base_name = PurePosixPath(name).name.lower()
+    return base_name in _METADATA_FILE_NAMES or _BOILERPLATE_NAME.fullmatch(base_name) is not None
+
+
+def is_database(name: str | Path) -> bool:
+    """Return whether a file is named like an SQLite database or its journal."""
+    return _DATABASE_SUFFIX.fullmatch(get_format_suffix(str(name))) is not None
+
+
+def guess_split(path: str) -> str | None:
+    """Return the split that a file's name mentions, or else the one that its nearest parent folder mentions."""
+    for name in reversed(path.split("/")):
+        camel_case_separated = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+        words = re.findall(r"[a-z]+", camel_case_separated.lower())
+        for split, pattern in _SPLIT_WORDS.items():
+            if any(re.fullmatch(f"({pattern})(s|ing)?(set|data)?", word) for word in words):
+                return split
+    return None
+
+
 def select_data_files(names: Iterable[str]) -> FileSelection:
     """Separate data files from other files. If there are tables, text files are assumed to be notes about them."""
     visible = sorted(name for name in names if not is_hidden(name))
@@ -46,7 +81,7 @@ def select_data_files(names: Iterable[str]) -> FileSelection:
         name.replace("dataset_info.json", "state.json") for name in visible if name.endswith("dataset_info.json")
     }
     data = [name for name in visible if _may_be_data(name) and name not in state_files]
-    if any(get_format_suffix(name) in _TABLE_SUFFIXES for name in data):
+    if any(get_format_suffix(name) in _TABLE_SUFFIXES + WORKBOOK_SUFFIXES for name in data):
         data = [name for name in data if get_format_suffix(name) not in DOCUMENT_SUFFIXES]
     return FileSelection(data, skipped=sorted(set(visible) - set(data)))
 
@@ -61,7 +96,8 @@ def select_documents(names: Iterable[str], source_name: str) -> list[str]:
     documents = [name for name in visible if get_format_suffix(name) in DOCUMENT_SUFFIXES]
     tables = [name for name in visible if get_format_suffix(name) in _TABLE_SUFFIXES and _may_be_data(name)]
     if not tables:
-        return documents
+        has_workbook = any(get_format_suffix(name) in WORKBOOK_SUFFIXES for name in visible)
+        return [] if has_workbook and all(map(is_boilerplate, documents)) else documents
     if sum(map(_may_be_data, documents)) > max(len(tables), 2):
         raise InputError(
             f"{source_name}: there are both documents ({format_names(documents, 2)}) and tables "
@@ -87,4 +123,4 @@ def _may_be_data(name: str) -> bool:
     suffix = get_format_suffix(name)
     if suffix in _TABLE_SUFFIXES:
         return True
-    return not _PROJECT_FILE_NAME.match(base_name) and not _NON_DATA_SUFFIX.fullmatch(suffix)
+    return not _PROJECT_FILE_NAME.match(base_name) and not _NON_DATA_SUFFIX.fullmatch(suffix) and not is_database(name)

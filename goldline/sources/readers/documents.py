@@ -10,8 +10,10 @@ import pyarrow as pa
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
+from goldline.sources.readers.formats import warn_if_utf8
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 from goldline.sources.readers.parquet import is_columnar
-from goldline.sources.readers.records import INVALID_UTF8_PROBLEM, Records
+from goldline.sources.readers.records import Records, describe_undecodable
 from goldline.sources.streams import DAMAGED_FILE_ERRORS, decompress, open_source
 
 _JSON_OBJECT_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
@@ -27,18 +29,22 @@ def contains_records(path: Path, name: str) -> bool:
     return is_columnar(head) or bool(_JSON_OBJECT_START.match(head_text) or _CSV_HEADER.match(head_text))
 
 
-def read_documents(files: dict[str, bytes]) -> Records:
+def read_documents(
+    files: dict[str, bytes], options: ReadOptions = DEFAULT_OPTIONS, warn: Warn = log_warning
+) -> Records:
     """Make one record from each file, given the files' contents by name. The name becomes the record's id."""
     texts: list[str | None] = []
     problems: list[str | None] = []
     for name, content in files.items():
         text = problem = None
         try:
-            text = _decode_document(content)
+            text = _decode_document(content, options.codec)
+            if options.codec:
+                warn_if_utf8(decompress(io.BytesIO(content))[1], name, options, warn)
         except limits.LimitExceededError as error:
             raise InputError(f"{name}: {error}") from None
         except UnicodeDecodeError:
-            problem = f"{name} {INVALID_UTF8_PROBLEM}"
+            problem = f"{name} {describe_undecodable(options)}"
         except DAMAGED_FILE_ERRORS as error:
             problem = f"{name} is damaged or cut short ({error})"
         texts.append(text)
@@ -47,11 +53,11 @@ def read_documents(files: dict[str, bytes]) -> Records:
     return Records(0, table, arrays.strings(problems))
 
 
-def _decode_document(content: bytes) -> str:
+def _decode_document(content: bytes, encoding: str | None) -> str:
     """Decompress and decode a document, and convert its CRLF line endings to LF."""
     head, stream = decompress(io.BytesIO(content))
     max_bytes = limits.RECORD_BYTES.value
     data = stream.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise limits.record_too_long()
-    return data.decode(json.detect_encoding(head)).replace("\r\n", "\n")
+    return data.decode(encoding or json.detect_encoding(head)).replace("\r\n", "\n")

@@ -1,7 +1,38 @@
-"""The types that the CSV and JSON readers return."""
+"""The types that the CSV, JSON and Excel readers return."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
+
+from goldline.errors import InputError
+from goldline.sources.fetch.selection import format_names
+from goldline.sources.readers.options import format_option
+
+
+class EmptyFileError(InputError):
+    """A file has no records. Among other files that have some, this is only worth a warning."""
+
+    @classmethod
+    def for_file(cls, name: str) -> "EmptyFileError":
+        return cls(f"{name}: the file has no records. Check that it is the right one.")
+
+
+class SeveralTablesError(InputError):
+    """A file holds several tables, such as the sheets of a workbook, and none was chosen."""
+
+    option: str = ""
+    """The name of the option that chooses one."""
+    choices: Sequence[str] = ()
+
+    @classmethod
+    def make(cls, problem: str, option: str, choices: Sequence[str]) -> "SeveralTablesError":
+        """Return the error, with a message that continues `problem` with the choices and how to make one."""
+        quoted = [f'"{choice}"' for choice in choices]
+        error = cls(
+            f"{problem}: {format_names(quoted)}. Choose one with {format_option(option, 'NAME')}. To read several, "
+            "list the file once for each."
+        )
+        error.option, error.choices = option, choices
+        return error
 
 
 class Entry(NamedTuple):

@@ -3,6 +3,7 @@
 The content decides the format. The extension matters only where the content is ambiguous.
 """
 
+import codecs
 import io
 import json
 import re
@@ -10,7 +11,8 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Literal
@@ -21,8 +23,10 @@ from goldline.sources.fetch import archives
 from goldline.sources.fetch.selection import JSON_LINES_SUFFIXES, format_names, get_format_suffix, select_data_files
 from goldline.sources.readers import json as json_reader
 from goldline.sources.readers.csv import read_csv
-from goldline.sources.readers.entries import Entry, ParsedText, TextLayout
+from goldline.sources.readers.entries import EmptyFileError, Entry, TextLayout
+from goldline.sources.readers.options import ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.parquet import PARQUET_MAGIC, ColumnarFile, is_columnar, open_columnar
+from goldline.sources.readers.xlsx import Sheet, open_sheet
 from goldline.sources.streams import HEAD_BYTES, decompress, open_source
 
 _SAMPLE_LINES = 12
@@ -34,8 +38,11 @@ _READ_CHARS = 8 << 20
 _ARRAY_OF_OBJECTS_START = re.compile(r"\s*\[\s*\{")
 _UNMISTAKABLE_JSON_START = re.compile(r'\{\s*["}]|\[\s*([{\]]|$)')
 _DELIMITED_FIRST_LINE = re.compile(r"[^{\[\n]*\w[,;\t]")
+_QUOTED_TEXT = re.compile(r'"[^"]*("|$)')
+_LONE_CR = re.compile(r"\r(?!\r*\n)")
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1a]")
-_SUPPORTED_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV and TSV."
+_SUPPORTED_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV, TSV and .xlsx."
+_OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _WRONG_FILE_MESSAGES = {
     r"SQLite format 3\0": "this is an SQLite database, not a file of records.",
     r"version https://git-lfs": "this is a Git LFS pointer, not the data. Run `git lfs pull`.",
@@ -70,26 +77,34 @@ class TextFile:
 
 
 @contextmanager
-def open_records_file(path: Path, name: str, streaming: bool = False) -> Iterator[TextFile | ColumnarFile]:
+def open_records_file(
+    path: Path, name: str, options: ReadOptions, warn: Warn, streaming: bool = False
+) -> Iterator[TextFile | ColumnarFile | Sheet]:
     """Open a file of records in any supported format. `name` is the file's name in error messages.
 
     With `streaming`, a large JSON array is not read into memory. Its `layout` is then empty, so it can't be rewritten.
     """
     with open_content(path, name) as content, ExitStack() as stack:
         is_packed = _is_packed(path, content)
-        if not is_columnar(content.head):
+        if not is_columnar(content.head) and not archives.is_zip(content.head):
             estimated_bytes = path.stat().st_size * (_ASSUMED_COMPRESSION_RATIO if is_packed else 1)
-            yield _open_text(content, name, stream_arrays=streaming and estimated_bytes > _MAX_IN_MEMORY_ARRAY_BYTES)
+            stream_arrays = streaming and estimated_bytes > _MAX_IN_MEMORY_ARRAY_BYTES
+            options = replace(options, suffix=options.suffix or content.suffix)
+            yield _open_text(path, content, name, options, warn, stream_arrays)
             return
         seekable_file: IO[bytes]
-        if is_packed:  # Columnar formats are read from their end, and a decompressed stream can't seek.
+        if is_packed:  # These formats are read from their end, and a decompressed stream can't seek.
             seekable_file = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(content.stream, seekable_file)
             seekable_file.seek(0)
         else:
             seekable_file = stack.enter_context(path.open("rb"))
-        with open_columnar(content.head, seekable_file, name) as file:
-            yield file
+        if is_columnar(content.head):
+            yield stack.enter_context(open_columnar(content.head, seekable_file, name))
+        elif archives.is_workbook(seekable_file):
+            yield stack.enter_context(open_sheet(seekable_file, name, options.sheet, warn))
+        else:
+            raise InputError(f"{name}: the archive holds another archive. Unpack it and give the file's path.")
 
 
 @contextmanager
@@ -107,12 +122,12 @@ def open_content(path: Path, name: str) -> Iterator[Content]:
         yield Content(head, stream, get_format_suffix(data_name))
 
 
-def detect_seekable_format(path: Path, name: str) -> Literal["json-lines", "parquet"] | None:
+def detect_seekable_format(path: Path, name: str, options: ReadOptions) -> Literal["json-lines", "parquet"] | None:
     """Return a file's format if reading can start in the middle of the file, or else None."""
     with open_content(path, name) as content:
-        if _is_packed(path, content):
+        if _is_packed(path, content) or archives.is_zip(content.head) or options.codec:
             return None
-    with open_records_file(path, name, streaming=True) as file:
+    with open_records_file(path, name, options, ignore_warning, streaming=True) as file:
         if isinstance(file, TextFile):
             return "json-lines" if file.is_utf8_json_lines else None
         return "parquet" if content.head.startswith(PARQUET_MAGIC) else None
@@ -120,7 +135,24 @@ def detect_seekable_format(path: Path, name: str) -> Literal["json-lines", "parq
 
 def choose_error_handler(encoding: str) -> str:
     """Return the codec error handler that keeps invalid bytes as surrogates, so that only their record is lost."""
-    return "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+    return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
+
+
+def warn_if_utf8(stream: IO[bytes], name: str, options: ReadOptions, warn: Warn) -> None:
+    """Warn if a file for which another encoding was named is valid UTF-8, since its text would then be garbled."""
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    is_ascii = True
+    try:
+        while block := stream.read(_READ_CHARS):
+            is_ascii &= decoder.decode(block).isascii()
+        decoder.decode(b"", final=True)
+    except UnicodeDecodeError:
+        return
+    if not is_ascii:
+        warn(
+            f"{name} was read as {options.encoding}, but it is valid UTF-8, so its text is probably garbled. "
+            "If it is UTF-8, give no `encoding` for it."
+        )
 
 
 def _is_packed(path: Path, content: Content) -> bool:
@@ -139,30 +171,56 @@ def _find_only_data_file(archive: Path, name: str) -> str:
     return data_names[0]
 
 
-def _open_text(content: Content, name: str, stream_arrays: bool) -> TextFile:
+def _open_text(
+    path: Path, content: Content, name: str, options: ReadOptions, warn: Warn, stream_arrays: bool
+) -> TextFile:
     """Decode a text file, and choose between the JSON Lines, JSON and CSV readers."""
-    encoding = json.detect_encoding(content.head)
+    if content.head.startswith(_OLD_OFFICE_MAGIC):
+        raise InputError(f"{name}: this is an .xls file, or it has a password. Save it as .xlsx, without a password.")
+    encoding = options.codec or json.detect_encoding(content.head)
     head_text = content.head.decode(encoding, errors="replace")
     _reject_unsupported_file(head_text, name)
-    # A lone CR ends a line only in a file that has no LF. In any other file it is part of its record.
-    has_cr_line_endings = "\r" in head_text and "\n" not in head_text
+    if options.codec:
+        with open_content(path, name) as same_content:
+            warn_if_utf8(same_content.stream, name, options, warn)
+    has_cr_line_endings = _has_cr_line_endings(head_text)
     newline = "" if has_cr_line_endings else "\n"
     text = io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
     if stream_arrays and _ARRAY_OF_OBJECTS_START.match(head_text):
         return TextFile(TextLayout(), json_reader.stream_array(text, name), encoding, content.head)
 
-    has_lines_suffix = content.suffix in JSON_LINES_SUFFIXES
-    may_be_json_document = head_text.lstrip().startswith(("{", "[")) and not has_lines_suffix
+    may_be_json_document = head_text.lstrip().startswith(("{", "[")) and options.suffix not in JSON_LINES_SUFFIXES
     first_lines = _read_first_lines(text, may_be_json_document)
     sample = [line for line in first_lines if line.strip()]
     if not sample:
-        raise InputError(f"{name}: the file is empty. Check that it was written completely.")
-    if json_reader.is_json_lines(sample, has_lines_suffix):
+        raise EmptyFileError(f"{name}: the file is empty. Check that it was written completely.")
+    if json_reader.is_json_lines(sample, options.suffix):
         entries = json_reader.read_lines(chain(first_lines, limits.iter_lines(text)))
         is_utf8_json_lines = encoding.startswith("utf-8") and not has_cr_line_endings
         return TextFile(TextLayout(), entries, encoding, content.head, is_utf8_json_lines)
-    parsed = _read_json_or_csv(first_lines, sample, text, name, content.suffix)
+    if _is_json_document(first_lines, sample, name, options.suffix):
+        parsed = json_reader.read_document(_read_whole_document(first_lines, text), name, options.records_key, warn)
+    else:
+        read_again = partial(_read_lines, path, name, encoding, newline)
+        parsed = read_csv(chain(first_lines, limits.iter_lines(text)), read_again, name, options, warn)
     return TextFile(parsed.layout, parsed.entries, encoding, content.head)
+
+
+def _has_cr_line_endings(head_text: str) -> bool:
+    """Return whether a lone CR ends a line. In a file whose lines end in LF or CRLF, it is part of its record.
+
+    Line breaks between quotes don't count, because Excel for Mac ends rows with CR and writes LF within a cell.
+    """
+    text = _QUOTED_TEXT.sub("", head_text) if "\n" in head_text else head_text
+    first_break = re.search(r"[\r\n]", text)
+    return bool(first_break and _LONE_CR.match(text, first_break.start())) and text.count("\r") > text.count("\n")
+
+
+def _read_lines(path: Path, name: str, encoding: str, newline: str) -> Iterator[str]:
+    with open_content(path, name) as content:
+        yield from limits.iter_lines(
+            io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
+        )
 
 
 def _reject_unsupported_file(head_text: str, name: str) -> None:
@@ -187,18 +245,18 @@ def _read_first_lines(text: IO[str], may_be_json_document: bool) -> list[str]:
     return lines
 
 
-def _read_json_or_csv(first_lines: list[str], sample: list[str], rest: IO[str], name: str, suffix: str) -> ParsedText:
-    """Parse a file that is not JSON Lines. `first_lines` were already read, and `sample` is those that aren't blank."""
+def _is_json_document(first_lines: list[str], sample: list[str], name: str, suffix: str | None) -> bool:
+    """Return whether a file that is not JSON Lines is JSON, and not CSV. `sample` is its first non-blank lines."""
     start = "".join(line[:HEAD_BYTES] for line in sample).lstrip()
     if _UNMISTAKABLE_JSON_START.match(start) or (start[0] in "[{" and suffix not in (".csv", ".tsv")):
-        return json_reader.read_document(_read_whole_document(first_lines, rest), name)
+        return True
     looks_like_csv = len(sample) > 1 and _DELIMITED_FIRST_LINE.match(start)
     if suffix in (".json", *JSON_LINES_SUFFIXES) and not looks_like_csv:
         raise InputError(
             f"{name}: invalid JSON at line {first_lines.index(sample[0]) + 1}, column 1: expecting an array or "
             f"an object, not {sample[0].strip()[:40]!r}. Check that it is the right file."
         )
-    return read_csv(chain(first_lines, limits.iter_lines(rest)), name)
+    return False
 
 
 def _read_whole_document(first_lines: list[str], rest: IO[str]) -> str:

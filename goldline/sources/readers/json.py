@@ -9,32 +9,38 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from goldline.errors import InputError
+from goldline.errors import InputError, suggest
 from goldline.sources import limits
-from goldline.sources.readers.entries import Entry, ParsedText, TextLayout
+from goldline.sources.fetch.selection import JSON_LINES_SUFFIXES, format_names
+from goldline.sources.readers.entries import EmptyFileError, Entry, ParsedText, SeveralTablesError, TextLayout
 from goldline.sources.readers.json_values import decode_json_at
+from goldline.sources.readers.options import Warn, format_option
 
 _USUAL_RECORDS_KEYS = ("examples", "data", "rows", "questions")
 """If a top-level object has several arrays of objects, the one under one of these keys holds the records."""
+_SPEAKER_KEYS = {"role", "from"}
+"""An object with one of these keys is a turn of a conversation, and so a part of a record."""
 _WINDOW_CHARS = 1 << 22
 _MAX_TOKEN_CHARS = 16
 """A syntax error this close to the end of the window may only be a keyword or an escape that the window cut in two."""
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _WHITESPACE = re.compile(r"[ \t\r\n]*")
 _OBJECT_OPENING_AN_ARRAY = re.compile(r'\s*\{.*"\s*:\s*\[\s*$')
 """Matches a first line such as `{"data": [`."""
 
 
-def is_json_lines(sample: Sequence[str], has_lines_suffix: bool) -> bool:
+def is_json_lines(sample: Sequence[str], suffix: str | None) -> bool:
     """Return whether a file is JSON Lines, given its first non-blank lines.
 
     A single line that contains an array of objects could be one record or many, so the file's extension decides.
+    Whole documents are sometimes misnamed .jsonl, so there a usual key such as `data` outweighs it.
     """
     first, *rest = sample
     if not rest:
-        if not has_lines_suffix:
+        if suffix not in JSON_LINES_SUFFIXES:
             return False
         only_object = _parse_object_line(first)
-        return only_object is not None and not _find_usual_records_keys(only_object)
+        return only_object is not None and not (suffix == ".jsonl" and _find_usual_records_keys(only_object))
     if first.strip() == "[" or _OBJECT_OPENING_AN_ARRAY.match(first):
         return False
     if _parse_object_line(first) is not None:
@@ -59,8 +65,8 @@ def read_lines(lines: Iterable[str], first_line_number: int = 1) -> Iterator[Ent
             yield Entry(line, problem=limits.TOO_DEEP)
 
 
-def read_document(text: str, name: str) -> ParsedText:
-    """Parse a JSON document that is in memory. `name` is the file's name in error messages."""
+def read_document(text: str, name: str, records_key: str | None, warn: Warn) -> ParsedText:
+    """Parse a JSON document that is in memory. `records_key` is the key of its records, if the user names one."""
     try:
         document = _decode_whole(text)
     except json.JSONDecodeError as error:
@@ -70,7 +76,12 @@ def read_document(text: str, name: str) -> ParsedText:
         raise _nesting_error(name) from None
     start = _skip_whitespace(text, 0)
     if isinstance(document, dict):
-        records_key = _find_records_key(document, name)
+        if records_key is None:
+            records_key = _find_records_key(document, name, warn)
+        elif not isinstance(document.get(records_key), list):
+            lists = [key for key, value in document.items() if isinstance(value, list)]
+            advice = suggest(records_key, lists) if lists else "Remove `records_key`."
+            raise InputError(f'{name}: there is no list under the key "{records_key}". {advice}')
         if records_key is None:
             return ParsedText(TextLayout(), iter([Entry(text, document)]))
         start = _find_value_start(text, start, records_key)
@@ -148,6 +159,11 @@ def _is_records_array(value: object) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
+def _holds_records(value: object) -> bool:
+    """Return whether a value is an array of objects, or an object that has one."""
+    return _is_records_array(value) or (isinstance(value, dict) and any(map(_is_records_array, value.values())))
+
+
 def _find_usual_records_keys(document: dict[str, object]) -> list[str]:
     return [
         key
@@ -156,19 +172,36 @@ def _find_usual_records_keys(document: dict[str, object]) -> list[str]:
     ]
 
 
-def _find_records_key(document: dict[str, object], name: str) -> str | None:
+def _is_conversation(value: object) -> bool:
+    """Return whether a value is a list of turns, as the `messages` of one record are."""
+    if not isinstance(value, list) or not value:
+        return False
+    has_content = any(isinstance(turn, dict) and turn.keys() & {"content", "value"} for turn in value)
+    return has_content and all(isinstance(turn, dict) and turn.keys() & _SPEAKER_KEYS for turn in value)
+
+
+def _find_records_key(document: dict[str, object], name: str, warn: Warn) -> str | None:
     """Return the key whose array holds the records, or None if the object itself is the only record."""
-    keys = _find_usual_records_keys(document) or [key for key, value in document.items() if _is_records_array(value)]
+    usual_keys = _find_usual_records_keys(document)
+    if not usual_keys and any(map(_is_conversation, document.values())):
+        return None
+    array_keys = [key for key, value in document.items() if _is_records_array(value)]
+    keys = usual_keys or array_keys
     if len(keys) > 1:
-        raise InputError(
-            f"{name}: there are records under several keys: {', '.join(map(json.dumps, keys))}. "
-            "Save each list as a file of its own."
-        )
+        raise SeveralTablesError.make(f"{name}: there are records under several keys", "records_key", keys)
     if keys:
+        # Beside a usual key, single values only describe the file. Beside any other key, they may be the real record.
+        unread = [key for key in document if key != keys[0] and (not usual_keys or _holds_records(document[key]))]
+        if unread:
+            warn(
+                f"{name}: the records under {json.dumps(keys[0])} were read, and nothing under "
+                f"{format_names(list(map(json.dumps, unread)))}. Choose a list with "
+                f"{format_option('records_key', 'NAME')}. If the whole object is one record, put it between [ and ]."
+            )
         return keys[0]
     has_empty_array = any(value == [] for key, value in document.items() if key.lower() in _USUAL_RECORDS_KEYS)
     if not document or has_empty_array:
-        raise InputError(f"{name}: the file has no records. Check that it is the right one.")
+        raise EmptyFileError.for_file(name)
     return None
 
 
@@ -207,6 +240,8 @@ def _describe(error: json.JSONDecodeError) -> str:
 
 def _syntax_error(name: str, position: str, error: json.JSONDecodeError, is_truncated: bool) -> InputError:
     advice = "The file seems cut short: download or copy it again" if is_truncated else "Fix it there"
+    if _UNDECODED_BYTE.search(error.doc, max(error.pos - _MAX_TOKEN_CHARS, 0), error.pos + 1):
+        advice = f"The text is not UTF-8: name its encoding, as in {format_option('encoding', 'windows-1252')}"
     return InputError(f"{name}: invalid JSON at {position}: {_describe(error)}. {advice}.")
 
 

@@ -17,16 +17,17 @@ from goldline.errors import InputError
 from goldline.sources import limits
 from goldline.sources.readers import json as json_reader
 from goldline.sources.readers import json_blocks
-from goldline.sources.readers.entries import Entry
-from goldline.sources.readers.formats import open_content, open_records_file
+from goldline.sources.readers.entries import EmptyFileError, Entry
+from goldline.sources.readers.formats import TextFile, open_content, open_records_file
 from goldline.sources.readers.json_values import BadRecordError, build_object, encode_json
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, format_option, log_warning
 from goldline.sources.readers.parquet import ColumnarFile, open_columnar
 from goldline.sources.streams import HEAD_BYTES, open_source
 
 BATCH_BYTES = 8 << 20
 _CELL_OVERHEAD_BYTES = 16
 """This is added to the size of each cell, so that a batch of tiny or null cells also reaches `BATCH_BYTES`."""
-INVALID_UTF8_PROBLEM = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
+_INVALID_UTF8_PROBLEM = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
 
 _Row: TypeAlias = dict[str, bytes | None]
 """The cells of one record as UTF-8, by column name."""
@@ -57,16 +58,35 @@ class _JsonCell(bytes):
     """A cell that holds JSON text, because its value is not a string."""
 
 
-def read_records(path: Path, name: str | None = None) -> Iterator[Records]:
-    """Yield all of a file's records, in batches of up to about `BATCH_BYTES`. `name` is its name in error messages."""
+def read_records(
+    path: Path, name: str | None = None, options: ReadOptions = DEFAULT_OPTIONS, warn: Warn = log_warning
+) -> Iterator[Records]:
+    """Yield all of a file's records, in batches of up to about `BATCH_BYTES`. `name` is its name in messages.
+
+    `warn` is told of anything in the file that was left unread, or that could also have been read in another way.
+    """
     name = name or str(path)
     has_records = False
-    for records in _add_positions(_read_batches(path, name)):
+    for records in _add_positions(_read_batches(path, name, options, warn)):
         if len(records.problems):
             has_records = True
             yield records
     if not has_records:
-        raise InputError(f"{name}: the file has no records. Check that it is the right one.")
+        raise EmptyFileError.for_file(name)
+
+
+def inspect_file(path: Path, name: str, options: ReadOptions, warn: Warn) -> None:
+    """Give the warnings that `read_records` would, for a caller that has cached what it needs from the file.
+
+    Raises `EmptyFileError` if the file has no records. Formats that can't cause a warning are not read to their end.
+    """
+    with open_records_file(path, name, options, warn, streaming=True) as file:
+        if isinstance(file, ColumnarFile):
+            has_records = any(batch.num_rows for batch in file.batches)
+        else:
+            has_records = (isinstance(file, TextFile) and file.is_utf8_json_lines) or sum(1 for _ in file.entries) > 0
+    if not has_records:
+        raise EmptyFileError.for_file(name)
 
 
 def read_json_lines(stream: IO[bytes]) -> Iterator[Records]:
@@ -80,6 +100,13 @@ def read_row_groups(path: Path, name: str, row_groups: range) -> Iterator[Record
         yield from _add_positions(_read_columnar_batches(file, name))
 
 
+def describe_undecodable(options: ReadOptions) -> str:
+    """Return the end of a sentence which says that some text is not in its file's encoding, and what to do."""
+    if options.codec:
+        return f"has bytes that aren't {options.encoding}; check the file's `encoding`"
+    return f"{_INVALID_UTF8_PROBLEM}, or name its encoding, as in {format_option('encoding', 'windows-1252')}"
+
+
 def _add_positions(batches: Iterable[_Batch]) -> Iterator[Records]:
     position = 0
     for batch in batches:
@@ -87,15 +114,15 @@ def _add_positions(batches: Iterable[_Batch]) -> Iterator[Records]:
         position += len(batch.problems)
 
 
-def _read_batches(path: Path, name: str) -> Iterator[_Batch]:
-    with open_records_file(path, name, streaming=True) as file:
+def _read_batches(path: Path, name: str, options: ReadOptions, warn: Warn) -> Iterator[_Batch]:
+    with open_records_file(path, name, options, warn, streaming=True) as file:
         if isinstance(file, ColumnarFile):
             yield from _read_columnar_batches(file, name)
-        elif file.is_utf8_json_lines:
+        elif isinstance(file, TextFile) and file.is_utf8_json_lines:
             with open_content(path, name) as content:  # The fast path needs the undecoded bytes, from the start.
                 yield from _read_json_lines_batches(content.stream)
         else:
-            yield from _batch_entries(file.entries)
+            yield from _batch_entries(file.entries, options)
 
 
 def _read_json_lines_batches(stream: IO[bytes]) -> Iterator[_Batch]:
@@ -115,8 +142,8 @@ def _read_json_lines_batches(stream: IO[bytes]) -> Iterator[_Batch]:
         lines_read += line_count
 
 
-def _batch_entries(entries: Iterable[Entry]) -> Iterator[_Batch]:
-    """Collect parsed CSV or JSON records into batches of about `BATCH_BYTES`."""
+def _batch_entries(entries: Iterable[Entry], options: ReadOptions = DEFAULT_OPTIONS) -> Iterator[_Batch]:
+    """Collect parsed CSV, JSON or Excel records into batches of about `BATCH_BYTES`."""
     max_record_bytes = limits.RECORD_BYTES.value
     rows: list[_Row] = []
     problems: list[str | None] = []
@@ -124,7 +151,7 @@ def _batch_entries(entries: Iterable[Entry]) -> Iterator[_Batch]:
     content_bytes = 0
     for entry in entries:
         try:
-            row, problem = _entry_to_row(entry), None
+            row, problem = _entry_to_row(entry, options), None
         except BadRecordError as error:
             row, problem = {}, str(error)
         row_bytes = sum(map(len, filter(None, row.values())))
@@ -141,7 +168,7 @@ def _batch_entries(entries: Iterable[Entry]) -> Iterator[_Batch]:
         yield _make_batch(rows, columns, problems)
 
 
-def _entry_to_row(entry: Entry) -> _Row:
+def _entry_to_row(entry: Entry, options: ReadOptions) -> _Row:
     """Encode a record's values as cells, and strip spaces from its keys. Raise `BadRecordError` if it is invalid."""
     if entry.problem:
         raise BadRecordError(entry.problem)
@@ -158,7 +185,7 @@ def _entry_to_row(entry: Entry) -> _Row:
             row[key] = value.encode() if isinstance(value, str) else _encode_json_cell(value)
         except UnicodeEncodeError:
             printable_key = key.encode(errors="replace").decode()
-            raise BadRecordError(f'"{printable_key}" {INVALID_UTF8_PROBLEM}') from None
+            raise BadRecordError(f'"{printable_key}" {describe_undecodable(options)}') from None
         except RecursionError:
             raise BadRecordError(limits.TOO_DEEP) from None
     return row
@@ -236,7 +263,7 @@ def _mark_invalid_rows(table: pa.Table) -> _Batch:
         invalid_columns = [name for name in row.column_names if not _is_valid(row[name])]
         if invalid_columns:
             rows.append(null_row)
-            problems.append(f'"{invalid_columns[0]}" {INVALID_UTF8_PROBLEM}')
+            problems.append(f'"{invalid_columns[0]}" {_INVALID_UTF8_PROBLEM}')
         else:
             rows.append(row.cast(null_row.schema))
             problems.append(None)

@@ -25,7 +25,9 @@ class RecordChecks:
         self._column_types = column_types
         field_names = [field.name for field in plan.kind.fields]
         no_rows = pa.schema(dict.fromkeys([*field_names, "source"], pa.string())).empty_table()
-        self._available: list[str] = record_columns(no_rows, plan.kind.fields, column_types).column_names
+        self._available: list[str] = record_columns(
+            no_rows, plan.kind.fields, column_types, plan.kind.derived_columns
+        ).column_names
 
         self._unique_types: list[Mapping[str, pa.DataType | None]] = []
         # The names are sorted, so that reordering the recipe's keys changes nothing, as for any other setting.
@@ -61,9 +63,9 @@ class RecordChecks:
 
     def apply(self, rows: pa.Table) -> pa.Table:
         """Drop the kept rows that fail a check, and add the columns by which `unique` later compares rows."""
-        fields = self._plan.kind.fields
-        records = record_columns(rows, fields, self._column_types)
-        texts = record_columns(rows, fields, dict.fromkeys(self._column_types, "string"))
+        kind = self._plan.kind
+        records = record_columns(rows, kind.fields, self._column_types, kind.derived_columns)
+        texts = record_columns(rows, kind.fields, dict.fromkeys(self._column_types, "string"), kind.derived_columns)
 
         for name, rules in self._rules.items():
             values = pc.if_else(marks.is_kept(rows), self._read_text(texts, name), None)

@@ -1,0 +1,55 @@
+"""Warn about what was found while reading a source's files. This runs on every build, from the cached summaries."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from goldline.progress import Progress
+from goldline.schemas.recipe import Recipe
+from goldline.sources.fetch.selection import format_names
+from goldline.sources.fetch.skipped import warn_about_empty
+from goldline.tasks.results import InputFile
+from goldline.tasks.validate.chunks import ChunkSummary
+from goldline.tasks.validate.split_column import describe_ignored_column
+
+MAX_READER_WARNINGS = 5
+"""How many of the readers' warnings are shown for one source, whose files may be thousands."""
+
+
+def warn_about_source(chunks: Sequence[tuple[InputFile, ChunkSummary]], recipe: Recipe, progress: Progress) -> None:
+    """Give the warnings for one source. `chunks` has the summary of each of its chunks, with the chunk's file."""
+    messages = [message for _, summary in chunks for message in summary.warnings]
+    for message in messages[:MAX_READER_WARNINGS]:
+        progress.warn(message)
+    if len(messages) > MAX_READER_WARNINGS:
+        names = list(dict.fromkeys(file.name for file, summary in chunks if summary.warnings))
+        progress.warn(f"{format_names(names, 3)}: there are {len(messages) - MAX_READER_WARNINGS:,} more warnings.")
+
+    with_records = {file.name for file, summary in chunks if summary.record_count}
+    warn_about_empty(list(dict.fromkeys(file.name for file, _ in chunks if file.name not in with_records)), progress)
+
+    split_column = chunks[0][0].split_column
+    if split_column is None:
+        _warn_about_ignored_split_columns(chunks, recipe, progress)
+    elif blank_count := sum(summary.blank_split_count for _, summary in chunks):
+        names = list(dict.fromkeys(file.name for file, summary in chunks if summary.blank_split_count))
+        progress.warn(
+            f'{format_names(names, 3)}: the column "{split_column.name}" is blank in {blank_count:,} of the records, '
+            'so they are split by hash, and may be trained on. Say where they go, as in `split_values: {"": train}`.'
+        )
+
+
+def _warn_about_ignored_split_columns(
+    chunks: Sequence[tuple[InputFile, ChunkSummary]], recipe: Recipe, progress: Progress
+) -> None:
+    counts = defaultdict[str, Counter[str]](Counter)
+    for _, summary in chunks:
+        for column, chunk_counts in summary.split_name_counts.items():
+            counts[column].update(chunk_counts)
+    for column, column_counts in counts.items():
+        # A recipe that filters by the column, as with `where: split = 'train'`, does not ignore it.
+        if re.search(rf"(?<!\w){re.escape(column)}_*(?!\w)", recipe.where or "", re.IGNORECASE):
+            continue
+        names = list(dict.fromkeys(file.name for file, summary in chunks if column in summary.split_name_counts))
+        if message := describe_ignored_column(column, column_counts, chunks[0][0].pinned, names):
+            progress.warn(message)
