@@ -30,6 +30,8 @@ _PLAIN_FORMS = str.maketrans(
 )
 _SPACING_ACUTE = " \u0301"
 """What NFKC makes of the acute accent that some keyboards give for an apostrophe."""
+LOOSE_CHARACTERS = "'.,:;!?-" + _SPACING_ACUTE + "".join(map(chr, _PLAIN_FORMS))
+"""Every character of a folded text that `fold_loosely` may remove or replace."""
 
 _APOSTROPHE = re.compile(rf"(?<={_LETTER})'(?={_LETTER})")
 _QUOTE = re.compile(rf"(?P<prime>(?<={_LETTER})'+(?=\())|'")

@@ -20,6 +20,7 @@ from goldline.engine.user_columns import ColumnTypes
 from goldline.errors import EmptySplitError, InputError, suggest
 from goldline.kinds.protocol import AttachedFiles
 from goldline.matching import sketches
+from goldline.matching.signatures import compute_signatures
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.recipe import Recipe
@@ -88,13 +89,20 @@ class SplitShard(ShardUnit):
             group=keys.group,
             leak_key=keys.leak,
             duplicate_key=keys.duplicate,
-            sketch=pa.nulls(len(original), sketches.ARROW_TYPE) if keys.sketch is None else keys.sketch,
+            sketch=self._compute_sketches(original) if keys.sketch is None else keys.sketch,
             version=pa.nulls(len(original), pa.string()) if keys.version is None else keys.version,
         )
+        if plan.kind.has_document_leaks:
+            rows = marks.with_columns(rows, coarse_key=keys.coarse, fingerprints=keys.fingerprints)
         if keys.contamination is not None:
             details = pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
             rows = marks.drop(rows, "split", "contaminated", details)
         write_changed_columns(original, drop_contaminated(rows, self.attached, plan), folder / PART_FILE)
+
+    def _compute_sketches(self, rows: pa.Table) -> pa.Array:
+        if not self.plan.kind.similarity:
+            return pa.nulls(len(rows), sketches.ARROW_TYPE)
+        return compute_signatures(self.plan.kind.match_texts(rows), near=True, broad_leaks=False).sketches
 
     def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
         # It is read as text, so that no row moves when later records turn a column of integers into floats.

@@ -31,10 +31,10 @@ class TemporaryDatabase:
         """Return a query's whole result."""
         return self.connection.sql(sql, params=parameters or None).to_arrow_table()
 
-    def stream(self, sql: str) -> Iterator[pa.Table]:
+    def stream(self, sql: str, batch_rows: int = _BATCH_ROWS, **parameters: object) -> Iterator[pa.Table]:
         """Yield a query's result in batches. Other statements may be run in between."""
         with self.connection.cursor() as cursor:
-            for batch in cursor.sql(sql).to_arrow_reader(_BATCH_ROWS):
+            for batch in cursor.sql(sql, params=parameters or None).to_arrow_reader(batch_rows):
                 yield pa.table(batch)
 
     def insert(self, table_name: str, rows: pa.Table) -> None:

@@ -9,6 +9,7 @@ or changed, so the rows' text is written once. Besides the kind's fields and the
 | validate | `content`, a hash of the fields, and `tiebreak`, a hash of the id and the user's columns |
 | validate | the marks `stage`, `reason`, `detail` and `notes`, which later stages fill in |
 | split | `split`, and the keys for matching rows: `group`, `version`, `leak_key`, `duplicate_key` and `sketch` |
+| split | for the broad leak rules of documents, `coarse_key` and `fingerprints` |
 | tokenize | the token `ids`, and the spans of `targets` on which the loss is computed |
 """
 

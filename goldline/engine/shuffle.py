@@ -6,15 +6,15 @@ partition reads the files that were sent to it, and sends rows on in one of two 
 - by hash, so that rows with equal keys meet in the same partition;
 - back to the partition that holds the row's shard, which is found from `row_index`, the row's number among all rows.
 
-The result does not depend on the number of partitions.
+A step can send several sorts of table, each under a *topic*. The result does not depend on the number of partitions.
 """
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -47,22 +47,26 @@ class Partition:
     all_first_row_indices: tuple[int, ...]
     """The `first_row_index` of every partition."""
 
-    def read_in_batches(self, read: Callable[[Shard], pa.Table]) -> Iterator[pa.Table]:
-        """Yield what `read` returns for a few shards at a time, with a `row_index` column."""
+    def read_in_batches(self, read: Callable[[Shard], pa.Table], batch_rows: int = _BATCH_ROWS) -> Iterator[pa.Table]:
+        """Yield what `read` returns for one or a few shards at a time, with a `row_index` column."""
         offsets = _row_offsets(self.shards)
-        for start, stop in batch_ranges(offsets, _BATCH_ROWS):
+        for start, stop in batch_ranges(offsets, batch_rows):
             indices = pa.arange(self.first_row_index + int(offsets[start]), self.first_row_index + int(offsets[stop]))
             yield marks.with_columns(pa.concat_tables(map(read, self.shards[start:stop])), row_index=indices)
 
     def read_rows(self, row_indices: Indices, read: Callable[[Shard], pa.Table]) -> pa.Table:
         """Return what `read` returns for only these rows, whose indices are sorted, with a `row_index` column."""
-        tables = [
-            read(shard).take(row_indices[wanted] - shard_start)
-            for shard, shard_start, wanted in self._slices_by_shard(row_indices)
-            # The first shard is always read, so that an empty result still has its columns.
-            if wanted.start < wanted.stop or shard is self.shards[0]
-        ]
-        return marks.with_columns(pa.concat_tables(tables), row_index=pa.array(row_indices))
+        tables = list(self.read_rows_by_shard(row_indices, read))
+        # With no rows wanted, a shard is still read, so that the empty result has its columns.
+        rows = pa.concat_tables(tables or [read(self.shards[0])[:0]])
+        return marks.with_columns(rows, row_index=pa.array(row_indices))
+
+    def read_rows_by_shard(self, row_indices: Indices, read: Callable[[Shard], pa.Table]) -> Iterator[pa.Table]:
+        """Yield what `read_rows` returns, in one table for each shard that has some of the rows."""
+        for shard, shard_start, wanted in self._slices_by_shard(row_indices):
+            if wanted.start < wanted.stop:
+                rows = read(shard).take(row_indices[wanted] - shard_start)
+                yield marks.with_columns(rows, row_index=pa.array(row_indices[wanted]))
 
     def write_patches(self, changed_rows: pa.Table, folder: Path) -> None:
         """Write a patch for each shard that has some of these rows, which are sorted by `row_index`."""
@@ -75,17 +79,21 @@ class Partition:
 
     def send_by_hash(self, rows: pa.Table, folder: Path) -> None:
         """Send each row to the partition that receives its `hash`."""
-        _send(rows, lambda batch: self.partitions_for_hashes(batch["hash"].to_numpy()), folder)
+        with Outbox(folder) as outbox:
+            # Batches are sorted one at a time, because sorting all rows at once takes twice the memory.
+            for batch in rows.to_batches():
+                outbox.send(pa.table(batch), self.partitions_for_hashes(batch["hash"].to_numpy()))
 
     def send_back(self, rows: pa.Table, folder: Path) -> None:
         """Send each row to the partition that holds its shard."""
         rows = rows.sort_by([(name, "ascending") for name in ("row_index", "key") if name in rows.column_names])
-        _send(rows, lambda batch: self._partitions_for_rows(batch["row_index"].to_numpy()), folder)
+        with Outbox(folder) as outbox:
+            outbox.send(rows, self.partitions_for_rows(rows["row_index"].to_numpy()))
 
     def partitions_for_hashes(self, hashes: Hashes) -> Indices:
         return (hashes % np.uint64(len(self.all_first_row_indices))).astype(np.int64)
 
-    def _partitions_for_rows(self, row_indices: Indices) -> Indices:
+    def partitions_for_rows(self, row_indices: Indices) -> Indices:
         return np.searchsorted(self.all_first_row_indices, row_indices, "right") - 1
 
     def _slices_by_shard(self, row_indices: Indices) -> Iterator[tuple[Shard, int, slice]]:
@@ -101,6 +109,10 @@ class ShuffleStep(ABC):
     """One step of a shuffle. The dataclass fields of a subclass are its settings, and are part of its cache key."""
 
     name: ClassVar[str]
+
+    def cache_settings(self) -> object:
+        """Return the step's settings as a JSON value."""
+        return vars(self)
 
     @abstractmethod
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
@@ -127,7 +139,7 @@ class _PartitionUnit(WorkUnit):
     def cache_key(self) -> object:
         partition = self.partition
         layout = [partition.all_first_row_indices, partition.first_shard, [shard.digest for shard in partition.shards]]
-        return [layout, [file.digest for file in self.received], vars(self.step)]
+        return [layout, [file.digest for file in self.received], self.step.cache_settings()]
 
     def run(self, folder: Path) -> None:
         self.step.run(self.partition, self.received, folder)
@@ -141,19 +153,65 @@ class Shuffle:
         self.partitions = _make_partitions(shards, min_count=2 if executor.is_cluster else 1)
         # With one partition nothing can run in parallel, so sending each step to a worker would only add delay.
         self.executor = executor if len(self.partitions) > 1 else Executor(executor.cache)
+        self._parallel_executor = executor
 
     def run(self, step: ShuffleStep, sent: Sequence[Outputs] | None = None) -> list[Outputs]:
         """Run a step, and return the files that it sends on.
 
         `sent` is what earlier steps returned. A partition to which they sent nothing is skipped.
         """
-        units = []
+        return self.executor.run(self._make_units(step, sent))
+
+    def run_together(self, steps: Sequence[ShuffleStep], sent: Sequence[Outputs]) -> list[Outputs]:
+        """Run steps that each do a share of one job. They run in parallel even if there is only one partition."""
+        executor = self._parallel_executor if len(steps) > 1 else self.executor
+        return executor.run([unit for step in steps for unit in self._make_units(step, sent)])
+
+    def broadcast(self, file: CachedFile) -> list[Outputs]:
+        """Send one file to every partition."""
+        return [dict.fromkeys(map(numbered_file, range(len(self.partitions))), file)]
+
+    def _make_units(self, step: ShuffleStep, sent: Sequence[Outputs] | None) -> list[WorkUnit]:
+        units: list[WorkUnit] = []
         for number, partition in enumerate(self.partitions):
             name = numbered_file(number)
             received = [outputs[name] for outputs in sent or () if name in outputs]
             if received or sent is None:
                 units.append(_PartitionUnit(step, partition, number, received))
-        return self.executor.run(units)
+        return units
+
+
+class Outbox(ExitStack):
+    """Writes what a step sends, one table at a time, into a file for each partition that gets some of the rows."""
+
+    def __init__(self, folder: Path, topic: str = "") -> None:
+        """A step gets the files of a `topic` only if they are picked out with `with_topic`."""
+        super().__init__()
+        self._folder = folder
+        self._prefix = f"{topic}-" if topic else ""
+        self._writers: dict[int, pa.ipc.RecordBatchFileWriter] = {}
+
+    def send(self, rows: pa.Table, destinations: Indices) -> None:
+        """Send each row to the partition with that number."""
+        order = np.argsort(destinations.astype(np.uint16), kind="stable")
+        rows = rows.combine_chunks()
+        for number, (start, stop) in enumerate(pairwise(offsets_from_lengths(np.bincount(destinations)))):
+            if start == stop:
+                continue
+            if number not in self._writers:
+                file = self.enter_context(pa.OSFile(str(self._folder / (self._prefix + numbered_file(number))), "wb"))
+                self._writers[number] = self.enter_context(pa.ipc.new_file(file, rows.schema))
+            # Taking the rows copies them, so that no neighbour's bytes are written as padding.
+            self._writers[number].write_table(rows.take(order[start:stop]))
+
+
+def with_topic(topic: str, sent: Sequence[Outputs]) -> list[Outputs]:
+    """Return the files that a step sent under a topic, in the form that `Shuffle.run` takes."""
+    prefix = f"{topic}-"
+    return [
+        {name.removeprefix(prefix): file for name, file in outputs.items() if name.startswith(prefix)}
+        for outputs in sent
+    ]
 
 
 class FindRepeatedHashes(ShuffleStep):
@@ -174,6 +232,11 @@ class FindRepeatedHashes(ShuffleStep):
 def read_received(files: Iterable[CachedFile]) -> list[pa.Table]:
     """Read the files that were sent to a partition, downloading them in parallel if they are in a bucket."""
     return [read_table(path) for path in map_in_threads(lambda file: file.path, files)]
+
+
+def concat_having(column: str, tables: Iterable[pa.Table]) -> pa.Table:
+    """Join those of the received tables that have this column, for a step that receives several sorts of table."""
+    return pa.concat_tables(table for table in tables if column in table.column_names)
 
 
 def hash_table(key: int, hashes: Hashes, row_indices: Indices) -> pa.Table:
@@ -203,19 +266,3 @@ def _make_partitions(shards: Sequence[Shard], min_count: int) -> list[Partition]
     bounds = [*np.unique(first_shards).tolist(), len(shards)]
     first_rows = tuple(offsets[bounds[:-1]].tolist())
     return [Partition(shards[start:stop], start, int(offsets[start]), first_rows) for start, stop in pairwise(bounds)]
-
-
-def _send(rows: pa.Table, find_partitions: Callable[[pa.RecordBatch], Indices], folder: Path) -> None:
-    """Write one file for each partition that gets some of the rows."""
-    outgoing = defaultdict[int, list[pa.RecordBatch]](list)
-    # Batches are sorted one at a time, because sorting all rows at once takes twice the memory.
-    for batch in rows.to_batches():
-        destinations = find_partitions(batch)
-        counts = np.bincount(destinations)
-        if np.count_nonzero(counts) > 1:
-            batch = batch.take(np.argsort(destinations.astype(np.uint16), kind="stable"))
-        for number, (start, stop) in enumerate(pairwise(offsets_from_lengths(counts))):
-            if start < stop:
-                outgoing[number].append(batch[start:stop])
-    for number, batches in outgoing.items():
-        write_table(pa.Table.from_batches(batches), folder / numbered_file(number))

@@ -98,7 +98,8 @@ class Keys:
     duplicate: pa.Array
     """A digest. The same one twice in a split is a duplicate."""
     sketch: pa.Array | None = None
-    """A signature from `goldline.matching.sketches`, with which near duplicates are found."""
+    """A signature from `goldline.matching.sketches`, with which near duplicates are found. By default the
+    split stage computes it from `match_texts`."""
     version: pa.Array | None = None
     """Text. Rows of one group that differ here are versions of one item, and don't count as near duplicates.
 
@@ -106,6 +107,10 @@ class Keys:
     """
     contamination: pa.Array | None = None
     """Why the row must not be trained on, or null if it may be."""
+    coarse: pa.Array | None = None
+    """For a kind that `has_document_leaks`: the coarse digest from `goldline.matching.signatures`."""
+    fingerprints: pa.Array | None = None
+    """For such a kind: the fingerprints from the same module."""
 
 
 @dataclass(frozen=True)
@@ -161,6 +166,11 @@ class Kind(ABC):
         self.match_settings = settings if isinstance(settings, MatchSettings) else MatchSettings()
         self.similarity = self.match_settings.similarity if self.match_settings.near_duplicates else None
         """The similarity at or above which two rows are near duplicates, or None to skip that check."""
+
+    @property
+    def has_document_leaks(self) -> bool:
+        """Whether a row also leaks if its text loosely equals a held-out row's, contains it, or is within it."""
+        return False
 
     def cache_settings(self) -> dict[str, Json]:
         """Return the settings that affect the data, for cache keys and the manifest. Leave out file paths."""

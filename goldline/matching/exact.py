@@ -6,18 +6,32 @@ import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
 from goldline.arrays import Bytes, Flags, TextBuffer, booleans, contiguous
-from goldline.schemas.folding import fold_characters
+from goldline.schemas.folding import LOOSE_CHARACTERS, fold_characters
 
 BATCH_BYTES = 1 << 19
 """How much text to process at a time, so that the working arrays stay in the CPU's cache."""
+
+_LOOSE_BYTES = bytes(set(LOOSE_CHARACTERS.encode()))
 
 
 def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
     """Return a 16-byte hash of each text. A null stays null."""
     texts = TextBuffer.of(keys).array().view(pa.large_binary()).to_pylist()
-    buffer = pa.py_buffer(b"".join(map(xxh3_128_digest, texts)))
-    hashes = pa.Array.from_buffers(pa.binary(16), len(keys), [None, buffer]).cast(pa.binary())
+    hashes = _as_digests(list(map(xxh3_128_digest, texts)))
     return pc.if_else(contiguous(keys).is_valid(), hashes, None) if keys.null_count else hashes
+
+
+def coarse_digests(folded: TextBuffer) -> pa.BinaryArray:
+    """Hash folded texts so that those which `fold_loosely` makes equal get equal hashes, as a few others do too.
+
+    This leaves out every byte that occurs in a character which `fold_loosely` may change, and is far quicker than it.
+    """
+    texts = folded.array().view(pa.large_binary()).to_pylist()
+    return _as_digests([xxh3_128_digest(text.translate(None, _LOOSE_BYTES)) for text in texts])
+
+
+def _as_digests(hashes: list[bytes]) -> pa.BinaryArray:
+    return pa.Array.from_buffers(pa.binary(16), len(hashes), [None, pa.py_buffer(b"".join(hashes))]).cast(pa.binary())
 
 
 def in_byte_range(data: Bytes, first: str, last: str) -> Flags:

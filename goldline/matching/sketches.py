@@ -8,6 +8,7 @@ follows "Fast Similarity Sketching" (Dahlgaard, Knudsen and Thorup, 2017), and i
 """
 
 from itertools import count
+from math import sqrt
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from goldline.arrays import Hashes, Indices, booleans, mix_hashes
-from goldline.matching.words import Words
+from goldline.matching.words import NGrams
 
 Sketches: TypeAlias = NDArray[np.uint16]
 """A matrix with one row for each text and one column for each bin."""
@@ -25,7 +26,7 @@ NGRAM_SIZE = 5
 BINS = 128
 ARROW_TYPE = pa.binary(2 * BINS)
 """The Arrow type of a stored sketch, which has 16 bits for each bin."""
-MIN_RECALL_AT_THRESHOLD = 0.94
+MIN_RECALL_AT_THRESHOLD = 0.98
 """The lowest chance that two texts whose similarity equals the threshold share a band, and so are compared.
 
 The chance is far higher a little above the threshold.
@@ -40,26 +41,26 @@ _VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
 _EMPTY_BIN = np.uint64(2**64 - 1)
 
 
-def compute_sketches(words: Words) -> pa.Array:
-    """Return the sketch of each text, or null for a text that has fewer than `NGRAM_SIZE` words."""
-    ngrams = words.ngrams(NGRAM_SIZE)
+def compute_sketches(ngrams: NGrams, text_count: int) -> pa.Array:
+    """Return the sketch of each text from its n-grams of `NGRAM_SIZE` words, or null for a text that has none."""
     hashes, text_indices = ngrams.hashes, ngrams.text_indices
-    minima = np.full((len(words.counts), BINS), _EMPTY_BIN)
+    ngram_counts = np.diff(np.searchsorted(text_indices, np.arange(text_count + 1)))
+    minima = np.full((text_count, BINS), _EMPTY_BIN)
+    has_empty_bin = ngram_counts > 0
     for round_number in count():
         _update_minima(minima, hashes, text_indices, round_number)
-        active_texts = text_indices[np.flatnonzero(np.diff(text_indices, prepend=-1))]
-        has_empty_bin = np.zeros(len(minima), bool)
+        active_texts = np.flatnonzero(has_empty_bin)
         has_empty_bin[active_texts] = minima[active_texts].max(axis=1, initial=0) == _EMPTY_BIN
         if not has_empty_bin.any():
             break
         needed_again = has_empty_bin[text_indices]
         hashes, text_indices = hashes[needed_again], text_indices[needed_again]
-        if words.counts[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
+        if ngram_counts[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
             _, first_occurrences = np.unique(hashes + text_indices.view(np.uint64), return_index=True)
             first_occurrences.sort()
             hashes, text_indices = hashes[first_occurrences], text_indices[first_occurrences]
     sketches = pa.Array.from_buffers(ARROW_TYPE, len(minima), [None, pa.py_buffer(minima.astype("<u2"))])
-    return pc.if_else(booleans(words.counts >= NGRAM_SIZE), sketches, None)
+    return pc.if_else(booleans(ngram_counts > 0), sketches, None)
 
 
 def _update_minima(minima: Hashes, hashes: Hashes, text_indices: Indices, round_number: int) -> None:
@@ -98,6 +99,11 @@ def band_width(threshold: float) -> int:
 
 def _chance_of_shared_band(jaccard: float, width: int) -> float:
     return 1 - (1 - jaccard**width) ** (BINS // width)
+
+
+def lowest_plausible_estimate(threshold: float) -> float:
+    """Return the estimate that is three standard errors below the threshold. A pair above it is compared in full."""
+    return threshold - 3 * sqrt(threshold * (1 - threshold) / BINS)
 
 
 def hash_bands(sketches: Sketches, width: int) -> Hashes:

@@ -82,6 +82,35 @@ class Words:
         first_words = np.flatnonzero(text_indices[:window_count] == text_indices[size - 1 :])
         return NGrams(mix_hashes(hashes[first_words]), text_indices[first_words], first_words)
 
+    def hash_signs(self, texts: TextBuffer, size: int) -> Hashes:
+        """Hash the signs between each word and the `size - 1` words after it. The hash is 0 if there are none."""
+        positions = _find_signs(texts.data)
+        before_word = np.zeros(len(self.starts) + size, np.uint64)
+        sign_hashes = mix_hashes(texts.data[positions].astype(np.uint64))
+        np.add.at(before_word, np.searchsorted(self.starts, positions), sign_hashes)
+        hashes = np.zeros(len(self.starts), np.uint64)
+        for shift in range(1, size):
+            hashes += before_word[shift : shift + len(hashes)]
+            hashes *= GOLDEN_RATIO_64
+        return hashes
+
+
+def _find_signs(data: Bytes) -> Indices:
+    """Return the positions of `<`, `=`, `>`, `+`, the `!` of `!=`, and an operator that comes before a number.
+
+    Elsewhere `-`, `*` and `/` are more often hyphens, bullets or the marks of a comment.
+    """
+    padded = np.pad(data, (1, 2))
+    previous, following = padded[:-3], padded[2:-1]
+    is_digit = in_byte_range(padded, "0", "9")
+    is_before_number = is_digit[2:-1] | ((following == ord(" ")) & is_digit[3:])
+    is_minus = (data == ord("-")) & ~in_byte_range(previous, "a", "z")
+    is_operator = is_minus | (data == ord("*")) | (data == ord("/")) | (data == ord("^"))
+    is_negation = (data == ord("!")) & (following == ord("="))
+    return np.flatnonzero(
+        in_byte_range(data, "<", ">") | (data == ord("+")) | is_negation | (is_operator & is_before_number)
+    )
+
 
 def _classify_character(character: str) -> _CharacterClass:
     category = unicodedata.category(character)

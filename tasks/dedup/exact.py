@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
-from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, read_received
+from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, digest_table, read_received
 from goldline.engine.work import CachedFile, Outputs, write_summary
+from goldline.matching.exact import digests
+from goldline.schemas.folding import fold_loosely
 from goldline.schemas.manifest import SPLITS
-from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, read_candidates, read_match_columns
+from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, LOOSE, TextStep, read_candidates, read_match_columns
+from goldline.tasks.plan import Plan
 
 _LEAKS = """
     WITH keys_in_several_splits AS (
@@ -56,6 +61,11 @@ DUPLICATES = """
     FROM matches WHERE name != kept_name
 """
 
+ROWS_WITH_A_HASH_IN_SEVERAL_SPLITS = """
+    SELECT row_index FROM rows
+    WHERE hash IN (SELECT hash FROM rows GROUP BY ALL HAVING min(protection) < max(protection))
+"""
+
 LARGEST_GROUP = """
     SELECT "group", count(*) AS size FROM same_group WHERE reason IS NULL AND NOT pinned
     GROUP BY ALL ORDER BY size DESC, "group" LIMIT 1
@@ -66,6 +76,16 @@ def find_leaks(shuffle: Shuffle, repeated: Sequence[Outputs]) -> list[Outputs]:
     """Return the rows to drop as leaks. Each partition's summary names its largest group."""
     candidates = shuffle.run(_SendCandidates(LEAK, GROUP, "leak_key"), repeated)
     return shuffle.run(_FindLeaks(), candidates)
+
+
+def find_loose_leaks(shuffle: Shuffle, repeated_and_dropped: Sequence[Outputs], plan: Plan) -> list[Outputs]:
+    """Return the rows to drop because `fold_loosely` makes their text equal to that of a held-out row.
+
+    That function is slow, so it is applied only to rows whose coarse digest occurs in several splits.
+    """
+    candidates = shuffle.run(_SendCandidates(LOOSE, LOOSE, "coarse_key"), repeated_and_dropped)
+    in_several_splits = shuffle.run(_KeepHashesInSeveralSplits(), candidates)
+    return shuffle.run(_FindLooseLeaks(), shuffle.run(_SendLooseKeys(plan), in_several_splits))
 
 
 def find_duplicates(shuffle: Shuffle, repeated_and_dropped: Sequence[Outputs]) -> list[Outputs]:
@@ -102,6 +122,39 @@ class _FindLeaks(ShuffleStep):
             versions = database.query(LEAKED_VERSIONS, prefix="Another version of it is in ", splits=SPLITS)
             partition.send_back(pa.concat_tables([copies, versions]), folder)
             write_summary(folder, database.execute(LARGEST_GROUP).fetchall())
+
+
+class _KeepHashesInSeveralSplits(ShuffleStep):
+    name = "coarse-matches"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        with temporary_database(folder) as database:
+            database.insert("rows", pa.concat_tables(read_received(received)))
+            partition.send_back(database.query(ROWS_WITH_A_HASH_IN_SEVERAL_SPLITS), folder)
+
+
+class _SendLooseKeys(TextStep):
+    name = "loose-keys"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        row_indices = np.sort(pa.concat_tables(read_received(received))["row_index"].to_numpy())
+        tables = []
+        for rows in partition.read_rows_by_shard(row_indices, self.read_texts):
+            keys = digests(strings([fold_loosely(text) for text in rows["text"].to_pylist()]))
+            hashes = digest_table(LOOSE, keys, rows["row_index"])
+            rows = rows.drop_columns("text")
+            tables.append(marks.with_columns(rows, leak_key=keys, key=hashes["key"], hash=hashes["hash"]))
+        partition.send_by_hash(pa.concat_tables(tables), folder)
+
+
+class _FindLooseLeaks(ShuffleStep):
+    name = "loose-leaks"
+
+    def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
+        with temporary_database(folder) as database:
+            database.insert("same_content", pa.concat_tables(read_received(received)))
+            prefix = "Apart from punctuation, also in "
+            partition.send_back(database.query(LEAKED_COPIES, prefix=prefix, splits=SPLITS), folder)
 
 
 class _FindDuplicates(ShuffleStep):

@@ -18,8 +18,10 @@ from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, Shuf
 from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
 from goldline.matching.exact import digests
 from goldline.tasks.context import BuildContext
-from goldline.tasks.dedup import exact, near
-from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK
+from goldline.tasks.dedup import containment, exact, near
+from goldline.tasks.dedup.choose import choose_drops
+from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, LOOSE
+from goldline.tasks.dedup.verify import verify_pairs
 from goldline.tasks.results import DeduplicatedRows, FilteredRows
 from goldline.tasks.split import check_no_split_is_empty
 
@@ -29,17 +31,20 @@ LARGE_GROUP_ROWS = 50
 
 
 def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
-    """Compare all rows by their keys: first for leaks, then for exact duplicates, and then for near duplicates."""
+    """Compare all rows by their keys: first for equal rows, and then for similar and contained ones."""
     plan = context.plan
     threshold = plan.kind.similarity
+    document_leaks = plan.kind.has_document_leaks
     shuffle = Shuffle(rows.shards, context.executor)
 
-    hashes = shuffle.run(_HashKeys(match_groups=plan.recipe.split.group is None, threshold=threshold))
+    hashes = shuffle.run(_HashKeys(plan.recipe.split.group is None, document_leaks, threshold))
     repeated = shuffle.run(FindRepeatedHashes(), hashes)
     leaks = exact.find_leaks(shuffle, repeated)
-    drops = leaks + exact.find_duplicates(shuffle, repeated + leaks)
-    if threshold:
-        drops += near.find_near_duplicates(shuffle, repeated + drops, threshold)
+    drops = leaks + (exact.find_loose_leaks(shuffle, repeated + leaks, plan) if document_leaks else [])
+    drops += exact.find_duplicates(shuffle, repeated + drops)
+    similar = near.find_candidate_pairs(shuffle, repeated + drops, threshold) if threshold else []
+    contained = containment.find_candidate_pairs(shuffle, drops) if document_leaks else containment.Candidates([], [])
+    drops += choose_drops(shuffle, verify_pairs(shuffle, similar + contained.pairs, contained.boilerplate, plan))
     patches = shuffle.run(_WriteDropPatches(), drops)
 
     _warn_about_large_group(hashes, leaks, context)
@@ -56,12 +61,14 @@ class _HashKeys(ShuffleStep):
     match_groups: bool
     """Whether to look for a group that pinned sources put in two splits. Only the kind's own groups, such as the
     versions of one document, make that a leak."""
+    match_loosely: bool
     threshold: float | None
     """The similarity from which rows are near duplicates, or None if the near check is off."""
     name = "hash-keys"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         columns = ["leak_key", "duplicate_key", "group", "reason", "pinned", "split", "sketch"]
+        columns += ["coarse_key"] if self.match_loosely else []
         hashes = []
         unpinned_count = 0
         for rows in partition.read_in_batches(lambda shard: shard.read(columns)):
@@ -69,6 +76,8 @@ class _HashKeys(ShuffleStep):
             hashes.append(digest_table(DUPLICATE, rows["duplicate_key"], rows["row_index"]))
             if self.match_groups:
                 hashes.append(digest_table(GROUP, digests(rows["group"]), rows["row_index"]))
+            if self.match_loosely:
+                hashes.append(digest_table(LOOSE, rows["coarse_key"], rows["row_index"]))
             if self.threshold:
                 hashes += near.hash_bands(rows, self.threshold)
             unpinned_count += pc.sum(pc.and_(marks.is_kept(rows), pc.is_null(rows["pinned"]))).as_py()

@@ -28,6 +28,10 @@ def split_words(*texts):
     return word_texts, words
 
 
+def sketch(words):
+    return sketches.compute_sketches(words.ngrams(5), len(words.counts))
+
+
 def test_vectorized_folding_equals_folding_each_text():
     rng = random.Random(1)
     for _ in range(200):
@@ -54,7 +58,7 @@ def test_sketches_estimate_the_jaccard_index_without_bias(length):
         text = prose(seed, length).split()
         pairs.append((text, text[: length * 7 // 8] + prose(-seed - 1, length // 4).split()))
     _, words = split_words(*(" ".join(text) for pair in pairs for text in pair))
-    matrix = sketches.as_matrix(sketches.compute_sketches(words))
+    matrix = sketches.as_matrix(sketch(words))
     errors = sketches.similarity(matrix[::2], matrix[1::2]) - [jaccard(*pair) for pair in pairs]
     assert abs(errors.mean()) < 0.01
     assert np.std(errors) < 0.05
@@ -62,6 +66,6 @@ def test_sketches_estimate_the_jaccard_index_without_bias(length):
 
 def test_a_sketch_does_not_depend_on_the_rest_of_its_batch_or_on_repeated_ngrams():
     cycle = "one two three four five six "
-    alone = sketches.compute_sketches(split_words(cycle * 3)[1])
-    in_batch = sketches.compute_sketches(split_words(prose(1), "too few words", cycle * 50_000)[1])
+    alone = sketch(split_words(cycle * 3)[1])
+    in_batch = sketch(split_words(prose(1), "too few words", cycle * 50_000)[1])
     assert in_batch.to_pylist()[1:] == [None, alone[0].as_py()]

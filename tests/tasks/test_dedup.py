@@ -44,6 +44,22 @@ def test_copies_with_similarity_090_are_dropped_and_those_under_050_are_kept(cor
     assert not corpus.build(records, text={"near_duplicates": False}).manifest.reasons
 
 
+def test_the_threshold_separates_pairs_that_are_just_above_it_from_those_just_below(corpus):
+    # Each text has 180 5-grams. Sharing 162 of them gives 0.818, and sharing 158 gives 0.782.
+    records = []
+    for n in range(400):
+        shared = prose(n, 166 if n % 2 else 162)
+        records += [{"id": f"{n}{side}", "text": f"{shared} {prose((n, side), 18 if n % 2 else 22)}"} for side in "ab"]
+    dropped = {int(name[:-1]): entry for name, entry in ledger(corpus.build(records)).items() if entry["reason"]}
+    assert all(n % 2 and "0.82" in entry["detail"] for n, entry in dropped.items())
+    assert len(dropped) >= 0.98 * 200
+
+
+def test_pages_of_one_template_are_kept_though_some_of_their_estimates_exceed_the_threshold(corpus):
+    pages = [{"text": f"{prose('template', 300)} {prose(n, 50)}"} for n in range(500)]
+    assert not corpus.build(pages, split={"validation": 0.1, "test": 0.1}).manifest.reasons
+
+
 def test_in_a_chain_of_small_changes_every_dropped_row_resembles_a_kept_row(corpus):
     words = prose(1, 2000).split()
     texts = {f"w{n}": words[10 * n :][:300] for n in range(150)}
@@ -51,7 +67,7 @@ def test_in_a_chain_of_small_changes_every_dropped_row_resembles_a_kept_row(corp
     kept_for_dropped = {name: entry["detail"].rpartition(":")[2] for name, entry in entries.items() if entry["reason"]}
     assert 75 < len(kept_for_dropped) < 140
     assert all(entries[kept]["fate"] == "train" for kept in kept_for_dropped.values())
-    assert min(jaccard(texts[name], texts[kept]) for name, kept in kept_for_dropped.items()) > 0.65
+    assert min(jaccard(texts[name], texts[kept]) for name, kept in kept_for_dropped.items()) >= 0.8
 
 
 def test_copies_are_found_among_many_pages_of_one_template(corpus):

@@ -21,8 +21,7 @@ from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
 from goldline.kinds.text.ids import add_start_and_end, decode_pretokenized, get_pretokenized, merge_pretokenized
 from goldline.kinds.text.settings import TextSettings
 from goldline.kinds.validation import read_and_validate
-from goldline.matching import exact, sketches
-from goldline.matching.words import Words
+from goldline.matching.signatures import compute_signatures
 from goldline.schemas.manifest import STREAM, Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import TARGETS
@@ -55,6 +54,10 @@ class Text(Kind):
         super().__init__(settings, locations)
         self.group_settings = settings.separator
 
+    @property
+    def has_document_leaks(self) -> bool:
+        return not self.exact_leaks
+
     def cache_settings(self) -> dict[str, Json]:
         return self.settings.model_dump(exclude={"decontaminate"})
 
@@ -79,17 +82,12 @@ class Text(Kind):
         return Checked(self._drop_by_length(rows))
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
-        """Hash and sketch each document's folded text.
+        """Hash, sketch and fingerprint each document's folded text.
 
         A document's group is its id up to the separator, or the hash of its text if it has no id.
         """
-        digest_batches, sketch_batches = [], []
-        for batch in TextBuffer.of(rows["text"]).batches(exact.BATCH_BYTES):
-            folded = exact.fold_texts(batch)
-            digest_batches.append(exact.digests(folded.array()))
-            if self.similarity:
-                sketch_batches.append(sketches.compute_sketches(Words.of(folded)))
-        text_digests = pc.if_else(contiguous(rows["text"]).is_valid(), pa.concat_arrays(digest_batches), None)
+        signatures = compute_signatures(rows["text"], near=bool(self.similarity), broad_leaks=self.has_document_leaks)
+        text_digests = signatures.digests
         groups, versions = self._split_ids(contiguous(rows["id"]))
         if groups.null_count:
             groups = pc.coalesce(groups, strings([digest and digest.hex() for digest in text_digests.to_pylist()]))
@@ -97,8 +95,10 @@ class Text(Kind):
             group=groups,
             leak=text_digests,
             duplicate=text_digests,
-            sketch=pa.concat_arrays(sketch_batches) if sketch_batches else None,
+            sketch=signatures.sketches,
             version=versions,
+            coarse=signatures.coarse_digests,
+            fingerprints=signatures.fingerprints,
         )
 
     def match_texts(self, rows: pa.Table) -> pa.Array:

@@ -1,0 +1,81 @@
+"""Sets of hashes, one for each text, and the sizes of their intersections.
+
+Everything here is done by sorting 64-bit integers that hold a short hash and a number, which is the quickest thing
+that numpy can do with this much data.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from goldline.arrays import Hashes, Indices, batch_ranges, offsets_from_lengths
+
+ARROW_TYPE = pa.large_list(pa.uint64())
+MAX_SETS = 1 << 20
+"""The most sets, or pairs of sets, that one call can number."""
+
+_NUMBER_BITS = np.uint64(20)
+_HASH_BITS = np.uint64(44)
+_HASHES_PER_BATCH = 1 << 17
+
+
+def shorten(hashes: Hashes) -> Hashes:
+    """Return the 44 bits of each hash that a set stores."""
+    return hashes >> _NUMBER_BITS
+
+
+@dataclass(frozen=True)
+class HashSets:
+    """Set n is `values[offsets[n] : offsets[n + 1]]`, which is sorted and has no repeats."""
+
+    values: Hashes
+    offsets: Indices
+
+    @classmethod
+    def of(cls, hashes: Hashes, set_numbers: Indices, set_count: int) -> Self:
+        """Collect each hash into the set with its number."""
+        keys = shorten(hashes) | (set_numbers.view(np.uint64) << _HASH_BITS)
+        keys.sort()
+        is_first = np.ones(len(keys), bool)
+        is_first[1:] = keys[1:] != keys[:-1]
+        keys = keys[is_first]
+        starts = np.searchsorted(keys, np.arange(set_count, dtype=np.uint64) << _HASH_BITS)
+        keys &= (np.uint64(1) << _HASH_BITS) - np.uint64(1)
+        return cls(keys, np.append(starts, len(keys)))
+
+    @property
+    def sizes(self) -> Indices:
+        return np.diff(self.offsets)
+
+    def array(self) -> pa.LargeListArray:
+        """Return the sets as an Arrow array of lists."""
+        return pa.LargeListArray.from_arrays(self.offsets, self.values)
+
+    def count_shared(self, left: Indices, right: Indices) -> Indices:
+        """Return the size of the intersection of each set in `left` with the set at the same place in `right`."""
+        sizes = self.sizes
+        counts = np.zeros(len(left), np.int64)
+        for start, stop in batch_ranges(offsets_from_lengths(sizes[left] + sizes[right] + 1), _HASHES_PER_BATCH):
+            numbers = np.concatenate([left[start:stop], right[start:stop]])
+            lengths = sizes[numbers]
+            shifts = self.offsets[numbers] - offsets_from_lengths(lengths)[:-1]
+            keys = self.values[np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
+            keys |= np.repeat(np.tile(np.arange(stop - start, dtype=np.uint64) << _HASH_BITS, 2), lengths)
+            # The keys are two sorted runs, which a stable sort only has to merge.
+            keys.sort(kind="stable")
+            pair_numbers = (keys[1:][keys[1:] == keys[:-1]] >> _HASH_BITS).view(np.int64)
+            counts[start:stop] = np.bincount(pair_numbers, minlength=stop - start)
+        return counts
+
+    def count_unique(self) -> Indices:
+        """Return, for each set, how many of its hashes are in no other set."""
+        set_count = len(self.offsets) - 1
+        keys = self.values << _NUMBER_BITS
+        keys |= np.repeat(np.arange(set_count, dtype=np.uint64), self.sizes)
+        keys.sort()
+        is_new_hash = np.ones(len(keys) + 1, bool)
+        is_new_hash[1:-1] = (keys[1:] ^ keys[:-1]) >= MAX_SETS
+        owners = keys[is_new_hash[:-1] & is_new_hash[1:]] & np.uint64(MAX_SETS - 1)
+        return np.bincount(owners.view(np.int64), minlength=set_count)

@@ -1,0 +1,100 @@
+"""Compare a block of candidate pairs whose texts fit in memory together."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from goldline.arrays import Indices
+from goldline.matching.compare import ComparedTexts
+from goldline.matching.passages import measure_containment
+
+ENOUGH_MATCHES = 8
+"""A row is dropped in favour of one kept row, so its other candidates are skipped once it has this many matches."""
+
+
+class Rule(IntEnum):
+    """How a later row matches an earlier one, in order of precedence."""
+
+    SIMILAR = 0
+    CONTAINS = 1
+    WITHIN = 2
+
+
+@dataclass(frozen=True)
+class _Match:
+    pair: int
+    """The position of the pair in its block."""
+    rule: Rule
+    measure: float
+    """The Jaccard similarity, or the share of one text that is within the other."""
+
+
+class PairBlock:
+    """Pairs in which those of one later row are consecutive, and in the rank order of the earlier row."""
+
+    def __init__(self, pairs: pa.Table, rows: pa.Table, match_counts: Indices) -> None:
+        """Take pairs of a `later` and an `earlier` row number, and the rows with those `number`s, in order.
+
+        `match_counts` has the matches that each row has so far, and is kept up to date. One leak counts as enough.
+        """
+        self._pairs, self._rows, self._match_counts = pairs, rows, match_counts
+        self._numbers = pairs["later"].to_numpy()
+        self._later = np.searchsorted(rows["number"].to_numpy(), self._numbers)
+        self._earlier = np.searchsorted(rows["number"].to_numpy(), pairs["earlier"].to_numpy())
+        self._is_containment, self._is_leak = pairs["is_containment"].to_numpy(), pairs["is_leak"].to_numpy()
+        self._texts = ComparedTexts(rows["text"].to_pylist())
+
+    def find_matches(self, threshold: float | None) -> pa.Table:
+        """Return the `later` and `earlier` row of the pairs that match, with the `rule` and its `measure`."""
+        matches = self._find_similar(threshold) if threshold else []
+        matches += self._find_contained(matches)
+        matched = self._pairs.take(np.array([match.pair for match in matches], np.int64))
+        rules = np.array([match.rule for match in matches], np.int8)
+        measures = np.array([match.measure for match in matches], np.float64)
+        return pa.table({"later": matched["later"], "earlier": matched["earlier"], "rule": rules, "measure": measures})
+
+    def _find_similar(self, threshold: float) -> list[_Match]:
+        """Compare each row with its first few candidates, and with twice as many each time that it needs more."""
+        is_possible = self._texts.max_jaccard(self._later, self._earlier) >= threshold
+        pending = np.flatnonzero(is_possible & ~self._is_containment)
+        starts = np.flatnonzero(np.diff(self._later[pending], prepend=-1))
+        places = np.arange(len(pending)) - np.repeat(starts, np.diff(starts, append=len(pending)))
+        matches = []
+        limit = ENOUGH_MATCHES
+        while len(pending):
+            pairs = pending[places < limit]
+            similarities = self._texts.jaccard(self._later[pairs], self._earlier[pairs])
+            is_similar = similarities >= threshold
+            for pair, similarity in zip(pairs[is_similar].tolist(), similarities[is_similar].tolist(), strict=True):
+                if not self._differ_only_in_signs(pair):
+                    matches.append(_Match(pair, Rule.SIMILAR, similarity))
+                    self._match_counts[self._numbers[pair]] += ENOUGH_MATCHES if self._is_leak[pair] else 1
+            is_left = (places >= limit) & (self._match_counts[self._numbers[pending]] < ENOUGH_MATCHES)
+            pending, places, limit = pending[is_left], places[is_left], 2 * limit
+        return matches
+
+    def _find_contained(self, similar: list[_Match]) -> list[_Match]:
+        """Find each row's first match by containment, unless a similar row comes before it."""
+        first_matches = {self._later[match.pair]: match.pair for match in reversed(similar)}
+        matches = []
+        for pair in np.flatnonzero(self._is_containment).tolist():
+            later, earlier = self._later[pair], self._earlier[pair]
+            if first_matches.get(later, pair) < pair:
+                continue
+            containment = measure_containment(
+                self._texts.passages(earlier),
+                self._texts.passages(later),
+                self._rows["boilerplate"][earlier].values.to_numpy(),
+                self._rows["is_widely_copied"][earlier].as_py(),
+            )
+            if containment and not self._differ_only_in_signs(pair):
+                rule = Rule.CONTAINS if containment.of_held_out else Rule.WITHIN
+                matches.append(_Match(pair, rule, containment.share))
+                first_matches[later] = pair
+                self._match_counts[self._numbers[pair]] += ENOUGH_MATCHES
+        return matches
+
+    def _differ_only_in_signs(self, pair: int) -> bool:
+        return self._texts.differ_only_in_signs(self._later[pair], self._earlier[pair])
