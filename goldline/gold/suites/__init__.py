@@ -1,0 +1,37 @@
+"""Test suites: a few small generated databases on which near misses of a gold query give another answer.
+
+A prediction is right if it matches the gold on the real database and on every database of the gold's suite.
+
+Generating suites needs sqlglot. Make one generator for each database, because it profiles the database first:
+
+    from goldline.gold.suites.generation import SuiteGenerator
+
+    generator = SuiteGenerator(sandbox)     # or SuiteGenerator(sandbox, profile_database(sandbox))
+    suite = generator.generate(gold_sql)    # raises QueryError only if the gold fails on the real database
+    text = suite.to_json()                  # the same text in every process, to store beside the question
+    suite.survivors                         # the mutants that neither the suite nor the real database rejects
+    suite.can_judge                         # whether it can score a gold that is empty, NULL, zero or tied
+    suite.problem                           # why the suite has no database, if it has none
+
+Checking needs only the standard library. Keep one checker for each database, and use it from one thread at a time:
+
+    from goldline.gold.suites.checking import SuiteChecker
+    from goldline.gold.suites.suite import Suite
+
+    with SuiteChecker(sandbox) as checker:  # takes the schema and the limits from the real database's sandbox
+        rejection = checker.check(Suite.from_json(text), predicted_sql)  # None if the prediction passes
+        if rejection:
+            proof = checker.prove(rejection)  # slower: .script, .gold_answer, .predicted_answer and .detail
+
+`check` does not look at the real rows, so compare the prediction with the gold's real answer first. A suite with no
+database passes every prediction.
+
+To follow generation, read these in order:
+
+- `profile` records what the real data shows, with `keys` for references and `values` for formats.
+- `conditions` reads what a gold tests, and `plan` turns that into rules for each table's rows.
+- `rows` draws candidate databases, and `probes` writes the `guards` that refuse the unfair ones.
+- `mutants` makes the near misses, and `generation` keeps the few candidates that reject them.
+
+Only `suite`, `guards`, `memory` and `checking` are used on a training machine, so this file imports nothing.
+"""

@@ -1,0 +1,162 @@
+"""Choose values on both sides of each of a gold's conditions, in the format of the column that it tests."""
+
+import re
+from dataclasses import dataclass, field
+from random import Random
+
+from goldline.gold.answers import Cell, Row, to_literal
+from goldline.gold.sandbox import Sandbox
+from goldline.gold.sql_text import quote_name
+from goldline.gold.suites.conditions import Comparison, RowFilter
+from goldline.gold.suites.tables import TableProfile
+from goldline.gold.suites.values import Domain, Format, to_number
+
+_REAL_ROWS_PER_CONDITION = 4
+
+
+@dataclass
+class Boundary:
+    """The values that decide a gold's conditions on one column."""
+
+    passing: list[Cell] = field(default_factory=list)
+    """Values that meet a condition. The closest ones are listed several times, to be drawn more often."""
+    failing: list[Cell] = field(default_factory=list)
+    """Values that narrowly miss one."""
+    texts: list[str] = field(default_factory=list)
+    """The texts that the column is required to equal, or to differ from."""
+    literals: list[Cell] = field(default_factory=list)
+    """The values that the column is compared with, as it would store them."""
+    real_rows: list[Row] = field(default_factory=list)
+    """Real rows that have some of these values."""
+    misspelled: str | None = None
+    """A text that the real data has only with other capitals or padding."""
+
+    def is_lookalike(self, value: Cell) -> bool:
+        """Return whether only some right spellings of a test, such as `=` and LIKE, would tell a value from a text."""
+        if not self.texts or not isinstance(value, str) or value in self.texts:
+            return False
+        lower = value.lower().strip()
+        return any(text.lower().strip() == lower or (len(text) > 3 and text.lower() in lower) for text in self.texts)
+
+
+class BoundaryFinder:
+    """Fills in the boundary of one column, from the gold's comparisons and the real data."""
+
+    def __init__(self, sandbox: Sandbox, table: TableProfile, position: int, random: Random) -> None:
+        self.boundary = Boundary()
+        self._sandbox = sandbox
+        self._table = table
+        self._position = position
+        self._domain = table.columns[position].domain
+        self._name = quote_name(table.columns[position].name)
+        self._random = random
+
+    def add_comparison(self, comparison: Comparison) -> None:
+        operator, literal = comparison.operator, comparison.literal
+        self.boundary.literals += [literal, self._domain.convert(literal)]
+        if operator == "like":
+            self._add_pattern(str(literal))
+        elif not comparison.is_direct:
+            self._add_part(literal)
+        elif operator in ("=", "!="):
+            self._add_equality(literal, is_wanted=operator == "=")
+        else:
+            self._add_range(operator, literal)
+
+    def add_filter(self, row_filter: RowFilter) -> None:
+        """Add real values on both sides of a condition that is too complex to solve."""
+        boundary = self.boundary
+        boundary.passing += self._find_real_values(row_filter.sql, row_filter.alias)
+        boundary.failing += self._find_real_values(f"NOT ({row_filter.sql})", row_filter.alias)
+
+    def finish(self) -> Boundary:
+        """Return the boundary, with the real rows that hold its values if the column identifies a row."""
+        boundary = self.boundary
+        boundary.passing = [value for value in boundary.passing if value is not None]
+        boundary.failing = [value for value in boundary.failing if value is not None]
+        values = dict.fromkeys(boundary.passing + boundary.failing)
+        if values and self._table.columns[self._position].is_unique and not self._table.is_complete:
+            condition = f"{self._name} IN ({', '.join(map(to_literal, values))})"
+            boundary.real_rows += self._table.find_rows(self._sandbox, condition, len(values))
+        return boundary
+
+    def _find_real_values(self, condition: str, alias: str = "") -> list[Cell]:
+        rows = self._table.find_rows(self._sandbox, condition, _REAL_ROWS_PER_CONDITION, alias)
+        self.boundary.real_rows += rows
+        return [row[self._position] for row in rows]
+
+    def _add_equality(self, literal: Cell, is_wanted: bool) -> None:
+        domain, boundary = self._domain, self.boundary
+        value = domain.convert(literal)
+        if value is None or not domain.is_quantity:
+            # The column may hold a marker, such as 'n/a', which is not in its usual format.
+            found = self._find_real_values(f"{self._name} = {to_literal(literal)}")
+            if not found and isinstance(literal, str):
+                loose = f"lower(trim({self._name})) = lower(trim({to_literal(literal)}))"
+                if self._table.find_rows(self._sandbox, loose, 1):
+                    boundary.misspelled = literal
+            value = found[0] if found else value
+            boundary.texts += [value] if isinstance(value, str) else []
+            others = [other for other in domain.values if other != value and not boundary.is_lookalike(other)]
+            neighbours = self._random.sample(others, min(len(others), 2))
+        else:
+            neighbours = [domain.shift(value, -1), domain.shift(value, 1)]
+        if is_wanted:
+            boundary.passing += [value] * 3
+            boundary.failing += neighbours
+        else:
+            boundary.passing += [*neighbours, *neighbours, value]
+            boundary.failing += [value] * 2
+
+    def _add_range(self, operator: str, literal: Cell) -> None:
+        domain, boundary = self._domain, self.boundary
+        value = domain.convert(literal)
+        inside: list[Cell] = []
+        outside: list[Cell] = []
+        if domain.is_quantity:
+            direction = 1 if operator.startswith(">") else -1
+            for steps in _list_distances(domain):
+                inside.append(domain.shift(literal, direction * steps))
+                outside.append(domain.shift(literal, -direction * steps))
+            inside += [domain.shift(literal, direction * steps) for steps in (2, 3, 7)]
+        if not any(inside):
+            self._add_part(literal)
+            outside += self._find_real_values(f"NOT {self._name} {operator} {to_literal(literal)}")
+            value = value if domain.fits(value) else None
+        inside += self._find_real_values(f"{self._name} {operator} {to_literal(literal)}")[:2]
+        (inside if operator.endswith("=") else outside).extend([value] * 2)
+        boundary.passing += inside
+        boundary.failing += outside
+
+    def _add_pattern(self, pattern: str) -> None:
+        """Add values that have a LIKE pattern's text in different places, of which only some match it."""
+        piece = re.sub("[%*]", "", pattern).replace("_", "a")
+        if piece == pattern:
+            # LIKE ignores case, so the real data decides how the value is spelled.
+            found = self._find_real_values(f"{self._name} LIKE {to_literal(pattern)}")
+            self._add_equality(found[0] if found else pattern, is_wanted=True)
+        elif piece and self._domain.format is not Format.NUMBER:
+            wildcards = {"%": ".*", "*": ".*", "_": "."}
+            matcher = re.compile("".join(wildcards.get(char) or re.escape(char) for char in pattern), re.DOTALL)
+            for value in self._domain.embed(piece, self._random):
+                (self.boundary.passing if matcher.fullmatch(value) else self.boundary.failing).append(value)
+
+    def _add_part(self, literal: Cell) -> None:
+        """Add values around a literal that is compared with a part or a function of the column, such as its year."""
+        domain, number = self._domain, to_number(literal)
+        if domain.format is Format.NUMBER or (domain.format is Format.NUMERAL and not isinstance(literal, str)):
+            if number is not None and min(map(float, map(str, domain.values))) / 2 <= number:
+                self.boundary.passing += [domain.shift(number, steps) for steps in (-1, 0, 1)]
+        elif domain.format is Format.TEXT:
+            self.boundary.passing += [literal] if isinstance(literal, str) else []
+        else:
+            pieces = [str(literal)]
+            if isinstance(number, int):
+                pieces += [str(number + steps).zfill(len(pieces[0])) for steps in (-1, 1)]
+            for piece in pieces:
+                self.boundary.passing += domain.embed(piece, self._random)[:2]
+
+
+def _list_distances(domain: Domain) -> list[float]:
+    """Return the distances from a literal at which a wrong operator, or a literal that is off by one, shows."""
+    return [1, 1] if domain.format is Format.DATE or not domain.decimals else [10**-domain.decimals, 1]

@@ -1,0 +1,150 @@
+"""Check a prediction against a test suite, and prove a rejection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from goldline.gold.answers import Answer, Cell, Row
+from goldline.gold.clock import freeze_clock
+from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.sql_text import format_script, quote_name
+from goldline.gold.suites.guards import Reference
+from goldline.gold.suites.memory import MemorySandbox, write_insert
+from goldline.gold.suites.suite import Suite, SuiteDatabase, Tables
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """A prediction, and the database of a suite on which it does not give the gold's answer."""
+
+    suite: Suite
+    sql: str
+    database: SuiteDatabase
+    error: QueryError | None = None
+    """The error, if the prediction failed on that database."""
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """The proof of a rejection: a small database on which the gold and the prediction differ."""
+
+    script: str
+    """A script for `sqlite3` that creates the database and runs the gold, and then the prediction."""
+    gold_answer: Answer
+    predicted_answer: Answer | None
+    """None if the prediction fails on this database."""
+    detail: str
+    """A sentence that says what the script shows."""
+
+
+class SuiteChecker:
+    """Runs predictions on the suites of one real database. Use it from one thread at a time."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        """Copy the schema and the limits of the real database's sandbox, which may be closed afterwards."""
+        self._sandbox = MemorySandbox(sandbox)
+        self._schema = self._sandbox.definitions
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._sandbox.close()
+
+    def check(self, suite: Suite, sql: str) -> Rejection | None:
+        """Return None if an untrusted query gives the gold's answer on every database of the suite."""
+        names = self._schema.find_names(sql)
+        for database in suite.databases:
+            self._sandbox.load({name: rows for name, rows in database.tables.items() if name.lower() in names})
+            try:
+                max_rows = None if suite.ignores_repeats else len(database.gold_rows) + 1
+                answer = self._sandbox.run(sql, max_rows=max_rows)
+            except QueryError as error:
+                if self._needs_unsupported_table(error):
+                    return None
+                return Rejection(suite, sql, database, error)
+            if not suite.is_same_answer(database.gold_rows, answer.rows):
+                return Rejection(suite, sql, database)
+        return None
+
+    def prove(self, rejection: Rejection) -> Counterexample:
+        """Shrink a rejection's database to the rows that it needs, and write it as a script."""
+        suite, sql = rejection.suite, rejection.sql
+        names = self._schema.find_names(suite.gold_sql) | self._schema.find_names(sql)
+        names = _add_referenced_tables(names, suite.references)
+        tables: Tables = {name: rows for name, rows in rejection.database.tables.items() if name.lower() in names}
+        if rejection.error is None:
+            tables = self._shrink(rejection, tables)
+        self._sandbox.load(tables)
+
+        statements = [f"{sql};" for name, group in self._schema.tables.items() if name in names for sql in group]
+        statements += [f"{freeze_clock(view)};" for name, view in self._schema.views.items() if name in names]
+        statements += [write_insert(name, rows) for name, rows in tables.items() if rows]
+        queries = [("The gold", freeze_clock(suite.gold_sql))]
+        row_count = sum(map(len, tables.values()))
+        place = f"On a generated database of {row_count} row{'' if row_count == 1 else 's'}"
+        if rejection.error is None:
+            queries.append(("The prediction", freeze_clock(sql)))
+            predicted_answer = self._sandbox.run(sql)
+            detail = f"{place}, the prediction and the gold give different answers."
+        else:
+            # Users paste proofs into sqlite3, which has no sandbox, so a query that failed here is left out.
+            predicted_answer = None
+            detail = f"{place}, the prediction fails: {rejection.error}"
+        script = "\n".join([*statements, format_script(*queries)])
+        return Counterexample(script, self._sandbox.run(suite.gold_sql), predicted_answer, detail)
+
+    def _needs_unsupported_table(self, error: QueryError) -> bool:
+        """Return whether a query failed only because suites leave out a table, so that they can't judge it."""
+        missing = error.detail.lower().removeprefix("no such table: ").removeprefix("main.")
+        return missing in self._schema.unsupported
+
+    def _shrink(self, rejection: Rejection, tables: Tables) -> Tables:
+        """Remove runs of rows, from long runs to single rows, for as long as the database stays a fair proof."""
+        references = [rule for rule in rejection.suite.references if rule.table in tables and rule.parent in tables]
+        previous = None
+        while tables != previous:
+            previous = tables
+            for name in reversed(list(tables)):
+                length = len(tables[name])
+                while length := (length // 2 if length > 1 else 0):
+                    for start in reversed(range(0, len(tables[name]), length)):
+                        rows: list[Sequence[Cell]] = [*tables[name][:start], *tables[name][start + length :]]
+                        smaller = {**tables, name: rows}
+                        if rows and self._is_fair_proof(rejection, smaller, references):
+                            tables = smaller
+        return tables
+
+    def _is_fair_proof(self, rejection: Rejection, tables: Tables, references: Sequence[Reference]) -> bool:
+        suite = rejection.suite
+        self._sandbox.load(tables)
+        gold_rows, rows = self._run(suite.gold_sql), self._run(rejection.sql)
+        if not gold_rows or rows is None or suite.is_same_answer(gold_rows, rows):
+            return False
+        if any(self._run(_write_orphan_probe(rule)) != [] for rule in references):
+            return False
+        reversed_rows = self._run(suite.gold_sql, reverse_scans=True)
+        return suite.guards.accept(gold_rows, self._run) and suite.guards.agree(gold_rows, reversed_rows)
+
+    def _run(self, sql: str, reverse_scans: bool = False) -> list[Row] | None:
+        try:
+            return list(self._sandbox.run(sql, reverse_scans=reverse_scans).rows)
+        except QueryError:
+            return None
+
+
+def _add_referenced_tables(names: set[str], references: Sequence[Reference]) -> set[str]:
+    """Return the lowercase names with those of all the tables that they refer to, directly or not."""
+    while parents := {rule.parent.lower() for rule in references if rule.table.lower() in names} - names:
+        names = names | parents
+    return names
+
+
+def _write_orphan_probe(rule: Reference) -> str:
+    """Write a query that returns a row if a reference is broken."""
+    columns, parent_columns = (", ".join(map(quote_name, names)) for names in (rule.columns, rule.parent_columns))
+    parents = f"SELECT {parent_columns} FROM {quote_name(rule.parent)}"
+    return f"SELECT 1 FROM {quote_name(rule.table)} WHERE ({columns}) NOT IN ({parents}) LIMIT 1"

@@ -1,0 +1,261 @@
+"""Read what a gold query asks of the data: the values that it tests, and the columns that it joins and groups."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from goldline.gold.answers import Cell
+from goldline.gold.parsing.clauses import (
+    get_aggregates,
+    get_conditions,
+    get_joins,
+    get_using_columns,
+    is_aggregate,
+    iter_selects,
+    walk_outside_subqueries,
+)
+from goldline.gold.parsing.editing import to_sql
+from goldline.gold.parsing.names import NameResolver, Value
+from goldline.gold.suites.profile import Profile
+
+_OPERATORS: dict[type[exp.Expr], str] = {
+    exp.EQ: "=",
+    exp.NEQ: "!=",
+    exp.GT: ">",
+    exp.GTE: ">=",
+    exp.LT: "<",
+    exp.LTE: "<=",
+    exp.Like: "like",
+    exp.Glob: "like",
+}
+_MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
+
+
+class Place(NamedTuple):
+    """A stored column, as its table's name and its position in the table's profile."""
+
+    table: str
+    position: int
+
+
+class Comparison(NamedTuple):
+    """A test of a column, or of an expression on it, against a literal."""
+
+    place: Place
+    operator: str
+    literal: Cell
+    is_direct: bool
+    """Whether the column's own value is compared, and not a function of it."""
+
+
+class RowFilter(NamedTuple):
+    """A condition that can be run on one real table, to find rows that meet it."""
+
+    places: tuple[Place, ...]
+    alias: str
+    sql: str
+
+
+class Count(NamedTuple):
+    """A SELECT that counts or groups rows."""
+
+    tables: tuple[str, ...]
+    group_keys: tuple[Place, ...]
+    has_aggregates: bool
+
+
+@dataclass
+class Demands:
+    """What a gold query asks of the data. Every list is in the query's order, so that generation is repeatable."""
+
+    used: list[Place] = field(default_factory=list)
+    """Every column that the query names."""
+    comparisons: list[Comparison] = field(default_factory=list)
+    filters: list[RowFilter] = field(default_factory=list)
+    joins: list[tuple[Place, Place]] = field(default_factory=list)
+    """The pairs of columns whose values the query matches, by a join, an IN or a set operation."""
+    null_tested: list[Place] = field(default_factory=list)
+    """The columns that the query tests for NULL, or counts."""
+    repeating: list[Place] = field(default_factory=list)
+    """The columns for which the query would be pointless if their values never repeated."""
+    grouped: list[Place] = field(default_factory=list)
+    averaged: list[Place] = field(default_factory=list)
+    """The columns whose average the query compares with something."""
+    tested_together: list[tuple[Place, ...]] = field(default_factory=list)
+    """Sets of one table's columns that a SELECT requires to equal literals."""
+    shown_together: list[tuple[Place, ...]] = field(default_factory=list)
+    """Sets of one table's columns that a SELECT without DISTINCT returns."""
+    counts: list[Count] = field(default_factory=list)
+    thresholds: list[int] = field(default_factory=list)
+    """The numbers with which the query compares a count."""
+    limit: int = 0
+    """The largest number of rows that a LIMIT and its OFFSET reach."""
+    seeks_unmatched: bool = False
+    """Whether the query looks for rows that have no related rows, by NOT IN, EXCEPT, EXISTS or an outer join."""
+
+
+def read_demands(tree: exp.Expr, resolver: NameResolver, profile: Profile) -> Demands:
+    """Return what a parsed gold query asks of the data."""
+    return _DemandReader(resolver, profile).read(tree)
+
+
+class _DemandReader:
+    def __init__(self, resolver: NameResolver, profile: Profile) -> None:
+        self._resolver = resolver
+        self._profile = profile
+        self._demands = Demands()
+
+    def read(self, tree: exp.Expr) -> Demands:
+        demands = self._demands
+        for node in tree.dfs():
+            if isinstance(node, exp.Column):
+                demands.used += self._locate_all([node])
+            elif isinstance(node, exp.Select):
+                self._read_select(node)
+            elif isinstance(node, exp.SetOperation):
+                left, right = map(self._resolver.get_output_values, (node.this, node.expression))
+                for pair in zip(left, right, strict=False):
+                    self._add_join(*pair)
+            elif isinstance(node, exp.Limit | exp.Offset) and node.expression.is_int:
+                demands.limit += max(int(node.expression.to_py()), 0)
+            elif isinstance(node, exp.Is | exp.Coalesce | exp.Count):
+                demands.null_tested += self._locate_all([node.this] if node.this else [])
+            elif isinstance(node, exp.Predicate):
+                self._read_predicate(node)
+            is_outer_join = isinstance(node, exp.Join) and bool(node.side)
+            is_in_subquery = isinstance(node, exp.In) and bool(node.args.get("query"))
+            demands.seeks_unmatched |= is_outer_join or is_in_subquery or isinstance(node, exp.Except | exp.Exists)
+        return demands
+
+    def _locate(self, value: Value) -> Place | None:
+        stored = self._resolver.trace_to_table(value)
+        table = self._profile.tables.get(stored.table.name) if stored else None
+        position = table.find_position(stored.column.name) if stored and table else None
+        return Place(table.name, position) if table and position is not None else None
+
+    def _locate_all(self, values: Iterable[Value]) -> list[Place]:
+        return list(dict.fromkeys(place for place in map(self._locate, values) if place))
+
+    def _add_join(self, left: Value, right: Value) -> None:
+        first, second = self._locate(left), self._locate(right)
+        if first and second and first != second:
+            self._demands.joins.append((first, second))
+
+    def _read_literal(self, node: exp.Expr) -> Cell:
+        """Return a literal's value, or None for anything else. SQLite reads "x" as text if there is no such column."""
+        node = node.unnest()
+        if isinstance(node, exp.Column):
+            is_text = not node.table and node.this.args.get("quoted") and not self._resolver.resolve_column(node)
+            return node.name if is_text else None
+        if node.is_number:
+            return int(node.to_py()) if node.is_int else float(node.to_py())
+        return node.name if node.is_string else None
+
+    def _list_tests(self, node: exp.Expr) -> Iterator[tuple[exp.Expr, str, exp.Expr]]:
+        """Yield a predicate's subject, operator and operand. BETWEEN and IN have several."""
+        if isinstance(node, exp.Between):
+            yield node.this, ">=", node.args["low"]
+            yield node.this, "<=", node.args["high"]
+        elif isinstance(node, exp.In):
+            for operand in filter(None, [*node.expressions, node.args.get("query")]):
+                yield node.this, "=", operand
+        elif operator := _OPERATORS.get(type(node)):
+            if self._read_literal(node.this) is None:
+                yield node.this, operator, node.expression
+            else:
+                yield node.expression, _MIRRORED.get(operator, operator), node.this
+
+    def _read_predicate(self, node: exp.Expr) -> None:
+        select = node.find_ancestor(exp.Select)
+        is_direct = True
+        for subject, operator, operand in self._list_tests(node):
+            literal = self._read_literal(operand)
+            if literal is not None:
+                value = self._resolver.resolve_alias(select, subject) if select and not subject.is_int else subject
+                self._add_comparison(value, operator, literal)
+            elif operator == "=":
+                outputs = self._resolver.get_output_values(operand) if isinstance(operand, exp.Subquery) else [operand]
+                for output in outputs[:1]:
+                    self._add_join(subject, output)
+            is_direct &= operator != "like" and literal is not None and self._locate(subject) is not None
+        if not is_direct:
+            self._add_filter(node)
+
+    def _add_comparison(self, subject: Value, operator: str, literal: Cell) -> None:
+        places = self._locate_all([subject])
+        is_direct = bool(places)
+        if not places and isinstance(subject, exp.Expr) and not subject.find(exp.Count):
+            places = self._locate_all(walk_outside_subqueries(subject))
+            # An aggregate of a group with one row is that row's value.
+            is_direct = is_aggregate(subject) and self._locate(subject.this) is not None
+        self._demands.comparisons += [Comparison(place, operator, literal, is_direct) for place in places]
+        if not places and isinstance(literal, int) and literal >= 0:
+            self._demands.thresholds.append(literal)
+
+    def _add_filter(self, node: exp.Expr) -> None:
+        if node.find(exp.Select, exp.AggFunc):
+            return
+        columns = [column for column in map(self._resolver.resolve_column, node.find_all(exp.Column)) if column]
+        items = {column.item for column in columns}
+        if len(items) == 1 and columns[0].item.table and (places := self._locate_all(columns)):
+            self._demands.filters.append(RowFilter(tuple(places), columns[0].item.alias, to_sql(node)))
+
+    def _read_select(self, select: exp.Select) -> None:
+        demands, resolver = self._demands, self._resolver
+        items = resolver.get_from_items(select)
+        aggregates = get_aggregates(select)
+        group_keys = self._locate_all(resolver.get_group_keys(select))
+        outputs = [] if select.is_star else self._locate_all(resolver.get_output_values(select))
+        equalities = [
+            node.this
+            for node in get_conditions(select)
+            if isinstance(node, exp.EQ) and self._read_literal(node.expression) is not None
+        ]
+        tested = self._locate_all(equalities)
+        demands.grouped += group_keys
+        demands.tested_together += _group_by_table(tested)
+        if select.args.get("distinct"):
+            demands.repeating += outputs
+        else:
+            demands.shown_together += _group_by_table(outputs) if len(items) > 1 or not group_keys else []
+        for aggregate in aggregates:
+            if isinstance(aggregate.this, exp.Distinct):
+                demands.repeating += self._locate_all(aggregate.this.expressions)
+            elif isinstance(aggregate, exp.Avg) and aggregate.find_ancestor(exp.Predicate):
+                demands.averaged += self._locate_all([aggregate.this])
+        demands.repeating += group_keys
+        if len(items) == 1 and (aggregates or select.args.get("order")):
+            demands.repeating += tested
+        if isinstance(select.parent, exp.Intersect) and select is next(iter_selects(select.parent)):
+            # Two different conditions can hold for one value only if several rows share it.
+            demands.repeating += outputs
+        if group_keys or any(isinstance(aggregate, exp.Count) for aggregate in aggregates):
+            tables = tuple(item.table.name for item in items if item.table)
+            demands.counts.append(Count(tables, tuple(group_keys), bool(aggregates)))
+        self._read_named_joins(select)
+
+    def _read_named_joins(self, select: exp.Select) -> None:
+        """Add the joins that USING and NATURAL make."""
+        items = self._resolver.get_from_items(select)
+        tables = [self._profile.tables.get(item.table.name) if item.table else None for item in items]
+        for index, join in enumerate(get_joins(select), start=len(items) - len(get_joins(select))):
+            names = items[index].columns if join.method == "NATURAL" else [n.name for n in get_using_columns(join)]
+            for name in names:
+                places = [
+                    Place(table.name, position)
+                    for table in tables[: index + 1]
+                    if table and (position := table.find_position(name)) is not None
+                ]
+                if len(places) > 1 and places[0] != places[-1]:
+                    self._demands.joins.append((places[0], places[-1]))
+
+
+def _group_by_table(places: Iterable[Place]) -> list[tuple[Place, ...]]:
+    """Return each table's columns among `places`, for the tables that have several."""
+    by_table = defaultdict(list)
+    for place in places:
+        by_table[place.table].append(place)
+    return [tuple(group) for group in by_table.values() if len(group) > 1]

@@ -1,0 +1,143 @@
+"""Find the foreign keys of a database, whether it declares them or only its data shows them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from goldline.gold.answers import Row, to_literal
+from goldline.gold.catalog import Catalog
+from goldline.gold.sandbox import Sandbox
+from goldline.gold.sql_text import quote_name
+from goldline.gold.suites.tables import TableProfile
+from goldline.gold.suites.values import Format
+
+_MIN_SHARE_FOUND = 0.9
+_VALUES_LOOKED_UP = 20
+_GENERIC_NAMES = {"id", "code", "name", "key", "no", "number", "title"}
+_KEY_SUFFIX = re.compile(r"(id|code|key|no|num|number|name)$")
+
+
+@dataclass(frozen=True)
+class Link:
+    """A foreign key: the values in `columns` of `table` come from `parent_columns` of one row of `parent`."""
+
+    table: str
+    columns: tuple[int, ...]
+    parent: str
+    parent_columns: tuple[int, ...]
+    covers_parent: bool = False
+    """Whether every real row of the parent is referred to."""
+
+
+def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> list[Link]:
+    """Return the declared foreign keys, and then those that names and values suggest."""
+    links = list(_read_declared_links(catalog, tables))
+    linked = {(link.table, position) for link in links for position in link.columns}
+    keys = [
+        (table, position)
+        for table in tables.values()
+        for position, column in enumerate(table.columns)
+        if column.is_unique
+    ]
+    # Declared keys are tried first, and before them the keys that their own table is named after.
+    keys.sort(key=lambda key: ((key[1],) not in key[0].declared_keys, not _is_named_after_table(*key)))
+    keys_by_name: dict[str, list[tuple[TableProfile, int]]] = {}
+    for parent, key in keys:
+        for name in _list_referring_names(parent, key):
+            keys_by_name.setdefault(name, []).append((parent, key))
+
+    for table in tables.values():
+        for position, column in enumerate(table.columns):
+            for parent, key in keys_by_name.get(_simplify(column.name), ()):
+                if parent is table or (table.name, position) in linked or (parent.name, key) in linked:
+                    continue
+                is_own_key = (position,) in table.declared_keys and (
+                    _is_named_after_table(table, position) or (key,) not in parent.declared_keys
+                )
+                if not is_own_key and measure_share_found(sandbox, table, position, parent, key) >= _MIN_SHARE_FOUND:
+                    links.append(make_link(table, (position,), parent, (key,)))
+                    linked.add((table.name, position))
+    return [_add_copied_columns(link, tables, linked) for link in links]
+
+
+def make_link(table: TableProfile, columns: Sequence[int], parent: TableProfile, parent_columns: Sequence[int]) -> Link:
+    """Return a link, after checking whether the real rows of `table` refer to every row of `parent`."""
+    referred_to = set(map(_to_key, table.get_values(columns)))
+    covers = bool(parent.rows) and referred_to.issuperset(map(_to_key, parent.get_values(parent_columns)))
+    return Link(table.name, tuple(columns), parent.name, tuple(parent_columns), covers)
+
+
+def measure_share_found(sandbox: Sandbox, table: TableProfile, position: int, parent: TableProfile, key: int) -> float:
+    """Return the share of a column's values that occur in a column of `parent`. It is 1 if there are no values."""
+    values = list(dict.fromkeys(table.get_values([position])))
+    if not values or not parent.rows:
+        return float(not values)
+    if parent.is_complete:
+        parent_values = parent.get_values([key])
+    else:
+        values = values[:_VALUES_LOOKED_UP]
+        condition = f"{quote_name(parent.columns[key].name)} IN ({', '.join(to_literal(value) for (value,) in values)})"
+        parent_values = [(row[key],) for row in parent.find_rows(sandbox, condition, 50 * _VALUES_LOOKED_UP)]
+    known = set(map(_to_key, parent_values))
+    return sum(_to_key(value) in known for value in values) / len(values)
+
+
+def _to_key(values: Row) -> tuple[str, ...]:
+    """Return values as text, because a key may be a number in one table and text in another."""
+    return tuple(str(value).removesuffix(".0") for value in values)
+
+
+def _read_declared_links(catalog: Catalog, tables: Mapping[str, TableProfile]) -> Iterator[Link]:
+    """Yield the declared foreign keys, except those that name a table or a column that isn't stored."""
+    for declared in catalog.tables:
+        for key in dict.fromkeys(declared.foreign_keys):
+            table, parent = tables.get(declared.name), tables.get(key.parent_table)
+            if table and parent:
+                columns = [position for position in map(table.find_position, key.columns) if position is not None]
+                targets = [
+                    position for position in map(parent.find_position, key.parent_columns) if position is not None
+                ]
+                if len(columns) == len(targets) == len(key.columns) and (table is not parent or columns != targets):
+                    yield make_link(table, columns, parent, targets)
+
+
+def _simplify(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def _list_stems(table: TableProfile) -> list[str]:
+    """Return a table's name with its possible singular forms."""
+    name = _simplify(table.name)
+    return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
+
+
+def _is_named_after_table(table: TableProfile, position: int) -> bool:
+    return _KEY_SUFFIX.sub("", _simplify(table.columns[position].name)) in ["", *_list_stems(table)]
+
+
+def _list_referring_names(parent: TableProfile, key: int) -> list[str]:
+    """Return the names that a column which refers to this key could have, such as `singerid` for `singers.id`."""
+    column = parent.columns[key]
+    name = _simplify(column.name)
+    if not ((key,) in parent.declared_keys or _KEY_SUFFIX.search(name) or column.domain.format is Format.TEXT):
+        return []
+    stems = _list_stems(parent)
+    return [*([] if name in _GENERIC_NAMES else [name]), *(stem + name for stem in stems), *stems]
+
+
+def _add_copied_columns(link: Link, tables: Mapping[str, TableProfile], linked: set[tuple[str, int]]) -> Link:
+    """Extend a link with the columns that repeat a value of the parent row, as a denormalized table's do."""
+    table, parent = tables[link.table], tables[link.parent]
+    parent_rows = {_to_key(tuple(row[key] for key in link.parent_columns)): row for row in parent.rows}
+    pairs = [(row, parent_rows.get(_to_key(tuple(row[key] for key in link.columns)))) for row in table.rows[:200]]
+    matched = [(row, parent_row) for row, parent_row in pairs if parent_row]
+    columns, parent_columns = list(link.columns), list(link.parent_columns)
+    for position, column in enumerate(table.columns):
+        source = parent.find_position(column.name)
+        if source is None or table is parent or (table.name, position) in linked or (position,) in table.declared_keys:
+            continue
+        is_copy = all(row[position] == parent_row[source] for row, parent_row in matched)
+        if is_copy and len({row[position] for row, _ in matched}) > 2:
+            columns.append(position)
+            parent_columns.append(source)
+    return Link(link.table, tuple(columns), link.parent, tuple(parent_columns), link.covers_parent)

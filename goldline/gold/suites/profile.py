@@ -1,0 +1,30 @@
+"""Profile a database once, for the suites of all its questions."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+from goldline.gold.catalog import Catalog, read_catalog
+from goldline.gold.sandbox import Sandbox
+from goldline.gold.suites.keys import Link, find_links
+from goldline.gold.suites.memory import Schema, connect_in_memory, read_schema
+from goldline.gold.suites.tables import TableProfile, profile_table
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What generated data must share with a real database. It can be sent to a worker process."""
+
+    schema: Schema
+    catalog: Catalog
+    tables: dict[str, TableProfile]
+    """The tables for which rows can be generated, by their declared names."""
+    links: tuple[Link, ...]
+
+
+def profile_database(sandbox: Sandbox) -> Profile:
+    """Profile a database. The work depends on its number of tables and columns, and not on its number of rows."""
+    schema, catalog = read_schema(sandbox), read_catalog(sandbox)
+    with closing(connect_in_memory(schema, schema.tables)) as connection:
+        created = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    tables = {table.name: profile_table(sandbox, table) for table in catalog.tables if table.name in created}
+    return Profile(schema, catalog, tables, tuple(find_links(sandbox, catalog, tables)))
