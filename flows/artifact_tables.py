@@ -115,7 +115,9 @@ def training_table(metrics: Sequence[StepMetrics]) -> Table:
 
 
 def scores_table(evaluation: AnyEvaluation) -> Table:
+    """Return the scores. Each note on the rows that the model has seen follows in a row of its own."""
     heading, *rows = evaluation.format_table()
+    rows += [(note, *[""] * (len(heading) - 1)) for note in evaluation.describe_seen()]
     return [dict(zip(heading, row, strict=True)) for row in rows]
 
 

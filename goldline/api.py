@@ -87,7 +87,7 @@ def evaluate(
     from goldline.tasks import train as train_stage
 
     opened, settings = _open_run(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
-    return asdict(opened.evaluation(settings) or train_stage.evaluate(opened, settings, LoggingProgress(), device))
+    return asdict(train_stage.evaluate(opened, settings, LoggingProgress(), device))
 
 
 def predict(

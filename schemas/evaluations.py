@@ -2,12 +2,12 @@
 
 Each kind of dataset has its own evaluation class. All are stored as `evaluation.json`, so their field names are a file
 format. In each, `records` is the size of the split, and `sample` is the number of records that were scored, or None if
-`evaluate.limit` excluded none. Their `lines` method returns a table of strings whose first row is the header.
+`evaluate.limit` excluded none. Their `format_table` method returns a table of strings whose first row is the header.
 """
 
 import json
 import math
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, field
 from statistics import NormalDist
 from typing import Any, Self, TypeAlias
 
@@ -17,6 +17,31 @@ MODEL_STAGES = ("before", "after")
 """The names of the two models that an evaluation compares: the one before training and the one after it."""
 
 TableRow: TypeAlias = tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Evaluation:
+    """What every kind of evaluation says about the rows that the model had seen in training."""
+
+    seen: int | None = None
+    """How many of the split's records are left out, because the model was trained on their content.
+
+    It is None in a stored evaluation of an earlier release, which didn't look for such records.
+    """
+    lineage: list[str] = field(default_factory=list)
+    """The versions that the model was trained on, oldest first, as `NAME@VERSION`."""
+    lineage_gaps: list[str] = field(default_factory=list)
+    """A sentence for each part of the model's training that could not be searched for the split's records."""
+
+    def describe_seen(self) -> list[str]:
+        """Return what to show with the scores: the number of rows left out, and any reason why it may be too low."""
+        if self.seen is None:
+            return [
+                "An earlier release stored these scores, so they may include rows that the model was trained on. "
+                "`goldline evaluate` leaves those out."
+            ]
+        notes = [f"Rows left out, because the model has seen them in training: {self.seen:,}."] if self.seen else []
+        return notes + [f"The scores may include rows that the model has seen. {gap}" for gap in self.lineage_gaps]
 
 
 @dataclass(frozen=True)
@@ -76,7 +101,7 @@ class SqlScores:
 
 
 @dataclass(frozen=True)
-class SqlEvaluation:
+class SqlEvaluation(_Evaluation):
     """The evaluation of a run on a `sql` dataset."""
 
     split: str
@@ -120,7 +145,7 @@ class TextScores:
 
 
 @dataclass(frozen=True)
-class TextEvaluation:
+class TextEvaluation(_Evaluation):
     """The evaluation of a run on a `text` dataset."""
 
     split: str
@@ -136,7 +161,8 @@ class TextEvaluation:
     format: int = FORMAT
 
     def caption(self) -> str:
-        documents = f"{self.sample or self.records:,} of {self.records:,} {self.split} documents"
+        scored = self.sample or self.records - (self.seen or 0)
+        documents = f"{scored:,} of {self.records:,} {self.split} documents"
         return f"Scores on {documents} ({self.tokens:,} tokens; BLEU on {self.prompts:,} continuations)"
 
     def format_table(self) -> list[TableRow]:
@@ -162,7 +188,7 @@ class TraceScores:
 
 
 @dataclass(frozen=True)
-class TraceEvaluation:
+class TraceEvaluation(_Evaluation):
     """The evaluation of a run on a `traces` dataset."""
 
     split: str
@@ -247,7 +273,7 @@ class CalibrationBin:
 
 
 @dataclass(frozen=True)
-class DecisionEvaluation:
+class DecisionEvaluation(_Evaluation):
     """The evaluation of a run on a `decisions` dataset."""
 
     split: str
@@ -304,8 +330,10 @@ def evaluation_from_json(text: str, location: str) -> AnyEvaluation:
 
 def describe_sample(evaluation: AnyEvaluation) -> str:
     """Describe what was scored, for a noun to follow: "1,034 test" or "a sample of 260 of 1,034 test"."""
-    sample = f"a sample of {evaluation.sample:,} of " if evaluation.sample else ""
-    return f"{sample}{evaluation.records:,} {evaluation.split}"
+    whole_split = f"{evaluation.records:,} {evaluation.split}"
+    if evaluation.sample:
+        return f"a sample of {evaluation.sample:,} of {whole_split}"
+    return f"{evaluation.records - evaluation.seen:,} of {whole_split}" if evaluation.seen else whole_split
 
 
 def _format_cell(value: float | None, format_spec: str) -> str:

@@ -1,19 +1,21 @@
 """The broad leak rules of questions, conversations and states. docs/leaks.md describes them for users.
 
 Each rule turns a row into keys, and a row gives a held-out row away if it has one of the keys that guard that row.
+`fold_turns` and `fold_state` give the keys of the exact rule, which only copies share.
 This module needs only the standard library, so that training can apply the same rules as a build.
 """
 
 import hashlib
 import json
 import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple
 
 from goldline.schemas.folding import fold, fold_loosely
-from goldline.schemas.nested import parse_if_json
-from goldline.schemas.traces import read_user_messages
+from goldline.schemas.nested import escape_surrogates, parse_if_json
+from goldline.schemas.traces import Turn, read_user_messages
 
 _ZERO_FRACTION = re.compile(r"\A(-?\d+)\.0+\Z")
 _MAX_WRITTEN_ZEROS = 400
@@ -90,3 +92,24 @@ def _write_number(number: Decimal) -> str:
         return f"{number:e}"
     whole, _, fraction = f"{number:f}".partition(".")
     return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
+
+
+def fold_turns(turns: Sequence[Turn]) -> str:
+    """Return a text that is the same for turns which differ only in case, spacing or Unicode form."""
+    folded = [[turn.role, fold(turn.content), *map(vars, turn.calls)] for turn in turns]
+    return json.dumps(folded, sort_keys=True, ensure_ascii=False)
+
+
+def fold_state(state: str) -> str | None:
+    """Return a text that is the same for states which differ only in case, spacing, Unicode form or key order."""
+    value = parse_if_json(state)
+    return escape_surrogates(_fold_json(value) if isinstance(value, Mapping | list) else fold(state))
+
+
+def _fold_json(value: object) -> str:
+    """Fold each string inside a JSON value separately, because escapes and quotes would hide whitespace from `fold`."""
+    if isinstance(value, Mapping):
+        return json.dumps(sorted((fold(key), _fold_json(member)) for key, member in value.items()))
+    if isinstance(value, list):
+        return json.dumps([_fold_json(item) for item in value])
+    return fold(str(value))

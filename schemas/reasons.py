@@ -23,6 +23,7 @@ REASONS = {
     "too-long": "The row doesn't fit the model's context, or is longer than the recipe allows.",
     "lost-table": "The gold query reads a table that had to be left out of the prompt.",
     "template": "The chat template can't render the conversation.",
+    "unspellable-gold": "The tokenizer can't spell the gold, so the model would learn another answer.",
     "no-target": "The row has no token to train on.",
 }
 """Why a row was dropped."""
@@ -38,6 +39,7 @@ NOTES = {
     "turns-joined": "Consecutive turns were merged, because the chat template can't render them separately.",
     "unanswered-error": "The trace ends on a tool error that no reply follows.",
     "state-shortened": "The end of the state was cut off, to fit the context.",
+    "unspellable": "The tokenizer skips a character of the row, or turns it into its unknown token.",
     "unparsed": "The gold query runs but could not be parsed, so only some of the checks were run on it.",
 }
 """What was changed or noticed in a row that was kept."""

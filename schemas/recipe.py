@@ -311,6 +311,8 @@ class Gates(Section):
     """Fails if the kept rows, in all or of one split, fell by this share of the latest version's."""
     dropped_rise: Annotated[float, Field(gt=0, le=1)] | None = None
     """Fails if the share of records that are dropped rose by this much."""
+    crossed: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Fails if a larger share of the held-out rows crossed into or out of train since the latest version."""
     min_rows: Annotated[int, Field(ge=1)] | None = None
     """Fails with fewer train rows."""
     max_dropped: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -318,7 +320,8 @@ class Gates(Section):
 
     def with_scheduled_defaults(self) -> Self:
         """Add the gates that a scheduled run has by default. A gate that the recipe sets to null stays off."""
-        return self.model_copy(update={"rows_fall": 0.5, "dropped_rise": 0.1} | self.model_dump(exclude_unset=True))
+        defaults = {"rows_fall": 0.5, "dropped_rise": 0.1, "crossed": 0.05}
+        return self.model_copy(update=defaults | self.model_dump(exclude_unset=True))
 
 
 class Recipe(Section):

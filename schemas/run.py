@@ -41,6 +41,10 @@ class RunRecord:
     """The dataset version and step of the other run's checkpoint that this run continued from, if any."""
     validation_loss: float | None = None
     """The validation loss at `steps_done`, if it was measured."""
+    lineage: list[str] | None = None
+    """Every version that the weights were trained on, oldest first, as `NAME@VERSION`. Earlier releases stored none."""
+    validation_seen: int = 0
+    """The number of validation rows that were in train in an earlier version. The validation loss leaves them out."""
     format: int = FORMAT
 
     @property

@@ -6,10 +6,14 @@ is held: it stays in the store, but readers of the latest version don't get it.
 
 from collections.abc import Iterator
 
+import pyarrow.compute as pc
+
 from goldline.errors import GateError
+from goldline.lineage.crossing import find_crossed_rows
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest
 from goldline.schemas.recipe import Gates
+from goldline.schemas.train import HELD_OUT
 from goldline.store import locks
 from goldline.store.dataset import Dataset
 from goldline.store.layout import Hold
@@ -34,10 +38,11 @@ def release(dataset: Dataset, plan: Plan, progress: Progress) -> None:
     gates = plan.recipe.gates.with_scheduled_defaults() if plan.scheduled or hold else plan.recipe.gates
 
     def check_gates(latest: str | None) -> None:
-        needs_previous = latest and (gates.rows_fall or gates.dropped_rise)
-        failures = list(
-            find_gate_failures(gates, folder.manifest(latest) if needs_previous else None, dataset.manifest)
-        )
+        needs_previous = latest and (gates.rows_fall or gates.dropped_rise or gates.crossed is not None)
+        previous = folder.manifest(latest) if needs_previous else None
+        failures = list(find_gate_failures(gates, previous, dataset.manifest))
+        if previous and gates.crossed is not None:
+            failures += _check_crossed(gates.crossed, Dataset(folder, previous), dataset)
         if failures:
             folder.hold(dataset.version, Hold(rolled_back=False, why=" ".join(failures)))
             outcome = f"so the latest is still {latest}" if latest else "and is not the latest"
@@ -64,7 +69,7 @@ def release_if_unchanged(plan: Plan, progress: Progress) -> Dataset | None:
 
 
 def find_gate_failures(gates: Gates, previous: Manifest | None, new: Manifest) -> Iterator[str]:
-    """Yield a sentence for each gate that the new version fails."""
+    """Yield a sentence for each gate on the manifests' counts that the new version fails."""
     new_dropped = _dropped_share(new)
     if gates.min_rows and new.rows["train"] < gates.min_rows:
         yield f"min_rows: train has {new.rows['train']:,} rows, and must have {gates.min_rows:,}."
@@ -91,6 +96,31 @@ def _check_rows_fall(max_fall: float, previous: Manifest, new: Manifest) -> str 
         if before and 1 - after / before >= max_fall - _ROUNDING_TOLERANCE:
             return f"rows_fall: the {name} rows fell from {before:,} to {after:,}."
     return None
+
+
+def _check_crossed(max_share: float, previous: Dataset, new: Dataset) -> list[str]:
+    """Describe each direction in which too many rows crossed, as a share of the held-out rows, and say what to do.
+
+    A new held-out row that displaces its train copy doesn't count. That is the build removing a leak, as it should.
+    """
+    crossed = find_crossed_rows(previous, new)
+    crossed = crossed.filter(pc.invert(crossed["displaced"]))
+    now_in_train = len(crossed.filter(pc.equal(crossed["after"], "train")))
+    directions = [
+        (now_in_train, previous, "{count:,} train rows are among the {of:,} that the latest version holds out"),
+        (len(crossed) - now_in_train, new, "{count:,} of the {of:,} held-out rows were in train in the latest version"),
+    ]
+    failures = []
+    for count, dataset, description in directions:
+        held_out = sum(dataset.manifest.rows[split] for split in HELD_OUT)
+        if count > max_share * held_out + _ROUNDING_TOLERANCE:
+            failures.append(f"crossed: {description.format(count=count, of=held_out)}; the limit is {max_share:.1%}.")
+    if failures:
+        failures.append(
+            f"Scores on the two versions can't be compared. `goldline diff {new.address}` lists the rows. Rows cross "
+            "when their ids, `split.seed` or a pinned source change. To keep the splits, undo that change."
+        )
+    return failures
 
 
 def _dropped_share(manifest: Manifest) -> float:

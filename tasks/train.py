@@ -7,6 +7,7 @@ from pathlib import Path
 from goldline.config.load import LoadedRecipe
 from goldline.errors import InputError
 from goldline.kinds.registry import KINDS
+from goldline.lineage.seen import find_stored_evaluation
 from goldline.progress import Progress
 from goldline.schemas.evaluations import AnyEvaluation
 from goldline.schemas.run import StepMetrics
@@ -38,13 +39,13 @@ class TrainingPlan:
         run = Run.of(dataset, self.settings)
         if not run.finished:
             return None
-        if self.evaluation and self.can_score(dataset) and run.evaluation(self.evaluation) is None:
+        if self.evaluation and self.can_score(dataset) and find_stored_evaluation(run, self.evaluation) is None:
             return None
         return run
 
     def stored_evaluation(self, run: Run, dataset: Dataset) -> AnyEvaluation | None:
         """Return the scores of a run that `find_finished_run` returned, if it has any."""
-        return run.evaluation(self.evaluation) if self.evaluation and self.can_score(dataset) else None
+        return find_stored_evaluation(run, self.evaluation) if self.evaluation and self.can_score(dataset) else None
 
 
 def plan_training(loaded: LoadedRecipe, resume_from: str | Path | None = None, score: bool = True) -> TrainingPlan:
@@ -84,7 +85,10 @@ def train(
 
 
 def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto") -> AnyEvaluation:
-    """Score a run's model on a held-out split, before and after its training."""
+    """Score a run's model on a held-out split, before and after its training, unless such scores are stored."""
+    if stored := find_stored_evaluation(run, settings):
+        return stored
+
     from goldline.training.devices import exclusive_use_of_torch
     from goldline.training.evaluation import evaluate as evaluation
 

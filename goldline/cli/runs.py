@@ -42,7 +42,7 @@ def evaluate(
     run = Run.open(address)
     settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
     with progress_bars() as progress:
-        evaluation = run.evaluation(settings) or train.evaluate(run, settings, progress, device)
+        evaluation = train.evaluate(run, settings, progress, device)
     if json:
         print_json(asdict(evaluation))
         return
@@ -93,22 +93,23 @@ def predict(
     settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
     with progress_bars() as progress:
         predictions = predict_records(run, inputs, databases, settings, progress, device)
+    is_continuation = run.dataset().manifest.kind == "text"
     for prediction in predictions:
         if json:
             print_json(prediction)
             continue
-        if warning := _find_warning(prediction):
+        if warning := _find_warning(prediction, is_continuation):
             err.print(f"Position {prediction['position']}: {warning}.")
         print(" ".join(_format_prediction(prediction).splitlines()))
 
 
-def _find_warning(prediction: Mapping[str, Any]) -> str | None:
-    """Return the reason why a prediction is missing or may be unreliable, if there is one."""
+def _find_warning(prediction: Mapping[str, Any], is_continuation: bool) -> str | None:
+    """Return why a prediction is missing or may be unreliable. The continuation of a text is expected to be cut off."""
     if prediction["problem"]:
         return str(prediction["problem"])
     if prediction.get("shortened"):
         return "the state was truncated to fit the context"
-    if prediction.get("cut_off") and "sql" in prediction:
+    if prediction.get("cut_off") and not is_continuation:
         return "the answer was cut off"
     return None
 

@@ -80,13 +80,19 @@ def format_run(record: RunRecord) -> str:
     origin = "from scratch" if settings.from_scratch else f"from {settings.model}"
     if settings.sft_first:
         origin += f", after {settings.sft_first.steps:,} steps of sft"
+    if record.lineage and len(record.lineage) > 1:
+        origin += f", after training on {', '.join(record.lineage[:-1])}"
     steps = f"{record.steps_done:,}" if record.finished else f"{record.steps_done:,} of {settings.steps:,}"
     speed = f"{record.seconds:,.0f} s on {record.device}, {record.tokens_per_second:,.0f} tokens/s"
     return f"Trained {record.parameters:,} parameters {origin}: {steps} steps in {speed}"
 
 
 def format_evaluation(evaluation: AnyEvaluation) -> str:
-    """Format an evaluation of any kind of dataset as a captioned table."""
+    """Format an evaluation of any kind of dataset as a captioned table, with its notes on rows seen in training."""
+    return "\n  ".join([_format_scores(evaluation), *evaluation.describe_seen()])
+
+
+def _format_scores(evaluation: AnyEvaluation) -> str:
     if isinstance(evaluation, SqlEvaluation):
         return _format_sql_evaluation(evaluation)
     heading, *rows = evaluation.format_table()

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from goldline.commands.diff import VersionDiff
 
 _MAX_REASON_CHARACTERS = 200
+_CHANGES_OF_FATE = ("moved", "newly_dropped", "restored")
 
 
 def diff(
@@ -28,8 +29,9 @@ def diff(
 ) -> None:
     """Compare two versions of a dataset, row by row.
 
-    This lists the rows that were added, removed, changed, moved to another split, dropped or restored. Given only one
-    version, it compares that version with the one before it.
+    This lists the rows that were added, removed, changed, moved to another split, dropped or restored, and those whose
+    content crossed between train and a held-out split. Given only one version, it compares that version with the one
+    that was the latest before it.
     """
     from goldline.commands.diff import diff_versions, open_previous_version
     from goldline.store.dataset import Dataset
@@ -64,9 +66,17 @@ def _format_change(result: VersionDiff, change: str) -> str:
     title = f"{total:,} {change.replace('_', ' ')}"
     if reasons := result.reasons.get(change):
         title += " (dropped: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) + ")"
-    rows = [_format_changed_row(row) for row in result.rows if row["change"] == change]
-    if 0 < len(rows) < total:
-        rows.append((f"and {total - len(rows):,} more", "", ""))
+    if change == "crossed":
+        title += " between train and a held-out split, by content"
+    listed = [row for row in result.rows if row["change"] == change]
+    # The line of a changed row shows its old and new split already.
+    shown_as_changed = {(row["source"], row["row_id"]) for row in result.rows if row["change"] == "changed"}
+    skipped = shown_as_changed if change in _CHANGES_OF_FATE else set()
+    rows = [_format_changed_row(row) for row in listed if (row["source"], row["row_id"]) not in skipped]
+    if len(rows) < len(listed):
+        title += f", with {len(listed) - len(rows):,} listed as changed"
+    if 0 < len(listed) < total:
+        rows.append((f"and {total - len(listed):,} more", "", ""))
     return f"{title}\n{format_table(rows)}".rstrip()
 
 

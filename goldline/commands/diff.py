@@ -1,4 +1,8 @@
-"""Compare two dataset versions row by row. Rows are matched by their source and id."""
+"""Compare two dataset versions row by row.
+
+Rows are matched by their source and id. Only the rows that crossed between train and a held-out split are found by
+their content instead.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -10,36 +14,50 @@ import pyarrow.dataset
 
 from goldline.engine.duckdb import MEMORY_LIMIT
 from goldline.errors import InputError
+from goldline.lineage.crossing import find_crossed_rows
 from goldline.schemas.manifest import Json, Manifest
 from goldline.store.dataset import Dataset
 
-CHANGES = ("added", "removed", "changed", "moved", "newly_dropped", "restored")
-"""The ways in which a row can differ. `changed` is about its content, and `moved` about its split."""
+CHANGES = ("added", "removed", "changed", "moved", "newly_dropped", "restored", "crossed")
+"""The ways in which a row can differ. `changed` is about its content, and `moved` about its split.
+
+A row has `crossed` if its content was in train and is now held out, or the reverse, under any id.
+"""
+
+# `record_hash` is of the record as it was read, so it misses a gold query that a corrections file replaced.
+CREATE_CONTENT_VIEW = """
+    CREATE VIEW {side}_content AS SELECT source, position, record_hash, {gold} AS gold FROM {side}_rows
+"""
 
 # A row's `fate` is its split, or 'dropped'. A row that changed in several ways gets one line for each.
 CREATE_DIFFERENCES = """
     CREATE TABLE differences AS
     WITH old_version AS (
-        SELECT source, row_id, fate, record_hash
+        SELECT source, row_id, fate, record_hash, gold
         FROM old_ledger
-        JOIN (SELECT source, position, record_hash FROM old_rows) USING (source, position)
+        JOIN old_content USING (source, position)
     ), new_version AS (
-        SELECT source, row_id, fate, reason, detail, record_hash
+        SELECT source, row_id, fate, reason, detail, record_hash, gold
         FROM new_ledger
-        JOIN (SELECT source, position, record_hash FROM new_rows) USING (source, position)
+        JOIN new_content USING (source, position)
     )
     SELECT
         source, row_id, old.fate AS before, new.fate AS after, new.reason, new.detail,
         unnest(list_filter([
             if(old.fate IS NULL, 'added', NULL),
             if(new.fate IS NULL, 'removed', NULL),
-            if(old.record_hash != new.record_hash, 'changed', NULL),
+            if(old.record_hash != new.record_hash OR old.gold != new.gold, 'changed', NULL),
             if(old.fate != new.fate AND old.fate != 'dropped' AND new.fate != 'dropped', 'moved', NULL),
             if(old.fate != 'dropped' AND new.fate = 'dropped', 'newly_dropped', NULL),
             if(old.fate = 'dropped' AND new.fate != 'dropped', 'restored', NULL)
         ], lambda label: label IS NOT NULL)) AS change
     FROM old_version AS old
     FULL JOIN new_version AS new USING (source, row_id)
+"""
+
+ADD_CROSSED_ROWS = """
+    INSERT INTO differences BY NAME
+    SELECT source, row_id, before, after, 'crossed' AS change FROM crossed_rows
 """
 
 COUNT_CHANGES = """
@@ -68,7 +86,7 @@ class VersionDiff:
     after: str
     """The newer version."""
     counts: dict[str, int]
-    """The number of rows for each of `CHANGES`. A changed row may also count as moved, dropped or restored."""
+    """The number of rows for each of `CHANGES`. One row can count for several of them."""
     reasons: dict[str, dict[str, int]]
     """For `added` and for `newly_dropped`, how many of those rows were dropped for each reason."""
     settings: dict[str, tuple[Json, Json]]
@@ -78,12 +96,14 @@ class VersionDiff:
 
 
 def open_previous_version(dataset: Dataset) -> Dataset:
-    """Open the version that was stored just before this one."""
-    versions = dataset.home.versions()
-    index = versions.index(dataset.version)
-    if index == 0:
-        raise InputError(f"{dataset.address} is the oldest version. Name a second version to compare it with.")
-    return Dataset.open(f"{dataset.home}@{versions[index - 1]}")
+    """Open the version that was the latest before this one: the last to be stored earlier that is not held."""
+    versions, holds = dataset.home.versions(), dataset.home.holds()
+    earlier = versions[: versions.index(dataset.version)]
+    released = [version for version in earlier if version not in holds]
+    if not released:
+        problem = "has only held versions before it" if earlier else "is the oldest version"
+        raise InputError(f"{dataset.address} {problem}. Name a second version to compare it with.")
+    return Dataset.open(f"{dataset.home}@{released[-1]}")
 
 
 def diff_versions(before: Dataset, after: Dataset, max_rows: int | None) -> VersionDiff:
@@ -113,7 +133,11 @@ def _connect_to_differences(before: Dataset, after: Dataset) -> Iterator[duckdb.
             for role in ("ledger", "rows"):
                 paths = [str(path) for path in dataset.paths(role)]
                 connection.register(f"{prefix}_{role}", pyarrow.dataset.dataset(paths))
+            gold = "hash(gold_sql)" if dataset.manifest.kind == "sql" else "NULL"
+            connection.execute(CREATE_CONTENT_VIEW.format(side=prefix, gold=gold))
+        connection.register("crossed_rows", find_crossed_rows(before, after))
         connection.execute(CREATE_DIFFERENCES)
+        connection.execute(ADD_CROSSED_ROWS)
         yield connection
 
 

@@ -27,6 +27,10 @@ def predict(
     from goldline.kinds.registry import get_kind
 
     dataset = run.dataset()
+    if databases and dataset.manifest.kind != "sql":
+        raise InputError(
+            f"{run} was trained on {dataset.manifest.kind}, which has no databases. Leave out --databases."
+        )
     with tempfile.TemporaryDirectory() as scratch:
         if isinstance(inputs, Path):
             path = inputs

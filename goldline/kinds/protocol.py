@@ -15,6 +15,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 |              | `match_texts`   | Gives the text to compare for near duplicates and with benchmarks.          |
 | tokenize     | `texts`         | Yields text to train a tokenizer on, if the recipe trains one.              |
 |              | `encode`        | Turns one shard's rows into token ids.                                      |
+|              | `target_texts`  | Gives the text that the tokenizer must be able to spell.                    |
 
 Outside a build, `goldline init` calls `guess`, and `goldline predict` calls `prepare_prediction`.
 
@@ -148,6 +149,8 @@ class Kind(ABC):
     """The field that may hold token ids. For a shard that has some, `inspect` gets the recipe's tokenizer."""
     large_group_advice: ClassVar[str] = "name another column as `split.group`"
     """What the user can do about a split group that is too large. It ends a sentence of the warning."""
+    needs_exact_targets: ClassVar[bool] = False
+    """Whether a train row that the tokenizer can't spell is dropped. Otherwise it is kept, with a note."""
     markers: ClassVar[Sequence[str]] = ()
     """Special tokens to add to the tokenizer."""
     default_shares: ClassVar[Mapping[str, float]] = {}
@@ -232,6 +235,10 @@ class Kind(ABC):
     @abstractmethod
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         """Turn one shard's rows into token ids, and say which tokens to train on."""
+
+    def target_texts(self, rows: pa.Table) -> pa.Array:
+        """Return the text that the model learns from each row. By default it is that of `match_texts`."""
+        return self.match_texts(rows)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:

@@ -6,6 +6,7 @@ again with the same data and settings finds the same folder and resumes, and any
 
 from __future__ import annotations
 
+import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +30,7 @@ METRICS_FILE = "metrics.jsonl"
 ROLLOUTS_FILE = "episodes.jsonl"
 CHECKPOINTS_FOLDER = "checkpoints"
 MODEL_FOLDER = "model"
+ADAPTER_FOLDER = "adapter"
 EVALUATIONS = "evaluations"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock/training"
@@ -117,8 +119,10 @@ class Run:
     @property
     def model(self) -> Path:
         """The local folder of the final model. A model in a bucket is downloaded and verified first."""
-        if not self.location.remote:
-            return self.path / MODEL_FOLDER
+        return self.verify_model() if self.location.remote else self.path / MODEL_FOLDER
+
+    def verify_model(self) -> Path:
+        """Return the local folder of the final model. Raises `DamagedFileError` if a file differs from its checksum."""
         try:
             return verified_folder(self.location / MODEL_FOLDER)
         except DamagedFileError as error:
@@ -188,14 +192,20 @@ class Run:
         return self.location / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{generation}"
 
     def evaluation(self, settings: EvaluateSettings) -> AnyEvaluation | None:
-        """Return the stored result of an evaluation with these settings, or None if none has finished."""
-        folder = self.evaluation_folder(settings)
-        return _read_evaluation(folder) if (folder / CHECKSUMS_FILE).read() else None
+        """Return the stored result of an evaluation with these settings, or None if there is no intact one."""
+        return _read_evaluation(self.evaluation_folder(settings))
 
     def evaluations(self) -> list[AnyEvaluation]:
-        """Return the results of all the run's finished evaluations, oldest first."""
+        """Return the results of all the run's intact evaluations, oldest first."""
         folders = _find_subfolders_with(CHECKSUMS_FILE, self.location / EVALUATIONS)
-        return [_read_evaluation(folder) for folder in folders]
+        return [evaluation for folder in folders if (evaluation := _read_evaluation(folder))]
+
+    def remove_evaluations(self) -> None:
+        """Remove the stored scores. Their checksums go first, so that no part of one can pass as finished."""
+        folder = self.location / EVALUATIONS
+        keys = [entry.key for entry in folder.list_files()]
+        folder.remove(key for key in keys if key.endswith(CHECKSUMS_FILE))
+        folder.remove(keys)
 
 
 def runs_of(dataset: Dataset) -> list[Run]:
@@ -218,9 +228,13 @@ def _find_subfolders_with(file_name: str, parent: Location) -> list[Location]:
     return subfolders
 
 
-def _read_evaluation(folder: Location) -> AnyEvaluation:
+def _read_evaluation(folder: Location) -> AnyEvaluation | None:
+    """Return the scores in a folder, or None if they are unfinished or don't match their checksum."""
     file = folder / EVALUATION_FILE
-    return evaluation_from_json(_read_text(file), str(file))
+    content = file.read()
+    if content is None or hashlib.sha256(content.data).hexdigest() not in _read_text(folder / CHECKSUMS_FILE):
+        return None
+    return evaluation_from_json(content.text, str(file))
 
 
 def _read_text(file: Location) -> str:

@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 from goldline.schemas.manifest import STREAM, TokenizerSummary
 from goldline.tokenizing.chat import ChatTemplate
 from goldline.tokenizing.documents import DocumentTokenizer
+from goldline.tokenizing.spelling import SpellingChecker
 from goldline.tokenizing.vocabulary import TEMPLATE_FILE, TOKENIZER_FILE, Vocabulary
 
 _ESCAPE = "\U0010fffd"
@@ -134,6 +135,11 @@ class Encoder:
     def documents(self) -> DocumentTokenizer:
         """The bulk tokenizer for plain documents, which have no chat template."""
         return DocumentTokenizer(self.vocabulary)
+
+    @cached_property
+    def spelling(self) -> SpellingChecker:
+        """The checker that finds the characters which this tokenizer can't spell."""
+        return SpellingChecker(self.vocabulary)
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:

@@ -90,7 +90,13 @@ def _read_vocabulary(origin: str, paths: Mapping[str, Path], chat_template: str 
 
     saved_template = config.pop("chat_template", None)
     if isinstance(saved_template, list):
-        saved_template = {entry["name"]: entry["template"] for entry in saved_template}.get("default")
+        named_templates = {entry["name"]: entry["template"] for entry in saved_template}
+        saved_template = named_templates.get("default")
+        if named_templates and not (saved_template or chat_template or TEMPLATE_FILE in paths):
+            raise ModelError(
+                f"{origin}: the tokenizer has the chat templates {', '.join(named_templates)}, and none is named "
+                '"default". Give the one to use as `tokenizer.chat_template`.'
+            )
     if TEMPLATE_FILE in paths:
         saved_template = paths[TEMPLATE_FILE].read_text(encoding="utf-8")
 
@@ -130,6 +136,8 @@ def _find_special_tokens(
     special_tokens = {}
     for role, common_spellings in _COMMON_SPECIAL_TOKENS.items():
         model_token_id = model_config.get(f"{role}_id")
+        if isinstance(model_token_id, list):  # A model with several stop tokens lists its EOS token first.
+            model_token_id = next(iter(model_token_id), None)
         if role in config:
             entry = config[role]
             candidates = [entry.get("content") if isinstance(entry, dict) else entry]

@@ -94,9 +94,11 @@ class Vocabulary:
 def serialize_tokenizer(tokenizer: Tokenizer, config: Mapping[str, object], template: str | None) -> dict[str, str]:
     """Serialize a tokenizer, its configuration and its chat template as `Vocabulary.files`.
 
-    This turns off the tokenizer's truncation and padding. A saved tokenizer can have them on, and would then silently
-    cut or pad every text.
+    This turns off the tokenizer's truncation, padding and BPE dropout. A saved tokenizer can have them on, and would
+    then silently cut or pad every text, or give it other ids each time.
     """
+    if isinstance(tokenizer.model, models.BPE):
+        tokenizer.model.dropout = None
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return {

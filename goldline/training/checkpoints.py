@@ -44,6 +44,11 @@ class Checkpoint:
         return Run(self.location).record
 
     @property
+    def run(self) -> Run:
+        """The run that saved it."""
+        return Run(self.location.parent.parent)
+
+    @property
     def digest(self) -> str:
         """A hash of the checkpoint's whole content."""
         return sha256_of(self.location.local / CHECKSUMS_FILE)
@@ -101,7 +106,7 @@ def find_latest(run: Run, progress: Progress) -> Checkpoint | None:
         try:
             verified_folder(checkpoint.location)
         except DamagedFileError as error:
-            progress.log(f"{checkpoint.location} is damaged, so it is skipped. {error}")
+            progress.warn(f"{checkpoint.location} is damaged, so it is skipped. {error}")
         else:
             return checkpoint
     return None

@@ -15,14 +15,18 @@ import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
+from goldline.lineage.history import Lineage, start_lineage
+from goldline.lineage.seen import SeenRows, find_seen_rows
+from goldline.lineage.unseen import without_rows
 from goldline.locations.checked import atomic_folder
+from goldline.locations.disk import Disk
 from goldline.locations.protocol import LockHeldError, RenewLock
 from goldline.progress import SILENT, Progress
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS_FOLDER
-from goldline.store.runs import LOCK_FILE, MODEL_FOLDER, Run
+from goldline.store.runs import ADAPTER_FOLDER, LOCK_FILE, MODEL_FOLDER, Run
 from goldline.training import checkpoints, devices, resume
 from goldline.training.checkpoints import Checkpoint
 from goldline.training.distributed import Distributed, init_distributed
@@ -148,8 +152,10 @@ def _train_run(
     model = loaded.model
     peft_model = _prepare_model(model, settings, distributed.device)
 
-    # The objective is made before the checkpoint is restored, because it may keep a copy of the starting weights.
-    objective = make_objective(model, dataset, settings, distributed, progress)
+    parent = parent_checkpoint.run if parent_checkpoint else None
+    lineage = start_lineage(run, dataset, settings, parent) if distributed.is_main else Lineage()
+    seen = distributed.broadcast(lambda: _find_seen_validation_rows(lineage, dataset, progress))
+
     optimizer = make_optimizer(model.parameters(), settings)
     record = RunRecord(
         dataset=dataset.name,
@@ -158,27 +164,33 @@ def _train_run(
         model_commit=loaded.commit,
         parameters=sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
         device=distributed.describe(),
+        lineage=lineage.names,
+        validation_seen=seen.count,
     )
 
-    if checkpoint and saved_record:
-        checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
-        record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)
-        progress.log(f"Resuming from step {record.steps_done:,} of {settings.steps:,}.")
-    elif distributed.is_main:
-        resume.mention_runs_on_other_versions(run, dataset, settings, progress)
-    if distributed.is_main:
-        run.save_record(record)
+    with without_rows(dataset, seen.flags) as unseen:
+        # The objective is made before the checkpoint is restored, because it may keep a copy of the starting weights.
+        objective = make_objective(model, unseen, settings, distributed, progress)
+        if checkpoint and saved_record:
+            checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
+            record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)
+            progress.log(f"Resuming from step {record.steps_done:,} of {settings.steps:,}.")
+        elif distributed.is_main:
+            resume.mention_runs_on_other_versions(run, dataset, settings, progress)
+        if distributed.is_main:
+            run.remove_evaluations()  # If there are any, they are of a final model that has since been removed.
+            run.save_record(record)
 
-    trainer = Trainer(run, record, model, objective, optimizer, distributed, progress, renew_lock, on_step)
-    trainer.train()
-
-    if distributed.is_main:
-        if settings.objective_spec.before_save:
+        trainer = Trainer(run, record, model, objective, optimizer, distributed, progress, renew_lock, on_step)
+        trainer.train()
+        if distributed.is_main and settings.objective_spec.before_save:
             before_save = pkgutil.resolve_name(settings.objective_spec.before_save)
-            before_save(model, dataset, settings, progress)
+            before_save(model, unseen, settings, progress)
+
+    if distributed.is_main:
         renew_lock()
         upload_logs(run)
-        _save_final_model(run, trainer.record, dataset, model, peft_model)
+        _save_final_model(run, trainer.record, lineage, dataset, model, peft_model)
 
 
 def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torch.device) -> Any:
@@ -202,6 +214,18 @@ def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torc
     return peft_model
 
 
+def _find_seen_validation_rows(lineage: Lineage, dataset: Dataset, progress: Progress) -> SeenRows:
+    """Find the validation rows that the starting weights were trained on, and warn of them."""
+    seen = find_seen_rows(lineage.without(dataset.version), dataset, "validation", ["validation"])
+    row_count = dataset.manifest.rows["validation"]
+    if seen.count:
+        outcome = "so there is no validation loss" if seen.count == row_count else "so validation leaves them out"
+        progress.warn(f"The model has seen {seen.count:,} of the {row_count:,} validation rows in training, {outcome}.")
+    for gap in seen.gaps:
+        progress.warn(f"The validation loss and the scores may include rows that the model has seen. {gap}")
+    return seen
+
+
 def make_objective(
     model: PreTrainedModel, dataset: Dataset, settings: TrainSettings, distributed: Distributed, progress: Progress
 ) -> Objective:
@@ -211,13 +235,16 @@ def make_objective(
     return objective
 
 
-def _save_final_model(run: Run, record: RunRecord, dataset: Dataset, model: PreTrainedModel, peft_model: Any) -> None:
+def _save_final_model(
+    run: Run, record: RunRecord, lineage: Lineage, dataset: Dataset, model: PreTrainedModel, peft_model: Any
+) -> None:
     """Save the model and mark the run finished. LoRA adapters are saved alone, and also merged into the model."""
     if record.settings.lora:
-        with atomic_folder(run.location / "adapter") as folder:
+        with atomic_folder(run.location / ADAPTER_FOLDER) as folder:
             peft_model.save_pretrained(folder, save_embedding_layers=False)
         base_model = load_starting_model(record.settings, dataset, record.model_commit).model
         model = lora.merge_adapters(base_model, model, record.settings.lora)
     with atomic_folder(run.location / MODEL_FOLDER) as folder:
         save_model(model, dataset, folder)
+        lineage.save(Disk(folder))
     run.save_record(replace(record, finished=True))

@@ -39,7 +39,23 @@ def find_parent_checkpoint(parent: Run, dataset: Dataset, settings: TrainSetting
         )
     if record.steps_done >= settings.steps:
         raise InputError(f"{parent} has done {record.steps_done:,} steps already. Set `train.steps` above that.")
+    if changed := _list_changed_model_settings(record.settings, settings):
+        progress.warn(
+            f"The weights of {parent} were trained with other values of {', '.join(changed)}, so they may not work "
+            "as they did. To continue that model unchanged, use its values."
+        )
     return checkpoint
+
+
+def _list_changed_model_settings(old: TrainSettings, new: TrainSettings) -> list[str]:
+    """List the settings that differ and change what the same weights compute, such as the number of heads."""
+    old_fields, new_fields = old.architecture, new.architecture
+    changed = [key for key in old_fields | new_fields if old_fields.get(key) != new_fields.get(key)]
+    if old.lora and new.lora:
+        changed += [f"lora.{key}" for key in ("alpha", "nf4") if getattr(old.lora, key) != getattr(new.lora, key)]
+    if old.label_similarity != new.label_similarity:
+        changed.append("label_similarity")
+    return [f"`{key}`" for key in changed]
 
 
 def carry_over_progress(record: RunRecord, saved: RunRecord, from_other_run: bool) -> RunRecord:

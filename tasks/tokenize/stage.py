@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -16,6 +16,7 @@ from goldline.tasks.context import BuildContext
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DeduplicatedRows, TokenizedRows
 from goldline.tasks.split import check_no_split_is_empty
+from goldline.tasks.tokenize.spelling import mark_unspellable
 from goldline.tasks.tokenize.vocabulary import choose_vocabulary
 from goldline.tokenizing.encoder import encoder_for
 from goldline.tokenizing.vocabulary import Vocabulary
@@ -36,7 +37,7 @@ def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
 
 @dataclass(frozen=True)
 class TokenizeShard(ShardUnit):
-    """Encode one shard with the kind's `encode` method, and drop the rows that have no target token."""
+    """Encode one shard with the kind's `encode` method, and mark the rows that have no target or can't be spelled."""
 
     attached: AttachedFiles
     vocabulary: Vocabulary
@@ -54,10 +55,12 @@ class TokenizeShard(ShardUnit):
 
     def run(self, folder: Path) -> None:
         original = self.shard.read()
-        encoded = self.plan.kind.encode(original, self.attached, encoder_for(self.vocabulary, self.plan.context_length))
+        encoder = encoder_for(self.vocabulary, self.plan.context_length)
+        encoded = self.plan.kind.encode(original, self.attached, encoder)
         has_no_target = pc.equal(pc.list_value_length(encoded.rows["targets"]), 0)
         details = pc.if_else(has_no_target, "It has no token to learn.", None)
         rows = marks.drop(encoded.rows, "tokenize", "no-target", details)
+        rows = mark_unspellable(replace(encoded, rows=rows), self.plan.kind, encoder.spelling)
         write_changed_columns(original, marks.with_columns(rows, ids=encoded.ids), folder / PART_FILE)
         write_summary(folder, encoded.engines)
 

@@ -36,7 +36,7 @@ from goldline.kinds.validation import drop_failures, find_failures, read_and_val
 from goldline.matching.exact import digests
 from goldline.schemas.decisions import MARKERS, read_questions, state_text
 from goldline.schemas.folding import fold
-from goldline.schemas.leaks import LeakKey, list_state_keys
+from goldline.schemas.leaks import LeakKey, fold_state, list_state_keys
 from goldline.schemas.manifest import LABELS, Json
 from goldline.schemas.nested import escape_surrogates, find_leaves, parse_if_json
 from goldline.schemas.recipe import RecipeLocations
@@ -117,7 +117,7 @@ class Decisions(Kind):
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Compare rows by state for leaks, and by state, questions and gold for duplicates. Rows are grouped by id."""
-        states = [_fold_state(state) if state else state for state in rows["state"].to_pylist()]
+        states = [fold_state(state) if state else state for state in rows["state"].to_pylist()]
         records = zip(states, rows["questions"].to_pylist(), rows["gold"].to_pylist(), strict=True)
         contents = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
         state_array = strings(states)
@@ -136,16 +136,20 @@ class Decisions(Kind):
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for record in rows.select(["state", "questions"]).to_pylist():
-            yield state_text(record["state"])
-            for question in read_questions(record["questions"]):
-                # Each of these is encoded with a space before it.
-                yield " " + " ".join([question.instructions, DUMMY_LABEL, *question.labels, *question.descriptions])
+            yield from _list_texts(record["state"], record["questions"])
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         decision_encoder = DecisionEncoder(
             encoder.vocabulary, encoder.context, slots=self.settings.slots, max_questions=self.settings.max_questions
         )
         return encode_decisions(rows, decision_encoder)
+
+    def target_texts(self, rows: pa.Table) -> pa.Array:
+        """Return each kept row's state and questions, because a label is chosen by reading both."""
+        texts = []
+        for record in rows.select(["state", "questions", "reason"]).to_pylist():
+            texts.append(None if record["reason"] else "".join(_list_texts(record["state"], record["questions"])))
+        return strings(texts)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -187,6 +191,14 @@ class Decisions(Kind):
         )
 
 
+def _list_texts(state: str, questions: str) -> Iterator[str]:
+    """Yield the texts of a row that are tokenized: its state, and each question with its labels."""
+    yield state_text(state)
+    for question in read_questions(questions):
+        # Each of these is encoded with a space before it.
+        yield " " + " ".join([question.instructions, DUMMY_LABEL, *question.labels, *question.descriptions])
+
+
 def _choose_prediction_fields(path: Path, state_columns: Sequence[str]) -> list[Field]:
     """Return the fields to read for a prediction. A column named `text` can replace a table's only state column."""
     if not state_columns:
@@ -203,18 +215,3 @@ def _choose_prediction_fields(path: Path, state_columns: Sequence[str]) -> list[
 def _list_values(state: str) -> str:
     value = parse_if_json(state)
     return "\n".join(map(str, find_leaves(value))) if isinstance(value, Mapping | list) else state
-
-
-def _fold_state(state: str) -> str | None:
-    """Return a text that is the same for states which differ only in case, spacing, Unicode form or key order."""
-    value = parse_if_json(state)
-    return escape_surrogates(_fold_json(value) if isinstance(value, Mapping | list) else fold(state))
-
-
-def _fold_json(value: object) -> str:
-    """Fold each string inside a JSON value separately, because escapes and quotes would hide whitespace from `fold`."""
-    if isinstance(value, Mapping):
-        return json.dumps(sorted((fold(key), _fold_json(member)) for key, member in value.items()))
-    if isinstance(value, list):
-        return json.dumps([_fold_json(item) for item in value])
-    return fold(str(value))

@@ -69,6 +69,7 @@ class Sql(Kind):
     )
     attachment_field = "database"
     shard_rows = 1000
+    needs_exact_targets = True
     has_leak_keys = True
     has_answer_templates = True
 
@@ -198,6 +199,10 @@ class Sql(Kind):
         databases = _get_database_paths(attached)
         prompt_builder = PromptBuilder(self.settings, self._compile_template(), databases)
         return encode_questions(rows, databases, prompt_builder, encoder)
+
+    def target_texts(self, rows: pa.Table) -> pa.Array:
+        """Return the gold queries, as they are tokenized."""
+        return strings([gold and to_one_line(gold) for gold in rows["gold_sql"].to_pylist()])
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,12 +20,11 @@ from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, Trace, parse_trac
 from goldline.kinds.traces.settings import TraceSettings
 from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
-from goldline.schemas.folding import fold
-from goldline.schemas.leaks import LeakKey, list_conversation_keys
+from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
-from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Turn, count_trailing_errors
+from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, count_trailing_errors
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -97,8 +96,8 @@ class Traces(Kind):
             turns = [turn for turn in trace.turns if turn.role != SYSTEM]
             # An assistant turn at the very start is a greeting, not a reply.
             first_reply = next((index for index in range(1, len(turns)) if turns[index].role == ASSISTANT), None)
-            openings.append(_fold_turns(turns[:first_reply]))
-            conversations.append(_fold_turns(turns))
+            openings.append(fold_turns(turns[:first_reply]))
+            conversations.append(fold_turns(turns))
         conversation_digests = digests(strings(conversations))
         task_ids = rows["task_id"].combine_chunks()
         return Keys(
@@ -126,6 +125,15 @@ class Traces(Kind):
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         pairs = zip(self._read_traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
         return encode_traces(rows, [trace if is_kept else None for trace, is_kept in pairs], encoder)
+
+    def target_texts(self, rows: pa.Table) -> pa.Array:
+        """Return the assistant's turns that are trained on, with their tool calls."""
+        texts = []
+        for trace in self._read_traces(rows):
+            replies = [turn for turn in trace.turns if turn.role == ASSISTANT and turn.is_target] if trace else []
+            calls = [json.dumps(vars(call), ensure_ascii=False) for turn in replies for call in turn.calls]
+            texts.append(" ".join([*(turn.content for turn in replies), *calls]))
+        return strings(texts)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -176,9 +184,3 @@ class Traces(Kind):
     def _read_traces(self, rows: pa.Table) -> list[Trace | None]:
         """Return each row's trace, or None for one that can't be parsed, which `inspect` has already dropped."""
         return [row.trace for row in parse_traces(rows, self._error_rules)]
-
-
-def _fold_turns(turns: Sequence[Turn]) -> str:
-    """Return a text that is the same for turns which differ only in case, spacing or Unicode form."""
-    folded = [[turn.role, fold(turn.content), *map(vars, turn.calls)] for turn in turns]
-    return json.dumps(folded, sort_keys=True, ensure_ascii=False)

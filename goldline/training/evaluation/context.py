@@ -36,6 +36,7 @@ class EvaluationContext:
 
     run: Run
     dataset: Dataset
+    """The run's dataset, without the split's rows that the model has seen in training."""
     split: str
     settings: EvaluateSettings
     device: torch.device

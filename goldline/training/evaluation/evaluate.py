@@ -1,11 +1,15 @@
 """Scoring a run's model on a held-out split, before and after training."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
+from goldline.lineage.history import read_lineage
+from goldline.lineage.seen import find_seen_rows, find_stored_evaluation, list_scored_fates
+from goldline.lineage.unseen import without_rows
 from goldline.locations.checked import atomic_folder
 from goldline.progress import SILENT, Progress
 from goldline.schemas.evaluations import AnyEvaluation, evaluation_to_json
@@ -19,6 +23,9 @@ from goldline.training.evaluation.text import evaluate_text
 from goldline.training.evaluation.traces import evaluate_traces
 from goldline.training.models.loading import load_final_model
 
+SEEN_FILE = "seen.jsonl"
+"""The file in an evaluation's folder that lists the rows which were left out, if there are any."""
+
 Evaluator: TypeAlias = Callable[[EvaluationContext], AnyEvaluation]
 
 EVALUATORS: dict[str, Evaluator] = {
@@ -31,8 +38,11 @@ EVALUATORS: dict[str, Evaluator] = {
 
 
 def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> AnyEvaluation:
-    """Score a finished run, and store the result with it. If that evaluation is stored already, return it instead."""
-    if stored := run.evaluation(settings):
+    """Score a finished run on the held-out rows that it has not seen in training, and store the result with it.
+
+    If that evaluation is stored already, return it instead.
+    """
+    if stored := find_stored_evaluation(run, settings):
         return stored
     _check_finished(run)
     dataset = run.dataset()
@@ -42,10 +52,22 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
             f"{run}: the kind {kind} has no scores to compute. The validation loss is in the run's metrics.jsonl."
         )
     split = settings.choose_split(dataset.manifest.rows)
-    assert split, "`run.evaluation` has already raised if there is no split to score"
-    with atomic_folder(run.evaluation_folder(settings)) as folder:
-        context = EvaluationContext(run, dataset, split, settings, choose_device(device), folder, progress)
-        evaluation = EVALUATORS[kind](context)
+    assert split, "looking for a stored evaluation has already raised if there is no split to score"
+    seen = find_seen_rows(read_lineage(run), dataset, split, list_scored_fates(dataset, split))
+    if seen.flags[split].all():
+        raise InputError(
+            f"{run}: there is nothing to score, because the model has seen all {dataset.manifest.rows[split]:,} "
+            f"{split} rows in training. It was trained on {', '.join(seen.versions)}. Add {split} rows that are new, "
+            "or train a model that doesn't start from the earlier run."
+        )
+    with atomic_folder(run.evaluation_folder(settings)) as folder, without_rows(dataset, seen.flags) as unseen:
+        context = EvaluationContext(run, unseen, split, settings, choose_device(device), folder, progress)
+        scored = EVALUATORS[kind](context)
+        evaluation = replace(
+            scored, records=scored.records + seen.count, seen=seen.count, lineage=seen.versions, lineage_gaps=seen.gaps
+        )
+        if seen.count:
+            seen.write(dataset, folder / SEEN_FILE)
         (folder / EVALUATION_FILE).write_text(evaluation_to_json(evaluation))
     return evaluation
 

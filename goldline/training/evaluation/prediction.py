@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 from transformers import PreTrainedModel
 
+from goldline.errors import InputError
 from goldline.gold.extraction import extract_sql
 from goldline.progress import Progress
 from goldline.schemas.decisions import Question
@@ -13,6 +14,7 @@ from goldline.store.runs import Run
 from goldline.tokenizing.decisions import DecisionEncoder
 from goldline.training.devices import explain_out_of_memory
 from goldline.training.generation import complete
+from goldline.training.models.loading import max_sequence_length
 from goldline.training.objectives.calibration import FloatArray, get_temperatures, softmax
 from goldline.training.objectives.decide import predict_logits
 from goldline.training.objectives.rollouts import complete_with_tools
@@ -30,9 +32,12 @@ def predict(
 ) -> list[Record]:
     """Return each record with the model's answer added.
 
-    A record that has a `problem` is not given to the model, and its answer fields are None. At least one record must
-    have no problem.
+    A record that has a `problem` is not given to the model, and its answer fields are None. Raises `InputError` if
+    every record has one.
     """
+    records = [_check_prompt_length(record, max_sequence_length(model)) for record in records]
+    if all(record["problem"] for record in records):
+        raise InputError(f"No record fits the model. At position 0: {records[0]['problem']}.")
     predictor = PREDICTORS.get(run.dataset().manifest.kind, _predict_replies)
     answers = predictor(model, run, [record for record in records if not record["problem"]], settings, progress)
     empty_answer = dict.fromkeys(answers[0])
@@ -42,6 +47,14 @@ def predict(
         fields = {name: value for name, value in record.items() if name not in _INPUT_ONLY_FIELDS}
         results.append(fields | (empty_answer if record["problem"] else next(remaining_answers)))
     return results
+
+
+def _check_prompt_length(record: Record, max_length: int | None) -> Record:
+    """Give the record a `problem` if its prompt leaves no room for a reply, which would otherwise just be empty."""
+    length = len(record.get("prompt_ids") or ())
+    if record["problem"] or max_length is None or length < max_length:
+        return record
+    return record | {"problem": f"the prompt has {length:,} tokens, and the model takes {max_length:,} with its reply"}
 
 
 def _predict_replies(

@@ -113,10 +113,10 @@ def _select_passages(context: EvaluationContext, documents: Sequence[Ids]) -> li
     settings = context.settings
     length = settings.prompt_tokens + settings.continuation_tokens
     if length > context.run.record.settings.context_for(context.dataset.manifest):
-        context.progress.log(f"Skipping BLEU, because the context is shorter than a passage of {length} tokens.")
+        context.progress.warn(f"Skipping BLEU, because the context is shorter than a passage of {length} tokens.")
         return []
     if not find_spec("sacrebleu"):
-        context.progress.log("Skipping BLEU, because sacrebleu is not installed.")
+        context.progress.warn("Skipping BLEU, because sacrebleu is not installed.")
         return []
     candidates = sorted(
         (passage_number * length, document_number)
@@ -125,7 +125,7 @@ def _select_passages(context: EvaluationContext, documents: Sequence[Ids]) -> li
     )
     selected = candidates[: settings.prompts]
     if not selected:
-        context.progress.log(f"Skipping BLEU, because no held-out document has {length} tokens.")
+        context.progress.warn(f"Skipping BLEU, because no held-out document has {length} tokens.")
     return [documents[document_number][start : start + length] for start, document_number in selected]
 
 

@@ -71,7 +71,7 @@ def _check_missing_fields(
     for standard_name in _REPORTED_DEFAULTS:
         name = native_names.get(standard_name, standard_name)
         if defaults.get(name) is not None and fields.get(name) is None:
-            progress.log(
+            progress.warn(
                 f"{model_name} gives no `{name}`, so it is {defaults[name]}. "
                 "If that is wrong, set it in `train.overrides`."
             )

@@ -42,7 +42,7 @@ def load_starting_model(
         sft_run = Run.of(dataset, settings.first_stage())
         if not sft_run.finished:
             raise ModelError(f"{sft_run}: the sft run to start from is not on this machine. Copy it here.")
-        settings = replace(settings, model=str(sft_run.model), revision=None, base=None, overrides=None)
+        settings = replace(settings, model=str(sft_run.verify_model()), revision=None, base=None, overrides=None)
 
     # This fixes the random weights of a model from scratch, and those of a pretrained encoder's new head.
     torch.manual_seed(settings.seed)
@@ -54,6 +54,8 @@ def load_starting_model(
     source = _model_source(settings, dtype)
     if commit and not local_model_path(source.name):
         source = replace(source, revision=commit)
+    if settings.revision and local_model_path(source.name):
+        progress.warn(f"`train.revision` is for a Hub model, so it has no effect on {source.name}.")
     loaded = load_pretrained(source, progress)
     if commit not in (None, loaded.commit):
         raise ModelError(f"{source.name}: the model has changed since the run began from it. Put the old one back.")
@@ -63,7 +65,7 @@ def load_starting_model(
         loaded.model.config.label_similarity = settings.label_similarity
     _check_vocabulary(source.name, loaded, dataset)
     if not loaded.vocabulary:
-        progress.log(f"{source.name} comes with no tokenizer, so it can't be checked against the dataset's tokenizer.")
+        progress.warn(f"{source.name} comes with no tokenizer, so it can't be checked against the dataset's tokenizer.")
     return loaded
 
 
@@ -95,9 +97,9 @@ def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
 
 
 def load_final_model(run: Run) -> PreTrainedModel:
-    """Load a finished run's final model."""
+    """Load a finished run's final model, after checking its files against their checksums."""
     _silence_transformers()
-    return load_pretrained(ModelSource(str(run.model), is_encoder=run.record.settings.uses_encoder)).model
+    return load_pretrained(ModelSource(str(run.verify_model()), is_encoder=run.record.settings.uses_encoder)).model
 
 
 def load_model_and_tokenizer(name: str, revision: str | None, dtype: object) -> tuple[Any, Any]:

@@ -73,7 +73,7 @@ def check_hints(settings: SdpoSettings, errors: Iterable[ToolError], progress: P
             f"No error gets a hint, so sdpo has nothing to learn. Give a hint for at least one of: {kind_list}."
         )
     for kind in sorted(settings.hints.keys() - kinds - {FALLBACK_KEY}):
-        progress.log(f'The hint for "{kind}" is not used, because no error has that kind. The kinds are: {kind_list}.')
+        progress.warn(f'The hint for "{kind}" is not used, because no error has that kind. The kinds are: {kind_list}.')
 
 
 def _render_hint(templates: Mapping[str, Template], kind: str, meta: Mapping[str, Any]) -> str:

@@ -47,6 +47,8 @@ class Pretrain:
         self._context = settings.context_for(dataset.manifest)
         self._max_blocks = max(micro_batch_token_limit(settings, distributed.device) // self._context, 1)
         self._train_loader = self._make_loader("train", settings.seed)
+        if 0 < dataset.manifest.tokens["validation"] <= self._context:
+            progress.warn("There is no validation loss, because the validation split is shorter than the context.")
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         batch_size = self._settings.batch_size

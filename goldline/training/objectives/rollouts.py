@@ -163,7 +163,7 @@ class RolloutWorker:
         windows = (Window.of(self._conversation_tokenizer.encode(turns)) for turns in conversations)
         examples = [(window.ids, window.targets) for window in windows if len(window.ids) <= self.encoder.context]
         if skipped := len(records) - len(examples):
-            progress.log(
+            progress.warn(
                 f"Skipping {skipped:,} of {len(records):,} {split} rows, because their multi-turn conversations are "
                 "longer than the context."
             )

@@ -83,7 +83,7 @@ class Sdpo:
         skipped_count = sum(traces["recoveries"].to_pylist()) - recovery_count
         if skipped_count and not self._warned_about_skipping:
             self._warned_about_skipping = True
-            self._progress.log(
+            self._progress.warn(
                 "Some recoveries are skipped, because they have no hint or don't fit the context with it. "
                 "The `left_out` metric counts them."
             )
@@ -165,7 +165,7 @@ def count_target_tokens(windows: Sequence[Window]) -> int:
 def _warn_about_splits_without_recoveries(dataset: Dataset, progress: Progress) -> None:
     for split in HELD_OUT:
         if dataset.manifest.rows[split] and not pc.sum(dataset.rows(split, ["recoveries"]).column(0)).as_py():
-            progress.log(
+            progress.warn(
                 f"The {split} split has no recovery from a tool error, so the divergence can't be measured on it. "
                 f"Raise `split.{split}`, or change `split.seed`."
             )

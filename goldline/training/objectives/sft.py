@@ -51,6 +51,7 @@ class Sft:
         self._settings = settings
         self._distributed = distributed
         self._progress = progress
+        self._warned_about_validation = False
         self._examples_by_split: dict[str, Examples] = {}
         self._max_tokens = micro_batch_token_limit(settings, distributed.device)
         self._use_packing = settings.pack and supports_packing(model, dataset.manifest.tokenizer.context)
@@ -71,6 +72,12 @@ class Sft:
         """Return a fixed sample of the validation rows. A held-out row may exceed the context, and is then skipped."""
         examples = self._load_examples("validation")
         fitting_rows = np.flatnonzero(examples.lengths <= self._dataset.manifest.tokenizer.context)
+        if len(fitting_rows) < len(examples) and not self._warned_about_validation:
+            self._warned_about_validation = True
+            self._progress.warn(
+                f"The validation loss leaves out {len(examples) - len(fitting_rows):,} of {len(examples):,} rows, "
+                "because they are longer than the context."
+            )
         sample = fitting_rows[sample_validation_rows(len(fitting_rows), MAX_VALIDATION_ROWS)]
         return self.make_batch(examples, sample) if len(sample) else None
 

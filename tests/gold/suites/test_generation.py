@@ -204,7 +204,7 @@ def test_a_gold_that_fails_raises(music):
 
 def test_survivors_are_the_mutants_that_pass(music):
     suite = music.get_suite("SELECT DISTINCT name FROM singers WHERE age > 30")
-    assert ["SELECT name FROM singers WHERE age > 30"] == [" ".join(sql.split()) for sql in suite.survivors]
+    assert [" ".join(sql.split()) for sql in suite.survivors] == ["SELECT name FROM singers WHERE age > 30"]
     assert suite.mutant_count > 10
 
 

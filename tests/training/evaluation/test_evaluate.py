@@ -51,7 +51,8 @@ def test_sql_scores_and_benchmark_files_match_a_count_by_hand(shop, monkeypatch)
 def test_training_raises_accuracy_on_reworded_questions(shop):
     golds = {"orders": "SELECT count(*) FROM orders", "towns": "SELECT DISTINCT town FROM customers"}
     rows = [question(f"{number} {word}", sql) for word, sql in golds.items() for number in range(9)]
-    dataset = shop.build(rows[1:-1], [rows[0], rows[-1]], sql={"template": "{{ question }}"})
+    split = {"validation": 0, "test": 0, "leaks": "exact"}
+    dataset = shop.build(rows[1:-1], [rows[0], rows[-1]], sql={"template": "{{ question }}"}, split=split)
     run = train(dataset, TrainSettings(TINY_MODEL, steps=120, learning_rate=0.01))
     result = evaluate(run, EvaluateSettings(max_new_tokens=30))
     assert (result.before.audited.correct, result.after.audited.correct, result.after.cut_off) == (0, 2, 0)

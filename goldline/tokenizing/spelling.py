@@ -1,0 +1,111 @@
+"""Find the characters that a tokenizer can't spell, because it turns them into its unknown token or skips them."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tokenizers.pre_tokenizers import ByteLevel
+
+from goldline.arrays import TextBuffer
+from goldline.tokenizing.vocabulary import TOKENIZER_FILE, Vocabulary
+
+_BATCH_BYTES = 1 << 18
+_LOSSLESS_NORMALIZERS = ("NFC", "NFD", "NFKC", "NFKD", "Lowercase", "Prepend")
+"""These may change a character, but never remove one."""
+_VALID_UTF8_BYTES = [byte for byte in range(0xF5) if byte not in (0xC0, 0xC1)]
+
+
+class SpellingChecker:
+    """Checks texts against one tokenizer. It remembers what it found out about each character."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        config = json.loads(vocabulary.files[TOKENIZER_FILE])
+        self._tokenizer = vocabulary.tokenizer()
+        self._tokenizer.encode_special_tokens = True
+        model = config["model"]
+        unknown_token = model.get("unk_token")
+        self.unknown_id: int | None = (
+            self._tokenizer.token_to_id(unknown_token) if unknown_token else model.get("unk_id")
+        )
+        """The id that stands for whatever the tokenizer can't spell, or None if it has none."""
+        delimiters = [vocabulary.special_tokens.get(role) for role in ("bos_token", "eos_token")]
+        self.unknown_is_delimiter = self.unknown_id in map(self._tokenizer.token_to_id, filter(None, delimiters))
+        """Whether that id also starts or ends texts, so that finding it in a row proves nothing."""
+        self._suspect_bytes = _find_suspect_bytes(config, set(self._tokenizer.get_vocab(with_added_tokens=False)))
+        self._spelled: set[str] = set()
+        self._unspelled: set[str] = set()
+
+    @property
+    def spells_everything(self) -> bool:
+        """Whether the tokenizer has a token for every byte, so that no text needs to be checked."""
+        return self._suspect_bytes == []
+
+    def find_unspellable(self, texts: pa.Array | pa.ChunkedArray) -> dict[int, list[str]]:
+        """Return the characters that can't be spelled, in order of code point, by the index of each text with any."""
+        found = {}
+        for index, text in self._select_suspects(TextBuffer.of(texts)):
+            characters = set(text) - self._spelled
+            for character in characters - self._unspelled:
+                (self._spelled if self._can_spell(character) else self._unspelled).add(character)
+            if unspelled := characters & self._unspelled:
+                found[index] = sorted(unspelled)
+        return found
+
+    def _select_suspects(self, texts: TextBuffer) -> Iterator[tuple[int, str]]:
+        """Yield the texts that need a closer look. For a byte-level tokenizer, those have a byte without a token."""
+        start = 0
+        for batch in texts.batches(_BATCH_BYTES):
+            indices = np.arange(len(batch))
+            if self._suspect_bytes is not None:
+                data = batch.data.tobytes()
+                present = [byte for byte in self._suspect_bytes if byte in data]
+                positions = np.flatnonzero(np.isin(batch.data, present)) if present else indices[:0]
+                indices = np.unique(batch.text_indices(positions))
+            for index in indices.tolist():
+                yield start + index, batch.data[batch.offsets[index] : batch.offsets[index + 1]].tobytes().decode()
+            start += len(batch)
+
+    def _can_spell(self, character: str) -> bool:
+        ids = self._encode(character)
+        if self.unknown_id in ids:
+            return False
+        if self._suspect_bytes is not None:
+            return not set(character.encode()) & set(self._suspect_bytes)
+        if not character.isspace():
+            return bool(self._tokenizer.decode(ids, skip_special_tokens=False).strip(" \u2581"))
+        # Many tokenizers only split words at whitespace. It is lost if it does less than a space does.
+        joined = self._encode("aa")
+        return self._encode(f"a{character}a") != joined or self._encode("a a") == joined
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+
+def _find_suspect_bytes(config: dict[str, Any], tokens: set[str]) -> list[int] | None:
+    """Return the bytes that a byte-level tokenizer has no token for, or None if any character may be a problem."""
+    normalizers = _list_steps(config["normalizer"], "normalizers")
+    if not all(step["type"] in _LOSSLESS_NORMALIZERS or step.get("content") for step in normalizers):
+        return None
+    pre_tokenizers = _list_steps(config["pre_tokenizer"], "pretokenizers")
+    if any(step.get("behavior") == "Removed" for step in pre_tokenizers):
+        return None
+    if any(step["type"] == "ByteLevel" for step in pre_tokenizers) and "merges" in config["model"]:
+        # The bytes that are printable in Latin-1 stand for themselves, and the others take the later symbols in order.
+        later_symbols = iter(sorted(symbol for symbol in ByteLevel.alphabet() if ord(symbol) > 0xFF))
+        alphabet = set(ByteLevel.alphabet())
+        symbols = [chr(byte) if chr(byte) in alphabet else next(later_symbols) for byte in range(256)]
+        return [byte for byte in _VALID_UTF8_BYTES if symbols[byte] not in tokens]
+    if config["model"].get("byte_fallback") and all(f"<0x{byte:02X}>" in tokens for byte in _VALID_UTF8_BYTES):
+        return []
+    return None
+
+
+def _list_steps(config: dict[str, Any] | None, sequence_key: str) -> list[dict[str, Any]]:
+    """Return the steps of a normalizer or a pre-tokenizer, which may be one step or a nested sequence of them."""
+    if config is None:
+        return []
+    if sequence_key not in config:
+        return [config]
+    return [step for member in config[sequence_key] for step in _list_steps(member, sequence_key)]

@@ -1,0 +1,49 @@
+"""`diff` counts the rows that crossed between train and a held-out split, and a gate holds a version with many."""
+
+import json
+
+import pytest
+
+import goldline
+from goldline import GateError
+from goldline.commands.diff import diff_versions
+from goldline.flows.artifact_tables import changes_table
+from tests.corpus import documents, prose
+from tests.shop import invoke_cli
+from tests.tasks.test_release import build_scheduled
+
+
+def renamed(numbers):
+    return [{"id": f"new{n}", "text": prose(n).upper()} for n in numbers]
+
+
+def test_rows_cross_by_their_content_whatever_their_ids(corpus):
+    before = corpus.build(documents(range(5)), documents(range(10, 13)))
+    after = corpus.build(renamed([0, 1, 10, 7]), renamed([2, 3, 11, 20]))
+    diff = diff_versions(before, after, None)
+    crossed = [(row["row_id"], row["before"], row["after"]) for row in diff.rows if row["change"] == "crossed"]
+    assert crossed == [("new2", "train", "test"), ("new3", "train", "test"), ("new10", "test", "train")]
+    assert json.loads(invoke_cli("diff", corpus.dataset, "--json"))["counts"]["crossed"] == 3
+    assert "3 crossed between train and a held-out split" in invoke_cli("diff", corpus.dataset)
+    assert [row["rows"] for row in changes_table(before, after) if row["change"] == "crossed"] == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "gates", "failure"),
+    [
+        (range(40), [0, 1, *range(50, 60)], {}, None),  # Two new test rows displace their train copies.
+        (range(2, 40), [0, 1, *range(50, 60)], {}, "2 of the 12 held-out rows were in train"),
+        ([*range(40), 50], range(51, 60), {}, "1 train rows are among the 10 that the latest version holds out"),
+        ([*range(40), 50], range(51, 60), {"crossed": 0.1}, None),
+        ([*range(40), 50], range(51, 60), {"crossed": None}, None),
+    ],
+)
+def test_a_scheduled_run_holds_a_version_in_which_rows_crossed(corpus, train, test, gates, failure):
+    first = corpus.build(documents(range(40)), documents(range(50, 60)))
+    recipe = corpus.recipe(renamed(train), renamed(test), gates=gates)
+    if failure:
+        with pytest.raises(GateError, match=f"(?s)crossed: {failure}.*goldline diff.*goldline promote"):
+            build_scheduled(recipe)
+        assert goldline.open(corpus.dataset).version == first.version
+    else:
+        assert build_scheduled(recipe).version == goldline.open(corpus.dataset).version != first.version
