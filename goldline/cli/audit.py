@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
+from goldline.cli import reading
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
 from goldline.errors import InputError, suggest
 from goldline.gold.sandbox import Limits
 from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
+from goldline.sources.readers.options import ReadOptions
 
 if TYPE_CHECKING:
     from goldline.commands.audit import AuditResult
@@ -52,6 +54,10 @@ def audit(
     max_bytes: Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")] = Limits.bytes,
     workers: Workers = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Don't read or write cached verdicts.")] = False,
+    encoding: reading.Encoding = None,
+    sheet: reading.Sheet = None,
+    quoted: reading.Quoted = None,
+    records_key: reading.RecordsKey = None,
 ) -> None:
     """Find broken or ambiguous gold SQL in a file of questions.
 
@@ -68,7 +74,8 @@ def audit(
     from goldline.sources.rewrite import rewrite
 
     limits = Limits(max_steps, max_rows, max_bytes)
-    options = make_options(_parse_columns(column or []), drop or None, limits, workers, cache=not no_cache)
+    read_options = ReadOptions(encoding, sheet, quoted, records_key)
+    options = make_options(_parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
         result = run_audit(questions, databases, options, progress)
 
@@ -79,7 +86,7 @@ def audit(
         out.print(_format_summary(result))
     if out_path:
         is_kept = result.questions["reason"].is_null().to_pylist()
-        rewrite(questions.expanduser(), is_kept, out_path)
+        rewrite(questions.expanduser(), is_kept, out_path, read_options)
         err.print(f"Wrote {sum(is_kept):,} of {len(is_kept):,} questions to {out_path}")
     if report:
         from goldline.report.pages import write_audit_report

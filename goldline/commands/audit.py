@@ -20,9 +20,10 @@ from goldline.gold.databases import check_folders, find_databases, list_database
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.sql.questions import FIELDS, read_question_file
-from goldline.progress import SILENT, Progress
+from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.sources.tables import write_table_source
 
 _QUESTION_COLUMNS = ["position", *(field.name for field in FIELDS), "parsed", "verdict", "reason"]
@@ -68,6 +69,10 @@ def audit(
     max_bytes: int = Limits.bytes,
     workers: int | None = None,
     cache: bool = True,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    quoted: bool | None = None,
+    records_key: str | None = None,
 ) -> AuditResult:
     """Run each question's gold SQL, and find the queries that can't be used to score a model fairly.
 
@@ -81,13 +86,18 @@ def audit(
         max_bytes: Stop a query whose result is larger than this.
         workers: The number of processes. The default is one for each core.
         cache: Whether to reuse and store verdicts in the user's cache folder.
+        encoding: The file's text encoding, such as "windows-1252", if it isn't Unicode.
+        sheet: The sheet to read, if the file is a workbook.
+        quoted: Whether double quotes enclose cells, if the file is TSV or CSV.
+        records_key: The key that holds the questions, if the file is a JSON object.
 
     Raises:
         InputError: If an argument is invalid, or the questions or the databases can't be read.
     """
     folders = check_folders(databases)
-    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache)
-    return run_audit(questions, folders, options, SILENT)
+    read_options = ReadOptions(encoding, sheet, quoted, records_key)
+    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
+    return run_audit(questions, folders, options, LoggingProgress())
 
 
 @dataclass(frozen=True)
@@ -99,6 +109,7 @@ class AuditOptions:
     limits: Limits
     workers: int
     cache_folder: Path | None
+    read_options: ReadOptions
 
 
 def make_options(
@@ -107,6 +118,7 @@ def make_options(
     limits: Limits,
     workers: int | None,
     cache: bool,
+    read_options: ReadOptions = DEFAULT_OPTIONS,
 ) -> AuditOptions:
     """Validate the options that the function and the command share. `audit` describes them."""
     return AuditOptions(
@@ -119,6 +131,7 @@ def make_options(
         ),
         workers=available_cores() if workers is None else _check_positive("workers", workers),
         cache_folder=user_cache() / "verdicts" if cache else None,
+        read_options=read_options,
     )
 
 
@@ -172,6 +185,7 @@ def run_audit(questions: object, databases: Sequence[Path], options: AuditOption
         options.cache_folder,
         options.workers,
         progress,
+        options.read_options,
     )
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
@@ -195,9 +209,10 @@ def audit_file(
     cache_folder: Path | None,
     workers: int,
     progress: Progress,
+    read_options: ReadOptions = DEFAULT_OPTIONS,
 ) -> AuditTables:
     """Read a file of questions, run the checks on each gold query, and give each question its verdict."""
-    questions = read_question_file(path, columns)
+    questions = read_question_file(path, columns, options=read_options, warn=progress.warn)
     databases = {
         name: Database(file, _database_digest(file) if cache_folder else None)
         for name, file in find_databases(database_folders, questions["database"].to_pylist()).items()

@@ -9,6 +9,7 @@ import pyarrow as pa
 from goldline.errors import InputError, MissingFileError
 from goldline.kinds.fields import Field
 from goldline.kinds.validation import read_and_validate
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 
 FIELDS = (
     Field("id", ("question_id",)),
@@ -22,7 +23,7 @@ FIELDS = (
 
 
 def read_question_file(
-    path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = ()
+    path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = (), options: ReadOptions = DEFAULT_OPTIONS, warn: Warn = log_warning
 ) -> pa.Table:
     """Read and validate a file of questions. Returns each record's `position`, its fields, and its `problem` or null.
 
@@ -35,4 +36,4 @@ def read_question_file(
     if path.is_dir():
         raise InputError(f"{path}: this is a folder. Name one file of questions.")
     fields = [replace(field, required=False) if field.name in optional else field for field in FIELDS]
-    return read_and_validate(path, str(path), fields, record_schema(optional), columns).combine_chunks()
+    return read_and_validate(path, str(path), fields, record_schema(optional), columns, options, warn).combine_chunks()
