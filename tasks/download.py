@@ -92,8 +92,12 @@ def _warn_about_held_out_names(source: Source, listing: Listing, progress: Progr
     if source.on_hub:
         held_out = [source.from_split] if source.from_split and guess_split(source.from_split) in _HELD_OUT else []
     else:
-        splits = {file.name: guess_split(file.name) for file in listing.files}
-        held_out = [name for name, split in splits.items() if split in _HELD_OUT and "train" in splits.values()]
+        # "blood test.txt" is not a test split, so for documents only the names of their folders count.
+        folders = {document.name.rpartition("/")[0] for document in listing.files[0].documents}
+        names = sorted(folders) or [file.name for file in listing.files]
+        held_out = [name for name in names if guess_split(name) in _HELD_OUT]
+        if len(held_out) == len(names):  # The user has chosen to train on exactly these.
+            return
     if held_out:
         progress.warn(
             f"{listing.name}: most rows of {format_names(held_out)} will be trained on, because the source is split "

@@ -106,7 +106,8 @@ class SplitShard(ShardUnit):
 
     def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
         # It is read as text, so that no row moves when later records turn a column of integers into floats.
-        records = record_columns(rows, self.plan.kind.fields, dict.fromkeys(self.column_types, "string"))
+        kind = self.plan.kind
+        records = record_columns(rows, kind.fields, dict.fromkeys(self.column_types, "string"), kind.derived_columns)
         columns = {column_name.lower(): records[column_name] for column_name in records.column_names}
         name = name.strip().lower()
         if name not in columns:
@@ -116,29 +117,43 @@ class SplitShard(ShardUnit):
 
 
 def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progress = SILENT) -> None:
-    """Fail if a split that the recipe asks for has no kept row. Warn about one that only has its default share."""
+    """Fail if a split that the recipe asks for has no kept row. Warn about one that it says nothing of."""
     kept = Counter[str]()
     dropped = defaultdict[str, Counter[str]](Counter)
+    recipe = plan.recipe
+    pinned_splits = set[str | None]()
+    columns = ["split", "reason", "pinned"]
     for shard in shards:
-        counts = shard.read(["split", "reason"]).group_by(["split", "reason"]).aggregate([([], "count_all")])
-        for entry in counts.to_pylist():
+        for entry in shard.read(columns).group_by(columns).aggregate([([], "count_all")]).to_pylist():
+            pinned_splits.add(entry["pinned"])
             if entry["reason"]:
                 dropped[entry["split"]][entry["reason"]] += entry["count_all"]
             else:
                 kept[entry["split"]] += entry["count_all"]
 
-    recipe = plan.recipe
-    pinned_splits = {source.split for source in recipe.sources}
-    has_unpinned_source = None in pinned_splits
+    has_unpinned_source = any(source.split is None for source in recipe.sources)
+    has_split_column = any(source.split_column for source in recipe.sources)
     for split in SPLITS:
         if kept[split]:
             continue
         cause = _explain_empty_split(split, dropped[split], shards, plan)
+        if has_split_column and not dropped[split] and (None not in pinned_splits or not recipe.share(split)):
+            cause = _explain_unnamed_split(split)
         has_explicit_share = has_unpinned_source if split == "train" else bool(getattr(recipe.split, split))
         if split in pinned_splits or has_explicit_share:
             raise EmptySplitError(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")
-        if split != "train" and has_unpinned_source and recipe.share(split):
-            progress.log(f"The {split} split is empty. {cause}")
+        if split != "train" and has_unpinned_source and getattr(recipe.split, split) is None:
+            progress.warn(f"The {split} split is empty. {cause}")
+
+
+def _explain_unnamed_split(split: str) -> str:
+    cause = "No value in the `split_column` names it."
+    if split == "train":
+        return f"{cause} Map a value to it with `split_values`."
+    return (
+        f"{cause} To take it from the train rows, give the source `split_values: {{train: hash}}`, and give "
+        f"`split.{split}` a share. To do without it, set that to 0."
+    )
 
 
 def _explain_empty_split(split: str, reasons: Counter[str], shards: Sequence[Shard], plan: Plan) -> str:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from goldline.cli import reading
 from goldline.cli.options import Device, Json, RunAddress
 from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.schemas.evaluations import SqlEvaluation
@@ -73,6 +74,10 @@ def predict(
     batch_size: BatchSize = EvaluateSettings.batch_size,
     device: Device = "auto",
     json: Json = False,
+    encoding: reading.Encoding = None,
+    sheet: reading.Sheet = None,
+    quoted: reading.Quoted = None,
+    records_key: reading.RecordsKey = None,
 ) -> None:
     """Run a trained model on new inputs.
 
@@ -80,6 +85,7 @@ def predict(
     labels. One line is printed for each input.
     """
     from goldline.commands.predict import predict as predict_records
+    from goldline.sources.readers.options import ReadOptions
     from goldline.store.runs import Run
 
     inputs: Path | list[dict[str, str]]
@@ -92,7 +98,8 @@ def predict(
     run = Run.open(address)
     settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
     with progress_bars() as progress:
-        predictions = predict_records(run, inputs, databases, settings, progress, device)
+        read_options = ReadOptions(encoding, sheet, quoted, records_key)
+        predictions = predict_records(run, inputs, databases, settings, progress, device, read_options)
     is_continuation = run.dataset().manifest.kind == "text"
     for prediction in predictions:
         if json:

@@ -8,6 +8,9 @@ from pathlib import Path
 from goldline.errors import InputError
 from goldline.progress import Progress
 from goldline.schemas.train import EvaluateSettings
+from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
+from goldline.sources.rewrite import copy_as_json_lines
 from goldline.store.runs import Run
 
 
@@ -18,6 +21,7 @@ def predict(
     settings: EvaluateSettings,
     progress: Progress,
     device: str,
+    read_options: ReadOptions = DEFAULT_OPTIONS,
 ) -> list[dict[str, object]]:
     """Return the model's answer to each record of a file or list, in order.
 
@@ -32,12 +36,18 @@ def predict(
             f"{run} was trained on {dataset.manifest.kind}, which has no databases. Leave out --databases."
         )
     with tempfile.TemporaryDirectory() as scratch:
-        if isinstance(inputs, Path):
-            path = inputs
-        else:
-            path = Path(scratch, "records.jsonl")
+        path = Path(scratch, f"records{ONE_RECORD_A_LINE_SUFFIX}")
+        if not isinstance(inputs, Path):
             path.write_text("".join(json.dumps(record) + "\n" for record in inputs))
-        records = get_kind(dataset.manifest.kind).prepare_prediction(dataset, path, databases).to_pylist()
+        elif read_options == DEFAULT_OPTIONS:
+            path = inputs
+        else:  # A kind is given only a path to read.
+            copy_as_json_lines(inputs, str(inputs), read_options, path, progress.warn)
+        try:
+            records = get_kind(dataset.manifest.kind).prepare_prediction(dataset, path, databases).to_pylist()
+        except InputError as error:  # The user has never seen the temporary file.
+            name = str(inputs) if isinstance(inputs, Path) else "records"
+            raise type(error)(str(error).replace(str(path), name)) from None
     if not records:
         raise InputError("There is no record to answer. Give at least one.")
     if all(record["problem"] for record in records):

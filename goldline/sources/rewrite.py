@@ -1,9 +1,10 @@
-"""Write a subset of a file's records to a new file with the same format, layout and encoding."""
+"""Write a file's records to a new file: some of them in the same format, or all of them as JSON Lines."""
 
 import bz2
 import codecs
 import gzip
 import lzma
+import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import compress
@@ -16,7 +17,8 @@ from goldline import arrays
 from goldline.errors import InputError
 from goldline.files import atomic_write
 from goldline.sources.readers.formats import TextFile, choose_error_handler, open_records_file
-from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
+from goldline.sources.readers.json_values import BadRecordError, encode_json
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.parquet import ColumnarFile
 from goldline.sources.readers.xlsx import Sheet, write_sheet
 
@@ -38,6 +40,27 @@ def rewrite(path: Path, keep: Sequence[bool], out: Path, options: ReadOptions = 
             record_count = _copy_text_records(file, keep, output)
         if record_count != len(keep):
             raise InputError(f"{path}: the file has {record_count:,} records now, not {len(keep):,}. Run again.")
+
+
+def copy_as_json_lines(path: Path, name: str, options: ReadOptions, out: Path, warn: Warn) -> None:
+    """Copy a file in a form that gives the same records without `options`. Parquet and Arrow need no conversion.
+
+    A record that can't be read keeps its position as an empty one, and `warn` is told why.
+    """
+    with open_records_file(path, name, options, warn, streaming=True) as file:
+        if isinstance(file, ColumnarFile):
+            shutil.copyfile(path, out)
+            return
+        # An undecodable byte becomes a JSON escape, which makes the copy of its record invalid too.
+        with out.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as output:
+            for position, entry in enumerate(file.entries):
+                try:
+                    if entry.problem:
+                        raise BadRecordError(entry.problem)
+                    output.write(encode_json(entry.value) + "\n")
+                except BadRecordError as error:
+                    warn(f"{name}, position {position}: {error}.")
+                    output.write("{}\n")
 
 
 def _copy_text_records(file: TextFile, keep: Sequence[bool], output: IO[bytes]) -> int:

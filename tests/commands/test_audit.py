@@ -105,7 +105,7 @@ def test_a_file_is_audited_and_rewritten_with_the_options_for_reading_it(shop):
     lines = ["question\tdb_id\tquery\n", '"Où?\tshop\tSELECT 1\n', 'Under 5"\tshop\tSELECT nothing\n']
     path, out = shop.folder / "questions.tsv", shop.folder / "clean.tsv"
     path.write_text("".join(lines), "cp1252")
-    result = goldline.audit(path, shop.databases, encoding="cp1252", workers=1)
+    result = audit(path, shop.databases, encoding="cp1252", workers=1)
     assert result.questions["question"].to_pylist() == ['"Où?', 'Under 5"']
     flags = ["--encoding", "cp1252", "--unquoted", "--drop", "error", "--workers", 1]
     invoke_cli("audit", path, "--databases", shop.databases, "--out", out, *flags)

@@ -8,7 +8,7 @@ import pytest
 
 from goldline import InputError
 from goldline.sources.readers.options import ReadOptions
-from goldline.sources.rewrite import rewrite
+from goldline.sources.rewrite import copy_as_json_lines, rewrite
 from tests.sources.reading import read_file
 
 STRAY_QUOTES = 'id\ttext\n1\t"Hello\n2\tplain\n3\ta nail of 5"\n4\tlast\n'
@@ -131,3 +131,13 @@ def test_a_named_encoding_that_does_not_fit_is_reported(tmp_path):
     assert "aren't cp1252" in read_file(path, b"id,text\n1,\x81\n", encoding="cp1252").records[0]
     with pytest.raises(InputError, match='no text encoding called "ansi"'):
         read_file(path, encoding="ansi")
+
+
+def test_a_copy_as_json_lines_has_the_same_records_at_the_same_positions(tmp_path):
+    (tmp_path / "a.tsv").write_bytes(b'id\ttext\n1\t"caf\xe9\nragged\n3\t5"\n')
+    warnings = []
+    copy_as_json_lines(
+        tmp_path / "a.tsv", "a.tsv", ReadOptions("cp1252", quoted=False), tmp_path / "b", warnings.append
+    )
+    assert read_file(tmp_path / "b").records == [{"id": "1", "text": '"café'}, {}, {"id": "3", "text": '5"'}]
+    assert warnings == ["a.tsv, position 1: line 3: 1 cells, but the header has 2."]

@@ -81,6 +81,8 @@ def test_no_sheet_with_content_is_left_unread_without_a_word(tmp_path):
     reading = read_file(path, make_workbook(hidden=["second"], first=first, second=second))
     assert reading.records == [{"text": "a"}]
     assert 'not the hidden "second"' in reading.warnings[0]
+    reading = read_file(path, make_workbook(about=[["Exported on 1 May"]], first=first))
+    assert (reading.records, 'and not "about"' in reading.warnings[0]) == ([{"text": "a"}], True)
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,13 @@ def test_a_table_of_one_row_is_one_record_even_if_it_holds_a_list_of_objects(tmp
     recipe = {"name": "one", "kind": "text", "sources": [{"table": table}], "split": {"validation": 0, "test": 0}}
     dataset = goldline.build(recipe | {"tokenizer": {"train": 300}}, store=tmp_path, workers=1)
     assert dataset.rows("train")["text"].to_pylist() == ["The real document"]
+
+
+def test_corrections_are_read_with_their_options_and_a_column_without_effect_is_named(shop):
+    header = ["id", "decision", "fixed_sql"]
+    sheets = {"ann": [header, ["q0", "drop", None]], "bob": [header, ["q1", "drop", None], ["q2", "keep", "SELECT 1"]]}
+    (shop.folder / "review.xlsx").write_bytes(make_workbook(**sheets))
+    for sheet, expected in (("ann", ["reviewed", "train", "train"]), ("bob", ["train", "reviewed", "train"])):
+        dataset = shop.build(valid_questions(range(3)), sql={"corrections": {"path": "review.xlsx", "sheet": sheet}})
+        assert list(outcomes(dataset).values()) == expected
+        assert "review.xlsx: these columns correct nothing: fixed_sql" in dataset.warnings[0]

@@ -36,6 +36,16 @@ def test_blank_values_and_those_mapped_to_hash_are_split_like_rows_without_a_col
     assert (dataset.manifest.rows["validation"], dataset.warnings) == (2, [])
 
 
+def test_a_split_that_the_column_lacks_is_a_warning_and_one_whose_rows_are_all_dropped_is_an_error(corpus):
+    records = with_splits(["train", "test"])
+    (warning,) = build(corpus, records, split_column="split").warnings
+    assert "The validation split is empty. No value in the `split_column` names it" in warning
+    with pytest.raises(InputError, match=r"validation split is empty.*train: hash"):
+        build(corpus, records, {"validation": 0.5}, split_column="split")
+    with pytest.raises(InputError, match=r"validation split is empty\. All its rows were dropped: leak"):
+        build(corpus, [*records, records[1] | {"id": "copy", "split": "dev"}], split_column="split")
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [

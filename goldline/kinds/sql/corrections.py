@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
-from goldline.kinds.fields import Field
+from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.validation import read_and_validate
+from goldline.sources.fetch.selection import format_names
+from goldline.sources.readers.options import ReadOptions, Warn, ignore_warning
 
 DECISIONS = ("keep", "drop")
 FIELDS = (
@@ -36,13 +38,21 @@ class Correction:
     note: str | None
 
 
-def read_corrections(path: Path, name: str) -> list[Correction]:
+def warn_about_corrections(path: Path, name: str, options: ReadOptions, warn: Warn) -> None:
+    """Give the reader's warnings, and name the columns that have no effect, since a reviewer may have edited them."""
+    batches = read_fields(path, name, FIELDS, {}, options, warn)
+    if unused := sorted({column for batch in batches for column in batch.user_columns}):
+        used = ", ".join(field.name for field in FIELDS)
+        warn(f"{name}: these columns correct nothing: {format_names(unused)}. A correction consists of {used}.")
+
+
+def read_corrections(path: Path, name: str, options: ReadOptions) -> list[Correction]:
     """Read a corrections file, which messages call `name`. Any invalid record is an error."""
     from goldline.schemas.rows.checks import default_record_schema
 
     schema = default_record_schema([field.name for field in FIELDS], required=["id"])
     corrections: dict[str, Correction] = {}
-    for record in read_and_validate(path, name, FIELDS, schema).to_pylist():
+    for record in read_and_validate(path, name, FIELDS, schema, None, options, ignore_warning).to_pylist():
         location = f"{name}, position {record['position']}"
         row_id = record["id"]
         decision = (record["decision"] or "").strip().lower()

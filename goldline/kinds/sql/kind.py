@@ -25,7 +25,13 @@ from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql, to_one_line
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
-from goldline.kinds.sql.corrections import Correction, apply_corrections, check_correction_ids, read_corrections
+from goldline.kinds.sql.corrections import (
+    Correction,
+    apply_corrections,
+    check_correction_ids,
+    read_corrections,
+    warn_about_corrections,
+)
 from goldline.kinds.sql.encoding import encode_questions
 from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
@@ -38,6 +44,8 @@ from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
+from goldline.sources.rewrite import copy_as_json_lines
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 
@@ -99,9 +107,9 @@ class Sql(Kind):
             if not is_remote(address):
                 with locations.error_context("sql", "databases"):
                     locate_folder(address, locations.folder, cache)
-        if settings.corrections and not is_remote(settings.corrections):
+        if settings.corrections and not is_remote(settings.corrections.path):
             with locations.error_context("sql", "corrections"):
-                locate(settings.corrections, locations.folder, cache)
+                locate(settings.corrections.path, locations.folder, cache)
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         """Attach each database that a question names, and the corrections file if there is one."""
@@ -113,12 +121,16 @@ class Sql(Kind):
         ]
         if self.settings.corrections:
             with self.locations.error_context("sql", "corrections"):
-                file, *others = locate(self.settings.corrections, self.locations.folder, cache, None, progress)
+                file, *others = locate(self.settings.corrections.path, self.locations.folder, cache, None, progress)
                 if others:
                     raise InputError("this matches several files. Name one file of corrections.")
-            suffix = "".join(file.path.suffixes[-2:])
-            copy = partial(self._copy_corrections, file)
-            attachments.append(Attachment(CORRECTIONS_ROLE, CORRECTIONS_LABEL, suffix, [file.path], copy))
+                options = ReadOptions.of(self.settings.corrections)
+                warn_about_corrections(file.path, file.name, options, progress.warn)
+            suffix = "".join(file.path.suffixes[-2:]) if options == DEFAULT_OPTIONS else ".jsonl"
+            copy = partial(self._copy_corrections, file, options)
+            attachments.append(
+                Attachment(CORRECTIONS_ROLE, CORRECTIONS_LABEL, suffix, [file.path], copy, repr(options))
+            )
         return attachments
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
@@ -260,21 +272,24 @@ class Sql(Kind):
                     raise InputError(f"{first_path} and {path} are both the database {name}, and differ. Keep one.")
         return databases
 
-    def _copy_corrections(self, file: SourceFile, out: Path) -> None:
+    def _copy_corrections(self, file: SourceFile, options: ReadOptions, out: Path) -> None:
         """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""
         with self.locations.error_context("sql", "corrections"):
-            read_corrections(file.path, file.name)
-        shutil.copyfile(file.path, out)
+            read_corrections(file.path, file.name, options)
+        if options == DEFAULT_OPTIONS:
+            shutil.copyfile(file.path, out)
+        else:  # The work that depends on the corrections is cached by the copy's content alone.
+            copy_as_json_lines(file.path, file.name, options, out, ignore_warning)
 
     def _compile_template(self) -> PromptTemplate:
         return PromptTemplate(self.settings.template, self.locations.line_of("sql", "template"))
 
     def _read_corrections(self, attached: AttachedFiles) -> list[Correction]:
-        address = self.settings.corrections
-        if not address:
+        if not self.settings.corrections:
             return []
+        address = self.settings.corrections.path
         name = PurePosixPath(urlsplit(address).path).name if is_remote(address) else address
-        return read_corrections(attached[CORRECTIONS_ROLE, CORRECTIONS_LABEL].path, name)
+        return read_corrections(attached[CORRECTIONS_ROLE, CORRECTIONS_LABEL].path, name, DEFAULT_OPTIONS)
 
 
 def _get_database_paths(attached: AttachedFiles) -> dict[str, Path]:

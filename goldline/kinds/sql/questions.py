@@ -23,7 +23,11 @@ FIELDS = (
 
 
 def read_question_file(
-    path: Path, columns: Mapping[str, str] | None = None, optional: Collection[str] = (), options: ReadOptions = DEFAULT_OPTIONS, warn: Warn = log_warning
+    path: Path,
+    columns: Mapping[str, str] | None = None,
+    optional: Collection[str] = (),
+    options: ReadOptions = DEFAULT_OPTIONS,
+    warn: Warn = log_warning,
 ) -> pa.Table:
     """Read and validate a file of questions. Returns each record's `position`, its fields, and its `problem` or null.
 

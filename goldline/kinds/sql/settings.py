@@ -8,7 +8,7 @@ from goldline.errors import suggest
 from goldline.gold.sandbox import Limits
 from goldline.kinds.settings import MatchSettings
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Verdict
-from goldline.schemas.recipe import Checksum, OneOrMore, Section, Text
+from goldline.schemas.recipe import Checksum, OneOrMore, RecordsFile, Section, Text
 
 Count = Annotated[int, Field(ge=1)]
 
@@ -35,7 +35,7 @@ class SqlSettings(MatchSettings):
     """The difficulty labels to keep. By default, all of them. Sources with `split: test` are not filtered."""
     drop: Annotated[list[str], OneOrMore] = Field(default=list(DEFAULT_DROP))
     """The audit verdicts and checks for which a question is dropped."""
-    corrections: Text | None = None
+    corrections: RecordsFile | None = None
     """The path or URL of a file that replaces gold queries, or says to keep or drop questions, by id."""
     limits: LimitSettings = LimitSettings()
     """Limits on running one query."""

@@ -71,7 +71,7 @@ class Sheet:
 
 @contextmanager
 def open_sheet(file: IO[bytes], name: str, sheet_name: str | None, warn: Warn) -> Iterator[Sheet]:
-    """Open the named sheet of a workbook, or else its only visible sheet that has content."""
+    """Open the named sheet of a workbook, or else its only visible sheet that holds a table."""
     with zipfile.ZipFile(file) as archive:
         limits.check_expansion(os.fstat(file.fileno()).st_size, sum(info.file_size for info in archive.infolist()))
         is_calculated = not _NEEDS_CALCULATION.search(archive.read(WORKBOOK_MEMBER))
@@ -140,16 +140,27 @@ def _choose_sheet(workbook: Any, name: str, wanted: str | None, warn: Warn) -> s
         filled = [sheet for sheet in workbook.worksheets if _has_content(sheet)]
     if not filled:
         raise EmptyFileError(f"{name}: the workbook is empty. Check that it is the right one.")
-    visible: list[str] = [sheet.title for sheet in filled if sheet.sheet_state == "visible"]
-    if len(visible) != 1:
-        choices = visible or [sheet.title for sheet in filled]
+    visible = [sheet for sheet in filled if sheet.sheet_state == "visible"]
+    with _translate_errors(name):
+        tables = visible if len(visible) == 1 else [sheet for sheet in visible if not _holds_notes(sheet)]
+    if len(tables) != 1:
+        choices = [sheet.title for sheet in visible or filled]
         raise SeveralTablesError.make(f"{name}: it is not clear which sheet to read", "sheet", choices)
-    if hidden := [f'"{sheet.title}"' for sheet in filled if sheet.title not in visible]:
+    title: str = tables[0].title
+    unread = [f'{"" if sheet in visible else "the hidden "}"{sheet.title}"' for sheet in filled if sheet.title != title]
+    if unread:
         warn(
-            f'{name}: only the sheet "{visible[0]}" was read, and not the hidden {format_names(hidden)}. '
+            f'{name}: only the sheet "{title}" was read, and not {format_names(unread)}. '
             f"Choose a sheet with {format_option('sheet', 'NAME')}."
         )
-    return visible[0]
+    return title
+
+
+def _holds_notes(sheet: Any) -> bool:
+    """Return whether a sheet is a single column of remarks, which start with several words and not with a name."""
+    sample = islice(sheet.iter_rows(values_only=True), SAMPLE_ROWS)
+    rows = [values for row in sample if (values := [value for value in row if value is not None])]
+    return bool(rows) and all(len(row) == 1 for row in rows) and len(str(rows[0][0]).split()) > 1
 
 
 def _has_content(sheet: Any) -> bool:
