@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from goldline.errors import GateError
 from goldline.lineage.crossing import find_crossed_rows
+from goldline.locations.checked import DamagedFileError
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest
 from goldline.schemas.recipe import Gates
@@ -103,7 +104,10 @@ def _check_crossed(max_share: float, previous: Dataset, new: Dataset) -> list[st
 
     A new held-out row that displaces its train copy doesn't count. That is the build removing a leak, as it should.
     """
-    crossed = find_crossed_rows(previous, new)
+    try:
+        crossed = find_crossed_rows(previous, new)
+    except DamagedFileError as error:
+        return [f"crossed: the rows of the two versions can't be compared. {error}"]
     crossed = crossed.filter(pc.invert(crossed["displaced"]))
     now_in_train = len(crossed.filter(pc.equal(crossed["after"], "train")))
     directions = [

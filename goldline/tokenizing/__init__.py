@@ -10,5 +10,6 @@ This package uses the `tokenizers` library and Jinja directly, because importing
     windows        splitting a long conversation into windows that fit the context
     documents      tokenizing whole documents in bulk, for `text`
     fast           the fast engine behind `documents`
+    spelling       finding the characters that a tokenizer can't spell
     decisions      tokenizing a state with its questions and labels, for `decisions`
 """

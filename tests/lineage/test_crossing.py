@@ -47,3 +47,9 @@ def test_a_scheduled_run_holds_a_version_in_which_rows_crossed(corpus, train, te
         assert goldline.open(corpus.dataset).version == first.version
     else:
         assert build_scheduled(recipe).version == goldline.open(corpus.dataset).version != first.version
+
+
+def test_a_version_is_held_if_the_latest_is_too_damaged_to_compare_with(corpus):
+    corpus.build(documents(range(3)), documents([9])).paths("rows", "test")[0].unlink()
+    with pytest.raises(GateError, match="crossed: the rows of the two versions can't be compared"):
+        build_scheduled(corpus.recipe(documents(range(3)), documents([8])))

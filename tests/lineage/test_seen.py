@@ -2,13 +2,14 @@
 
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 
 import goldline
 from goldline.flows.artifact_tables import scores_table
 from goldline.lineage.history import read_lineage
+from goldline.locations.checked import atomic_folder
 from goldline.progress import LogProgress
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.runs import Run
@@ -202,3 +203,15 @@ def test_a_state_is_seen_if_it_is_the_same_json_value(tmp_path):
     run = resume(parent, build_decisions(tmp_path, [decision(2)], validation, test, tokenizer=BYTES))
     result = evaluate(run, SCORING)
     assert (list(list_seen(run)), result.scores[0].questions, run.record.validation_seen) == (["d5"], 3, 1)
+
+
+def test_an_earlier_release_s_score_is_reused_only_if_it_has_no_seen_row(runs):
+    for run, seen in ((runs[0], 0), (runs[2], 2)):
+        result = evaluate(run, SCORING)
+        old_fields = {key: value for key, value in asdict(result).items() if not key.startswith(("seen", "lineage"))}
+        with atomic_folder(run.evaluation_folder(SCORING)) as folder:
+            (folder / "evaluation.json").write_text(json.dumps(old_fields | {"tokens": 123456}))
+        forget_lineage(run)
+        assert "An earlier release stored these scores" in run.evaluations()[0].describe_seen()[0]
+        again = evaluate(run, SCORING)
+        assert (again.seen, again.tokens) == (seen, result.tokens if seen else 123456)
