@@ -301,7 +301,9 @@ class _Planner:
         if all(value in boundary.texts for value in values) or (len(values) < 2 and column.domain.is_quantity):
             # Without another value, nothing would show whether a query tests this column.
             inventions = [column.domain.invent(self._random, 9) for _ in range(3)]
-            values += [value for value in inventions if not boundary.is_lookalike(value)]
+            inventions = [value for value in inventions if not boundary.is_lookalike(value)]
+            values += inventions
+            boundary.failing += inventions if boundary.texts else []
         is_label = not column.domain.is_quantity or (position,) in table.declared_keys or is_key
         rows = [*table.rows, *boundary.real_rows] if boundary.passing else []
         return ColumnPlan(
