@@ -28,10 +28,10 @@ database passes every prediction.
 
 To follow generation, read these in order:
 
-- `profile` records what the real data shows, with `keys` for references and `values` for formats.
-- `conditions` reads what a gold tests, and `plan` turns that into rules for each table's rows.
+- `profile` records what the real data shows, from `tables`, `keys` and `values`.
+- `conditions` reads what a gold tests, and `plan`, with `boundaries` and `uniqueness`, makes rules for rows from that.
 - `rows` draws candidate databases, and `probes` writes the `guards` that refuse the unfair ones.
-- `mutants` makes the near misses, and `generation` keeps the few candidates that reject them.
+- `mutants` makes the near misses, and `generation` keeps the few candidates that reject them on its `workbench`.
 
 Only `suite`, `guards`, `memory` and `checking` are used on a training machine, so this file imports nothing.
 """

@@ -12,6 +12,8 @@ from goldline.gold.suites.tables import TableProfile
 from goldline.gold.suites.values import Domain, Format, to_number
 
 _REAL_ROWS_PER_CONDITION = 4
+_MAX_CATEGORIES = 8
+_MIN_ROWS_OF_FLAG = 12
 
 
 @dataclass
@@ -31,24 +33,28 @@ class Boundary:
     misspelled: str | None = None
     """A text that the real data has only with other capitals or padding."""
 
+    is_category: bool = False
+    """Whether the column has only a few values, each of which is then common, even "female" beside "male"."""
+
     def is_lookalike(self, value: Cell) -> bool:
         """Return whether only some right spellings of a test, such as `=` and LIKE, would tell a value from a text."""
         if not self.texts or not isinstance(value, str) or value in self.texts:
             return False
-        lower = value.lower().strip()
-        return any(text.lower().strip() == lower or (len(text) > 3 and text.lower() in lower) for text in self.texts)
+        lower, texts = value.lower().strip(), [text.lower().strip() for text in self.texts]
+        return lower in texts or (not self.is_category and any(len(text) > 3 and text in lower for text in texts))
 
 
 class BoundaryFinder:
     """Fills in the boundary of one column, from the gold's comparisons and the real data."""
 
     def __init__(self, sandbox: Sandbox, table: TableProfile, position: int, random: Random) -> None:
-        self.boundary = Boundary()
+        column = table.columns[position]
+        self.boundary = Boundary(is_category=not column.is_unique and len(column.domain.values) <= _MAX_CATEGORIES)
         self._sandbox = sandbox
         self._table = table
         self._position = position
-        self._domain = table.columns[position].domain
-        self._name = quote_name(table.columns[position].name)
+        self._domain = column.domain
+        self._name = quote_name(column.name)
         self._random = random
 
     def add_comparison(self, comparison: Comparison) -> None:
@@ -99,6 +105,9 @@ class BoundaryFinder:
             boundary.texts += [value] if isinstance(value, str) else []
             others = [other for other in domain.values if other != value and not boundary.is_lookalike(other)]
             neighbours = self._random.sample(others, min(len(others), 2))
+        elif len(domain.values) == 2 and value in domain.values and len(self._table.rows) >= _MIN_ROWS_OF_FLAG:
+            # The numbers are codes for two alternatives, so there is no third.
+            neighbours = [other for other in domain.values if other != value]
         else:
             neighbours = [domain.shift(value, -1), domain.shift(value, 1)]
         if is_wanted:

@@ -19,6 +19,7 @@ from goldline.gold.parsing.clauses import (
 )
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.parsing.names import NameResolver, Value
+from goldline.gold.suites.keys import Place
 from goldline.gold.suites.profile import Profile
 
 _OPERATORS: dict[type[exp.Expr], str] = {
@@ -32,13 +33,6 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.Glob: "like",
 }
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
-
-
-class Place(NamedTuple):
-    """A stored column, as its table's name and its position in the table's profile."""
-
-    table: str
-    position: int
 
 
 class Comparison(NamedTuple):
@@ -77,6 +71,8 @@ class Demands:
     filters: list[RowFilter] = field(default_factory=list)
     joins: list[tuple[Place, Place]] = field(default_factory=list)
     """The pairs of columns whose values the query matches, by a join, an IN or a set operation."""
+    inequalities: list[tuple[Place, Place]] = field(default_factory=list)
+    """The pairs of columns of which the query asks which is greater."""
     null_tested: list[Place] = field(default_factory=list)
     """The columns that the query tests for NULL, or counts."""
     repeating: list[Place] = field(default_factory=list)
@@ -89,6 +85,8 @@ class Demands:
     shown_together: list[tuple[Place, ...]] = field(default_factory=list)
     """Sets of one table's columns that a SELECT without DISTINCT returns."""
     counts: list[Count] = field(default_factory=list)
+    intersected: list[Count] = field(default_factory=list)
+    """The joins that an INTERSECT runs twice, which asks for two related rows just as a count does."""
     thresholds: list[int] = field(default_factory=list)
     """The numbers with which the query compares a count."""
     limit: int = 0
@@ -180,6 +178,8 @@ class _DemandReader:
                 outputs = self._resolver.get_output_values(operand) if isinstance(operand, exp.Subquery) else [operand]
                 for output in outputs[:1]:
                     self._add_join(subject, output)
+            elif (left := self._locate(subject)) and (right := self._locate(operand)):
+                self._demands.inequalities.append((left, right))
             is_direct &= operator != "like" and literal is not None and self._locate(subject) is not None
         if not is_direct:
             self._add_filter(node)
@@ -229,13 +229,19 @@ class _DemandReader:
         demands.repeating += group_keys
         if len(items) == 1 and (aggregates or select.args.get("order")):
             demands.repeating += tested
-        if isinstance(select.parent, exp.Intersect) and select is next(iter_selects(select.parent)):
+        tables = tuple(item.table.name for item in items if item.table)
+        if isinstance(select.parent, exp.Intersect) and self._has_same_tables(select.parent):
             # Two different conditions can hold for one value only if several rows share it.
             demands.repeating += outputs
+            demands.intersected += [Count(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
         if group_keys or any(isinstance(aggregate, exp.Count) for aggregate in aggregates):
-            tables = tuple(item.table.name for item in items if item.table)
             demands.counts.append(Count(tables, tuple(group_keys), bool(aggregates)))
         self._read_named_joins(select)
+
+    def _has_same_tables(self, operation: exp.Expr) -> bool:
+        """Return whether all the SELECTs of a set operation read the same tables."""
+        items = map(self._resolver.get_from_items, iter_selects(operation))
+        return len({frozenset(item.display_name for item in from_items) for from_items in items}) == 1
 
     def _read_named_joins(self, select: exp.Select) -> None:
         """Add the joins that USING and NATURAL make."""

@@ -17,7 +17,7 @@ from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line, tokenize_sql
 from goldline.gold.suites.conditions import read_demands
 from goldline.gold.suites.guards import Guards, is_trivial
-from goldline.gold.suites.mutants import make_mutants
+from goldline.gold.suites.mutants import Mutant, make_mutants
 from goldline.gold.suites.plan import Plan, make_plan
 from goldline.gold.suites.probes import write_probes, write_variants
 from goldline.gold.suites.profile import Profile, profile_database
@@ -32,8 +32,12 @@ _MIN_SPARES = 8
 _MAX_DRAWS = 80
 _THINNED_COPIES = 2
 _MAX_DRAWN_ROWS = 2500
-_PATIENCE = 30
-"""The search ends after this many usable candidates in a row that reject no new mutant."""
+_PATIENCE_FOR_COMMON = 80
+_PATIENCE = 18
+"""The search ends after this many usable candidates in a row that reject no new mutant.
+
+It goes on for longer while a common mistake still passes.
+"""
 _MAX_SHARE_SURVIVING = 0.5
 _SURVIVORS_ALLOWED = 5
 """A suite can judge a gold if no more than that share of its mutants survive, or this many. Most are equivalent."""
@@ -47,7 +51,7 @@ class _Trial:
 
     candidate: Candidate
     gold_rows: tuple[Row, ...]
-    rejected: frozenset[str]
+    rejected: frozenset[Mutant]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -99,11 +103,11 @@ class SuiteGenerator:
             )
             suite = Suite(gold_sql, ignores_repeats=ignores_repeats, guards=guards, references=plan.list_references())
             mutants = make_mutants(sql, [self._profile.tables[name] for name in tables], random, ignores_repeats)
-            mutants = list(filter(bench.compiles, mutants))
+            mutants = [mutant for mutant in mutants if bench.compiles(mutant.sql)]
             search = _Search(suite, sql, plan, mutants, bench, random)
             trials = search.choose(search.find_trials())
 
-        unrejected = [mutant for mutant in mutants if not any(mutant in trial.rejected for trial in trials)]
+        unrejected = [mutant.sql for mutant in mutants if not any(mutant in trial.rejected for trial in trials)]
         survivors = tuple(mutant for mutant in unrejected if self._passes_on_real(suite, real_answer, mutant))
         problem = _explain_weakness(trials, len(mutants), len(survivors), plan)
         return replace(
@@ -154,7 +158,7 @@ class _Search:
     """The search for one gold's databases."""
 
     def __init__(
-        self, suite: Suite, sql: str, plan: Plan, mutants: Sequence[str], bench: Workbench, random: Random
+        self, suite: Suite, sql: str, plan: Plan, mutants: Sequence[Mutant], bench: Workbench, random: Random
     ) -> None:
         self._suite = suite
         self._sql = sql
@@ -181,7 +185,8 @@ class _Search:
             else:
                 spares.setdefault(trial.gold_rows, trial)
                 idle += 1
-            if idle >= _PATIENCE or (not alive and len(spares) >= _MIN_SPARES):
+            patience = _PATIENCE_FOR_COMMON if any(mutant.is_common for mutant in alive) else _PATIENCE
+            if idle >= patience or (not alive and len(spares) >= _MIN_SPARES):
                 break
         for spare in sorted(spares.values(), key=lambda trial: trial.size)[-_MIN_DATABASES:]:
             self._bench.load(spare.candidate.tables)
@@ -208,7 +213,7 @@ class _Search:
         """Greedily choose the trials that reject the most mutants, and fill in their remaining tables."""
         chosen: list[_Trial] = []
         remaining = list(trials)
-        rejected: set[str] = set()
+        rejected: set[Mutant] = set()
         while remaining and len(chosen) < _MAX_DATABASES:
             answers = {trial.gold_rows for trial in chosen}
             best = max(
@@ -229,8 +234,8 @@ class _Search:
         rows = self._bench.run(self._sql)
         return rows if rows and not is_trivial(rows) and self._suite.guards.accept(rows, self._bench.run) else None
 
-    def _find_rejected(self, gold_rows: list[Row], mutants: Sequence[str]) -> list[str]:
-        answers = ((mutant, self._bench.run(mutant)) for mutant in mutants)
+    def _find_rejected(self, gold_rows: list[Row], mutants: Sequence[Mutant]) -> list[Mutant]:
+        answers = ((mutant, self._bench.run(mutant.sql)) for mutant in mutants)
         return [
             mutant
             for mutant, rows in answers

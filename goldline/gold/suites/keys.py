@@ -1,20 +1,29 @@
 """Find the foreign keys of a database, whether it declares them or only its data shows them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from goldline.gold.answers import Row, to_literal
 from goldline.gold.catalog import Catalog
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name
-from goldline.gold.suites.tables import TableProfile
+from goldline.gold.suites.tables import TableProfile, simplify_name
 from goldline.gold.suites.values import Format
 
 _MIN_SHARE_FOUND = 0.9
+_MIN_SHARE_JOINED = 0.3
 _VALUES_LOOKED_UP = 20
 _GENERIC_NAMES = {"id", "code", "name", "key", "no", "number", "title"}
 _KEY_SUFFIX = re.compile(r"(id|code|key|no|num|number|name)$")
+
+
+class Place(NamedTuple):
+    """A stored column, as its table's name and its position in the table's profile."""
+
+    table: str
+    position: int
 
 
 @dataclass(frozen=True)
@@ -29,6 +38,63 @@ class Link:
     """Whether every real row of the parent is referred to."""
 
 
+class KeyGraph:
+    """The tables of a database, and the links between them."""
+
+    def __init__(self, tables: Mapping[str, TableProfile], links: Iterable[Link]) -> None:
+        self.tables = tables
+        self._links = list(links)
+
+    def get_links_from(self, table: str) -> list[Link]:
+        return [link for link in self._links if link.table == table]
+
+    def get_links_to(self, table: str) -> list[Link]:
+        return [link for link in self._links if link.parent == table]
+
+    def find_source(self, place: Place) -> Place:
+        """Follow links from a column to the one that its values come from."""
+        visited = set()
+        while place not in visited:
+            visited.add(place)
+            for link in self.get_links_from(place.table):
+                if place.position in link.columns:
+                    place = Place(link.parent, link.parent_columns[link.columns.index(place.position)])
+                    break
+        return place
+
+    def list_with_parents(self, names: Iterable[str], known: Collection[str]) -> list[str]:
+        """Return the tables among `names` and their ancestors that aren't `known`, with parents first."""
+        ordered: list[str] = []
+        visited = set(known)
+
+        def visit(name: str) -> None:
+            if name not in visited:
+                visited.add(name)
+                for link in self.get_links_from(name):
+                    visit(link.parent)
+                ordered.append(name)
+
+        for name in names:
+            visit(name)
+        return ordered
+
+    def add_join(self, sandbox: Sandbox, left: Place, right: Place) -> None:
+        """Treat a gold's join as an undeclared key, if no key connects its columns and the real data supports it."""
+        if self.find_source(left) == self.find_source(right):
+            return
+        options = []
+        for child, key in ((left, right), (right, left)):
+            table, parent = self.tables[child.table], self.tables[key.table]
+            if self.find_source(child) == child:
+                share = _measure_share_found(sandbox, table, child.position, parent, key.position)
+                rank = parent.columns[key.position].is_unique, share, (key.position,) in parent.declared_keys
+                options += [(rank, child, key)] if share >= _MIN_SHARE_JOINED else []
+        if options:
+            _, child, key = max(options)
+            table, parent = self.tables[child.table], self.tables[key.table]
+            self._links.append(_make_link(table, [child.position], parent, [key.position]))
+
+
 def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> list[Link]:
     """Return the declared foreign keys, and then those that names and values suggest."""
     links = list(_read_declared_links(catalog, tables))
@@ -40,7 +106,7 @@ def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TablePro
         if column.is_unique
     ]
     # Declared keys are tried first, and before them the keys that their own table is named after.
-    keys.sort(key=lambda key: ((key[1],) not in key[0].declared_keys, not _is_named_after_table(*key)))
+    keys.sort(key=lambda key: ((key[1],) not in key[0].declared_keys, not _is_own_key(*key)))
     keys_by_name: dict[str, list[tuple[TableProfile, int]]] = {}
     for parent, key in keys:
         for name in _list_referring_names(parent, key):
@@ -48,26 +114,29 @@ def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TablePro
 
     for table in tables.values():
         for position, column in enumerate(table.columns):
-            for parent, key in keys_by_name.get(_simplify(column.name), ()):
+            for parent, key in keys_by_name.get(simplify_name(column.name), ()):
                 if parent is table or (table.name, position) in linked or (parent.name, key) in linked:
                     continue
-                is_own_key = (position,) in table.declared_keys and (
-                    _is_named_after_table(table, position) or (key,) not in parent.declared_keys
+                is_primary = (position,) in table.declared_keys and (
+                    _is_own_key(table, position) or (key,) not in parent.declared_keys
                 )
-                if not is_own_key and measure_share_found(sandbox, table, position, parent, key) >= _MIN_SHARE_FOUND:
-                    links.append(make_link(table, (position,), parent, (key,)))
+                if not is_primary and _measure_share_found(sandbox, table, position, parent, key) >= _MIN_SHARE_FOUND:
+                    links.append(_make_link(table, (position,), parent, (key,)))
                     linked.add((table.name, position))
-    return [_add_copied_columns(link, tables, linked) for link in links]
+    graph = KeyGraph(tables, links)
+    return [_add_copied_columns(link, graph) for link in links]
 
 
-def make_link(table: TableProfile, columns: Sequence[int], parent: TableProfile, parent_columns: Sequence[int]) -> Link:
+def _make_link(
+    table: TableProfile, columns: Sequence[int], parent: TableProfile, parent_columns: Sequence[int]
+) -> Link:
     """Return a link, after checking whether the real rows of `table` refer to every row of `parent`."""
     referred_to = set(map(_to_key, table.get_values(columns)))
     covers = bool(parent.rows) and referred_to.issuperset(map(_to_key, parent.get_values(parent_columns)))
     return Link(table.name, tuple(columns), parent.name, tuple(parent_columns), covers)
 
 
-def measure_share_found(sandbox: Sandbox, table: TableProfile, position: int, parent: TableProfile, key: int) -> float:
+def _measure_share_found(sandbox: Sandbox, table: TableProfile, position: int, parent: TableProfile, key: int) -> float:
     """Return the share of a column's values that occur in a column of `parent`. It is 1 if there are no values."""
     values = list(dict.fromkeys(table.get_values([position])))
     if not values or not parent.rows:
@@ -98,43 +167,37 @@ def _read_declared_links(catalog: Catalog, tables: Mapping[str, TableProfile]) -
                     position for position in map(parent.find_position, key.parent_columns) if position is not None
                 ]
                 if len(columns) == len(targets) == len(key.columns) and (table is not parent or columns != targets):
-                    yield make_link(table, columns, parent, targets)
+                    yield _make_link(table, columns, parent, targets)
 
 
-def _simplify(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _list_stems(table: TableProfile) -> list[str]:
-    """Return a table's name with its possible singular forms."""
-    name = _simplify(table.name)
-    return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
-
-
-def _is_named_after_table(table: TableProfile, position: int) -> bool:
-    return _KEY_SUFFIX.sub("", _simplify(table.columns[position].name)) in ["", *_list_stems(table)]
+def _is_own_key(table: TableProfile, position: int) -> bool:
+    """Return whether a column is named as its own table's key is, such as `id` or `singer_id` in `singers`."""
+    return _KEY_SUFFIX.sub("", simplify_name(table.columns[position].name)) in ["", *table.stems]
 
 
 def _list_referring_names(parent: TableProfile, key: int) -> list[str]:
     """Return the names that a column which refers to this key could have, such as `singerid` for `singers.id`."""
     column = parent.columns[key]
-    name = _simplify(column.name)
+    name = simplify_name(column.name)
     if not ((key,) in parent.declared_keys or _KEY_SUFFIX.search(name) or column.domain.format is Format.TEXT):
         return []
-    stems = _list_stems(parent)
+    stems = parent.stems
     return [*([] if name in _GENERIC_NAMES else [name]), *(stem + name for stem in stems), *stems]
 
 
-def _add_copied_columns(link: Link, tables: Mapping[str, TableProfile], linked: set[tuple[str, int]]) -> Link:
+def _add_copied_columns(link: Link, graph: KeyGraph) -> Link:
     """Extend a link with the columns that repeat a value of the parent row, as a denormalized table's do."""
-    table, parent = tables[link.table], tables[link.parent]
+    table, parent = graph.tables[link.table], graph.tables[link.parent]
     parent_rows = {_to_key(tuple(row[key] for key in link.parent_columns)): row for row in parent.rows}
     pairs = [(row, parent_rows.get(_to_key(tuple(row[key] for key in link.columns)))) for row in table.rows[:200]]
     matched = [(row, parent_row) for row, parent_row in pairs if parent_row]
     columns, parent_columns = list(link.columns), list(link.parent_columns)
     for position, column in enumerate(table.columns):
         source = parent.find_position(column.name)
-        if source is None or table is parent or (table.name, position) in linked or (position,) in table.declared_keys:
+        if source is None or table is parent or position in columns or (position,) in table.declared_keys:
+            continue
+        place = Place(table.name, position)
+        if graph.find_source(place) not in (place, graph.find_source(Place(parent.name, source))):
             continue
         is_copy = all(row[position] == parent_row[source] for row, parent_row in matched)
         if is_copy and len({row[position] for row, _ in matched}) > 2:

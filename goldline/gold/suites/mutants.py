@@ -20,15 +20,14 @@ _REPLACEMENTS = {
     "==": ("!=", ">=", "<="),
     "!=": ("=", ">", "<"),
     "<>": ("=", ">", "<"),
-    ">": (">=", "<", "=", "!="),
-    ">=": (">", "<=", "="),
-    "<": ("<=", ">", "=", "!="),
-    "<=": ("<", ">=", "="),
+    ">": ("<", "=", "!="),
+    ">=": ("<=", "="),
+    "<": (">", "=", "!="),
+    "<=": (">=", "="),
     "+": ("-",),
     "-": ("+",),
     "/": ("*",),
     "and": ("OR",),
-    "or": ("AND",),
     "not": ("",),
     "in": ("NOT IN",),
     "like": ("NOT LIKE", "="),
@@ -37,13 +36,14 @@ _REPLACEMENTS = {
     "asc": ("DESC",),
     "desc": ("ASC",),
     "union": ("INTERSECT", "EXCEPT", "UNION ALL"),
-    "intersect": ("UNION", "EXCEPT"),
+    "intersect": ("EXCEPT",),
     "except": ("UNION", "INTERSECT"),
     "all": ("",),
     "left": ("",),
     "join": ("LEFT JOIN",),
     "inner": ("LEFT",),
 }
+_COMMON_SLIPS = {">": ">=", ">=": ">", "<": "<=", "<=": "<", "or": "AND", "intersect": "UNION"}
 _OTHER_AGGREGATES = {
     "min": ("max", "avg"),
     "max": ("min", "avg", "sum"),
@@ -55,6 +55,14 @@ _SET_OPERATORS = {"union", "intersect", "except"}
 _JOIN_WORDS = {"join", "inner", "left", "right", "full", "cross", "natural"}
 _CLAUSE_WORDS = {"select", "from", "on", "where", "group", "having", "window", "order", "limit"}
 _CLAUSE_ENDS = _CLAUSE_WORDS | _JOIN_WORDS | _SET_OPERATORS
+
+
+class Mutant(NamedTuple):
+    """A query with one mistake."""
+
+    sql: str
+    is_common: bool
+    """Whether models often make this mistake and it is seldom harmless, so that a longer search is worth it."""
 
 
 class _Clause(NamedTuple):
@@ -72,22 +80,28 @@ class _Clause(NamedTuple):
         return self.tokens[-1].stop
 
 
-def make_mutants(sql: str, tables: Sequence[TableProfile], random: Random, ignores_repeats: bool) -> list[str]:
+def make_mutants(sql: str, tables: Sequence[TableProfile], random: Random, ignores_repeats: bool) -> list[Mutant]:
     """Return the distinct mutants of a query that reads these tables. With `ignores_repeats`, none adds DISTINCT."""
     tokens = tokenize_sql(sql)
     clauses = list(_find_clauses(tokens))
     join_tokens = {token for clause in clauses if clause.keyword == "on" for token in clause.tokens}
+    common_edits = [
+        *(_replace(token, _COMMON_SLIPS[token.lower]) for token in tokens if token.lower in _COMMON_SLIPS),
+        *_edit_literals(tokens),
+        *_drop_set_operands(sql, tokens),
+        *(edit for clause in clauses if clause.keyword in ("where", "having") for edit in _edit_clause(clause)),
+    ]
     edits = [
         *_edit_operators(tokens, join_tokens),
-        *_edit_literals(tokens),
         *_edit_columns(tokens, join_tokens, tables, random),
-        *_drop_set_operands(sql, tokens),
         *_edit_extremes(sql, clauses, tables),
-        *(edit for clause in clauses for edit in _edit_clause(sql, clause)),
+        *(edit for clause in clauses for edit in _edit_clause(clause)),
     ]
     if not ignores_repeats and tokens[0].lower == "select" and not any(c.keyword == "group" for c in clauses):
         edits.append(_replace(tokens[0], "SELECT DISTINCT"))
-    mutants = [mutant for mutant in dict.fromkeys(apply_edits(sql, [edit]) for edit in edits) if mutant != sql]
+    is_common = {apply_edits(sql, [edit]): False for edit in edits}
+    is_common |= {apply_edits(sql, [edit]): True for edit in common_edits}
+    mutants = [Mutant(*item) for item in is_common.items() if item[0] != sql]
     return mutants if len(mutants) <= _MAX_MUTANTS else random.sample(mutants, _MAX_MUTANTS)
 
 
@@ -161,7 +175,7 @@ def _edit_columns(
                     yield _replace(token, quote_if_needed(name))
 
 
-def _edit_clause(sql: str, clause: _Clause) -> Iterator[TextEdit]:
+def _edit_clause(clause: _Clause) -> Iterator[TextEdit]:
     """Drop a clause, or one of its conditions or terms, and reverse a sort that names no direction."""
     first = clause.tokens[0]
     if clause.keyword in ("where", "having", "group", "order", "limit", "on"):

@@ -1,24 +1,24 @@
 """Combine a database's profile with a gold's demands into the rules by which each table's rows are drawn."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
 from goldline.gold.answers import Cell, Row
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.boundaries import Boundary, BoundaryFinder
-from goldline.gold.suites.conditions import Count, Demands, Place
+from goldline.gold.suites.conditions import Comparison, Count, Demands
 from goldline.gold.suites.guards import Reference
-from goldline.gold.suites.keys import Link, make_link, measure_share_found
+from goldline.gold.suites.keys import KeyGraph, Link, Place
 from goldline.gold.suites.profile import Profile
 from goldline.gold.suites.tables import TableProfile
+from goldline.gold.suites.uniqueness import list_unique_sets
 from goldline.gold.suites.values import Format
 
 _MAX_TABLES = 40
 """Rows are generated for the gold's tables, their parents, and the nearest other tables up to this number."""
 _MIN_ROWS_OF_SPLIT_ENTITY = 20
-_MIN_SHARE_JOINED = 0.3
 
 
 @dataclass
@@ -57,6 +57,10 @@ class TablePlan:
     """Pairs of links to one parent that never agree, as a flight's origin and destination don't."""
     group_columns: list[int] | None = None
     """If the gold counts this table's rows, the columns that put a row in a group."""
+
+    def is_one_to_one(self, link: Link) -> bool:
+        """Return whether no two rows may refer to the same parent through a link."""
+        return any(set(positions) <= set(link.columns) for positions in self.unique)
 
 
 @dataclass
@@ -105,74 +109,27 @@ class _Planner:
         self._read = read
         self._demands = demands
         self._random = random
-        self._links = list(profile.links)
+        self._graph = KeyGraph(profile.tables, profile.links)
         for left, right in demands.joins:
-            self._add_link_for_join(left, right)
+            self._graph.add_join(sandbox, left, right)
         self._boundaries = self._find_boundaries()
-        self._repeated_by_groups = [place for count in demands.counts for place in self._find_group_makers(count)]
 
     def make_plan(self) -> Plan:
-        core = self._add_parents(self._read, [])
+        graph = self._graph
+        core = graph.list_with_parents(self._read, [])
         names = list(core)
         # The list grows during the loop, so that nearer tables come first.
         for name in names:
             if len(names) < _MAX_TABLES:
-                names += self._add_parents([link.table for link in self._links if link.parent == name], names)
+                names += graph.list_with_parents([link.table for link in graph.get_links_to(name)], names)
         for name in self._tables:
             if len(names) < _MAX_TABLES:
-                names += self._add_parents([name], names)
+                names += graph.list_with_parents([name], names)
         plans = [self._plan_table(name, earlier=names[:index]) for index, name in enumerate(names)]
         for count in self._demands.counts:
             self._mark_counted_table(count, plans)
         covering = [link for plan in plans for link in plan.links if self._must_cover(link, plan)]
         return Plan(plans[: len(core)], plans[len(core) :], covering, self._demands)
-
-    def _add_parents(self, names: Iterable[str], known: Collection[str]) -> list[str]:
-        """Return the tables among `names` and their ancestors that aren't `known`, with parents first."""
-        ordered: list[str] = []
-        visited = set(known)
-
-        def visit(name: str) -> None:
-            if name not in visited:
-                visited.add(name)
-                for link in self._links:
-                    if link.table == name:
-                        visit(link.parent)
-                ordered.append(name)
-
-        for name in names:
-            visit(name)
-        return ordered
-
-    def _find_source(self, place: Place) -> Place:
-        """Follow links from a column to the one that its values come from."""
-        visited = set()
-        while place not in visited:
-            visited.add(place)
-            for link in self._links:
-                if link.table == place.table and place.position in link.columns:
-                    place = Place(link.parent, link.parent_columns[link.columns.index(place.position)])
-                    break
-        return place
-
-    def _add_link_for_join(self, left: Place, right: Place) -> None:
-        """Treat a join as an undeclared key, if no key connects its columns and the real data supports it."""
-        if self._find_source(left) == self._find_source(right):
-            return
-        options = []
-        for child, parent in ((left, right), (right, left)):
-            table, parent_table = self._tables[child.table], self._tables[parent.table]
-            if self._find_source(child) == child:
-                share = measure_share_found(self._sandbox, table, child.position, parent_table, parent.position)
-                is_key = parent_table.columns[parent.position].is_unique
-                if share >= _MIN_SHARE_JOINED:
-                    options.append((is_key, share, (parent.position,) in parent_table.declared_keys, child, parent))
-        if options:
-            *_, child, parent = max(options)
-            tables = self._tables
-            self._links.append(
-                make_link(tables[child.table], [child.position], tables[parent.table], [parent.position])
-            )
 
     def _find_boundaries(self) -> dict[Place, Boundary]:
         """Return the boundary of each tested column. A test of a foreign key is a test of the key that it refers to."""
@@ -184,7 +141,13 @@ class _Planner:
             return finders[place]
 
         for comparison in dict.fromkeys(self._demands.comparisons):
-            get_finder(self._find_source(comparison.place)).add_comparison(comparison)
+            get_finder(self._graph.find_source(comparison.place)).add_comparison(comparison)
+        for left, right in self._demands.inequalities:
+            # Two columns are equal now and then only if both are drawn near one value.
+            domain = self._tables[left.table].columns[left.position].domain
+            value = self._random.choice(domain.values)
+            for place in (left, right) if domain.is_quantity else ():
+                get_finder(self._graph.find_source(place)).add_comparison(Comparison(place, "=", value, is_direct=True))
         for row_filter in self._demands.filters:
             for place in row_filter.places:
                 get_finder(place).add_filter(row_filter)
@@ -193,97 +156,23 @@ class _Planner:
     def _plan_table(self, name: str, earlier: Collection[str]) -> TablePlan:
         table = self._tables[name]
         plan = TablePlan(table, is_read=name in self._read)
-        referred_to = [link.parent_columns for link in self._links if link.parent == name]
+        referred_to = [link.parent_columns for link in self._graph.get_links_to(name)]
         plan.never_null = sorted(
             {position for positions in [*referred_to, *table.declared_keys] for position in positions}
         )
-        links = sorted((link for link in self._links if link.table == name), key=lambda link: -len(link.columns))
+        links = sorted(self._graph.get_links_from(name), key=lambda link: -len(link.columns))
         plan.links = [link for link in links if link.parent in earlier]
         linked = {position for link in plan.links for position in link.columns}
         # Changing a column after other rows have copied it would break their links.
         fixed = linked.union(*referred_to)
         plan.late_links = [link for link in links if link.parent not in earlier and fixed.isdisjoint(link.columns)]
-        plan.unique = self._list_unique_sets(plan, referred_to)
-        plan.different = [
-            (first.columns[0], second.columns[0])
-            for index, first in enumerate(plan.links)
-            for second in plan.links[:index]
-            if (first.parent, first.parent_columns) == (second.parent, second.parent_columns)
-            and first.columns[0] != second.columns[0]
-            and all(left != right for left, right in table.get_values([first.columns[0], second.columns[0]]))
-        ]
+        plan.unique = list_unique_sets(table, self._graph, self._demands, self._read)
+        plan.different = _find_different_links(table, plan.links)
         linked.update(position for link in plan.late_links for position in link.columns)
         for place in dict.fromkeys([*self._boundaries, *self._demands.used]):
             if place.table == name and place.position not in linked:
                 plan.columns.append(self._plan_column(plan, place))
         return plan
-
-    def _list_unique_sets(self, plan: TablePlan, referred_to: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-        """Return the declared keys, and the unique columns of the real data, except those that the gold says repeat."""
-        table, demands = plan.profile, self._demands
-        repeating = {
-            place.position
-            for place in demands.repeating + self._repeated_by_groups
-            if place.table == table.name and (place in self._repeated_by_groups or self._may_repeat(plan, place))
-        }
-        sets = [
-            tuple(place.position for place in places)
-            for places in demands.shown_together
-            if places[0].table == table.name
-        ]
-        sets = [positions for positions in sets if repeating.isdisjoint(positions)]
-        for places in demands.tested_together:
-            labels = tuple(
-                place.position
-                for place in places
-                if place.table == table.name
-                and table.columns[place.position].is_unique
-                and not table.columns[place.position].domain.is_quantity
-            )
-            if len(labels) > 1:
-                # The gold needs a first and a last name to find a person, so neither does that alone.
-                repeating.update(labels)
-                sets.append(labels)
-        sets += referred_to
-        if len(plan.links) > 1 and len(table.rows) > 1:
-            sets.append(tuple(sorted({position for link in plan.links for position in link.columns})))
-        sets.append(tuple(range(len(table.columns))))
-        unique = list(table.declared_keys)
-        unique += [
-            (position,)
-            for position, column in enumerate(table.columns)
-            if column.is_unique and position not in repeating
-        ]
-        for positions in sets:
-            if not any(set(known) <= set(positions) for known in unique) and table.is_unique(positions):
-                unique.append(positions)
-        return list(dict.fromkeys(unique))
-
-    def _find_group_makers(self, count: Count) -> list[Place]:
-        """Return the columns that must repeat if the groups that a SELECT aggregates are to have several rows."""
-        if not count.has_aggregates or not count.group_keys:
-            return []
-        if len(count.tables) == 1:
-            return list(count.group_keys)
-        sources = map(self._find_source, count.group_keys)
-        entities = {table for table, position in sources if self._tables[table].columns[position].is_unique}
-        links = [link for link in self._links if link.parent in entities and link.table in count.tables]
-        return [Place(link.table, position) for link in links for position in link.columns]
-
-    def _may_repeat(self, plan: TablePlan, place: Place) -> bool:
-        """Return whether to believe a gold that expects a column to repeat, although the real values are unique.
-
-        Grouping or deduplicating names is a habit that says nothing about them. Neither does doing so after a join
-        that repeats the table's rows.
-        """
-        column = plan.profile.columns[place.position]
-        is_repeated_by_join = any(
-            link.parent == place.table
-            and link.table in self._read
-            and not self._tables[link.table].is_unique(link.columns)
-            for link in self._links
-        )
-        return not column.is_name and not is_repeated_by_join
 
     def _plan_column(self, plan: TablePlan, place: Place) -> ColumnPlan:
         table, position = plan.profile, place.position
@@ -298,7 +187,7 @@ class _Planner:
             for options in (values, boundary.passing, boundary.failing):
                 options[:] = [v for v in options if _count_whole_digits(v) == length or v in boundary.literals]
             values = values or boundary.passing + boundary.failing
-        if all(value in boundary.texts for value in values) or (len(values) < 2 and column.domain.is_quantity):
+        if len({*values, *boundary.texts}) < 2 and (boundary.texts or column.domain.is_quantity):
             # Without another value, nothing would show whether a query tests this column.
             inventions = [column.domain.invent(self._random, 9) for _ in range(3)]
             inventions = [value for value in inventions if not boundary.is_lookalike(value)]
@@ -339,15 +228,23 @@ class _Planner:
         if not link.covers_parent or (self._demands.seeks_unmatched and plan.is_read):
             return False
         # Two tables that describe the same things can be joined or not, and read in place of one another.
-        is_one_to_one = link.columns in plan.unique
-        if is_one_to_one and len(plan.profile.rows) >= _MIN_ROWS_OF_SPLIT_ENTITY:
+        if plan.is_one_to_one(link) and len(plan.profile.rows) >= _MIN_ROWS_OF_SPLIT_ENTITY:
             return True
         # A list of the kinds in use is as right when it is read from the table that defines them.
         if link.parent not in self._read and Place(link.table, link.columns[0]) in self._demands.repeating:
             return True
         # A count "for each" parent is as right with the parents that have none as without them.
-        sources = {self._find_source(place).table for place in self._demands.grouped}
+        sources = {self._graph.find_source(place).table for place in self._demands.grouped}
         return plan.is_read and link.parent in sources
+
+
+def _find_different_links(table: TableProfile, links: Sequence[Link]) -> list[tuple[int, int]]:
+    """Return the columns of each pair of links that alone refer to a parent, and never to the same real row."""
+    columns_by_parent = defaultdict(list)
+    for link in links:
+        columns_by_parent[link.parent, link.parent_columns].append(link.columns)
+    pairs = [(found[0][0], found[1][0]) for found in columns_by_parent.values() if list(map(len, found)) == [1, 1]]
+    return [pair for pair in pairs if pair[0] != pair[1] and all(a != b for a, b in table.get_values(pair))]
 
 
 def _count_whole_digits(value: Cell) -> int:

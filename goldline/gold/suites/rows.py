@@ -11,8 +11,7 @@ from random import Random
 from typing import Self, TypeAlias
 
 from goldline.gold.answers import Cell, Row
-from goldline.gold.suites.conditions import Place
-from goldline.gold.suites.keys import Link
+from goldline.gold.suites.keys import Link, Place
 from goldline.gold.suites.plan import ColumnPlan, Plan, TablePlan
 from goldline.gold.suites.values import to_number
 
@@ -90,7 +89,7 @@ class Candidate:
     def _set_late_link(self, plan: TablePlan, link: Link) -> None:
         """Set a link that closes a cycle. Within one table, rows refer to earlier ones, so that they form a tree."""
         rows, parents = self.tables[link.table], self.tables[link.parent]
-        is_unique = any(set(positions) <= set(link.columns) for positions in plan.unique)
+        is_unique = plan.is_one_to_one(link)
         allows_null = all(plan.profile.columns[position].has_nulls for position in link.columns)
         unused = list(parents)
         for index, row in enumerate(rows):
@@ -139,6 +138,7 @@ class _TableBuilder:
         self._taken: list[set[Row]] = [set() for _ in plan.unique]
         self._implied: list[dict[Cell, Cell]] = [{} for _ in self._table.dependencies]
         self._linked = {position for link in plan.links for position in link.columns}
+        self._one_to_one = list(filter(plan.is_one_to_one, plan.links))
         self._covering = [link for link in plan.links if link in candidate.plan.covering]
         self._unused_parents = {link: self._shuffle(candidate.tables[link.parent]) for link in plan.links}
         self._palettes = {column.position: self._draw_palette(column) for column in plan.columns}
@@ -176,10 +176,9 @@ class _TableBuilder:
             size = random.randint(style.size // 2 + 1, style.size)
         else:
             size = style.size + random.randint(0, 2)
-        for link in plan.links:
-            if link.columns in plan.unique:
-                # Usually leave some parents without a row here.
-                size = min(size, max(len(self._unused_parents[link]) - random.randint(0, 2), 1))
+        for link in self._one_to_one:
+            # Usually leave some parents without a row here.
+            size = min(size, max(len(self._unused_parents[link]) - random.randint(0, 2), 1))
         return max(size, len(style.group_sizes) + random.randint(0, 1))
 
     def _find_links(self, child: TablePlan) -> list[Link]:
@@ -190,7 +189,7 @@ class _TableBuilder:
         for link in self._find_links(child):
             varies_in_groups = child.group_columns is not None and link.columns[0] not in child.group_columns
             is_in_key = any(link.columns[0] in key for key in child.unique)
-            if link.columns in child.unique or (self._style.group_sizes and varies_in_groups and is_in_key):
+            if child.is_one_to_one(link) or (self._style.group_sizes and varies_in_groups and is_in_key):
                 return True
         return False
 
@@ -296,7 +295,7 @@ class _TableBuilder:
             elif self._allows_null_link(link) and random.random() < 0.3:
                 row[link.columns[0]] = None
                 continue
-            elif unused and (prefers_unused or self._style.spreads_children or link.columns in self._plan.unique):
+            elif unused and (prefers_unused or self._style.spreads_children or link in self._one_to_one):
                 options = unused
             elif passing and random.random() < 0.6 * self._style.passing_share:
                 options = passing
@@ -332,8 +331,20 @@ class _TableBuilder:
                 if tuple(row[position] for position in positions) in taken:
                     position = self._random.choice(free)
                     if len(positions) == 1 or self._table.columns[position].domain.is_quantity:
-                        spread = 3 * (len(self._rows) + 1) * (tries + 1)
-                        row[position] = self._table.columns[position].domain.invent(self._random, spread)
+                        row[position] = self._invent(position, spread=3 * (len(self._rows) + 1) * (tries + 1))
+
+    def _invent(self, position: int, spread: int) -> Cell:
+        """Invent a value for a unique column. A key or a name is never taken from a different real row."""
+        table = self._table
+        domain = table.columns[position].domain
+        if domain.is_quantity and position not in self._plan.never_null:
+            return domain.invent(self._random, spread)
+        for _ in range(_ATTEMPTS_PER_ROW):
+            value = domain.invent(self._random, spread)
+            if not table.has_value(position, value):
+                break
+            spread *= 4
+        return value
 
     def _is_allowed(self, row: Draft) -> bool:
         plan = self._plan

@@ -79,10 +79,28 @@ class TableProfile:
         values = self.get_values(positions)
         return len(set(values)) == len(values)
 
+    def is_named_after(self, position: int) -> bool:
+        """Return whether a column has its table's name, as `orchestra` in `orchestras` does."""
+        return simplify_name(self.columns[position].name) in self.stems
+
+    def has_value(self, position: int, value: Cell) -> bool:
+        """Return whether a real row has this value in a column."""
+        return value in self._values_by_column[position]
+
     def find_rows(self, sandbox: Sandbox, condition: str, count: int, alias: str = "") -> list[Row]:
         """Return up to `count` real rows that meet a condition. A search that fails or takes too long finds none."""
         source = f"{quote_name(self.name)} AS {quote_name(alias or self.name)}"
         return _read_rows(sandbox, [column.name for column in self.columns], f"{source} WHERE {condition}", count)
+
+    @cached_property
+    def stems(self) -> list[str]:
+        """The table's simplified name, and its possible singular forms."""
+        name = simplify_name(self.name)
+        return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
+
+    @cached_property
+    def _values_by_column(self) -> list[frozenset[Cell]]:
+        return list(map(frozenset, self._cells_by_column))
 
     @cached_property
     def _positions(self) -> dict[str, int]:
@@ -91,6 +109,11 @@ class TableProfile:
     @cached_property
     def _cells_by_column(self) -> list[Row]:
         return _transpose(self.rows, len(self.columns))
+
+
+def simplify_name(name: str) -> str:
+    """Return a name in lowercase, without spaces, underscores or other punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def profile_table(sandbox: Sandbox, table: Table) -> TableProfile:

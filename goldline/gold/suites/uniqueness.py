@@ -1,0 +1,73 @@
+"""Decide in which columns the generated rows of a table must differ.
+
+Declared keys always hold. A column that is merely unique in the real data stays so, unless the gold would be pointless
+if it did: a query that counts the singers of each country expects countries to repeat, even if five real rows don't.
+"""
+
+from collections.abc import Collection
+
+from goldline.gold.suites.conditions import Count, Demands
+from goldline.gold.suites.keys import KeyGraph, Place
+from goldline.gold.suites.tables import TableProfile
+
+_MIN_ROWS_TO_OUTWEIGH_DISTINCT = 20
+
+
+def list_unique_sets(
+    table: TableProfile, graph: KeyGraph, demands: Demands, read: Collection[str]
+) -> list[tuple[int, ...]]:
+    """Return the sets of columns in which no two rows may agree, for a gold that reads the tables `read`."""
+    places = [place for count in demands.counts + demands.intersected for place in _find_group_makers(count, graph)]
+    places += [place for place in demands.repeating if _may_repeat(place, graph, read)]
+    repeating = {place.position for place in places if place.table == table.name}
+
+    observed = [columns for columns in _select(table, demands.shown_together) if repeating.isdisjoint(columns)]
+    for columns in _select(table, demands.tested_together):
+        labels = tuple(p for p in columns if table.columns[p].is_unique and not table.columns[p].domain.is_quantity)
+        if len(labels) > 1:
+            # The gold needs a first and a last name to find a person, so neither does that alone.
+            repeating.update(labels)
+            observed.append(labels)
+    observed += [link.parent_columns for link in graph.get_links_to(table.name)]
+    links = graph.get_links_from(table.name)
+    linked = tuple(sorted({position for link in links for position in link.columns}))
+    if len(links) > 1 and len(table.get_values(linked)) > 1:
+        observed.append(linked)
+    observed.append(tuple(range(len(table.columns))))
+
+    unique = list(table.declared_keys)
+    unique += [(p,) for p, column in enumerate(table.columns) if column.is_unique and p not in repeating]
+    for columns in observed:
+        if not any(set(known) <= set(columns) for known in unique) and table.is_unique(columns):
+            unique.append(columns)
+    return list(dict.fromkeys(unique))
+
+
+def _select(table: TableProfile, sets: list[tuple[Place, ...]]) -> list[tuple[int, ...]]:
+    """Return those sets of columns that belong to a table, as positions."""
+    return [tuple(place.position for place in places) for places in sets if places[0].table == table.name]
+
+
+def _find_group_makers(count: Count, graph: KeyGraph) -> list[Place]:
+    """Return the columns that must repeat if the groups that a SELECT aggregates are to have several rows."""
+    if not count.has_aggregates:
+        return []
+    if len(count.tables) == 1:
+        return list(count.group_keys)
+    sources = map(graph.find_source, count.group_keys)
+    entities = [table for table, position in sources if graph.tables[table].columns[position].is_unique]
+    links = [link for table in entities for link in graph.get_links_to(table) if link.table in count.tables]
+    return [Place(link.table, position) for link in links for position in link.columns]
+
+
+def _may_repeat(place: Place, graph: KeyGraph, read: Collection[str]) -> bool:
+    """Return whether to believe a gold that removes a column's repeats, although the real values have none.
+
+    Doing that to names is a habit, and doing it after a join is about the repeats that the join makes.
+    """
+    table = graph.tables[place.table]
+    column = table.columns[place.position]
+    if column.is_name or table.is_named_after(place.position) or len(table.rows) >= _MIN_ROWS_TO_OUTWEIGH_DISTINCT:
+        return False
+    children = [link for link in graph.get_links_to(place.table) if link.table in read]
+    return all(graph.tables[link.table].is_unique(link.columns) for link in children)
