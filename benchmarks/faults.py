@@ -1,16 +1,16 @@
 """Inject faults into builds and training runs at random moments, and check that they recover.
 
-    python -m benchmarks.faults [--kills 200] [--others 10] [--bucket s3://BUCKET/PATH]
+    python -m benchmarks.faults [--kills 200] [--others 10] [--flips 3] [--only NAME] [--bucket s3://BUCKET/PATH]
 
 After each fault, every published version must be intact, and the next run must give the same result as an
-uninterrupted one. The full disk and the read-only store are real mounts in a private mount namespace, so this needs
-Linux and `unshare`.
+uninterrupted one. `cache_faults` adds a flipped bit in each kind of cache file, and a full temporary folder. The full
+disks and the read-only store are real mounts in a private mount namespace. Without `unshare`, they are skipped.
 """
 
 import argparse
-import json
 import os
 import random
+import re
 import secrets
 import shutil
 import signal
@@ -18,7 +18,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import traceback
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +25,8 @@ from importlib import import_module
 from pathlib import Path
 
 import goldline
+from benchmarks.cache_faults import Trial, prepare_trials
+from benchmarks.forks import ForkedJob, Job, run_forked
 from benchmarks.processes import GOLDLINE
 from goldline.commands.copy import copy
 from goldline.files import sha256_of
@@ -39,56 +40,13 @@ from goldline.versions import PACKAGE_ROOT
 MODEL = {"hidden_size": 32, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 64}
 TRAIN_SETTINGS = TrainSettings(MODEL, steps=24, batch_size=2, checkpoint_every=3, device="cpu")
 EXAMPLE_SOURCES = {"library": "train.jsonl", "almanac": "villages.jsonl"}
+FAULTS_THAT_MOUNT = ("full_disk", "read_only", "full_temporary_folder")
 PRELOADED_MODULES = (
     "goldline.tasks.build",
     "goldline.training.loop",
     "pandera.pyarrow",
     "transformers.models.llama.modeling_llama",
 )
-
-Job = Callable[[], object]
-
-
-@dataclass
-class ForkedJob:
-    """A job that runs in a fork of this process.
-
-    The parent imports everything first and runs no job itself, so a kill never lands in the middle of an import.
-    """
-
-    pid: int
-    read_fd: int
-
-    @classmethod
-    def start(cls, job: Job) -> "ForkedJob":
-        """Fork, and run the job in the child, which sends its outcome back through a pipe."""
-        read_fd, write_fd = os.pipe()
-        if pid := os.fork():
-            os.close(write_fd)
-            return cls(pid, read_fd)
-        try:
-            outcome = {"result": job()}
-        except (goldline.InputError, OSError) as error:
-            outcome = {"refused": str(error)}
-        except BaseException:
-            outcome = {"crashed": traceback.format_exc()}
-        os.write(write_fd, json.dumps(outcome).encode())
-        os._exit(0)
-
-    def wait(self) -> dict[str, object]:
-        """Return the job's outcome, whose one key is `result`, `refused` or `crashed`. A killed job's is empty."""
-        with os.fdopen(self.read_fd, "rb") as pipe:
-            message = pipe.read()
-        os.waitpid(self.pid, 0)
-        return dict(json.loads(message or b"{}"))
-
-
-def run_forked(job: Job) -> object:
-    """Run a job in a fork and return its result. Raise `AssertionError` if it does not succeed."""
-    outcome = ForkedJob.start(job).wait()
-    if "result" not in outcome:
-        raise AssertionError(outcome)
-    return outcome["result"]
 
 
 class Scenario:
@@ -278,18 +236,46 @@ class Experiment:
         return failures
 
 
+def repeat_trial(name: str, trial: Trial, count: int, rng: random.Random) -> int:
+    """Run a trial of `cache_faults` several times, print how they ended, and return the number of failed checks."""
+    tally = Counter[str]()
+    for _ in range(count):
+        try:
+            tally[trial(rng)] += 1
+        except AssertionError as error:
+            print(f"FAILED: {name}: {str(error)[-1200:]}", file=sys.stderr)
+            tally["FAILED"] += 1
+    print(f"{name}: {dict(sorted(tally.items()))}")
+    return tally["FAILED"]
+
+
+def enter_mount_namespace() -> bool:
+    """Restart in a private mount namespace, where mounting needs no privileges. Return False if that fails."""
+    is_inside = "GOLDLINE_OWN_MOUNTS" in os.environ
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not is_inside and shutil.which("unshare") and subprocess.run([*unshare, "true"]).returncode == 0:
+        command = [*unshare, sys.executable, "-u", "-m", "benchmarks.faults", *sys.argv[1:]]
+        os.execvpe(command[0], command, os.environ | {"GOLDLINE_OWN_MOUNTS": "1"})
+    return is_inside
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200, help="how many jobs to kill")
     parser.add_argument("--others", type=int, default=10, help="how many times to inject each of the other faults")
-    parser.add_argument("--bucket", help="an S3 address; a fifth of the kills then use stores under it")
+    parser.add_argument("--flips", type=int, default=3, help="how many bits to flip in each kind of cache file")
+    parser.add_argument("--only", default="", help="a regular expression; run only the faults whose names contain it")
+    parser.add_argument("--bucket", help="an S3 address, for a fifth of the kills and for the caches of a bucket")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    if not os.environ.get("GOLDLINE_OWN_MOUNTS"):
-        # Start again inside a private mount namespace, where mounting needs no privileges.
-        command = ["unshare", "--map-root-user", "--mount", sys.executable, "-u", "-m", "benchmarks.faults"]
-        environment = os.environ | {"GOLDLINE_OWN_MOUNTS": "1", "OMP_NUM_THREADS": "1"}
-        os.execvpe(command[0], [*command, *sys.argv[1:]], environment)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    skipped = () if enter_mount_namespace() else FAULTS_THAT_MOUNT
+    if skipped:
+        print(f"Skipping {', '.join(skipped)}: they need mounts, and `unshare` can't make a mount namespace here.")
+
+    def is_wanted(name: str) -> bool:
+        return name not in skipped and bool(re.search(args.only, name))
+
     os.environ.setdefault("GOLDLINE_LEASE_SECONDS", "3")
     for module in PRELOADED_MODULES:
         import_module(module)
@@ -303,8 +289,14 @@ def main() -> None:
     rng = random.Random(args.seed)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["XDG_CACHE_HOME"] = os.environ["XDG_STATE_HOME"] = folder
-        scenarios = [Scenario(Path(folder), example, args.bucket) for example in EXAMPLE_SOURCES]
-        failures = sum(experiment.run(scenarios, rng) for experiment in experiments)
+        failures = 0
+        if experiments := [experiment for experiment in experiments if is_wanted(experiment.name)]:
+            scenarios = [Scenario(Path(folder), example, args.bucket) for example in EXAMPLE_SOURCES]
+            failures += sum(experiment.run(scenarios, rng) for experiment in experiments)
+        with prepare_trials(Path(folder, "caches"), args.bucket) as trials:
+            for name in filter(is_wanted, trials):
+                count = args.flips if name.startswith("flipped") else args.others
+                failures += repeat_trial(name, trials[name], count, rng)
     sys.exit(f"{failures} failed" if failures else 0)
 
 

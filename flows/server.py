@@ -22,8 +22,9 @@ from typing import ClassVar
 import httpx
 
 from goldline.errors import InputError
-from goldline.files import atomic_write, user_cache
+from goldline.files import user_cache
 from goldline.flows import internals
+from goldline.locations.cache_entries import hash_cached_file, is_intact
 from goldline.locations.disk import Disk
 
 START_TIMEOUT_SECONDS = 180
@@ -103,7 +104,7 @@ class _StartedServer(PrefectServer):
                     log_end = (self.home / "server.log").read_text(errors="replace")[-2000:]
                     raise OSError(f"The Prefect server did not start ({error}). Its log ends:\n{log_end}") from None
         if self.is_temporary:
-            _copy_database_if_absent(self.home / "prefect.db", _empty_database())
+            _save_empty_database(self.home / "prefect.db")
 
 
 @contextmanager
@@ -162,7 +163,8 @@ def _start_server(home: Path, port: int, environment: dict[str, str], is_tempora
             "PREFECT_API_URL if a Prefect server runs there."
         ) from None
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/api"
-    _copy_database_if_absent(_empty_database(), home / "prefect.db")
+    if not (home / "prefect.db").exists() and (empty_database := _find_empty_database()):
+        Disk(home / "prefect.db").upload(empty_database)
     with listener, (home / "server.log").open("wb") as log:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "goldline.flows.server_process", str(listener.fileno())],
@@ -211,21 +213,21 @@ def _lasting_home() -> Disk:
     return Disk(Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "goldline")
 
 
-def _empty_database() -> Path:
-    """Return where the first server's still empty database is kept. It spares later servers a hundred migrations."""
-    return user_cache() / f"prefect-{version('prefect')}.db"
+def _find_empty_database() -> Path | None:
+    """Return an intact copy of the first server's still empty database. It spares a server a hundred migrations."""
+    copies = user_cache().glob(f"prefect-{version('prefect')}-*.db")
+    return next((path for path in copies if is_intact(path, path.stem.rpartition("-")[2])), None)
 
 
-def _copy_database_if_absent(source: Path, target: Path) -> None:
-    """Copy a SQLite database. A failure is ignored, since it only makes a server start more slowly."""
-    if source.is_file() and not target.exists():
-        with (
-            suppress(OSError, sqlite3.Error),
-            atomic_write(target) as temporary,
-            closing(sqlite3.connect(source)) as original,
-            closing(sqlite3.connect(temporary)) as copy,
-        ):
+def _save_empty_database(database: Path) -> None:
+    """Keep a copy that is named by its digest. A failure is ignored, since it only makes a server start more slowly."""
+    if not database.is_file() or _find_empty_database():
+        return
+    snapshot = database.with_name("empty.db")
+    with suppress(OSError, sqlite3.Error):
+        with closing(sqlite3.connect(database)) as original, closing(sqlite3.connect(snapshot)) as copy:
             original.backup(copy)
+        Disk(user_cache() / f"prefect-{version('prefect')}-{hash_cached_file(snapshot)}.db").upload(snapshot)
 
 
 def _check_reachable(url: str) -> None:

@@ -3,7 +3,6 @@
 It first plans every removal and only then carries them out, so a dry run reports exactly what a real one would do.
 """
 
-import json
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from functools import partial
 
 from goldline.errors import MissingFileError
 from goldline.locations.bucket import Bucket
+from goldline.locations.cache_entries import decode_entry
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import FileInfo, Location
 from goldline.store import locks
@@ -201,10 +201,7 @@ def _cache_entries_in_use(datasets: Sequence[DatasetFolder]) -> Iterator[str]:
     for folder in datasets:
         for version in {folder.latest_if_any(), *folder.versions()[-1:]}:
             if version and (build_note := folder.version_file(BUILDS_FOLDER, version).read()):
-                try:
-                    yield from json.loads(build_note.data)["cache"]
-                except (ValueError, KeyError):
-                    continue
+                yield from (decode_entry(version, build_note.data) or {}).get("cache", [])
 
 
 def _current_downloads(store: Location) -> Iterator[str]:

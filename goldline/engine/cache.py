@@ -1,10 +1,10 @@
 """The cache of finished work on this machine's disk.
 
 A work unit's outputs are stored under a hash of its inputs and of Goldline's code. A refresh therefore redoes only
-the work whose inputs changed, and a build that was killed continues where it stopped.
+the work whose inputs changed, and a build that was killed continues where it stopped. Every entry is checked
+against its digest before it is used, and a damaged one is computed again.
 """
 
-import json
 import os
 import shutil
 import time
@@ -15,7 +15,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from goldline.engine.work import CachedFile, Outputs, WorkUnit
-from goldline.files import full_disk_as_os_error, temporary_path
+from goldline.files import full_disk_as_os_error, sha256_of, temporary_path
+from goldline.locations.cache_entries import hash_cached_file, is_intact, read_entry, write_entry
 from goldline.locations.protocol import Location
 from goldline.schemas.manifest import fingerprint
 from goldline.sources.chunks.chunk import file_digest
@@ -88,13 +89,10 @@ class LocalCache:
     def find(self, unit: WorkUnit) -> Outputs | None:
         """Return a unit's outputs, or None if it has not been run or one of its files is damaged."""
         folder = self.root / self.key(unit)
-        try:
-            index = json.loads((folder / INDEX_FILE).read_bytes())
-            outputs: Outputs = {name: LocalFile(folder / name, digest) for name, digest in index}
-            intact = all(self.digest(file.path) == file.digest for file in outputs.values())
-        except (OSError, ValueError):
+        index = read_entry(folder / INDEX_FILE)
+        if index is None or not all(is_intact(folder / name, digest) for name, digest in index.items()):
             return None
-        return outputs if intact else None
+        return {name: LocalFile(folder / name, digest) for name, digest in index.items()}
 
     def find_all(self, units: Sequence[WorkUnit]) -> list[Outputs | None]:
         """Return what `find` gives for each unit."""
@@ -109,16 +107,14 @@ class LocalCache:
             with full_disk_as_os_error(self.root):
                 unit.run(staging)
             outputs: Outputs = {
-                path.name: LocalFile(folder / path.name, file_digest(path)) for path in sorted(staging.iterdir())
+                path.name: LocalFile(folder / path.name, hash_cached_file(path)) for path in sorted(staging.iterdir())
             }
-            (staging / INDEX_FILE).write_text(json.dumps([(name, file.digest) for name, file in outputs.items()]))
             folder.mkdir(exist_ok=True)
             # Another build may be reading this folder or writing the same bytes to it. Replacing one file at a time,
             # instead of the whole folder, means that no file is ever missing.
             for name, file in outputs.items():
                 (staging / name).replace(file.path)
-                self.record_digest(file)
-            (staging / INDEX_FILE).replace(folder / INDEX_FILE)
+            write_entry(folder / INDEX_FILE, {name: file.digest for name, file in outputs.items()})
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         return outputs
@@ -134,7 +130,7 @@ class LocalCache:
         """Delete the outputs that this process has downloaded. A local cache downloads none."""
 
     def digest(self, path: Path, hasher: Callable[[Path], str] = file_digest) -> str:
-        """Return the hash of any file. A large file is read again only if its size, times or inode have changed."""
+        """Return the hash of a user's file. A large one is read again only if its size, times or inode have changed."""
         try:
             status = path.stat()
         except OSError:
@@ -142,30 +138,26 @@ class LocalCache:
         if status.st_size < _MIN_BYTES_TO_RECORD_DIGEST:
             return hasher(path)
         record = self._digest_record(status, hasher)
-        if record.is_file() and (recorded := record.read_text()):
-            return recorded
+        if recorded := read_entry(record):
+            return str(recorded)
         # A file that was modified a moment ago could be modified again without its times changing.
         is_settled = time.time_ns() - status.st_ctime_ns > _CLOCK_RESOLUTION_NANOSECONDS
         digest = hasher(path)
         if is_settled:
-            _write_digest_record(record, digest)
+            write_entry(record, digest)
         return digest
 
-    def record_digest(self, file: CachedFile) -> None:
-        """Remember the hash of a file that Goldline has just written or linked, and that nobody else writes to."""
-        status = file.path.stat()
-        if status.st_size >= _MIN_BYTES_TO_RECORD_DIGEST:
-            _write_digest_record(self._digest_record(status, file_digest), file.digest)
+    def sha256_of_copy(self, path: Path) -> str:
+        """Return the SHA-256 of a file that Goldline stored. Known content is recognized by its faster XXH3."""
+        record = self.root / "digests" / hash_cached_file(path)
+        if recorded := read_entry(record):
+            return str(recorded)
+        checksum = sha256_of(path)
+        write_entry(record, checksum)
+        return checksum
 
     def _digest_record(self, status: os.stat_result, hasher: Callable[[Path], str]) -> Path:
-        # Cached files are not flushed to disk, so a digest from before the last reboot can't be trusted.
+        # A power cut can lose a file's content and keep its times, so a digest doesn't outlive a reboot.
         boot_time = round(time.time() - time.monotonic(), -2)
         file_state = [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
         return self.root / "digests" / fingerprint([file_state, boot_time, hasher.__name__])[:32]
-
-
-def _write_digest_record(record: Path, digest: str) -> None:
-    record.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_path(record)
-    temporary.write_text(digest)
-    temporary.replace(record)

@@ -6,7 +6,6 @@ for one task, however large the build is.
 
 from __future__ import annotations
 
-import json
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -21,6 +20,7 @@ from goldline.engine.shards import read_table, write_table
 from goldline.engine.work import SUMMARY_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import temporary_path
 from goldline.locations.bucket import MAX_COPY_BYTES, Bucket, map_in_threads
+from goldline.locations.cache_entries import decode_entry, encode_entry
 from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.sources.chunks.chunk import file_digest
 
@@ -127,13 +127,9 @@ class S3Cache(LocalCache):
     def find(self, unit: WorkUnit) -> Outputs | None:
         key = self.key(unit)
         index = (self.location / key / INDEX_FILE).read()
-        if index is None:
+        if index is None or (entries := decode_entry(key, index.data)) is None:
             return None
-        try:
-            entries = json.loads(index.data).items()
-            return {name: RemoteFile.from_index_entry(self.location, key, entry) for name, entry in entries}
-        except (ValueError, TypeError, KeyError, AttributeError):
-            return None
+        return {name: RemoteFile.from_index_entry(self.location, key, entry) for name, entry in entries.items()}
 
     def find_all(self, units: Sequence[WorkUnit]) -> list[Outputs | None]:
         return map_in_threads(self.find, units)
@@ -150,7 +146,7 @@ class S3Cache(LocalCache):
             shutil.rmtree(staging, ignore_errors=True)
         outputs = {path.name: file for path, file in zip(paths, files, strict=True)}
         index = {name: file.to_index_entry() for name, file in outputs.items()}
-        (self.location / key / INDEX_FILE).write(json.dumps(index))
+        (self.location / key / INDEX_FILE).write(encode_entry(key, index))
         return dict(outputs)
 
     def prepare_for_workers(self, units: Sequence[WorkUnit]) -> list[WorkUnit]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import random
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -19,6 +21,7 @@ from goldline.locations.s3 import (
     MAX_CONCURRENT_FILES,
     ObjectChangedError,
     ObjectNotFoundError,
+    WriteConflictError,
     get_connection,
     s3_request,
 )
@@ -27,6 +30,10 @@ PAGE_SIZE = 1000
 """The most keys that S3 lists in one request."""
 MAX_COPY_BYTES = 5 * 10**9
 """The most bytes that S3 copies in one request."""
+_CONFLICT_DELAYS = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+"""The most seconds to wait before each retry of a conditional put that the server answered with 409 Conflict."""
+_IMPOSSIBLE_CONDITIONS = ({"IfNoneMatch": "*"}, {"IfMatch": f'"{"0" * 32}"'})
+"""No object that exists meets either of these."""
 _S3_URL = re.compile(r"s3://(?P<bucket>[\w.-]+)(?:/(?P<key>.*))?", re.IGNORECASE | re.DOTALL)
 _QUERY_STRING = re.compile(r"\?.*=")
 
@@ -107,9 +114,7 @@ class Bucket:
             s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode())
 
     def compare_and_swap(self, text: str, expected: FileContent | None) -> bool:
-        condition: Any = {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}
-        with suppress(ObjectNotFoundError, ObjectChangedError), s3_request(self) as s3:
-            s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=text.encode(), **condition)
+        if self._put_if(text.encode(), {"IfMatch": expected.tag} if expected else {"IfNoneMatch": "*"}):
             return True
         # If the put succeeded but its response was lost, boto3 retried it, and the retry failed the condition.
         current = self.read()
@@ -182,11 +187,43 @@ class Bucket:
         with s3_request(self) as s3:
             s3.client.abort_multipart_upload(Bucket=self.bucket, Key=self.key, UploadId=upload_id)
 
-    def lock(self) -> AbstractContextManager[RenewLock]:
-        return hold_lease(self)
+    @contextmanager
+    def lock(self) -> Iterator[RenewLock]:
+        with hold_lease(self) as renew:
+            self._check_conditions_are_enforced()
+            yield renew
 
     def held_locks(self) -> list[str]:
         return [file.key for file, age in self._list_with_ages() if age <= get_lease_seconds()]
+
+    def _put_if(self, content: bytes, condition: Any) -> bool:
+        """Write the object if it meets a condition, and return whether it did. A 409 is retried."""
+
+        def put() -> bool:
+            with suppress(ObjectNotFoundError, ObjectChangedError), s3_request(self) as s3:
+                s3.client.put_object(Bucket=self.bucket, Key=self.key, Body=content, **condition)
+                return True
+            return False
+
+        for delay in _CONFLICT_DELAYS:
+            with suppress(WriteConflictError):
+                return put()
+            # Writers that collided must not retry in step. The global generator is left alone, since training seeds it.
+            time.sleep(random.SystemRandom().uniform(delay / 2, delay))
+        return put()
+
+    def _check_conditions_are_enforced(self) -> None:
+        """Refuse a server that accepts a put whose condition is false. There, two writers would both get every lock.
+
+        Every writer takes a lock first. The test rewrites that lock's own object, so it needs no other permission.
+        """
+        lease = self.read()
+        if lease and any(self._put_if(lease.data, condition) for condition in _IMPOSSIBLE_CONDITIONS):
+            raise InputError(
+                f"{self}: {get_connection().host} ignores the conditions of a put (If-Match and If-None-Match), so "
+                "two writers could overwrite each other's work. Upgrade the server, or write to another store. "
+                "Reading from this one is safe."
+            )
 
     def _delete(self) -> None:
         with suppress(ObjectNotFoundError), s3_request(self) as s3:

@@ -65,7 +65,7 @@ class Disk:
                 with suppress(FileNotFoundError):  # Another process may delete it during the walk.
                     status = path.lstat()
                     key = path.relative_to(self.local).as_posix()
-                    files.append(FileInfo(key, status.st_size, status.st_mtime, make_tag(status), status.st_nlink))
+                    files.append(FileInfo(key, status.st_size, status.st_mtime, _make_tag(status), status.st_nlink))
         return sorted(files, key=lambda file: file.key)
 
     def list_names(self) -> list[str]:
@@ -113,7 +113,7 @@ class Disk:
         return held
 
 
-def make_tag(status: os.stat_result) -> str:
+def _make_tag(status: os.stat_result) -> str:
     """Return a value that changes whenever a local file is written or replaced, as an ETag does in a bucket."""
     return f"{status.st_ino}-{status.st_mtime_ns}"
 

@@ -42,6 +42,10 @@ class ObjectChangedError(Exception):
     """A conditional request failed because the object has changed."""
 
 
+class WriteConflictError(TransientError):
+    """The server refused a write because another write to the same key was under way. Nothing was written."""
+
+
 @dataclass(frozen=True)
 class S3Connection:
     """A boto3 client and the settings that go with it."""
@@ -143,8 +147,10 @@ def _translate_response(location: object, s3: S3Connection, status: int, code: s
         return InputError(f"{location}: {s3.host} has no such bucket. Create it, or check AWS_ENDPOINT_URL.")
     if code in ("NoSuchKey", "404"):
         return ObjectNotFoundError(location)
-    if status == 412 or code == "ConditionalRequestConflict":
+    if status == 412:
         return ObjectChangedError(location)
+    if status == 409:
+        return WriteConflictError(f"{location}: {s3.host} answered {status} {code}. Run again later.")
     if status == 501:
         return InputError(f"{location}: {s3.host} lacks a feature that a store needs, such as conditional puts.")
     if status in (408, 429) or status >= 500 or code in _TRANSIENT_CODES:

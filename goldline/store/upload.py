@@ -5,13 +5,13 @@ each verified file, and a file is trusted for as long as it keeps that ETag. A f
 that a killed upload left behind, is downloaded and checked.
 """
 
-import json
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from goldline.errors import TransientError
 from goldline.locations.bucket import map_in_threads
+from goldline.locations.cache_entries import decode_entry, encode_entry
 from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.locations.protocol import Location
 from goldline.progress import Progress
@@ -85,11 +85,8 @@ def _list_etags(folder: DatasetFolder) -> dict[str, str]:
 
 def _read_receipts(folder: DatasetFolder) -> dict[str, str]:
     """Return the ETag that each file had when it was verified. If the record is damaged, no file has a receipt."""
-    try:
-        content = (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).read()
-        return dict(json.loads(content.data)) if content else {}
-    except (json.JSONDecodeError, UnicodeDecodeError):
-        return {}
+    content = (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).read()
+    return (decode_entry(RECEIPTS_FILE, content.data) if content else None) or {}
 
 
 def _write_receipts(folder: DatasetFolder, files: Sequence[StoredFile], newly_verified: Sequence[StoredFile]) -> None:
@@ -102,4 +99,4 @@ def _write_receipts(folder: DatasetFolder, files: Sequence[StoredFile], newly_ve
             )
     receipts = {path: etag for path, etag in _read_receipts(folder).items() if path in etags}
     receipts |= {file.path: etags[file.path] for file in newly_verified}
-    (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).write(json.dumps(receipts))
+    (folder.location / BUILDS_FOLDER / RECEIPTS_FILE).write(encode_entry(RECEIPTS_FILE, receipts))

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from goldline.errors import HubOutage, ModelError, describe_outage
+from goldline.locations.cache_entries import is_intact_hub_file
 from goldline.tokenizing.vocabulary import (
     CONFIG_FILE,
     GENERIC_TOKENIZER_CLASS,
@@ -56,7 +57,11 @@ def _download_snapshot(hub_id: str, revision: str | None) -> Path:
     from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
     try:
-        return Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(_FILE_NAMES)))
+        snapshot = Path(snapshot_download(hub_id, revision=revision, allow_patterns=list(_FILE_NAMES)))
+        # The Hugging Face cache checks nothing, and a flipped bit in a vocabulary would silently change token ids.
+        if damaged := [name for name, path in _find_files(snapshot).items() if not is_intact_hub_file(path)]:
+            snapshot_download(hub_id, revision=snapshot.name, allow_patterns=damaged, force_download=True)
+        return snapshot
     except Exception as error:  # The library also lets its HTTP client's errors through.
         if outage := describe_outage(error):
             raise HubOutage(f"{hub_id}: the Hub can't be reached: {outage}. Try again later.") from error

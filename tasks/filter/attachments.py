@@ -69,7 +69,7 @@ def _copy(attachment: Attachment, checksums: Sequence[str], plan: Plan) -> Local
         return plan.folder.location.local / FILES_FOLDER / f"{attachment.role}-{checksum[:16]}{attachment.suffix}"
 
     expected = path_for(checksums[-1])
-    if len(checksums) == 1 and expected.is_file() and plan.cache.digest(expected, sha256_of) == checksums[0]:
+    if len(checksums) == 1 and expected.is_file() and plan.cache.sha256_of_copy(expected) == checksums[0]:
         return LocalFile(expected, checksums[0])
     temporary = temporary_path(expected)
     temporary.parent.mkdir(parents=True, exist_ok=True)

@@ -4,12 +4,12 @@ Each build leaves a record of its inputs in `STORE/NAME/builds/`. The record is 
 it only costs a build.
 """
 
-import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from goldline.engine.cache import code_fingerprint
 from goldline.kinds.registry import kind_code_digest
+from goldline.locations.cache_entries import decode_entry, encode_entry, hash_cached_file
 from goldline.progress import Progress, WarningRecorder
 from goldline.schemas.manifest import fingerprint
 from goldline.store.dataset import Dataset
@@ -56,7 +56,7 @@ def save_build_record(dataset: Dataset, rows: FilteredRows, download_warnings: S
         files=_hash_stored_files(dataset, plan),
         cache=sorted(plan.cache.used_keys | cached_inputs),
     )
-    plan.folder.version_file(BUILDS_FOLDER, dataset.version).write(json.dumps(asdict(record)))
+    plan.folder.version_file(BUILDS_FOLDER, dataset.version).write(encode_entry(dataset.version, asdict(record)))
 
 
 def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
@@ -70,10 +70,10 @@ def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
     recorder = WarningRecorder(progress, show_warnings=False)
     for version in filter(None, [plan.folder.latest_if_any(), *reversed(plan.folder.holds())]):
         stored = plan.folder.version_file(BUILDS_FOLDER, version).read()
-        if stored is None:
+        if stored is None or (fields := decode_entry(version, stored.data)) is None:
             continue
         try:
-            record = BuildRecord(**json.loads(stored.data))
+            record = BuildRecord(**fields)
             dataset = Dataset(plan.folder, plan.folder.manifest(version))
             provenance = dataset.provenance()
         except (ValueError, TypeError):  # It is damaged, or from another release. A build replaces it.
@@ -116,4 +116,4 @@ def _hash_stored_files(dataset: Dataset, plan: Plan) -> str:
     if plan.folder.location.remote:
         return fingerprint([file.path for file in unverified_files(plan.folder, dataset.manifest.files)])
     paths = [dataset.folder / file.path for file in dataset.manifest.files]
-    return fingerprint([path.is_file() and plan.cache.digest(path) for path in paths])
+    return fingerprint([path.is_file() and hash_cached_file(path) for path in paths])

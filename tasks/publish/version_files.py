@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from goldline.engine.cache import LocalFile
 from goldline.engine.s3_cache import RemoteFile
 from goldline.engine.work import CachedFile
 from goldline.files import fsync, sha256_of, temporary_path
 from goldline.locations.bucket import Bucket
+from goldline.locations.cache_entries import is_intact
 from goldline.locations.protocol import Location
 from goldline.schemas.manifest import FATES, StoredFile
 from goldline.store.layout import FILES_FOLDER
@@ -25,7 +25,6 @@ class VersionFiles:
         """The files so far, as the manifest lists them."""
         self.folder = plan.folder.location.local / FILES_FOLDER
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._cache = plan.cache
         self._remote_files: dict[str, RemoteFile] = {}
         """The files that Ray workers left in the bucket, by their path in the dataset. They are never downloaded."""
 
@@ -49,9 +48,9 @@ class VersionFiles:
         path = self.folder / name
         if isinstance(cached, RemoteFile):
             self._remote_files[f"{FILES_FOLDER}/{name}"] = cached
-        elif not path.is_file() or self._cache.digest(path) != cached.digest:
+        # This build has written or checked the cached file, so a link to it needs no second reading.
+        elif not (path.is_file() and (path.samefile(cached.path) or is_intact(path, cached.digest))):
             _link_or_copy(cached.path, path)
-            self._cache.record_digest(LocalFile(path, cached.digest))
         self.entries.append(StoredFile(output.role, output.label, f"{FILES_FOLDER}/{name}", output.sha256, output.size))
 
     def upload(self, file: StoredFile, target: Location) -> None:

@@ -82,7 +82,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.send(200, listing)
         if endpoint != "resolve" or file_path not in files:
             return self.send(404, X_Error_Code="EntryNotFound", X_Repo_Commit=commit)
-        content, tag = files[file_path], hashlib.sha1(files[file_path]).hexdigest()
+        content = files[file_path]
+        tag = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()  # The Hub sends git's hash.
         if byte_range := self.headers.get("Range"):
             start, _, last = byte_range.removeprefix("bytes=").partition("-")
             return self.send(206, content[int(start) : int(last or len(content)) + 1])

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -11,6 +12,7 @@ from goldline import InputError
 from goldline.errors import TransientError
 from goldline.progress import SILENT
 from goldline.sources.fetch.http import download
+from tests.engine.test_damaged_cache import flip_bit
 from tests.shop import valid_questions
 
 
@@ -81,3 +83,14 @@ def test_a_build_sees_when_a_remote_file_changes(server, shop):
         server.content = json.dumps(valid_questions(range(count))).encode()
         assert shop.build(sources=[server.url]).manifest.rows["train"] == count
     assert server.requests[1]["If-None-Match"]
+
+
+@pytest.mark.parametrize("damaged", ["part", "part.json", "current.json", "*/data.jsonl"])
+def test_a_damaged_file_in_the_cache_is_downloaded_again(server, tmp_path, damaged):
+    server.faults = ["cut", 404] if damaged.startswith("part") else []
+    with suppress(InputError):
+        download(server.url, tmp_path, None, SILENT)
+    (path,) = tmp_path.glob(f"downloads/*/{damaged}")
+    flip_bit(path)
+    assert download(server.url, tmp_path, None, SILENT).read_bytes() == server.content
+    assert (server.requests[-1]["Range"], server.requests[-1]["If-None-Match"]) == (None, None)

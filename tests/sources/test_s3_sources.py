@@ -8,7 +8,10 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.locations.bucket import Bucket
+from goldline.progress import SILENT
+from goldline.sources.fetch.s3 import mirror
 from tests.corpus import documents, prose
+from tests.engine.test_damaged_cache import flip_bit
 from tests.shop import outcomes, question, valid_questions
 
 
@@ -63,3 +66,11 @@ def test_only_changed_objects_are_fetched_again_and_deleted_ones_are_dropped(sho
 def test_a_missing_source_is_reported_with_its_recipe_line(corpus, s3):
     with pytest.raises(InputError, match=r"recipe.yaml:3: s3://goldline/sources/\w+/absent: no object"):
         corpus.build(sources=[f"{s3.sources}/absent"])
+
+
+def test_a_damaged_copy_in_the_mirror_is_fetched_again(s3, tmp_path):
+    s3.put(f"{s3.sources}/a.jsonl", b'{"answer": 48}')
+    address, base = mirror(f"{s3.sources}/a.jsonl", tmp_path, SILENT)
+    flip_bit(base / address, -2)
+    mirror(f"{s3.sources}/a.jsonl", tmp_path, SILENT)
+    assert (base / address).read_bytes() == b'{"answer": 48}'

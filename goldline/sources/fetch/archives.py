@@ -14,6 +14,7 @@ from typing import IO, NamedTuple
 
 from goldline.errors import InputError
 from goldline.files import file_lock, sha256_of
+from goldline.locations.cache_entries import find_intact_files, record_files
 from goldline.sources import limits
 from goldline.sources.fetch.selection import is_hidden
 from goldline.sources.streams import decompress, open_source
@@ -22,6 +23,8 @@ _OFFICE_DOCUMENT_MEMBERS = ("[Content_Types].xml", "META-INF/manifest.xml")
 """Microsoft Office and OpenDocument files are zip archives that contain one of these."""
 WORKBOOK_MEMBER = "xl/workbook.xml"
 _TAR_MAGIC_OFFSET = 257
+_INDEX_FILE = ".index.json"
+"""Lists the digests of an unpacked archive's files. No member has this name, since hidden ones are not unpacked."""
 
 
 class Member(NamedTuple):
@@ -65,19 +68,20 @@ def iter_members(path: Path, name: str) -> Iterator[Member]:
 
 
 def unpack(path: Path, name: str, cache: Path) -> Path:
-    """Unpack an archive into the cache, unless it is already there, and return the folder. This is atomic."""
+    """Unpack an archive into the cache, unless an intact copy is there, and return the folder. This is atomic."""
     folder = cache / "unpacked" / hash_source_file(path)[:32]
-    if folder.is_dir():
-        return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     temporary = folder.with_suffix(".draft")
     with file_lock(folder.with_suffix(".lock")):
-        if not folder.is_dir():  # Another process may have unpacked it while this one waited.
+        if find_intact_files(folder / _INDEX_FILE) is None:
             shutil.rmtree(temporary, ignore_errors=True)
             temporary.mkdir()
             try:
                 _extract(path, name, temporary)
+                shutil.rmtree(folder, ignore_errors=True)
                 temporary.rename(folder)
+                files = {file.relative_to(folder).as_posix(): file for file in folder.rglob("*") if file.is_file()}
+                record_files(folder / _INDEX_FILE, files)
             finally:
                 shutil.rmtree(temporary, ignore_errors=True)
     return folder

@@ -3,7 +3,7 @@
 Each URL has a folder in the cache:
 
     part           the unfinished download
-    part.json      the version of the file that `part` belongs to
+    part.json      the version of the file that `part` belongs to, and a digest of what has arrived
     current.json   the version that was last downloaded completely
     SHA256/NAME    a finished download
 
@@ -11,19 +11,23 @@ A finished file is never changed, so one build can keep reading it while another
 """
 
 import hashlib
-import json
+import os
 import re
 import shutil
 import time
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
+from io import BufferedRandom
 from pathlib import Path, PurePosixPath
 
 import httpx
+from xxhash import xxh3_128
 
 from goldline.errors import InputError, TransientError
 from goldline.files import file_lock, sha256_of
+from goldline.locations.cache_entries import is_intact, read_entry, write_entry
 from goldline.progress import Progress
 from goldline.sources import limits
 
@@ -33,6 +37,8 @@ MAX_RETRY_AFTER_SECONDS = 120.0
 """If a server asks for a longer wait than this, the download fails instead."""
 _TIMEOUT = httpx.Timeout(60, connect=15)
 _MAX_NAME_BYTES = 200
+_CHECKPOINT_BYTES = 4 << 20
+"""A download that is killed loses at most this much, because only bytes with a recorded digest are resumed."""
 
 
 def download(address: str, cache: Path, sha256: str | None, progress: Progress) -> Path:
@@ -100,13 +106,10 @@ class _FileVersion:
     @classmethod
     def load(cls, path: Path) -> "_FileVersion":
         """Read a saved version. A missing or damaged file gives an unknown version."""
-        try:
-            return cls(**json.loads(path.read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            return cls()
+        return cls(**read_entry(path) or {})
 
     def save(self, path: Path) -> None:
-        path.write_text(json.dumps(asdict(self)))
+        write_entry(path, asdict(self))
 
     @property
     def strong_validator(self) -> str:
@@ -114,6 +117,39 @@ class _FileVersion:
         if self.etag.startswith("W/"):
             return ""
         return self.etag or self.modified
+
+
+class _PartialFile:
+    """Appends to an unfinished download, and records the size and the digest of what has arrived."""
+
+    def __init__(self, file: BufferedRandom, record_path: Path, version: _FileVersion) -> None:
+        self._file = file
+        self._record_path = record_path
+        self._version = version
+        file.seek(0)
+        self._hasher = hashlib.file_digest(file, xxh3_128)
+        self.checkpoint()
+
+    @staticmethod
+    def restore(path: Path, record_path: Path) -> _FileVersion:
+        """Cut a download back to its last checkpoint, and return its version. That is unknown if it is damaged."""
+        record = read_entry(record_path)
+        if record is None or not path.is_file():
+            return _FileVersion()
+        os.truncate(path, record["size"])
+        return _FileVersion(**record["version"]) if is_intact(path, record["digest"]) else _FileVersion()
+
+    def write(self, block: bytes) -> None:
+        self._file.write(block)
+        self._hasher.update(block)
+        if self._file.tell() >= self._recorded_size + _CHECKPOINT_BYTES:
+            self.checkpoint()
+
+    def checkpoint(self) -> None:
+        self._file.flush()
+        self._recorded_size: int = self._file.tell()
+        record = {"version": asdict(self._version), "size": self._recorded_size, "digest": self._hasher.hexdigest()}
+        write_entry(self._record_path, record)
 
 
 @dataclass(frozen=True)
@@ -177,7 +213,7 @@ class _Downloader:
     def _attempt(self, client: httpx.Client) -> Path:
         """Make one request, which resumes a partial download, revalidates the cached file or starts from the top."""
         cached_version = _FileVersion.load(self.folder / "current.json")
-        partial_version = _FileVersion.load(self.folder / "part.json")
+        partial_version = _PartialFile.restore(self.partial_path, self.folder / "part.json")
         offset = self.bytes_received if partial_version.strong_validator else 0
         cached_path = None
         headers = {}
@@ -233,16 +269,18 @@ class _Downloader:
         must_decode = is_encoded and not self.file_name.endswith((".gz", ".tgz"))
         content_length = int(response.headers.get("Content-Length", 0))
         max_bytes = limits.DOWNLOAD_BYTES.value
-        with self.partial_path.open("ab" if resumed else "wb") as file:
+        with self.partial_path.open("a+b" if resumed else "w+b") as file:
             if file.tell() + content_length > max_bytes:
                 raise _download_too_large()
             self._check_free_space(content_length)
             # A decoded download can't be resumed, since its offsets differ from the server's.
             resumable_version = _FileVersion() if must_decode else version
-            resumable_version.save(self.folder / "part.json")
-            with self.progress.bar(self.file_name, content_length) as advance:
+            partial_file = _PartialFile(file, self.folder / "part.json", resumable_version)
+            with self.progress.bar(self.file_name, content_length) as advance, ExitStack() as on_exit:
+                on_exit.callback(partial_file.checkpoint)
                 for block in response.iter_bytes() if must_decode else response.iter_raw():
-                    advance(file.write(block))
+                    partial_file.write(block)
+                    advance(len(block))
                     if file.tell() > max_bytes:
                         raise _download_too_large()
                     if must_decode:

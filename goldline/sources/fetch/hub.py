@@ -6,7 +6,6 @@ own readers, because `datasets` would guess their types. Anything else is loaded
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +18,8 @@ import pyarrow.parquet as pq
 from huggingface_hub import HfApi, hf_hub_download
 
 from goldline.errors import InputError, TransientError, describe_outage, http_statuses
-from goldline.files import file_lock, write_text
+from goldline.files import file_lock
+from goldline.locations.cache_entries import find_intact_files, is_intact_hub_file, record_files
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
@@ -88,7 +88,7 @@ def _translate_hub_errors(source: Address) -> Iterator[None]:
 def _get_cached_split(
     repository: str, commit: str, source: Address, cache: Path, progress: Progress
 ) -> dict[str, Path]:
-    """Return the split's files by name. They are downloaded unless an earlier download is still complete."""
+    """Return the split's files by name. They are downloaded unless an earlier download is still intact."""
     key: list[object] = [repository, commit, source.config, source.from_split, source.limit]
     if source.limit and ReadOptions.of(source) != ReadOptions():  # The options decide which records are the first.
         key.append(asdict(ReadOptions.of(source)))
@@ -96,13 +96,11 @@ def _get_cached_split(
     folder.mkdir(parents=True, exist_ok=True)
     index_path = folder / "index.json"
     with file_lock(folder / "lock"):
-        if index_path.is_file():
-            files = {name: folder / path for name, path in json.loads(index_path.read_bytes())}
-            if files and all(path.is_file() for path in files.values()):
-                return files
+        if files := find_intact_files(index_path):
+            return files
         with progress.bar(source.path, 1):
             files = _download_split(repository, commit, source, folder)
-        write_text(index_path, json.dumps([(name, str(path.absolute())) for name, path in files.items()]))
+        record_files(index_path, files)
         return files
 
 
@@ -126,7 +124,7 @@ def _download_split(repository: str, commit: str, source: Address, folder: Path)
     for url in urls_by_split[split]:
         path_in_repository = url.removeprefix(repository_url)
         name = f"{split_name}/{path_in_repository}"
-        path = Path(hf_hub_download(repository, path_in_repository, repo_type="dataset", revision=commit))
+        path = _download_file(repository, path_in_repository, commit)
         files[name] = path
         if remaining is None:
             continue
@@ -139,6 +137,14 @@ def _download_split(repository: str, commit: str, source: Address, folder: Path)
         if remaining <= 0:
             break
     return files
+
+
+def _download_file(repository: str, name: str, commit: str) -> Path:
+    """Return a file's path in the Hugging Face cache. That cache checks nothing, so a damaged copy is replaced here."""
+    path = Path(hf_hub_download(repository, name, repo_type="dataset", revision=commit))
+    if not is_intact_hub_file(path):
+        hf_hub_download(repository, name, repo_type="dataset", revision=commit, force_download=True)
+    return path
 
 
 def _can_read_files_directly(builder: DatasetBuilder, limit: int | None) -> bool:

@@ -13,6 +13,7 @@ import httpx
 from huggingface_hub import constants, get_token
 
 from goldline.errors import InputError, TransientError, suggest
+from goldline.locations.cache_entries import find_intact_files, record_files
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
@@ -173,13 +174,16 @@ class _ViewerClient:
 def _download_split(viewer: _ViewerClient, repository: str, folder: Path) -> HubFiles:
     split = viewer.find_split(repository)
     row_count = viewer.count_rows(split)
-    path = folder / f"{fingerprint([split._asdict(), viewer.commit, row_count])[:32]}{ONE_RECORD_A_LINE_SUFFIX}"
+    folder /= fingerprint([split._asdict(), viewer.commit, row_count])[:32]
+    path, index_path = folder / f"rows{ONE_RECORD_A_LINE_SUFFIX}", folder / "index.json"
+    files = {f"{repository}/{split.config}/{split.split}": path}
     # Without a commit, there is no way to tell whether a cached file is current.
-    if not (viewer.commit and path.is_file()):
+    if not (viewer.commit and find_intact_files(index_path)):
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder) as temporary_folder:
             temporary = Path(temporary_folder, "rows")
             with temporary.open("w", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(f"{line}\n" for line in viewer.iter_json_lines(split, row_count))
             temporary.replace(path)
-    return HubFiles(viewer.commit, {f"{repository}/{split.config}/{split.split}": path})
+        record_files(index_path, files)
+    return HubFiles(viewer.commit, files)

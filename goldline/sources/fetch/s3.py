@@ -1,6 +1,6 @@
 """Mirror an s3:// source into the local cache. The address can name one object, a prefix or a glob pattern.
 
-An index records the ETag of each mirrored object and the tag of its local copy. An object is downloaded again only
+An index records the ETag of each mirrored object and the digest of its local copy. An object is downloaded again only
 if one of the two has changed.
 """
 
@@ -15,7 +15,8 @@ from typing import IO
 from goldline.errors import InputError, MissingFileError, TransientError
 from goldline.files import file_lock, write_text
 from goldline.locations.bucket import Bucket, map_in_threads
-from goldline.locations.disk import Disk, make_tag
+from goldline.locations.cache_entries import hash_cached_file
+from goldline.locations.disk import Disk
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.sources.fetch.selection import WILDCARD, is_hidden
@@ -30,31 +31,33 @@ def mirror(address: str, cache: Path, progress: Progress) -> tuple[str, Path]:
     with file_lock(folder / "lock"):
         etags = _list_etags(source)
         _check_keys(source, etags)
-        local_tags = {copy.key: copy.tag for copy in copies.list_files()}
-        index_lines = set(index_path.read_text().splitlines()) if index_path.is_file() else set()
-        copies.remove(local_tags.keys() - etags.keys())
-        stale_keys = [key for key in etags if _index_line(key, etags[key], local_tags.get(key)) not in index_lines]
+        copied_keys = {copy.key for copy in copies.list_files()}
+        copies.remove(copied_keys - etags.keys())
+        index_lines = set(index_path.read_text(errors="replace").splitlines()) if index_path.is_file() else set()
+        lines = {key: _index_line(key, etags[key], copies) for key in etags if key in copied_keys}
+        stale_keys = [key for key in etags if lines.get(key) not in index_lines]
         with progress.bar(str(source), len(stale_keys)) as advance, index_path.open("a", buffering=1) as index:
-            map_in_threads(partial(_download_object, source, copies, etags, index, advance), stale_keys)
+            new_lines = map_in_threads(partial(_download_object, source, copies, etags, index, advance), stale_keys)
         if stale_keys:  # Rewrite the index without its outdated lines.
-            lines = [_index_line(copy.key, etags[copy.key], copy.tag) for copy in copies.list_files()]
-            write_text(index_path, "\n".join(lines))
+            lines.update(zip(stale_keys, new_lines, strict=True))
+            write_text(index_path, "\n".join(lines.values()))
     return f"./{source.bucket}/{source.key}", folder / "objects"
 
 
-def _index_line(key: str, etag: str, local_tag: str | None) -> str:
-    return json.dumps([key, etag, local_tag])
+def _index_line(key: str, etag: str, copies: Disk) -> str:
+    return json.dumps([key, etag, hash_cached_file(copies.local / key)])
 
 
 def _download_object(
     source: Bucket, copies: Disk, etags: dict[str, str], index: IO[str], advance: Callable[[], object], key: str
-) -> None:
-    """Download one object and add it to the index at once, so that a failure loses only the unfinished downloads."""
-    path = copies.local / key
-    if not (Bucket(source.bucket, "") / key).download(path):
+) -> str:
+    """Download one object, and return its line. It is indexed at once, so that a later failure doesn't lose it."""
+    if not (Bucket(source.bucket, "") / key).download(copies.local / key):
         raise TransientError(f"{source}: {key} was removed while it was fetched. Run again.")
-    index.write("\n" + _index_line(key, etags[key], make_tag(path.stat())))
+    line = _index_line(key, etags[key], copies)
+    index.write(f"\n{line}")
     advance()
+    return line
 
 
 def _check_keys(source: Bucket, etags: dict[str, str]) -> None:
