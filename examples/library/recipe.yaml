@@ -1,5 +1,5 @@
 # Train a tiny text-to-SQL model on questions about a made-up lending library, which write.py generates.
-# Some of the gold (reference) SQL is deliberately broken, and two test questions also occur in train.jsonl.
+# Some of the gold (reference) SQL is deliberately broken, and three test questions leak into train.jsonl.
 name: library
 kind: sql
 sources:

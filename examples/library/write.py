@@ -4,6 +4,7 @@
 
 Every name and title is made up. The correct questions come from patterns.txt. Each block there has a difficulty and a
 query on its first line, followed by ways to word the question. They are repetitive, so a tiny model learns them fast.
+One query of each block is held out, so a test question needs values that the model has not seen in that pattern.
 """
 
 import itertools
@@ -178,14 +179,15 @@ def main() -> None:
         for pattern in (HERE / "patterns.txt").read_text(encoding="utf-8").split("\n\n"):
             questions = list(questions_of(pattern, database))
             rng.shuffle(questions)
-            test += questions[:TEST_PER_PATTERN]
-            train += questions[TEST_PER_PATTERN:][:TRAIN_PER_PATTERN]
+            held_out = questions[0]["query"]
+            test += [question for question in questions if question["query"] == held_out][:TEST_PER_PATTERN]
+            train += [question for question in questions if question["query"] != held_out][:TRAIN_PER_PATTERN]
 
     duplicate = train[0]
-    # Two test questions leak into train: one unchanged, and one with different case and spacing.
-    leak, disguised = test[0], test[-1]
-    disguised = disguised | {"question": disguised["question"].upper().replace(" ", "  ", 1)}
-    write("train", [*train, *TRAIN_FAULTS, duplicate, leak, disguised], rng)
+    # Three test questions leak into train: one unchanged, one retyped, and one in other words.
+    retyped = test[-1] | {"question": test[-1]["question"].upper().rstrip("?.")}
+    reworded = test[2] | {"question": f"I have a question about the catalogue. {test[2]['question']}"}
+    write("train", [*train, *TRAIN_FAULTS, duplicate, test[0], retyped, reworded], rng)
     write("test", [*test, *TEST_FAULTS], rng)
 
 
