@@ -88,6 +88,9 @@ class SqlScores:
     """The number of answers that could not be run."""
     cut_off: int
     """The number of answers that were unfinished at `max_new_tokens`, or at the end of the model's context."""
+    new_templates: Score | None = None
+    """The audited accuracy without the questions whose gold differs from one in train only in its literals. It is None
+    if the ledger notes no such question."""
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
@@ -97,6 +100,7 @@ class SqlScores:
             by_difficulty={label: Score(**score) for label, score in data["by_difficulty"].items()},
             errors=data["errors"],
             cut_off=data["cut_off"],
+            new_templates=Score(**data["new_templates"]) if data.get("new_templates") else None,
         )
 
 
@@ -116,11 +120,15 @@ class SqlEvaluation(_Evaluation):
     format: int = FORMAT
 
     def format_table(self) -> list[TableRow]:
-        return [
+        rows: list[TableRow] = [
             ("model", "audited questions", "whole file"),
             ("before training", str(self.before.audited), str(self.before.whole_file)),
             ("after training", str(self.after.audited), str(self.after.whole_file)),
         ]
+        if self.after.new_templates is None:
+            return rows
+        cells = ("audited, template not in train", str(self.before.new_templates), str(self.after.new_templates))
+        return [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
 
 
 @dataclass(frozen=True)

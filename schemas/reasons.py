@@ -28,6 +28,8 @@ REASONS = {
 }
 """Why a row was dropped."""
 
+SAME_TEMPLATE = "same-template"
+
 NOTES = {
     "shortened": "The least relevant tables were left out of the prompt, to fit the context.",
     "corrected": "The corrections file replaced the gold query.",
@@ -40,6 +42,7 @@ NOTES = {
     "unanswered-error": "The trace ends on a tool error that no reply follows.",
     "state-shortened": "The end of the state was cut off, to fit the context.",
     "unspellable": "The tokenizer skips a character of the row, or turns it into its unknown token.",
+    SAME_TEMPLATE: "The held-out gold query differs from one in train only in its strings and numbers, if at all.",
     "unparsed": "The gold query runs but could not be parsed, so only some of the checks were run on it.",
 }
 """What was changed or noticed in a row that was kept."""

@@ -1,6 +1,7 @@
 """Decontamination: find the train rows that share a passage with a benchmark. It is a part of the split stage.
 
-A passage is a run of a fixed number of words. A dataset stores the hashes of the passages, not the benchmark itself.
+A passage is a run of a fixed number of words. Many questions and prompts are shorter than that, so for every kind but
+documents a short cell also matches a row, or a line of one, that loosely equals it. A dataset stores only hashes.
 """
 
 import json
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
 
 from goldline.arrays import Hashes, Indices, TextBuffer, strings
 from goldline.engine import marks
@@ -20,7 +22,8 @@ from goldline.kinds.protocol import AttachedFiles, Attachment
 from goldline.matching.exact import BATCH_BYTES, fold_texts
 from goldline.matching.words import Words
 from goldline.progress import SILENT, Progress
-from goldline.schemas.manifest import Json
+from goldline.schemas.folding import fold_loosely
+from goldline.schemas.manifest import STREAM, Json
 from goldline.schemas.nested import escape_surrogates, find_leaves
 from goldline.sources.cells import as_text, is_nested
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate_source
@@ -32,6 +35,8 @@ from goldline.sources.readers.records import Records, inspect_file, read_records
 from goldline.tasks.plan import Plan
 
 BENCHMARK_ROLE = "benchmark"
+MIN_SHORT_CELL_WORDS = 3
+"""A cell with fewer words, such as "yes" or a label, would match unrelated rows."""
 _PREFIX_BITS = 24
 
 
@@ -68,11 +73,23 @@ def drop_contaminated(rows: pa.Table, attached: AttachedFiles, plan: Plan) -> pa
         return rows
     index = ContaminationIndex(passage_files, plan.kind.match_settings.passage_words)
     details: list[str | None] = []
-    for batch in TextBuffer.of(plan.kind.match_texts(rows)).batches(BATCH_BYTES):
+    texts = plan.kind.match_texts(rows)
+    for batch in TextBuffer.of(texts).batches(BATCH_BYTES):
         folded = fold_texts(batch)
         details += index.find_matches(folded, Words.of(folded))
+    if _matches_short_cells(plan):
+        pairs = zip(details, texts.fill_null("").to_pylist(), strict=True)
+        details = [detail or index.find_short_cell(text) for detail, text in pairs]
     is_train = pc.equal(rows["split"], "train")
     return marks.drop(rows, "split", "contaminated", pc.if_else(is_train, strings(details), None))
+
+
+def _matches_short_cells(plan: Plan) -> bool:
+    return plan.kind.layout != STREAM
+
+
+def _hash_short_cell(text: str) -> int:
+    return xxh3_64_intdigest(fold_loosely(text).encode())
 
 
 def _locate_benchmark(index: int, plan: Plan, progress: Progress) -> list[SourceFile]:
@@ -99,21 +116,31 @@ def _inspect_files(files: Sequence[SourceFile], progress: Progress) -> list[Sour
 def _write_benchmark(index: int, files: Sequence[SourceFile], plan: Plan, out: Path) -> None:
     settings = plan.kind.match_settings
     with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
-        write_passages(files, settings.decontaminate[index].columns, settings.passage_words, out)
+        columns = settings.decontaminate[index].columns
+        write_passages(files, columns, settings.passage_words, _matches_short_cells(plan), out)
 
 
-def write_passages(files: Sequence[SourceFile], columns: Sequence[str], passage_words: int, out: Path) -> None:
+def write_passages(
+    files: Sequence[SourceFile], columns: Sequence[str], passage_words: int, with_short_cells: bool, out: Path
+) -> None:
     """Save the sorted hashes of all passages in a benchmark's files. A passage never spans two cells."""
     batch_hashes = [np.empty(0, np.uint64)]
     for file in files:
         for texts in _read_texts(file, columns):
             for batch in TextBuffer.of(texts).batches(BATCH_BYTES):
-                batch_hashes.append(Words.of(fold_texts(batch)).ngrams(passage_words).hashes)
+                words = Words.of(fold_texts(batch))
+                batch_hashes.append(words.ngrams(passage_words).hashes)
+                if with_short_cells:
+                    is_short = (words.counts >= MIN_SHORT_CELL_WORDS) & (words.counts < passage_words)
+                    cells = batch.array().filter(is_short).to_pylist()
+                    batch_hashes.append(np.array([_hash_short_cell(cell) for cell in cells], np.uint64))
     hashes = np.unique(np.concatenate(batch_hashes))
     if not len(hashes):
+        needed = MIN_SHORT_CELL_WORDS if with_short_cells else passage_words
+        advice = "Check its `columns`" if with_short_cells else "Lower `passage_words`"
         raise InputError(
-            f"{files[0].name}: no text here has {passage_words} words, so no row could match it. "
-            "Lower `passage_words`, or remove this benchmark."
+            f"{files[0].name}: no text here has {needed} words, so no row could match it. "
+            f"{advice}, or remove this benchmark."
         )
     with out.open("wb") as target:
         np.save(target, hashes.astype("<u8"), allow_pickle=False)
@@ -148,6 +175,15 @@ class ContaminationIndex:
                 passage = texts.data[words.starts[first_word] : words.stops[last_word]].tobytes().decode()
                 details[row] = details[row] or f'{benchmark} also has "{passage}"'
         return details
+
+    def find_short_cell(self, text: str) -> str | None:
+        """Return a ledger detail if the text, or one of its lines, loosely equals a benchmark's short cell."""
+        for part in dict.fromkeys([text, *text.splitlines()]):
+            part_hash = np.uint64(_hash_short_cell(part))
+            for benchmark, hashes in self._hashes.items():
+                if hashes[np.searchsorted(hashes, part_hash) % len(hashes)] == part_hash:
+                    return f'{benchmark} also has "{" ".join(part.split())}"'
+        return None
 
 
 def _hash_prefixes(hashes: Hashes) -> Indices:

@@ -20,12 +20,14 @@ from goldline.engine.user_columns import ColumnTypes
 from goldline.errors import EmptySplitError, InputError, suggest
 from goldline.kinds.protocol import AttachedFiles
 from goldline.matching import sketches
+from goldline.matching.exact import digests
 from goldline.matching.signatures import compute_signatures
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.recipe import Recipe
 from goldline.tasks.context import BuildContext
 from goldline.tasks.decontaminate import drop_contaminated
+from goldline.tasks.dedup.rules import hash_rule_keys
 from goldline.tasks.filter.where import record_columns
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import FilteredRows
@@ -94,6 +96,10 @@ class SplitShard(ShardUnit):
         )
         if plan.kind.has_document_leaks:
             rows = marks.with_columns(rows, coarse_key=keys.coarse, fingerprints=keys.fingerprints)
+        if plan.kind.uses_leak_keys:
+            rows = marks.with_columns(rows, rule_keys=hash_rule_keys(plan.kind.list_leak_keys(original)))
+        if plan.kind.has_answer_templates:
+            rows = marks.with_columns(rows, template_key=digests(plan.kind.answer_templates(original)))
         if keys.contamination is not None:
             details = pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
             rows = marks.drop(rows, "split", "contaminated", details)

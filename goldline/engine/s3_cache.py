@@ -31,7 +31,7 @@ _STATUS_COLUMNS = ("split", *marks.MARKS)
 _MATCHING_COLUMNS = (
     *_STATUS_COLUMNS,
     *("row_id", "source", "pinned", "content", "tiebreak", "size"),
-    *("group", "version", "leak_key", "coarse_key", "duplicate_key", "sketch"),
+    *("group", "version", "leak_key", "coarse_key", "rule_keys", "template_key", "duplicate_key", "sketch"),
 )
 _EXCERPTS = (_STATUS_COLUMNS, _MATCHING_COLUMNS)
 """These sets of a shard's columns are also stored as files of their own, so that a shuffle downloads no text."""

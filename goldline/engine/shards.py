@@ -10,6 +10,7 @@ or changed, so the rows' text is written once. Besides the kind's fields and the
 | validate | the marks `stage`, `reason`, `detail` and `notes`, which later stages fill in |
 | split | `split`, and the keys for matching rows: `group`, `version`, `leak_key`, `duplicate_key` and `sketch` |
 | split | for the broad leak rules of documents, `coarse_key` and `fingerprints` |
+| split | for those of the other kinds, `rule_keys`, and for `sql` the `template_key` of the gold |
 | tokenize | the token `ids`, and the spans of `targets` on which the loss is computed |
 """
 

@@ -12,6 +12,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 |              | `inspect`       | Checks one shard, and drops its bad rows. Shards run in parallel.           |
 |              | `judge`         | Makes the decisions that need all rows at once.                             |
 | split        | `keys`          | Says which rows belong together, and which are leaks or duplicates.         |
+|              | `list_leak_keys` | Says what else gives a held-out row away, besides a copy of it.            |
 |              | `match_texts`   | Gives the text to compare for near duplicates and with benchmarks.          |
 | tokenize     | `texts`         | Yields text to train a tokenizer on, if the recipe trains one.              |
 |              | `encode`        | Turns one shard's rows into token ids.                                      |
@@ -44,6 +45,7 @@ from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.settings import MatchSettings
 from goldline.progress import Progress
+from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import EXAMPLES, Json
 from goldline.schemas.recipe import RecipeLocations, Section
 from goldline.schemas.tables import ROW_FINDINGS
@@ -157,6 +159,10 @@ class Kind(ABC):
     """The default share of rows for each held-out split, where it differs from the usual default."""
     small_model: ClassVar[str] = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The model that `goldline init` suggests."""
+    has_leak_keys: ClassVar[bool] = False
+    """Whether the kind defines `list_leak_keys`."""
+    has_answer_templates: ClassVar[bool] = False
+    """Whether the kind defines `answer_templates`."""
     group_settings: Json = None
     """The kind's settings that affect which group a row is in."""
     exact_leaks: bool = False
@@ -174,6 +180,10 @@ class Kind(ABC):
     def has_document_leaks(self) -> bool:
         """Whether a row also leaks if its text loosely equals a held-out row's, contains it, or is within it."""
         return False
+
+    @property
+    def uses_leak_keys(self) -> bool:
+        return self.has_leak_keys and not self.exact_leaks
 
     def cache_settings(self) -> dict[str, Json]:
         """Return the settings that affect the data, for cache keys and the manifest. Leave out file paths."""
@@ -215,6 +225,14 @@ class Kind(ABC):
     @abstractmethod
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Return the values by which one shard's rows are grouped into splits and compared with other rows."""
+
+    def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
+        """Return each row's keys under the kind's broad leak rules. With `exact_leaks`, it isn't called."""
+        raise NotImplementedError
+
+    def answer_templates(self, rows: pa.Table) -> pa.Array:
+        """Return a text for each row that is equal for answers which differ only in their literals."""
+        raise NotImplementedError
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return each row's text for the near check and for `decontaminate`, or null if it has none.

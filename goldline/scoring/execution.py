@@ -41,6 +41,8 @@ class HeldOutQuestion:
     """Whether the build kept the record."""
     prompt: list[int]
     """The prompt's token ids. The list is empty if no prompt could be made."""
+    has_train_template: bool = False
+    """Whether its gold differs from one in train only in its literals."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,9 @@ def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[Sco
             results_by_difficulty[difficulty].append(answer.correct)
     standard_labels = [label for label in DIFFICULTIES if label in results_by_difficulty]
     other_labels = sorted(results_by_difficulty.keys() - set(DIFFICULTIES))
+    on_new_templates = [
+        answer.correct for question, answer in zip(questions, answers, strict=True) if not question.has_train_template
+    ]
     return SqlScores(
         audited=_compute_accuracy([answer.correct for answer in answers]),
         whole_file=_compute_accuracy([answer.plainly_correct for answer in answers]),
@@ -107,6 +112,7 @@ def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[Sco
         },
         errors=sum(answer.error is not None for answer in answers),
         cut_off=cut_off,
+        new_templates=_compute_accuracy(on_new_templates) if len(on_new_templates) < len(answers) else None,
     )
 
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from goldline.arrays import Indices
 from goldline.engine import marks
 from goldline.engine.shards import Shard
-from goldline.engine.shuffle import ShuffleStep, concat_having, read_received
+from goldline.engine.shuffle import ShuffleStep, concat_having, hash_table, read_received
 from goldline.engine.work import CachedFile
 from goldline.schemas.manifest import SPLITS
 from goldline.tasks.plan import Plan
@@ -80,7 +80,8 @@ def read_candidates(received: Sequence[CachedFile], first_key: int, last_key: in
     `received` may also hold the drops of earlier steps. Those rows are left out.
     """
     tables = read_received(received)
-    repeated = concat_having("hash", tables)
+    # A partition may get drops and no repeated hashes, since the broad leak rules have keys of their own.
+    repeated = concat_having("hash", [hash_table(first_key, np.empty(0, np.uint64), np.empty(0, np.int64)), *tables])
     keys = repeated["key"].to_numpy()
     is_dropped = np.isin(repeated["row_index"].to_numpy(), find_dropped(tables))
     candidates = repeated.filter((keys >= first_key) & (keys <= last_key) & ~is_dropped)

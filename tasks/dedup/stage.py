@@ -18,7 +18,7 @@ from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, Shuf
 from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
 from goldline.matching.exact import digests
 from goldline.tasks.context import BuildContext
-from goldline.tasks.dedup import containment, exact, near
+from goldline.tasks.dedup import containment, exact, near, rules
 from goldline.tasks.dedup.choose import choose_drops
 from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, LOOSE
 from goldline.tasks.dedup.verify import verify_pairs
@@ -41,6 +41,8 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     repeated = shuffle.run(FindRepeatedHashes(), hashes)
     leaks = exact.find_leaks(shuffle, repeated)
     drops = leaks + (exact.find_loose_leaks(shuffle, repeated + leaks, plan) if document_leaks else [])
+    if plan.kind.uses_leak_keys:
+        drops += rules.find_rule_leaks(shuffle, context.progress)
     drops += exact.find_duplicates(shuffle, repeated + drops)
     similar = near.find_candidate_pairs(shuffle, repeated + drops, threshold) if threshold else []
     contained = containment.find_candidate_pairs(shuffle, drops) if document_leaks else containment.Candidates([], [])
@@ -48,6 +50,7 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     patches = shuffle.run(_WriteDropPatches(), drops)
 
     _warn_about_large_group(hashes, leaks, context)
+    rules.warn_about_unguarded_rows(rows.shards, plan.kind.uses_leak_keys, context.progress)
     check_no_split_is_empty(add_patches(rows.shards, patches), plan)
     return DeduplicatedRows(
         rows.files, rows.record_counts, rows.column_types, rows.shards, rows.attachments, rows.findings, patches

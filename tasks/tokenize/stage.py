@@ -13,6 +13,7 @@ from goldline.engine.work import Outputs, read_summary, write_summary
 from goldline.kinds.protocol import AttachedFiles
 from goldline.progress import Progress
 from goldline.tasks.context import BuildContext
+from goldline.tasks.dedup.templates import note_shared_templates
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DeduplicatedRows, TokenizedRows
 from goldline.tasks.split import check_no_split_is_empty
@@ -30,6 +31,8 @@ def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
     _report_libraries(results, context.progress)
     shards = add_patches(add_parts(rows.shards, results), rows.drop_patches)
     check_no_split_is_empty(shards, context.plan, context.progress)
+    if context.plan.kind.has_answer_templates:
+        shards = note_shared_templates(shards, context.executor)
     return TokenizedRows(
         rows.files, rows.record_counts, rows.column_types, shards, rows.attachments, rows.findings, vocabulary
     )

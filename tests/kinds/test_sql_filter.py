@@ -67,7 +67,7 @@ def test_all_gold_broken_and_no_database_at_all_are_errors(shop):
 
 def test_difficulty_prefers_a_records_own_label_and_does_not_filter_test_sources(shop):
     train = [question("Own?", id="own", hardness="HARD"), question("Derived?", id="derived")]
-    test = [question("Held out?", id="test", difficulty="extra")]
+    test = [question("Held out?", "SELECT count(*) FROM returns", id="test", difficulty="extra")]
     fates = outcomes(shop.build(train, test, sql={"difficulty": ["Easy"]}))
     assert fates == {"own": "difficulty", "derived": "train", "test": "test"}
     with pytest.raises(

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
 from goldline.schemas.evaluations import MODEL_STAGES, SqlEvaluation, SqlScores
 from goldline.schemas.manifest import DROPPED
+from goldline.schemas.reasons import SAME_TEMPLATE
 from goldline.scoring.execution import (
     ExecutionScorer,
     HeldOutQuestion,
@@ -51,15 +54,23 @@ def evaluate_sql(context: EvaluationContext) -> SqlEvaluation:
 
 def load_held_out_questions(dataset: Dataset, split: str) -> list[HeldOutQuestion]:
     """Return every record that was assigned to the split, kept or dropped, in the order of the source files."""
+    with_train_template = _find_shared_templates(dataset, split)
     questions = []
     for table in (split, DROPPED):
         examples = dataset.examples(table)
         records = dataset.rows(table, [*_REPORTED_COLUMNS, "answer", "evidence", "split"]).to_pylist()
         for row, record in enumerate(records):
             if record.pop("split") == split:
+                record["has_train_template"] = (record["source"], record["position"]) in with_train_template
                 questions.append(HeldOutQuestion(**record, kept=table == split, prompt=examples[row].prompt.tolist()))
     source_order = {source.name: index for index, source in enumerate(dataset.manifest.sources)}
     return sorted(questions, key=lambda question: (source_order[question.source], question.position))
+
+
+def _find_shared_templates(dataset: Dataset, split: str) -> set[tuple[str, int]]:
+    """Return the source and position of each of the split's rows that has the note `same-template` in the ledger."""
+    is_noted = (pc.field("fate") == split) & pc.match_substring(pc.field("detail"), f"{SAME_TEMPLATE}: ")
+    return {(entry["source"], entry["position"]) for entry in dataset.ledger().filter(is_noted).to_pylist()}
 
 
 def _generate_replies(

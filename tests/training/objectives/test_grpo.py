@@ -249,7 +249,8 @@ def test_a_rollout_that_spends_its_turns_on_tools_earns_nothing(dataset, monkeyp
 
 
 def test_multi_turn_sft_trains_a_model_to_inspect_the_tables_and_then_answer(shop):
-    dataset = shop.build([question(f"{number} orders?") for number in range(1, 4)], [question("4 orders?")])
+    questions = [question(f"{number} orders?") for number in range(1, 5)]
+    dataset = shop.build(questions[:3], questions[3:], split={"validation": 0, "test": 0, "leaks": "exact"})
     run = train(dataset, TrainSettings(TINY_MODEL, steps=70, learning_rate=0.01, turns=2))
     evaluate_settings = EvaluateSettings(max_new_tokens=24)
     examples = RolloutWorker(dataset, 2).make_demonstrations("train", SILENT)
