@@ -12,12 +12,14 @@ from goldline.errors import GateError, InputError
 if TYPE_CHECKING:
     from goldline.api import build, evaluate, load_model_and_tokenizer, open, predict, prompt_dataset, train
     from goldline.commands.audit import AuditResult, audit
+    from goldline.commands.score import score
     from goldline.kinds.sql.standalone import (
         filter_questions_by_difficulty,
         load_question_prompts,
         validate_no_data_leak,
     )
     from goldline.loaders.decisions import DecisionCollator
+    from goldline.schemas.scores import ScoreResult
     from goldline.scoring.reward import SqlReward
     from goldline.store.dataset import Dataset
     from goldline.store.runs import Run
@@ -33,6 +35,7 @@ __all__ = [
     "GateError",
     "InputError",
     "Run",
+    "ScoreResult",
     "SdpoCollator",
     "SqlReward",
     "audit",
@@ -46,6 +49,7 @@ __all__ = [
     "predict",
     "prompt_dataset",
     "response_indices",
+    "score",
     "sdpo_loss",
     "train",
     "validate_no_data_leak",
@@ -54,8 +58,10 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "api": ("build", "evaluate", "load_model_and_tokenizer", "open", "predict", "prompt_dataset", "train"),
     "commands.audit": ("AuditResult", "audit"),
+    "commands.score": ("score",),
     "kinds.sql.standalone": ("filter_questions_by_difficulty", "load_question_prompts", "validate_no_data_leak"),
     "loaders.decisions": ("DecisionCollator",),
+    "schemas.scores": ("ScoreResult",),
     "scoring.reward": ("SqlReward",),
     "store.dataset": ("Dataset",),
     "store.runs": ("Run",),

@@ -7,6 +7,7 @@ docstring is its `--help` text. Commands import their libraries only when they a
     pipeline   run, build, train
     runs       evaluate, predict
     audit      audit
+    score      score
     datasets   show, why, query, report, verify, export
     versions   diff, promote, copy, gc
     server     up
@@ -22,7 +23,7 @@ from types import FrameType
 
 import typer
 
-from goldline.cli import audit, datasets, init, pipeline, runs, server, versions
+from goldline.cli import audit, datasets, init, pipeline, runs, score, server, versions
 from goldline.cli.options import NoRepeatsCommand
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
@@ -42,6 +43,7 @@ for command in (
     runs.evaluate,
     runs.predict,
     audit.audit,
+    score.score,
     datasets.show,
     datasets.why,
     datasets.query,

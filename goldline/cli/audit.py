@@ -22,12 +22,24 @@ if TYPE_CHECKING:
 _FAILING_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
+Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
+Databases = Annotated[list[Path], Option(metavar="DIR", help="A folder that holds their SQLite databases. Repeatable.")]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
+]
+MaxSteps = Annotated[int, Option(min=1, help="Stop a query after this many SQLite VM steps.")]
+MaxRows = Annotated[int, Option(min=1, help="Stop a query that returns more rows than this.")]
+MaxBytes = Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")]
+
 
 def audit(
-    questions: Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")],
-    databases: Annotated[
-        list[Path], Option(metavar="DIR", help="A folder that holds their SQLite databases. Repeatable.")
-    ],
+    questions: Questions,
+    databases: Databases,
+    predictions: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A system's predictions. Give several, to find golds that they agree against."),
+    ] = None,
     json: Json = False,
     fail_on: Annotated[
         str | None,
@@ -45,13 +57,10 @@ def audit(
         ),
     ] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the findings to this HTML file.")] = None,
-    column: Annotated[
-        list[str] | None,
-        Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
-    ] = None,
-    max_steps: Annotated[int, Option(min=1, help="Stop a query after this many SQLite VM steps.")] = Limits.steps,
-    max_rows: Annotated[int, Option(min=1, help="Stop a query that returns more rows than this.")] = Limits.rows,
-    max_bytes: Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")] = Limits.bytes,
+    column: Columns = None,
+    max_steps: MaxSteps = Limits.steps,
+    max_rows: MaxRows = Limits.rows,
+    max_bytes: MaxBytes = Limits.bytes,
     workers: Workers = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Don't read or write cached verdicts.")] = False,
     encoding: reading.Encoding = None,
@@ -69,15 +78,15 @@ def audit(
         raise InputError(f'--fail-on can\'t be "{fail_on}". {suggest(fail_on, _FAILING_VERDICTS)}')
     for path in (out_path, report):
         if path:
-            _check_output_path(path, questions)
+            check_output(path, [questions, *(predictions or [])])
     from goldline.commands.audit import count_at_least, json_records, make_options, run_audit
     from goldline.sources.rewrite import rewrite
 
     limits = Limits(max_steps, max_rows, max_bytes)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(_parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
+    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
-        result = run_audit(questions, databases, options, progress)
+        result = run_audit(questions, predictions or None, databases, options, progress)
 
     if json:
         for record in json_records(result):
@@ -98,13 +107,15 @@ def audit(
         raise Exit(1)
 
 
-def _check_output_path(path: Path, questions: Path) -> None:
-    check_writable(path, questions.expanduser())
+def check_output(path: Path, inputs: list[Path]) -> None:
+    """Raise if an output file can't be written, or would overwrite one of the inputs or a database."""
+    for input_path in inputs:
+        check_writable(path, input_path.expanduser())
     if path.is_file() and path.suffix in _DATABASE_SUFFIXES:
         raise InputError(f"{path}: this is a database, and it would be overwritten. Name another file.")
 
 
-def _parse_columns(pairs: list[str]) -> dict[str, str]:
+def parse_columns(pairs: list[str]) -> dict[str, str]:
     """Turn the values of `--column` into a mapping from fields to columns."""
     columns = {}
     for pair in pairs:

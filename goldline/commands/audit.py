@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -19,10 +19,14 @@ from goldline.gold.audit import Database, audit_questions, build_findings_table
 from goldline.gold.databases import check_folders, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import assign_verdicts
+from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
+from goldline.scoring.batches import AnsweredQuestion, map_questions
+from goldline.scoring.disagreement import MIN_VOTES, find_disagreement
+from goldline.scoring.predictions import System
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.sources.tables import write_table_source
 
@@ -62,6 +66,7 @@ def audit(
     questions: object,
     databases: str | Path | Iterable[str | Path],
     *,
+    predictions: object = None,
     columns: Mapping[str, str] | None = None,
     drop: str | Iterable[str] | None = None,
     max_steps: int = Limits.steps,
@@ -79,6 +84,7 @@ def audit(
     Args:
         questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
         databases: The folder that holds the questions' SQLite databases, or a list of such folders.
+        predictions: Several systems' predictions, as `score` takes them. A gold that they agree against is suspect.
         columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
         drop: The verdicts and checks that give a question a `reason`. The default is unusable and undetermined.
         max_steps: Stop a query after this many steps of SQLite's virtual machine.
@@ -97,7 +103,7 @@ def audit(
     folders = check_folders(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
-    return run_audit(questions, folders, options, LoggingProgress())
+    return run_audit(questions, predictions, folders, options, LoggingProgress())
 
 
 @dataclass(frozen=True)
@@ -166,30 +172,32 @@ def _check_drop(drop: str | Iterable[str]) -> list[str]:
     return names
 
 
-def run_audit(questions: object, databases: Sequence[Path], options: AuditOptions, progress: Progress) -> AuditResult:
-    """Audit a file of questions, or an in-memory table of them."""
-    if not isinstance(questions, str | os.PathLike):
-        with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
-            path = write_table_source(questions, Path(folder))
-            try:
-                return run_audit(path, databases, options, progress)
-            except InputError as error:
-                # The caller has never seen the temporary file, so the message names their argument instead.
-                raise type(error)(str(error).replace(str(path), "questions")) from None
-    tables = audit_file(
-        Path(questions).expanduser(),
-        databases,
-        options.columns,
-        options.drop,
-        options.limits,
-        options.cache_folder,
-        options.workers,
-        progress,
-        options.read_options,
-    )
+def run_audit(
+    questions: object, predictions: object, folders: Sequence[Path], options: AuditOptions, progress: Progress
+) -> AuditResult:
+    """Audit a file of questions, or an in-memory table of them. `predictions` may be None."""
+    table = read_questions(questions, options, progress)
+    systems = [] if predictions is None else read_systems(predictions, table, progress)
+    if 0 < len(systems) < MIN_VOTES:
+        progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
+    tables = audit_table(table, folders, options, progress, systems)
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
     return AuditResult(tables.questions.select(_QUESTION_COLUMNS), findings)
+
+
+def read_questions(questions: object, options: AuditOptions, progress: Progress) -> pa.Table:
+    """Read and validate a file of questions, or an in-memory table of them."""
+    if isinstance(questions, str | os.PathLike):
+        path = Path(questions).expanduser()
+        return read_question_file(path, options.columns, options=options.read_options, warn=progress.warn)
+    with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
+        path = write_table_source(questions, Path(folder))
+        try:
+            return read_questions(path, options, progress)
+        except InputError as error:
+            # The caller has never seen the temporary file, so the message names their argument instead.
+            raise type(error)(str(error).replace(str(path), "questions")) from None
 
 
 @dataclass(frozen=True)
@@ -198,24 +206,21 @@ class AuditTables:
 
     questions: pa.Table
     findings: pa.Table
+    databases: dict[str, Database]
 
 
-def audit_file(
-    path: Path,
-    database_folders: Path | Sequence[Path],
-    columns: dict[str, str],
-    drop: list[str],
-    limits: Limits,
-    cache_folder: Path | None,
-    workers: int,
+def audit_table(
+    questions: pa.Table,
+    folders: Sequence[Path],
+    options: AuditOptions,
     progress: Progress,
-    read_options: ReadOptions = DEFAULT_OPTIONS,
+    voters: Sequence[System] = (),
 ) -> AuditTables:
-    """Read a file of questions, run the checks on each gold query, and give each question its verdict."""
-    questions = read_question_file(path, columns, options=read_options, warn=progress.warn)
+    """Run the checks on each gold query, and give each question its verdict. `voters` may outvote a gold."""
+    limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
     databases = {
         name: Database(file, _database_digest(file) if cache_folder else None)
-        for name, file in find_databases(database_folders, questions["database"].to_pylist()).items()
+        for name, file in find_databases(folders, questions["database"].to_pylist()).items()
     }
     # `audit_questions` skips rows that have no database, so this keeps the SQL of invalid records from running.
     database_if_valid = pc.if_else(pc.is_null(questions["problem"]), questions["database"], None)
@@ -228,15 +233,46 @@ def audit_file(
         if problem
     )
     findings = pa.concat_tables([audited.findings, invalid])
-    judged = assign_verdicts(marks.with_columns(questions, answer=audited.answers["answer"]), findings, drop)
     questions = marks.with_columns(
         questions,
+        answer=audited.answers["answer"],
         difficulty=pc.coalesce(questions["difficulty"], audited.answers["difficulty"]),
         parsed=audited.answers["parsed"],
-        verdict=judged.verdicts["verdict"],
-        reason=judged.verdicts["reason"],
     )
-    return AuditTables(questions, judged.findings)
+
+    def judge(findings: pa.Table, drop: Collection[str]) -> AuditTables:
+        judged = assign_verdicts(questions, findings, drop)
+        columns = {name: judged.verdicts[name] for name in ("verdict", "reason", "detail")}
+        return AuditTables(marks.with_columns(questions, **columns), judged.findings, databases)
+
+    if voters:
+        # Systems can only be said to contradict a gold that has one definite answer, whatever the user drops.
+        answered = list_answered(judge(findings, DEFAULT_DROP), voters)
+        outvoted = map_questions(find_disagreement, answered, databases, limits, cache_folder, workers, progress)
+        added = build_findings_table((row, finding) for row, finding in outvoted.items() if finding)
+        findings = pa.concat_tables([findings, added])
+    return judge(findings, options.drop)
+
+
+def list_answered(audited: AuditTables, systems: Sequence[System]) -> list[AnsweredQuestion]:
+    """Pair each question that has a database and a gold with the systems' predictions for it."""
+    rows = audited.questions.select(["database", "gold_sql", "answer", "reason", "detail"]).to_pylist()
+    return [
+        AnsweredQuestion(
+            position,
+            row["database"],
+            row["gold_sql"],
+            row["answer"],
+            problem=explain_drop(row["reason"], row["detail"]) if row["reason"] else None,
+            predictions=[system.predictions[position] for system in systems],
+        )
+        for position, row in enumerate(rows)
+        if row["gold_sql"] and row["database"] in audited.databases
+    ]
+
+
+def explain_drop(check: str, detail: str) -> str:
+    return f"The question fails the audit's check {check}. {detail}"
 
 
 def _database_digest(database: Path) -> str:

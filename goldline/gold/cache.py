@@ -1,4 +1,4 @@
-"""An on-disk cache of the audit's results, so that an unchanged gold query is examined only once."""
+"""An on-disk cache of results about queries, so that an unchanged gold query is examined only once."""
 
 import hashlib
 import json
@@ -15,31 +15,31 @@ from goldline.gold.sandbox import Limits
 from goldline.locations.cache_entries import decode_entry, encode_entry
 
 
-class VerdictCache:
-    """The cached examinations of one database's queries, in an SQLite file.
+class QueryCache:
+    """One kind of result for each of a database's queries, as text in an SQLite file.
 
     The file is named for everything else that can change a result: the database's content, the limits, and the
-    versions of the code. Each entry has a checksum. If an entry is damaged or can't be written, its query is simply
-    examined again.
+    versions of the code. Each entry has a checksum. If an entry is damaged or can't be written, its result is simply
+    computed again.
     """
 
-    def __init__(self, folder: Path, database_digest: str, limits: Limits) -> None:
-        key = json.dumps([database_digest, asdict(limits), _get_code_versions()])
+    def __init__(self, folder: Path, database_digest: str, limits: Limits, subject: str = "examinations") -> None:
+        key = json.dumps([subject, database_digest, asdict(limits), _get_code_versions()])
         self._path = folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.sqlite"
 
-    def get(self, queries: Iterable[str]) -> dict[str, Examination]:
-        """Return the examinations of those queries that have an intact entry in the cache."""
-        examinations = {}
+    def get_texts(self, queries: Iterable[str]) -> dict[str, str]:
+        """Return the results of those queries that have an intact entry in the cache."""
+        texts = {}
         with self._discard_if_damaged(), closing(self._connect()) as connection:
             for sql in queries:
                 row = connection.execute("SELECT result FROM examinations WHERE sql = ?", [sql]).fetchone()
-                if row and (result := decode_entry(self._get_key(sql), row[0])):
-                    examinations[sql] = Examination.from_json(result)
-        return examinations
+                if row and (text := decode_entry(self._get_key(sql), row[0])):
+                    texts[sql] = text
+        return texts
 
-    def put(self, examinations: Mapping[str, Examination]) -> None:
-        """Store each query's examination."""
-        rows = ((sql, encode_entry(self._get_key(sql), result.to_json())) for sql, result in examinations.items())
+    def put_texts(self, texts: Mapping[str, str]) -> None:
+        """Store each query's result."""
+        rows = ((sql, encode_entry(self._get_key(sql), text)) for sql, text in texts.items())
         with self._discard_if_damaged(), closing(self._connect()) as connection, connection:
             connection.executemany("INSERT OR REPLACE INTO examinations VALUES (?, ?)", rows)
 
@@ -62,6 +62,16 @@ class VerdictCache:
             except (sqlite3.Error, UnicodeError) as error:
                 raise_if_machine_failure(error)
                 self._path.unlink()
+
+
+class VerdictCache(QueryCache):
+    """The cached examinations of one database's queries."""
+
+    def get(self, queries: Iterable[str]) -> dict[str, Examination]:
+        return {sql: Examination.from_json(text) for sql, text in self.get_texts(queries).items()}
+
+    def put(self, examinations: Mapping[str, Examination]) -> None:
+        self.put_texts({sql: examination.to_json() for sql, examination in examinations.items()})
 
 
 @cache

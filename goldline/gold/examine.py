@@ -14,7 +14,14 @@ from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import format_script
 from goldline.schemas.findings import CHECKS, Finding, RowPreview, Verdict
 
-_CHECKS_FOR_EMPTY_ANSWERS = ("literal-not-found", "not-in-null", "text-as-number", "join-off-key", "null-first")
+_CHECKS_FOR_EMPTY_ANSWERS = (
+    "literal-not-found",
+    "padded-key",
+    "not-in-null",
+    "text-as-number",
+    "join-off-key",
+    "null-first",
+)
 """These checks still run when the answer is empty or all NULL, because they can explain why."""
 
 

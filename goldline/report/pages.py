@@ -69,7 +69,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         lengths = dataset.rows(split, ["token_count"]).column(0).to_numpy()
         histograms[split] = charts.compute_histogram(lengths) if len(lengths) else None
     metrics = run.metrics() if run else []
-    page = _render(
+    page = render_page(
         "dataset.html",
         title=dataset.manifest.name,
         manifest=dataset.manifest,
@@ -94,7 +94,7 @@ def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out:
         listing = lists.list_findings(connection)
     counts = Counter(questions["verdict"].to_pylist())
     worst_first = {f"without {verdict}": counts[verdict] for verdict in reversed(Verdict) if verdict != Verdict.OK}
-    page = _render(
+    page = render_page(
         "audit.html",
         title=title,
         verdict_counts={verdict.value: counts[verdict] for verdict in Verdict},
@@ -105,7 +105,8 @@ def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out:
     write_text(out, page)
 
 
-def _render(template: str, **values: object) -> str:
+def render_page(template: str, **values: object) -> str:
+    """Fill in one of the templates. All text is escaped."""
     environment = Environment(
         loader=PackageLoader("goldline.report", "templates"),
         autoescape=True,

@@ -3,4 +3,10 @@
 - `reward` gives the 0-or-1 reward for reinforcement learning.
 - `execution` computes execution accuracy, and writes the files that Spider's and BIRD's own scorers read.
 - `sandboxes` finds a dataset's databases and keeps them open, for both.
+- `official` gives the marks of Spider's and BIRD's own scorers.
+
+The rest serves `goldline score` and `audit --predictions`, and needs the libraries of a build:
+
+- `batches` takes each question, with its `predictions`, to a worker process that has its test suite.
+- `marking` gives each prediction a verdict, and `disagreement` finds golds that the systems agree against.
 """

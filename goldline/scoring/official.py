@@ -39,9 +39,13 @@ class OfficialScorer:
         self.run = lru_cache(_MAX_CACHED_ANSWERS)(self._run)
         """Return a query's answer or its error. The latest results are kept, because other scores need them too."""
 
-    def mark(self, sql: str | None, gold_sql: str) -> OfficialMarks:
-        """Mark a prediction as both scorers would. None stands for a question that the system did not answer."""
-        return OfficialMarks(self._mark_as_spider(sql, gold_sql), self._mark_as_bird(sql, gold_sql))
+    def mark(self, sql: str | None, gold_sql: str, is_line: bool = False) -> OfficialMarks:
+        """Mark a prediction as both scorers would. None stands for a question that the system did not answer.
+
+        Spider's scorer reads only up to the first tab of a prediction that `is_line` of its file.
+        """
+        spider_sql = sql.partition("\t")[0] if sql and is_line else sql
+        return OfficialMarks(self._mark_as_spider(spider_sql, gold_sql), self._mark_as_bird(sql, gold_sql))
 
     def _run(self, sql: str) -> Answer | QueryError:
         # Python's sqlite3, which both scorers use, takes text with no statement for a query that returns nothing.

@@ -73,7 +73,10 @@ SUSPECT = [
     ("join-without-condition", "SELECT DISTINCT name FROM customers, orders WHERE total > 5", [[b"Ada"]]),
     ("join-off-key", "SELECT sum(o.size) FROM customers c JOIN orders o ON c.id = o.id WHERE town = 'Elm'", [[5]]),
     ("join-fanout", "SELECT sum(size) FROM orders JOIN returns ON order_id = id", [[5]]),
-    ("join-fanout", f"SELECT c.town FROM {JOINED}", [[b"Elm"], [b"Elm"], [b"Ash"]]),
+    ("join-fanout", f"SELECT c.name, c.town FROM {JOINED}", [[b"Ada", b"Elm"], [b"Bo", b"Elm"], [b"Ada", b"Ash"]]),
+    ("join-fanout", f"SELECT count(c.id) FROM {JOINED}", [[3]]),
+    ("limit-after-aggregate", "SELECT count(*) FROM customers ORDER BY age DESC LIMIT 1", [[2]]),
+    ("limit-after-aggregate", "SELECT sum(o.id) FROM orders o WHERE id > 1 ORDER BY total DESC LIMIT 2", [[9]]),
     (
         "missing-zero-groups",
         f"SELECT c.id FROM {JOINED} GROUP BY o.customer_id HAVING count(*) < 2",
@@ -81,7 +84,6 @@ SUSPECT = [
     ),
     ("group-by-name", f"SELECT c.name, count(*) FROM {JOINED} GROUP BY c.name", [[b"Ada", 2], [b"Ada", 1], [b"Bo", 1]]),
     ("join-fanout", "SELECT sum(size) FROM orders LEFT JOIN returns ON order_id = id", [[11]]),
-    ("join-fanout", f"SELECT sum(c.age), sum(o.size) FROM {JOINED}", [[80, 9]]),
     ("join-off-key", "SELECT sum(size) FROM customers JOIN orders USING (id) WHERE town = 'Elm'", [[5]]),
     ("group-by-name", "SELECT sum(id) FROM customers GROUP BY name", [[1], [2], [3], [4], [5]]),
     ("literal-not-found", "SELECT id FROM customers WHERE lower(town) = 'Ash' OR id = 1", [[1], [4]]),
@@ -98,6 +100,7 @@ SUSPECT = [
 
 # These queries resemble the faulty ones, but no check may flag them.
 SOUND = [
+    "SELECT max(age) FROM customers ORDER BY age DESC LIMIT 1",
     'SELECT name FROM customers WHERE town = "Elm"',
     "SELECT town FROM customers ORDER BY age DESC LIMIT 1",
     "SELECT name FROM customers ORDER BY age DESC LIMIT 2",
@@ -141,6 +144,47 @@ def test_a_suspect_gold_gets_a_repair_that_returns_the_expected_rows(shop, check
     assert as_multiset(run_script(shop.database, finding.suggestion + ";")[0]) == as_multiset(repaired)
     *_, rows_before, rows_after = run_script(shop.database, finding.proof)
     assert as_multiset(rows_before) != as_multiset(rows_after)
+
+
+@pytest.mark.parametrize(
+    ("sql", "repaired"),
+    [
+        (f"SELECT c.town FROM {JOINED}", [[b"Elm"], [b"Elm"], [b"Ash"]]),
+        (f"SELECT sum(c.age), sum(o.size) FROM {JOINED}", [[80, 9]]),
+        ("SELECT sum(size) FROM orders CROSS JOIN returns", [[11]]),
+    ],
+)
+def test_a_fanout_with_no_plain_repair_is_proved_and_gets_no_suggestion(shop, sql, repaired):
+    finding = audit_query(shop.database, sql)["join-fanout"]
+    assert finding.suggestion is None
+    assert as_multiset(run_script(shop.database, finding.proof)[-1]) == as_multiset(repaired)
+
+
+def test_the_fanout_of_a_sum_is_repaired_with_exists(shop):
+    finding = audit_query(shop.database, f"SELECT sum(c.age) FROM {JOINED} WHERE c.age > 1")["join-fanout"]
+    exists = "EXISTS (SELECT 1 FROM orders AS o WHERE c.id = o.customer_id)"
+    assert finding.suggestion == f"SELECT SUM(c.age) FROM customers AS c WHERE c.age > 1 AND {exists}"
+
+
+def test_sorting_one_total_by_itself_is_suspect_though_its_groups_are_unknown(shop):
+    findings = audit_query(shop.database, "SELECT count(*) FROM orders ORDER BY count(*) DESC LIMIT 1")
+    assert findings["limit-after-aggregate"].suggestion is None
+
+
+def test_keys_that_differ_by_padding_are_suspect_only_if_that_changes_the_answer(tmp_path):
+    database = make_database(
+        tmp_path / "air.db",
+        """CREATE TABLE ports (code TEXT); CREATE TABLE trips (start TEXT, stop TEXT, via TEXT);
+        INSERT INTO ports VALUES ('A'), ('B'), ('C'); INSERT INTO trips VALUES (' A', 'B ', ' Z')""",
+    )
+    repaired_by_gold = {
+        "SELECT code FROM ports WHERE code NOT IN (SELECT start FROM trips UNION SELECT stop FROM trips)": [(b"C",)],
+        "SELECT code FROM ports WHERE NOT EXISTS (SELECT 1 FROM trips WHERE start = code)": [(b"B",), (b"C",)],
+        "SELECT code FROM ports JOIN trips ON stop = code": [(b"B",)],
+    }
+    for sql, repaired in repaired_by_gold.items():
+        assert run_script(database, audit_query(database, sql)["padded-key"].suggestion + ";") == [repaired]
+    assert audit_query(database, "SELECT code FROM ports WHERE code NOT IN (SELECT via FROM trips)") == {}
 
 
 @pytest.mark.parametrize("sql", SOUND)
@@ -198,4 +242,5 @@ def test_a_crashing_check_is_reported_as_not_checked_and_the_others_still_run(sh
 
 def test_every_listed_check_is_registered_or_reported_elsewhere():
     elsewhere = {"invalid", "missing-database", "no-gold", "answer-mismatch", "conflicting-gold", "not-checked"}
+    elsewhere.add("models-disagree")
     assert CHECKS.keys() - CHECK_FUNCTIONS.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}

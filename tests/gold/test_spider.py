@@ -5,9 +5,7 @@ from collections import Counter
 
 import pytest
 
-from goldline.commands.audit import audit_file
-from goldline.gold.sandbox import Limits
-from goldline.progress import SILENT
+from goldline.commands.audit import audit
 from goldline.schemas.findings import DEFAULT_DROP
 from tests.gold.proofs import as_multiset, run_script
 
@@ -17,7 +15,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def audits(spider):
     return {
-        name: audit_file(spider / name, spider / "database", {}, list(DEFAULT_DROP), Limits(), None, 1, SILENT)
+        name: audit(spider / name, spider / "database", workers=1, cache=False)
         for name in ("dev.json", "train_spider.json")
     }
 
@@ -34,17 +32,17 @@ def test_dev_agrees_with_the_reference(spider, audits):
 
 
 def test_finding_counts_match_those_of_an_independent_script(audits):
-    checks = Counter(check for audit in audits.values() for check in audit.findings["check"].to_pylist())
+    checks = Counter(check for result in audits.values() for check in result.findings["check"].to_pylist())
     assert [checks[name] for name in ("missing-database", "error", "empty", "null-answer")] == [158, 3, 303, 14]
     assert checks["tie-at-limit"] >= 42 + 235
 
 
 def test_every_undetermined_proof_shows_two_answers_in_plain_sqlite(spider, audits):
     proven = 0
-    for audit in audits.values():
-        for finding in audit.findings.to_pylist():
+    for result in audits.values():
+        for finding in result.findings.to_pylist():
             if finding["verdict"] == "undetermined":
-                name, sql = (audit.questions[key][finding["row"]].as_py() for key in ("database", "gold_sql"))
+                name, sql = (result.questions[key][finding["position"]].as_py() for key in ("database", "gold_sql"))
                 first, second = run_script(spider / "database" / name / f"{name}.sqlite", finding["proof"])
                 order_matters = finding["check"] == "order-dependent" and "order by" in sql.lower()
                 if order_matters:

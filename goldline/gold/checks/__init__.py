@@ -19,8 +19,10 @@ from goldline.gold.checks import (
     literals,
     logic,
     numbers,
+    padding,
     row_order,
     trivial_answers,
+    ungrouped,
     volatile,
 )
 
@@ -33,7 +35,9 @@ __all__ = [
     "literals",
     "logic",
     "numbers",
+    "padding",
     "row_order",
     "trivial_answers",
+    "ungrouped",
     "volatile",
 ]

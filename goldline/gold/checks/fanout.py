@@ -1,12 +1,15 @@
 """The check for join fan-out: a one-to-many join repeats rows that the query then lists, counts, sums or averages.
 
-Each repair uses such a row only once.
+The fault is proved by a query that uses each such row only once, which is exact but not how a person would write it.
+So the suggestion is a plainer query with that same answer, if there is one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
+from goldline.gold.answers import have_same_rows
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
 from goldline.gold.parsing.clauses import (
@@ -17,7 +20,7 @@ from goldline.gold.parsing.clauses import (
     get_post_grouping_parts,
     has_only_plain_joins,
 )
-from goldline.gold.parsing.editing import join_with_and, to_sql
+from goldline.gold.parsing.editing import EditedQuery, join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem
 from goldline.schemas.findings import Verdict
 
@@ -56,7 +59,55 @@ def _check_filtering_join(gold: GoldQuery, select: exp.Select) -> Iterator[Proof
     from_sql = ", ".join(to_sql(item.node) for item in result_items)
     repair = gold.edit().replace_from_and_where(select, from_sql, join_with_and(conditions))
     tables = " and ".join(item.display_name for item in result_items)
-    yield from gold.prove_repair(f"The join repeats rows of {tables}, {effect}.", repair)
+    detail = f"The join repeats rows of {tables}, {effect}."
+    yield from _prove_and_suggest(gold, detail, repair, _write_plain_repairs(gold, select, result_items))
+
+
+def _prove_and_suggest(
+    gold: GoldQuery, detail: str, exact_repair: EditedQuery, plain_repairs: Iterable[EditedQuery]
+) -> Iterator[Proof]:
+    """Yield a proof if the exact repair changes the answer. It suggests the first plain repair that agrees with it."""
+    for proof in gold.prove_repair(detail, exact_repair):
+        expected = gold.probe(exact_repair.sql)
+        for repair in plain_repairs:
+            answer = gold.probe(repair.sql)
+            if expected and answer and have_same_rows(replace(expected, ties=None), answer):
+                yield from gold.prove_repair(detail, repair)
+        yield replace(proof, suggestion=None)
+
+
+def _write_plain_repairs(gold: GoldQuery, select: exp.Select, result_items: list[FromItem]) -> Iterator[EditedQuery]:
+    """Yield the query with DISTINCT added, and then with the tables that only filter its rows moved into an EXISTS."""
+    calls = get_aggregates(select)
+    if not calls:
+        # If DISTINCT doesn't give the repaired answer, then any repair still lists some rows twice.
+        repair = gold.edit()
+        repair.get_copy(select).set("distinct", exp.Distinct())
+        yield repair
+        return
+    if all(isinstance(call, exp.Count) and isinstance(call.this, exp.Column) for call in calls):
+        repair = gold.edit()
+        for call in calls:
+            repair.replace(call, f"COUNT(DISTINCT {to_sql(call.this)})")
+        yield repair
+
+    others = [item for item in gold.resolver.get_from_items(select) if item not in result_items]
+    own_tests: list[exp.Expr] = []
+    other_tests: list[exp.Expr] = []
+    for test in get_conditions(select):
+        is_own = gold.resolver.get_items_used(test, select) <= set(result_items)
+        (own_tests if is_own else other_tests).append(test)
+    is_linked = any(gold.resolver.get_items_used(test, select) & set(result_items) for test in other_tests)
+    if len(result_items) > 1 or not is_linked:
+        return
+    from_sql = to_sql(result_items[0].node)
+    if has_only_plain_joins(select):
+        other_tables = ", ".join(to_sql(item.node) for item in others)
+        exists = f"EXISTS (SELECT 1 FROM {other_tables} WHERE {join_with_and(other_tests)})"
+        yield gold.edit().replace_from_and_where(select, from_sql, join_with_and([*own_tests, exists]))
+    else:
+        # A LEFT JOIN may filter nothing, and then it can go.
+        yield gold.edit().replace_from_and_where(select, from_sql, join_with_and(own_tests))
 
 
 def _describe_effect_of_repeats(gold: GoldQuery, select: exp.Select) -> str | None:
@@ -95,7 +146,8 @@ def _check_aggregates_of_several_tables(gold: GoldQuery, select: exp.Select) -> 
             condition = _write_semi_join(select, items, one_row_per=[_write_row_id(item), *group_keys])
             call_sql = to_sql(call)
             detail = f"The join repeats rows of {item.display_name}, so {call_sql} takes some of them more than once."
-            yield from gold.prove_repair(detail, gold.edit().replace(call, f"{call_sql} FILTER (WHERE {condition})"))
+            repair = gold.edit().replace(call, f"{call_sql} FILTER (WHERE {condition})")
+            yield from _prove_and_suggest(gold, detail, repair, plain_repairs=())
 
 
 def _write_semi_join(select: exp.Select, items: list[FromItem], one_row_per: list[str] | None = None) -> str:

@@ -29,13 +29,13 @@ function renderTextBlock(title, text) {
   return text ? [createElement("h3", "", title), createElement("pre", "", text)] : [];
 }
 
-// Renders a finding or a dropped row as one line that expands to show the details.
+// Renders a finding, a dropped row or a mark as one line that expands to show the details.
 function renderEntry(entry) {
   const origin = [entry.source, `position ${entry.position}`, entry.row_id, entry.database, entry.fate];
   const summary = createElement(
     "summary",
     "",
-    createElement("span", `tag ${entry.verdict ?? ""}`, entry.check ?? entry.reason),
+    createElement("span", `tag ${entry.verdict ?? ""}`, entry.check ?? entry.reason ?? entry.verdict),
     createElement("span", "", entry.question ?? entry.detail ?? ""),
     createElement("span", "quiet", origin.filter(Boolean).join(" · ")),
   );
@@ -45,6 +45,7 @@ function renderEntry(entry) {
     createElement("p", "", entry.detail ?? ""),
     ...renderTextBlock("Start of the text", entry.text),
     ...renderTextBlock("Gold SQL", entry.gold_sql),
+    ...renderTextBlock("Predicted SQL", entry.sql),
     createElement("div", "answers", ...(entry.shows ?? []).map(renderQueryResult)),
     ...renderTextBlock("Proof, to paste into sqlite3", entry.proof),
     ...renderTextBlock("Suggested fix", entry.suggestion),

@@ -1,0 +1,91 @@
+"""Score systems' predicted SQL on a set of questions. This serves `goldline.score` and `goldline score`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from goldline.commands.audit import AuditOptions, audit_table, explain_drop, list_answered, make_options, read_questions
+from goldline.gold.databases import check_folders
+from goldline.gold.sandbox import Limits
+from goldline.kinds.sql.predictions import read_systems
+from goldline.progress import LoggingProgress, Progress
+from goldline.schemas.reasons import DIFFICULTIES
+from goldline.schemas.scores import Mark, ScoreResult, SystemScores, compare_systems, compute_scores
+from goldline.scoring.batches import map_questions
+from goldline.scoring.marking import mark_question
+from goldline.sources.readers.options import ReadOptions
+
+
+def score(
+    questions: object,
+    predictions: object,
+    databases: str | Path | Iterable[str | Path],
+    *,
+    columns: Mapping[str, str] | None = None,
+    drop: str | Iterable[str] | None = None,
+    max_steps: int = Limits.steps,
+    max_rows: int = Limits.rows,
+    max_bytes: int = Limits.bytes,
+    workers: int | None = None,
+    cache: bool = True,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    quoted: bool | None = None,
+    records_key: str | None = None,
+) -> ScoreResult:
+    """Run each system's predicted queries, and mark them against the gold and its test suite.
+
+    The arguments that are not described here are those of `audit`. Those about reading apply to the questions.
+
+    Args:
+        predictions: One system's predictions as a path, a list of queries, or a table with `id` and `sql` or `reply`.
+            For several systems, give a list of paths, or a mapping from each system's name to its predictions.
+        drop: The audit's verdicts and checks that make a question unscorable. The default is unusable and undetermined.
+        cache: Whether to reuse and store verdicts and test suites in the user's cache folder.
+
+    Raises:
+        InputError: If an argument is invalid, a file can't be read, or predictions don't line up with the questions.
+    """
+    folders = check_folders(databases)
+    read_options = ReadOptions(encoding, sheet, quoted, records_key)
+    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
+    result, _ = run_score(questions, predictions, folders, options, LoggingProgress())
+    return result
+
+
+def run_score(
+    questions: object, predictions: object, folders: Sequence[Path], options: AuditOptions, progress: Progress
+) -> tuple[ScoreResult, pa.Table]:
+    """Audit the questions and mark the predictions. Returns the result, and the audited questions for a report."""
+    table = read_questions(questions, options, progress)
+    systems = read_systems(predictions, table, progress)
+    audited = audit_table(table, folders, options, progress)
+    answered = list_answered(audited, systems)
+    marked = map_questions(
+        mark_question, answered, audited.databases, options.limits, options.cache_folder, options.workers, progress
+    )
+
+    rows = audited.questions.select(["difficulty", "reason", "detail"]).to_pylist()
+    difficulties = [(row["difficulty"] or "unknown").strip().lower() for row in rows]
+    results = []
+    for index, system in enumerate(systems):
+        marks = []
+        for position, (row, prediction) in enumerate(zip(rows, system.predictions, strict=True)):
+            if position in marked:
+                marks.append(marked[position][index])
+            else:
+                reason = explain_drop(row["reason"], row["detail"])
+                marks.append(Mark(position, "unscorable", reason, sql=prediction.sql if prediction else None))
+        results.append(_summarize(system.name, marks, difficulties))
+    return ScoreResult(results, compare_systems(results)), audited.questions
+
+
+def _summarize(name: str, marks: list[Mark], difficulties: Sequence[str]) -> SystemScores:
+    marks_by_difficulty = defaultdict(list)
+    for mark, difficulty in zip(marks, difficulties, strict=True):
+        marks_by_difficulty[difficulty].append(mark)
+    labels = dict.fromkeys([*DIFFICULTIES, *sorted(marks_by_difficulty)])
+    scores = {label: compute_scores(marks_by_difficulty[label]) for label in labels if label in marks_by_difficulty}
+    return SystemScores(name, compute_scores(marks), scores, marks)

@@ -1,0 +1,118 @@
+"""Work through questions and their predictions in worker processes, with each gold's test suite at hand."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from goldline.engine.pool import ProcessPool
+from goldline.gold.answers import Answer
+from goldline.gold.audit import Database
+from goldline.gold.cache import QueryCache
+from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.suites.checking import SuiteChecker
+from goldline.gold.suites.generation import SuiteGenerator
+from goldline.gold.suites.suite import Suite
+from goldline.progress import Progress
+from goldline.scoring.official import OfficialScorer
+from goldline.scoring.predictions import Prediction
+
+Result = TypeVar("Result")
+
+# Each batch profiles its database again, so batches are as large as still keeps every worker busy.
+_MAX_QUESTIONS_PER_BATCH = 50
+_BATCHES_PER_WORKER = 4
+
+
+@dataclass(frozen=True)
+class AnsweredQuestion:
+    """An audited question whose database was found, with each system's prediction for it."""
+
+    position: int
+    database: str
+    gold_sql: str
+    answer: str | None
+    """The gold's answer as JSON, or None if it failed."""
+    problem: str | None
+    """Why the audit finds the gold unfit to score against, if it does."""
+    predictions: Sequence[Prediction | None]
+
+
+class ScoringDatabase:
+    """One real database, with the scorers and the test suites that belong to it."""
+
+    def __init__(self, path: Path, limits: Limits, cache: QueryCache | None) -> None:
+        self.sandbox = Sandbox(path, limits)
+        self.official = OfficialScorer(self.sandbox)
+        self._cache = cache
+        self._suites: dict[str, Suite] = {}
+
+    @cached_property
+    def checker(self) -> SuiteChecker:
+        return SuiteChecker(self.sandbox)
+
+    @cached_property
+    def _generator(self) -> SuiteGenerator:
+        return SuiteGenerator(self.sandbox)
+
+    def get_suite(self, sql: str, answer: Answer) -> Suite:
+        """Return the test suite of a query with this real answer. It is generated unless it is in the cache."""
+        if sql not in self._suites:
+            if self._cache and (cached := self._cache.get_texts([sql])):
+                self._suites[sql] = Suite.from_json(cached[sql])
+            else:
+                self._suites[sql] = self._generator.generate(sql, answer)
+                if self._cache:
+                    self._cache.put_texts({sql: self._suites[sql].to_json()})
+        return self._suites[sql]
+
+    def close(self) -> None:
+        if "checker" in vars(self):
+            self.checker.close()
+        self.sandbox.close()
+
+
+@dataclass(frozen=True)
+class _Batch(Generic[Result]):
+    """Some questions about one database, for one worker."""
+
+    function: Callable[[AnsweredQuestion, ScoringDatabase], Result]
+    questions: Sequence[AnsweredQuestion]
+    path: Path
+    limits: Limits
+    cache: QueryCache | None
+
+    def run(self) -> dict[int, Result]:
+        with closing(ScoringDatabase(self.path, self.limits, self.cache)) as database:
+            return {question.position: self.function(question, database) for question in self.questions}
+
+
+def map_questions(
+    function: Callable[[AnsweredQuestion, ScoringDatabase], Result],
+    questions: Sequence[AnsweredQuestion],
+    databases: Mapping[str, Database],
+    limits: Limits,
+    cache_folder: Path | None,
+    workers: int,
+    progress: Progress,
+) -> dict[int, Result]:
+    """Apply a module-level function to each question, and return the results by position."""
+    questions_by_database = defaultdict(list)
+    for question in questions:
+        questions_by_database[question.database].append(question)
+    size = min(_MAX_QUESTIONS_PER_BATCH, max(10, len(questions) // (workers * _BATCHES_PER_WORKER)))
+    batches = []
+    for name, group in questions_by_database.items():
+        path, digest = databases[name].path, databases[name].digest
+        cache = QueryCache(cache_folder, digest, limits, "suites") if cache_folder and digest else None
+        batches += [_Batch(function, group[i : i + size], path, limits, cache) for i in range(0, len(group), size)]
+
+    results: dict[int, Result] = {}
+    with progress.bar("predictions", len(questions)) as advance, ProcessPool(workers, preload=[__name__]) as pool:
+        for batch_results in pool.map(_Batch.run, batches):
+            results |= batch_results
+            advance(len(batch_results))
+    return results

@@ -1,0 +1,75 @@
+"""Give each system's prediction for a question a verdict, and say why."""
+
+from dataclasses import replace
+
+from goldline.gold.answers import Answer, have_same_rows, matches, preview_difference
+from goldline.gold.constants import is_constant_trick
+from goldline.gold.query_end import take_first_statement
+from goldline.gold.sandbox import QueryError
+from goldline.gold.sql_text import to_one_line
+from goldline.schemas.findings import RowPreview
+from goldline.schemas.scores import Mark
+from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
+from goldline.scoring.predictions import Prediction
+
+
+def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list[Mark]:
+    """Return each system's mark. A query that several systems share is judged once."""
+    gold = Answer.from_json(question.answer) if question.answer and not question.problem else None
+    marks: dict[Prediction | None, Mark] = {}
+    for prediction in dict.fromkeys(question.predictions):
+        sql = prediction.sql if prediction else None
+        if gold is None:
+            mark = Mark(question.position, "unscorable", question.problem or "The gold has no answer.")
+        else:
+            mark = _judge(question, gold, take_first_statement(sql or ""), database)
+        official = database.official.mark(sql, question.gold_sql, is_line=bool(prediction and prediction.is_line))
+        marks[prediction] = replace(mark, spider=official.spider, bird=official.bird, sql=sql)
+    return [marks[prediction] for prediction in question.predictions]
+
+
+def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: ScoringDatabase) -> Mark:
+    position = question.position
+    if not sql:
+        return Mark(position, "wrong", "There is no query.")
+    answer = database.official.run(sql)
+    if isinstance(answer, QueryError):
+        return Mark(position, "wrong", f"It fails: {answer}")
+    if not have_same_rows(gold, answer):
+        previews = preview_difference("The gold", gold, "The prediction", answer)
+        return Mark(position, "wrong", describe_difference(gold, answer), shows=previews)
+    if not answer.rows:
+        return Mark(position, "wrong", "It returns no rows, which is never counted as right.")
+    if not matches(gold, answer) or is_constant_trick(sql, gold, database.sandbox):
+        return Mark(position, "wrong", "Its answer is a constant, which does not come from the database.")
+    if sql == to_one_line(question.gold_sql):
+        return Mark(position, "right", "It is the gold query.")
+
+    suite = database.get_suite(question.gold_sql, gold)
+    if rejection := database.checker.check(suite, sql):
+        proof = database.checker.prove(rejection)
+        shows: tuple[RowPreview, ...] = (proof.gold_answer.preview("The gold"),)
+        if proof.predicted_answer is not None:
+            shows = preview_difference("The gold", proof.gold_answer, "The prediction", proof.predicted_answer)
+        reason = f"It matches on the real database only by luck. {proof.detail}"
+        return Mark(position, "lucky", reason, proof.script, shows=shows)
+    if not suite.databases:
+        return Mark(position, "right", f"It gives the gold's answer, but there is no test suite. {suite.problem}")
+    return Mark(position, "right", "It gives the gold's answer on the real database and on the test suite.")
+
+
+def describe_difference(gold: Answer, answer: Answer) -> str:
+    """Say in one sentence how an answer differs from the gold's."""
+    if len(answer.columns) != len(gold.columns):
+        return f"It returns {_count(len(answer.columns), 'column')}, and the gold returns {len(gold.columns):,}."
+    if len(answer.rows) != len(gold.rows):
+        counts = f"It returns {_count(len(answer.rows), 'row')}, and the gold returns {len(gold.rows):,}"
+        distinct_gold, distinct = (Answer((), tuple(dict.fromkeys(table.rows))) for table in (gold, answer))
+        return f"{counts}. They differ only in repeats." if have_same_rows(distinct_gold, distinct) else f"{counts}."
+    if have_same_rows(replace(gold, ties=None), answer):
+        return "It returns the gold's rows in another order."
+    return "It returns other values than the gold."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
