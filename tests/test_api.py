@@ -20,6 +20,19 @@ TABLE_TYPES = {
 }
 
 
+def test_a_table_in_place_of_a_recipe_is_shown_where_it_goes():
+    with pytest.raises(InputError, match=r"not a DataFrame\. A table goes in the recipe"):
+        goldline.build(pd.DataFrame({"text": ["a"]}))
+
+
+def test_a_datasets_bare_name_is_pointed_to_its_store(corpus):
+    corpus.build(documents(range(2)))
+    with pytest.raises(InputError, match=r"Did you mean .*\.goldline/corpus\?"):
+        goldline.open(corpus.folder / "corpus")
+    with pytest.raises(InputError, match="This is a file"):
+        goldline.open(corpus.folder / "recipe.yaml")
+
+
 def text_recipe(*sources):
     split = {"validation": 0, "test": 0}
     return {"name": "notes", "kind": "text", "sources": list(sources), "split": split, "tokenizer": {"train": 300}}

@@ -29,6 +29,7 @@ _BUILD_COLUMNS = {
     "split",
     "fate",
     "token_count",
+    "sequence_lengths",
     "targets",
     "record_hash",
     "answer",

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -63,8 +64,13 @@ def _read(recipe: RecipeInput, overrides: Overrides) -> tuple[dict[str, Any], Re
     """Return the recipe's content with the overrides applied, and where each of its keys came from."""
     if isinstance(recipe, Mapping):
         content, locations = dict(recipe), RecipeLocations("recipe", Path.cwd())
-    else:
+    elif isinstance(recipe, str | PathLike):
         content, locations = parse_yaml(Path(recipe))
+    else:
+        raise InputError(
+            f"A recipe is the path of a YAML file, or a dict, and not a {type(recipe).__name__}. A table goes in the "
+            'recipe as {"sources": [{"table": ...}]}, and a dataset to train on is passed as `dataset=`.'
+        )
     locations = replace(locations, overridden=tuple(map(split_key, overrides)))
     for dotted_key, value in overrides.items():
         with locations.error_context(*split_key(dotted_key)):

@@ -34,6 +34,8 @@ def _describe(model: type[BaseModel], error: ErrorDetails, locations: RecipeLoca
     name = ".".join(part for part in key if isinstance(part, str))
     if error["type"] in _UNKNOWN_KEY_ERRORS:
         known = [*_keys_of_section(model, error["loc"][:-1]), *(KINDS if len(key) == 1 else ())]
+        if len(key) == 1 and (owners := _sections_with_key(model, str(key[0]))):
+            return f'{where}: unknown key "{key[0]}". It belongs in a section: write {" or ".join(owners)}.'
         return f'{where}: unknown key "{key[-1]}". {suggest(str(key[-1]), known)}'
     if error["type"] == "missing":
         return f"{where}: `{name}` is missing. Add it."
@@ -68,10 +70,20 @@ def _keys_of_section(model: type, key: KeyPath) -> list[str]:
     return []
 
 
+def _sections_with_key(model: type[BaseModel], name: str) -> list[str]:
+    """Return `SECTION.NAME` for each top-level section that has a key with this name."""
+    sections = [section for section, field in model.model_fields.items() if any(_section_types(field.annotation))]
+    return [f"{section}.{name}" for section in sections if name in _keys_of_section(model, (section,))]
+
+
 def _section_types(annotation: Any) -> Iterator[type]:
     """Yield the pydantic models and dataclasses within a type annotation, such as `Source` in `list[Source]`."""
     arguments = typing.get_args(annotation)
-    if not arguments and (dataclasses.is_dataclass(annotation) or issubclass(annotation, BaseModel)):
+    if (
+        isinstance(annotation, type)
+        and not arguments
+        and (dataclasses.is_dataclass(annotation) or issubclass(annotation, BaseModel))
+    ):
         yield annotation
     for argument in arguments:
         yield from _section_types(argument)

@@ -155,6 +155,12 @@ class DatasetFolder:
             return f"It has versions, but none is the latest. Choose one with `goldline promote {self}@{versions[-1]}`."
         if datasets := self.datasets():
             return f"This is a store, which holds: {', '.join(map(str, datasets))}."
+        if not self.location.remote:
+            if self.location.local.is_file():
+                return "This is a file. A recipe's dataset is by default in `.goldline/NAME`, beside the recipe."
+            in_default_store = DatasetFolder(self.location.parent / ".goldline" / self.location.name)
+            if in_default_store.is_dataset:
+                return f"Did you mean {in_default_store}?"
         return "Build one with `goldline build RECIPE`."
 
 

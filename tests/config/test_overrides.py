@@ -82,6 +82,7 @@ def test_a_value_on_the_command_line_is_read_as_it_was_meant(typed, value):
         (["sql.difficulty=[easy"], "override sql.difficulty, .*not valid YAML"),
         (["train.step=5"], r'r.yaml, override train.step: unknown key "step". Did you mean "steps"'),
         (["trian.steps=5"], r'r.yaml, override trian.steps: unknown key "trian". Did you mean "train"'),
+        (["steps=5"], "It belongs in a section: write train.steps."),
         (["train.steps=0"], r"r.yaml, override train.steps: in `train`, steps is 0"),
         (["sources.3.path=x"], "override sources.3.path: .*there is no item 3"),
         (["sources.path=x"], r"is a list. .*`sources.0.path`"),

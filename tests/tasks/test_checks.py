@@ -255,3 +255,10 @@ def test_the_plan_carries_the_schema_to_a_worker_that_cannot_see_its_file(corpus
         "print(*load_object(pickle.load(sys.stdin.buffer).checks_code).columns)"
     )
     assert subprocess.check_output([sys.executable, "-c", worker], input=pickle.dumps(plan)).strip() == b"score"
+
+
+def test_a_check_on_a_mapped_column_is_told_the_fields_name(corpus):
+    corpus.write("train.jsonl", [{"body": prose(1)}])
+    sources = [{"path": "train.jsonl", "columns": {"text": "body"}}]
+    with pytest.raises(InputError, match='"body" is read as the field text'):
+        corpus.build(sources=sources, checks={"columns": {"body": {"required": True}}})

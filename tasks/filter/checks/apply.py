@@ -34,6 +34,7 @@ class RecordChecks:
         self._rules = dict(sorted(plan.recipe.checks.columns.items()))
         for name, rules in self._rules.items():
             with plan.locations.error_context("checks", "columns", name):
+                self._refuse_mapped_column(name)
                 find_column(name, self._available)
             if rules.unique:
                 self._unique_types.append({name: value_type(rules)})
@@ -84,6 +85,15 @@ class RecordChecks:
             columns = [self._read_comparable(texts, name, target) for name, target in types.items()]
             rows = marks.with_columns(rows, **make_key_columns(number, columns))
         return rows
+
+    def _refuse_mapped_column(self, name: str) -> None:
+        """Fail if a source's `columns` key has turned the named column into a field, which has another name."""
+        if name.lower() in map(str.lower, self._available):
+            return
+        for source in self._plan.recipe.sources:
+            for field, column in source.columns.items():
+                if column.lower() == name.lower():
+                    raise InputError(f'the column "{column}" is read as the field {field}. Call it "{field}" here.')
 
     def _read_text(self, texts: pa.Table, name: str) -> pa.ChunkedArray:
         return blank_to_null(texts[find_column(name, self._available)])
