@@ -40,3 +40,4 @@ def test_a_file_with_one_conversation_is_one_record_and_not_one_for_each_turn(tm
     (record,) = read_file(path, json.dumps({"messages": TURNS, "tools": [{"name": "search"}]})).records
     assert json.loads(record["messages"]) == TURNS
     assert len(read_file(path, json.dumps({"conversations": [{"messages": TURNS}] * 3})).records) == 3
+    assert len(read_file(path, json.dumps({"emails": [{"from": "Ann", "content": "Hi"}] * 3})).records) == 3

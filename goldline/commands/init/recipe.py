@@ -188,7 +188,8 @@ def _follow_split_column(source: _Source, is_only_source: bool) -> _Source:
     names = {column.name if (column := file.surveyed.split_column) else None for file in source.files}
     splits = set(source.split_values.values())
     # With a single split, the column is needed only to hold out a file whose name doesn't ask for that.
-    is_needed = len(splits) > 1 or (splits != {"train"} and not source.split and not is_only_source)
+    says_more = len(splits) > 1 or not (source.split or is_only_source)
+    is_needed = says_more and not splits.isdisjoint(_HELD_OUT_SPLITS)
     return replace(source, split_column=names.pop()) if len(names) == 1 and is_needed else source
 
 

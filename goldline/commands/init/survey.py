@@ -27,6 +27,8 @@ MAX_COUNTED_GROUPS = 5000
 """Counting stops at this many groups, because more would not change the size of the held-out splits."""
 MAX_SIMILAR_FILES = 20
 """Once this many files with the same folder, extension and split have the same layout, the rest are not opened."""
+MAX_SPLIT_VALUES = 20
+"""A column with more distinct values than this is not taken to name splits."""
 _MAX_LISTED_PROBLEMS = 5
 
 
@@ -178,7 +180,7 @@ def _sample_values(file: SourceFile, warn: Warn) -> dict[str, list[str]]:
         for column, texts in _columns_as_text(records).items()
     }
     if not values:
-        raise InputError(f"{file.name}: it has no named columns ({records.problems[0]}).")
+        raise InputError(f"{file.name}: no record can be read: {records.problems[0].as_py() or 'it has no columns'}.")
     if problems := records.problems.drop_null().to_pylist():
         warn(
             f"{file.name}: {len(problems):,} of the first {len(records.problems):,} records are invalid: {problems[0]}."
@@ -189,11 +191,12 @@ def _sample_values(file: SourceFile, warn: Warn) -> dict[str, list[str]]:
 def _find_split_column(file: SourceFile, values: Mapping[str, Sequence[str]]) -> SplitColumnValues | None:
     """Return the column that says which split each record belongs to, if the sampled `values` show one."""
     candidates = count_split_names({name: strings(list(texts)) for name, texts in values.items()})
+    candidates.pop("label", None)  # Tickets, say, can be labelled "dev" and "test".
     for name in sorted(candidates, key=lambda name: "split" not in name.lower()):
         # Files are often sorted by split, so all records are read to find the values.
         batches = read_records(file.path, file.name, file.options, ignore_warning)
         found = frozenset(value for records in batches for value in count_values(read_split_values(records, name)))
-        if names_splits(name, found):
+        if names_splits(name, found) and len(found) <= MAX_SPLIT_VALUES:
             return SplitColumnValues(name, found - {""})
     return None
 

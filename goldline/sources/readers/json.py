@@ -18,8 +18,8 @@ from goldline.sources.readers.options import Warn, format_option
 
 _USUAL_RECORDS_KEYS = ("examples", "data", "rows", "questions")
 """If a top-level object has several arrays of objects, the one under one of these keys holds the records."""
-_SPEAKER_KEYS = {"role", "from"}
-"""An object with one of these keys is a turn of a conversation, and so a part of a record."""
+_SPEAKERS = ("user", "human", "assistant", "gpt")
+"""An object whose `role` or `from` is one of these is a turn of a conversation, and so only a part of a record."""
 _WINDOW_CHARS = 1 << 22
 _MAX_TOKEN_CHARS = 16
 """A syntax error this close to the end of the window may only be a keyword or an escape that the window cut in two."""
@@ -174,10 +174,10 @@ def _find_usual_records_keys(document: dict[str, object]) -> list[str]:
 
 def _is_conversation(value: object) -> bool:
     """Return whether a value is a list of turns, as the `messages` of one record are."""
-    if not isinstance(value, list) or not value:
+    if not isinstance(value, list) or not all(isinstance(turn, dict) for turn in value):
         return False
-    has_content = any(isinstance(turn, dict) and turn.keys() & {"content", "value"} for turn in value)
-    return has_content and all(isinstance(turn, dict) and turn.keys() & _SPEAKER_KEYS for turn in value)
+    speakers = [turn.get("role", turn.get("from")) for turn in value]
+    return all(speakers) and any(speaker in _SPEAKERS for speaker in speakers)
 
 
 def _find_records_key(document: dict[str, object], name: str, warn: Warn) -> str | None:
