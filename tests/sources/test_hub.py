@@ -96,6 +96,16 @@ def test_a_splits_files_are_loaded_and_their_commit_is_recorded(hub, build):
     hub.commit({"README.md": card, "train.csv": b"id,text\na,~one, two~\n"})
     assert build().rows("train")["text"].to_pylist() == ["one, two"]
 
+    assert dataset.warnings == []
+    assert "most rows of test will be trained on" in build(from_split="test", revision=old_commit).warnings[0]
+    hub.commit({"a.csv": b"text\none\n", "b.csv": b"text\ntwo\n", "c.jsonl": b'{"text": "three"}\n'})
+    for _ in range(2):  # The second build finds the files in the cache.
+        assert "skipped c.jsonl" in build().warnings[0]
+    configs = [{"config_name": name, "data_files": f"{name}.csv"} for name in ("default", "french")]
+    card = f"---\n{yaml.safe_dump({'configs': configs})}---\n".encode()
+    hub.commit({"README.md": card, "default.csv": b"text\none\n", "french.csv": b"text\nun\n"})
+    assert "was read, and not french" in build().warnings[0]
+
 
 def test_the_human_ai_example_keeps_the_versions_of_a_text_together(hub, build):
     (source,) = yaml.safe_load((ROOT / "examples/human-ai.yaml").read_text())["sources"]

@@ -19,12 +19,20 @@ from huggingface_hub import HfApi, hf_hub_download
 
 from goldline.errors import InputError, TransientError, describe_outage, http_statuses
 from goldline.files import file_lock
-from goldline.locations.cache_entries import find_intact_files, is_intact_hub_file, record_files
+from goldline.locations.cache_entries import (
+    find_intact_files,
+    is_intact_hub_file,
+    read_entry,
+    record_files,
+    write_entry,
+)
 from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
-from goldline.sources.fetch.hub_viewer import HubFiles, fetch_from_viewer, resolve_choice
+from goldline.sources.fetch.hub_viewer import HubFiles, describe_unread_configs, fetch_from_viewer, resolve_choice
+from goldline.sources.fetch.selection import format_names, is_table_name
 from goldline.sources.readers.csv import DELIMITERS
+from goldline.sources.readers.entries import EmptyFileError
 from goldline.sources.readers.options import ReadOptions, ignore_warning
 from goldline.sources.readers.records import read_records
 from goldline.sources.rewrite import rewrite
@@ -94,23 +102,46 @@ def _get_cached_split(
         key.append(asdict(ReadOptions.of(source)))
     folder = cache / "hub" / fingerprint(key)[:32]
     folder.mkdir(parents=True, exist_ok=True)
-    index_path = folder / "index.json"
+    index_path, warnings_path = folder / "index.json", folder / "warnings.json"
     with file_lock(folder / "lock"):
-        if files := find_intact_files(index_path):
-            return files
-        with progress.bar(source.path, 1):
-            files = _download_split(repository, commit, source, folder)
-        record_files(index_path, files)
-        return files
+        files, warnings = find_intact_files(index_path), read_entry(warnings_path)
+        if not files or warnings is None:
+            with progress.bar(source.path, 1):
+                builder = _load_builder(repository, commit, source)
+                files = _download_split(builder, repository, commit, source, folder)
+                warnings = _describe_unread_data(builder, repository, commit, source)
+            write_entry(warnings_path, warnings)
+            record_files(index_path, files)
+    for warning in warnings:
+        progress.warn(warning)
+    return files
 
 
-def _download_split(repository: str, commit: str, source: Address, folder: Path) -> dict[str, Path]:
-    """Download the split, or its first `source.limit` records, and return the files by their names in the ledger."""
+def _load_builder(repository: str, commit: str, source: Address) -> DatasetBuilder:
     import datasets
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     datasets.disable_progress_bars()
-    builder = datasets.load_dataset_builder(f"hf://datasets/{repository}", source.config, revision=commit)
+    return datasets.load_dataset_builder(f"hf://datasets/{repository}", source.config, revision=commit)
+
+
+def _describe_unread_data(builder: DatasetBuilder, repository: str, commit: str, source: Address) -> list[str]:
+    """Return warnings about data that `datasets` passes over by itself: other subsets, and files in no split."""
+    if source.config:
+        return []
+    if len(builder.builder_configs) > 1:
+        return [describe_unread_configs(source, builder.config.name, list(builder.builder_configs))]
+    in_splits = {url.partition(f"@{commit}/")[2] for urls in builder.config.data_files.values() for url in urls}
+    names = HfApi().list_repo_files(repository, repo_type="dataset", revision=commit)
+    if unread := sorted(name for name in names if is_table_name(name) and name not in in_splits):
+        return [f"{source.path}: skipped {format_names(unread)} (in none of its splits). To read one, give its URL."]
+    return []
+
+
+def _download_split(
+    builder: DatasetBuilder, repository: str, commit: str, source: Address, folder: Path
+) -> dict[str, Path]:
+    """Download the split, or its first `source.limit` records, and return the files by their names in the ledger."""
     urls_by_split = {str(split): urls for split, urls in builder.config.data_files.items()}
     split = resolve_choice("from_split", source.from_split, list(urls_by_split), source)
     split_name = f"{repository}/{builder.config.name}/{split}"
@@ -129,7 +160,10 @@ def _download_split(repository: str, commit: str, source: Address, folder: Path)
         if remaining is None:
             continue
         options = ReadOptions.of(source)
-        record_count = sum(len(records.problems) for records in read_records(path, name, options, ignore_warning))
+        try:
+            record_count = sum(len(records.problems) for records in read_records(path, name, options, ignore_warning))
+        except EmptyFileError:  # It is reported when the source is read.
+            continue
         if record_count > remaining:
             files[name] = folder / "first"
             rewrite(path, [position < remaining for position in range(record_count)], files[name], options)

@@ -18,7 +18,7 @@ from goldline.progress import Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.schemas.recipe import Address
 from goldline.sources.fetch import http
-from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
+from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX, format_names
 from goldline.sources.readers.json_values import decode_json_at, encode_json
 
 _MAX_PAGE_ROWS = 100
@@ -57,6 +57,12 @@ def resolve_choice(recipe_key: str, requested: str | None, available: Sequence[s
     return requested
 
 
+def describe_unread_configs(source: Address, default: str, configs: Sequence[str]) -> str:
+    """Return the warning for a dataset that has several subsets, of which the recipe names none."""
+    others = format_names([config for config in configs if config != default])
+    return f"{source.path}: only its default subset, {default}, was read, and not {others}. Choose one with `config`."
+
+
 def fetch_from_viewer(repository: str, source: Address, cache: Path, progress: Progress) -> HubFiles:
     """Download the split that `source` names, page by page, into one JSON Lines file in the cache."""
     base_url = os.environ.get("GOLDLINE_VIEWER_URL") or constants.ENDPOINT.replace("://", "://datasets-server.", 1)
@@ -88,6 +94,8 @@ class _ViewerClient:
         configs = list(dict.fromkeys(item["config"] for item in (*ready, *not_ready)))
         default_config = "default" if "default" in configs else None
         config = resolve_choice("config", source.config or default_config, configs, source)
+        if not source.config and len(configs) > 1:
+            self.progress.warn(describe_unread_configs(source, config, configs))
         splits = [item["split"] for item in ready if item["config"] == config]
         if not splits:
             raise TransientError(f"{source.path}: the dataset viewer has not prepared {config} yet. Try again later.")

@@ -57,6 +57,11 @@ def is_boilerplate(name: str) -> bool:
     return base_name in _METADATA_FILE_NAMES or _BOILERPLATE_NAME.fullmatch(base_name) is not None
 
 
+def is_table_name(name: str) -> bool:
+    """Return whether a file is visible, has the extension of a table, and is not known to hold only metadata."""
+    return not is_hidden(name) and get_format_suffix(name) in _TABLE_SUFFIXES and _may_be_data(name)
+
+
 def is_database(name: str | Path) -> bool:
     """Return whether a file is named like an SQLite database or its journal."""
     return _DATABASE_SUFFIX.fullmatch(get_format_suffix(str(name))) is not None
@@ -94,7 +99,7 @@ def select_documents(names: Iterable[str], source_name: str) -> list[str]:
     """
     visible = sorted(name for name in names if not is_hidden(name))
     documents = [name for name in visible if get_format_suffix(name) in DOCUMENT_SUFFIXES]
-    tables = [name for name in visible if get_format_suffix(name) in _TABLE_SUFFIXES and _may_be_data(name)]
+    tables = list(filter(is_table_name, visible))
     if not tables:
         has_workbook = any(get_format_suffix(name) in WORKBOOK_SUFFIXES for name in visible)
         return [] if has_workbook and all(map(is_boilerplate, documents)) else documents
