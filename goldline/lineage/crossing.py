@@ -32,8 +32,8 @@ CROSSED_ROWS = pa.schema(
 def find_crossed_rows(before: Dataset, after: Dataset) -> pa.Table:
     """Return the rows of `after` that have crossed, whatever their ids, with the columns of `CROSSED_ROWS`.
 
-    Content that `before` had on both sides has not crossed. Train files that the versions share are read only if they
-    have to be, so a refresh that adds train rows reads little more than those.
+    Content that `before` had on both sides has not crossed. Unless a held-out row has gone to train, the train files
+    that the versions share are not read.
     """
     comparison = _Comparison(before, after)
     return pa.concat_tables([CROSSED_ROWS.empty_table(), *comparison.now_held_out(), *comparison.now_in_train()])
@@ -52,7 +52,8 @@ class _Comparison:
             if not is_new.any():
                 continue
             index = fingerprints.index_held_out_rows(self.after, split, split)
-            has_crossed = is_new & index.flag_rows(_read_as_trained(self.before, _list_files(self.before, "train")))
+            removed_train = _read_as_trained(self.before, _list_own_train_files(self.before, self.after))
+            has_crossed = is_new & index.flag_rows(removed_train)
             if has_crossed.any():
                 dropped_train = _read_as_trained(self.after, _list_files(self.after, DROPPED), only_split="train")
                 rows = self.after.rows(split, ["source", "row_id"]).filter(pa.array(has_crossed))
@@ -63,11 +64,8 @@ class _Comparison:
         indexes = {split: fingerprints.index_held_out_rows(self.before, split, split, exact) for split in HELD_OUT}
         if not any(index.row_count for index in indexes.values()):
             return
-        old_files = _list_files(self.before, "train")
-        shared_files = set(old_files)
-        new_files = [file for file in _list_files(self.after, "train") if file not in shared_files]
         matches, copies = [], []
-        for rows in fingerprints.read_content(self.after, new_files):
+        for rows in fingerprints.read_content(self.after, _list_own_train_files(self.after, self.before)):
             trained = fingerprints.of_train_rows(rows, kind)
             unmatched = np.ones(len(rows), bool)
             for split, index in indexes.items():
@@ -77,12 +75,19 @@ class _Comparison:
                     matches.append(_describe(rows.take(matched), split, "train", np.zeros(len(matched), bool)))
                     copies.append(fingerprints.of_held_out_rows(rows.take(matched), kind, exact=True))
         if matches:
-            was_in_train = FingerprintIndex(copies).flag_rows(_read_as_trained(self.before, old_files))
+            old_train = _read_as_trained(self.before, _list_files(self.before, "train"))
+            was_in_train = FingerprintIndex(copies).flag_rows(old_train)
             yield pa.concat_tables(matches).filter(pa.array(~was_in_train))
 
 
 def _list_files(dataset: Dataset, fate: str) -> list[StoredFile]:
     return dataset.manifest.find_files("rows", fate)
+
+
+def _list_own_train_files(dataset: Dataset, other: Dataset) -> list[StoredFile]:
+    """List the files of train rows that the other version doesn't have. A row in a shared file has stayed in train."""
+    shared_files = set(_list_files(other, "train"))
+    return [file for file in _list_files(dataset, "train") if file not in shared_files]
 
 
 def _read_as_trained(dataset: Dataset, files: Sequence[StoredFile], only_split: str | None = None) -> Iterator[Hashes]:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from goldline.arrays import Flags, Hashes, Indices
+from goldline.errors import InputError
 from goldline.lineage.rules import Row, Rules, get_rules
 from goldline.schemas.manifest import StoredFile
 from goldline.store.dataset import Dataset
@@ -75,6 +76,8 @@ def read_content(dataset: Dataset, files: Sequence[StoredFile]) -> Iterator[pa.T
     columns = ["source", "row_id", "split", *get_rules(dataset.manifest.kind).columns]
     for stored in files:
         file = pq.ParquetFile(dataset.path(stored))
+        if missing := [name for name in columns if name not in file.schema_arrow.names]:
+            raise InputError(f"{dataset.address}: its rows have no column {missing[0]}, so they can't be compared.")
         for index in range(file.num_row_groups):
             yield file.read_row_group(index, columns)
 

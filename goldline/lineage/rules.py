@@ -6,6 +6,7 @@ A dropped row may lack the fields that a key is made from, and then it doesn't h
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from goldline.gold.canonical import list_question_keys
@@ -18,6 +19,8 @@ Row: TypeAlias = Mapping[str, Any]
 
 _LONG_DOCUMENT_BYTES = 256
 _LOOSE_BYTES = LOOSE_CHARACTERS.encode()
+_fold_document = lru_cache(maxsize=1)(fold)
+"""Both of a document's keys start from its folded text, which takes most of the time."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ def _list_document_keys(row: Row) -> list[LeakKey]:
     """
     if not row["text"]:
         return []
-    stripped = fold(row["text"]).encode().translate(None, _LOOSE_BYTES)
+    stripped = _fold_document(row["text"]).encode().translate(None, _LOOSE_BYTES)
     is_long = len(stripped) >= _LONG_DOCUMENT_BYTES
     return [LeakKey(Rule.WORDING, hashlib.sha256(stripped).hexdigest() if is_long else fold_loosely(row["text"]))]
 
@@ -71,7 +74,7 @@ _RULES = {
         exact_key=lambda row: fold(row["question"] or ""),
         broad_keys=lambda row: list_question_keys(row["question"], row["database"], [row["gold_sql"]]),
     ),
-    "text": Rules(["text"], lambda row: fold(row["text"] or ""), _list_document_keys),
+    "text": Rules(["text"], lambda row: _fold_document(row["text"] or ""), _list_document_keys),
     "traces": Rules(["turns"], _fold_conversation, lambda row: list_conversation_keys(row["turns"])),
     "decisions": Rules(
         ["state"], lambda row: fold_state(row["state"] or ""), lambda row: list_state_keys(row["state"])
