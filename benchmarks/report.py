@@ -1,4 +1,4 @@
-"""Time the HTML report on a dataset of a million rows, and on the library example, which has 586.
+"""Time the HTML report on a dataset of a million rows, and on the library example.
 
     python -m benchmarks.report
 

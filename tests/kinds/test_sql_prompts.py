@@ -55,7 +55,7 @@ def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop)
         question("Which zebra is it?", "SELECT beta FROM filler8", id="lost", **wide),
         question("Zebra" + "?" * 300, "SELECT stripes FROM zebras", id="long", **wide),
     ]
-    test = [question("Which zebra was it?", "SELECT beta FROM filler8", id="held", **wide)]
+    test = [question("Which zebra was it?", "SELECT max(beta) FROM filler8", id="held", **wide)]
     dataset = shop.build(train, test, tokenizer=BYTE_TOKENIZER | {"context": 256})
     assert outcomes(dataset) == {"fits": "train", "lost": "lost-table", "long": "too-long", "held": "test"}
     assert "TABLE zebras" in decode_prompt_and_answer(dataset)[0]
@@ -66,7 +66,8 @@ def test_a_long_prompt_loses_the_tables_that_the_question_does_not_mention(shop)
 
 
 def test_a_tokenizer_is_trained_on_train_alone_and_kept_by_a_refresh(shop):
-    held_out, large = [question(f"Xylophone xylophone {n}?") for n in range(50)], {"train": 2000}
+    held_out = [question(f"Xylophone xylophone {n}?", "SELECT count(*) FROM returns") for n in range(50)]
+    large = {"train": 2000}
     first = shop.build(valid_questions(range(9)), held_out, tokenizer=large)
     assert [first.tokenizer().id_to_token(n) for n in range(4)] == ["<pad>", "<bos>", "<eos>", "<unk>"]
     assert not any("ylo" in token for token in first.tokenizer().get_vocab())
