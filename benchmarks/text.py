@@ -58,7 +58,9 @@ class TextBenchmark:
         for core in range(CORES):
             (self.folder / name / f"{core}.jsonl").write_bytes(b"".join(lines[core::CORES]))
 
-    def build(self, name: str, *, near_duplicates: bool, fresh: bool = True, flags: Sequence[str] = ()) -> Measurement:
+    def build(
+        self, name: str, *, near_duplicates: bool, leaks: str = "broad", fresh: bool = True, flags: Sequence[str] = ()
+    ) -> Measurement:
         """Measure one `goldline build` of the named corpus. With `fresh`, the store and its cache are deleted first."""
         recipe = {
             "name": "bench",
@@ -66,6 +68,7 @@ class TextBenchmark:
             "sources": f"{name}.jsonl",
             "tokenizer": {"name": TOKENIZER},
             "text": {"near_duplicates": near_duplicates},
+            "split": {"leaks": leaks},
         }
         (self.folder / "recipe.yaml").write_text(json.dumps(recipe))
         if fresh:
@@ -215,6 +218,18 @@ def measure_small_documents(bench: TextBenchmark) -> None:
     )
 
 
+def measure_leak_rules(bench: TextBenchmark) -> None:
+    """Compare the default leak rules with `leaks: exact`. The builds alternate, since the machine's speed drifts."""
+    seconds: dict[str, list[float]] = {"broad": [], "exact": []}
+    for leaks in ("broad", "exact", "exact", "broad", "broad", "exact"):
+        run = bench.build("whole", near_duplicates=True, leaks=leaks)
+        seconds[leaks].append(run.seconds)
+        reasons = json.loads(run.output)["reasons"]
+        print(f"goldline, leaks: {leaks}: {run.seconds:.1f} s; peak {run.bytes / 1e9:.2f} GB; dropped {reasons}")
+    added = statistics.median(seconds["broad"]) / statistics.median(seconds["exact"]) - 1
+    print(f"=> the broad leak rules add {added:.0%} to a build with the near check on (target at most 20%)")
+
+
 def measure_bucket(bench: TextBenchmark) -> None:
     """Build into a local folder, then under the S3 address in $BUCKET, and then there on the Ray cluster in $RAY."""
     with prefect_server(bench.folder / "prefect"):
@@ -233,9 +248,10 @@ PARTS = {
     "scaling": measure_scaling,
     "refresh": measure_refresh,
     "small": measure_small_documents,
+    "leaks": measure_leak_rules,
     "bucket": measure_bucket,
 }
-DEFAULT_PARTS = ("peers", "scaling", "refresh", "small")
+DEFAULT_PARTS = ("peers", "scaling", "refresh", "small", "leaks")
 
 
 def write_corpora(bench: TextBenchmark, folders: Sequence[Path]) -> None:

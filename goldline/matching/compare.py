@@ -61,7 +61,7 @@ class ComparedTexts:
 
     def passages(self, position: int) -> Passages:
         ngrams = slice(self._offsets[position], self._offsets[position + 1])
-        return Passages.of(self._plain[ngrams], self._with_signs[ngrams])
+        return Passages(self._plain[ngrams], self._with_signs[ngrams])
 
     def differ_only_in_signs(self, left: int, right: int) -> bool:
         """Return whether two short texts have the same letters and digits but other signs, as `x > 5` and `x < 5`."""

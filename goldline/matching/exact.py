@@ -69,7 +69,9 @@ def _fold_non_ascii(texts: TextBuffer) -> TextBuffer:
     in_run[1:-1] = texts.data >= 0x80
     # A run includes the character before it, since the two may combine, as a letter and an accent do.
     in_run[1:-2] |= in_run[2:-1]
-    bounds = np.union1d(np.flatnonzero(in_run[1:] != in_run[:-1]), texts.offsets)
+    is_bound = in_run[1:] != in_run[:-1]
+    is_bound[texts.offsets] = True
+    bounds = np.flatnonzero(is_bound)
     segments = TextBuffer(texts.data, bounds).array()
     is_run = booleans(in_run[1:][bounds[:-1]])
     runs = segments.filter(is_run).dictionary_encode()

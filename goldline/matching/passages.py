@@ -27,20 +27,24 @@ NEARLY_ALL = 0.8
 
 _LAST_NGRAM = 8
 """A passage has the 5-grams that start at its words 0 to 8."""
-_BOILERPLATE_REACH = MIN_WHOLE_WORDS - 1
+_BOILERPLATE_REACH = np.arange(1 - MIN_WHOLE_WORDS, MIN_WHOLE_WORDS)
 """A passage that starts this close to a boilerplate fingerprint may overlap the boilerplate, sampled or not."""
 
 
 def compute_fingerprints(ngrams: NGrams, text_count: int) -> HashSets:
     """Return the fingerprints of each text, given the texts' word 5-grams."""
-    order = ngrams.hashes.astype(np.uint32)
-    lowest = order
-    for shift in (1, 2, 4, 1):  # After these steps, each element is the minimum of nine.
-        lowest = np.minimum(lowest[:-shift], lowest[shift:])
-    starts = np.flatnonzero((lowest == order[: len(lowest)]) | (lowest == order[_LAST_NGRAM:]))
+    starts = _sample_passages(ngrams.hashes)
     text_indices = ngrams.text_indices[starts]
     in_one_text = text_indices == ngrams.text_indices[_LAST_NGRAM:][starts]
     return HashSets.of(_hash_passages(ngrams.hashes, starts[in_one_text]), text_indices[in_one_text], text_count)
+
+
+def _sample_passages(ngram_hashes: Hashes) -> Indices:
+    """Return the 5-grams at which a sampled passage starts."""
+    lowest = order = ngram_hashes.astype(np.uint32)
+    for shift in (1, 2, 4, 1):  # After these steps, each element is the minimum of nine.
+        lowest = np.minimum(lowest[:-shift], lowest[shift:])
+    return np.flatnonzero((lowest == order[: len(lowest)]) | (lowest == order[_LAST_NGRAM:]))
 
 
 def _hash_passages(ngram_hashes: Hashes, starts: Indices | slice) -> Hashes:
@@ -52,27 +56,24 @@ def _hash_passages(ngram_hashes: Hashes, starts: Indices | slice) -> Hashes:
     return mix_hashes(hashes)
 
 
-@dataclass(frozen=True)
 class Passages:
-    """All passages of one text, in order."""
+    """All passages of one text, given the hashes of its 5-grams without and with their signs."""
 
-    words: Hashes
-    """The hash of each passage's words, as a fingerprint has it."""
-    words_and_signs: Hashes
-
-    @classmethod
-    def of(cls, ngrams: Hashes, ngrams_with_signs: Hashes) -> "Passages":
-        return cls(shorten(_hash_passages(ngrams, slice(None))), _hash_passages(ngrams_with_signs, slice(None)))
+    def __init__(self, ngrams: Hashes, ngrams_with_signs: Hashes) -> None:
+        self._ngrams = ngrams
+        self.in_order = _hash_passages(ngrams_with_signs, slice(None))
+        self.distinct = _sort_distinct(self.in_order)
 
     def without(self, boilerplate: Hashes) -> Hashes:
-        """Return the passages that are clear of these fingerprints."""
+        """Return the distinct passages that are clear of these fingerprints, which are sorted."""
         if not len(boilerplate):
-            return self.words_and_signs
-        is_boilerplate = np.pad(_is_in(self.words, boilerplate), (_BOILERPLATE_REACH + 1, _BOILERPLATE_REACH))
-        running_count = np.cumsum(is_boilerplate)
-        width = 2 * _BOILERPLATE_REACH + 1
-        own: Hashes = self.words_and_signs[running_count[width:] == running_count[:-width]]
-        return own
+            return self.distinct
+        sampled = _sample_passages(self._ngrams)
+        fingerprints = shorten(_hash_passages(self._ngrams, sampled))
+        starts = sampled[boilerplate.take(np.searchsorted(boilerplate, fingerprints), mode="clip") == fingerprints]
+        is_clear = np.ones(len(self.in_order), bool)
+        is_clear[np.add.outer(starts, _BOILERPLATE_REACH).clip(0, len(is_clear) - 1)] = False
+        return _sort_distinct(self.in_order[is_clear]) if len(starts) else self.distinct
 
 
 @dataclass(frozen=True)
@@ -84,38 +85,53 @@ class Containment:
     """Whether it is the held-out text that is within the other one, and not the reverse."""
 
 
-def measure_containment(
-    held_out: Passages, other: Passages, boilerplate: Hashes, is_widely_copied: bool
-) -> Containment | None:
-    """Return how much of one text is within the other, or None if that is too little to be a leak.
+class HeldOutText:
+    """A held-out text, with which other texts are compared."""
 
-    `boilerplate` holds the held-out text's fingerprints that don't count, sorted.
-    """
-    all_held_out, all_other = _distinct(held_out.words_and_signs), _distinct(other.words_and_signs)
-    shared = all_held_out[_is_in(all_held_out, all_other)]
-    if len(shared) == len(all_held_out) and len(held_out.words) >= _count_passages(MIN_WHOLE_WORDS):
-        return Containment(1.0, of_held_out=True)
-    for text, distinct in ((held_out, all_held_out), (other, all_other)):
-        own_count, shared_count = len(distinct), len(shared)
-        if len(boilerplate) and not is_widely_copied:
-            own = _distinct(text.without(boilerplate))
-            own_count, shared_count = len(own), int(_is_in(own, shared).sum())
-        min_words = MIN_WHOLE_WORDS if shared_count == own_count else MIN_PARTIAL_WORDS
-        min_share = NEARLY_ALL if is_widely_copied else MOST
-        if shared_count >= _count_passages(min_words) and shared_count > min_share * own_count:
-            return Containment(shared_count / own_count, of_held_out=text is held_out)
-    return None
+    def __init__(self, passages: Passages, boilerplate: Hashes, is_widely_copied: bool) -> None:
+        """`boilerplate` has its fingerprints that don't count. A widely copied text has no rare ones to go by."""
+        self._passages = passages
+        self._boilerplate = boilerplate[:0] if is_widely_copied else boilerplate
+        self._is_widely_copied = is_widely_copied
+        self._own = passages.without(self._boilerplate)
+
+    def measure_containment(self, other: Passages) -> Containment | None:
+        """Return how much of one text is within the other, or None if that is too little to be a leak."""
+        held_out = self._passages
+        shared = _intersect(held_out.distinct, other.distinct)
+        if len(shared) == len(held_out.distinct) and len(held_out.in_order) >= _count_passages(MIN_WHOLE_WORDS):
+            return Containment(1.0, of_held_out=True)
+        if len(shared) < _count_passages(MIN_WHOLE_WORDS):
+            return None
+        if share := self._measure_share(held_out, self._own, shared):
+            return Containment(share, of_held_out=True)
+        if share := self._measure_share(other, other.without(self._boilerplate), shared):
+            return Containment(share, of_held_out=False)
+        return None
+
+    def _measure_share(self, text: Passages, own: Hashes, shared: Hashes) -> float | None:
+        """Return the share of a text's own passages that both texts have, if that is enough."""
+        count = len(_intersect(own, shared))
+        if count < _count_passages(MIN_WHOLE_WORDS if count == len(own) else MIN_PARTIAL_WORDS):
+            return None
+        # A licence with a few words at one end looks widely copied, if no sampled passage has those words.
+        if self._is_widely_copied and not np.isin(text.in_order[[0, -1]], shared).all():
+            return None
+        return count / len(own) if count > (NEARLY_ALL if self._is_widely_copied else MOST) * len(own) else None
 
 
 def _count_passages(word_count: int) -> int:
     return word_count - PASSAGE_WORDS + 1
 
 
-def _distinct(hashes: Hashes) -> Hashes:
+def _sort_distinct(hashes: Hashes) -> Hashes:
     # `np.unique` uses a hash table, which is several times slower than sorting.
     ordered = np.sort(hashes)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
 
 
-def _is_in(hashes: Hashes, sorted_hashes: Hashes) -> np.ndarray:
-    return np.searchsorted(sorted_hashes, hashes, "right") > np.searchsorted(sorted_hashes, hashes)
+def _intersect(left: Hashes, right: Hashes) -> Hashes:
+    """Intersect two sorted sets. Unlike `np.intersect1d`, a stable sort only has to merge them."""
+    merged = np.sort(np.concatenate([left, right]), kind="stable")
+    shared: Hashes = merged[1:][merged[1:] == merged[:-1]]
+    return shared

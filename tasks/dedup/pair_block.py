@@ -8,10 +8,12 @@ import pyarrow as pa
 
 from goldline.arrays import Indices
 from goldline.matching.compare import ComparedTexts
-from goldline.matching.passages import measure_containment
+from goldline.matching.passages import HeldOutText
 
 ENOUGH_MATCHES = 8
 """A row is dropped in favour of one kept row, so its other candidates are skipped once it has this many matches."""
+_PAIRS_FOR_EACH_ROW_TO_BOUND = 8
+"""With fewer pairs than this for each row, comparing them all is quicker than first ruling some out."""
 
 
 class Rule(IntEnum):
@@ -57,8 +59,9 @@ class PairBlock:
 
     def _find_similar(self, threshold: float) -> list[_Match]:
         """Compare each row with its first few candidates, and with twice as many each time that it needs more."""
-        is_possible = self._texts.max_jaccard(self._later, self._earlier) >= threshold
-        pending = np.flatnonzero(is_possible & ~self._is_containment)
+        pending = np.flatnonzero(~self._is_containment)
+        if len(pending) > _PAIRS_FOR_EACH_ROW_TO_BOUND * len(self._rows):
+            pending = pending[self._texts.max_jaccard(self._later[pending], self._earlier[pending]) >= threshold]
         starts = np.flatnonzero(np.diff(self._later[pending], prepend=-1))
         places = np.arange(len(pending)) - np.repeat(starts, np.diff(starts, append=len(pending)))
         matches = []
@@ -78,23 +81,27 @@ class PairBlock:
     def _find_contained(self, similar: list[_Match]) -> list[_Match]:
         """Find each row's first match by containment, unless a similar row comes before it."""
         first_matches = {self._later[match.pair]: match.pair for match in reversed(similar)}
+        held_out: dict[int, HeldOutText] = {}
         matches = []
         for pair in np.flatnonzero(self._is_containment).tolist():
             later, earlier = self._later[pair], self._earlier[pair]
             if first_matches.get(later, pair) < pair:
                 continue
-            containment = measure_containment(
-                self._texts.passages(earlier),
-                self._texts.passages(later),
-                self._rows["boilerplate"][earlier].values.to_numpy(),
-                self._rows["is_widely_copied"][earlier].as_py(),
-            )
+            if earlier not in held_out:
+                held_out[earlier] = self._prepare_held_out(earlier)
+            containment = held_out[earlier].measure_containment(self._texts.passages(later))
             if containment and not self._differ_only_in_signs(pair):
                 rule = Rule.CONTAINS if containment.of_held_out else Rule.WITHIN
                 matches.append(_Match(pair, rule, containment.share))
                 first_matches[later] = pair
                 self._match_counts[self._numbers[pair]] += ENOUGH_MATCHES
         return matches
+
+    def _prepare_held_out(self, position: int) -> HeldOutText:
+        boilerplate = self._rows["boilerplate"][position].values.to_numpy()
+        return HeldOutText(
+            self._texts.passages(position), boilerplate, self._rows["is_widely_copied"][position].as_py()
+        )
 
     def _differ_only_in_signs(self, pair: int) -> bool:
         return self._texts.differ_only_in_signs(self._later[pair], self._earlier[pair])

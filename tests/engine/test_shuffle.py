@@ -76,8 +76,10 @@ def test_chunks_of_every_format_reach_a_worker_through_the_bucket(corpus, small_
     corpus.write("c.csv", ["text", prose(500)])
     for n in range(5):
         corpus.write(f"notes/{n}.txt", [prose(600 + n)])
-    recipe = corpus.recipe(sources=["a.parquet", "b.jsonl", "c.csv", "notes"])
+    corpus.write("test.jsonl", [{"text": f"{prose(500)}?"}, {"text": prose(3, 61)}, {"text": prose(601, 30)}])
+    recipe = corpus.recipe(sources=["a.parquet", "b.jsonl", "c.csv", "notes", {"path": "test.jsonl", "split": "test"}])
     expected = goldline.build(recipe)
+    assert expected.manifest.reasons["leak"] == 3
     shutil.rmtree(corpus.folder / ".goldline")
     plan = make_plan(recipe, s3.store, ray="auto")
     built = run_stages(plan, RemoteExecutor(plan.cache, corpus.folder), SILENT)

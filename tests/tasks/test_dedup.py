@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from tests.corpus import documents, jaccard, prose
-from tests.shop import ledger, outcomes
+from tests.shop import ledger, outcomes, question
 
 
 def edited_copy(units, random_unit, low, high, rng):
@@ -58,6 +58,24 @@ def test_the_threshold_separates_pairs_that_are_just_above_it_from_those_just_be
 def test_pages_of_one_template_are_kept_though_some_of_their_estimates_exceed_the_threshold(corpus):
     pages = [{"text": f"{prose('template', 300)} {prose(n, 50)}"} for n in range(500)]
     assert not corpus.build(pages, split={"validation": 0.1, "test": 0.1}).manifest.reasons
+
+
+@pytest.mark.parametrize("kind", ["sql", "traces", "decisions"])
+def test_every_kind_can_turn_the_near_check_on(shop, corpus, kind):
+    def record(number, text):
+        if kind == "sql":
+            return question(text, f"SELECT count(*) + {number} FROM orders")
+        if kind == "traces":
+            return {"messages": [{"role": "user", "content": text}, {"role": "assistant", "content": "Yes."}]}
+        return {"text": text, "label": "ab"[number % 2]}
+
+    texts = [prose(1, 41), prose(2, 40), prose(2, 41), f"{prose(3, 40)} > 5", f"{prose(3, 40)} < 5", prose(1, 40)]
+    *train, test = [record(number, text) for number, text in enumerate(texts)]
+    keys = {"kind": kind, kind: {"near_duplicates": True}}
+    if kind == "decisions":
+        keys[kind] |= {"state": "text", "label": "label"}
+    project = shop if kind == "sql" else corpus
+    assert project.build(train, [test], **keys).manifest.reasons == {"leak": 1, "near-duplicate": 1}
 
 
 def test_in_a_chain_of_small_changes_every_dropped_row_resembles_a_kept_row(corpus):

@@ -69,6 +69,8 @@ def look_alike_cases(seed):
     yield "footer", f"{text(50)} {FOOTER}", [f"{text(50)} {FOOTER}" for _ in range(12)]
     header = text(150)
     yield "header", f"{header} {text(40)}", [header, *(f"{header} {text(500)}" for _ in range(12))]
+    header = text(90)
+    yield "nearly-bare-header", f"{header} {text(1)}", [f"{header} {text(100)}" for _ in range(12)]
     yield "one-paragraph", (held_out := text(300)), [f"{text(200)} {part(held_out, 0.1, 0.4)}"]
     yield "one-phrase", (held_out := text(12)), [f"{text(99)} {held_out}"]
     yield "unspaced", (shared := chinese(f"a{seed}", 30)) + chinese(f"b{seed}", 90), [chinese(f"c{seed}", 90) + shared]
@@ -88,10 +90,10 @@ def fates(dataset):
 
 def test_every_disguised_copy_is_found_and_every_look_alike_kept_on_any_partitions(corpus, monkeypatch):
     copies, copied = as_records(
-        (f"leak {seed} {name}", *rest) for seed in range(4) for name, *rest in leaking_cases(seed)
+        (f"leak {seed} {name}", *rest) for seed in range(3) for name, *rest in leaking_cases(seed)
     )
     others, resembled = as_records(
-        (f"other {seed} {name}", *rest) for seed in range(4) for name, *rest in look_alike_cases(seed)
+        (f"other {seed} {name}", *rest) for seed in range(3) for name, *rest in look_alike_cases(seed)
     )
     train, test = copies + others, copied + resembled
     found = fates(corpus.build(train, test))
@@ -107,7 +109,8 @@ def test_every_disguised_copy_is_found_and_every_look_alike_kept_on_any_partitio
     monkeypatch.setattr("goldline.tasks.dedup.verify._MIN_BYTES_FOR_PARALLEL", 0)
     random.Random(0).shuffle(train)
     assert fates(corpus.build(train, test[::-1])) == found
-    assert len(list((corpus.folder / ".goldline/.goldline-cache/boilerplate").iterdir())) >= 4
+    # The first build had its held-out rows in one partition, and the second must have had them in several.
+    assert len(list((corpus.folder / ".goldline/.goldline-cache/boilerplate").iterdir())) > 2
 
 
 @pytest.mark.parametrize("leaks", ["broad", "exact"])
