@@ -83,6 +83,7 @@ _MEANINGS_BY_VERDICT = {
         "join-fanout": "A join repeats rows, which distorts a count, sum or average, or lists an entity twice.",
         "missing-zero-groups": 'A "fewest" or "at most" query uses an inner join, so it misses counts of 0.',
         "limit-after-aggregate": "An aggregate has no GROUP BY, so its ORDER BY and LIMIT choose nothing.",
+        "count-per-group": "A lone count with HAVING gives the size of each group, and not the number of groups.",
         "group-by-name": "Grouping by name merges different entities that have the same name.",
         "integer-division": "Dividing two integers drops the remainder.",
         "and-or-precedence": "AND is evaluated before OR, and adding parentheses would change the answer.",

@@ -1,15 +1,22 @@
 """The `models-disagree` check: find a gold that most systems contradict, and all in the same way.
 
-A plain vote on the real database mostly finds questions that can be read in two ways, and mistakes that happen to
-give one answer. So systems vote together only if they also agree on generated databases, and a vote against the gold
-doesn't count if it only selects other columns or leaves out repeated rows.
+A plain vote on the real database mostly finds questions that can be read in two ways, and common mistakes. So:
+
+- Systems vote together only if they also agree on generated databases.
+- A gold stands if a fair share of the systems give its answer, or if the audit's repair of their query gives it.
+- An answer is no vote against the gold if it only has other columns, repeats, order or types, or finds nothing.
 """
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, islice
+from typing import TypeGuard
 
-from goldline.gold.answers import Answer, have_same_rows, preview_difference
+from goldline.gold.answers import Answer, Cell, have_same_rows, preview_difference
+from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.examine import examine
 from goldline.gold.query_end import take_first_statement
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import format_script
@@ -19,6 +26,8 @@ from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
 from goldline.scoring.marking import describe_difference
 
 MIN_VOTES = 2
+_VOTES_PER_SUPPORTER = 3
+"""It takes this many systems to outweigh each one that gives the gold's answer."""
 _MAX_COLUMN_CHOICES = 200
 
 
@@ -40,7 +49,9 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
         return None
     gold = Answer.from_json(question.answer)
     camps = _form_camps(question, gold, database)
-    needed = max(MIN_VOTES, sum(camp.votes.total() for camp in camps) // 2 + 1)
+    voters = sum(camp.votes.total() for camp in camps)
+    supporters = sum(camp.votes.total() for camp in camps if have_same_rows(camp.answer, gold))
+    needed = max(MIN_VOTES, voters // 2 + 1, _VOTES_PER_SUPPORTER * supporters)
     majority = next((camp for camp in camps if camp.votes.total() >= needed), None)
     if majority is None or is_trivial(majority.answer.rows) or _differs_only_in_form(gold, majority.answer):
         return None
@@ -48,7 +59,7 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
     sql = min(majority.votes, key=lambda sql: (-majority.votes[sql], len(sql), sql))
     answer = majority.answers[sql]
     votes = sum(count for other, count in majority.votes.items() if _are_equivalent(sql, other, majority, database))
-    if votes < needed:
+    if votes < needed or _is_repaired_to(gold, sql, database):
         return None
     detail = (
         f"{votes} of {len(question.predictions)} systems agree on another query. {describe_difference(gold, answer)}"
@@ -81,12 +92,27 @@ def _are_equivalent(sql: str, other: str, camp: _Camp, database: ScoringDatabase
     )
 
 
+def _is_repaired_to(gold: Answer, sql: str, database: ScoringDatabase) -> bool:
+    """Return whether the audit finds a fault in a query, and repairing that fault gives the gold's answer."""
+    findings = examine(sql, OpenDatabase(database.sandbox)).findings
+    answers = (database.official.run(finding.suggestion) for finding in findings if finding.suggestion)
+    return any(isinstance(answer, Answer) and have_same_rows(gold, answer) for answer in answers)
+
+
 def _differs_only_in_form(gold: Answer, answer: Answer) -> bool:
     """Return whether the answers have the same distinct rows, in any order, apart from extra columns in one of them."""
     narrow, wide = sorted((gold, answer), key=lambda table: len(table.columns))
-    expected = Answer((), tuple(dict.fromkeys(narrow.rows)))
-    for columns in islice(combinations(range(len(wide.columns)), len(narrow.columns)), _MAX_COLUMN_CHOICES):
-        rows = dict.fromkeys(tuple(row[column] for column in columns) for row in wide.rows)
-        if have_same_rows(expected, Answer((), tuple(rows))):
-            return True
-    return False
+    expected = _select_distinct(narrow, range(len(narrow.columns)))
+    choices = islice(combinations(range(len(wide.columns)), len(narrow.columns)), _MAX_COLUMN_CHOICES)
+    return any(have_same_rows(expected, _select_distinct(wide, columns)) for columns in choices)
+
+
+def _select_distinct(answer: Answer, columns: Sequence[int]) -> Answer:
+    """Return the distinct rows of some columns. Digits become numbers, because a key's copies may differ in type."""
+    cells = ([row[column] for column in columns] for row in answer.rows)
+    rows = (tuple(int(cell) if _is_digits(cell) else cell for cell in row) for row in cells)
+    return Answer((), tuple(dict.fromkeys(rows)))
+
+
+def _is_digits(cell: Cell) -> TypeGuard[str]:
+    return isinstance(cell, str) and bool(re.fullmatch("[0-9]{1,18}", cell))

@@ -75,6 +75,7 @@ SUSPECT = [
     ("join-fanout", "SELECT sum(size) FROM orders JOIN returns ON order_id = id", [[5]]),
     ("join-fanout", f"SELECT c.name, c.town FROM {JOINED}", [[b"Ada", b"Elm"], [b"Bo", b"Elm"], [b"Ada", b"Ash"]]),
     ("join-fanout", f"SELECT count(c.id) FROM {JOINED}", [[3]]),
+    ("count-per-group", "SELECT count(*) FROM orders GROUP BY size HAVING count(*) > 1", [[1]]),
     ("limit-after-aggregate", "SELECT count(*) FROM customers ORDER BY age DESC LIMIT 1", [[2]]),
     ("limit-after-aggregate", "SELECT sum(o.id) FROM orders o WHERE id > 1 ORDER BY total DESC LIMIT 2", [[9]]),
     (
@@ -100,6 +101,7 @@ SUSPECT = [
 
 # These queries resemble the faulty ones, but no check may flag them.
 SOUND = [
+    "SELECT size, count(*) FROM orders GROUP BY size HAVING count(*) > 1",
     "SELECT max(age) FROM customers ORDER BY age DESC LIMIT 1",
     'SELECT name FROM customers WHERE town = "Elm"',
     "SELECT town FROM customers ORDER BY age DESC LIMIT 1",

@@ -8,13 +8,16 @@ from tests.shop import invoke_cli, question
 
 YOUNG = "SELECT name FROM customers WHERE age < 25"
 OLD = "SELECT name FROM customers WHERE age > 25"
+REPEATING_JOIN = "SELECT sum(size) FROM orders JOIN returns ON order_id = id"
 CASES = [
     # gold, three systems' predictions, whether they outvote it
     (YOUNG, [OLD, "SELECT name FROM customers WHERE 25 < age", "SELECT nobody"], True),
-    (YOUNG, [OLD, YOUNG, YOUNG], False),
+    (YOUNG, [OLD, OLD, YOUNG], False),
+    ("SELECT sum(size) FROM orders WHERE id IN (SELECT order_id FROM returns)", [REPEATING_JOIN] * 3, False),
+    ("SELECT min(id) FROM orders", ["SELECT min(id) || '' FROM orders"] * 3, False),
     (YOUNG, [OLD, "SELECT name FROM customers", "SELECT town FROM customers"], False),
     # These agree only on the real rows.
-    (YOUNG, [OLD, "SELECT name FROM customers WHERE id < 4", f"{OLD} - 1 AND size IS NULL"], False),
+    (YOUNG, [OLD, "SELECT name FROM customers WHERE id < 4", "SELECT nobody"], False),
     (YOUNG, [YOUNG.replace("name", "age, name")] * 3, False),
     (YOUNG, [f"{YOUNG} AND town = 'Nowhere'"] * 3, False),
     ("SELECT name FROM oldest", ["SELECT name FROM customers WHERE age = 40"] * 3, False),
@@ -35,4 +38,4 @@ def test_a_gold_is_suspect_only_if_systems_really_agree_against_it(shop):
     assert finding["suggestion"] in CASES[0][1][:2]
     assert run_script(shop.database, finding["proof"]) == [[(b"Eli",)], [(b"Ada",), (b"Bo",), (b"Cy",)]]
     result = goldline.audit(questions, shop.databases, predictions=files, drop="models-disagree", workers=1)
-    assert result.questions["reason"].to_pylist() == ["models-disagree", *[None] * 6]
+    assert result.questions["reason"].to_pylist() == ["models-disagree", *[None] * (len(CASES) - 1)]

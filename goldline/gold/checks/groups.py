@@ -1,4 +1,4 @@
-"""Checks for a GROUP BY that misses some groups, or merges different entities into one group."""
+"""Checks for a GROUP BY that misses some groups, merges different entities, or counts the wrong thing."""
 
 import re
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from goldline.gold.parsing.clauses import (
     has_only_plain_joins,
     split_at_and,
 )
-from goldline.gold.parsing.editing import join_with_and, to_sql, verbatim
+from goldline.gold.parsing.editing import EditedQuery, join_with_and, to_sql, verbatim
 from goldline.gold.parsing.names import FromItem, ResolvedColumn
 from goldline.gold.sql_text import quote_if_needed
 from goldline.schemas.findings import Verdict
@@ -175,6 +175,23 @@ def check_group_by_name(gold: GoldQuery) -> Iterator[Proof]:
 def _is_join_column(gold: GoldQuery, select: exp.Select, column: ResolvedColumn) -> bool:
     using_names = {node.name.lower() for join in get_joins(select) for node in get_using_columns(join)}
     return column.name in using_names or any(column in pair for pair in find_join_equalities(gold, select))
+
+
+@check("count-per-group", Verdict.SUSPECT)
+def check_count_per_group(gold: GoldQuery) -> Iterator[Proof]:
+    """Find a query for "how many customers have over two orders" that lists each one's number of orders instead.
+
+    Counts with nothing to say whose they are make no answer, so the repair counts the groups.
+    """
+    select = gold.tree
+    if not isinstance(select, exp.Select) or not get_group_terms(select) or select.args.get("limit"):
+        return
+    outputs = [output.unalias() for output in select.expressions]
+    having = select.args.get("having")
+    if len(outputs) == 1 and isinstance(outputs[0], exp.Count) and having and having.find(exp.AggFunc):
+        repair = EditedQuery(exp.select("COUNT(*)").from_(select.subquery(), copy=False))
+        detail = "The query returns a count for each group that passes HAVING, and not the number of those groups."
+        yield from gold.prove_repair(detail, repair)
 
 
 def _get_group_columns(gold: GoldQuery, select: exp.Select) -> list[ResolvedColumn]:
