@@ -94,15 +94,21 @@ def predict(
     run: Run | str | Path,
     records: str | Path | Iterable[Mapping[str, object]],
     *,
+    databases: str | Path | Iterable[str | Path] | None = None,
     batch_size: int = EvaluateSettings.batch_size,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """Answer records, or a file of them, as `goldline predict --json` does. Each call loads the model again."""
+    """Answer records, or a file of them, as `goldline predict --json` does. Each call loads the model again.
+
+    `databases` is a folder of SQLite databases, or a list of folders, to use instead of the dataset's own.
+    """
     from goldline.commands.predict import predict as predict_records
+    from goldline.gold.databases import check_folders
 
     inputs = Path(records) if isinstance(records, str | Path) else list(records)
+    folders = [] if databases is None else check_folders(databases)
     return predict_records(
-        _open_run(run), inputs, None, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
+        _open_run(run), inputs, folders, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
     )
 
 

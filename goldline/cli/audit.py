@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
 from goldline.errors import InputError, suggest
 from goldline.gold.sandbox import Limits
+from goldline.imports import paused_garbage_collection
 from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
 from goldline.sources.readers.options import ReadOptions
 
@@ -79,8 +81,11 @@ def audit(
     for path in (out_path, report):
         if path:
             check_output(path, [questions, *(predictions or [])])
-    from goldline.commands.audit import count_at_least, json_records, make_options, run_audit
-    from goldline.sources.rewrite import rewrite
+    with paused_garbage_collection():
+        from goldline.commands.audit import count_at_least, json_records, make_options, run_audit
+        from goldline.sources.rewrite import rewrite
+
+        import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera, and with it pandas.
 
     limits = Limits(max_steps, max_rows, max_bytes)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)

@@ -68,7 +68,8 @@ def predict(
     ] = None,
     text: Annotated[bool, Option("--text", help="Treat INPUT as one text to continue or to label.")] = False,
     databases: Annotated[
-        Path | None, Option(metavar="DIR", help="The folder of SQLite databases. Default: the dataset's own.")
+        list[Path] | None,
+        Option(metavar="DIR", help="A folder of SQLite databases. Repeatable. Default: the dataset's own."),
     ] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
@@ -99,7 +100,7 @@ def predict(
     settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
     with progress_bars() as progress:
         read_options = ReadOptions(encoding, sheet, quoted, records_key)
-        predictions = predict_records(run, inputs, databases, settings, progress, device, read_options)
+        predictions = predict_records(run, inputs, databases or [], settings, progress, device, read_options)
     is_continuation = run.dataset().manifest.kind == "text"
     for prediction in predictions:
         if json:

@@ -17,7 +17,7 @@ from goldline.store.runs import Run
 def predict(
     run: Run,
     inputs: Path | Sequence[Mapping[str, object]],
-    databases: Path | None,
+    databases: Sequence[Path],
     settings: EvaluateSettings,
     progress: Progress,
     device: str,
@@ -26,7 +26,7 @@ def predict(
     """Return the model's answer to each record of a file or list, in order.
 
     A record that can't be used has a `problem` instead of an answer. SQL questions are asked about the databases in
-    the folder `databases`, or else about the dataset's own.
+    the folders `databases`, or else about the dataset's own.
     """
     from goldline.kinds.registry import get_kind
 

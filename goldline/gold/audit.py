@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 _MAX_QUERIES_PER_JOB = 24
 _MAX_BYTES_PER_JOB = 64 << 20
 """The limit on a job's number of queries times its database's size. It spreads a few slow queries over all cores."""
+_MIN_SECONDS_FOR_WORKERS = 3.0
+"""Each worker takes most of a second to start, so less work than this is done in the calling process."""
+_MIN_SECONDS_TO_ESTIMATE = 0.3
 
 
 @dataclass(frozen=True)
@@ -115,11 +119,25 @@ def _examine_queries(
         }
         jobs = list(_plan_jobs(queries_by_database, standalone, limits, cache_folder))
         with ProcessPool(min(workers, len(jobs)), preload=[__name__]) as pool:
-            for job, results in zip(jobs, pool.map(run_audit_job, jobs), strict=True):
+            for job, results in _run_jobs(jobs, pool):
                 for sql, examination in results.items():
                     examinations[job.database_name, sql] = examination
                 advance(len(results))
     return examinations
+
+
+def _run_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[AuditJob, dict[str, Examination]]]:
+    """Yield each job with its results. The last and smallest jobs run here, until their pace calls for workers."""
+    remaining = list(jobs)
+    start = time.process_time()
+    while remaining:
+        job = remaining.pop()
+        yield job, run_audit_job(job)
+        elapsed = time.process_time() - start
+        seconds_left = elapsed / (len(jobs) - len(remaining)) * len(remaining)
+        if elapsed > _MIN_SECONDS_TO_ESTIMATE and seconds_left > _MIN_SECONDS_FOR_WORKERS:
+            break
+    yield from zip(remaining, pool.map(run_audit_job, remaining), strict=True)
 
 
 def _make_standalone(database: Database, copy_path: Path) -> Database:

@@ -267,7 +267,7 @@ class Kind(ABC):
         return None
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
         """Read a file of new records, and return the model's input for each, or else the record's `problem`."""
         raise InputError(
             f"The kind {dataset.manifest.kind} doesn't support `predict`. Load the run's model with transformers."

@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 import goldline
-from goldline.commands.predict import predict
 from goldline.errors import ModelError
-from goldline.progress import SILENT, LogProgress
+from goldline.progress import LogProgress
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.tokenizing.pretrained import load_pretrained
 from goldline.training.evaluation.evaluate import evaluate
@@ -57,7 +56,7 @@ def test_a_prompt_that_fills_the_model_is_a_problem_and_not_an_empty_reply(run, 
     assert (long["reply"], short["problem"]) == (None, None)
     assert "the model takes 16" in long["problem"]
     with pytest.raises(goldline.InputError, match="Leave out --databases"):
-        predict(run, [{"text": "q"}], tmp_path, SCORING, SILENT, "cpu")
+        goldline.predict(run, [{"text": "q"}], databases=[tmp_path])
 
 
 def test_a_tokenizer_s_own_stop_token_and_templates_are_not_passed_over(datasets, tmp_path):

@@ -156,7 +156,7 @@ class Decisions(Kind):
         return guess_decisions(sample)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
         """Return each record's `state` and `questions`.
 
         If the dataset was a plain table, the records only need its state columns, and are asked its question.

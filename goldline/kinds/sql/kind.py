@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import filecmp
 import json
 import shutil
 import sqlite3
@@ -221,10 +220,10 @@ class Sql(Kind):
         return guess_questions(sample)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
         """Return each question's `prompt_ids`, and the `path` of its database.
 
-        The databases are looked up in the folder `attachments`, or in the dataset if that is None.
+        The databases are looked up in the folders `attachments`, or in the dataset if there are none.
         """
         questions = read_question_file(path, optional=["gold_sql"])
         records = questions.to_pylist()
@@ -263,14 +262,11 @@ class Sql(Kind):
         settings = self.settings
         if settings.databases_sha256 and len(settings.databases) > 1:
             raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
-        databases: dict[str, Path] = {}
-        for address in settings.databases:
-            folder = locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
-            for name, path in find_databases(folder, names).items():
-                first_path = databases.setdefault(name, path)
-                if not filecmp.cmp(first_path, path):
-                    raise InputError(f"{first_path} and {path} are both the database {name}, and differ. Keep one.")
-        return databases
+        folders = [
+            locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
+            for address in settings.databases
+        ]
+        return find_databases(folders, names)
 
     def _copy_corrections(self, file: SourceFile, options: ReadOptions, out: Path) -> None:
         """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -156,7 +156,7 @@ class Text(Kind):
         return Guess(Fit.ANY_TEXT, {"text": longest}, group=group, remark=remark)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
         """Return the `prompt_ids` of each text to continue."""
         from goldline.schemas.rows.checks import default_record_schema
 

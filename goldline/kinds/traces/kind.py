@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -148,7 +148,7 @@ class Traces(Kind):
         return Guess(fit, columns, group=lambda record: record.get(task_column))
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Path | None) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
         """Return the `prompt_ids` for the next assistant turn of each conversation."""
         from goldline.schemas.rows.traces import PROMPT, RECORD
 
