@@ -33,33 +33,34 @@ _SPACING_ACUTE = " \u0301"
 LOOSE_CHARACTERS = "'.,:;!?-" + _SPACING_ACUTE + "".join(map(chr, _PLAIN_FORMS))
 """Every character of a folded text that `fold_loosely` may remove or replace."""
 
-_APOSTROPHE = re.compile(rf"(?<={_LETTER})'(?={_LETTER})")
-_QUOTE = re.compile(rf"(?P<prime>(?<={_LETTER})'+(?=\())|'")
+# Each pattern starts with its mark and only then looks behind, because `re` skips quickly to a first character.
+_APOSTROPHE = re.compile(rf"'(?<={_LETTER}')(?={_LETTER})")
+_QUOTE = re.compile(rf"'(?P<prime>(?<={_LETTER}')'*(?=\())?")
 _SENTENCE_MARK = re.compile(
     rf"""
-    (?P<sign>
-        (?<!{_LETTER}) (?<![.,:]) [.,:] (?=\d)  # 1.5  1,5  1:5  .5
-      | [!:?] (?==)                             # !=  :=
-      | [.,:] (?=\])                            # a[1:]
-      | (?: (?<=[\d)]) | (?<=\b[a-z]) ) !+      # 5!  n!  (n-1)!
-      | (?<![\w.!?]) ! (?=[a-z(])               # !done
-    )
-    | [.,:;!?]
+    [.,:;!?] (?P<sign>
+        (?<=[.,:]) (?<!{_LETTER}.) (?<![.,:].) (?=\d)   # 1.5  1,5  1:5  .5
+      | (?<=[!:?]) (?==)                                # !=  :=
+      | (?<=[.,:]) (?=\])                               # a[1:]
+      | (?: (?<=[\d)]!) | (?<=\b[a-z]!) ) !*            # 5!  (n-1)!  n!
+      | (?<=!) (?<![\w.!?]!) (?=[a-z(])                 # !done
+    )?
     """,
     re.VERBOSE,
 )
 _HYPHEN_OR_DASH = re.compile(
     rf"""
-    (?=-) (?:
-        (?<={_LETTER}{{2}}) -+ (?={_ALPHANUMERIC})          # top-up  covid-19
-      | (?<={_ALPHANUMERIC}) -+ (?={_LETTER}{{2}})          # e-mail  5-year
-      | (?<={_LETTER}{{2}}[ ]) -+ (?=[ ]{_LETTER}|$)        # it failed - I paid twice
-      | (?<![^ ]) -+ (?=[ ]{_LETTER}{{2}})                  # at 5 - twice
+    - (?:
+        (?<={_LETTER}{{2}}-) -* (?={_ALPHANUMERIC})     # top-up  covid-19
+      | (?<={_ALPHANUMERIC}-) -* (?={_LETTER}{{2}})     # e-mail  5-year
+      | (?<={_LETTER}{{2}}[ ]-) -* (?=[ ]{_LETTER}|$)   # it failed - I paid twice
+      | (?<![^ ]-) -* (?=[ ]{_LETTER}{{2}})             # at 5 - twice
     )
     """,
     re.VERBOSE,
 )
-_OPTIONAL_SPACE = re.compile(rf" (?:(?<!{_SPACED_ALPHANUMERIC} )|(?!{_SPACED_ALPHANUMERIC}))")
+_OPTIONAL_SPACE = re.compile(rf" (?!(?<=[a-z0-9] )[a-z0-9])(?:(?<!{_SPACED_ALPHANUMERIC} )|(?!{_SPACED_ALPHANUMERIC}))")
+"""The first condition only saves time, on the usual space between two ASCII words."""
 
 
 def fold(text: str) -> str:
@@ -79,8 +80,8 @@ def fold_loosely(text: str) -> str:
     only between two words or numbers, so `a>5` equals `a > 5`. A text of nothing but punctuation keeps all of it.
     """
     plain = fold(text).replace(_SPACING_ACUTE, "'").translate(_PLAIN_FORMS)
-    plain = _QUOTE.sub(lambda match: match["prime"] or " ", _APOSTROPHE.sub("", plain))
-    plain = _SENTENCE_MARK.sub(lambda match: match["sign"] or " ", plain)
+    plain = _QUOTE.sub(lambda match: " " if match["prime"] is None else match[0], _APOSTROPHE.sub("", plain))
+    plain = _SENTENCE_MARK.sub(lambda match: " " if match["sign"] is None else match[0], plain)
     plain = _HYPHEN_OR_DASH.sub(" ", " ".join(plain.split()))
     return _OPTIONAL_SPACE.sub("", " ".join(plain.split())) or fold(text)
 

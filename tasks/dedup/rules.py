@@ -86,11 +86,15 @@ def find_rule_leaks(shuffle: Shuffle, progress: Progress) -> list[Outputs]:
 
 def warn_about_unguarded_rows(shards: Sequence[Shard], has_rule_keys: bool, progress: Progress) -> None:
     """Warn about the records of a held-out file that are too broken to have any key, so that their copies are kept."""
+    is_dropped_held_out = pc.field("reason").is_valid() & (pc.field("split") != "train")
+    key_columns = ["leak_key", "rule_keys"] if has_rule_keys else ["leak_key"]
     positions_by_source: dict[str, list[int]] = {}
     for shard in shards:
-        rows = shard.read(["position", "pinned", "reason", "leak_key", *(["rule_keys"] if has_rule_keys else [])])
-        is_held_out = pc.field("pinned").is_valid() & (pc.field("pinned") != "train")
-        rows = rows.filter(is_held_out & pc.field("reason").is_valid() & pc.field("leak_key").is_null())
+        # On a cluster, these two columns are already on this machine, and the keys would have to be downloaded.
+        if not len(shard.read(["split", "reason"]).filter(is_dropped_held_out)):
+            continue
+        rows = shard.read(["position", "pinned", "split", "reason", *key_columns])
+        rows = rows.filter(is_dropped_held_out & pc.field("pinned").is_valid() & pc.field("leak_key").is_null())
         if has_rule_keys:
             rows = rows.filter(pc.equal(pc.list_value_length(rows["rule_keys"]), 0))
         if len(rows):

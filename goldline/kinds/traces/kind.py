@@ -113,7 +113,7 @@ class Traces(Kind):
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return each conversation with its tool calls, and without the system turns that many of them share."""
-        return strings([trace and trace.as_text() for trace in self._read_traces(rows)])
+        return strings([trace.as_text() if trace else None for trace in self._read_traces(rows)])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for trace in filter(None, self._read_traces(rows)):
