@@ -71,41 +71,51 @@ def train(
 
 
 def evaluate(
-    run: Run | str | Path,
+    run: Run | Dataset | str | Path,
     *,
     split: str | None = None,
     limit: int | None = None,
     max_new_tokens: int = EvaluateSettings.max_new_tokens,
     batch_size: int = EvaluateSettings.batch_size,
     prompts: int = EvaluateSettings.prompts,
+    prompt_tokens: int = EvaluateSettings.prompt_tokens,
+    continuation_tokens: int = EvaluateSettings.continuation_tokens,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Score a run's model before and after its training, and return what `goldline evaluate --json` writes.
 
-    The result is stored with the run, so the same call is answered at once the next time.
+    The arguments are the keys of a recipe's `evaluate` section, which is not read here. The result is stored with the
+    run, so the same call is answered at once the next time.
     """
     from goldline.tasks import train as train_stage
 
-    opened, settings = _open_run(run), EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
-    return asdict(train_stage.evaluate(opened, settings, LoggingProgress(), device))
+    settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts, prompt_tokens, continuation_tokens)
+    return asdict(train_stage.evaluate(_open_run(run), settings, LoggingProgress(), device))
 
 
 def predict(
-    run: Run | str | Path,
+    run: Run | Dataset | str | Path,
     records: str | Path | Iterable[Mapping[str, object]],
     *,
     databases: str | Path | Iterable[str | Path] | None = None,
     batch_size: int = EvaluateSettings.batch_size,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
-    """Answer records, or a file of them, as `goldline predict --json` does. Each call loads the model again.
+    """Answer dicts, a table or a file of records, as `goldline predict --json` does. Each call loads the model again.
 
     `databases` is a folder of SQLite databases, or a list of folders, to use instead of the dataset's own.
     """
     from goldline.commands.predict import predict as predict_records
     from goldline.gold.databases import check_folders
+    from goldline.sources.tables import is_table
 
-    inputs = Path(records) if isinstance(records, str | Path) else list(records)
+    inputs: Path | Iterable[Mapping[str, object]]
+    if isinstance(records, str | Path):
+        inputs = Path(records)
+    elif is_table(records):
+        inputs = records
+    else:
+        inputs = list(records)
     folders = [] if databases is None else check_folders(databases)
     return predict_records(
         _open_run(run), inputs, folders, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
@@ -130,5 +140,8 @@ def load_model_and_tokenizer(
     return loading.load_model_and_tokenizer(model_name, revision, torch_dtype)
 
 
-def _open_run(run: Run | str | Path) -> Run:
-    return run if isinstance(run, Run) else Run.open(run)
+def _open_run(run: Run | Dataset | str | Path) -> Run:
+    """Open a run. For a dataset, that is its newest run."""
+    if isinstance(run, Run):
+        return run
+    return Run.open(run.address if isinstance(run, Dataset) else run)

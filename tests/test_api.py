@@ -1,6 +1,7 @@
 """Goldline from Python: in-memory tables as sources, and training and scoring without Prefect."""
 
 import json
+import os
 
 import datasets
 import pandas as pd
@@ -59,6 +60,11 @@ def test_a_changed_table_gives_a_new_version_and_gc_keeps_the_current_one(tmp_pa
     assert second.version != first.version
     assert set(second.ledger()["source"].to_pylist()) == {"table-1"}
     invoke_cli("gc", tmp_path)
+    tables = list(tmp_path.glob(".goldline-cache/tables/*"))
+    assert len(tables) == 2  # A build that is just starting could need either of them.
+    for table in tables:
+        os.utime(table, (0, 0))
+    invoke_cli("gc", tmp_path)
     assert len(list(tmp_path.glob(".goldline-cache/tables/*"))) == 1
 
 
@@ -88,6 +94,10 @@ def test_python_trains_and_scores_the_run_that_the_commands_find(shop):
     scores = goldline.evaluate(run, max_new_tokens=4)
     assert scores["after"]["audited"]["questions"] == 1
     assert scores == json.loads(invoke_cli("evaluate", run.address, "--max-new-tokens", 4, "--json"))
+    assert goldline.evaluate(dataset, max_new_tokens=4) == scores
+
+    questions = pd.DataFrame({"question": ["Who?", None], "database": "shop"})
+    assert [answer["problem"] is None for answer in goldline.predict(run, questions)] == [True, False]
 
 
 def test_training_needs_a_train_section(shop):

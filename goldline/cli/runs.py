@@ -10,6 +10,7 @@ from typer import Argument, Option
 from goldline.cli import reading
 from goldline.cli.options import Device, Json, RunAddress
 from goldline.cli.terminal import err, out, print_json, progress_bars
+from goldline.escaping import escape_control_characters
 from goldline.schemas.evaluations import SqlEvaluation
 from goldline.schemas.train import EvaluateSettings
 
@@ -108,7 +109,7 @@ def predict(
             continue
         if warning := _find_warning(prediction, is_continuation):
             err.print(f"Position {prediction['position']}: {warning}.")
-        print(" ".join(_format_prediction(prediction).splitlines()))
+        print(escape_control_characters(" ".join(_format_prediction(prediction).splitlines())))
 
 
 def _find_warning(prediction: Mapping[str, Any], is_continuation: bool) -> str | None:

@@ -1,8 +1,7 @@
 """Run a trained model on new records. This serves `goldline.predict` and `goldline predict`."""
 
-import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from goldline.errors import InputError
@@ -11,19 +10,20 @@ from goldline.schemas.train import EvaluateSettings
 from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.sources.rewrite import copy_as_json_lines
+from goldline.sources.tables import write_table_source
 from goldline.store.runs import Run
 
 
 def predict(
     run: Run,
-    inputs: Path | Sequence[Mapping[str, object]],
+    inputs: Path | Iterable[Mapping[str, object]],
     databases: Sequence[Path],
     settings: EvaluateSettings,
     progress: Progress,
     device: str,
     read_options: ReadOptions = DEFAULT_OPTIONS,
 ) -> list[dict[str, object]]:
-    """Return the model's answer to each record of a file or list, in order.
+    """Return the model's answer to each record of a file or table, in order.
 
     A record that can't be used has a `problem` instead of an answer. SQL questions are asked about the databases in
     the folders `databases`, or else about the dataset's own.
@@ -36,12 +36,12 @@ def predict(
             f"{run} was trained on {dataset.manifest.kind}, which has no databases. Leave out --databases."
         )
     with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, f"records{ONE_RECORD_A_LINE_SUFFIX}")
         if not isinstance(inputs, Path):
-            path.write_text("".join(json.dumps(record) + "\n" for record in inputs))
+            path = write_table_source(inputs, Path(scratch))
         elif read_options == DEFAULT_OPTIONS:
             path = inputs
         else:  # A kind is given only a path to read.
+            path = Path(scratch, f"records{ONE_RECORD_A_LINE_SUFFIX}")
             copy_as_json_lines(inputs, str(inputs), read_options, path, progress.warn)
         try:
             records = get_kind(dataset.manifest.kind).prepare_prediction(dataset, path, databases).to_pylist()
