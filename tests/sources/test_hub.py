@@ -16,8 +16,10 @@ import pytest
 import yaml
 
 import goldline
+from goldline.locations.cache_entries import is_intact_hub_file
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
+from tests.engine.test_damaged_cache import flip_bit
 from tests.shop import ledger
 from tests.sources.hub_server import REPOSITORY, Hub
 
@@ -68,7 +70,7 @@ def to_parquet(records):
     return content.getvalue()
 
 
-def test_a_splits_files_are_loaded_and_their_commit_is_recorded(hub, build):
+def test_a_splits_files_are_loaded_and_their_commit_is_recorded(hub, build, tmp_path):
     files = {f"train-{n}.parquet": to_parquet(documents(range(5 * n, 5 * n + 5))) for n in range(2)}
     old_commit = hub.commit(files | {"test.parquet": to_parquet(documents([90]))})
     assert "set `from_split` to one of: train, test" in build()
@@ -76,6 +78,10 @@ def test_a_splits_files_are_loaded_and_their_commit_is_recorded(hub, build):
     assert [(file.name, file.records, file.revision) for file in dataset.manifest.sources] == [
         (f"{REPOSITORY}/default/train/train-{n}.parquet", 5, old_commit) for n in range(2)
     ]
+    for path in (tmp_path / "hf").glob("hub/*/snapshots/*/train-0.parquet"):
+        flip_bit(path)
+    assert not is_intact_hub_file(path)
+    assert build(from_split="train").version == dataset.version
     assert list(ledger(build(from_split="train", limit=7))) == [f"d{n}" for n in range(7)]
 
     new_commit = hub.commit({"train.csv": b"id,text\n007,NA\n008,2024-01-01\n009,x\n"})
