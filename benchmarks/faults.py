@@ -173,7 +173,8 @@ def truncate_source(scenario: Scenario, job: Job, rng: random.Random, in_bucket:
         file.truncate(len(scenario.old_content))
     outcome = child.wait()
     scenario.source.write_bytes(scenario.new_content)
-    assert "result" in outcome or "changed while it was read" in str(outcome.get("refused")), outcome
+    is_explained = re.search("changed (while it was read|during the build)", str(outcome.get("refused")))
+    assert "result" in outcome or is_explained, outcome
     scenario.assert_recovers(job)
     return "built one state of it" if "result" in outcome else "refused"
 
