@@ -1,8 +1,8 @@
 """Small wrong edits of a gold query, for measuring test suites.
 
 This shares no code with the suite generator's own mutator. It edits the syntax tree and not the tokens, and several of
-its kinds of edit are ones that the generator never tries. Nothing here checks that an edit changes the query's
-meaning, so some mutants are equivalent to the gold and no fair suite can reject them.
+its kinds of edit are ones that the generator never tries. Some edits leave the query's meaning as it was, and no
+fair suite can reject those. `harmless` recognizes the usual ones.
 """
 
 from collections.abc import Callable, Iterator
@@ -12,7 +12,8 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 
-from goldline.gold.catalog import Catalog
+from benchmarks.harmless import HarmlessEdits
+from goldline.gold.checks.gold_query import OpenDatabase
 
 COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE)
 AGGREGATES = (exp.Min, exp.Max, exp.Sum, exp.Avg)
@@ -22,6 +23,7 @@ SET_OPERATIONS = (exp.Union, exp.Intersect, exp.Except)
 class Mutant(NamedTuple):
     kind: str
     sql: str
+    is_harmless: bool
 
 
 class Context(NamedTuple):
@@ -141,17 +143,19 @@ EDITS: list[Edit] = [
 ]
 
 
-def mutate(sql: str, catalog: Catalog) -> Iterator[Mutant]:
+def mutate(sql: str, database: OpenDatabase) -> Iterator[Mutant]:
     """Yield each edit of each node of a query. Some of them are not valid SQL."""
     tree = sqlglot.parse_one(sql, dialect="sqlite")
-    tables = [table for node in tree.find_all(exp.Table) if (table := catalog.find_table(node.name))]
+    tables = [table for node in tree.find_all(exp.Table) if (table := database.catalog.find_table(node.name))]
     context = Context([[column.name for column in table.columns] for table in dict.fromkeys(tables)], Random(sql))
+    harmless = HarmlessEdits(database)
     for index, node in enumerate(tree.dfs()):
         for edit in EDITS:
             for replacement in edit(node, context):
+                is_harmless = harmless.includes(node, replacement)
                 if node is tree:
                     mutant = replacement
                 else:
                     mutant = tree.copy()
                     list(mutant.dfs())[index].replace(replacement)
-                yield Mutant(edit.__name__.replace("_", " "), mutant.sql("sqlite"))
+                yield Mutant(edit.__name__.replace("_", " "), mutant.sql("sqlite"), is_harmless)

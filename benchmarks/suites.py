@@ -57,7 +57,7 @@ class Tally:
         self.hits[kind] += count * bool(is_hit)
 
     def show(self, title: str, with_total: bool = False) -> None:
-        print(f"\n{title}")
+        print(f"\n{title}" if self.cases else f"\n{title}: not measured")
         lines = [(kind, self.hits[kind], count) for kind, count in self.cases.most_common()]
         if with_total and lines:
             lines.append(("all", self.hits.total(), self.cases.total()))
@@ -71,6 +71,7 @@ class Results:
     totals: Counter[str] = field(default_factory=Counter)
     reward_ratios: list[float] = field(default_factory=list)
     mutants: Tally = field(default_factory=Tally)
+    wrong_edits: Tally = field(default_factory=Tally)
     labelled: Tally = field(default_factory=Tally)
     kept: Tally = field(default_factory=Tally)
 
@@ -163,13 +164,17 @@ def measure_database(path: Path, golds: list[Gold], results: Results) -> None:
             if checks and count:
                 is_fair = is_scored_fairly(suite, checker, min(sandbox.tables_read(gold.sql)))
                 results.kept.add(checks[0], is_fair, count)
-            for mutant in mutate(gold.sql, database.catalog) if gold.is_mutated else ():
+            for mutant in mutate(gold.sql, database) if gold.is_mutated else ():
                 if passes_on_real(mutant.sql, answer, sandbox, MAX_MUTANT_STEPS):
-                    results.mutants.add(mutant.kind, checker.check(suite, mutant.sql))
+                    rejection = checker.check(suite, mutant.sql)
+                    results.mutants.add("harmless" if mutant.is_harmless else "others", rejection)
+                    if not mutant.is_harmless:
+                        results.wrong_edits.add(mutant.kind, rejection)
 
 
 def show(results: Results) -> None:
     results.mutants.show("Mutants that pass on the real database, rejected (target: 90%)", with_total=True)
+    results.wrong_edits.show("Those that aren't known to be harmless, by kind")
     results.labelled.show("Labelled predictions, rejected (targets: 85% of wrong, at most 4% of right)")
     results.kept.show("Tied, empty and zero golds that a suite judges fairly (target: 80%)", with_total=True)
     seconds, totals = results.seconds, results.totals

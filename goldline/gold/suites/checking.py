@@ -12,6 +12,9 @@ from goldline.gold.suites.guards import Reference
 from goldline.gold.suites.memory import MemorySandbox, write_insert
 from goldline.gold.suites.suite import Suite, SuiteDatabase, Tables
 
+# Shrinking runs a prediction many times, so a slow one keeps its whole database.
+_MAX_STEPS_WHILE_SHRINKING = 200_000
+
 
 @dataclass(frozen=True)
 class Rejection:
@@ -63,7 +66,7 @@ class SuiteChecker:
                 max_rows = None if suite.ignores_repeats else len(database.gold_rows) + 1
                 answer = self._sandbox.run(sql, max_rows=max_rows)
             except QueryError as error:
-                if self._needs_unsupported_table(error):
+                if self._needs_unsupported_table(error) and not suite.has_trivial_answer:
                     return None
                 return Rejection(suite, sql, database, error)
             if not suite.is_same_answer(database.gold_rows, answer.rows):
@@ -100,7 +103,7 @@ class SuiteChecker:
     def _needs_unsupported_table(self, error: QueryError) -> bool:
         """Return whether a query failed only because suites leave out a table, so that they can't judge it."""
         missing = error.detail.lower().removeprefix("no such table: ").removeprefix("main.")
-        return missing in self._schema.unsupported
+        return missing in (*self._schema.unsupported, *self._schema.tables) and not missing.startswith("sqlite_")
 
     def _shrink(self, rejection: Rejection, tables: Tables) -> Tables:
         """Remove runs of rows, from long runs to single rows, for as long as the database stays a fair proof."""
@@ -131,7 +134,7 @@ class SuiteChecker:
 
     def _run(self, sql: str, reverse_scans: bool = False) -> list[Row] | None:
         try:
-            return list(self._sandbox.run(sql, reverse_scans=reverse_scans).rows)
+            return list(self._sandbox.run(sql, max_steps=_MAX_STEPS_WHILE_SHRINKING, reverse_scans=reverse_scans).rows)
         except QueryError:
             return None
 

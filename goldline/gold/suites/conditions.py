@@ -74,7 +74,7 @@ class Demands:
     inequalities: list[tuple[Place, Place]] = field(default_factory=list)
     """The pairs of columns of which the query asks which is greater."""
     null_tested: list[Place] = field(default_factory=list)
-    """The columns that the query tests for NULL, or counts."""
+    """The columns that the query tests for NULL. `count(column)` is too often a mere habit to be such a test."""
     repeating: list[Place] = field(default_factory=list)
     """The columns for which the query would be pointless if their values never repeated."""
     grouped: list[Place] = field(default_factory=list)
@@ -119,7 +119,7 @@ class _DemandReader:
                     self._add_join(*pair)
             elif isinstance(node, exp.Limit | exp.Offset) and node.expression.is_int:
                 demands.limit += max(int(node.expression.to_py()), 0)
-            elif isinstance(node, exp.Is | exp.Coalesce | exp.Count):
+            elif isinstance(node, exp.Is | exp.Coalesce):
                 demands.null_tested += self._locate_all([node.this] if node.this else [])
             elif isinstance(node, exp.Predicate):
                 self._read_predicate(node)
@@ -192,6 +192,9 @@ class _DemandReader:
             # An aggregate of a group with one row is that row's value.
             is_direct = is_aggregate(subject) and self._locate(subject.this) is not None
         self._demands.comparisons += [Comparison(place, operator, literal, is_direct) for place in places]
+        if isinstance(subject, exp.Sum) and is_direct and isinstance(literal, int):
+            # Two rows with half the value reach it too, and then a group's sum differs from its maximum.
+            self._demands.comparisons.append(Comparison(places[0], operator, literal // 2, is_direct))
         if not places and isinstance(literal, int) and literal >= 0:
             self._demands.thresholds.append(literal)
 

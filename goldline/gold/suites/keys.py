@@ -83,7 +83,7 @@ class KeyGraph:
         if self.find_source(left) == self.find_source(right):
             return
         options = []
-        for child, key in ((left, right), (right, left)):
+        for child, key in ((left, self.find_source(right)), (right, self.find_source(left))):
             table, parent = self.tables[child.table], self.tables[key.table]
             if self.find_source(child) == child:
                 share = _measure_share_found(sandbox, table, child.position, parent, key.position)

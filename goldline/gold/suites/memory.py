@@ -1,6 +1,8 @@
 """In-memory copies of a real database's schema, into which generated rows are loaded."""
 
+import math
 import sqlite3
+import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +11,7 @@ from pathlib import Path
 
 from goldline.errors import InputError
 from goldline.gold.answers import Cell, to_literal
-from goldline.gold.sandbox import _STEPS_PER_CALLBACK, Sandbox
+from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name, tokenize_sql
 from goldline.gold.suites.suite import Tables
 
@@ -88,12 +90,9 @@ def replace_rows(connection: sqlite3.Connection, tables: Tables) -> None:
     connection.execute("BEGIN")
     for name, rows in tables.items():
         if rows:
-            insert_rows(connection, name, rows)
-
-
-def insert_rows(connection: sqlite3.Connection, table: str, rows: Sequence[Sequence[Cell]]) -> None:
-    """Insert rows, or raise `sqlite3.IntegrityError` if one breaks a declared constraint."""
-    connection.executemany(f"INSERT OR ABORT INTO {quote_name(table)} VALUES ({','.join('?' * len(rows[0]))})", rows)
+            placeholders = ",".join("?" * len(rows[0]))
+            # OR ABORT overrides a table's own rule for conflicts, which could drop a row without an error.
+            connection.executemany(f"INSERT OR ABORT INTO {quote_name(name)} VALUES ({placeholders})", rows)
 
 
 def write_insert(table: str, rows: Sequence[Sequence[Cell]]) -> str:
@@ -116,7 +115,8 @@ class MemorySandbox(Sandbox):
     def load(self, tables: Tables) -> None:
         """Make these the only rows of the database."""
         self._trusted = True
-        self._connection.set_progress_handler(None, 0)
+        # Loading is not a query, so the limits of the latest query must not stop it.
+        self._max_steps, self._cpu_deadline = sys.maxsize, math.inf
         try:
             self._connection.execute("PRAGMA query_only = OFF")
             replace_rows(self._connection, tables)
@@ -128,10 +128,10 @@ class MemorySandbox(Sandbox):
             ) from None
         finally:
             self._connection.execute("PRAGMA query_only = ON")
-            self._connection.set_progress_handler(self._count_steps, _STEPS_PER_CALLBACK)
             self._trusted = False
 
     def _configure(self, path: Path) -> None:
+        """Swap the real file for an empty copy of its schema, and then protect that as any sandbox does."""
         self._connection.close()
         self._connection = connect_in_memory(self.definitions, self.definitions.tables)
         super()._configure(path)

@@ -18,6 +18,7 @@ from goldline.gold.suites.values import Format
 
 _MAX_TABLES = 40
 """Rows are generated for the gold's tables, their parents, and the nearest other tables up to this number."""
+_MAX_INVENTED_GROUPS = 10
 _MIN_ROWS_OF_SPLIT_ENTITY = 20
 
 
@@ -95,12 +96,9 @@ class Plan:
         return tuple(references)
 
 
-def make_plan(sandbox: Sandbox, profile: Profile, read: Sequence[str], demands: Demands, random: Random) -> Plan:
-    """Plan the databases for a gold that reads the tables `read` and makes these demands."""
-    return _Planner(sandbox, profile, read, demands, random).make_plan()
+class Planner:
+    """Plans the databases for a gold that reads the tables `read` and makes these demands."""
 
-
-class _Planner:
     def __init__(
         self, sandbox: Sandbox, profile: Profile, read: Sequence[str], demands: Demands, random: Random
     ) -> None:
@@ -114,7 +112,8 @@ class _Planner:
             self._graph.add_join(sandbox, left, right)
         self._boundaries = self._find_boundaries()
 
-    def make_plan(self) -> Plan:
+    def make_plan(self, is_relaxed: bool = False) -> Plan:
+        """Return a plan. A relaxed one trusts the gold over what a small table shows to be unique."""
         graph = self._graph
         core = graph.list_with_parents(self._read, [])
         names = list(core)
@@ -125,7 +124,7 @@ class _Planner:
         for name in self._tables:
             if len(names) < _MAX_TABLES:
                 names += graph.list_with_parents([name], names)
-        plans = [self._plan_table(name, earlier=names[:index]) for index, name in enumerate(names)]
+        plans = [self._plan_table(name, names[:index], is_relaxed) for index, name in enumerate(names)]
         for count in self._demands.counts:
             self._mark_counted_table(count, plans)
         covering = [link for plan in plans for link in plan.links if self._must_cover(link, plan)]
@@ -153,7 +152,7 @@ class _Planner:
                 get_finder(place).add_filter(row_filter)
         return {place: finder.finish() for place, finder in finders.items()}
 
-    def _plan_table(self, name: str, earlier: Collection[str]) -> TablePlan:
+    def _plan_table(self, name: str, earlier: Collection[str], is_relaxed: bool) -> TablePlan:
         table = self._tables[name]
         plan = TablePlan(table, is_read=name in self._read)
         referred_to = [link.parent_columns for link in self._graph.get_links_to(name)]
@@ -166,7 +165,7 @@ class _Planner:
         # Changing a column after other rows have copied it would break their links.
         fixed = linked.union(*referred_to)
         plan.late_links = [link for link in links if link.parent not in earlier and fixed.isdisjoint(link.columns)]
-        plan.unique = list_unique_sets(table, self._graph, self._demands, self._read)
+        plan.unique = list_unique_sets(table, self._graph, self._demands, self._read, is_relaxed)
         plan.different = _find_different_links(table, plan.links)
         linked.update(position for link in plan.late_links for position in link.columns)
         for place in dict.fromkeys([*self._boundaries, *self._demands.used]):
@@ -186,6 +185,9 @@ class _Planner:
             length = lengths.most_common(1)[0][0]
             for options in (values, boundary.passing, boundary.failing):
                 options[:] = [v for v in options if _count_whole_digits(v) == length or v in boundary.literals]
+            if boundary.passing and not boundary.failing:
+                # Below 100 there is no numeral of that length, but 10 is smaller both as text and as a number.
+                boundary.failing = [shorter for value in boundary.passing[:1] if (shorter := str(value)[: length - 1])]
             values = values or boundary.passing + boundary.failing
         if len({*values, *boundary.texts}) < 2 and (boundary.texts or column.domain.is_quantity):
             # Without another value, nothing would show whether a query tests this column.
@@ -193,6 +195,10 @@ class _Planner:
             inventions = [value for value in inventions if not boundary.is_lookalike(value)]
             values += inventions
             boundary.failing += inventions if boundary.texts else []
+        if place in self._demands.grouped and 2 < len(values) <= self._demands.limit:
+            # A LIMIT shows only if there are more groups than it keeps.
+            count = min(self._demands.limit, _MAX_INVENTED_GROUPS)
+            values += [column.domain.invent(self._random, 9) for _ in range(count)]
         is_label = not column.domain.is_quantity or (position,) in table.declared_keys or is_key
         rows = [*table.rows, *boundary.real_rows] if boundary.passing else []
         return ColumnPlan(

@@ -46,7 +46,8 @@ def write_probes(tree: exp.Expr, resolver: NameResolver) -> Iterator[str]:
     """
     ctes = [to_sql(cte) for cte in tree.find_all(exp.CTE)]
     for select in tree.find_all(exp.Select):
-        for probe in (*_probe_limit(select, resolver), *_probe_groups(select, resolver), *_probe_scalar(select)):
+        probes = [*_probe_limit(select, resolver), *_probe_groups(select, resolver)]
+        for probe in (*probes, *_probe_windows(select), *_probe_scalar(select)):
             yield add_ctes(probe, ctes)
 
 
@@ -88,6 +89,16 @@ def _probe_groups(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
     elif bare_columns:
         varies = " OR ".join(f"count(DISTINCT quote({column.sql})) > 1" for column in bare_columns)
         yield f"SELECT 1 FROM ({_rewrite(select, [f'{varies} AS _varies'], without=['having'])}) WHERE _varies"
+
+
+def _probe_windows(select: exp.Select) -> Iterator[str]:
+    """Look for a tie in a window's order, on which rank(), dense_rank() and row_number() would disagree."""
+    windows = [node for node in select.find_all(exp.Window) if node.parent_select is select]
+    for window in windows:
+        if order := window.args.get("order"):
+            keys = ", ".join(map(to_sql, window.args.get("partition_by") or ()))
+            partition = f"PARTITION BY {keys} " if keys else ""
+            yield f"SELECT 1 FROM ({_rewrite(select, _write_ranks(partition + to_sql(order)))}) WHERE _rank < _row"
 
 
 def _probe_scalar(select: exp.Select) -> Iterator[str]:

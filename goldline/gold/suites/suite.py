@@ -34,6 +34,8 @@ class Suite:
     """Whether the suite is enough to score a prediction if the gold's real answer is empty, NULL, zero or tied."""
     problem: str | None = None
     """A sentence that says why `can_judge` is false."""
+    has_trivial_answer: bool = False
+    """Whether the gold's real answer is empty, NULL or zero, so that matching it shows nothing."""
     ignores_repeats: bool = False
     """Whether answers are compared without their repeated rows, because the gold leaves that choice open."""
     guards: Guards = field(default_factory=Guards)

@@ -10,20 +10,29 @@ from goldline.gold.suites.conditions import Count, Demands
 from goldline.gold.suites.keys import KeyGraph, Place
 from goldline.gold.suites.tables import TableProfile
 
-_MIN_ROWS_TO_OUTWEIGH_DISTINCT = 20
+_MIN_ROWS_TO_OUTWEIGH_GOLD = 20
+_MIN_ROWS_TO_SHOW_UNIQUENESS = 4
+"""Nearly every column of a smaller table is unique by chance."""
 
 
 def list_unique_sets(
-    table: TableProfile, graph: KeyGraph, demands: Demands, read: Collection[str]
+    table: TableProfile, graph: KeyGraph, demands: Demands, read: Collection[str], is_relaxed: bool
 ) -> list[tuple[int, ...]]:
-    """Return the sets of columns in which no two rows may agree, for a gold that reads the tables `read`."""
+    """Return the sets of columns in which no two rows may agree, for a gold that reads the tables `read`.
+
+    With `is_relaxed`, the gold's tested columns and foreign keys may repeat in any small table.
+    """
     places = [place for count in demands.counts + demands.intersected for place in _find_group_makers(count, graph)]
     places += [place for place in demands.repeating if _may_repeat(place, graph, read)]
+    if len(table.rows) < (_MIN_ROWS_TO_OUTWEIGH_GOLD if is_relaxed else _MIN_ROWS_TO_SHOW_UNIQUENESS):
+        places += [test.place for test in demands.comparisons if not _is_label(test.place, graph)]
+        places += [Place(table.name, p) for link in graph.get_links_from(table.name) for p in link.columns]
     repeating = {place.position for place in places if place.table == table.name}
 
     observed = [columns for columns in _select(table, demands.shown_together) if repeating.isdisjoint(columns)]
     for columns in _select(table, demands.tested_together):
-        labels = tuple(p for p in columns if table.columns[p].is_unique and not table.columns[p].domain.is_quantity)
+        texts = [p for p in columns if not table.columns[p].domain.is_quantity]
+        labels = tuple(p for p in texts if table.columns[p].is_unique or table.columns[p].is_name)
         if len(labels) > 1:
             # The gold needs a first and a last name to find a person, so neither does that alone.
             repeating.update(labels)
@@ -65,9 +74,13 @@ def _may_repeat(place: Place, graph: KeyGraph, read: Collection[str]) -> bool:
 
     Doing that to names is a habit, and doing it after a join is about the repeats that the join makes.
     """
-    table = graph.tables[place.table]
-    column = table.columns[place.position]
-    if column.is_name or table.is_named_after(place.position) or len(table.rows) >= _MIN_ROWS_TO_OUTWEIGH_DISTINCT:
+    if _is_label(place, graph) or len(graph.tables[place.table].rows) >= _MIN_ROWS_TO_OUTWEIGH_GOLD:
         return False
     children = [link for link in graph.get_links_to(place.table) if link.table in read]
     return all(graph.tables[link.table].is_unique(link.columns) for link in children)
+
+
+def _is_label(place: Place, graph: KeyGraph) -> bool:
+    """Return whether a column's name says that people identify a row by it."""
+    table = graph.tables[place.table]
+    return table.columns[place.position].is_name or table.is_named_after(place.position)
