@@ -24,12 +24,14 @@ lint: $(READY)
 setup: $(READY)
 
 # SPIDER is the folder that holds dev.json, train_spider.json and the database folder.
+# PREDICTIONS is an optional folder of predictions for dev.json, with their labels in labelled.json.
 SPIDER ?= examples/spider_data
 bench: bench-text bench-sql
 
 bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.audit "$(SPIDER)"
 	$(BIN)/python -m benchmarks.rewards "$(SPIDER)"
+	$(BIN)/python -m benchmarks.suites "$(SPIDER)" $(if $(PREDICTIONS),--predictions "$(PREDICTIONS)")
 	$(BIN)/python -m benchmarks.report
 
 # TEXT lists the folders from which the benchmark gathers a gigabyte of prose, code and documentation.
