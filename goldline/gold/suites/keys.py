@@ -92,12 +92,12 @@ class KeyGraph:
         if options:
             _, child, key = max(options)
             table, parent = self.tables[child.table], self.tables[key.table]
-            self._links.append(_make_link(table, [child.position], parent, [key.position]))
+            self._links.append(_make_link(sandbox, table, [child.position], parent, [key.position]))
 
 
 def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> list[Link]:
     """Return the declared foreign keys, and then those that names and values suggest."""
-    links = list(_read_declared_links(catalog, tables))
+    links = list(_read_declared_links(sandbox, catalog, tables))
     linked = {(link.table, position) for link in links for position in link.columns}
     keys = [
         (table, position)
@@ -121,19 +121,25 @@ def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TablePro
                     _is_own_key(table, position) or (key,) not in parent.declared_keys
                 )
                 if not is_primary and _measure_share_found(sandbox, table, position, parent, key) >= _MIN_SHARE_FOUND:
-                    links.append(_make_link(table, (position,), parent, (key,)))
+                    links.append(_make_link(sandbox, table, (position,), parent, (key,)))
                     linked.add((table.name, position))
     graph = KeyGraph(tables, links)
     return [_add_copied_columns(link, graph) for link in links]
 
 
 def _make_link(
-    table: TableProfile, columns: Sequence[int], parent: TableProfile, parent_columns: Sequence[int]
+    sandbox: Sandbox, table: TableProfile, columns: Sequence[int], parent: TableProfile, parent_columns: Sequence[int]
 ) -> Link:
     """Return a link, after checking whether the real rows of `table` refer to every row of `parent`."""
-    referred_to = set(map(_to_key, table.get_values(columns)))
-    covers = bool(parent.rows) and referred_to.issuperset(map(_to_key, parent.get_values(parent_columns)))
-    return Link(table.name, tuple(columns), parent.name, tuple(parent_columns), covers)
+    if table.is_complete and parent.is_complete:
+        referred_to = set(map(_to_key, table.get_values(columns)))
+        covers = referred_to.issuperset(map(_to_key, parent.get_values(parent_columns)))
+    else:
+        # A search that takes too long finds no row, and to assume that there is none is the fair side.
+        name, key = quote_name(table.columns[columns[0]].name), quote_name(parent.columns[parent_columns[0]].name)
+        values = f"SELECT {name} FROM {quote_name(table.name)} WHERE {name} IS NOT NULL"
+        covers = not parent.find_rows(sandbox, f"{key} NOT IN ({values})", 1)
+    return Link(table.name, tuple(columns), parent.name, tuple(parent_columns), covers and bool(parent.rows))
 
 
 def _measure_share_found(sandbox: Sandbox, table: TableProfile, position: int, parent: TableProfile, key: int) -> float:
@@ -156,7 +162,7 @@ def _to_key(values: Row) -> tuple[str, ...]:
     return tuple(str(value).removesuffix(".0") for value in values)
 
 
-def _read_declared_links(catalog: Catalog, tables: Mapping[str, TableProfile]) -> Iterator[Link]:
+def _read_declared_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> Iterator[Link]:
     """Yield the declared foreign keys, except those that name a table or a column that isn't stored."""
     for declared in catalog.tables:
         for key in dict.fromkeys(declared.foreign_keys):
@@ -167,7 +173,7 @@ def _read_declared_links(catalog: Catalog, tables: Mapping[str, TableProfile]) -
                     position for position in map(parent.find_position, key.parent_columns) if position is not None
                 ]
                 if len(columns) == len(targets) == len(key.columns) and (table is not parent or columns != targets):
-                    yield _make_link(table, columns, parent, targets)
+                    yield _make_link(sandbox, table, columns, parent, targets)
 
 
 def _is_own_key(table: TableProfile, position: int) -> bool:

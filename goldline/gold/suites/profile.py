@@ -22,7 +22,7 @@ class Profile:
 
 
 def profile_database(sandbox: Sandbox) -> Profile:
-    """Profile a database. The work depends on its number of tables and columns, and not on its number of rows."""
+    """Profile a database. The work for each table and key is bounded, however many rows there are."""
     schema, catalog = read_schema(sandbox), read_catalog(sandbox)
     with closing(connect_in_memory(schema, schema.tables)) as connection:
         created = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}

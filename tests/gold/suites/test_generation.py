@@ -66,6 +66,11 @@ RIGHT = [
     (BEST_SELLER, "SELECT title FROM songs ORDER BY sales DESC LIMIT 1"),
     (BEST_SELLER, f"SELECT title {JOIN} ORDER BY sales DESC LIMIT 1"),
     (PER_LABEL, "SELECT labels.name, count(id) FROM labels LEFT JOIN singers ON label = code GROUP BY labels.name"),
+    (
+        "SELECT name FROM (SELECT name, rank() OVER (ORDER BY age DESC) AS place FROM singers) WHERE place = 1",
+        "SELECT name FROM singers ORDER BY age DESC, name LIMIT 1",
+    ),
+    ("SELECT count(note) FROM songs WHERE sales = 45", "SELECT count(*) FROM songs WHERE sales = 45"),
     ("SELECT count(*) FROM singers", "SELECT count(DISTINCT name) FROM singers"),
     ("SELECT founded FROM labels WHERE name = 'Oakleaf'", "SELECT founded FROM labels WHERE code = 'OAK'"),
     ("SELECT founded FROM labels WHERE name LIKE 'oakleaf'", "SELECT founded FROM labels WHERE name = 'Oakleaf'"),
@@ -299,6 +304,15 @@ ODD_SCHEMAS = {
         "SELECT size FROM town WHERE name = 'Town 2500'",
         "SELECT size FROM town WHERE id = 2500",
         "SELECT size FROM town WHERE id = 2507",
+    ),
+    "a large child table": (
+        """CREATE TABLE shop (id INTEGER PRIMARY KEY); INSERT INTO shop VALUES (0), (1), (2);
+           CREATE TABLE sale (id INTEGER PRIMARY KEY, shop_id INT);
+           WITH RECURSIVE n(x) AS (SELECT 0 UNION ALL SELECT x + 1 FROM n LIMIT 4500)
+           INSERT INTO sale SELECT x, x / 1500 FROM n""",
+        "SELECT shop.id, count(*) FROM shop JOIN sale ON shop.id = shop_id GROUP BY shop.id",
+        "SELECT shop.id, count(sale.id) FROM shop LEFT JOIN sale ON shop.id = shop_id GROUP BY shop.id",
+        "SELECT id, (SELECT count(*) FROM sale) / 3 FROM shop",
     ),
     "numbers stored as text": (
         """CREATE TABLE car (id INT, power TEXT);
