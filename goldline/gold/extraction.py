@@ -16,7 +16,8 @@ _MAX_STARTS = 20
 _MAX_CLOSERS = 50
 
 _REASONING_TAGS = "think|thinking|reasoning|reason|thought|scratchpad"
-_LEADING_REASONING = re.compile(rf"\A.*</(?:{_REASONING_TAGS})>", re.DOTALL | re.IGNORECASE)
+_REASONING_END = rf"</(?:{_REASONING_TAGS})>|\[/THINK\]|<\|channel\|>final<\|message\|>"
+_LEADING_REASONING = re.compile(rf"\A.*(?:{_REASONING_END})", re.DOTALL | re.IGNORECASE)
 _REASONING = re.compile(rf"<({_REASONING_TAGS})>.*?(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 _ANSWER_TAG = re.compile(r"<((?:final_?)?(?:answer|sql|solution|query))>(.*?)(?:</\1>|\Z)", re.DOTALL | re.IGNORECASE)
 _CODE_BLOCK = re.compile(
@@ -30,7 +31,7 @@ _INSIDE_QUERY = re.compile(r"(?:\b(?:union(?:\s+all)?|intersect|except)|\()\s*\Z
 _FROM = re.compile(r"(?:\b|\\n)from\b", re.IGNORECASE)
 _JSON_START = re.compile(r'[{\[]\s*["{]')
 _QUERY_KEY = re.compile("sql|query|answer", re.IGNORECASE)
-_CLOSER_BY_OPENER = {'"""': '"""', "**": "**", "`": "`", '"': '"', "'": "'", "“": "”", "{": "}", "[": "]", "$": "$"}
+_CLOSER_BY_OPENER = {mark: mark for mark in ('"""', "**", "*", "`", '"', "'", "$")} | {"“": "”", "{": "}", "[": "]"}
 _ESCAPE = re.compile(r"\\([nrt\"'\\])")
 
 
@@ -145,7 +146,10 @@ def _read_query(text: str, start: int) -> str | None:
     """Return the valid query at `start`, which ends at its closing delimiter or where prose begins."""
     before, rest = text[:start].rstrip(" "), text[start:]
     opener = next((opener for opener in _CLOSER_BY_OPENER if before.endswith(opener)), None)
-    if opener:
+    if opener == "*":
+        # The same mark may be a bullet, or stand in the query, so only one at the end of the query's line counts.
+        rest = re.sub(r"(?<! )\*$", "", rest, count=1, flags=re.MULTILINE)
+    elif opener:
         closers = re.finditer(rf"(?<!\\){re.escape(_CLOSER_BY_OPENER[opener])}(?![\w'])", rest)
         for closer in islice(closers, _MAX_CLOSERS):
             content = rest[: closer.start()]

@@ -33,9 +33,12 @@ _MARKUP = re.compile(
     """,
     re.VERBOSE,
 )
-_MARKUP_LINE = re.compile(r"[-*>]\ +[A-Za-z`*]|\d+[.)]\ |\|\ |\+-|[{\[]|<\w+>")
+_MARKUP_LINE = re.compile(r"[-*>]\ +[A-Za-z`*]|\d+[.)]\ |\|\ |\+-|[{\[]|<\w+>|\(\d+\ row|OK\b")
 _SENTENCE = re.compile(r"(?:I|A|[A-Z][a-z]+)(?:['’][a-z]+)?(?:,?\ +[A-Za-z]|[.!?]+(?:\s|\Z)|\s*\Z)|[^\x00-\x7f]")
-_JOINED_CLAUSE = re.compile(r"(?:, )?(?:and|as|so|but|where|in) (?:it|this|that|these|which|you|we|I)[ ']")
+_JOINED_CLAUSE = re.compile(
+    r", (?:which|that|so|and|but) [a-z]|(?:and|as|so|but|where|in) (?:it|this|that|these|which|you|we|I)[ ',]"
+)
+_TALKS_TO_READER = re.compile(r"[A-Za-z ,']*\b(?:this|that|it|you|we|the)\b")
 _PLAIN_WORDS = re.compile(r"[A-Za-z][a-z'’]*(?:,?\ [a-zI][a-z'’]*){2,}(?![\w.(]\w)")
 _ENDS_AS_SENTENCE = re.compile(r"[^\n]*?[A-Za-z][.!?:](?:\s|\Z)")
 _HAS_OPERATOR = re.compile(r"\S+(?:\ \S+)?\ *[=<>]")
@@ -130,7 +133,7 @@ def _is_prose_line(text: str) -> bool:
     if _MARKUP.match(text) or _MARKUP_LINE.match(text):
         return True
     if _CONTINUES_QUERY.match(text):
-        return bool(_PLAIN_WORDS.match(text) and _ENDS_AS_SENTENCE.match(text))
+        return bool(_PLAIN_WORDS.match(text) and (_ENDS_AS_SENTENCE.match(text) or _TALKS_TO_READER.match(text)))
     if _HAS_OPERATOR.match(text) or _COLUMN_OR_CALL.match(text):
         return False
     first_word, *others = text.partition("\n")[0].split()
