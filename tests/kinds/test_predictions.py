@@ -67,6 +67,8 @@ def test_lists_and_tables_are_read_and_ids_are_positions_if_the_questions_have_n
         (f"{A}\n\n{B}\n\n{C}\n", [A, B, C], "blank lines were skipped"),
         (json.dumps({"0": A, "2": C}), [A, None, C], "The first is at position 1"),
         (lines({"id": 9, "sql": C}), [None, None, C], "no prediction for 2"),
+        (lines({"id": 9, "query": A, "reply": C}), [None, None, C], "no prediction for 2"),
+        (lines({"id": 9, "SQL": A, "reply": C}), [None, None, A], "remove that column if it holds the gold"),
     ],
 )
 def test_a_gap_shifts_nothing_and_is_reported(tmp_path, content, expected, warning):
@@ -91,6 +93,7 @@ def test_a_gap_shifts_nothing_and_is_reported(tmp_path, content, expected, warni
         (lines({"id": 7, "sql": A}, {"sql": B}), "position 1 has no id"),
         (lines({"id": 7, "sql": A}, {"id": 8, "sql": [B, C]}), "`sql` is not text"),
         (lines({"id": 7, "sql": A}, {"id": 8, "sql": B}) + '{"id": 9, "sq', "position 2 can't be read"),
+        ("# mine\n" + lines({"id": 7, "sql": A}, {"id": 8, "sql": B}), "position 0 can't be read"),
         (lines({"id": 7, "output": A}), "no record has a `sql` or a `reply`.*output"),
     ],
 )

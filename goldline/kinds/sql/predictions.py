@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from goldline.errors import InputError
 from goldline.gold.extraction import extract_sql
-from goldline.gold.query_end import QUERY_START
+from goldline.gold.query_end import QUERY_START, take_first_statement
 from goldline.kinds.fields import Field, normalize_name, read_fields
 from goldline.progress import Progress
 from goldline.scoring.predictions import Prediction, System
@@ -28,13 +28,15 @@ _FIELDS = (
     Field("id", ("question_id",)),
     Field("question_position", ("position",), trimmed=True),
     Field("database", ("db_id", "database_name", "db"), trimmed=True),
-    Field("sql", ("predicted_sql", "prediction", "query")),
+    # `query` is no alias, because predictions are often written beside the gold, which has that name.
+    Field("sql", ("predicted_sql", "prediction")),
     Field("reply", ("completion", "response")),
 )
 _COLUMN_NAMES = {name for field in _FIELDS for name in field.column_names}
 _MAX_NAME_LENGTH = 60
 """Longer text that holds a query is not looked for on disk, where its length could be an error."""
 _BIRD_SEPARATOR = "\t----- bird -----"
+_JSON_LINE = re.compile(r'^[ \t]*(?:\{? *"[^"\n]*" *:|[{}\[\]],?\r?$)', re.MULTILINE)
 _HAS_QUERY = re.compile(rf"(?<![\w/.-])(?:{QUERY_START})(?![./_-])", re.IGNORECASE)
 
 
@@ -199,6 +201,12 @@ class _Reader:
         if not any(entry.prediction for entry in entries):
             others = f" Its other columns are: {', '.join(sorted(other_columns))}." if other_columns else ""
             raise InputError(f"{self._name}: no record has a `sql` or a `reply`. Put the predictions there.{others}")
+        both = [(record["sql"], record["reply"]) for record in records if record["sql"] and record["reply"]]
+        if differing := sum(take_first_statement(sql) != extract_sql(reply) for sql, reply in both):
+            self._progress.warn(
+                f"In {differing:,} records of {self._name}, `sql` is not the query in `reply`. It is `sql` that is "
+                "scored, so remove that column if it holds the gold."
+            )
         ids, positions = ([record[field] for record in records] for field in ("id", "question_position"))
         if any(ids) and (any(self._ids) or not any(positions)):
             return self._match_by_key(ids, entries, self._index_ids(), "id")
@@ -271,6 +279,8 @@ def _has_records(text: str, suffix: str) -> bool:
     """Return whether text that is not one JSON document is a file of records, and not one query a line."""
     first_line = re.split("[\r\n]", text.lstrip(), maxsplit=1)[0]
     if re.match(r'\{\s*(?:"|$)|\[\s*(?:[{"]|$)', first_line):
+        return True
+    if 2 * len(_JSON_LINE.findall(text)) > text.count("\n"):  # This is JSON, with a comment or a fence around it.
         return True
     if _HAS_QUERY.search(first_line):
         return False
