@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from goldline.gold.answers import Answer
 from goldline.gold.clock import freeze_clock
+from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import iter_selects
 from goldline.gold.parsing.editing import parse_query
 from goldline.gold.parsing.names import NameResolver
@@ -61,6 +62,7 @@ class SuiteGenerator:
             demands = read_demands(tree, resolver, self._profile)
             probes, variants = list(write_probes(tree, resolver)), write_variants(tree, resolver)
         except Exception as error:  # Syntax that the analysis doesn't expect must not stop a whole build.
+            raise_if_machine_failure(error)
             return Suite(gold_sql, problem=f"The gold can't be analysed ({type(error).__name__}).")
         has_repeats = len(set(real_answer.rows)) < len(real_answer.rows)
         ignores_repeats = not has_repeats and not _asks_for_distinct_rows(tree)
