@@ -74,14 +74,24 @@ class Score:
         return f"{self.accuracy:.1%} ({self.correct:,} of {self.questions:,}; {interval})"
 
 
+_SQL_SCORE_LABELS = {
+    "test_suite": "test suite",
+    "audited": "audited questions",
+    "whole_file": "whole file",
+    "spider": "Spider's scorer",
+    "bird": "BIRD's scorer",
+    "new_templates": "audited, template not in train",
+}
+
+
 @dataclass(frozen=True)
 class SqlScores:
     """One model's execution accuracy on SQL questions."""
 
     audited: Score
-    """The accuracy on the questions that the build kept, with the audit's strict comparison."""
+    """The accuracy on the questions that the build kept, by a strict comparison on the real database."""
     whole_file: Score
-    """The accuracy on kept and dropped questions together, compared and reported as benchmarks do."""
+    """The accuracy on kept and dropped questions together, by a looser comparison. It is no official score."""
     by_difficulty: dict[str, Score]
     """The audited accuracy for each difficulty."""
     errors: int
@@ -91,16 +101,20 @@ class SqlScores:
     new_templates: Score | None = None
     """The audited accuracy without the questions whose gold differs from one in train only in its literals. It is None
     if the ledger notes no such question."""
+    test_suite: Score | None = None
+    """The audited accuracy if an answer must also pass its test suite, or None for a dataset without suites."""
+    spider: Score | None = None
+    """What Spider's own scorer gives for the kept and dropped questions, or None in an earlier release's file."""
+    bird: Score | None = None
+    """The same for BIRD's own scorer."""
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Self:
         return cls(
-            audited=Score(**data["audited"]),
-            whole_file=Score(**data["whole_file"]),
             by_difficulty={label: Score(**score) for label, score in data["by_difficulty"].items()},
             errors=data["errors"],
             cut_off=data["cut_off"],
-            new_templates=Score(**data["new_templates"]) if data.get("new_templates") else None,
+            **{name: Score(**data[name]) for name in _SQL_SCORE_LABELS if data.get(name)},
         )
 
 
@@ -113,22 +127,23 @@ class SqlEvaluation(_Evaluation):
     """The number of records that were assigned to the split, whether the build kept or dropped them."""
     sample: int | None
     unscorable: int
-    """The number of sampled records that have no gold answer to compare with. No score includes them."""
+    """The number of sampled records that have no gold answer to compare with. Only BIRD's scorer counts them."""
     max_new_tokens: int
     before: SqlScores
     after: SqlScores
     format: int = FORMAT
 
-    def format_table(self) -> list[TableRow]:
-        rows: list[TableRow] = [
-            ("model", "audited questions", "whole file"),
-            ("before training", str(self.before.audited), str(self.before.whole_file)),
-            ("after training", str(self.after.audited), str(self.after.whole_file)),
+    def list_scores(self) -> list[tuple[str, Score, Score]]:
+        """Return the label of each score that this evaluation has, with its value before and after training."""
+        return [
+            (label, getattr(self.before, name), getattr(self.after, name))
+            for name, label in _SQL_SCORE_LABELS.items()
+            if getattr(self.after, name)
         ]
-        if self.after.new_templates is None:
-            return rows
-        cells = ("audited, template not in train", str(self.before.new_templates), str(self.after.new_templates))
-        return [(*row, cell) for row, cell in zip(rows, cells, strict=True)]
+
+    def format_table(self) -> list[TableRow]:
+        labels, before, after = zip(*self.list_scores(), strict=True)
+        return [("model", *labels), ("before training", *map(str, before)), ("after training", *map(str, after))]
 
 
 @dataclass(frozen=True)

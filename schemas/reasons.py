@@ -34,6 +34,8 @@ NOTES = {
     "shortened": "The least relevant tables were left out of the prompt, to fit the context.",
     "corrected": "The corrections file replaced the gold query.",
     "kept": "The corrections file says to keep the row, despite an audit finding.",
+    "kept-with-suite": "The gold is tied, empty, NULL or zero, but its test suite tells right queries from wrong ones.",
+    "no-suite": "No test suite could be generated, so predictions are judged on the real database alone.",
     "retokenized": "The record has both text and token ids. The text was used.",
     "windowed": "The trace is longer than the context, so its replies see only part of the earlier turns.",
     "reply-too-long": "One of the replies is longer than the context, so it is not trained on.",

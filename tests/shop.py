@@ -95,7 +95,9 @@ class Shop:
             sources.append({"path": self.write("train.jsonl", train).name})
         if test is not None:
             sources.append({"path": self.write("test.jsonl", test).name, "split": "test"})
-        recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": {"databases": "databases", **(sql or {})}}
+        # Generating test suites takes longer than the rest of a small build, so only the tests of suites turn them on.
+        sql = {"databases": "databases", "test_suite": False, **(sql or {})}
+        recipe = {"name": "shop", "kind": "sql", "sources": sources, "sql": sql}
         recipe |= {"split": {"validation": 0, "test": 0}, "tokenizer": {"train": 400}, "workers": 1, **keys}
         if training:
             recipe["train"] = training

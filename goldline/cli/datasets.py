@@ -55,6 +55,7 @@ def show(address: Address, json: Json = False) -> None:
 
 def _describe_as_json(dataset: Dataset) -> dict[str, object]:
     from goldline.cli import summaries
+    from goldline.scoring.survivors import count_survivors
     from goldline.store.runs import runs_of
 
     folder, provenance = dataset.home, dataset.provenance()
@@ -62,6 +63,7 @@ def _describe_as_json(dataset: Dataset) -> dict[str, object]:
         **{key: value for key, value in asdict(dataset.manifest).items() if key != "files"},
         **summaries.summarize_version(dataset.manifest),
         "provenance": [asdict(source) for source in provenance.sources] if provenance else None,
+        "test_suites": asdict(totals) if (totals := count_survivors(dataset)) else None,
         "warnings": provenance.warnings if provenance else [],
         "versions": folder.versions(),
         "runs": [str(run) for run in runs_of(dataset)],
@@ -72,6 +74,7 @@ def _describe_as_json(dataset: Dataset) -> dict[str, object]:
 
 def _describe_as_text(dataset: Dataset) -> str:
     from goldline.cli import summaries
+    from goldline.scoring.survivors import count_survivors
     from goldline.store.runs import runs_of
 
     manifest, folder = dataset.manifest, dataset.home
@@ -84,6 +87,7 @@ def _describe_as_text(dataset: Dataset) -> str:
     sections = [
         summaries.format_dataset(manifest),
         *(f"Warning: {warning}" for warning in dataset.warnings),
+        *([totals.describe()] if (totals := count_survivors(dataset)) else []),
         f"Sources:\n{summaries.format_table(sources)}",
         _describe_provenance(dataset.provenance()),
         f"Tokens: {token_counts}\nTokenizer: {_describe_tokenizer(manifest)}",
@@ -136,13 +140,14 @@ def why(
 
     lineage = find_row_lineage(_open_dataset(address), row)
     if json:
-        print_json(lineage.ledger_entry | {"row": lineage.row, "findings": lineage.findings})
+        survivors = lineage.suite.survivors if lineage.suite else None
+        print_json(lineage.ledger_entry | {"row": lineage.row, "findings": lineage.findings, "survivors": survivors})
     else:
         out.print(_format_lineage(lineage))
 
 
 def _format_lineage(lineage: RowLineage) -> str:
-    """Format a row's outcome, then its fields, and then its findings."""
+    """Format a row's outcome, then its fields, its findings and its test suite."""
     from goldline.cli import summaries
 
     entry = lineage.ledger_entry
@@ -157,6 +162,8 @@ def _format_lineage(lineage: RowLineage) -> str:
     if fields:
         sections.append(summaries.format_table(fields))
     sections += [summaries.format_finding(finding) for finding in lineage.findings]
+    if lineage.suite:
+        sections.append(summaries.format_suite(lineage.suite))
     return "\n\n".join(sections)
 
 

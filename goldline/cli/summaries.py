@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Any
 
 from goldline.escaping import escape_control_characters
+from goldline.gold.suites.suite import Suite
 from goldline.locations.protocol import Location
 from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
 from goldline.schemas.findings import MEANINGS
@@ -103,7 +104,9 @@ def _format_scores(evaluation: AnyEvaluation) -> str:
 
 
 def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
-    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", format_table(evaluation.format_table())]
+    # The scores are too many to stand side by side.
+    table = format_table(zip(*evaluation.format_table(), strict=True))
+    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", table]
     if evaluation.unscorable:
         lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
     cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MODEL_STAGES}
@@ -113,6 +116,17 @@ def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
             f"  Answers cut off at {evaluation.max_new_tokens:,} tokens or at the end of the context: {counts}."
         )
     return "\n".join(lines)
+
+
+def format_suite(suite: Suite) -> str:
+    """Describe a question's test suite, and list the mutants of its gold that it lets through."""
+    if not suite.databases:
+        return escape_control_characters(f"No test suite. {suite.problem}")
+    heading = (
+        f"Test suite: {format_count(len(suite.databases), 'generated database')}. Mutants that survive it: "
+        f"{len(suite.survivors):,} of {suite.mutant_count:,}. {suite.problem or ''}"
+    )
+    return "\n  ".join(map(escape_control_characters, [heading.rstrip(), *suite.survivors]))
 
 
 def format_finding(finding: Mapping[str, Any]) -> str:

@@ -9,6 +9,8 @@ import duckdb
 import pyarrow as pa
 
 from goldline.errors import InputError
+from goldline.gold.suites.suite import Suite
+from goldline.loaders.prompts import SUITE_COLUMN, has_suites
 from goldline.store.dataset import Dataset
 from goldline.store.views import VIEWS, connect_to_dataset
 
@@ -32,6 +34,8 @@ class RowLineage:
     ledger_entry: dict[str, Any]
     row: dict[str, Any]
     findings: list[dict[str, Any]]
+    suite: Suite | None = None
+    """The row's test suite, which `row` leaves out."""
 
 
 @contextmanager
@@ -64,7 +68,10 @@ def find_row_lineage(dataset: Dataset, name: str) -> RowLineage:
         if len(entries) > 1 and full_names[0] != name:
             raise InputError(f'Several sources have a row "{name}". Give SOURCE:ID: {" or ".join(full_names[:5])}.')
         key = {"source": entries[0]["source"], "position": entries[0]["position"]}
-        return RowLineage(entries[0], _fetch(connection, SELECT_ROW, key)[0], _fetch(connection, SELECT_FINDINGS, key))
+        row = _fetch(connection, SELECT_ROW, key)[0]
+        suite_json = row.pop(SUITE_COLUMN) if has_suites(dataset) else None
+        suite = Suite.from_json(suite_json) if suite_json else None
+        return RowLineage(entries[0], row, _fetch(connection, SELECT_FINDINGS, key), suite)
 
 
 def _fetch(connection: duckdb.DuckDBPyConnection, sql: str, parameters: dict[str, object]) -> list[dict[str, Any]]:

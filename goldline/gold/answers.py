@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, islice, pairwise
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 from goldline.gold.floats import are_equal_but_for_rounding
 from goldline.schemas.findings import RowPreview
@@ -20,6 +20,8 @@ Row = tuple[Cell, ...]
 _MAX_COLUMN_ORDERS = 20_000
 _PREVIEW_ROWS = 10
 _PREVIEW_CHARACTERS = 200
+_OPTIONAL_FIELDS = ("is_constant", "with_ties", "has_inner_tie")
+"""The fields of an answer that its JSON leaves out unless they are set."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +40,34 @@ class Answer:
     """False for a query such as `SELECT 5`, which reads nothing from the database."""
     is_constant: bool = False
     """True for the answer of a gold that is itself a constant query, such as `SELECT 'yes' FROM t WHERE ...`."""
+    with_ties: "Answer | None" = None
+    """If the outer LIMIT or OFFSET cuts through tied rows, the answer that has all of them, as in SQL's WITH TIES.
+
+    It has the same groups in `ties`, of which the first and the last may be larger. Any choice from them is right.
+    """
+    has_inner_tie: bool = False
+    """Whether a LIMIT in a subquery cuts through tied rows, so that there are other right answers than this one."""
 
     def to_json(self) -> str:
-        fields = {name: value for name, value in vars(self).items() if name != "is_constant" or value}
-        return json.dumps(fields, separators=(",", ":"), default=lambda blob: {"hex": blob.hex()})
+        return json.dumps(self, separators=(",", ":"), default=_encode)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        fields = json.loads(text, object_hook=lambda value: bytes.fromhex(value["hex"]) if "hex" in value else value)
-        ties = None if fields["ties"] is None else tuple(fields["ties"])
-        rows = tuple(map(tuple, fields["rows"]))
-        return cls(tuple(fields["columns"]), rows, ties, fields["reads_table"], fields.get("is_constant", False))
+        return cls._from_fields(
+            json.loads(text, object_hook=lambda value: bytes.fromhex(value["hex"]) if "hex" in value else value)
+        )
+
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> Self:
+        return cls(
+            columns=tuple(fields["columns"]),
+            rows=tuple(map(tuple, fields["rows"])),
+            ties=None if fields["ties"] is None else tuple(fields["ties"]),
+            reads_table=fields["reads_table"],
+            is_constant=fields.get("is_constant", False),
+            with_ties=cls._from_fields(fields["with_ties"]) if "with_ties" in fields else None,
+            has_inner_tie=fields.get("has_inner_tie", False),
+        )
 
     def preview(self, title: str, start: int = 0) -> RowPreview:
         """Return a few rows for display, beginning at index `start`."""
@@ -56,6 +75,12 @@ class Answer:
         if start:
             title = f"{title} (from row {start + 1})"
         return RowPreview(title, self.columns, rows, len(self.rows))
+
+
+def _encode(value: Answer | bytes) -> dict[str, Any]:
+    if isinstance(value, bytes):
+        return {"hex": value.hex()}
+    return {name: field for name, field in vars(value).items() if field or name not in _OPTIONAL_FIELDS}
 
 
 def preview_difference(title: str, answer: Answer, other_title: str, other: Answer) -> tuple[RowPreview, RowPreview]:
@@ -89,9 +114,9 @@ def _to_short_literal(value: Cell) -> str:
 
 
 def matches(gold: Answer, prediction: Answer) -> bool:
-    """Return whether a prediction earns the reward.
+    """Return whether a prediction is right, as far as its result on one database can show.
 
-    To prevent reward hacking, an empty result never does, and neither does a constant if the gold reads a table.
+    To prevent reward hacking, an empty result never is, and neither is a constant if the gold reads a table.
     """
     if not prediction.rows or (gold.reads_table and not prediction.reads_table):
         return False
@@ -99,40 +124,53 @@ def matches(gold: Answer, prediction: Answer) -> bool:
 
 
 def matches_by_benchmark_rules(gold: Answer, prediction: Answer) -> bool:
-    """Return whether a prediction is correct by the rules of published benchmarks.
+    """Return whether a prediction is correct by loose rules, like those of published benchmarks.
 
-    Unlike in `matches`, tied rows must come in the gold's exact order, and empty or constant results can be correct.
+    Tied rows must be the gold's own, in its exact order, and empty or constant results can be correct.
     """
     if gold.ties is not None:
-        gold = replace(gold, ties=(1,) * len(gold.rows))
+        gold = replace(gold, ties=(1,) * len(gold.rows), with_ties=None)
     return have_same_rows(gold, prediction)
 
 
+class _TieGroup(NamedTuple):
+    """Some consecutive rows of an answer, and the gold's rows from which they may be chosen."""
+
+    positions: slice
+    choices: slice
+
+
 def have_same_rows(gold: Answer, other: Answer) -> bool:
-    """Return whether `other` has the gold's rows, in an order that the gold allows. Column order is ignored."""
+    """Return whether `other` has rows that the gold allows, in an order that it allows. Column order is ignored."""
     if gold.rows == other.rows:
         return True
     if len(gold.rows) != len(other.rows) or len(gold.rows[0]) != len(other.rows[0]):
         return False
-    boundaries = [0, *accumulate(gold.ties or [len(gold.rows)])]
-    tie_groups = [slice(start, stop) for start, stop in pairwise(boundaries)]
-    if _tie_groups_match(gold.rows, other.rows, tie_groups):
+    allowed = gold.with_ties if gold.with_ties and gold.ties else gold
+    tie_groups = list(map(_TieGroup, _slice_tie_groups(gold), _slice_tie_groups(allowed)))
+    if _tie_groups_match(allowed.rows, other.rows, tie_groups):
         return True
     if len(gold.rows[0]) < 2:
         return False
-    attempts = _try_column_orders(_transpose(gold.rows), _transpose(other.rows), tie_groups)
+    attempts = _try_column_orders(_transpose(allowed.rows), _transpose(other.rows), tie_groups)
     return any(islice(attempts, _MAX_COLUMN_ORDERS))
 
 
-def _tie_groups_match(left: Sequence[Row], right: Sequence[Row], tie_groups: list[slice]) -> bool:
-    return all(is_same_multiset(left[group], right[group]) for group in tie_groups)
+def _slice_tie_groups(answer: Answer) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise([0, *accumulate(answer.ties or [len(answer.rows)])])]
+
+
+def _tie_groups_match(allowed: Sequence[Row], rows: Sequence[Row], tie_groups: list[_TieGroup]) -> bool:
+    return all(_are_among(rows[group.positions], allowed[group.choices]) for group in tie_groups)
 
 
 def _transpose(rows: Sequence[Row]) -> list[Row]:
     return list(zip(*rows, strict=True))
 
 
-def _try_column_orders(gold_columns: list[Row], other_columns: list[Row], tie_groups: list[slice]) -> Iterator[bool]:
+def _try_column_orders(
+    gold_columns: list[Row], other_columns: list[Row], tie_groups: list[_TieGroup]
+) -> Iterator[bool]:
     """Search, by backtracking, for an order of `other_columns` that gives the gold's rows.
 
     Each step yields whether it completed such an order, so that the caller can limit the number of steps.
@@ -151,16 +189,22 @@ def _try_column_orders(gold_columns: list[Row], other_columns: list[Row], tie_gr
 
 def is_same_multiset(left: Sequence[Row], right: Sequence[Row]) -> bool:
     """Return whether two lists hold the same rows in any order. Floats may differ by their rounding."""
-    if left == right or Counter(left).items() == Counter(right).items():
+    return len(left) == len(right) and _are_among(left, right)
+
+
+def _are_among(left: Sequence[Row], right: Sequence[Row]) -> bool:
+    """Return whether each row on the left can be paired with its own equal row on the right."""
+    if left == right:
         return True
-    if len(left) != len(right):
-        return False
+    left_counts, right_counts = Counter(left), Counter(right)
+    if left_counts.items() == right_counts.items() or (len(left) < len(right) and left_counts <= right_counts):
+        return True
     has_floats = [float in map(type, column) for column in _transpose([*left, *right])]
     if not any(has_floats):
         return False
     left_groups = _group_by_exact_cells(left, has_floats)
     right_groups = _group_by_exact_cells(right, has_floats)
-    if left_groups.keys() != right_groups.keys():
+    if not left_groups.keys() <= right_groups.keys():
         return False
     return all(_match_within_tolerance(left_groups[key], right_groups[key]) for key in left_groups)
 
@@ -182,8 +226,8 @@ def _group_by_exact_cells(rows: Sequence[Row], has_floats: list[bool]) -> dict[R
 
 
 def _match_within_tolerance(left: list[tuple[float, ...]], right: list[tuple[float, ...]]) -> bool:
-    """Return whether every row of numbers can be paired with its own nearly equal row on the other side."""
-    if len(left) != len(right):
+    """Return whether every row of numbers can be paired with its own nearly equal row on the right."""
+    if len(left) > len(right):
         return False
     # With both sides sorted, a row's partner is nearly always the first candidate.
     unmatched = sorted(right, reverse=True)

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 from goldline.gold.checks.gold_query import GoldQuery, OpenDatabase, Proof
+from goldline.gold.checks.limits import mark_other_choices
 from goldline.gold.checks.registry import CHECK_FUNCTIONS
 from goldline.gold.constants import mark_constant
 from goldline.gold.failures import raise_if_machine_failure
@@ -80,7 +81,8 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     else:
         difficulty = difficulty_label(gold.original_sql)
     parsed = gold.tree is not None and not gold.misparsed
-    answer = mark_constant(gold.answer, sql, database.sandbox)
+    is_tied = any(finding.check == "tie-at-limit" for finding in gold.findings)
+    answer = mark_constant(mark_other_choices(gold) if is_tied else gold.answer, sql, database.sandbox)
     return Examination(tuple(gold.findings), answer.to_json(), parsed, difficulty)
 
 

@@ -8,9 +8,13 @@ for sort keys, collations and NULLs decide, and the query doesn't have to be par
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
-from goldline.gold.answers import Answer, Row
+from goldline.gold.answers import Answer, Row, have_same_rows
 from goldline.gold.sql_text import tokenize_sql
+
+_ROWS_PAST_THE_LIMIT = (100, 10_000)
+"""How far past a LIMIT to look for the end of its tied rows: first a little, and then as far as is worth storing."""
 
 
 def make_tie_breakers(column_count: int, descending: bool, has_collations: bool) -> list[str]:
@@ -33,12 +37,55 @@ def mark_ties(answer: Answer, sql: str, run: Callable[[str], Answer | None], has
     """Return the answer of `sql` with its `ties` filled in. `run` runs a query, and returns None if that fails."""
     if answer.ties is None or len(answer.rows) < 2:
         return answer
-    column_count = len(answer.columns)
-    ascending = run(break_ties(sql, make_tie_breakers(column_count, descending=False, has_collations=has_collations)))
-    descending = run(break_ties(sql, make_tie_breakers(column_count, descending=True, has_collations=has_collations)))
+    ascending, descending = map(run, _break_ties_both_ways(sql, len(answer.columns), has_collations))
     if not ascending or not descending or not len(ascending.rows) == len(descending.rows) == len(answer.rows):
         return answer
     return replace(answer, ties=_measure_tie_groups(ascending.rows, descending.rows))
+
+
+def mark_ties_at_limit(answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool) -> Answer:
+    """Return the answer of `sql` with `with_ties` filled in, if its outer LIMIT or OFFSET cuts through tied rows."""
+    parts = _split_at_limit(sql) if answer.ties else None
+    offset = run(f"SELECT max(0, CAST(({parts[1]}) AS INTEGER))") if parts else None
+    if not parts or not offset or not isinstance(start := offset.rows[0][0], int):
+        return answer
+    stop = start + len(answer.rows)
+    for margin in _ROWS_PAST_THE_LIMIT:
+        longer_sql = f"{parts[0]} LIMIT {stop + margin}"
+        ascending, descending = map(run, _break_ties_both_ways(longer_sql, len(answer.columns), has_collations))
+        if not ascending or not descending or not stop <= len(ascending.rows) == len(descending.rows):
+            return answer
+        boundaries = [0, *accumulate(_measure_tie_groups(ascending.rows, descending.rows))]
+        groups = [(low, high) for low, high in pairwise(boundaries) if high > start and low < stop]
+        first, last = groups[0][0], groups[-1][1]
+        if (first, last) == (start, stop):
+            return answer
+        if last < stop + margin:
+            with_ties = Answer(answer.columns, ascending.rows[first:last], tuple(high - low for low, high in groups))
+            ties = tuple(min(high, stop) - max(low, start) for low, high in groups)
+            marked = replace(answer, ties=ties, with_ties=with_ties)
+            is_a_choice = have_same_rows(replace(marked, rows=ascending.rows[start:stop]), answer)
+            return marked if is_a_choice else answer
+    return answer
+
+
+def _split_at_limit(sql: str) -> tuple[str, str] | None:
+    """Return the query without its outer LIMIT, and the SQL of its offset. Return None if it has no such LIMIT."""
+    tokens = tokenize_sql(sql)
+    outer = {token.lower: token for token in tokens if token.depth == 0}
+    if "limit" not in outer:
+        return None
+    limit, offset = outer["limit"], "0"
+    if "offset" in outer and outer["offset"].start > limit.start:
+        offset = sql[outer["offset"].stop : tokens[-1].stop]
+    elif "," in outer and outer[","].start > limit.start:
+        offset = sql[limit.stop : outer[","].start]
+    return sql[: limit.start], offset
+
+
+def _break_ties_both_ways(sql: str, column_count: int, has_collations: bool) -> list[str]:
+    """Return the query with its ties broken in ascending order, and then in descending order."""
+    return [break_ties(sql, make_tie_breakers(column_count, reverse, has_collations)) for reverse in (False, True)]
 
 
 def _measure_tie_groups(ascending: Sequence[Row], descending: Sequence[Row]) -> tuple[int, ...]:

@@ -135,7 +135,7 @@ class Kind(ABC):
     """The pydantic model of the recipe's section that is named after the kind."""
     fields: Sequence[Field]
     """The fields of a record. One of them must be `id`."""
-    derived_columns: ClassVar[Sequence[str]] = ()
+    derived_columns: Sequence[str] = ()
     """The columns that the kind adds to the rows and that the dataset stores."""
     judge_columns: Sequence[str] = ()
     """The columns that `judge` loads into memory for all rows. If empty, it isn't called and there are no findings."""

@@ -1,9 +1,14 @@
 """The questions of a `sql` dataset as a table of prompts, for reinforcement learning trainers such as TRL."""
 
+import json
+
 import pyarrow as pa
 
 from goldline.errors import InputError
 from goldline.store.dataset import Dataset
+
+SUITE_COLUMN = "test_suite"
+"""The column of the rows that holds each test suite as JSON. The `gold` of a prompt has a field of the same name."""
 
 _MESSAGES_TYPE = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
@@ -11,16 +16,33 @@ _MESSAGES_TYPE = pa.list_(pa.struct([("role", pa.string()), ("content", pa.strin
 def prompt_table(dataset: Dataset, split: str) -> pa.Table:
     """Return a split as the columns `prompt`, `row_id`, `database`, `gold_sql` and `gold`.
 
-    `prompt` is a list of chat messages, and `gold` is the result of the gold query, as JSON.
+    `prompt` is a list of chat messages, and `gold` is the result of the gold query as JSON, with its test suite.
     """
     check_is_sql_dataset(dataset)
-    rows = dataset.rows(split)
+    gold_columns = list_gold_columns(dataset)
+    rows = dataset.rows(split, ["row_id", "database", "gold_sql", "request", *gold_columns])
     check_answers(dataset, rows)
     system_prompt = dataset.settings("sql")["system"]
     system_messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     prompts = [[*system_messages, {"role": "user", "content": request}] for request in rows["request"].to_pylist()]
-    table = rows.select(["row_id", "database", "gold_sql"]).append_column("gold", rows["answer"])
+    golds = [_write_gold(row["answer"], row.get(SUITE_COLUMN)) for row in rows.select(gold_columns).to_pylist()]
+    table = rows.select(["row_id", "database", "gold_sql"]).append_column("gold", pa.array(golds, pa.string()))
     return table.add_column(0, "prompt", pa.array(prompts, _MESSAGES_TYPE))
+
+
+def _write_gold(answer: str, suite: str | None) -> str:
+    """Add the suite to the answer's JSON. It stays a string, so that a reward needn't parse it for a wrong reply."""
+    return json.dumps({**json.loads(answer), SUITE_COLUMN: suite}, separators=(",", ":")) if suite else answer
+
+
+def has_suites(dataset: Dataset) -> bool:
+    """Return whether the dataset was built with test suites. If not, a column of that name is the user's own."""
+    return bool(dataset.settings("sql").get("test_suite"))
+
+
+def list_gold_columns(dataset: Dataset) -> list[str]:
+    """Return the columns of the rows that a prediction is judged by."""
+    return ["answer", SUITE_COLUMN] if has_suites(dataset) else ["answer"]
 
 
 def check_is_sql_dataset(dataset: Dataset) -> None:

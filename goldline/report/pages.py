@@ -15,6 +15,7 @@ from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.tables import STAGES
+from goldline.scoring.survivors import count_survivors
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
 from goldline.store.views import connect_to_dataset
@@ -76,6 +77,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         provenance=dataset.provenance(),
         funnel=compute_funnel(dataset),
         histograms=histograms,
+        suites=count_survivors(dataset),
         findings=findings,
         dropped=dropped,
         record=run.record if run else None,

@@ -4,19 +4,17 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from goldline.engine.pool import ProcessPool
 from goldline.gold.answers import Answer
 from goldline.gold.audit import Database
-from goldline.gold.cache import QueryCache
 from goldline.gold.sandbox import Limits, Sandbox
-from goldline.gold.suites.checking import SuiteChecker
-from goldline.gold.suites.generation import SuiteGenerator
+from goldline.gold.suites.source import SuiteSource
 from goldline.gold.suites.suite import Suite
 from goldline.progress import Progress
+from goldline.scoring.judging import Judge
 from goldline.scoring.official import OfficialScorer
 from goldline.scoring.predictions import Prediction
 
@@ -44,35 +42,20 @@ class AnsweredQuestion:
 class ScoringDatabase:
     """One real database, with the scorers and the test suites that belong to it."""
 
-    def __init__(self, path: Path, limits: Limits, cache: QueryCache | None) -> None:
-        self.sandbox = Sandbox(path, limits)
-        self.official = OfficialScorer(self.sandbox)
-        self._cache = cache
+    def __init__(self, database: Database, limits: Limits, cache_folder: Path | None) -> None:
+        self.judge = Judge(Sandbox(database.path, limits))
+        self.official = OfficialScorer(self.judge.sandbox)
+        self._source = SuiteSource(self.judge.sandbox, cache_folder, database.digest)
         self._suites: dict[str, Suite] = {}
-
-    @cached_property
-    def checker(self) -> SuiteChecker:
-        return SuiteChecker(self.sandbox)
-
-    @cached_property
-    def _generator(self) -> SuiteGenerator:
-        return SuiteGenerator(self.sandbox)
 
     def get_suite(self, sql: str, answer: Answer) -> Suite:
         """Return the test suite of a query with this real answer. It is generated unless it is in the cache."""
         if sql not in self._suites:
-            if self._cache and (cached := self._cache.get_texts([sql])):
-                self._suites[sql] = Suite.from_json(cached[sql])
-            else:
-                self._suites[sql] = self._generator.generate(sql, answer)
-                if self._cache:
-                    self._cache.put_texts({sql: self._suites[sql].to_json()})
+            self._suites[sql] = Suite.from_json(self._source.get_json(sql, answer))
         return self._suites[sql]
 
     def close(self) -> None:
-        if "checker" in vars(self):
-            self.checker.close()
-        self.sandbox.close()
+        self.judge.close()
 
 
 @dataclass(frozen=True)
@@ -81,12 +64,12 @@ class _Batch(Generic[Result]):
 
     function: Callable[[AnsweredQuestion, ScoringDatabase], Result]
     questions: Sequence[AnsweredQuestion]
-    path: Path
+    database: Database
     limits: Limits
-    cache: QueryCache | None
+    cache_folder: Path | None
 
     def run(self) -> dict[int, Result]:
-        with closing(ScoringDatabase(self.path, self.limits, self.cache)) as database:
+        with closing(ScoringDatabase(self.database, self.limits, self.cache_folder)) as database:
             return {question.position: self.function(question, database) for question in self.questions}
 
 
@@ -106,9 +89,8 @@ def map_questions(
     size = min(_MAX_QUESTIONS_PER_BATCH, max(10, len(questions) // (workers * _BATCHES_PER_WORKER)))
     batches = []
     for name, group in questions_by_database.items():
-        path, digest = databases[name].path, databases[name].digest
-        cache = QueryCache(cache_folder, digest, limits, "suites") if cache_folder and digest else None
-        batches += [_Batch(function, group[i : i + size], path, limits, cache) for i in range(0, len(group), size)]
+        for start in range(0, len(group), size):
+            batches.append(_Batch(function, group[start : start + size], databases[name], limits, cache_folder))
 
     results: dict[int, Result] = {}
     with progress.bar("predictions", len(questions)) as advance, ProcessPool(workers, preload=[__name__]) as pool:

@@ -87,14 +87,14 @@ def _form_camps(question: AnsweredQuestion, gold: Answer, database: ScoringDatab
 def _are_equivalent(sql: str, other: str, camp: _Camp, database: ScoringDatabase) -> bool:
     """Return whether each of two queries passes the other's test suite."""
     return sql == other or not any(
-        database.checker.check(database.get_suite(first, camp.answers[first]), second)
+        database.judge.checker.check(database.get_suite(first, camp.answers[first]), second)
         for first, second in ((sql, other), (other, sql))
     )
 
 
 def _is_repaired_to(gold: Answer, sql: str, database: ScoringDatabase) -> bool:
     """Return whether the audit finds a fault in a query, and repairing that fault gives the gold's answer."""
-    findings = examine(sql, OpenDatabase(database.sandbox)).findings
+    findings = examine(sql, OpenDatabase(database.judge.sandbox)).findings
     answers = (database.official.run(finding.suggestion) for finding in findings if finding.suggestion)
     return any(isinstance(answer, Answer) and have_same_rows(gold, answer) for answer in answers)
 

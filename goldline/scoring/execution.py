@@ -1,21 +1,24 @@
 """Execution accuracy: running predicted queries, comparing their results with the gold's, and counting the matches.
 
-Each prediction is compared in two ways. The audit's strict comparison applies to the questions that the build kept.
-The looser comparison that benchmarks use applies to dropped questions too.
+The strict rule of `judging` applies to the questions that the build kept. The looser comparison, and Spider's and
+BIRD's own, apply to dropped questions too.
 """
 
 import json
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from goldline.gold.answers import Answer, matches, matches_by_benchmark_rules
-from goldline.gold.constants import is_constant_trick
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.answers import Answer, matches_by_benchmark_rules
+from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import to_one_line
+from goldline.gold.suites.checking import Counterexample
+from goldline.loaders.prompts import has_suites
 from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
+from goldline.scoring.judging import Gold, Judge, preview_proof
+from goldline.scoring.official import OfficialMarks, OfficialScorer
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 
@@ -43,6 +46,8 @@ class HeldOutQuestion:
     """The prompt's token ids. The list is empty if no prompt could be made."""
     has_train_template: bool = False
     """Whether its gold differs from one in train only in its literals."""
+    test_suite: str | None = None
+    """The gold's test suite as JSON, if the build made one."""
 
 
 @dataclass(frozen=True)
@@ -53,15 +58,23 @@ class ScoredAnswer:
     error: str | None = None
     """Why the query could not be run."""
     correct: bool | None = None
-    """The result of the audit's comparison, or None if the build dropped the question."""
+    """Whether it is right on the real database, or None if the build dropped the question."""
     plainly_correct: bool | None = None
-    """The result of the benchmarks' comparison, or None if the question has no gold answer."""
+    """The result of the looser comparison, or None if the question has no gold answer."""
+    test_suite: bool | None = None
+    """Whether it is `correct` and passes the test suite, or None if the question was dropped or suites are off."""
+    proof: dict[str, object] | None = None
+    """If the suite rejects it: a `detail`, a `script` for sqlite3, and the first rows of the two answers as `shows`."""
+    spider: bool | None = None
+    """Whether Spider's own scorer accepts it, or None if that can't score the question."""
+    bird: bool | None = None
 
 
 class ExecutionScorer:
     """Runs queries on a dataset's own databases, under the limits that its gold was audited with."""
 
     def __init__(self, dataset: Dataset) -> None:
+        self.with_suites = has_suites(dataset)
         self._dataset = dataset
         self._sandboxes = SandboxCache(get_query_limits(dataset))
 
@@ -73,26 +86,53 @@ class ExecutionScorer:
             return Answer.from_json(question.answer)
         try:
             # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
-            return self._get_sandbox(question).run(question.gold_sql)
+            return self._get_judge(question).sandbox.run(question.gold_sql)
         except QueryError:
             return None
 
-    def score(self, question: HeldOutQuestion, gold: Answer, sql: str) -> ScoredAnswer:
-        """Run a predicted query, and compare its result with the gold's in both ways."""
-        sandbox = self._get_sandbox(question)
+    def score(self, question: HeldOutQuestion, gold: Answer | None, sql: str) -> ScoredAnswer:
+        """Run a predicted query, and compare its result with the gold's in every way that applies."""
+        scored = self._compare(question, gold, sql) if gold else ScoredAnswer(sql)
+        official = self._mark_officially(question, sql)
+        return replace(scored, spider=official.spider, bird=official.bird)
+
+    def _compare(self, question: HeldOutQuestion, gold: Answer, sql: str) -> ScoredAnswer:
+        judge = self._get_judge(question)
         try:
-            answer = sandbox.run(sql)
+            answer = judge.sandbox.run(sql)
         except QueryError as error:
-            return ScoredAnswer(sql, error.detail, correct=False if question.kept else None, plainly_correct=False)
-        correct = (matches(gold, answer) and not is_constant_trick(sql, gold, sandbox)) if question.kept else None
-        return ScoredAnswer(sql, correct=correct, plainly_correct=matches_by_benchmark_rules(gold, answer))
+            correct = False if question.kept else None
+            test_suite = correct if self.with_suites else None
+            return ScoredAnswer(sql, error.detail, correct, plainly_correct=False, test_suite=test_suite)
+        scored = ScoredAnswer(sql, plainly_correct=matches_by_benchmark_rules(gold, answer))
+        if not question.kept:
+            return scored
+        judgement = judge.judge(sql, answer, Gold(gold, question.test_suite))
+        return replace(
+            scored,
+            correct=judgement.mismatch is None,
+            test_suite=judgement.is_right if self.with_suites else None,
+            proof=_describe_proof(judge.checker.prove(judgement.rejection)) if judgement.rejection else None,
+        )
 
-    def _get_sandbox(self, question: HeldOutQuestion) -> Sandbox:
-        path = get_database_path(self._dataset, question.database or "")
-        return self._sandboxes.get_sandbox(path)
+    def _mark_officially(self, question: HeldOutQuestion, sql: str) -> OfficialMarks:
+        """Mark the query as the benchmarks' scorers would if they read the files of `write_benchmark_files`."""
+        if not question.gold_sql or not self._dataset.manifest.find_files("database", question.database or ""):
+            return OfficialMarks()
+        scorer = OfficialScorer(self._get_judge(question).sandbox)
+        return scorer.mark(_flatten_query(sql), _flatten_query(question.gold_sql))
+
+    def _get_judge(self, question: HeldOutQuestion) -> Judge:
+        return self._sandboxes.get_judge(get_database_path(self._dataset, question.database or ""))
 
 
-def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int) -> SqlScores:
+def _describe_proof(proof: Counterexample) -> dict[str, object]:
+    return {"detail": proof.detail, "script": proof.script, "shows": list(map(asdict, preview_proof(proof)))}
+
+
+def aggregate_scores(
+    questions: Sequence[HeldOutQuestion], answers: Sequence[ScoredAnswer], cut_off: int, with_suites: bool
+) -> SqlScores:
     """Compute a model's accuracy, overall and by difficulty. `cut_off` is the number of its unfinished replies."""
     results_by_difficulty = defaultdict(list)
     for question, answer in zip(questions, answers, strict=True):
@@ -112,6 +152,9 @@ def aggregate_scores(questions: Sequence[HeldOutQuestion], answers: Sequence[Sco
         },
         errors=sum(answer.error is not None for answer in answers),
         cut_off=cut_off,
+        test_suite=_compute_accuracy([answer.test_suite for answer in answers]) if with_suites else None,
+        spider=_compute_accuracy([answer.spider for answer in answers]),
+        bird=_compute_accuracy([answer.bird for answer in answers]),
         new_templates=_compute_accuracy(on_new_templates) if len(on_new_templates) < len(answers) else None,
     )
 

@@ -1,16 +1,30 @@
 """Give each system's prediction for a question a verdict, and say why."""
 
 from dataclasses import replace
+from functools import cached_property
 
-from goldline.gold.answers import Answer, have_same_rows, matches, preview_difference
-from goldline.gold.constants import is_constant_trick
+from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.query_end import take_first_statement
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import to_one_line
-from goldline.schemas.findings import RowPreview
+from goldline.gold.suites.suite import Suite
 from goldline.schemas.scores import Mark
 from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
+from goldline.scoring.judging import Gold, preview_proof
 from goldline.scoring.predictions import Prediction
+
+
+class _LazyGold(Gold):
+    """A gold whose suite is generated only if a prediction needs it."""
+
+    def __init__(self, sql: str, answer: Answer, database: ScoringDatabase) -> None:
+        super().__init__(answer)
+        self._sql = sql
+        self._database = database
+
+    @cached_property
+    def suite(self) -> Suite:
+        return self._database.get_suite(self._sql, self.answer)
 
 
 def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list[Mark]:
@@ -35,24 +49,23 @@ def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: Scoring
     answer = database.official.run(sql)
     if isinstance(answer, QueryError):
         return Mark(position, "wrong", f"It fails: {answer}")
-    if not have_same_rows(gold, answer):
+    is_gold = sql == to_one_line(question.gold_sql)
+    expected = Gold(gold) if is_gold else _LazyGold(question.gold_sql, gold, database)
+    judgement = database.judge.judge(sql, answer, expected)
+    if judgement.mismatch == "other-rows":
         previews = preview_difference("The gold", gold, "The prediction", answer)
         return Mark(position, "wrong", describe_difference(gold, answer), shows=previews)
-    if not answer.rows:
-        return Mark(position, "wrong", "It returns no rows, which is never counted as right.")
-    if not matches(gold, answer) or is_constant_trick(sql, gold, database.sandbox):
+    if judgement.mismatch == "empty":
+        return Mark(position, "wrong", "It returns no rows, which only a test suite could show to be right.")
+    if judgement.mismatch == "constant":
         return Mark(position, "wrong", "Its answer is a constant, which does not come from the database.")
-    if sql == to_one_line(question.gold_sql):
+    suite = expected.suite
+    if suite is None:
         return Mark(position, "right", "It is the gold query.")
-
-    suite = database.get_suite(question.gold_sql, gold)
-    if rejection := database.checker.check(suite, sql):
-        proof = database.checker.prove(rejection)
-        shows: tuple[RowPreview, ...] = (proof.gold_answer.preview("The gold"),)
-        if proof.predicted_answer is not None:
-            shows = preview_difference("The gold", proof.gold_answer, "The prediction", proof.predicted_answer)
+    if judgement.rejection:
+        proof = database.judge.checker.prove(judgement.rejection)
         reason = f"It matches on the real database only by luck. {proof.detail}"
-        return Mark(position, "lucky", reason, proof.script, shows=shows)
+        return Mark(position, "lucky", reason, proof.script, shows=preview_proof(proof))
     if not suite.databases:
         return Mark(position, "right", f"It gives the gold's answer, but there is no test suite. {suite.problem}")
     return Mark(position, "right", "It gives the gold's answer on the real database and on the test suite.")

@@ -1,35 +1,30 @@
-"""The reward for a model's SQL: 1 if it gives the gold's answer, and otherwise 0."""
+"""The reward for a model's SQL: 1 if it gives the gold's answer, also on its test suite, and otherwise 0."""
 
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from goldline.errors import InputError
-from goldline.gold.answers import Answer, matches
-from goldline.gold.constants import is_constant_trick, mark_constant
+from goldline.gold.answers import Answer
+from goldline.gold.constants import mark_constant
 from goldline.gold.databases import find_databases
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import Limits, QueryError, Sandbox
-from goldline.gold.ties import mark_ties
+from goldline.gold.ties import mark_ties, mark_ties_at_limit
 from goldline.loaders.prompts import check_is_sql_dataset
+from goldline.scoring.judging import Gold
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 
-# A trainer scores a group of replies to one question in a row, so few answers need to be kept.
+if TYPE_CHECKING:
+    from goldline.scoring.gold_sql import GoldMaker
+
+# A trainer scores a group of replies to one question in a row, so few golds need to be kept ready for use.
 _MAX_CACHED_GOLDS = 64
-
-
-def compute_reward(sql: str, gold: Answer | None, sandbox: Sandbox) -> float:
-    """Run the query, and return 1 if its result matches `gold`. Raises `QueryError` if the query fails or is refused.
-
-    One row more than the gold has is enough to show a mismatch, so a huge result is never read in full.
-    """
-    max_rows = len(gold.rows) + 1 if gold else 1
-    answer = sandbox.run(sql, max_rows=max_rows)
-    return float(gold is not None and matches(gold, answer) and not is_constant_trick(sql, gold, sandbox))
 
 
 def run_gold(sql: str, sandbox: Sandbox) -> Answer:
@@ -42,7 +37,8 @@ def run_gold(sql: str, sandbox: Sandbox) -> Answer:
             return None
 
     has_collations = any("collate" in text.lower() for text in (sql, *(entry.sql for entry in sandbox.schema.values())))
-    return mark_constant(mark_ties(sandbox.run(sql), sql, run_variant, has_collations), sql, sandbox)
+    answer = mark_ties(sandbox.run(sql), sql, run_variant, has_collations)
+    return mark_constant(mark_ties_at_limit(answer, sql, run_variant, has_collations), sql, sandbox)
 
 
 @dataclass
@@ -53,6 +49,8 @@ class SqlReward:
     """A dataset, or a folder of SQLite files."""
     limits: Mapping[str, int] | None = None
     """Limits on a query's `steps`, `rows` and `bytes`. They default to the dataset's."""
+    test_suite: bool = True
+    """Whether a reply must also pass the gold's test suite. For a gold given as SQL, the suite is generated."""
 
     def __post_init__(self) -> None:
         default_limits = Limits()
@@ -62,11 +60,11 @@ class SqlReward:
         self.__name__ = "sql_reward"  # TRL logs each reward function under its name.
         self._lock = threading.Lock()
         self._sandboxes = SandboxCache(Limits(**vars(default_limits) | dict(self.limits or {})))
-        self._get_gold_answer = lru_cache(_MAX_CACHED_GOLDS)(self._run_gold)
+        self._get_gold = lru_cache(_MAX_CACHED_GOLDS)(self._read_gold)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the arguments, because the lock and the open databases can't be pickled."""
-        return type(self), (self.databases, self.limits)
+        return type(self), (self.databases, self.limits, self.test_suite)
 
     def __call__(
         self,
@@ -88,20 +86,35 @@ class SqlReward:
         else:
             path = find_databases(Path(self.databases), [database])[database]
         with self._lock:
-            answer = Answer.from_json(gold) if gold.lstrip().startswith("{") else self._get_gold_answer(gold, path)
+            expected = self._get_gold(gold, path)
             try:
-                return compute_reward(extract_sql(reply), answer, self._sandboxes.get_sandbox(path))
+                return self._sandboxes.get_judge(path).reward(extract_sql(reply), expected)
             except QueryError:
                 return 0.0
 
-    def _run_gold(self, sql: str, path: Path) -> Answer:
+    def _read_gold(self, gold: str, path: Path) -> Gold:
+        if gold.lstrip().startswith("{"):
+            return Gold.from_json(gold) if self.test_suite else Gold(Answer.from_json(gold))
         try:
-            return run_gold(sql, self._sandboxes.get_sandbox(path))
+            if self.test_suite:
+                return self._gold_maker.make_gold(gold, path)
+            return Gold(run_gold(gold, self._sandboxes.get_sandbox(path)))
         except QueryError as error:
             raise InputError(
-                f"The gold query {sql!r} fails on {path.name}: {error}\n"
+                f"The gold query {gold!r} fails on {path.name}: {error}\n"
                 "Fix it or leave its question out. `goldline audit` lists all such questions."
             ) from None
+
+    @cached_property
+    def _gold_maker(self) -> "GoldMaker":
+        if find_spec("sqlglot") is None:
+            raise InputError(
+                "Generating a test suite for gold SQL needs sqlglot. Install it with `pip install sqlglot`, or pass "
+                "the `gold` column of `prompt_dataset`, which has the suite. To do without, use `test_suite=False`."
+            )
+        from goldline.scoring.gold_sql import GoldMaker
+
+        return GoldMaker(self._sandboxes)
 
 
 def _get_reply_text(completion: str | Sequence[Mapping[str, Any]]) -> str:

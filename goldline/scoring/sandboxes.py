@@ -6,6 +6,7 @@ from pathlib import Path
 from goldline.errors import InputError
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.schema_text import SchemaText
+from goldline.scoring.judging import Judge
 from goldline.store.dataset import Dataset
 
 _MAX_CACHED_DATABASES = 32
@@ -16,17 +17,20 @@ class SandboxCache:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._sandboxes: OrderedDict[Path, Sandbox] = OrderedDict()
+        self._judges: OrderedDict[Path, Judge] = OrderedDict()
         self._schemas: OrderedDict[Path, SchemaText] = OrderedDict()
 
     def get_sandbox(self, path: Path) -> Sandbox:
-        if path not in self._sandboxes:
-            self._sandboxes[path] = Sandbox(path, self._limits)
-        self._sandboxes.move_to_end(path)
-        if len(self._sandboxes) > _MAX_CACHED_DATABASES:
-            _, oldest = self._sandboxes.popitem(last=False)
+        return self.get_judge(path).sandbox
+
+    def get_judge(self, path: Path) -> Judge:
+        if path not in self._judges:
+            self._judges[path] = Judge(Sandbox(path, self._limits))
+        self._judges.move_to_end(path)
+        if len(self._judges) > _MAX_CACHED_DATABASES:
+            _, oldest = self._judges.popitem(last=False)
             oldest.close()
-        return self._sandboxes[path]
+        return self._judges[path]
 
     def get_schema(self, path: Path) -> SchemaText:
         """Return the database's schema as text for a model, without sample rows."""

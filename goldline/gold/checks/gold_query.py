@@ -113,6 +113,10 @@ class GoldQuery:
         return any(token.depth == 0 and token.lower == "limit" for token in self.tokens)
 
     @cached_property
+    def has_inner_order(self) -> bool:
+        return any(token.depth and token.lower == "order" for token in self.tokens)
+
+    @cached_property
     def uses_random(self) -> bool:
         functions = (token.unquoted.lower() for token, following in pairwise(self.tokens) if following.text == "(")
         return any(name in ("random", "randomblob") for name in functions)

@@ -10,13 +10,13 @@ from itertools import product, zip_longest
 
 from sqlglot import exp
 
-from goldline.gold.answers import is_same_multiset
+from goldline.gold.answers import Answer, have_same_rows, is_same_multiset
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
 from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, iter_selects
 from goldline.gold.parsing.editing import to_sql, verbatim
 from goldline.gold.sql_text import quote_if_needed
-from goldline.gold.ties import break_ties
+from goldline.gold.ties import break_ties, mark_ties_at_limit
 from goldline.schemas.findings import Verdict
 
 _MAX_ROTATIONS = 8
@@ -62,6 +62,18 @@ def _check_cutoffs(gold: GoldQuery, check_name: str, problem: str) -> Iterator[P
         variants = _vary_tie_order(gold, cutoff)
         for proof in gold.prove_disagreement(detail, variants, compare_order=subquery is not None):
             yield _add_rows_at_cutoff(gold, cutoff, proof)
+
+
+def mark_other_choices(gold: GoldQuery) -> Answer:
+    """Return the answer of a gold that has a `tie-at-limit` finding, with what its other right answers can be."""
+    for cutoff in find_cutoffs(gold):
+        is_inner_tie = cutoff.check == "tie-at-limit" and _get_subquery(gold, cutoff)
+        if is_inner_tie and any(gold.prove_disagreement("", _vary_tie_order(gold, cutoff))):
+            return replace(gold.answer, has_inner_tie=True)
+    marked = mark_ties_at_limit(gold.answer, gold.original_sql, gold.probe, gold.has_collations)
+    # `order-dependent` is not checked once a tie is found, so the tie may not be all that the gold leaves open.
+    backwards = None if gold.has_inner_order else gold.probe(gold.original_sql, reverse_scans=True)
+    return marked if backwards is None or have_same_rows(marked, backwards) else gold.answer
 
 
 def find_cutoffs(gold: GoldQuery) -> Iterator[Cutoff]:

@@ -81,7 +81,7 @@ def _may_filter_by_float_sum(gold: GoldQuery) -> bool:
 
 def _check_reversed_scans(gold: GoldQuery) -> Iterator[Proof]:
     """Yield a proof if the answer changes when SQLite reads each table from its last row."""
-    if any(token.depth and token.lower == "order" for token in gold.tokens):
+    if gold.has_inner_order:
         return  # SQLite would also reverse a sorted subquery, which no order of the stored rows could do.
     answer = gold.probe(gold.original_sql, reverse_scans=True)
     if answer and not have_same_rows(gold.answer, answer):

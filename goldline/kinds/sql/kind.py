@@ -36,6 +36,7 @@ from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
 from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.kinds.sql.settings import SqlSettings
+from goldline.loaders.prompts import SUITE_COLUMN
 from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold
@@ -61,8 +62,8 @@ class Sql(Kind):
     Settings = SqlSettings
     settings: SqlSettings
     fields = FIELDS
-    derived_columns = ("verdict", "answer", "prompt", "request")
-    judge_columns = (
+    derived_columns: Sequence[str] = ("verdict", "answer", "prompt", "request")
+    judge_columns: Sequence[str] = (
         "question",
         "database",
         "evidence",
@@ -84,6 +85,9 @@ class Sql(Kind):
         super().__init__(settings, locations)
         # This reports a bad template early. The result isn't kept, because it can't be pickled for a worker.
         self._compile_template()
+        if settings.test_suite:
+            self.derived_columns = (*self.derived_columns, SUITE_COLUMN)
+            self.judge_columns = (*self.judge_columns, "excused", "suite_problem")
 
     def cache_settings(self) -> dict[str, Json]:
         settings = super().cache_settings()
@@ -133,8 +137,9 @@ class Sql(Kind):
         return attachments
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
-        """Apply the corrections, then run and audit each gold query. `judge` acts on the findings."""
+        """Apply the corrections, audit each gold query, and generate its test suite. `judge` acts on the findings."""
         from goldline.gold.audit import Database, audit_questions
+        from goldline.kinds.sql.suites import add_suites
 
         is_audited = marks.is_kept(rows)
         rows = apply_corrections(rows, self._read_corrections(attached))
@@ -151,6 +156,8 @@ class Sql(Kind):
             parsed=audit.answers["parsed"],
             audited=is_audited,
         )
+        if self.settings.test_suite:
+            rows = add_suites(Checked(rows, audit.findings), databases, self.settings, cache)
         return Checked(rows, audit.findings)
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:

@@ -35,6 +35,12 @@ def drop_by_verdict(checked: Checked, drop: Sequence[str], locations: RecipeLoca
     rows = marks.drop(marks.with_columns(rows, verdict=verdicts), "filter", reasons, details)
     overruled_notes = pc.binary_join_element_wise("in review, despite", reasons, " ")
     rows = marks.note(rows, "filter", "kept", pc.if_else(is_overruled, overruled_notes, None))
+    if "excused" in rows.column_names:
+        excuses = pc.binary_join_element_wise(
+            "its test suite judges it, despite", judged.verdicts["excused_check"], " "
+        )
+        rows = marks.note(rows, "filter", "kept-with-suite", pc.if_else(is_overruled, None, excuses))
+        rows = marks.note(rows, "filter", "no-suite", rows["suite_problem"])
     unparsed_note = "the gold got only the checks that need no parse."
     rows = marks.note(rows, "filter", "unparsed", pc.if_else(pc.equal(rows["parsed"], False), unparsed_note, None))
     if had_kept_rows and not pc.any(marks.is_kept(rows)).as_py():

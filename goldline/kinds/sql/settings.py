@@ -1,8 +1,8 @@
 """The recipe's `sql` section."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from goldline.errors import suggest
 from goldline.gold.sandbox import Limits
@@ -35,6 +35,10 @@ class SqlSettings(MatchSettings):
     """The difficulty labels to keep. By default, all of them. Sources with `split: test` are not filtered."""
     drop: Annotated[list[str], OneOrMore] = Field(default=list(DEFAULT_DROP))
     """The audit verdicts and checks for which a question is dropped."""
+    test_suite: bool = True
+    """Whether to generate small databases for each question, on which a prediction must also match the gold."""
+    keep_with_suite: bool = False
+    """Whether to keep a question whose gold is tied, empty, NULL or zero, if its test suite can judge predictions."""
     corrections: RecordsFile | None = None
     """The path or URL of a file that replaces gold queries, or says to keep or drop questions, by id."""
     limits: LimitSettings = LimitSettings()
@@ -56,3 +60,9 @@ class SqlSettings(MatchSettings):
             if name not in known:
                 raise ValueError(f'"{name}" is not the name of a verdict or a check. {suggest(name, known)}')
         return names
+
+    @model_validator(mode="after")
+    def _check_suite_is_on(self) -> Self:
+        if self.keep_with_suite and not self.test_suite:
+            raise ValueError("keep_with_suite needs test suites. Remove it, or remove `test_suite: false`.")
+        return self

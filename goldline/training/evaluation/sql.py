@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
+from goldline.loaders.prompts import list_gold_columns
 from goldline.schemas.evaluations import MODEL_STAGES, SqlEvaluation, SqlScores
 from goldline.schemas.manifest import DROPPED
 from goldline.schemas.reasons import SAME_TEMPLATE
 from goldline.scoring.execution import (
     ExecutionScorer,
     HeldOutQuestion,
-    ScoredAnswer,
     aggregate_scores,
     write_benchmark_files,
 )
@@ -58,7 +58,9 @@ def load_held_out_questions(dataset: Dataset, split: str) -> list[HeldOutQuestio
     questions = []
     for table in (split, DROPPED):
         examples = dataset.examples(table)
-        records = dataset.rows(table, [*_REPORTED_COLUMNS, "answer", "evidence", "split"]).to_pylist()
+        records = dataset.rows(
+            table, [*_REPORTED_COLUMNS, *list_gold_columns(dataset), "evidence", "split"]
+        ).to_pylist()
         for row, record in enumerate(records):
             if record.pop("split") == split:
                 record["has_train_template"] = (record["source"], record["position"]) in with_train_template
@@ -98,7 +100,7 @@ def _score_replies(
     """Score one model's replies, and write them to `folder` as `answers.jsonl` and in the benchmarks' formats."""
     answers, lines, cut_off = [], [], 0
     for question, gold, reply in zip(questions, golds, replies, strict=True):
-        answer = scorer.score(question, gold, extract_sql(reply.text)) if gold else ScoredAnswer(sql="")
+        answer = scorer.score(question, gold, extract_sql(reply.text))
         answers.append(answer)
         if gold and not reply.ended:
             cut_off += 1
@@ -107,4 +109,4 @@ def _score_replies(
     folder.mkdir()
     (folder / "answers.jsonl").write_text("".join(lines))
     write_benchmark_files(folder, questions, [answer.sql for answer in answers])
-    return aggregate_scores(questions, answers, cut_off)
+    return aggregate_scores(questions, answers, cut_off, scorer.with_suites)

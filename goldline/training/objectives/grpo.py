@@ -1,8 +1,8 @@
 """Group Relative Policy Optimization (GRPO) on SQL questions.
 
-Each step samples a group of rollouts for each question, and rewards those whose SQL gives the gold's answer. The update
-moves the model towards the rollouts that beat their group's mean reward. With `train.sdpo`, the same step also distills
-the replies that follow an error in those rollouts.
+Each step samples a group of rollouts for each question, and rewards those whose SQL gives the gold's answer, on the
+real database and on its test suite. The update moves the model towards the rollouts that beat their group's mean
+reward. With `train.sdpo`, the same step also distills the replies that follow an error in those rollouts.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,8 +18,9 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from goldline.gold.exploring import sample_errors
+from goldline.gold.suites.suite import Suite
 from goldline.loaders.examples import batch_indices
-from goldline.loaders.prompts import check_answers
+from goldline.loaders.prompts import SUITE_COLUMN, check_answers, list_gold_columns
 from goldline.progress import SILENT, Progress
 from goldline.schemas.objectives import GrpoSettings
 from goldline.schemas.train import TrainSettings
@@ -39,7 +40,7 @@ from goldline.training.objectives.rollouts import Rollout, RolloutWorker
 MAX_VALIDATION_QUESTIONS = 32
 SAMPLING_BATCH_FACTOR = 16
 """Sampling keeps only a KV cache in memory, so a batch can have this many times the tokens of a micro-batch."""
-_COLUMNS = ("row_id", "source", "question", "evidence", "database", "request", "answer")
+_COLUMNS = ("row_id", "source", "question", "evidence", "database", "request")
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class Grpo:
         self._distributed = distributed
         self._settings = settings
         self._grpo = settings.grpo
-        self._rows = dataset.rows("train", _COLUMNS)
+        self._columns = [*_COLUMNS, *list_gold_columns(dataset)]
+        self._rows = dataset.rows("train", self._columns)
         check_answers(dataset, self._rows)
         _warn_about_zero_answers(self._rows, progress)
 
@@ -106,7 +108,7 @@ class Grpo:
 
     def validation(self) -> float | None:
         """Return the fraction of a fixed sample of validation questions that greedy decoding gets wrong."""
-        rows = self._dataset.rows("validation", _COLUMNS)
+        rows = self._dataset.rows("validation", self._columns)
         records = rows.take(sample_validation_rows(len(rows), MAX_VALIDATION_QUESTIONS)).to_pylist()
         rank_records = records[self._distributed.rank :: self._distributed.size]
         rollouts = [Rollout(self._worker.make_task(record)) for record in rank_records]
@@ -265,9 +267,12 @@ def _compute_rollout_metrics(summaries: Sequence[_GroupSummary]) -> dict[str, fl
 
 
 def _warn_about_zero_answers(rows: pa.Table, progress: Progress) -> None:
-    zero_count = pc.sum(pc.match_substring(rows["answer"], '"rows":[[0]]')).as_py()
-    if zero_count:
+    """Report the questions whose answer is 0, unless a test suite can tell a right count from a lucky one."""
+    zeros = rows.filter(pc.match_substring(rows["answer"], '"rows":[[0]]')).to_pylist()
+    count = sum(not (row.get(SUITE_COLUMN) and Suite.from_json(row[SUITE_COLUMN]).can_judge) for row in zeros)
+    if count:
         progress.log(
-            f"The gold answer of {zero_count:,} train questions is 0, so any query that counts no rows earns their "
-            "reward. To drop these questions, add `zero-count` to `sql.drop`."
+            f"The gold answer of {count:,} train questions is 0, and they have no test suite that can judge them, so a "
+            "query that counts the wrong rows and finds none earns their reward. To drop these questions, add "
+            "`zero-count` to `sql.drop`. With `sql.keep_with_suite`, those that a suite can judge still stay."
         )

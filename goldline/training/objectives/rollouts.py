@@ -17,11 +17,12 @@ from goldline.gold import exploring
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError
+from goldline.loaders.prompts import SUITE_COLUMN
 from goldline.loaders.tokens import Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, Turn
 from goldline.schemas.train import EvaluateSettings
-from goldline.scoring.reward import compute_reward
+from goldline.scoring.judging import Gold
 from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
@@ -42,7 +43,7 @@ class Task:
     """The system message, if there is one, and the user's request."""
     prompt: list[int]
     """The token ids of the opening turns."""
-    gold: Answer | None = None
+    gold: Gold | None = None
 
 
 @dataclass
@@ -122,7 +123,7 @@ class RolloutWorker:
             request = record.get("request", "")
         opening_turns = [Turn(SYSTEM, self._system_prompt)] if self._system_prompt else []
         opening_turns.append(Turn(USER, request))
-        gold = Answer.from_json(record["answer"]) if record.get("answer") else None
+        gold = Gold(Answer.from_json(record["answer"]), record.get(SUITE_COLUMN)) if record.get("answer") else None
         return Task(database, opening_turns, self.encoder.prompt(self._system_prompt, request).ids, gold)
 
     def run(
@@ -214,14 +215,14 @@ class RolloutWorker:
 
     def _execute_reply(self, task: Task, reply: str) -> _Outcome:
         """Run the reply as a tool call if it is one, and otherwise as the answer."""
-        sandbox = self._databases.get_sandbox(task.database)
+        judge = self._databases.get_judge(task.database)
         if self._max_turns > 1:
-            tool_output = exploring.run_tool_call(reply, self._databases.get_schema(task.database), sandbox)
+            tool_output = exploring.run_tool_call(reply, self._databases.get_schema(task.database), judge.sandbox)
             if tool_output:
                 return _Outcome(tool_output, reward=None)
         sql = extract_sql(reply)
         try:
-            return _Outcome(observation=None, reward=compute_reward(sql, task.gold, sandbox))
+            return _Outcome(observation=None, reward=judge.reward(sql, task.gold))
         except QueryError as error:
             schema = self._databases.get_schema(task.database)
             return _Outcome(exploring.observe_failure(error, sql, schema), reward=0.0)

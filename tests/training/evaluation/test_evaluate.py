@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+import sqlite3
+from contextlib import closing
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ from goldline.training.generation import Completion, complete
 from goldline.training.loop import train
 from goldline.training.models.loading import load_starting_model
 from tests.corpus import token_ids_by_row
-from tests.shop import TINY_MODEL, question, valid_questions
+from tests.shop import TINY_MODEL, invoke_cli, question, valid_questions
 
 BY_AGE = "SELECT name FROM customers ORDER BY age DESC"
 
@@ -40,12 +42,34 @@ def test_sql_scores_and_benchmark_files_match_a_count_by_hand(shop, monkeypatch)
     assert (result.records, result.unscorable, result.after.errors) == (7, 1, 2)
     assert (result.after.audited.correct, result.after.audited.questions) == (2, 5)
     assert (result.after.whole_file.correct, result.after.whole_file.questions) == (3, 6)
+    # Spider's scorer wants the gold's order of tied rows, and BIRD's compares sets.
+    assert [(score.correct, score.questions) for score in (result.after.spider, result.after.bird)] == [(3, 6), (4, 6)]
+    assert result.after.test_suite is None
 
     folder = run.evaluation_folder(EvaluateSettings()).local / "after"
     lines = (folder / "spider.sql").read_text().splitlines()
     assert (len(lines), lines[0], all(lines)) == (7, "SELECT count(id) FROM orders", True)
     assert (folder / "gold.sql").read_text().splitlines()[2] == "SELECT count(*) FROM orders\tabsent"
     assert json.loads((folder / "bird.json").read_text())["1"] == "SELECT 5\t----- bird -----\tshop"
+
+
+def test_a_lucky_answer_loses_the_test_suite_score_and_gets_a_proof(shop, monkeypatch):
+    adults, nobody = (f"SELECT name FROM customers WHERE age > {age}" for age in (25, 50))
+    records = [question("Adults?", adults), question("Seniors?", nobody)]
+    replies = [Completion(reply, True) for reply in (adults.replace(">", ">="), f"{nobody}.0")]
+    dataset = shop.build(valid_questions([1]), records, sql={"test_suite": True, "keep_with_suite": True})
+    run = train(dataset, TrainSettings(TINY_MODEL, steps=1))
+    monkeypatch.setattr(sql_evaluation, "complete", lambda *_: replies)
+    result = evaluate(run, EvaluateSettings())
+    assert (result.after.audited.correct, result.after.test_suite.correct, run.evaluations()) == (2, 1, [result])
+    assert "50.0% (1 of 2;" in invoke_cli("show", dataset.address).partition("test suite  ")[2].splitlines()[0]
+
+    answers = run.evaluation_folder(EvaluateSettings()).local / "after/answers.jsonl"
+    lucky, right = map(json.loads, answers.read_text().splitlines())
+    assert (lucky["correct"], lucky["test_suite"], right["test_suite"], right["proof"]) == (True, False, True, None)
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.executescript(lucky["proof"]["script"])
+        assert connection.execute(adults).fetchall() != connection.execute(lucky["sql"]).fetchall()
 
 
 def test_training_raises_accuracy_on_reworded_questions(shop):

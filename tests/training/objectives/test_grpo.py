@@ -205,6 +205,24 @@ def script_replies(worker, monkeypatch, *replies):
     monkeypatch.setattr(Generator, "generate", write)
 
 
+@pytest.mark.parametrize("turns", [1, 2])
+def test_a_lucky_count_earns_nothing_in_training_or_validation_and_needs_no_warning(shop, monkeypatch, turns):
+    gold = "SELECT count(*) FROM orders WHERE size > 9"
+    sources = [
+        {"path": shop.write(f"{split}.jsonl", [question(f"{split}?", gold)]).name, "split": split}
+        for split in ("train", "validation")
+    ]
+    dataset = shop.build(sources=sources, sql={"test_suite": True}, split={"leaks": "exact", "test": 0})
+    messages, metrics = [], []
+    for seed, reply in enumerate([gold.replace("*", "id"), gold.replace(">", ">=")]):
+        ids = [*dataset.tokenizer().encode(reply, add_special_tokens=False).ids, 2]
+        monkeypatch.setattr(Generator, "generate", lambda self, model, requests, *_, ids=ids: [ids] * len(requests))
+        settings = replace(SETTINGS, steps=1, batch_size=1, sft_first=None, turns=turns, seed=seed)
+        metrics += train(dataset, settings, LogProgress(messages.append)).metrics()
+    assert [(step.objective["reward"], step.validation_loss) for step in metrics] == [(1, 0), (0, 1)]
+    assert not any("gold answer of" in message for message in messages)
+
+
 def test_a_rollout_uses_each_tool_masks_their_output_and_is_saved_as_a_trace(dataset, monkeypatch, tmp_path):
     replies = [
         "DESCRIBE returns",

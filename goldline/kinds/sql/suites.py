@@ -1,0 +1,58 @@
+"""Give each question that may be kept its test suite, and find those that only a suite lets a build keep."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from goldline.arrays import strings
+from goldline.engine import marks
+from goldline.gold.answers import Answer
+from goldline.gold.audit import Database
+from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.suites.source import SuiteSource
+from goldline.gold.suites.suite import Suite
+from goldline.gold.verdicts import EXCUSABLE_CHECKS
+from goldline.kinds.protocol import Checked
+from goldline.kinds.sql.settings import SqlSettings
+from goldline.loaders.prompts import SUITE_COLUMN
+
+
+def add_suites(checked: Checked, databases: Mapping[str, Database], settings: SqlSettings, cache: Path) -> pa.Table:
+    """Return one shard's audited rows with their suites, and with two columns for the decisions that follow.
+
+    `suite_problem` says why a suite has no database, and `excused` whether `keep_with_suite` applies to the row.
+    """
+    records = checked.rows.select(["database", "gold_sql", "answer", "decision"]).to_pylist()
+    dropping_checks = defaultdict(set)
+    for finding in checked.findings.select(["row", "check", "verdict"]).to_pylist():
+        if finding["check"] in settings.drop or finding["verdict"] in settings.drop:
+            dropping_checks[finding["row"]].add(finding["check"])
+    excusable = set(EXCUSABLE_CHECKS if settings.keep_with_suite else ())
+    rows_by_database = defaultdict(list)
+    for row, record in enumerate(records):
+        if record["answer"] and (record["decision"] == "keep" or dropping_checks[row] <= excusable):
+            rows_by_database[record["database"]].append(row)
+
+    texts: list[str | None] = [None] * len(records)
+    problems: dict[int, str] = {}
+    excused = [False] * len(records)
+    for name, rows in rows_by_database.items():
+        with Sandbox(databases[name].path, Limits(**settings.limits.model_dump())) as sandbox:
+            source = SuiteSource(sandbox, cache, databases[name].digest)
+            for row in rows:
+                answer = Answer.from_json(records[row]["answer"])
+                texts[row] = text = source.get_json(records[row]["gold_sql"], answer)
+                suite = Suite.from_json(text)
+                if not suite.databases:
+                    problems[row] = (suite.problem or "").encode(errors="backslashreplace").decode()
+                excused[row] = bool(excusable) and suite.can_judge and _knows_its_ties(answer, dropping_checks[row])
+    columns: dict[str, Any] = {SUITE_COLUMN: strings(texts), "excused": pa.array(excused, pa.bool_())}
+    return marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
+
+
+def _knows_its_ties(answer: Answer, checks: set[str]) -> bool:
+    """Return whether every right choice among tied rows can score. That fails if too many rows tie, for example."""
+    return "tie-at-limit" not in checks or answer.with_ties is not None or answer.has_inner_tie

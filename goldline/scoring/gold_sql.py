@@ -1,0 +1,39 @@
+"""Turn gold SQL that no build has seen into the answer and test suite that a build would store. This needs sqlglot."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from goldline.gold.answers import Answer
+from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.examine import examine
+from goldline.gold.sandbox import QueryError
+from goldline.gold.suites.generation import SuiteGenerator
+from goldline.gold.suites.profile import Profile, profile_database
+from goldline.scoring.judging import Gold
+from goldline.scoring.sandboxes import SandboxCache
+
+# Generating a suite takes far longer than a reward, so it is kept for later epochs. Each is a few kilobytes.
+_MAX_CACHED_SUITES = 20_000
+_MAX_CACHED_PROFILES = 256
+
+
+class GoldMaker:
+    """Audits gold queries and generates their suites. Use it from one thread at a time."""
+
+    def __init__(self, sandboxes: SandboxCache) -> None:
+        self._sandboxes = sandboxes
+        self._get_suite = lru_cache(_MAX_CACHED_SUITES)(self._generate_suite)
+        self._get_profile = lru_cache(_MAX_CACHED_PROFILES)(self._profile_database)
+
+    def make_gold(self, sql: str, path: Path) -> Gold:
+        """Return the gold of a query on the database at `path`. Raises `QueryError` if the query fails."""
+        examination = examine(sql, OpenDatabase(self._sandboxes.get_sandbox(path)))
+        if examination.answer is None:
+            raise QueryError(examination.findings[0].check, examination.findings[0].detail)
+        return Gold(Answer.from_json(examination.answer), self._get_suite(sql, path))
+
+    def _generate_suite(self, sql: str, path: Path) -> str:
+        return SuiteGenerator(self._sandboxes.get_sandbox(path), self._get_profile(path)).generate(sql).to_json()
+
+    def _profile_database(self, path: Path) -> Profile:
+        return profile_database(self._sandboxes.get_sandbox(path))

@@ -1,0 +1,109 @@
+"""The one rule for whether a predicted query is right. Rewards, evaluation and `goldline score` all use it."""
+
+import json
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self, TypeAlias
+
+from goldline.gold.answers import Answer, have_same_rows, matches, preview_difference
+from goldline.gold.constants import is_constant_trick
+from goldline.gold.sandbox import Sandbox
+from goldline.gold.suites.checking import Counterexample, Rejection, SuiteChecker
+from goldline.gold.suites.suite import Suite
+from goldline.loaders.prompts import SUITE_COLUMN
+from goldline.schemas.findings import RowPreview
+
+Mismatch: TypeAlias = Literal["other-rows", "empty", "constant"]
+
+
+class Gold:
+    """What a prediction is compared with: the gold's answer on the real database, and its test suite if it has one."""
+
+    def __init__(self, answer: Answer, suite_json: str | None = None) -> None:
+        self.answer = answer
+        self._suite_json = suite_json
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Read a value of the `gold` column of `prompt_dataset`."""
+        return cls(Answer.from_json(text), json.loads(text).get(SUITE_COLUMN))
+
+    @cached_property
+    def suite(self) -> Suite | None:
+        """The suite, which is read only when needed, because most wrong predictions fail on the real database."""
+        return Suite.from_json(self._suite_json) if self._suite_json else None
+
+    @property
+    def suite_can_judge(self) -> bool:
+        return self.suite is not None and self.suite.can_judge
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """How a prediction that runs compares with the gold."""
+
+    mismatch: Mismatch | None = None
+    """Why it is wrong on the real database, if it is."""
+    rejection: Rejection | None = None
+    """The generated database on which it is wrong, if there is one."""
+
+    @property
+    def is_right(self) -> bool:
+        return self.mismatch is None and self.rejection is None
+
+
+class Judge:
+    """Judges predictions on one real database, and on the suites of its questions. Use it from one thread at a time."""
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        """Take over the real database's sandbox, which `close` closes."""
+        self.sandbox = sandbox
+
+    @cached_property
+    def checker(self) -> SuiteChecker:
+        return SuiteChecker(self.sandbox)
+
+    def close(self) -> None:
+        if "checker" in vars(self):
+            self.checker.close()
+        self.sandbox.close()
+
+    def reward(self, sql: str, gold: Gold | None) -> float:
+        """Run a query, and return 1 if it is right. Raises `QueryError` if it fails on the real database.
+
+        One row more than a right answer can have is enough to show a mismatch, so a huge result is never read in full.
+        """
+        max_rows = len((gold.answer.with_ties or gold.answer).rows) + 1 if gold else 1
+        answer = self.sandbox.run(sql, max_rows=max_rows)
+        return float(gold is not None and self.judge(sql, answer, gold).is_right)
+
+    def judge(self, sql: str, answer: Answer, gold: Gold) -> Judgement:
+        """Judge a query that gave `answer` on the real database."""
+        mismatch = self._compare_on_real(sql, answer, gold)
+        # The gold's other answers are not known if a subquery has a tie, so another answer proves nothing.
+        if mismatch and not (gold.answer.has_inner_tie and gold.suite_can_judge):
+            return Judgement(mismatch)
+        if gold.suite and sql != gold.suite.gold_sql and (rejection := self.checker.check(gold.suite, sql)):
+            return Judgement(mismatch, rejection)
+        return Judgement()
+
+    def _compare_on_real(self, sql: str, answer: Answer, gold: Gold) -> Mismatch | None:
+        expected = gold.answer
+        # Listing all the tied rows is right too. Without a suite, a query that merely forgets the LIMIT could do that.
+        if expected.with_ties and len(answer.rows) > len(expected.rows) and gold.suite_can_judge:
+            expected = replace(expected, rows=expected.with_ties.rows, ties=expected.with_ties.ties, with_ties=None)
+        if not matches(expected, answer):
+            if not have_same_rows(expected, answer):
+                return "other-rows"
+            if answer.rows:
+                return "constant"
+            if not gold.suite_can_judge:
+                return "empty"
+        return "constant" if is_constant_trick(sql, expected, self.sandbox) else None
+
+
+def preview_proof(proof: Counterexample) -> tuple[RowPreview, ...]:
+    """Return the first rows of both answers of a proof, or of the gold's alone if the prediction fails."""
+    if proof.predicted_answer is None:
+        return (proof.gold_answer.preview("The gold"),)
+    return preview_difference("The gold", proof.gold_answer, "The prediction", proof.predicted_answer)
