@@ -2,7 +2,8 @@
 
 A plain vote on the real database mostly finds questions that can be read in two ways, and common mistakes. So:
 
-- Systems vote together only if they also agree on generated databases.
+- Systems vote together only if they also agree on generated databases. That is also where they may differ from a gold
+  whose mistake the real rows hide.
 - A gold stands if a fair share of the systems give its answer, or if the audit's repair of their query gives it.
 - An answer is no vote against the gold if it only has other columns, repeats, order or types, or finds nothing.
 """
@@ -19,7 +20,8 @@ from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.examine import examine
 from goldline.gold.query_end import take_first_statement
 from goldline.gold.sandbox import QueryError
-from goldline.gold.sql_text import format_script
+from goldline.gold.sql_text import format_script, to_one_line
+from goldline.gold.suites.checking import Rejection
 from goldline.gold.suites.guards import is_trivial
 from goldline.schemas.findings import Finding, Verdict
 from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
@@ -49,24 +51,52 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
         return None
     gold = Answer.from_json(question.answer)
     camps = _form_camps(question, gold, database)
-    voters = sum(camp.votes.total() for camp in camps)
-    supporters = sum(camp.votes.total() for camp in camps if have_same_rows(camp.answer, gold))
-    needed = max(MIN_VOTES, voters // 2 + 1, _VOTES_PER_SUPPORTER * supporters)
-    majority = next((camp for camp in camps if camp.votes.total() >= needed), None)
-    if majority is None or is_trivial(majority.answer.rows) or _differs_only_in_form(gold, majority.answer):
+    majority = max(MIN_VOTES, sum(camp.votes.total() for camp in camps) // 2 + 1)
+    largest = next((camp for camp in camps if camp.votes.total() >= majority), None)
+    if largest is None:
+        return None
+    rejections = {}
+    if have_same_rows(largest.answer, gold):
+        rejections = _find_rejections(question.gold_sql, gold, largest, database)
+        opposing = Counter({sql: largest.votes[sql] for sql in rejections})
+        supporters = largest.votes.total() - opposing.total()
+    elif is_trivial(largest.answer.rows) or _differs_only_in_form(gold, largest.answer):
+        return None
+    else:
+        opposing = largest.votes
+        supporters = sum(camp.votes.total() for camp in camps if have_same_rows(camp.answer, gold))
+    needed = max(majority, _VOTES_PER_SUPPORTER * supporters)
+    if opposing.total() < needed:
         return None
 
-    sql = min(majority.votes, key=lambda sql: (-majority.votes[sql], len(sql), sql))
-    answer = majority.answers[sql]
-    votes = sum(count for other, count in majority.votes.items() if _are_equivalent(sql, other, majority, database))
-    if votes < needed or _is_repaired_to(gold, sql, database):
+    sql = min(opposing, key=lambda sql: (-opposing[sql], len(sql), sql))
+    votes = sum(count for other, count in opposing.items() if _are_equivalent(sql, other, largest, database))
+    if votes < needed:
         return None
-    detail = (
-        f"{votes} of {len(question.predictions)} systems agree on another query. {describe_difference(gold, answer)}"
-    )
+    summary = f"{votes} of {len(question.predictions)} systems agree on another query"
+    if rejections:
+        example = database.judge.checker.prove(rejections[sql])
+        if example.predicted_answer is None or _differs_only_in_form(example.gold_answer, example.predicted_answer):
+            return None
+        summary += ", which differs from the gold only on a generated database"
+        return _make_finding(summary, sql, example.script, example.gold_answer, example.predicted_answer)
+    if _is_repaired_to(gold, sql, database):
+        return None
     proof = format_script(("The gold", question.gold_sql), ("The systems' query", sql))
+    return _make_finding(summary, sql, proof, gold, largest.answers[sql])
+
+
+def _make_finding(summary: str, sql: str, proof: str, gold: Answer, answer: Answer) -> Finding:
     previews = preview_difference("The gold", gold, "The systems' query", answer)
+    detail = f"{summary}. {describe_difference(gold, answer)}"
     return Finding("models-disagree", Verdict.SUSPECT, detail, proof, previews, suggestion=sql)
+
+
+def _find_rejections(gold_sql: str, gold: Answer, camp: _Camp, database: ScoringDatabase) -> dict[str, Rejection]:
+    """Return the rejection of each query that gives the gold's real answer, and fails its test suite."""
+    others = [sql for sql in camp.votes if sql != to_one_line(gold_sql)]
+    checked = {sql: database.judge.checker.check(database.get_suite(gold_sql, gold), sql) for sql in others}
+    return {sql: rejection for sql, rejection in checked.items() if rejection}
 
 
 def _form_camps(question: AnsweredQuestion, gold: Answer, database: ScoringDatabase) -> list[_Camp]:

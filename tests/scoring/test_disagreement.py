@@ -12,6 +12,8 @@ REPEATING_JOIN = "SELECT sum(size) FROM orders JOIN returns ON order_id = id"
 CASES = [
     # gold, three systems' predictions, whether they outvote it
     (YOUNG, [OLD, "SELECT name FROM customers WHERE 25 < age", "SELECT nobody"], True),
+    (OLD, [OLD.replace(">", ">=")] * 3, True),
+    (OLD, [OLD.replace("age > 25", "25 < age")] * 3, False),
     (YOUNG, [OLD, OLD, YOUNG], False),
     ("SELECT sum(size) FROM orders WHERE id IN (SELECT order_id FROM returns)", [REPEATING_JOIN] * 3, False),
     ("SELECT min(id) FROM orders", ["SELECT min(id) || '' FROM orders"] * 3, False),
@@ -38,4 +40,4 @@ def test_a_gold_is_suspect_only_if_systems_really_agree_against_it(shop):
     assert finding["suggestion"] in CASES[0][1][:2]
     assert run_script(shop.database, finding["proof"]) == [[(b"Eli",)], [(b"Ada",), (b"Bo",), (b"Cy",)]]
     result = goldline.audit(questions, shop.databases, predictions=files, drop="models-disagree", workers=1)
-    assert result.questions["reason"].to_pylist() == ["models-disagree", *[None] * (len(CASES) - 1)]
+    assert result.questions["reason"].to_pylist() == ["models-disagree" if case[2] else None for case in CASES]
