@@ -32,6 +32,8 @@ from goldline.engine.work import CachedFile, Outputs, WorkUnit
 from goldline.locations.bucket import map_in_threads
 
 PARTITION_ROWS = 500_000
+PARTITION_BYTES = 1 << 30
+"""A partition has at most about this many rows, and this much text, since a long document has many fingerprints."""
 MAX_PARTITIONS = 256
 """Every partition sends a file to every other, so their number is bounded. Beyond it, the partitions grow."""
 _BATCH_ROWS = 100_000
@@ -258,11 +260,12 @@ def _row_offsets(shards: Sequence[Shard]) -> Indices:
 
 
 def _make_partitions(shards: Sequence[Shard], min_count: int) -> list[Partition]:
-    """Divide the shards into partitions of about equal numbers of rows."""
+    """Divide the shards into partitions of about equal size."""
     offsets = _row_offsets(shards)
-    row_count = int(offsets[-1])
-    count = min(max(math.ceil(row_count / PARTITION_ROWS), min_count), MAX_PARTITIONS, len(shards))
-    first_shards = np.searchsorted(offsets, row_count * np.arange(count) // count).clip(max=len(shards) - 1)
+    # Each shard's load is the share of a full partition that it takes up.
+    loads = np.cumsum([0, *(max(shard.row_count / PARTITION_ROWS, shard.size / PARTITION_BYTES) for shard in shards)])
+    count = min(max(math.ceil(round(loads[-1], 6)), min_count), MAX_PARTITIONS, len(shards))
+    first_shards = np.searchsorted(loads, loads[-1] * np.arange(count) / count).clip(max=len(shards) - 1)
     bounds = [*np.unique(first_shards).tolist(), len(shards)]
     first_rows = tuple(offsets[bounds[:-1]].tolist())
     return [Partition(shards[start:stop], start, int(offsets[start]), first_rows) for start, stop in pairwise(bounds)]

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
-from goldline.arrays import Bytes, Flags, TextBuffer, booleans, contiguous
+from goldline.arrays import Bytes, Flags, Indices, TextBuffer, booleans, contiguous, offsets_from_lengths
 from goldline.schemas.folding import LOOSE_CHARACTERS, fold_characters
 
 BATCH_BYTES = 1 << 19
@@ -55,11 +55,20 @@ def fold_texts(texts: TextBuffer) -> TextBuffer:
     keep[1:] = ~(is_space[1:] & is_space[:-1])
     non_empty = np.flatnonzero(np.diff(texts.offsets))
     keep[texts.offsets[non_empty]] = True
-    lengths = np.zeros(len(texts) + 1, np.int64)
-    lengths[non_empty + 1] = np.add.reduceat(keep.view(np.uint8), texts.offsets[non_empty], dtype=np.uint32)
     kept = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)]).filter(booleans(keep))
-    collapsed = TextBuffer(kept.to_numpy(), np.cumsum(lengths))
+    collapsed = TextBuffer(kept.to_numpy(), _count_true_before(keep, texts.offsets))
     return TextBuffer.of(pc.ascii_trim(collapsed.array(), " "))
+
+
+def _count_true_before(flags: Flags, positions: Indices) -> Indices:
+    """Return how many flags are true before each position. Counting them 64 at a time is far quicker than a sum."""
+    words = np.zeros(len(flags) // 64 + 1, "<u8")
+    packed = np.packbits(flags, bitorder="little")
+    words.view(np.uint8)[: len(packed)] = packed
+    whole_words, remaining_bits = np.divmod(positions, 64)
+    low_bits = words[whole_words] & ((np.uint64(1) << remaining_bits.astype(np.uint64)) - np.uint64(1))
+    counts: Indices = offsets_from_lengths(np.bitwise_count(words).astype(np.int64))[whole_words]
+    return counts + np.bitwise_count(low_bits)
 
 
 def _fold_non_ascii(texts: TextBuffer) -> TextBuffer:
