@@ -25,12 +25,12 @@ def prompt_table(dataset: Dataset, split: str) -> pa.Table:
     system_prompt = dataset.settings("sql")["system"]
     system_messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     prompts = [[*system_messages, {"role": "user", "content": request}] for request in rows["request"].to_pylist()]
-    golds = [_write_gold(row["answer"], row.get(SUITE_COLUMN)) for row in rows.select(gold_columns).to_pylist()]
+    golds = [write_gold(row["answer"], row.get(SUITE_COLUMN)) for row in rows.select(gold_columns).to_pylist()]
     table = rows.select(["row_id", "database", "gold_sql"]).append_column("gold", pa.array(golds, pa.string()))
     return table.add_column(0, "prompt", pa.array(prompts, _MESSAGES_TYPE))
 
 
-def _write_gold(answer: str, suite: str | None) -> str:
+def write_gold(answer: str, suite: str | None) -> str:
     """Add the suite to the answer's JSON. It stays a string, so that a reward needn't parse it for a wrong reply."""
     return json.dumps({**json.loads(answer), SUITE_COLUMN: suite}, separators=(",", ":")) if suite else answer
 

@@ -80,12 +80,16 @@ class Judge:
     def judge(self, sql: str, answer: Answer, gold: Gold) -> Judgement:
         """Judge a query that gave `answer` on the real database."""
         mismatch = self._compare_on_real(sql, answer, gold)
-        # The gold's other answers are not known if a subquery has a tie, so another answer proves nothing.
-        if mismatch and not (gold.answer.has_inner_tie and gold.suite_can_judge):
-            return Judgement(mismatch)
-        if gold.suite and sql != gold.suite.gold_sql and (rejection := self.checker.check(gold.suite, sql)):
-            return Judgement(mismatch, rejection)
-        return Judgement()
+        if mismatch is None:
+            if gold.suite is None or sql == gold.suite.gold_sql:
+                return Judgement()
+            return Judgement(rejection=self.checker.check(gold.suite, sql))
+        # If a subquery has a tie, the gold's other answers are not known, so the suite decides. As for a trivial
+        # answer, nothing else speaks for the query, which must therefore not get the benefit of any doubt.
+        if gold.answer.has_inner_tie and gold.suite and gold.suite.can_judge:
+            rejection = self.checker.check(replace(gold.suite, has_trivial_answer=True), sql)
+            return Judgement(mismatch, rejection) if rejection else Judgement()
+        return Judgement(mismatch)
 
     def _compare_on_real(self, sql: str, answer: Answer, gold: Gold) -> Mismatch | None:
         expected = gold.answer

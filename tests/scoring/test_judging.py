@@ -12,7 +12,7 @@ import goldline
 from goldline.commands.export import export
 from goldline.gold.suites.generation import SuiteGenerator
 from goldline.report.pages import write_report
-from tests.shop import Shop, invoke_cli, ledger, outcomes, question
+from tests.shop import Shop, invoke_cli, ledger, make_database, outcomes, question
 
 ADULTS = "SELECT name FROM customers WHERE age > 25"
 LUCKY_ADULTS = "SELECT name FROM customers WHERE age > 21"
@@ -119,6 +119,12 @@ def test_any_choice_of_tied_rows_scores_without_a_suite(shop, cutoff, right, wro
     for ids in right + wrong:
         reply = " UNION ALL ".join(f"SELECT total + 1e-17, id FROM orders WHERE id = {number}" for number in ids)
         assert reward.score(reply, "shop", f"SELECT id, total FROM orders ORDER BY size {cutoff}") == (ids in right)
+
+
+def test_a_query_that_no_suite_can_run_does_not_pass_for_a_tie_in_a_subquery(shop):
+    make_database(shop.database, "CREATE VIRTUAL TABLE notes USING fts5(body); INSERT INTO notes VALUES ('late')")
+    replies = ["SELECT body FROM notes", ORDERS_OF_OLDEST.format(", id DESC")]
+    assert goldline.SqlReward(shop.databases)(replies, ["shop"] * 2, [GOLDS["inner-tie"]] * 2) == [0, 1]
 
 
 def test_a_tied_gold_that_a_reviewer_keeps_rewards_either_row(shop):
