@@ -71,7 +71,7 @@ class TextStep(ShuffleStep):
     def read_texts(self, shard: Shard) -> pa.Table:
         """Return the match columns of a shard, and its `text` as the kind gives it."""
         texts = self.plan.kind.match_texts(shard.read()).cast(pa.large_string())
-        return marks.with_columns(read_match_columns(shard), text=texts)
+        return marks.with_columns(read_match_columns(shard, "leak_key"), text=texts)
 
 
 def read_candidates(received: Sequence[CachedFile], first_key: int, last_key: int) -> pa.Table:

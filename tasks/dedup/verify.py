@@ -47,9 +47,12 @@ PAIRS_TO_CHECK = """
         JOIN ranked_rows later_row ON later_row.row_index = pairs.later
         JOIN ranked_rows earlier_row ON earlier_row.row_index = pairs.earlier
         WHERE later_row.reason IS NULL
-            -- Versions of one document are meant to be similar, so within a split they are all kept.
             AND (later_row.protection < earlier_row.protection OR NOT coalesce(
-                later_row."group" = earlier_row."group" AND later_row.version != earlier_row.version, false
+                -- Versions of one document are meant to be similar, so within a split they are all kept.
+                later_row."group" = earlier_row."group" AND later_row.version != earlier_row.version
+                -- So are rows with the same text that are not duplicates, such as two questions about one state.
+                OR later_row.leak_key = earlier_row.leak_key,
+                false
             ))
     )
     -- Rows with the same top candidate tend to need the same texts, so they are checked together.

@@ -180,6 +180,17 @@ def test_a_held_out_row_that_gives_away_much_of_train_gets_a_warning(tmp_path):
     assert "60 of 62 rows are dropped as leaks of one held-out row, test.jsonl:t." in " ".join(dataset.warnings)
 
 
+def test_the_near_check_keeps_rows_that_ask_different_questions_about_one_state(tmp_path):
+    questions = [{"warm": {"type": "noul", "instructions": text}} for text in ("It is warm.", "It is hot.")]
+    train = [
+        decision(n, state=prose(0, 60), questions=asked, gold={"warm": {"label": True}})
+        for n, asked in enumerate(questions)
+    ]
+    train += [decision(2, state=prose(1, 60)), decision(2, id="near", state=f"{prose(1, 60)} more")]
+    fates = list(outcomes(build_decisions(tmp_path, train, context=1024, decisions={"near_duplicates": True})).values())
+    assert (fates[:2], sorted(fates[2:])) == (["train", "train"], ["near-duplicate", "train"])
+
+
 RECORDS = {
     "sql": lambda text, n: question(text, f"SELECT count(*) + {n} FROM orders"),
     "text": lambda text, n: {"text": text},
