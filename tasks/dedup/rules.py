@@ -38,13 +38,14 @@ FIND_MATCHES = """
             PARTITION BY hash ORDER BY protection DESC, reason IS NOT NULL, content, tiebreak, name
         ) = 1
     )
-    SELECT exposed.row_index, guard.protection, guard.rule, guard.name, guard.reason
+    SELECT exposed.row_index, hash, guard.protection, guard.rule, guard.name, guard.reason
     FROM exposed JOIN best_guards guard USING (hash)
     WHERE exposed.protection < guard.protection
 """
 
 MOST_LEAKED_ROW = """
-    SELECT count(DISTINCT row_index) AS leaks, name FROM matches GROUP BY name ORDER BY leaks DESC, name LIMIT 1
+    -- Each key is counted by itself, because whether two keys of a row meet here depends on the partitions.
+    SELECT count(DISTINCT row_index) AS leaks, name FROM matches GROUP BY name, hash ORDER BY ALL DESC LIMIT 1
 """
 
 DESCRIBE_LEAKS = """

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import unicodedata
 
 import pytest
@@ -178,6 +179,19 @@ def test_a_held_out_row_that_gives_away_much_of_train_gets_a_warning(tmp_path):
     train.append({"messages": [user("Stop"), reply("Done.")]})
     dataset = build_traces(tmp_path, train, [{"id": "t", "messages": [user("Go."), reply("Gone.")]}])
     assert "60 of 62 rows are dropped as leaks of one held-out row, test.jsonl:t." in " ".join(dataset.warnings)
+
+
+def test_that_warning_names_the_same_row_with_any_number_of_partitions(tmp_path, monkeypatch):
+    prompts = ["Go", "Stop", "Wait", "Turn"]
+    train = [{"messages": [user(prompt), reply(f"Step {n}.")]} for prompt in prompts for n in range(51)]
+    train.append({"messages": [user("Rest"), reply("Done.")]})
+    test = [{"id": prompt, "messages": [user(prompt), reply("Gone.")]} for prompt in prompts]
+    warnings = build_traces(tmp_path, train, test).warnings
+    monkeypatch.setattr(shuffle, "PARTITION_ROWS", 1000)
+    shutil.rmtree(tmp_path)
+    tmp_path.mkdir()
+    assert build_traces(tmp_path, train, test).warnings == warnings
+    assert "51 of 209 rows" in " ".join(warnings)
 
 
 def test_the_near_check_keeps_rows_that_ask_different_questions_about_one_state(tmp_path):
