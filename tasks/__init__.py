@@ -10,6 +10,7 @@ from `download` to `release`.
 | `split` | Assigns each row to train, validation or test. |
 | `decontaminate` | As a part of `split`, marks the train rows that share a passage with a benchmark. |
 | `dedup` | Marks leaks between splits, and duplicates within a split. |
+| `empty_splits` | After `dedup` and `tokenize`, stops the build if a split that the recipe asks for has no rows left. |
 | `tokenize` | Chooses or trains the tokenizer, and gives each row its token ids. |
 | `publish` | Writes the rows, tokens, ledger and manifest to the store, as a version. |
 | `release` | Makes that version the latest, unless it fails a gate. |

@@ -12,6 +12,7 @@ from goldline.errors import InputError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.nested import find_leaves
 from goldline.schemas.recipe import Source
+from goldline.schemas.train import HELD_OUT
 from goldline.sources.chunks.chunk import Chunk, Document, DocumentBatch, WholeFile
 from goldline.sources.fetch.locate import Listing, SourceFile, is_remote, list_source
 from goldline.sources.fetch.selection import format_names, get_format_suffix, guess_split, is_database
@@ -19,8 +20,6 @@ from goldline.sources.fetch.skipped import SkippedFile, warn_about_skipped
 from goldline.tasks.decontaminate import check_benchmark_paths
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DownloadedSources, InputFile, SplitColumn
-
-_HELD_OUT = ("validation", "test")
 
 
 def download(plan: Plan, progress: Progress) -> DownloadedSources:
@@ -90,12 +89,12 @@ def _warn_about_held_out_names(source: Source, listing: Listing, progress: Progr
     if source.split or source.split_column:
         return
     if source.on_hub:
-        held_out = [source.from_split] if source.from_split and guess_split(source.from_split) in _HELD_OUT else []
+        held_out = [source.from_split] if source.from_split and guess_split(source.from_split) in HELD_OUT else []
     else:
         # "blood test.txt" is not a test split, so for documents only the names of their folders count.
         folders = {document.name.rpartition("/")[0] for document in listing.files[0].documents}
         names = sorted(folders) or [file.name for file in listing.files]
-        held_out = [name for name in names if guess_split(name) in _HELD_OUT]
+        held_out = [name for name in names if guess_split(name) in HELD_OUT]
         if len(held_out) == len(names):  # The user has chosen to train on exactly these.
             return
     if held_out:

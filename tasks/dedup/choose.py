@@ -19,7 +19,7 @@ from goldline.engine.shuffle import Partition, Shuffle
 from goldline.engine.work import Outputs, WorkUnit
 from goldline.schemas.manifest import SPLITS
 from goldline.tasks.dedup.keys import FIRST_BAND, RANK_ROWS
-from goldline.tasks.dedup.pair_block import Rule
+from goldline.tasks.dedup.pair_block import MatchType
 from goldline.tasks.dedup.verify import MATCHES_FILE, ROWS_FILE
 
 MATCHES_IN_RANK_ORDER = """
@@ -80,7 +80,7 @@ class _ChooseDrops(WorkUnit):
             is_dropped = np.zeros(database.execute("SELECT max(row_index) + 1 FROM rows").fetchall()[0][0], bool)
             for matches in database.stream(MATCHES_IN_RANK_ORDER):
                 database.insert("deciding_matches", _drop_in_order(matches, is_dropped))
-            rules = {"contains": Rule.CONTAINS.value, "within": Rule.WITHIN.value}
+            rules = {"contains": MatchType.CONTAINS.value, "within": MatchType.WITHIN.value}
             self.any_partition.send_back(database.query(DESCRIBE_DROPS, splits=SPLITS, key=FIRST_BAND, **rules), folder)
 
 

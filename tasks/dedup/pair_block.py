@@ -16,7 +16,7 @@ _PAIRS_FOR_EACH_ROW_TO_BOUND = 8
 """With fewer pairs than this for each row, comparing them all is quicker than first ruling some out."""
 
 
-class Rule(IntEnum):
+class MatchType(IntEnum):
     """How a later row matches an earlier one, in order of precedence."""
 
     SIMILAR = 0
@@ -28,7 +28,7 @@ class Rule(IntEnum):
 class _Match:
     pair: int
     """The position of the pair in its block."""
-    rule: Rule
+    rule: MatchType
     measure: float
     """The Jaccard similarity, or the share of one text that is within the other."""
 
@@ -72,7 +72,7 @@ class PairBlock:
             is_similar = similarities >= threshold
             for pair, similarity in zip(pairs[is_similar].tolist(), similarities[is_similar].tolist(), strict=True):
                 if not self._differ_only_in_signs(pair):
-                    matches.append(_Match(pair, Rule.SIMILAR, similarity))
+                    matches.append(_Match(pair, MatchType.SIMILAR, similarity))
                     self._match_counts[self._numbers[pair]] += ENOUGH_MATCHES if self._is_leak[pair] else 1
             is_left = (places >= limit) & (self._match_counts[self._numbers[pending]] < ENOUGH_MATCHES)
             pending, places, limit = pending[is_left], places[is_left], 2 * limit
@@ -91,7 +91,7 @@ class PairBlock:
                 held_out[earlier] = self._prepare_held_out(earlier)
             containment = held_out[earlier].measure_containment(self._texts.passages(later))
             if containment and not self._differ_only_in_signs(pair):
-                rule = Rule.CONTAINS if containment.of_held_out else Rule.WITHIN
+                rule = MatchType.CONTAINS if containment.of_held_out else MatchType.WITHIN
                 matches.append(_Match(pair, rule, containment.share))
                 first_matches[later] = pair
                 self._match_counts[self._numbers[pair]] += ENOUGH_MATCHES

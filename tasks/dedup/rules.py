@@ -15,7 +15,6 @@ from xxhash import xxh3_64_intdigest
 from goldline.arrays import contiguous
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
-from goldline.engine.shards import Shard
 from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, read_received
 from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
 from goldline.progress import Progress
@@ -83,29 +82,6 @@ def find_rule_leaks(shuffle: Shuffle, progress: Progress) -> list[Outputs]:
             "generic to test anything, remove it from its file. To drop only copies, set `split: {leaks: exact}`."
         )
     return shuffle.run(_DescribeLeaks(), matches)
-
-
-def warn_about_unguarded_rows(shards: Sequence[Shard], has_rule_keys: bool, progress: Progress) -> None:
-    """Warn about the records of a held-out file that are too broken to have any key, so that their copies are kept."""
-    is_dropped_held_out = pc.field("reason").is_valid() & (pc.field("split") != "train")
-    key_columns = ["leak_key", "rule_keys"] if has_rule_keys else ["leak_key"]
-    positions_by_source: dict[str, list[int]] = {}
-    for shard in shards:
-        # On a cluster, these two columns are already on this machine, and the keys would have to be downloaded.
-        if not len(shard.read(["split", "reason"]).filter(is_dropped_held_out)):
-            continue
-        rows = shard.read(["position", "pinned", "split", "reason", *key_columns])
-        rows = rows.filter(is_dropped_held_out & pc.field("pinned").is_valid() & pc.field("leak_key").is_null())
-        if has_rule_keys:
-            rows = rows.filter(pc.equal(pc.list_value_length(rows["rule_keys"]), 0))
-        if len(rows):
-            positions_by_source.setdefault(shard.source, []).extend(rows["position"].to_pylist())
-    for source, positions in positions_by_source.items():
-        count = "1 held-out record is" if len(positions) == 1 else f"{len(positions):,} held-out records are"
-        progress.warn(
-            f"{source}: {count} invalid and unguarded, first at position {positions[0]}. Copies of such a record "
-            "can't be found, and may be in train. Fix it; the ledger says what is wrong."
-        )
 
 
 @dataclass(frozen=True)

@@ -15,19 +15,16 @@ import pyarrow.compute as pc
 from goldline.engine import marks
 from goldline.engine.shards import add_patches
 from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, ShuffleStep, digest_table, read_received
-from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
+from goldline.engine.work import CachedFile, write_summary
 from goldline.matching.exact import digests
 from goldline.tasks.context import BuildContext
 from goldline.tasks.dedup import containment, exact, near, rules
 from goldline.tasks.dedup.choose import choose_drops
 from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, LOOSE
+from goldline.tasks.dedup.split_warnings import warn_about_large_group, warn_about_unguarded_rows
 from goldline.tasks.dedup.verify import verify_pairs
+from goldline.tasks.empty_splits import check_no_split_is_empty
 from goldline.tasks.results import DeduplicatedRows, FilteredRows
-from goldline.tasks.split import check_no_split_is_empty
-
-LARGE_GROUP_SHARE = 0.1
-LARGE_GROUP_ROWS = 50
-"""A group that the kind chose gets a warning if it exceeds both this and `LARGE_GROUP_SHARE` of the rows."""
 
 
 def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
@@ -49,8 +46,8 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     drops += choose_drops(shuffle, verify_pairs(shuffle, similar + contained.pairs, contained.boilerplate, plan))
     patches = shuffle.run(_WriteDropPatches(), drops)
 
-    _warn_about_large_group(hashes, leaks, context)
-    rules.warn_about_unguarded_rows(rows.shards, plan.kind.uses_leak_keys, context.progress)
+    warn_about_large_group(hashes, leaks, context)
+    warn_about_unguarded_rows(rows.shards, plan.kind.uses_leak_keys, context.progress)
     check_no_split_is_empty(add_patches(rows.shards, patches), plan)
     return DeduplicatedRows(
         rows.files, rows.record_counts, rows.column_types, rows.shards, rows.attachments, rows.findings, patches
@@ -102,17 +99,3 @@ class _WriteDropPatches(ShuffleStep):
         drops = drops.take(first_of_each_row).drop_columns("key")
         stage, notes = pa.repeat("split", len(drops)), pa.nulls(len(drops), pa.string())
         partition.write_patches(marks.with_columns(drops, stage=stage, notes=notes), folder)
-
-
-def _warn_about_large_group(hashes: Sequence[Outputs], leaks: Sequence[Outputs], context: BuildContext) -> None:
-    """Warn if one group holds much of the data, which usually means that unrelated rows were grouped by mistake."""
-    largest_of_each_partition = [(group, size) for outputs in leaks for group, size in read_summary(outputs)]
-    if not largest_of_each_partition:
-        return
-    group, size = min(largest_of_each_partition, key=lambda entry: (-entry[1], entry[0]))
-    unpinned_count = sum(map(read_summary, hashes))
-    if size > max(LARGE_GROUP_ROWS, LARGE_GROUP_SHARE * unpinned_count):
-        context.progress.warn(
-            f'The group "{group[:100]}" holds {size:,} of {unpinned_count:,} rows, and a group always stays in one '
-            f"split. If they are unrelated, {context.plan.kind.large_group_advice}."
-        )

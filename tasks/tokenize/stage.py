@@ -14,9 +14,9 @@ from goldline.kinds.protocol import AttachedFiles
 from goldline.progress import Progress
 from goldline.tasks.context import BuildContext
 from goldline.tasks.dedup.templates import note_shared_templates
+from goldline.tasks.empty_splits import check_no_split_is_empty
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DeduplicatedRows, TokenizedRows
-from goldline.tasks.split import check_no_split_is_empty
 from goldline.tasks.tokenize.spelling import mark_unspellable
 from goldline.tasks.tokenize.vocabulary import choose_vocabulary
 from goldline.tokenizing.encoder import encoder_for
