@@ -39,7 +39,7 @@ BUILD_CODE = (
     "arrays.py",
 )
 """The code that can change a work unit's outputs. Editing other code, such as a command, keeps the cache valid."""
-_BUILD_LIBRARIES = ("pyarrow", "duckdb", "pandera", "tokenizers", "gigatoken", "jinja2")
+_BUILD_LIBRARIES = ("pyarrow", "duckdb", "pandera", "tokenizers", "gigatoken", "jinja2", "openpyxl")
 
 _MIN_BYTES_TO_RECORD_DIGEST = 1 << 20
 """A smaller file is hashed again each time, which is as quick as looking its digest up."""

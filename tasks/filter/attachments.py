@@ -13,7 +13,7 @@ from goldline.errors import InputError
 from goldline.files import fsync, sha256_of, temporary_path
 from goldline.kinds.protocol import AttachedFiles, Attachment
 from goldline.locations.bucket import Bucket
-from goldline.progress import Progress
+from goldline.progress import Progress, WarningRecorder
 from goldline.schemas.manifest import StoredFile, fingerprint
 from goldline.store.layout import FILES_FOLDER
 from goldline.store.upload import upload_missing
@@ -27,19 +27,25 @@ def copy_attachments(shards: Sequence[Shard], plan: Plan, progress: Progress) ->
     names = sorted({name for shard in shards for name in shard.attachment_names})
     copies, identities = {}, []
     original_paths: list[Path] = []
-    for attachment in _find_attachments(names, plan, progress):
+    recorder = WarningRecorder(progress)
+    for attachment in _find_attachments(names, plan, recorder):
         checksums = _checksums(attachment, plan)
         copies[attachment.role, attachment.label] = _copy(attachment, checksums, plan)
         identities.append(_identity(attachment, checksums))
         original_paths += attachment.files
     files = _upload_for_workers(copies, plan, progress) if isinstance(plan.cache, S3Cache) else copies
-    return Attachments(files, names, original_paths, fingerprint(identities))
+    return Attachments(files, names, original_paths, fingerprint([identities, recorder.warnings]))
 
 
 def hash_originals(names: Sequence[str], plan: Plan, progress: Progress) -> str:
-    """Return the `originals_digest` that `copy_attachments` would give now, without copying anything."""
-    attachments = _find_attachments(names, plan, progress)
-    return fingerprint([_identity(attachment, _checksums(attachment, plan)) for attachment in attachments])
+    """Return the `originals_digest` that `copy_attachments` would give now, without copying anything.
+
+    It covers the warnings too, so that a new file which is skipped in a benchmark's folder leads to a build.
+    """
+    recorder = WarningRecorder(progress)
+    attachments = _find_attachments(names, plan, recorder)
+    identities = [_identity(attachment, _checksums(attachment, plan)) for attachment in attachments]
+    return fingerprint([identities, recorder.warnings])
 
 
 def manifest_entries(attached: AttachedFiles) -> list[StoredFile]:

@@ -77,6 +77,17 @@ def test_a_warning_is_stored_logged_shown_and_copied(corpus, caplog, tmp_path):
     assert goldline.open(copied.address).provenance() == dataset.provenance()
 
 
+def test_a_file_that_is_skipped_in_a_benchmarks_folder_is_reported_though_no_row_changes(corpus):
+    corpus.write("quiz/a.jsonl", [{"question": prose("quiz", 20)}])
+    recipe = corpus.recipe(documents(range(3)), text={"decontaminate": "quiz"})
+    assert goldline.build(recipe).warnings == []
+    skipped = corpus.write("quiz/more.txt", [prose("more", 20)])
+    (warning,) = goldline.build(recipe).warnings
+    assert warning.startswith("quiz: skipped more.txt")
+    skipped.unlink()
+    assert goldline.build(recipe).warnings == []
+
+
 def test_damaged_provenance_is_reported_and_built_again(corpus):
     recipe = one_large_group(corpus, license="mit")
     dataset = goldline.build(recipe)
