@@ -58,6 +58,8 @@ class ChunkSummary:
     """What the reader said, if it found the whole file empty."""
     blank_split_count: int = 0
     """How many records have no value in the source's `split_column`, unless `split_values` provides for that."""
+    unknown_split_count: int = 0
+    """With a `split_column`: how many records can't be read, so that their split is not known."""
     split_name_counts: dict[str, dict[str, int]] = field(default_factory=dict)
     """Without a `split_column`: how often each name of a split occurs, in each column that looks like one."""
 
@@ -169,6 +171,7 @@ class ValidateChunk(WorkUnit):
             if file.split_column:
                 values = read_split_values(records, file.split_column.name)
                 added["pinned"] = choose_pinned_splits(values, file.split_column, file.name)
+                summary.unknown_split_count += values.null_count
                 if "" not in file.split_column.values:
                     summary.blank_split_count += pc.sum(pc.equal(values, ""), min_count=0).as_py()
             else:

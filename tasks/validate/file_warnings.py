@@ -31,11 +31,24 @@ def warn_about_source(chunks: Sequence[tuple[InputFile, ChunkSummary]], recipe: 
     split_column = chunks[0][0].split_column
     if split_column is None:
         _warn_about_ignored_split_columns(chunks, recipe, progress)
-    elif blank_count := sum(summary.blank_split_count for _, summary in chunks):
+    else:
+        _warn_about_missing_split_values(chunks, split_column.name, progress)
+
+
+def _warn_about_missing_split_values(
+    chunks: Sequence[tuple[InputFile, ChunkSummary]], column: str, progress: Progress
+) -> None:
+    if blank_count := sum(summary.blank_split_count for _, summary in chunks):
         names = list(dict.fromkeys(file.name for file, summary in chunks if summary.blank_split_count))
         progress.warn(
-            f'{format_names(names, 3)}: the column "{split_column.name}" is blank in {blank_count:,} of the records, '
+            f'{format_names(names, 3)}: the column "{column}" is blank in {blank_count:,} of the records, '
             'so they are split by hash, and may be trained on. Say where they go, as in `split_values: {"": train}`.'
+        )
+    if unknown_count := sum(summary.unknown_split_count for _, summary in chunks):
+        names = list(dict.fromkeys(file.name for file, summary in chunks if summary.unknown_split_count))
+        progress.warn(
+            f"{format_names(names, 3)}: {unknown_count:,} of the records can't be read, and may be held out. Copies of "
+            "such a record can't be found, and may be in train. Fix them; the ledger says what is wrong."
         )
 
 

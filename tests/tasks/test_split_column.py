@@ -22,7 +22,8 @@ def test_each_row_goes_to_the_split_that_its_column_names_and_leaks_are_still_dr
     dataset = build(corpus, [*records, copy, "{broken"], split_column="Split", split_values={"Hard": "test"})
     expected = ["train"] * 2 + ["validation"] * 4 + ["test"] * 2 + ["train"] * 200 + ["leak", "invalid"]
     assert list(outcomes(dataset).values()) == expected
-    assert [warning for warning in dataset.warnings if "column" in warning] == []
+    (warning,) = dataset.warnings
+    assert warning.startswith("a.jsonl: 1 of the records can't be read, and may be held out.")
 
 
 def test_blank_values_and_those_mapped_to_hash_are_split_like_rows_without_a_column(corpus):
