@@ -35,6 +35,11 @@ def test_one_of_several_lists_must_be_chosen(tmp_path):
         read_file(path, records_key="tset")
 
 
+def test_a_records_key_also_applies_to_a_document_that_is_named_like_json_lines(tmp_path):
+    document = json.dumps({"train": [{"text": "a"}], "test": [{"text": "b"}]})
+    assert read_file(tmp_path / "a.jsonl", document, records_key="test") == ([{"text": "b"}], [])
+
+
 def test_a_file_with_one_conversation_is_one_record_and_not_one_for_each_turn(tmp_path):
     path = tmp_path / "a.json"
     (record,) = read_file(path, json.dumps({"messages": TURNS, "tools": [{"name": "search"}]})).records

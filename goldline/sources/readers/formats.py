@@ -194,7 +194,8 @@ def _open_text(
     sample = [line for line in first_lines if line.strip()]
     if not sample:
         raise EmptyFileError(f"{name}: the file is empty. Check that it was written completely.")
-    if json_reader.is_json_lines(sample, options.suffix):
+    is_one_line_document = len(sample) == 1 and options.records_key is not None
+    if not is_one_line_document and json_reader.is_json_lines(sample, options.suffix):
         entries = json_reader.read_lines(chain(first_lines, limits.iter_lines(text)))
         is_utf8_json_lines = encoding.startswith("utf-8") and not has_cr_line_endings
         return TextFile(TextLayout(), entries, encoding, content.head, is_utf8_json_lines)
