@@ -2,7 +2,7 @@
 
 import re
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>#|~!&$]")
 
 
@@ -10,6 +10,7 @@ def escape_control_characters(text: str) -> str:
     r"""Write each control character except newline and tab as an escape, such as `\x1b`.
 
     Printed as they are, these characters can change a terminal's colours or title, or overwrite earlier output.
+    Unicode's bidirectional embeddings, overrides and isolates count too, since they reorder the text after them.
     """
     return _CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
 

@@ -8,12 +8,12 @@ This module needs only the standard library, so that training can apply the same
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import NamedTuple
 
-from goldline.schemas.folding import fold, fold_loosely
+from goldline.schemas.folding import fold, fold_keeping_numbers, fold_loosely
 from goldline.schemas.nested import escape_surrogates, parse_if_json
 from goldline.schemas.traces import Turn, read_user_messages
 
@@ -94,22 +94,22 @@ def _write_number(number: Decimal) -> str:
     return f"{whole}.{fraction.rstrip('0')}".rstrip(".")
 
 
-def fold_turns(turns: Sequence[Turn]) -> str:
+def fold_turns(turns: Sequence[Turn], fold_text: Callable[[str], str] = fold_keeping_numbers) -> str:
     """Return a text that is the same for turns which differ only in case, spacing or Unicode form."""
-    folded = [[turn.role, fold(turn.content), *map(vars, turn.calls)] for turn in turns]
+    folded = [[turn.role, fold_text(turn.content), *map(vars, turn.calls)] for turn in turns]
     return json.dumps(folded, sort_keys=True, ensure_ascii=False)
 
 
-def fold_state(state: str) -> str | None:
+def fold_state(state: str, fold_text: Callable[[str], str] = fold_keeping_numbers) -> str | None:
     """Return a text that is the same for states which differ only in case, spacing, Unicode form or key order."""
     value = parse_if_json(state)
-    return escape_surrogates(_fold_json(value) if isinstance(value, Mapping | list) else fold(state))
+    return escape_surrogates(_fold_json(value, fold_text) if isinstance(value, Mapping | list) else fold_text(state))
 
 
-def _fold_json(value: object) -> str:
+def _fold_json(value: object, fold_text: Callable[[str], str]) -> str:
     """Fold each string inside a JSON value separately, because escapes and quotes would hide whitespace from `fold`."""
     if isinstance(value, Mapping):
-        return json.dumps(sorted((fold(key), _fold_json(member)) for key, member in value.items()))
+        return json.dumps(sorted((fold(key), _fold_json(member, fold_text)) for key, member in value.items()))
     if isinstance(value, list):
-        return json.dumps([_fold_json(item) for item in value])
-    return fold(str(value))
+        return json.dumps([_fold_json(item, fold_text) for item in value])
+    return fold_text(str(value))

@@ -122,16 +122,13 @@ def read_turns(raw: Sequence[object], rules: ErrorRules = ErrorRules()) -> list[
 
 
 def read_user_messages(raw: object) -> list[str]:
-    """Return the content of each user turn, even if other turns are malformed.
+    """Return the text of each user turn, even in a malformed conversation.
 
-    The list is empty if a user turn can't be read, or if a turn has no known role and so might be one.
+    A turn with no known role is left out, and so is any part of a turn that isn't text, such as an image.
     """
-    if not isinstance(raw, list) or not all(isinstance(fields, Mapping) and _get_role(fields) for fields in raw):
-        return []
-    try:
-        return [_read_turn(fields).content for fields in raw if _get_role(fields) == USER]
-    except MalformedTraceError:
-        return []
+    turns = raw if isinstance(raw, list) else []
+    user_turns = [fields for fields in turns if isinstance(fields, Mapping) and _get_role(fields) == USER]
+    return [_find_text(_get_content(fields)) for fields in user_turns]
 
 
 def count_trailing_errors(turns: Sequence[Turn]) -> int:
@@ -158,6 +155,19 @@ def _get_role(fields: Mapping[str, Any]) -> str | None:
     return ASSISTANT if role_name == "function_call" else ROLES.get(str(role_name).strip().lower())
 
 
+def _get_content(fields: Mapping[str, Any]) -> object:
+    return fields.get("value") if fields.get("content") is None else fields["content"]
+
+
+def _find_text(content: object) -> str:
+    """Return what `_read_content` does for a valid user turn, and whatever text there is in any other."""
+    if isinstance(content, int | float):
+        return json.dumps(content)
+    parts = content if isinstance(content, list) else [content]
+    texts = (part.get("text") if isinstance(part, Mapping) else part for part in parts)
+    return "".join(text for text in texts if isinstance(text, str))
+
+
 def _read_turn(fields: Mapping[str, Any]) -> Turn:
     """Read one turn. An error's message continues the sentence "Turn N ..."."""
     role_name = fields.get("role") or fields.get("from")
@@ -169,7 +179,7 @@ def _read_turn(fields: Mapping[str, Any]) -> Turn:
         quoted = json.dumps(role_name, ensure_ascii=False)
         raise MalformedTraceError(f"has the role {quoted}, not system, user, assistant or tool")
 
-    content = _read_content(fields.get("value") if fields.get("content") is None else fields["content"], role)
+    content = _read_content(_get_content(fields), role)
     raw_calls = parse_if_json(fields.get("tool_calls"))
     if not raw_calls:
         raw_calls = [fields["function_call"]] if fields.get("function_call") else []

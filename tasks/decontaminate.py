@@ -1,10 +1,11 @@
 """Decontamination: find the train rows that share a passage with a benchmark. It is a part of the split stage.
 
 A passage is a run of a fixed number of words. Many questions and prompts are shorter than that, so for every kind but
-documents a short cell also matches a row, or a line of one, that loosely equals it. A dataset stores only hashes.
+documents a short cell also matches a row, or some lines of one, that loosely equals it. A dataset stores only hashes.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,7 @@ BENCHMARK_ROLE = "benchmark"
 MIN_SHORT_CELL_WORDS = 3
 """A cell with fewer words, such as "yes" or a label, would match unrelated rows."""
 _PREFIX_BITS = 24
+_WORD = re.compile(r"[^\W_]+")
 
 
 def check_benchmark_paths(plan: Plan) -> None:
@@ -177,13 +179,26 @@ class ContaminationIndex:
         return details
 
     def find_short_cell(self, text: str) -> str | None:
-        """Return a ledger detail if the text, or one of its lines, loosely equals a benchmark's short cell."""
-        for part in dict.fromkeys([text, *text.splitlines()]):
+        """Return a ledger detail if the text, or a run of its lines, loosely equals a benchmark's short cell."""
+        for part in dict.fromkeys([text, *_list_line_runs(text, self._passage_words)]):
             part_hash = np.uint64(_hash_short_cell(part))
             for benchmark, hashes in self._hashes.items():
                 if hashes[np.searchsorted(hashes, part_hash) % len(hashes)] == part_hash:
                     return f'{benchmark} also has "{" ".join(part.split())}"'
         return None
+
+
+def _list_line_runs(text: str, max_words: int) -> Iterator[str]:
+    """Yield each line, and each run of lines with at most `max_words` words. A turn or a value may have several."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    word_counts = [len(_WORD.findall(line)) for line in lines]
+    for start, line in enumerate(lines):
+        yield line
+        # A line may have no words, as a code fence has none, so the number of lines needs a limit too.
+        for stop in range(start + 2, min(start + 2 * max_words, len(lines)) + 1):
+            if sum(word_counts[start:stop]) > max_words:
+                break
+            yield "\n".join(lines[start:stop])
 
 
 def _hash_prefixes(hashes: Hashes) -> Indices:

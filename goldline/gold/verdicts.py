@@ -11,7 +11,7 @@ from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.audit import build_findings_table
 from goldline.gold.sql_text import format_script, to_one_line
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
-from goldline.schemas.folding import fold
+from goldline.schemas.folding import fold_keeping_numbers
 
 ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")
 """A question that fails one of these checks can't be made into a training example at all."""
@@ -92,7 +92,9 @@ def _prepare_for_grouping(questions: pa.Table, findings: pa.Table) -> pa.Table:
     columns = {name: questions[name] for name in ("database", "gold_sql", "answer")}
     columns["pinned"] = questions["pinned"] if "pinned" in questions.column_names else pa.repeat("", len(questions))
     for name in ("question", "evidence"):
-        columns[name] = pa.array([fold(text or "") for text in questions[name].to_pylist()], pa.string())
+        columns[name] = pa.array(
+            [fold_keeping_numbers(text or "") for text in questions[name].to_pylist()], pa.string()
+        )
     columns["row"] = pa.array(range(len(questions)), pa.int64())
     has_excuses = "excused" in questions.column_names
     columns["excused"] = questions["excused"] if has_excuses else pa.repeat(False, len(questions))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any, TypeAlias
 
 from goldline.gold.canonical import list_question_keys
-from goldline.schemas.folding import LOOSE_CHARACTERS, fold, fold_loosely
+from goldline.schemas.folding import LOOSE_CHARACTERS, fold_document, fold_keeping_numbers, fold_loosely
 from goldline.schemas.leaks import LeakKey, Rule, fold_state, fold_turns, list_conversation_keys, list_state_keys
 from goldline.schemas.nested import parse_if_json
 from goldline.schemas.traces import SYSTEM, MalformedTraceError, read_turns
@@ -19,7 +19,7 @@ Row: TypeAlias = Mapping[str, Any]
 
 _LONG_DOCUMENT_BYTES = 256
 _LOOSE_BYTES = LOOSE_CHARACTERS.encode()
-_fold_document = lru_cache(maxsize=1)(fold)
+_fold_document = lru_cache(maxsize=1)(fold_document)
 """Both of a document's keys start from its folded text, which takes most of the time."""
 
 
@@ -71,7 +71,7 @@ def _get_fields_hash(row: Row) -> str:
 _RULES = {
     "sql": Rules(
         columns=["question", "database", "gold_sql"],
-        exact_key=lambda row: fold(row["question"] or ""),
+        exact_key=lambda row: fold_keeping_numbers(row["question"] or ""),
         broad_keys=lambda row: list_question_keys(row["question"], row["database"], [row["gold_sql"]]),
     ),
     "text": Rules(["text"], lambda row: _fold_document(row["text"] or ""), _list_document_keys),

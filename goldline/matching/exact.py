@@ -5,8 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
-from goldline.arrays import Bytes, Flags, Indices, TextBuffer, booleans, contiguous, offsets_from_lengths
-from goldline.schemas.folding import LOOSE_CHARACTERS, fold_characters
+from goldline.arrays import Bytes, Flags, Indices, TextBuffer, booleans, contiguous, offsets_from_lengths, strings
+from goldline.schemas.folding import (
+    LOOSE_CHARACTERS,
+    SHORT_DOCUMENT_BYTES,
+    SMALL_NUMERAL,
+    fold_characters,
+    fold_keeping_numbers,
+)
 
 BATCH_BYTES = 1 << 19
 """How much text to process at a time, so that the working arrays stay in the CPU's cache."""
@@ -19,6 +25,18 @@ def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
     texts = TextBuffer.of(keys).array().view(pa.large_binary()).to_pylist()
     hashes = _as_digests(list(map(xxh3_128_digest, texts)))
     return pc.if_else(contiguous(keys).is_valid(), hashes, None) if keys.null_count else hashes
+
+
+def copy_digests(texts: TextBuffer, folded: TextBuffer, folded_digests: pa.BinaryArray) -> pa.BinaryArray:
+    """Return the hash of `fold_document` of each text. For nearly all, that is the hash of the folded text."""
+    is_affected = np.diff(folded.offsets) < SHORT_DOCUMENT_BYTES
+    short_texts = texts.array().filter(booleans(is_affected))
+    has_numeral = pc.match_substring_regex(short_texts, SMALL_NUMERAL)
+    if not has_numeral.true_count:
+        return folded_digests
+    is_affected[np.flatnonzero(is_affected)] = has_numeral.to_numpy(zero_copy_only=False)
+    refolded = strings([fold_keeping_numbers(text) for text in short_texts.filter(has_numeral).to_pylist()])
+    return pc.replace_with_mask(folded_digests, booleans(is_affected), digests(refolded))
 
 
 def coarse_digests(folded: TextBuffer) -> pa.BinaryArray:

@@ -10,8 +10,9 @@ import pytest
 
 from goldline.arrays import strings
 from goldline.matching.compare import ComparedTexts
+from goldline.matching.exact import digests
 from goldline.matching.signatures import compute_signatures
-from goldline.schemas.folding import fold_loosely
+from goldline.schemas.folding import fold, fold_document, fold_loosely
 from tests.corpus import WORDS, jaccard, prose
 
 
@@ -24,12 +25,21 @@ def test_texts_that_fold_loosely_to_the_same_have_the_same_coarse_digest():
     marks += [chr(code) for code in (0x60C, 0x61F, 0x964, 0x1362, 0x2212, *range(0x3001, 0x3020), 0x30FB, 0xFF0C)]
     words = ["top", "UP", "5", "é", "世", "да"]
     texts = [f"{a}{mark}{b}{end}" for a, b in itertools.product(words, words) for mark in marks for end in ("", mark)]
+    texts += ["İs", "is", "❤\ufe0f", "❤", "2³", "2^3", "2₃", "2_3", "1½", "1 ½"]
     digests_by_key = defaultdict(set)
     for text, digest in zip(texts, signatures(texts).coarse_digests.to_pylist(), strict=True):
         digests_by_key[fold_loosely(text)].add(digest)
     assert len(digests_by_key) < 0.8 * len(texts)
-    assert {key for key, digests in digests_by_key.items() if len(digests) > 1} == set()
+    assert {key for key, found in digests_by_key.items() if len(found) > 1} == set()
     assert len(set(signatures([*words, "a<b", "a>b"]).coarse_digests.to_pylist())) == 8
+
+
+def test_an_exponent_changes_the_copy_digest_of_a_short_document_and_never_the_digest_that_groups_it():
+    texts = ["Is 2³?", f"2³ {prose(1, 400)}", "is 23?", "m²", "", "1½"]
+    folded = ["is 2^3?", f"23 {prose(1, 400)}", "is 23?", "m2", "", "1 1\u20442"]
+    assert list(map(fold_document, texts)) == folded
+    assert signatures(texts).copy_digests == digests(strings(folded))
+    assert signatures(texts).digests == digests(strings(list(map(fold, texts))))
 
 
 def test_any_20_words_have_a_fingerprint_and_keep_their_fingerprints_inside_a_longer_text():

@@ -81,7 +81,10 @@ def test_stray_quotes_in_a_csv_swallow_no_line_without_a_word(tmp_path):
     assert len(read_file(path, quoted=False).records) == 4
     too_narrow = read_file(path, 'id,text,n\n1,"Hi,7\n2,x,8\n3,y,5"\n')
     assert texts(too_narrow) == ["line 2: a quote is not closed, or text follows it", "x", "y"]
-    assert read_file(path, 'id,text\n1,"Hi\nwell, then"\n2,"a, b"\n').warnings == []
+    assert read_file(path, 'id,text\n1,"Hi\nall\nwell, then"\n2,"a, b"\n').warnings == []
+    beside_quoted_cells = 'id,text\n0,"a, b"\n1,"Hello there\n2,mid\n\n3,it is 5"\n'
+    assert "lines 3 to 6" in read_file(path, beside_quoted_cells).warnings[0]
+    assert read_file(path, beside_quoted_cells, quoted=True).warnings == []
 
 
 @pytest.mark.parametrize("ending", ["\r", "\r\n", "\r\r\n"])

@@ -120,10 +120,11 @@ class Decisions(Kind):
         states = [fold_state(state) if state else state for state in rows["state"].to_pylist()]
         records = zip(states, rows["questions"].to_pylist(), rows["gold"].to_pylist(), strict=True)
         contents = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
-        state_array = strings(states)
+        without_id = pc.if_else(rows["id"].is_null(), rows["state"], None).to_pylist()
+        groups = strings([state and fold_state(state, fold) for state in without_id])
         return Keys(
-            group=pc.coalesce(contiguous(rows["id"]), state_array),
-            leak=digests(state_array),
+            group=pc.coalesce(contiguous(rows["id"]), groups),
+            leak=digests(strings(states)),
             duplicate=digests(strings(contents)),
         )
 

@@ -39,7 +39,7 @@ from goldline.kinds.sql.settings import SqlSettings
 from goldline.loaders.prompts import SUITE_COLUMN
 from goldline.matching.exact import digests
 from goldline.progress import Progress
-from goldline.schemas.folding import fold
+from goldline.schemas.folding import fold, fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
@@ -173,15 +173,16 @@ class Sql(Kind):
         groups, leaks, duplicates = [], [], []
         for row in rows.select(["question", "database", "evidence", "gold_sql", "original_gold_sql"]).to_pylist():
             question = fold(row["question"]) if row["question"] else None
-            evidence = fold(row["evidence"] or "")
+            wording = fold_keeping_numbers(row["question"]) if row["question"] else None
+            evidence = fold_keeping_numbers(row["evidence"] or "")
             # The original gold decides the group, so that a correction doesn't move its row to another split.
             groups.append(
                 json.dumps(
                     [row["database"], normalize_sql(row["original_gold_sql"]) if row["original_gold_sql"] else question]
                 )
             )
-            leaks.append(question)
-            duplicates.append(json.dumps([question, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
+            leaks.append(wording)
+            duplicates.append(json.dumps([wording, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:

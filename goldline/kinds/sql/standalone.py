@@ -19,7 +19,7 @@ from goldline.gold.databases import find_databases
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
 from goldline.kinds.sql.questions import read_question_file
-from goldline.schemas.folding import fold
+from goldline.schemas.folding import fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey, Rule
 
 Record = TypeVar("Record", bound=Mapping[str, Any])
@@ -74,7 +74,7 @@ def validate_no_data_leak(train_path: str | Path, eval_path: str | Path, *, exac
     for record in eval_records:
         if shared := next((key for key in _list_leak_keys(record, exact) if key in in_train), None):
             cause = f" (the same gold as: {in_train[shared]})" if shared.rule is Rule.GOLD else ""
-            leaks[fold(record["question"])] = record["question"] + cause
+            leaks[fold_keeping_numbers(record["question"])] = record["question"] + cause
     if leaks:
         examples = "".join(f"\n  {example}" for example in list(leaks.values())[:3])
         raise InputError(
@@ -85,7 +85,7 @@ def validate_no_data_leak(train_path: str | Path, eval_path: str | Path, *, exac
 
 def _list_leak_keys(record: Mapping[str, Any], exact: bool) -> list[LeakKey]:
     if exact:
-        return [LeakKey(Rule.WORDING, fold(record["question"]))]
+        return [LeakKey(Rule.WORDING, fold_keeping_numbers(record["question"]))]
     return list_question_keys(record["question"], record["database"], [record["gold_sql"]])
 
 

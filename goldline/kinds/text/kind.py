@@ -93,8 +93,8 @@ class Text(Kind):
             groups = pc.coalesce(groups, strings([digest and digest.hex() for digest in text_digests.to_pylist()]))
         return Keys(
             group=groups,
-            leak=text_digests,
-            duplicate=text_digests,
+            leak=signatures.copy_digests,
+            duplicate=signatures.copy_digests,
             sketch=signatures.sketches,
             version=versions,
             coarse=signatures.coarse_digests,

@@ -20,6 +20,7 @@ from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, Trace, parse_trac
 from goldline.kinds.traces.settings import TraceSettings
 from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
+from goldline.schemas.folding import fold
 from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe import RecipeLocations
@@ -96,7 +97,7 @@ class Traces(Kind):
             turns = [turn for turn in trace.turns if turn.role != SYSTEM]
             # An assistant turn at the very start is a greeting, not a reply.
             first_reply = next((index for index in range(1, len(turns)) if turns[index].role == ASSISTANT), None)
-            openings.append(fold_turns(turns[:first_reply]))
+            openings.append(fold_turns(turns[:first_reply], fold))
             conversations.append(fold_turns(turns))
         conversation_digests = digests(strings(conversations))
         task_ids = rows["task_id"].combine_chunks()

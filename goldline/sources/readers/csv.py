@@ -122,15 +122,23 @@ def _split_tsv(
 
 
 def _split_csv(splitter: RowSplitter, lines: Iterator[str], first_line: int, name: str, warn: Warn) -> Iterator[Row]:
-    """Split a CSV file's lines with quoting. Warn if that joins whole rows, in a file that needs no quoting."""
+    """Split a CSV file's lines with quoting. Warn if that seems to join rows.
+
+    It does if every line of a record is a whole row. In a file that needs no quoting, the first and the last suffice.
+    """
     evidence = QuotingEvidence(splitter)
+    joined = None
     for row in splitter.split_quoted(lines, first_line):
         if not evidence.fit_only_quoted:
             evidence.add(row)
+        if joined is None and splitter.joins_whole_rows(row):
+            joined = row
         yield row
+    if not evidence.fit_only_quoted:
+        joined = evidence.first_joined
     # With a single column, every line would be a whole row, so that says nothing.
-    if evidence.first_joined and not evidence.fit_only_quoted and max(splitter.widths) > 1:
-        warn(describe_doubt(name, evidence.first_joined, is_read_quoted=True))
+    if joined and max(splitter.widths) > 1:
+        warn(describe_doubt(name, joined, is_read_quoted=True))
 
 
 def _try_delimiter(sample: Sequence[str], delimiter: str, quoted: bool | None) -> _Dialect:

@@ -69,6 +69,10 @@ class RowSplitter:
         """Return whether the first and the last of a row's lines would each be a whole row without quoting."""
         return all(line.count(self.delimiter) + 1 in self.widths for line in (lines[0], lines[-1]))
 
+    def joins_whole_rows(self, row: Row) -> bool:
+        """Return whether a row has several lines, and each that isn't blank would be a whole row without quoting."""
+        return len(row.lines) > 1 and all(self.fit_unquoted([line]) or self._is_blank(line) for line in row.lines)
+
     def _is_blank(self, line: str) -> bool:
         return not line.strip(self.delimiter + " \t\r\n")
 
