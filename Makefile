@@ -30,7 +30,7 @@ bench: bench-text bench-sql
 
 bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.audit "$(SPIDER)"
-	$(BIN)/python -m benchmarks.rewards "$(SPIDER)"
+	$(BIN)/python -m benchmarks.rewards "$(SPIDER)" $(if $(PREDICTIONS),--predictions "$(PREDICTIONS)")
 	$(BIN)/python -m benchmarks.suites "$(SPIDER)" $(if $(PREDICTIONS),--predictions "$(PREDICTIONS)")
 	$(BIN)/python -m benchmarks.report
 
