@@ -33,14 +33,17 @@ from goldline.engine.shuffle import (
     read_received,
     with_topic,
 )
-from goldline.engine.work import CachedFile, Outputs, WorkUnit
+from goldline.engine.work import CachedFile, Outputs, WorkUnit, read_summary, write_summary
 from goldline.matching.exact import digests
-from goldline.tasks.dedup.keys import GROUP, TRAIN_PROTECTION, can_match, find_dropped, protection
+from goldline.matching.passages import NEARLY_ALL
+from goldline.tasks.dedup.keys import GROUP, TRAIN_PROTECTION, can_match, find_dropped, protection, read_match_columns
 
 MANY_ROWS = 10
 """A passage that more rows than this have is boilerplate, unless they are copies of the held-out row."""
 MANY_GROUPS_OF_ITS_SPLIT = 3
 """If this many documents of its own split have such a passage, it is a stock text, such as a licence, in any case."""
+FEW_FINGERPRINTS = 5
+"""About as many as 20 words have, or as one changed word takes away."""
 
 _FILTER_FILE = "filter.npy"
 _FILTER_BITS_FOR_EACH_HASH = 32
@@ -83,6 +86,20 @@ BOILERPLATE = """
     FROM marked WHERE is_boilerplate OR copies > $many_rows ORDER BY ALL
 """
 
+NEARLY_ALL_IN_MANY_ROWS = """
+    -- A stock text is left out, since it is known to be one.
+    SELECT row_index FROM (
+        SELECT
+            row_index,
+            count(*) FILTER (row_count <= $many_rows) AS rare_count,
+            count(*) FILTER (row_count > $many_rows AND group_count < $many_groups) AS common_count,
+            count(*) AS total
+        FROM counts GROUP BY ALL
+    )
+    WHERE rare_count <= $few AND common_count > $nearly_all * total
+    ORDER BY row_index
+"""
+
 COUNT_SHARED_FINGERPRINTS = """
     SELECT
         row_index AS later,
@@ -110,6 +127,8 @@ class Candidates:
     """Tables of a `later` row, an `earlier` one that is held out, and `is_containment`, by later row."""
     boilerplate: list[Outputs]
     """Tables of a held-out `row_index`, one of its `boilerplate` fingerprints, and whether it `is_widely_copied`."""
+    widespread: Sequence[str] = ()
+    """The names of the held-out rows of which many rows have nearly all, so that it is taken for boilerplate."""
 
 
 def find_candidate_pairs(shuffle: Shuffle, dropped: Sequence[Outputs]) -> Candidates:
@@ -121,7 +140,8 @@ def find_candidate_pairs(shuffle: Shuffle, dropped: Sequence[Outputs]) -> Candid
     fingerprints = shuffle.run(_SendFingerprints(), [*shuffle.broadcast(built[_FILTER_FILE]), *dropped])
     own = shuffle.run(_FindBoilerplate(), shuffle.run(_CountFingerprints(), fingerprints))
     shared = shuffle.run(_PairRows(), own + fingerprints)
-    return Candidates(shuffle.run(_KeepPlausiblePairs(), shared), with_topic("boilerplate", own))
+    widespread = sorted(name for outputs in own for name in read_summary(outputs))
+    return Candidates(shuffle.run(_KeepPlausiblePairs(), shared), with_topic("boilerplate", own), widespread)
 
 
 def _read_fingerprints(partition: Partition) -> Iterator[pa.Table]:
@@ -213,7 +233,10 @@ class _CountFingerprints(ShuffleStep):
 
 
 class _FindBoilerplate(ShuffleStep):
-    """Send each held-out row's own fingerprints by hash, and keep its boilerplate here for when it is compared."""
+    """Send each held-out row's own fingerprints by hash, and keep its boilerplate here for when it is compared.
+
+    The summary names the rows that are nearly all boilerplate.
+    """
 
     name = "boilerplate"
 
@@ -225,6 +248,15 @@ class _FindBoilerplate(ShuffleStep):
                 by_hash.send(own, partition.partitions_for_hashes(own["hash"].to_numpy()))
             for boilerplate in database.stream(BOILERPLATE, many_rows=MANY_ROWS):
                 back.send(boilerplate, partition.partitions_for_rows(boilerplate["row_index"].to_numpy()))
+            widespread = database.query(
+                NEARLY_ALL_IN_MANY_ROWS,
+                many_rows=MANY_ROWS,
+                many_groups=MANY_GROUPS_OF_ITS_SPLIT,
+                few=FEW_FINGERPRINTS,
+                nearly_all=NEARLY_ALL,
+            )
+        rows = partition.read_rows(widespread["row_index"].to_numpy(), read_match_columns)
+        write_summary(folder, rows["name"].to_pylist())
 
 
 class _PairRows(ShuffleStep):

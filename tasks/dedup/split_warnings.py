@@ -7,7 +7,9 @@ import pyarrow.compute as pc
 from goldline.engine.shards import Shard
 from goldline.engine.work import Outputs, read_summary
 from goldline.progress import Progress
+from goldline.sources.fetch.selection import format_names
 from goldline.tasks.context import BuildContext
+from goldline.tasks.dedup.containment import MANY_ROWS
 
 LARGE_GROUP_SHARE = 0.1
 LARGE_GROUP_ROWS = 50
@@ -25,6 +27,16 @@ def warn_about_large_group(hashes: Sequence[Outputs], leaks: Sequence[Outputs], 
         context.progress.warn(
             f'The group "{group[:100]}" holds {size:,} of {unpinned_count:,} rows, and a group always stays in one '
             f"split. If they are unrelated, {context.plan.kind.large_group_advice}."
+        )
+
+
+def warn_about_widespread_documents(names: Sequence[str], progress: Progress) -> None:
+    """Warn about held-out documents that may be either a much-quoted text or a template with next to nothing added."""
+    if names:
+        progress.warn(
+            f"{format_names(names, 3)}: more than {MANY_ROWS} documents have all or nearly all of this held-out text. "
+            "Those that lack a part of it may stay in train, since it can't be told from a licence or a template. "
+            "If it is neither, list a file with it under `decontaminate`."
         )
 
 

@@ -21,7 +21,11 @@ from goldline.tasks.context import BuildContext
 from goldline.tasks.dedup import containment, exact, near, rules
 from goldline.tasks.dedup.choose import choose_drops
 from goldline.tasks.dedup.keys import DUPLICATE, GROUP, LEAK, LOOSE
-from goldline.tasks.dedup.split_warnings import warn_about_large_group, warn_about_unguarded_rows
+from goldline.tasks.dedup.split_warnings import (
+    warn_about_large_group,
+    warn_about_unguarded_rows,
+    warn_about_widespread_documents,
+)
 from goldline.tasks.dedup.verify import verify_pairs
 from goldline.tasks.empty_splits import check_no_split_is_empty
 from goldline.tasks.results import DeduplicatedRows, FilteredRows
@@ -47,6 +51,7 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     patches = shuffle.run(_WriteDropPatches(), drops)
 
     warn_about_large_group(hashes, leaks, context)
+    warn_about_widespread_documents(contained.widespread, context.progress)
     warn_about_unguarded_rows(rows.shards, plan.kind.uses_leak_keys, context.progress)
     check_no_split_is_empty(add_patches(rows.shards, patches), plan)
     return DeduplicatedRows(

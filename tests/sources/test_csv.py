@@ -131,6 +131,11 @@ def test_a_named_encoding_that_does_not_fit_is_reported(tmp_path):
     path = tmp_path / "a.csv"
     assert "valid UTF-8" in read_file(path, "id,text\n1,café\n", encoding="cp1252").warnings[0]
     assert read_file(path, "\ufeffid,text\n1,café\n", encoding="UTF8") == ([{"id": "1", "text": "café"}], [])
+    for encoding in ("latin-1", "ISO-8859-15"):
+        (warning,) = read_file(path, "id,text\n1,“café” 5 €\n".encode("cp1252"), encoding=encoding).warnings
+        assert "name windows-1252" in warning
+        assert "valid UTF-8" in read_file(path, "id,text\n1,“café”\n", encoding=encoding).warnings[0]
+        assert read_file(path, "id,text\n1,café".encode(encoding), encoding=encoding).warnings == []
     assert "aren't cp1252" in read_file(path, b"id,text\n1,\x81\n", encoding="cp1252").records[0]
     with pytest.raises(InputError, match='no text encoding called "ansi"'):
         read_file(path, encoding="ansi")

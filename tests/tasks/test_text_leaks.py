@@ -135,4 +135,18 @@ def test_the_ledger_gives_the_rule_and_the_share_also_without_the_near_check(cor
 def test_a_held_out_licence_is_boilerplate_if_other_held_out_documents_have_it_too(corpus):
     licence = prose("licence", 80)
     files = [{"id": f"f{n}", "text": f"{licence} {prose(n, 100)}"} for n in range(20)]
-    assert not corpus.build(files[2:], [{"id": "bare", "text": licence}, *files[:2]]).manifest.reasons
+    dataset = corpus.build(files[2:], [{"id": "bare", "text": licence}, *files[:2]])
+    assert (dataset.manifest.reasons, dataset.warnings) == ({}, [])
+
+
+def test_a_held_out_document_of_which_many_pages_have_nearly_all_gets_a_warning_and_a_template_does_not(corpus):
+    # Whether its last word is in a fingerprint depends on the text, so there are several.
+    test = [{"id": f"t{n}", "text": f"{prose(n, 119)} end"} for n in range(8)]
+    test.append({"id": "page", "text": f"{FOOTER} {prose('own', 60)}"})
+    train = [
+        {"text": f"{prose(f'{number} {page}', 150)} {shared}"}
+        for number, shared in enumerate([*(prose(n, 119) for n in range(8)), FOOTER])
+        for page in range(12)
+    ]
+    (warning,) = corpus.build(train, test).warnings
+    assert warning.startswith("test.jsonl:t0, test.jsonl:t1, test.jsonl:t2 and 5 more: more than 10 documents have")

@@ -10,7 +10,7 @@ import pyarrow as pa
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
-from goldline.sources.readers.formats import warn_if_utf8
+from goldline.sources.readers.formats import warn_if_misdecoded
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 from goldline.sources.readers.parquet import is_columnar
 from goldline.sources.readers.records import Records, describe_undecodable
@@ -40,7 +40,7 @@ def read_documents(
         try:
             text = _decode_document(content, options.codec)
             if options.codec:
-                warn_if_utf8(decompress(io.BytesIO(content))[1], name, options, warn)
+                warn_if_misdecoded(decompress(io.BytesIO(content))[1], name, options, warn)
         except limits.LimitExceededError as error:
             raise InputError(f"{name}: {error}") from None
         except UnicodeDecodeError:

@@ -40,6 +40,7 @@ _UNMISTAKABLE_JSON_START = re.compile(r'\{\s*["}]|\[\s*([{\]]|$)')
 _DELIMITED_FIRST_LINE = re.compile(r"[^{\[\n]*\w[,;\t]")
 _QUOTED_TEXT = re.compile(r'"[^"]*("|$)')
 _LONE_CR = re.compile(r"\r(?!\r*\n)")
+_C1_CONTROL_BYTE = re.compile(rb"[\x80-\x9f]")
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1a]")
 _SUPPORTED_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV, TSV and .xlsx."
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
@@ -138,21 +139,37 @@ def choose_error_handler(encoding: str) -> str:
     return "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
 
-def warn_if_utf8(stream: IO[bytes], name: str, options: ReadOptions, warn: Warn) -> None:
-    """Warn if a file for which another encoding was named is valid UTF-8, since its text would then be garbled."""
+def warn_if_misdecoded(stream: IO[bytes], name: str, options: ReadOptions, warn: Warn) -> None:
+    """Warn if a file seems not to have the encoding that was named for it, since its text would then be garbled."""
+    # The ISO 8859 encodings decode any byte, also those with which Windows writes curly quotes and the euro sign.
+    is_iso = (options.codec or "").startswith(("iso8859", "latin"))
     decoder = codecs.getincrementaldecoder("utf-8")()
-    is_ascii = True
-    try:
-        while block := stream.read(_READ_CHARS):
-            is_ascii &= decoder.decode(block).isascii()
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return
-    if not is_ascii:
+    is_ascii, is_utf8, has_c1_controls = True, True, False
+    while block := stream.read(_READ_CHARS):
+        is_ascii &= block.isascii()
+        is_utf8 = is_utf8 and _can_decode(decoder, block)
+        has_c1_controls = has_c1_controls or (is_iso and bool(_C1_CONTROL_BYTE.search(block)))
+        if not is_utf8 and (has_c1_controls or not is_iso):
+            break
+    if is_utf8 and not is_ascii and _can_decode(decoder, b""):
         warn(
             f"{name} was read as {options.encoding}, but it is valid UTF-8, so its text is probably garbled. "
             "If it is UTF-8, give no `encoding` for it."
         )
+    elif has_c1_controls:
+        warn(
+            f"{name} was read as {options.encoding}, which makes control characters of some of its bytes. They are "
+            "probably quotes, dashes or € in a Windows encoding. For Western European text, name windows-1252."
+        )
+
+
+def _can_decode(decoder: codecs.IncrementalDecoder, block: bytes) -> bool:
+    """Give a decoder the next block of a stream, or an empty one at its end, and return whether that was valid."""
+    try:
+        decoder.decode(block, final=not block)
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _is_packed(path: Path, content: Content) -> bool:
@@ -182,7 +199,7 @@ def _open_text(
     _reject_unsupported_file(head_text, name)
     if options.codec:
         with open_content(path, name) as same_content:
-            warn_if_utf8(same_content.stream, name, options, warn)
+            warn_if_misdecoded(same_content.stream, name, options, warn)
     has_cr_line_endings = _has_cr_line_endings(head_text)
     newline = "" if has_cr_line_endings else "\n"
     text = io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
