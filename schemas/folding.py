@@ -22,11 +22,11 @@ _UNSPACED_LETTER = rf"(?!\d)[{_UNSPACED_SCRIPTS}]"
 
 _NUMBER_SEPARATORS = {"⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿ": "^", "₀₁₂₃₄₅₆₇₈₉": "_", "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞": " "}
 _SEPARATOR_BEFORE = {mark: separator for marks, separator in _NUMBER_SEPARATORS.items() for mark in marks}
-SMALL_NUMERAL = f"[{''.join(_SEPARATOR_BEFORE)}]"
-"""A pattern for the superscripts, subscripts and fractions that NFKC would join to a number before them."""
-_SMALL_NUMERAL_AFTER_DIGIT = re.compile(rf"{SMALL_NUMERAL}(?<=\d.)")
+SMALL_NUMERALS = "".join(_SEPARATOR_BEFORE)
+"""The superscripts, subscripts and fractions that NFKC would join to a number before them."""
+_SMALL_NUMERAL_AFTER_DIGIT = re.compile(rf"[{SMALL_NUMERALS}](?<=\d.)")
 SHORT_DOCUMENT_BYTES = 1000
-"""Only a document that folds to fewer bytes has its numbers kept apart, since searching a whole corpus is slow."""
+"""Only a document that folds to fewer bytes has its numbers kept apart, since a long one is slow to fold twice."""
 
 _QUOTES = '"`\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u02bc«»\u2039\u203a「」『』〝〞〟'
 _HYPHENS = "\u2010\u2012\u2013\u2212"

@@ -9,7 +9,7 @@ from goldline.arrays import Bytes, Flags, Indices, TextBuffer, booleans, contigu
 from goldline.schemas.folding import (
     LOOSE_CHARACTERS,
     SHORT_DOCUMENT_BYTES,
-    SMALL_NUMERAL,
+    SMALL_NUMERALS,
     fold_characters,
     fold_keeping_numbers,
 )
@@ -18,6 +18,7 @@ BATCH_BYTES = 1 << 19
 """How much text to process at a time, so that the working arrays stay in the CPU's cache."""
 
 _LOOSE_BYTES = bytes(set(LOOSE_CHARACTERS.encode()))
+_SMALL_NUMERAL_CODES = [int.from_bytes(numeral.encode(), "little") for numeral in SMALL_NUMERALS]
 
 
 def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
@@ -29,14 +30,25 @@ def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
 
 def copy_digests(texts: TextBuffer, folded: TextBuffer, folded_digests: pa.BinaryArray) -> pa.BinaryArray:
     """Return the hash of `fold_document` of each text. For nearly all, that is the hash of the folded text."""
-    is_affected = np.diff(folded.offsets) < SHORT_DOCUMENT_BYTES
-    short_texts = texts.array().filter(booleans(is_affected))
-    has_numeral = pc.match_substring_regex(short_texts, SMALL_NUMERAL)
-    if not has_numeral.true_count:
+    is_affected = _find_small_numerals(texts) & (np.diff(folded.offsets) < SHORT_DOCUMENT_BYTES)
+    if not is_affected.any():
         return folded_digests
-    is_affected[np.flatnonzero(is_affected)] = has_numeral.to_numpy(zero_copy_only=False)
-    refolded = strings([fold_keeping_numbers(text) for text in short_texts.filter(has_numeral).to_pylist()])
-    return pc.replace_with_mask(folded_digests, booleans(is_affected), digests(refolded))
+    mask = booleans(is_affected)
+    refolded = strings([fold_keeping_numbers(text) for text in texts.array().filter(mask).to_pylist()])
+    return pc.replace_with_mask(folded_digests, mask, digests(refolded))
+
+
+def _find_small_numerals(texts: TextBuffer) -> Flags:
+    """Return which texts have one of `SMALL_NUMERALS` after what may be a digit."""
+    data = texts.data
+    # A numeral is 0xC2 and one more byte, or 0xE2 and two. A non-ASCII byte before it may end a digit too.
+    starts = np.flatnonzero((data[1:-1] | 0x20) == 0xE2) + 1
+    before = data[starts - 1]
+    starts = starts[in_byte_range(before, "0", "9") | (before >= 0x80)]
+    first, second, third = (data.take(starts + offset, mode="clip").astype(np.uint32) for offset in range(3))
+    starts = starts[np.isin(first | second << 8 | (third << 16) * (first == 0xE2), _SMALL_NUMERAL_CODES)]
+    has_numeral: Flags = np.diff(np.searchsorted(starts, texts.offsets)) > 0
+    return has_numeral
 
 
 def coarse_digests(folded: TextBuffer) -> pa.BinaryArray:

@@ -34,9 +34,9 @@ def warn_about_widespread_documents(names: Sequence[str], progress: Progress) ->
     """Warn about held-out documents that may be either a much-quoted text or a template with next to nothing added."""
     if names:
         progress.warn(
-            f"{format_names(names, 3)}: more than {MANY_ROWS} documents have all or nearly all of this held-out text. "
-            "Those that lack a part of it may stay in train, since it can't be told from a licence or a template. "
-            "If it is neither, list a file with it under `decontaminate`."
+            f"{format_names(list(names), 3)}: more than {MANY_ROWS} documents have all or nearly all of this "
+            "held-out text. Those that lack a part of it may stay in train, since it can't be told from a licence or a "
+            "template. If it is neither, list a file with it under `decontaminate`."
         )
 
 

@@ -12,7 +12,7 @@ from goldline.arrays import strings
 from goldline.matching.compare import ComparedTexts
 from goldline.matching.exact import digests
 from goldline.matching.signatures import compute_signatures
-from goldline.schemas.folding import fold, fold_document, fold_loosely
+from goldline.schemas.folding import SMALL_NUMERALS, fold, fold_document, fold_loosely
 from tests.corpus import WORDS, jaccard, prose
 
 
@@ -39,6 +39,8 @@ def test_an_exponent_changes_the_copy_digest_of_a_short_document_and_never_the_d
     folded = ["is 2^3?", f"23 {prose(1, 400)}", "is 23?", "m2", "", "1 1\u20442"]
     assert list(map(fold_document, texts)) == folded
     assert signatures(texts).copy_digests == digests(strings(folded))
+    numerals = [f"{digit}{numeral}" for digit in "5\uff15\u0665x" for numeral in SMALL_NUMERALS]
+    assert signatures(numerals).copy_digests == digests(strings(list(map(fold_document, numerals))))
     assert signatures(texts).digests == digests(strings(list(map(fold, texts))))
 
 
