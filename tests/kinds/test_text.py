@@ -100,7 +100,7 @@ def test_a_folder_or_archive_of_prose_is_one_document_a_file(corpus):
             "a/two.md.gz": "two",
         }
         assert "aren't UTF-8" in ledger(dataset)["latin.txt"]["detail"]
-        assert f"{source}: skipped files that are not documents: style.css" in messages
+        assert f"{source}: skipped style.css (among documents" in messages
 
 
 def test_a_folder_with_both_documents_and_a_table_needs_an_explicit_choice(corpus):
