@@ -20,7 +20,7 @@ Row = tuple[Cell, ...]
 _MAX_COLUMN_ORDERS = 20_000
 _PREVIEW_ROWS = 10
 _PREVIEW_CHARACTERS = 200
-_OPTIONAL_FIELDS = ("is_constant", "with_ties", "has_inner_tie")
+_OPTIONAL_FIELDS = ("with_ties", "has_inner_tie")
 """The fields of an answer that its JSON leaves out unless they are set."""
 
 
@@ -64,7 +64,8 @@ class Answer:
             rows=tuple(map(tuple, fields["rows"])),
             ties=None if fields["ties"] is None else tuple(fields["ties"]),
             reads_table=fields["reads_table"],
-            is_constant=fields.get("is_constant", False),
+            # Older datasets don't say. Their gold may be constant, and must still earn its own reward.
+            is_constant=fields.get("is_constant", True),
             with_ties=cls._from_fields(fields["with_ties"]) if "with_ties" in fields else None,
             has_inner_tie=fields.get("has_inner_tie", False),
         )

@@ -79,6 +79,11 @@ def test_gold_sql_rewards_right_queries_and_no_constant_in_disguise(shop, gold, 
     assert goldline.SqlReward(shop.databases).score(reply, "shop", gold) == expected
 
 
+def test_a_constant_gold_that_an_earlier_release_stored_still_earns_its_reward(shop):
+    stored = '{"columns":["yes"],"rows":[["yes"]],"ties":null,"reads_table":true}'
+    assert goldline.SqlReward(shop.databases).score("SELECT 'yes' FROM orders WHERE size = 4", "shop", stored) == 1
+
+
 def test_gold_sql_that_fails_is_an_error_and_not_a_reward_of_zero(shop):
     with pytest.raises(goldline.InputError, match=r"fails on shop\.sqlite: no such column: nothing_here"):
         goldline.SqlReward(shop.databases).score(FOUR, "shop", "SELECT nothing_here FROM orders")
