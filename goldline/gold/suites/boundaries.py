@@ -9,11 +9,12 @@ from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name
 from goldline.gold.suites.conditions import Comparison, RowFilter
 from goldline.gold.suites.tables import TableProfile
-from goldline.gold.suites.values import Domain, Format, to_number
+from goldline.gold.suites.values import Domain, Format, shift_text, to_number
 
 _REAL_ROWS_PER_CONDITION = 4
 _MAX_CATEGORIES = 8
-_MIN_ROWS_OF_FLAG = 12
+MIN_ROWS_OF_FLAG = 12
+"""A smaller table may have only two values in a column by chance."""
 
 
 @dataclass
@@ -103,9 +104,8 @@ class BoundaryFinder:
                     boundary.misspelled = literal
             value = found[0] if found else value
             boundary.texts += [value] if isinstance(value, str) else []
-            others = [other for other in domain.values if other != value and not boundary.is_lookalike(other)]
-            neighbours = self._random.sample(others, min(len(others), 2))
-        elif len(domain.values) == 2 and value in domain.values and len(self._table.rows) >= _MIN_ROWS_OF_FLAG:
+            neighbours = self._choose_other_values(value)
+        elif len(domain.values) == 2 and value in domain.values and len(self._table.rows) >= MIN_ROWS_OF_FLAG:
             # The numbers are codes for two alternatives, so there is no third.
             neighbours = [other for other in domain.values if other != value]
         else:
@@ -116,6 +116,18 @@ class BoundaryFinder:
         else:
             boundary.passing += [*neighbours, *neighbours, value]
             boundary.failing += [value] * 2
+
+    def _choose_other_values(self, value: Cell) -> list[Cell]:
+        """Return values that sort before and after this one. Only a column with many values gets invented ones."""
+        boundary = self.boundary
+        others = [other for other in self._domain.values if other != value and not boundary.is_lookalike(other)]
+        chosen: list[Cell] = []
+        for direction in (-1, 1):
+            side = [other for other in others if (str(other) > str(value)) == (direction > 0)]
+            if not side and not boundary.is_category and self._domain.format is Format.TEXT:
+                side = [shift_text(value, direction)] if isinstance(value, str) else []
+            chosen += self._random.sample(side, min(len(side), 2))
+        return chosen
 
     def _add_range(self, operator: str, literal: Cell) -> None:
         domain, boundary = self._domain, self.boundary

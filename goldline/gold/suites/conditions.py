@@ -68,6 +68,8 @@ class Demands:
     used: list[Place] = field(default_factory=list)
     """Every column that the query names."""
     comparisons: list[Comparison] = field(default_factory=list)
+    alternatives: list[Place] = field(default_factory=list)
+    """The columns that the query tests in an OR, or against a list of values."""
     filters: list[RowFilter] = field(default_factory=list)
     joins: list[tuple[Place, Place]] = field(default_factory=list)
     """The pairs of columns whose values the query matches, by a join, an IN or a set operation."""
@@ -85,8 +87,8 @@ class Demands:
     shown_together: list[tuple[Place, ...]] = field(default_factory=list)
     """Sets of one table's columns that a SELECT without DISTINCT returns."""
     counts: list[Count] = field(default_factory=list)
-    intersected: list[Count] = field(default_factory=list)
-    """The joins that an INTERSECT runs twice, which asks for two related rows just as a count does."""
+    implied_groups: list[Count] = field(default_factory=list)
+    """The joins that expect several related rows without a GROUP BY: in an INTERSECT, or counted for one entity."""
     thresholds: list[int] = field(default_factory=list)
     """The numbers with which the query compares a count."""
     limit: int = 0
@@ -174,6 +176,8 @@ class _DemandReader:
             if literal is not None:
                 value = self._resolver.resolve_alias(select, subject) if select and not subject.is_int else subject
                 self._add_comparison(value, operator, literal)
+                if isinstance(node, exp.In) or isinstance(node.parent, exp.Or):
+                    self._demands.alternatives += self._locate_all([value])
             elif operator == "=":
                 outputs = self._resolver.get_output_values(operand) if isinstance(operand, exp.Subquery) else [operand]
                 for output in outputs[:1]:
@@ -192,8 +196,8 @@ class _DemandReader:
             # An aggregate of a group with one row is that row's value.
             is_direct = is_aggregate(subject) and self._locate(subject.this) is not None
         self._demands.comparisons += [Comparison(place, operator, literal, is_direct) for place in places]
-        if isinstance(subject, exp.Sum) and is_direct and isinstance(literal, int):
-            # Two rows with half the value reach it too, and then a group's sum differs from its maximum.
+        if isinstance(subject, exp.Sum | exp.Avg) and is_direct and isinstance(literal, int):
+            # With rows of half the value, a group's sum, average and maximum fall on different sides of it.
             self._demands.comparisons.append(Comparison(places[0], operator, literal // 2, is_direct))
         if not places and isinstance(literal, int) and literal >= 0:
             self._demands.thresholds.append(literal)
@@ -230,14 +234,19 @@ class _DemandReader:
             elif isinstance(aggregate, exp.Avg) and aggregate.find_ancestor(exp.Predicate):
                 demands.averaged += self._locate_all([aggregate.this])
         demands.repeating += group_keys
+        # A further sort key matters only where the earlier ones tie.
+        demands.repeating += self._locate_all(resolver.get_sort_keys(select)[:-1])
         if len(items) == 1 and (aggregates or select.args.get("order")):
             demands.repeating += tested
         tables = tuple(item.table.name for item in items if item.table)
         if isinstance(select.parent, exp.Intersect) and self._has_same_tables(select.parent):
             # Two different conditions can hold for one value only if several rows share it.
             demands.repeating += outputs
-            demands.intersected += [Count(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
-        if group_keys or any(isinstance(aggregate, exp.Count) for aggregate in aggregates):
+            demands.implied_groups += [Count(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
+        has_count = any(isinstance(aggregate, exp.Count) for aggregate in aggregates)
+        if has_count and not group_keys and len(tables) > 1:
+            demands.implied_groups.append(Count(tables, tuple(tested), has_aggregates=True))
+        if group_keys or has_count:
             demands.counts.append(Count(tables, tuple(group_keys), bool(aggregates)))
         self._read_named_joins(select)
 

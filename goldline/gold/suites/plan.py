@@ -7,7 +7,7 @@ from random import Random
 
 from goldline.gold.answers import Cell, Row
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.boundaries import Boundary, BoundaryFinder
+from goldline.gold.suites.boundaries import MIN_ROWS_OF_FLAG, Boundary, BoundaryFinder
 from goldline.gold.suites.conditions import Comparison, Count, Demands
 from goldline.gold.suites.guards import Reference
 from goldline.gold.suites.keys import KeyGraph, Link, Place
@@ -62,6 +62,14 @@ class TablePlan:
     def is_one_to_one(self, link: Link) -> bool:
         """Return whether no two rows may refer to the same parent through a link."""
         return any(set(positions) <= set(link.columns) for positions in self.unique)
+
+    def allows_values(self, row: Sequence[Cell]) -> bool:
+        """Return whether a row keeps the rules that don't depend on other rows."""
+        for column in self.columns:
+            value = row[column.position]
+            if (value is None and not column.allows_null) or column.boundary.is_lookalike(value):
+                return False
+        return not any(row[left] == row[right] for left, right in self.different)
 
 
 @dataclass
@@ -189,8 +197,7 @@ class Planner:
                 # Below 100 there is no numeral of that length, but 10 is smaller both as text and as a number.
                 boundary.failing = [shorter for value in boundary.passing[:1] if (shorter := str(value)[: length - 1])]
             values = values or boundary.passing + boundary.failing
-        if len({*values, *boundary.texts}) < 2 and (boundary.texts or column.domain.is_quantity):
-            # Without another value, nothing would show whether a query tests this column.
+        if self._lacks_values(table, place, values, boundary):
             inventions = [column.domain.invent(self._random, 9) for _ in range(3)]
             inventions = [value for value in inventions if not boundary.is_lookalike(value)]
             values += inventions
@@ -210,6 +217,14 @@ class Planner:
             is_averaged=place in self._demands.averaged,
             rows_by_value={row[position]: row for row in rows},
         )
+
+    def _lacks_values(self, table: TableProfile, place: Place, values: Sequence[Cell], boundary: Boundary) -> bool:
+        """Return whether a column needs invented values, because nothing else would show that a query reads it."""
+        if len({*values, *boundary.texts}) < 2:
+            return True
+        # A gold that asks for cats or dogs expects other pets, even if the real data has none.
+        may_have_others = place in self._demands.alternatives or len(table.rows) < MIN_ROWS_OF_FLAG
+        return may_have_others and set(values) <= set(boundary.texts)
 
     def _allows_null(self, plan: TablePlan, place: Place) -> bool:
         """Return whether a column that the gold reads may be NULL. Right queries differ on NULLs that it ignores."""

@@ -59,10 +59,15 @@ class Candidate:
         self.passing_rows = {name: [] for name in self.tables}
         self._fill(self.plan.others)
 
+    def with_tables(self, tables: dict[str, list[Draft]]) -> Self:
+        """Return a copy in which these tables have other rows. The remaining rows are shared, and must not change."""
+        changed = copy(self)
+        changed.tables = self.tables | tables
+        return changed
+
     def thin_out(self) -> Self:
         """Return a copy without some of the rows that nothing refers to. This is far cheaper than a new candidate."""
-        thinned = copy(self)
-        thinned.tables = tables = dict(self.tables)
+        tables = dict(self.tables)
         links = [link for plan in self.plan.core for link in plan.links + plan.late_links]
         share = self.random.choice((0.15, 0.3, 0.5))
         for name in reversed(tables):
@@ -77,7 +82,7 @@ class Candidate:
                     get_key = itemgetter(*link.columns)
                     needed.update({get_key(row): id(row) for row in rows}.values())
             tables[name] = [row for row in rows if id(row) in needed or self.random.random() > share] or rows[:1]
-        return thinned
+        return self.with_tables(tables)
 
     def _fill(self, plans: Sequence[TablePlan]) -> None:
         for plan in plans:
@@ -354,13 +359,7 @@ class _TableBuilder:
         for (source, target, _), implied in zip(self._table.dependencies, self._implied, strict=True):
             if implied.get(row[source], row[target]) != row[target]:
                 return False
-        for column in plan.columns:
-            value = row[column.position]
-            if (value is None and not column.allows_null) or column.boundary.is_lookalike(value):
-                return False
-        if any(row[left] == row[right] for left, right in plan.different):
-            return False
-        return self._candidate.meets_checks(self._table.name, row)
+        return plan.allows_values(row) and self._candidate.meets_checks(self._table.name, row)
 
     def _keep(self, row: Draft, parents: dict[Link, Draft]) -> None:
         for positions, taken in zip(self._plan.unique, self._taken, strict=True):

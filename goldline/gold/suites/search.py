@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from random import Random
+from typing import NamedTuple
 
 from goldline.gold.answers import Row
+from goldline.gold.suites.edits import Editor
+from goldline.gold.suites.guards import is_trivial
 from goldline.gold.suites.mutants import Mutant
 from goldline.gold.suites.plan import Plan
 from goldline.gold.suites.rows import Candidate
@@ -18,12 +22,23 @@ _MIN_SPARES = 8
 _MAX_DRAWS = 80
 _THINNED_COPIES = 2
 _MAX_DRAWN_ROWS = 2500
-_PATIENCE_FOR_COMMON = 80
-_PATIENCE = 18
-"""The search ends after this many usable candidates in a row that reject no new mutant.
+_EDITS_PER_WALK = 12
+_WALKS_FOR_OTHER_ANSWER = 3
 
-It goes on for longer while a common mistake still passes.
-"""
+
+class _Patience(NamedTuple):
+    """How many tries in a row may reject no new mutant before a phase of the search ends."""
+
+    usual: int
+    for_common: int
+    """The number while a common mistake still passes."""
+
+    def get_limit(self, alive: Sequence[Mutant]) -> int:
+        return self.for_common if any(mutant.is_common for mutant in alive) else self.usual
+
+
+_DRAW_PATIENCE = _Patience(usual=15, for_common=45)
+_EDIT_PATIENCE = _Patience(usual=70, for_common=300)
 
 
 @dataclass(frozen=True)
@@ -52,12 +67,14 @@ class Search:
         self._mutants = mutants
         self._bench = bench
         self._random = random
+        self._editor = Editor(plan, random)
 
     def run(self) -> list[Trial]:
         """Return the chosen databases, strongest first, or none if no candidate was a fair test."""
-        return self._choose(self._find_trials())
+        trials = self._draw_trials()
+        return self._choose(trials + self._edit_trials(trials)) if trials else []
 
-    def _find_trials(self) -> list[Trial]:
+    def _draw_trials(self) -> list[Trial]:
         """Try candidates, and return those that rejected a new mutant, and the largest of the other fair ones."""
         trials: list[Trial] = []
         spares: dict[tuple[Row, ...], Trial] = {}
@@ -75,13 +92,37 @@ class Search:
             else:
                 spares.setdefault(trial.gold_rows, trial)
                 idle += 1
-            patience = _PATIENCE_FOR_COMMON if any(mutant.is_common for mutant in alive) else _PATIENCE
-            if idle >= patience or (not alive and len(spares) >= _MIN_SPARES):
+            if idle >= _DRAW_PATIENCE.get_limit(alive) or (not alive and len(spares) >= _MIN_SPARES):
                 break
         for spare in sorted(spares.values(), key=lambda trial: trial.size)[-_MIN_DATABASES:]:
             self._bench.load(spare.candidate.tables)
             trials.append(self._try_all_mutants(spare))
         return trials
+
+    def _edit_trials(self, drawn: Sequence[Trial]) -> list[Trial]:
+        """Change drawn candidates one row at a time, and return the results that reject a mutant which was left."""
+        trials: list[Trial] = []
+        alive = [mutant for mutant in self._mutants if not any(mutant in trial.rejected for trial in drawn)]
+        idle = 0
+        while alive and idle < _EDIT_PATIENCE.get_limit(alive) and not self._bench.is_spent:
+            idle += _EDITS_PER_WALK
+            for candidate, gold_rows in self._walk(self._random.choice([*drawn, *trials]).candidate):
+                rejected = self._find_rejected(gold_rows, alive)
+                if rejected and self._suite.guards.accept(gold_rows, self._bench.run):
+                    trials.append(self._try_all_mutants(Trial(candidate, tuple(gold_rows), frozenset())))
+                    alive = [mutant for mutant in alive if mutant not in rejected]
+                    idle = 0
+        return trials
+
+    def _walk(self, candidate: Candidate) -> Iterator[tuple[Candidate, list[Row]]]:
+        """Load and yield a chain of edited candidates, with the gold's answers. An edit that empties it is undone."""
+        for _ in range(_EDITS_PER_WALK):
+            edited = self._editor.change_row(candidate)
+            if edited and self._bench.load(edited.tables):
+                gold_rows = self._bench.run(self._sql)
+                if gold_rows and not is_trivial(gold_rows):
+                    candidate = edited
+                    yield candidate, gold_rows
 
     def _try_all_mutants(self, trial: Trial) -> Trial:
         """Return the trial with every mutant that its candidate rejects. The candidate must be loaded."""
@@ -111,11 +152,33 @@ class Search:
                 key=lambda trial: (len(trial.rejected - rejected), trial.gold_rows not in answers, trial.size),
             )
             remaining.remove(best)
-            # Databases with different answers rule out every query that returns a constant.
-            if (len(chosen) < _MIN_DATABASES or best.rejected - rejected) and self._complete(best):
-                chosen.append(best)
+            if (len(chosen) < _MIN_DATABASES or best.rejected - rejected) and (completed := self._complete(best)):
+                chosen.append(completed)
                 rejected |= best.rejected
-        return chosen
+        return chosen + self._find_other_answer(chosen, trials) if chosen else []
+
+    def _find_other_answer(self, chosen: Sequence[Trial], trials: Sequence[Trial]) -> list[Trial]:
+        """Return one more trial if all the chosen ones have the same answer, so that no constant passes."""
+
+        def is_other(rows: Sequence[Row]) -> bool:
+            return not self._suite.is_same_answer(chosen[0].gold_rows, rows)
+
+        if any(is_other(trial.gold_rows) for trial in chosen):
+            return []
+        # A chosen trial has all its tables, and edits need one that has only the gold's.
+        first = next(trial for trial in trials if trial.gold_rows == chosen[0].gold_rows).candidate
+        candidates = chain(
+            (trial.candidate for trial in trials if is_other(trial.gold_rows)),
+            (edited for _ in range(_WALKS_FOR_OTHER_ANSWER) for edited, rows in self._walk(first) if is_other(rows)),
+            self._editor.rename_answers(first, chosen[0].gold_rows),
+        )
+        for candidate in candidates:
+            gold_rows = self._run_gold(candidate)
+            if gold_rows and is_other(gold_rows):
+                trial = self._try_all_mutants(Trial(candidate, tuple(gold_rows), frozenset()))
+                if completed := self._complete(trial):
+                    return [completed]
+        return []
 
     def _run_gold(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer, or None if the candidate is not a fair test."""
@@ -132,12 +195,13 @@ class Search:
             if rows != gold_rows and (rows is None or not self._suite.is_same_answer(gold_rows, rows))
         ]
 
-    def _complete(self, trial: Trial) -> bool:
-        """Fill in a trial's remaining tables, and return whether the gold's answer is independent of scan order."""
-        candidate = trial.candidate
+    def _complete(self, trial: Trial) -> Trial | None:
+        """Return the trial with its remaining tables, or None if the gold's answer depends on the order of scans."""
+        candidate = trial.candidate.with_tables({})
         for _ in range(3):
             candidate.is_valid = True
             candidate.complete()
             if candidate.is_valid and self._bench.load(candidate.tables):
-                return self._suite.guards.agree(trial.gold_rows, self._bench.run_reversed(self._sql))
-        return False
+                is_fair = self._suite.guards.agree(trial.gold_rows, self._bench.run_reversed(self._sql))
+                return replace(trial, candidate=candidate) if is_fair else None
+        return None

@@ -22,7 +22,8 @@ def list_unique_sets(
 
     With `is_relaxed`, the gold's tested columns and foreign keys may repeat in any small table.
     """
-    places = [place for count in demands.counts + demands.intersected for place in _find_group_makers(count, graph)]
+    counts = demands.counts + demands.implied_groups
+    places = [place for count in counts for place in _find_group_makers(count, graph)]
     places += [place for place in demands.repeating if _may_repeat(place, graph, read)]
     if len(table.rows) < (_MIN_ROWS_TO_OUTWEIGH_GOLD if is_relaxed else _MIN_ROWS_TO_SHOW_UNIQUENESS):
         places += [test.place for test in demands.comparisons if not _is_label(test.place, graph)]

@@ -115,7 +115,8 @@ class Domain:
         """Return values that have `piece` at their start, in their middle and at their end, if the format allows."""
         first, second = str(random.choice(self.values)), str(random.choice(self.values))
         if self.format is Format.TEXT:
-            before, after = first.partition(" ")[0], second.rpartition(" ")[2]
+            words = [word for value in self.values for word in str(value).split() if piece.lower() not in word.lower()]
+            before, after = random.choices(words or ["x"], k=2)
             gap = " " if len(piece) > 2 and " " in first + second else ""
             return [f"{piece}{gap}{after}", f"{before}{gap}{piece}{gap}{after}", f"{before}{gap}{piece}"]
         overlays = (first[:start] + piece + first[start + len(piece) :] for start in range(len(first) - len(piece) + 1))
@@ -155,6 +156,14 @@ def infer_domain(column: Column, cells: Sequence[Cell]) -> Domain:
 def take_evenly(items: Sequence[Cell], count: int) -> list[Cell]:
     """Return up to `count` items, spread over the whole sequence."""
     return list(items[:: math.ceil(len(items) / count) or 1])
+
+
+def shift_text(text: str, direction: int) -> str | None:
+    """Return a text that sorts before (-1) or after (1) this one, by changing the first letter that allows it."""
+    for index, character in enumerate(text):
+        if character in string.ascii_letters and (moved := chr(ord(character) + direction)) in string.ascii_letters:
+            return text[:index] + moved + text[index + 1 :]
+    return None
 
 
 def to_number(value: Cell) -> int | float | None:
