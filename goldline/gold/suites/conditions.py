@@ -89,6 +89,8 @@ class Demands:
     counts: list[Count] = field(default_factory=list)
     implied_groups: list[Count] = field(default_factory=list)
     """The joins that expect several related rows without a GROUP BY: in an INTERSECT, or counted for one entity."""
+    intersected: list[Place] = field(default_factory=list)
+    """The columns that a side of an INTERSECT requires to equal literals."""
     thresholds: list[int] = field(default_factory=list)
     """The numbers with which the query compares a count."""
     limit: int = 0
@@ -242,6 +244,7 @@ class _DemandReader:
         if isinstance(select.parent, exp.Intersect) and self._has_same_tables(select.parent):
             # Two different conditions can hold for one value only if several rows share it.
             demands.repeating += outputs
+            demands.intersected += tested
             demands.implied_groups += [Count(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
         has_count = any(isinstance(aggregate, exp.Count) for aggregate in aggregates)
         if has_count and not group_keys and len(tables) > 1:

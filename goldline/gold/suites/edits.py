@@ -11,6 +11,7 @@ from goldline.gold.answers import Cell, Row
 from goldline.gold.suites.keys import Link, Place
 from goldline.gold.suites.plan import ColumnPlan, Plan, TablePlan
 from goldline.gold.suites.rows import Candidate, Draft
+from goldline.gold.suites.values import to_number
 
 
 class Editor:
@@ -39,6 +40,8 @@ class Editor:
         row = list(old_row)
         if isinstance(target, ColumnPlan):
             self._set_value(row, table, target, rows)
+            if target.identifies_row and _is_real(row[target.position], table, target):
+                return None
         else:
             if target in self._plan.covering and not _has_twin(old_row, rows, target.columns):
                 return None
@@ -71,7 +74,9 @@ class Editor:
             is_tested = bool(column.boundary.passing)
             is_amount = table.profile.columns[column.position].domain.is_quantity
             # Other rows refer to an amount only where it is part of a key, as a year is of a course's offering.
-            if not column.identifies_row and (column.position not in referred_to or (is_tested and is_amount)):
+            if column.identifies_row:
+                yield from [column] if is_tested and column.position not in referred_to else []
+            elif column.position not in referred_to or (is_tested and is_amount):
                 yield from [column] * (2 if is_tested else 1)
         for link in table.links if table.is_read else ():
             shared = referred_to.union(*(other.columns for other in table.links if other is not link))
@@ -86,6 +91,11 @@ class Editor:
         """Give a row a value at a boundary, another row's value, or an ordinary one."""
         used = [other[column.position] for other in other_rows]
         sources = [column.boundary.passing, column.boundary.failing, column.boundary.failing, used, column.values]
+        numbers = [number for number in map(to_number, used) if number is not None]
+        if column.is_averaged and numbers and sum(numbers) % len(numbers) == 0:
+            # A row with the average of the others has the average of all, and a whole number has it exactly.
+            mean = table.profile.columns[column.position].domain.convert(int(sum(numbers)) // len(numbers))
+            sources += [[mean]] * len(sources)
         row[column.position] = value = self._random.choice(self._random.choice(list(filter(None, sources))))
         if real_row := column.rows_by_value.get(value):
             # A row that moves to another country needs a city of that country.
@@ -109,6 +119,11 @@ class Editor:
             for row in tables[name]:
                 row[position] = swaps.get(row[position], row[position])
         return candidate.with_tables(tables)
+
+
+def _is_real(value: Cell, table: TablePlan, column: ColumnPlan) -> bool:
+    """Return whether a real row has this value. If the value identifies that row, then no other may take it."""
+    return value in column.rows_by_value or table.profile.has_value(column.position, value)
 
 
 def _has_twin(row: Draft, other_rows: Sequence[Draft], positions: Sequence[int]) -> bool:

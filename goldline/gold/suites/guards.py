@@ -34,7 +34,11 @@ class Guards:
 
     def accept(self, gold_rows: Sequence[Row], run: RunQuery) -> bool:
         """Return whether the gold's answer on a database is informative and the only right one."""
-        if is_trivial(gold_rows) or (self.forbids_repeats and len(set(gold_rows)) < len(gold_rows)):
+        return not is_trivial(gold_rows) and self.is_determined(gold_rows, run)
+
+    def is_determined(self, gold_rows: Sequence[Row], run: RunQuery) -> bool:
+        """Return whether the gold's answer on a database is the only right one."""
+        if self.forbids_repeats and len(set(gold_rows)) < len(gold_rows):
             return False
         if any(run(probe) != [] for probe in self.probes):
             return False

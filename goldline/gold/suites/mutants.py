@@ -14,7 +14,7 @@ from goldline.gold.suites.tables import TableProfile
 from goldline.gold.suites.values import Format, to_number
 
 _MAX_MUTANTS = 150
-_SWAPS_PER_COLUMN = 2
+_SWAPS_PER_COLUMN = 3
 _REPLACEMENTS = {
     "=": ("!=", ">=", "<="),
     "==": ("!=", ">=", "<="),
@@ -156,7 +156,10 @@ def _edit_literals(tokens: Sequence[Token]) -> Iterator[TextEdit]:
 def _edit_columns(
     tokens: Sequence[Token], join_tokens: set[Token], tables: Sequence[TableProfile], random: Random
 ) -> Iterator[TextEdit]:
-    """Put other columns of the same table and format in each column's place, and count or sum one in place of rows."""
+    """Put other columns of the same table in each column's place, and count or sum one in place of rows.
+
+    The other column has the same format, except after GROUP BY and ORDER BY, where any column gives a likely answer.
+    """
     for index, token in enumerate(tokens):
         if token.text == "*" and tokens[index - 2].lower == "count":
             names = [column.name for table in tables for column in table.columns if not column.is_unique]
@@ -170,7 +173,9 @@ def _edit_columns(
         for table in tables:
             if (position := table.find_position(token.unquoted)) is not None:
                 own = table.columns[position]
-                names = [c.name for c in table.columns if c is not own and c.domain.format is own.domain.format]
+                others = [column for column in table.columns if column is not own]
+                is_key = tokens[index - (3 if tokens[index - 1].text == "." else 1)].lower == "by"
+                names = [column.name for column in others if is_key or column.domain.format is own.domain.format]
                 for name in random.sample(names, min(len(names), 1 if token in join_tokens else _SWAPS_PER_COLUMN)):
                     yield _replace(token, quote_if_needed(name))
 

@@ -202,8 +202,8 @@ class Planner:
             inventions = [value for value in inventions if not boundary.is_lookalike(value)]
             values += inventions
             boundary.failing += inventions if boundary.texts else []
-        if place in self._demands.grouped and 2 < len(values) <= self._demands.limit:
-            # A LIMIT shows only if there are more groups than it keeps.
+        if place in self._demands.repeating and not boundary.passing and 2 < len(values) <= self._demands.limit:
+            # A LIMIT shows only if there are more groups, or distinct values, than it keeps.
             count = min(self._demands.limit, _MAX_INVENTED_GROUPS)
             values += [column.domain.invent(self._random, 9) for _ in range(count)]
         is_label = not column.domain.is_quantity or (position,) in table.declared_keys or is_key

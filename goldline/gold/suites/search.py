@@ -1,4 +1,7 @@
-"""Search among candidate databases for the few that reject a gold's mutants."""
+"""Search among candidate databases for the few that reject a gold's mutants.
+
+The search first draws random candidates. Then it edits those, in short random walks, against the mutants that are left.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +26,8 @@ _MAX_DRAWS = 80
 _THINNED_COPIES = 2
 _MAX_DRAWN_ROWS = 2500
 _EDITS_PER_WALK = 12
-_WALKS_FOR_OTHER_ANSWER = 3
+_ATTEMPTS_FOR_OTHER_ANSWER = 5
+_THINNINGS_IN_A_ROW = 5
 
 
 class _Patience(NamedTuple):
@@ -38,7 +42,7 @@ class _Patience(NamedTuple):
 
 
 _DRAW_PATIENCE = _Patience(usual=15, for_common=45)
-_EDIT_PATIENCE = _Patience(usual=70, for_common=300)
+_EDIT_PATIENCE = _Patience(usual=100, for_common=400)
 
 
 @dataclass(frozen=True)
@@ -159,26 +163,32 @@ class Search:
 
     def _find_other_answer(self, chosen: Sequence[Trial], trials: Sequence[Trial]) -> list[Trial]:
         """Return one more trial if all the chosen ones have the same answer, so that no constant passes."""
-
-        def is_other(rows: Sequence[Row]) -> bool:
-            return not self._suite.is_same_answer(chosen[0].gold_rows, rows)
-
-        if any(is_other(trial.gold_rows) for trial in chosen):
+        answer = chosen[0].gold_rows
+        if not all(self._suite.is_same_answer(answer, trial.gold_rows) for trial in chosen):
             return []
         # A chosen trial has all its tables, and edits need one that has only the gold's.
-        first = next(trial for trial in trials if trial.gold_rows == chosen[0].gold_rows).candidate
+        first = next(trial for trial in trials if trial.gold_rows == answer).candidate
+        thinned = list(_thin_out_repeatedly(first))
         candidates = chain(
-            (trial.candidate for trial in trials if is_other(trial.gold_rows)),
-            (edited for _ in range(_WALKS_FOR_OTHER_ANSWER) for edited, rows in self._walk(first) if is_other(rows)),
-            self._editor.rename_answers(first, chosen[0].gold_rows),
+            (trial.candidate for trial in trials if trial.gold_rows != answer),
+            thinned,
+            (edited for _ in range(_ATTEMPTS_FOR_OTHER_ANSWER) for edited, _ in self._walk(first)),
+            self._editor.rename_answers(first, answer),
         )
-        for candidate in candidates:
-            gold_rows = self._run_gold(candidate)
-            if gold_rows and is_other(gold_rows):
+        fair = ((candidate, self._run_gold(candidate)) for candidate in candidates)
+        # A count that can't be more than 1 has no other answer but 0.
+        zeros = ((candidate, self._run_zero_count(candidate)) for candidate in thinned)
+        for candidate, gold_rows in chain(fair, zeros):
+            if gold_rows and not self._suite.is_same_answer(answer, gold_rows):
                 trial = self._try_all_mutants(Trial(candidate, tuple(gold_rows), frozenset()))
                 if completed := self._complete(trial):
                     return [completed]
         return []
+
+    def _run_zero_count(self, candidate: Candidate) -> list[Row] | None:
+        """Load a candidate and return the gold's answer if it is a single 0, and the only right answer."""
+        rows = self._bench.run(self._sql) if self._bench.load(candidate.tables) else None
+        return rows if rows == [(0,)] and self._suite.guards.is_determined([(0,)], self._bench.run) else None
 
     def _run_gold(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer, or None if the candidate is not a fair test."""
@@ -205,3 +215,12 @@ class Search:
                 is_fair = self._suite.guards.agree(trial.gold_rows, self._bench.run_reversed(self._sql))
                 return replace(trial, candidate=candidate) if is_fair else None
         return None
+
+
+def _thin_out_repeatedly(candidate: Candidate) -> Iterator[Candidate]:
+    """Yield ever smaller copies of a candidate, starting again from the whole one several times."""
+    for _ in range(_ATTEMPTS_FOR_OTHER_ANSWER):
+        smaller = candidate
+        for _ in range(_THINNINGS_IN_A_ROW):
+            smaller = smaller.thin_out()
+            yield smaller

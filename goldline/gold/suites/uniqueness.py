@@ -25,6 +25,11 @@ def list_unique_sets(
     counts = demands.counts + demands.implied_groups
     places = [place for count in counts for place in _find_group_makers(count, graph)]
     places += [place for place in demands.repeating if _may_repeat(place, graph, read)]
+    places += [copied for place in places for copied in _find_copied_columns(place, graph)]
+    has_read_children = any(link.table in read for link in graph.get_links_to(table.name))
+    if len(table.rows) < _MIN_ROWS_TO_OUTWEIGH_GOLD and not has_read_children:
+        # If each side of an INTERSECT found one row, then either side alone would give any answer that isn't empty.
+        places += demands.intersected
     if len(table.rows) < (_MIN_ROWS_TO_OUTWEIGH_GOLD if is_relaxed else _MIN_ROWS_TO_SHOW_UNIQUENESS):
         places += [test.place for test in demands.comparisons if not _is_label(test.place, graph)]
         places += [Place(table.name, p) for link in graph.get_links_from(table.name) for p in link.columns]
@@ -68,6 +73,12 @@ def _find_group_makers(count: Count, graph: KeyGraph) -> list[Place]:
     entities = [table for table, position in sources if graph.tables[table].columns[position].is_unique]
     links = [link for table in entities for link in graph.get_links_to(table) if link.table in count.tables]
     return [Place(link.table, position) for link in links for position in link.columns]
+
+
+def _find_copied_columns(place: Place, graph: KeyGraph) -> list[Place]:
+    """Return the columns of parent rows that a column copies. It can repeat only if they do."""
+    links = [link for link in graph.get_links_from(place.table) if place.position in link.columns[1:]]
+    return [Place(link.parent, link.parent_columns[link.columns.index(place.position)]) for link in links]
 
 
 def _may_repeat(place: Place, graph: KeyGraph, read: Collection[str]) -> bool:
