@@ -30,7 +30,8 @@ To follow generation, read these in order:
 
 - `profile` records what the real data shows, from `tables`, `keys` and `values`.
 - `conditions` reads what a gold tests, and `plan`, with `boundaries` and `uniqueness`, makes rules for rows from that.
-- `rows` draws candidate databases, and `probes` writes the `guards` that refuse the unfair ones.
+- `rows` draws candidate databases, and `edits` makes more by changing one row at a time.
+- `probes` writes the `guards` that refuse the unfair candidates.
 - `mutants` makes the near misses, and `search` keeps the few candidates that reject them on a `workbench`.
 - `generation` calls all of these in turn.
 
