@@ -39,6 +39,9 @@ def score(
             help="A verdict or check that makes a question unscorable. Repeatable. Default: unusable, undetermined.",
         ),
     ] = None,
+    keep_with_suite: Annotated[
+        bool, Option("--keep-with-suite", help="Also score tied, empty and zero golds that their suites can judge.")
+    ] = False,
     column: Columns = None,
     max_steps: MaxSteps = Limits.steps,
     max_rows: MaxRows = Limits.rows,
@@ -65,7 +68,7 @@ def score(
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
-        result, audited = run_score(questions, predictions, databases, options, progress)
+        result, audited = run_score(questions, predictions, databases, options, keep_with_suite, progress)
     if json:
         print_json(result.to_dict())
     else:

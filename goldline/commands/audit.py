@@ -15,17 +15,20 @@ from goldline.cores import available_cores
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
+from goldline.gold.answers import Answer
 from goldline.gold.audit import Database, audit_questions, build_findings_table
 from goldline.gold.databases import check_folders, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
-from goldline.gold.verdicts import assign_verdicts
+from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
 from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, read_question_file
+from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
 from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
 from goldline.scoring.batches import AnsweredQuestion, map_questions
 from goldline.scoring.disagreement import MIN_VOTES, find_disagreement
+from goldline.scoring.marking import can_judge_by_suite
 from goldline.scoring.predictions import System
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.sources.tables import write_table_source
@@ -215,8 +218,12 @@ def audit_table(
     options: AuditOptions,
     progress: Progress,
     voters: Sequence[System] = (),
+    keep_with_suite: bool = False,
 ) -> AuditTables:
-    """Run the checks on each gold query, and give each question its verdict. `voters` may outvote a gold."""
+    """Run the checks on each gold query, and give each question its verdict.
+
+    `voters` may outvote a gold. `keep_with_suite` works as the recipe key of that name does.
+    """
     limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
     databases = {
         name: Database(file, _database_digest(file) if cache_folder else None)
@@ -240,6 +247,10 @@ def audit_table(
         parsed=audited.answers["parsed"],
     )
 
+    if keep_with_suite:
+        excused = _find_excused(AuditTables(questions, findings, databases), options, progress)
+        questions = marks.with_columns(questions, excused=excused)
+
     def judge(findings: pa.Table, drop: Collection[str]) -> AuditTables:
         judged = assign_verdicts(questions, findings, drop)
         columns = {name: judged.verdicts[name] for name in ("verdict", "reason", "detail")}
@@ -252,6 +263,22 @@ def audit_table(
         added = build_findings_table((row, finding) for row, finding in outvoted.items() if finding)
         findings = pa.concat_tables([findings, added])
     return judge(findings, options.drop)
+
+
+def _find_excused(audited: AuditTables, options: AuditOptions, progress: Progress) -> pa.Array:
+    """Return whether each question has a tied, empty or zero gold that would be dropped, but that its suite judges."""
+    checks = find_dropping_checks(audited.findings, options.drop)
+    candidates = [
+        AnsweredQuestion(position, row["database"], row["gold_sql"], row["answer"], problem=None, predictions=())
+        for position, row in enumerate(audited.questions.select(["database", "gold_sql", "answer"]).to_pylist())
+        if row["answer"]
+        and checks[position]
+        and checks[position].issubset(EXCUSABLE_CHECKS)
+        and knows_its_ties(Answer.from_json(row["answer"]), checks[position])
+    ]
+    limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
+    excused = map_questions(can_judge_by_suite, candidates, audited.databases, limits, cache_folder, workers, progress)
+    return pa.array([excused.get(position, False) for position in range(len(audited.questions))], pa.bool_())
 
 
 def list_answered(audited: AuditTables, systems: Sequence[System]) -> list[AnsweredQuestion]:

@@ -25,6 +25,7 @@ def score(
     *,
     columns: Mapping[str, str] | None = None,
     drop: str | Iterable[str] | None = None,
+    keep_with_suite: bool = False,
     max_steps: int = Limits.steps,
     max_rows: int = Limits.rows,
     max_bytes: int = Limits.bytes,
@@ -43,6 +44,7 @@ def score(
         predictions: One system's predictions as a path, a list of queries, or a table with `id` and `sql` or `reply`.
             For several systems, give a list of paths, or a mapping from each system's name to its predictions.
         drop: The audit's verdicts and checks that make a question unscorable. The default is unusable and undetermined.
+        keep_with_suite: Whether to score tied, empty and zero golds too, where their test suites can judge them.
         cache: Whether to reuse and store verdicts and test suites in the user's cache folder.
 
     Raises:
@@ -51,17 +53,22 @@ def score(
     folders = check_folders(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
-    result, _ = run_score(questions, predictions, folders, options, LoggingProgress())
+    result, _ = run_score(questions, predictions, folders, options, keep_with_suite, LoggingProgress())
     return result
 
 
 def run_score(
-    questions: object, predictions: object, folders: Sequence[Path], options: AuditOptions, progress: Progress
+    questions: object,
+    predictions: object,
+    folders: Sequence[Path],
+    options: AuditOptions,
+    keep_with_suite: bool,
+    progress: Progress,
 ) -> tuple[ScoreResult, pa.Table]:
     """Audit the questions and mark the predictions. Returns the result, and the audited questions for a report."""
     table = read_questions(questions, options, progress)
     systems = read_systems(predictions, table, progress)
-    audited = audit_table(table, folders, options, progress)
+    audited = audit_table(table, folders, options, progress, keep_with_suite=keep_with_suite)
     answered = list_answered(audited, systems)
     marked = map_questions(
         mark_question, answered, audited.databases, options.limits, options.cache_folder, options.workers, progress

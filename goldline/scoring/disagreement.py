@@ -50,7 +50,7 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
     if question.problem or not question.answer:
         return None
     gold = Answer.from_json(question.answer)
-    camps = _form_camps(question, gold, database)
+    camps = _form_camps(question, database)
     majority = max(MIN_VOTES, sum(camp.votes.total() for camp in camps) // 2 + 1)
     largest = next((camp for camp in camps if camp.votes.total() >= majority), None)
     if largest is None:
@@ -99,7 +99,7 @@ def _find_rejections(gold_sql: str, gold: Answer, camp: _Camp, database: Scoring
     return {sql: rejection for sql, rejection in checked.items() if rejection}
 
 
-def _form_camps(question: AnsweredQuestion, gold: Answer, database: ScoringDatabase) -> list[_Camp]:
+def _form_camps(question: AnsweredQuestion, database: ScoringDatabase) -> list[_Camp]:
     """Group the predictions that run by their rows on the real database."""
     camps: list[_Camp] = []
     queries = Counter(take_first_statement(prediction.sql) for prediction in question.predictions if prediction)

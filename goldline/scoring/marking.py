@@ -42,6 +42,13 @@ def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list
     return [marks[prediction] for prediction in question.predictions]
 
 
+def can_judge_by_suite(question: AnsweredQuestion, database: ScoringDatabase) -> bool:
+    """Return whether the gold's suite can tell right predictions from wrong ones without the real database's help."""
+    if question.answer is None:
+        return False
+    return database.get_suite(question.gold_sql, Answer.from_json(question.answer)).can_judge
+
+
 def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: ScoringDatabase) -> Mark:
     position = question.position
     if not sql:
@@ -49,8 +56,9 @@ def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: Scoring
     answer = database.official.run(sql)
     if isinstance(answer, QueryError):
         return Mark(position, "wrong", f"It fails: {answer}")
-    is_gold = sql == to_one_line(question.gold_sql)
-    expected = Gold(gold) if is_gold else _LazyGold(question.gold_sql, gold, database)
+    # The gold itself needs no suite, unless its answer is empty, which counts only where a suite can judge it.
+    needs_suite = sql != to_one_line(question.gold_sql) or not gold.rows
+    expected = _LazyGold(question.gold_sql, gold, database) if needs_suite else Gold(gold)
     judgement = database.judge.judge(sql, answer, expected)
     if judgement.mismatch == "other-rows":
         previews = preview_difference("The gold", gold, "The prediction", answer)
@@ -66,6 +74,8 @@ def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: Scoring
         proof = database.judge.checker.prove(judgement.rejection)
         reason = f"It matches on the real database only by luck. {proof.detail}"
         return Mark(position, "lucky", reason, proof.script, shows=preview_proof(proof))
+    if gold.has_inner_tie and suite.can_judge:
+        return Mark(position, "right", "It passes the test suite, which alone decides when a subquery has a tie.")
     if not suite.databases:
         return Mark(position, "right", f"It gives the gold's answer, but there is no test suite. {suite.problem}")
     return Mark(position, "right", "It gives the gold's answer on the real database and on the test suite.")

@@ -66,6 +66,30 @@ def test_each_prediction_gets_its_verdict_reason_and_official_marks(shop):
     assert "mine.sql  27.3 (9.7 to 56.6)" in summary
 
 
+def test_tied_and_empty_golds_are_scored_on_request_where_their_suites_can_judge(shop):
+    oldest, large = "SELECT name FROM customers ORDER BY age DESC", "SELECT id FROM orders WHERE size > 9"
+    orders_of = "SELECT id FROM orders WHERE customer_id = (SELECT id FROM customers ORDER BY age DESC{} LIMIT 1)"
+    cases = [
+        (f"{oldest} LIMIT 1", f"{oldest}, id LIMIT 1", "right"),
+        (f"{oldest} LIMIT 1", f"{oldest}, id DESC LIMIT 1", "right"),
+        (f"{oldest} LIMIT 1", "SELECT name FROM customers WHERE id = 2", "lucky"),
+        (orders_of.format(""), orders_of.format(", id DESC"), "right"),
+        (large, large, "right"),
+        (large, "SELECT id FROM orders WHERE NOT size <= 9", "right"),
+        (large, "SELECT id FROM orders WHERE size >= 9", "lucky"),
+        (f"{large} AND size < 3", large, "unscorable"),
+        ("SELECT name FROM customers LIMIT 1", f"{oldest} LIMIT 1", "unscorable"),
+    ]
+    golds, queries, expected = map(list, zip(*cases, strict=True))
+    questions = shop.write("dev.jsonl", [question(f"Question {n}?", gold) for n, gold in enumerate(golds)])
+    arguments = ["score", questions, shop.write("mine.sql", queries), "--databases", shop.databases, "--workers", 1]
+    for flags, verdicts in (([], ["unscorable"] * len(cases)), (["--keep-with-suite"], expected)):
+        (system,) = json.loads(invoke_cli(*arguments, "--json", *flags))["systems"]
+        assert [mark["verdict"] for mark in system["marks"]] == verdicts
+    result = goldline.score([question("How many?")], [COUNT], shop.databases, keep_with_suite=True, workers=1)
+    assert result.systems[0].marks[0].verdict == "right"
+
+
 def test_systems_are_compared_in_pairs_on_the_questions_where_they_differ(shop):
     questions = [question(f"Question {n}?") for n in range(12)]
     wrong = "SELECT count(*) FROM returns"

@@ -1,7 +1,7 @@
 """Give each question that may be kept its test suite, and find those that only a suite lets a build keep."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +26,7 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
     `suite_problem` says why a suite has no database, and `excused` whether `keep_with_suite` applies to the row.
     """
     records = checked.rows.select(["database", "gold_sql", "answer", "decision"]).to_pylist()
-    dropping_checks = defaultdict(set)
-    for finding in checked.findings.select(["row", "check", "verdict"]).to_pylist():
-        if finding["check"] in settings.drop or finding["verdict"] in settings.drop:
-            dropping_checks[finding["row"]].add(finding["check"])
+    dropping_checks = find_dropping_checks(checked.findings, settings.drop)
     excusable = set(EXCUSABLE_CHECKS if settings.keep_with_suite else ())
     rows_by_database = defaultdict(list)
     for row, record in enumerate(records):
@@ -48,11 +45,20 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
                 suite = Suite.from_json(text)
                 if not suite.databases:
                     problems[row] = (suite.problem or "").encode(errors="backslashreplace").decode()
-                excused[row] = bool(excusable) and suite.can_judge and _knows_its_ties(answer, dropping_checks[row])
+                excused[row] = bool(excusable) and suite.can_judge and knows_its_ties(answer, dropping_checks[row])
     columns: dict[str, Any] = {SUITE_COLUMN: strings(texts), "excused": pa.array(excused, pa.bool_())}
     return marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
 
 
-def _knows_its_ties(answer: Answer, checks: set[str]) -> bool:
+def find_dropping_checks(findings: pa.Table, drop: Collection[str]) -> defaultdict[int, set[str]]:
+    """Return, for each row, the checks that it fails and that `drop` names, directly or by their verdict."""
+    checks = defaultdict(set)
+    for finding in findings.select(["row", "check", "verdict"]).to_pylist():
+        if finding["check"] in drop or finding["verdict"] in drop:
+            checks[finding["row"]].add(finding["check"])
+    return checks
+
+
+def knows_its_ties(answer: Answer, checks: set[str]) -> bool:
     """Return whether every right choice among tied rows can score. That fails if too many rows tie, for example."""
     return "tie-at-limit" not in checks or answer.with_ties is not None or answer.has_inner_tie
