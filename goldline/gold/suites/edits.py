@@ -35,6 +35,7 @@ class Editor:
         if isinstance(target, ColumnPlan) and target.position in self._list_referred_to(table):
             value = self._random.choice(target.boundary.passing + target.boundary.failing)
             place = Place(table.profile.name, target.position)
+            # Other rows hold this value too, and must follow it.
             return self._swap_values(candidate, place, rows[index][target.position], value)
         old_row = rows.pop(index)
         row = list(old_row)
@@ -73,7 +74,7 @@ class Editor:
         for column in table.columns:
             is_tested = bool(column.boundary.passing)
             is_amount = table.profile.columns[column.position].domain.is_quantity
-            # Other rows refer to an amount only where it is part of a key, as a year is of a course's offering.
+            # An amount that other rows refer to is part of a key, as a year may be, and changes in those rows too.
             if column.identifies_row:
                 yield from [column] if is_tested and column.position not in referred_to else []
             elif column.position not in referred_to or (is_tested and is_amount):

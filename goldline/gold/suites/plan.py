@@ -198,8 +198,10 @@ class Planner:
                 boundary.failing = [shorter for value in boundary.passing[:1] if (shorter := str(value)[: length - 1])]
             values = values or boundary.passing + boundary.failing
         if self._lacks_values(table, place, values, boundary):
-            inventions = [column.domain.invent(self._random, 9) for _ in range(3)]
-            inventions = [value for value in inventions if not boundary.is_lookalike(value)]
+            # An invention mixes real values, so it is often one of them again.
+            tries = dict.fromkeys(column.domain.invent(self._random, 9) for _ in range(20))
+            known = {*values, *boundary.texts}
+            inventions = [value for value in tries if value not in known and not boundary.is_lookalike(value)][:3]
             values += inventions
             boundary.failing += inventions if boundary.texts else []
         if place in self._demands.repeating and not boundary.passing and 2 < len(values) <= self._demands.limit:

@@ -8,13 +8,14 @@ PETS = """
     CREATE TABLE pets (id INTEGER PRIMARY KEY, name TEXT, kind TEXT, weight INTEGER, owner_id REFERENCES owners);
     INSERT INTO pets VALUES (1, 'Rex', 'dog', 30, 1), (2, 'Tom', 'cat', 4, 1), (3, 'Fido', 'dog', 22, 2),
         (4, 'Kitty', 'cat', 5, 3), (5, 'Spot', 'dog', 17, 3);
-    CREATE TABLE badges (id INTEGER PRIMARY KEY, owner_id INTEGER REFERENCES owners);
-    INSERT INTO badges VALUES (1, 1), (2, 2), (3, 3), (4, 4);
+    CREATE TABLE badges (id INTEGER PRIMARY KEY, color TEXT, owner_id INTEGER REFERENCES owners);
+    INSERT INTO badges VALUES (1, 'dark red', 1), (2, 'dark red', 2), (3, 'dark blue', 3), (4, 'dark blue', 4);
 """
 OWNER_OF = "SELECT owner_id FROM pets WHERE name = "
 NEAR_MISSES = [
     ("SELECT name FROM pets WHERE kind = 'cat' OR kind = 'dog'", "SELECT name FROM pets"),
     ("SELECT name FROM pets WHERE kind IN ('cat', 'dog')", "SELECT name FROM pets"),
+    ("SELECT id FROM badges WHERE color = 'dark red' OR color = 'dark blue'", "SELECT id FROM badges"),
     ("SELECT country, count(*) FROM owners GROUP BY country", "SELECT country, count(*) FROM owners"),
     ("SELECT weight FROM pets WHERE name = 'Fido'", "SELECT weight FROM pets WHERE name <= 'Fido'"),
     (f"{OWNER_OF}'Rex' INTERSECT {OWNER_OF}'Tom'", f"{OWNER_OF}'Rex' UNION {OWNER_OF}'Tom'"),
