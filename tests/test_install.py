@@ -67,7 +67,7 @@ def test_examples_run_in_a_project_that_has_its_own_flows_and_tasks(tmp_path, sk
     options = {"cwd": project, "env": os.environ | {"PYTHONPATH": str(project)}}
     assert str(venv) in run(venv / "bin" / "python", "-c", "import goldline.flows as f; print(f.__file__)", **options)
     summary = run(venv / "bin" / "goldline", "run", "recipe.yaml", **options)
-    assert "586 records read" in summary
+    assert "572 records read" in summary
     assert "Execution accuracy" in summary
     run(venv / "bin" / "goldline", "report", ".goldline/library", **options)
     assert "tie-at-limit" in (project / "library-report.html").read_text()

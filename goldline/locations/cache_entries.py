@@ -12,8 +12,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from xxhash import xxh3_128
-
 from goldline.files import sha256_of, temporary_path
 
 
@@ -52,6 +50,8 @@ def read_entry(path: Path) -> Any | None:
 
 def hash_cached_file(path: Path) -> str:
     """Return the XXH3 digest of a cached file. This reads several GB a second."""
+    from xxhash import xxh3_128  # Only builds call this, and a training machine need not have xxhash.
+
     with path.open("rb") as file:
         return hashlib.file_digest(file, xxh3_128).hexdigest()
 

@@ -140,13 +140,15 @@ def test_overrides_typed_into_the_uis_form_change_that_run(shop, up, browser):
     shop.recipe(valid_questions(range(20)))
     up.start()
     (deployment,) = list_objects(up.server, "deployments")
-    page, address = browser.new_page(), f"http://127.0.0.1:{up.port}"
+    page, address = browser.new_page(viewport={"width": 1300, "height": 1500}), f"http://127.0.0.1:{up.port}"
     page.route(lambda url: not url.startswith(address), lambda route: route.abort())
     page.set_default_timeout(60_000)
     page.goto(f"{address}/v2/deployments/deployment/{deployment['id']}/run")
     page.get_by_role("tab", name="str", exact=True).last.click()
     page.locator("textarea:visible").last.fill("split.test=0.5\nsplit.seed=7")
-    page.get_by_role("button", name="Submit").click()
+    page.wait_for_timeout(2000)  # The form takes in a field's value a moment after it is typed.
+    with page.expect_response(lambda response: response.url.endswith("/create_flow_run"), timeout=30_000):
+        page.get_by_role("button", name="Submit").click()
     up.reaches("Published")
     page.close()
     split = goldline.open(shop.dataset).settings("split")
