@@ -97,6 +97,9 @@ class SplitShard(ShardUnit):
             rows = marks.with_columns(rows, rule_keys=hash_rule_keys(plan.kind.list_leak_keys(original)))
         if plan.kind.has_answer_templates:
             rows = marks.with_columns(rows, template_key=digests(plan.kind.answer_templates(original)))
+        if keys.contamination is not None:
+            details = pc.if_else(pc.equal(splits, "train"), keys.contamination, None)
+            rows = marks.drop(rows, "split", "contaminated", details)
         write_changed_columns(original, drop_contaminated(rows, self.attached, plan), folder / PART_FILE)
 
     def _compute_sketches(self, rows: pa.Table) -> pa.Array:

@@ -108,6 +108,8 @@ class Keys:
 
     Such rows never occur in two splits, unless the version is empty for all of them.
     """
+    contamination: pa.Array | None = None
+    """Why the row must not be trained on, or null if it may be. Only kinds from other packages set this."""
     coarse: pa.Array | None = None
     """For a kind that `has_document_leaks`: the coarse digest from `goldline.matching.signatures`."""
     fingerprints: pa.Array | None = None

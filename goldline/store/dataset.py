@@ -213,7 +213,7 @@ class Dataset:
         return dict(settings) if isinstance(settings, Mapping) else {}
 
     def to_datasets(self) -> datasets.DatasetDict:
-        """Return the non-empty splits as Hugging Face datasets, with the columns that `with_ids` adds."""
+        """Return the non-empty splits as Hugging Face datasets, with the columns that `rows_with_ids` adds."""
         import datasets
 
         splits = {}
