@@ -81,6 +81,15 @@ def test_ctrl_c_during_a_query_is_not_a_timeout(shop):
         signal.signal(signal.SIGVTALRM, previous_handler)
 
 
+@pytest.fixture
+def interruptible():
+    """Let SIGINT raise `KeyboardInterrupt`. A process that a shell starts in the background ignores it otherwise."""
+    previous_handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous_handler)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("callback", ["_authorize", "_draw_integer"])
 def test_ctrl_c_inside_a_callback_is_not_the_querys_fault(shop, monkeypatch, callback):
     original, pending = getattr(Sandbox, callback), []
