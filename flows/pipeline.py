@@ -127,7 +127,7 @@ def run_recipe(
 
 
 def _address_of(value: str | Path | BuildResult | TrainResult | Dataset | Run | None) -> str | None:
-    if isinstance(value, BuildResult | TrainResult | Dataset):
+    if isinstance(value, BuildResult | TrainResult | Dataset | Run):
         return value.address
     return None if value is None else str(value)
 

@@ -49,9 +49,7 @@ def with_redacted_parameters(flow: Flow[Parameters, Result]) -> Flow[Parameters,
 
 def _name_stored_object(value: Any) -> Any:
     """Replace a `Dataset` or a `Run` by its address."""
-    if isinstance(value, Dataset):
-        return value.address
-    return str(value) if isinstance(value, Run) else value
+    return value.address if isinstance(value, Dataset | Run) else value
 
 
 def _hide_tables(value: Any) -> Any:

@@ -97,6 +97,11 @@ def describe_outage(error: BaseException) -> str | None:
     return None
 
 
+def format_count(count: int, noun: str) -> str:
+    """Format a count with its noun, as in "1 row" or "1,200 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return a sentence that names the known word which `word` is a typo of, or else lists the known words."""
     choices = sorted(set(known))

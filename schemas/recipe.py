@@ -3,9 +3,7 @@
 The docstrings of the keys become the descriptions in the recipe's JSON Schema.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -23,7 +21,6 @@ from pydantic import (
 from pydantic.json_schema import SkipJsonSchema
 from pydantic_core import core_schema
 
-from goldline.errors import InputError
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 
 DEFAULT_SHARE = 0.02
@@ -370,38 +367,3 @@ class Recipe(Section):
         if any(source.split == split or source.split_column for source in self.sources):
             return 0.0
         return self._default_shares.get(split, DEFAULT_SHARE)
-
-
-KeyPath: TypeAlias = tuple[str | int, ...]
-"""The way to a value in a recipe, such as `("sources", 0, "path")`."""
-
-
-@dataclass(frozen=True)
-class RecipeLocations:
-    """Where a recipe is stored and where each of its keys was written, so that a message can point at a mistake."""
-
-    file: str
-    folder: Path
-    """The folder at which the recipe's relative paths start."""
-    lines: Mapping[KeyPath, int] = field(default_factory=dict)
-    overridden: tuple[KeyPath, ...] = ()
-    """The keys whose values came from overrides instead of the file."""
-
-    def line_of(self, *key: str | int) -> str:
-        """Return `FILE:LINE` of a key or of the nearest section around it, or name the override that set the key."""
-        for override in self.overridden:
-            is_inside_override = key[: len(override)] == override
-            is_created_by_override = bool(key) and override[: len(key)] == key and key not in self.lines
-            if is_inside_override or is_created_by_override:
-                return f"{self.file}, override {'.'.join(map(str, override))}"
-        while key and key not in self.lines:
-            key = key[:-1]
-        return f"{self.file}:{self.lines[key]}" if key else self.file
-
-    @contextmanager
-    def error_context(self, *key: str | int) -> Iterator[None]:
-        """Put the key's file and line in front of the message of any `InputError` that the block raises."""
-        try:
-            yield
-        except InputError as error:
-            raise type(error)(f"{self.line_of(*key)}: {error}") from error

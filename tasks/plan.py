@@ -18,7 +18,8 @@ from goldline.locations.addresses import parse_location
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import Location
 from goldline.schemas.manifest import Json
-from goldline.schemas.recipe import DEFAULT_VOCABULARY, Recipe, RecipeLocations
+from goldline.schemas.recipe import DEFAULT_VOCABULARY, Recipe
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.train import TrainSettings
 from goldline.store import model_files
 from goldline.store.layout import CACHE_FOLDER, DatasetFolder

@@ -12,7 +12,7 @@ from typer import Argument, Exit, Option
 from goldline.cli import reading
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
-from goldline.errors import InputError, suggest
+from goldline.errors import InputError, format_count, suggest
 from goldline.gold.sandbox import Limits
 from goldline.imports import paused_garbage_collection
 from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
@@ -135,7 +135,7 @@ def parse_columns(pairs: list[str]) -> dict[str, str]:
 
 def _format_summary(result: AuditResult) -> str:
     """Count the questions by verdict, and the findings by check with the worst verdicts first."""
-    from goldline.cli.summaries import format_count, format_table
+    from goldline.cli.summaries import format_table
 
     verdict_counts = ", ".join(f"{count:,} {verdict}" for verdict, count in result.counts.items())
     sections = [f"{format_count(len(result.questions), 'question')}: {verdict_counts}"]

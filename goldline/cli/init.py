@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from goldline.cli import reading
 from goldline.cli.terminal import check_writable, err, out, progress_bars
-from goldline.errors import InputError
+from goldline.errors import InputError, format_count
 from goldline.sources.readers.options import ReadOptions
 
 
@@ -52,7 +52,6 @@ def init(
 
 
 def _write_recipe(address: str, recipe: Path, kind: str | None, options: ReadOptions) -> None:
-    from goldline.cli.summaries import format_count
     from goldline.commands.init.command import write_first_recipe
 
     check_writable(recipe)

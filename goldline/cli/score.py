@@ -13,6 +13,7 @@ from goldline.cli import reading
 from goldline.cli.audit import Columns, Databases, MaxBytes, MaxRows, MaxSteps, Questions, check_output, parse_columns
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import err, out, print_json, progress_bars
+from goldline.errors import format_count
 from goldline.gold.sandbox import Limits
 from goldline.sources.readers.options import ReadOptions
 
@@ -81,7 +82,7 @@ def score(
 
 
 def _format_result(result: ScoreResult, drop_reasons: Sequence[str | None]) -> str:
-    from goldline.cli.summaries import format_count, format_table
+    from goldline.cli.summaries import format_table
     from goldline.report.scores import tabulate_comparisons, tabulate_difficulties, tabulate_scores
 
     summary = f"{format_count(len(drop_reasons), 'question')}: {drop_reasons.count(None):,} scored"

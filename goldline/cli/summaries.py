@@ -6,6 +6,7 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+from goldline.errors import format_count
 from goldline.escaping import escape_control_characters
 from goldline.gold.suites.suite import Suite
 from goldline.locations.protocol import Location
@@ -31,11 +32,6 @@ def format_table(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
         )
         lines.append(prefix + "  ".join(padded).rstrip())
     return "\n".join(lines)
-
-
-def format_count(count: int, noun: str) -> str:
-    """Format a count with its noun, as in "1 row" or "1,200 rows"."""
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def format_location(location: Location) -> str:

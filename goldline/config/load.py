@@ -13,7 +13,8 @@ from goldline.errors import InputError, suggest
 from goldline.kinds.protocol import Kind
 from goldline.kinds.registry import KINDS, get_kind
 from goldline.schemas.manifest import STREAM
-from goldline.schemas.recipe import Recipe, RecipeLocations
+from goldline.schemas.recipe import Recipe
+from goldline.schemas.recipe_locations import RecipeLocations
 
 RecipeInput: TypeAlias = str | Path | Mapping[str, object]
 """The path of a YAML file, or the same content as a mapping, whose relative paths start at the working folder."""

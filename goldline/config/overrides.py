@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from goldline.config.yaml import parse_value
 from goldline.errors import InputError
-from goldline.schemas.recipe import KeyPath
+from goldline.schemas.recipe_locations import KeyPath
 
 Overrides: TypeAlias = Mapping[str, object]
 """New values by dotted key. A number in a key is a position in a list, from 0, as in `sources.0.path`."""

@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from goldline.errors import InputError, suggest
 from goldline.kinds.registry import KINDS
-from goldline.schemas.recipe import KeyPath, RecipeLocations
+from goldline.schemas.recipe_locations import KeyPath, RecipeLocations
 
 Model = TypeVar("Model", bound=BaseModel)
 

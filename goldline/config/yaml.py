@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import yaml
 
 from goldline.errors import InputError, MissingFileError
-from goldline.schemas.recipe import KeyPath, RecipeLocations
+from goldline.schemas.recipe_locations import KeyPath, RecipeLocations
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000

@@ -47,7 +47,8 @@ from goldline.kinds.settings import MatchSettings
 from goldline.progress import Progress
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import EXAMPLES, Json
-from goldline.schemas.recipe import RecipeLocations, Section
+from goldline.schemas.recipe import Section
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import ROW_FINDINGS
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder

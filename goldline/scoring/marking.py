@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+from goldline.errors import format_count
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.query_end import take_first_statement
 from goldline.gold.sandbox import QueryError
@@ -84,15 +85,11 @@ def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: Scoring
 def describe_difference(gold: Answer, answer: Answer) -> str:
     """Say in one sentence how an answer differs from the gold's."""
     if len(answer.columns) != len(gold.columns):
-        return f"It returns {_count(len(answer.columns), 'column')}, and the gold returns {len(gold.columns):,}."
+        return f"It returns {format_count(len(answer.columns), 'column')}, and the gold returns {len(gold.columns):,}."
     if len(answer.rows) != len(gold.rows):
-        counts = f"It returns {_count(len(answer.rows), 'row')}, and the gold returns {len(gold.rows):,}"
+        counts = f"It returns {format_count(len(answer.rows), 'row')}, and the gold returns {len(gold.rows):,}"
         distinct_gold, distinct = (Answer((), tuple(dict.fromkeys(table.rows))) for table in (gold, answer))
         return f"{counts}. They differ only in repeats." if have_same_rows(distinct_gold, distinct) else f"{counts}."
     if have_same_rows(replace(gold, ties=None), answer):
         return "It returns the gold's rows in another order."
     return "It returns other values than the gold."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

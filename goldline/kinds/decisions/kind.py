@@ -39,7 +39,7 @@ from goldline.schemas.folding import fold
 from goldline.schemas.leaks import LeakKey, fold_state, list_state_keys
 from goldline.schemas.manifest import LABELS, Json
 from goldline.schemas.nested import escape_surrogates, find_leaves, parse_if_json
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
 from goldline.sources.readers.records import read_records
 from goldline.store.dataset import Dataset

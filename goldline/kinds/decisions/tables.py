@@ -12,7 +12,7 @@ from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field
 from goldline.schemas.decisions import CHOICE, RowError, label_text
 from goldline.schemas.nested import parse_if_json
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 
 
 def make_state_fields(columns: Sequence[str]) -> list[Field]:

@@ -42,7 +42,7 @@ from goldline.progress import Progress
 from goldline.schemas.folding import fold, fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 from goldline.sources.rewrite import copy_as_json_lines

@@ -10,7 +10,7 @@ from goldline.errors import InputError
 from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.protocol import Checked
 from goldline.schemas.reasons import DIFFICULTIES
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 
 
 def drop_by_verdict(checked: Checked, drop: Sequence[str], locations: RecipeLocations) -> Checked:

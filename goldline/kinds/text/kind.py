@@ -23,7 +23,7 @@ from goldline.kinds.text.settings import TextSettings
 from goldline.kinds.validation import read_and_validate
 from goldline.matching.signatures import compute_signatures
 from goldline.schemas.manifest import STREAM, Json
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import TARGETS
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder

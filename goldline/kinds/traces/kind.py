@@ -23,7 +23,7 @@ from goldline.matching.exact import digests
 from goldline.schemas.folding import fold
 from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
-from goldline.schemas.recipe import RecipeLocations
+from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
 from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, count_trailing_errors
 from goldline.store.dataset import Dataset
