@@ -15,6 +15,14 @@ TARGETS = pa.list_(pa.struct([("start", pa.int32()), ("stop", pa.int32())]))
 SEQUENCES = "sequence_lengths"
 """The column of a kind whose rows can be several sequences for a model, which are stored end to end."""
 
+REJECTED = "rejected_sequences"
+"""The column that holds the tokens of a preference pair's prompt with its rejected reply. It is null for other rows.
+
+The token stream has only the chosen side, so nothing that reads the stream can train on a rejected reply.
+"""
+REJECTED_TYPE = pa.list_(pa.struct([("ids", pa.list_(pa.uint32())), ("targets", TARGETS)]))
+"""The type of that column: a list of sequences, each with target spans that count from its own start."""
+
 ROWS = pa.schema(
     [*ORIGIN, ("split", pa.string()), ("token_count", pa.int64()), ("targets", TARGETS), ("record_hash", pa.string())]
 )

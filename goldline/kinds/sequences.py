@@ -11,7 +11,7 @@ import pyarrow as pa
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.kinds.protocol import Encoded
-from goldline.schemas.tables import SEQUENCES, TARGETS
+from goldline.schemas.tables import REJECTED_TYPE, SEQUENCES, TARGETS
 
 
 @dataclass
@@ -26,6 +26,8 @@ class EncodedRow:
     """The ledger reason, if the row is to be dropped."""
     detail: str | None = None
     """The explanation that goes with `reason`. A row is only dropped if it has one."""
+    rejected: list[tuple[list[int], list[tuple[int, int]]]] | None = None
+    """For a preference pair, the sequences of its prompt with the rejected reply. `sequences` has the chosen one."""
 
     def targets(self) -> list[dict[str, int]]:
         """Return the spans to train on, as offsets into the row's concatenated sequences."""
@@ -47,3 +49,12 @@ def encoded(rows: pa.Table, done: Sequence[EncodedRow]) -> Encoded:
         rows = marks.note(rows, "tokenize", name, strings([row.notes.get(name) for row in done]))
     token_ids = [[token for ids, _ in row.sequences for token in ids] for row in done]
     return Encoded(rows, pa.array(token_ids, pa.list_(pa.uint32())))
+
+
+def collect_rejected(encoded_rows: Sequence[EncodedRow]) -> pa.Array:
+    """Build the `REJECTED` column, for a kind whose rows can be preference pairs."""
+    column = [
+        [{"ids": ids, "targets": spans} for ids, spans in row.rejected] if row.rejected else None
+        for row in encoded_rows
+    ]
+    return pa.array(column, REJECTED_TYPE)
