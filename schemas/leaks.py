@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from goldline.schemas.folding import fold, fold_keeping_numbers, fold_loosely
 from goldline.schemas.nested import escape_surrogates, parse_if_json
-from goldline.schemas.traces import Turn, read_user_messages
+from goldline.schemas.traces import Call, Turn, read_user_messages
 
 _ZERO_FRACTION = re.compile(r"\A(-?\d+)\.0+\Z")
 _MAX_WRITTEN_ZEROS = 400
@@ -96,7 +96,7 @@ def _write_number(number: Decimal) -> str:
 
 def fold_turns(turns: Sequence[Turn], fold_text: Callable[[str], str] = fold_keeping_numbers) -> str:
     """Return a text that is the same for turns which differ only in case, spacing or Unicode form."""
-    folded = [[turn.role, fold_text(turn.content), *map(vars, turn.calls)] for turn in turns]
+    folded = [[turn.role, fold_text(turn.content), *map(Call.as_function, turn.calls)] for turn in turns]
     return json.dumps(folded, sort_keys=True, ensure_ascii=False)
 
 

@@ -34,6 +34,12 @@ class Call:
     name: str
     arguments: Any
     """The parsed arguments, or the original text if the agent wrote something that isn't JSON."""
+    id: str | None = None
+    """The id by which the trace refers to the call, if it has one. Ids can repeat."""
+
+    def as_function(self) -> dict[str, Any]:
+        """Return the name and the arguments, as the `function` of a message's tool call."""
+        return {"name": self.name, "arguments": self.arguments}
 
 
 @dataclass(frozen=True)
@@ -55,12 +61,57 @@ class Turn:
     errors: tuple[ToolError, ...] = ()
     """For an assistant turn, the errors since the previous one. For any other turn, the error that it reports."""
     is_target: bool = True
-    """Whether the turn is trained on. This is false for an assistant turn with a `weight` of 0."""
+    """Whether an assistant turn is trained on. It is false if the turn is masked, as by a `weight` of 0."""
+    reasoning: str = ""
+    """What the assistant thought before this reply, if the record holds that apart from the content."""
+    call_id: str | None = None
+    """For a tool result, the id of the call that it answers. Results are in the order of their calls."""
+    tool_name: str | None = None
+    """For a tool result, the name of the tool."""
 
     @property
     def is_recovery(self) -> bool:
         """Whether this is an assistant turn that responds to a tool error and is trained on."""
         return self.role == ASSISTANT and self.is_target and bool(self.errors)
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A conversation, with the definitions of its tools and any judgement of how it ends."""
+
+    turns: list[Turn]
+    """The whole conversation. For a preference pair, it is the prompt and then the chosen continuation."""
+    tools: list[Any]
+    prompt_turns: int = 0
+    """For a preference pair or a labelled conversation, how many turns come before the continuation that is judged."""
+    rejected: tuple[Turn, ...] = ()
+    """For a preference pair, the rejected continuation of the prompt. The prompt's own turns are then masked."""
+    label: bool | None = None
+    """Whether the continuation is desirable, if the record says so. Where it is false, every turn is masked."""
+
+    @property
+    def rejected_turns(self) -> list[Turn]:
+        """The whole conversation as it goes with the rejected continuation."""
+        return [*self.turns[: self.prompt_turns], *self.rejected]
+
+    def as_text(self) -> str:
+        """Return the content and the calls of every turn but the system turns, each on a new line."""
+        lines = []
+        for turn in (*self.turns, *self.rejected):
+            if turn.role != SYSTEM:
+                lines.append(turn.content)
+                lines += [f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.calls]
+        return "\n".join(lines)
+
+    def count_assistant_turns(self) -> int:
+        return sum(turn.role == ASSISTANT for turn in self.turns)
+
+    def count_tool_errors(self) -> int:
+        answered = sum(len(turn.errors) for turn in self.turns if turn.role == ASSISTANT)
+        return answered + count_trailing_errors(self.turns)
+
+    def count_recoveries(self) -> int:
+        return sum(turn.is_recovery for turn in self.turns)
 
 
 @dataclass(frozen=True)

@@ -210,7 +210,7 @@ class ConversationTokenizer:
         """Convert a turn to the message format that chat templates expect, with its text shielded."""
         message: dict[str, object] = {"role": turn.role, "content": turn.content}
         if turn.calls:
-            message["tool_calls"] = [{"type": "function", "function": vars(call)} for call in turn.calls]
+            message["tool_calls"] = [{"type": "function", "function": call.as_function()} for call in turn.calls]
         return dict(self._shield_strings(message))
 
     def _shield_strings(self, value: Any) -> Any:
@@ -252,7 +252,7 @@ def _write_tools_as_text(turns: Sequence[Turn], tools: Sequence[Any]) -> list[Tu
         if turn.role == TOOL:
             plain_turns.append(Turn(USER, _wrap_in_tag("tool_response", turn.content)))
         else:
-            parts = [turn.content, *(_wrap_in_tag("tool_call", vars(call)) for call in turn.calls)]
+            parts = [turn.content, *(_wrap_in_tag("tool_call", call.as_function()) for call in turn.calls)]
             plain_turns.append(Turn(turn.role, "\n".join(part for part in parts if part)))
     if tools:
         definitions = _wrap_in_tag("tools", list(tools))

@@ -6,8 +6,7 @@ import pyarrow as pa
 
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sequences import EncodedRow, encoded
-from goldline.kinds.traces.records import Trace
-from goldline.schemas.traces import ASSISTANT, Turn
+from goldline.schemas.traces import ASSISTANT, Trace, Turn
 from goldline.tokenizing.chat import TemplateRefusal
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder

@@ -16,7 +16,7 @@ from goldline.errors import InputError
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
 from goldline.kinds.traces.encoding import encode_prompt, encode_traces
-from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, Trace, parse_traces, tabulate_facts
+from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, parse_traces, tabulate_facts
 from goldline.kinds.traces.settings import TraceSettings
 from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
@@ -25,7 +25,7 @@ from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import SEQUENCES
-from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, count_trailing_errors
+from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Trace, count_trailing_errors
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -121,7 +121,7 @@ class Traces(Kind):
             for turn in trace.turns:
                 yield turn.content
                 for call in turn.calls:
-                    yield json.dumps(vars(call), ensure_ascii=False)
+                    yield json.dumps(call.as_function(), ensure_ascii=False)
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         pairs = zip(self._read_traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
@@ -132,7 +132,7 @@ class Traces(Kind):
         texts = []
         for trace in self._read_traces(rows):
             replies = [turn for turn in trace.turns if turn.role == ASSISTANT and turn.is_target] if trace else []
-            calls = [json.dumps(vars(call), ensure_ascii=False) for turn in replies for call in turn.calls]
+            calls = [json.dumps(call.as_function(), ensure_ascii=False) for turn in replies for call in turn.calls]
             texts.append(" ".join([*(turn.content for turn in replies), *calls]))
         return strings(texts)
 

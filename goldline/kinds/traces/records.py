@@ -1,10 +1,8 @@
 """Parse a record's JSON fields into a trace, and collect the facts that its pandera schema checks."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 
@@ -12,13 +10,10 @@ from goldline.arrays import strings
 from goldline.kinds.fields import Field
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
 from goldline.schemas.traces import (
-    ASSISTANT,
-    SYSTEM,
     TURN_COLUMN_NAMES,
     ErrorRules,
     MalformedTraceError,
-    Turn,
-    count_trailing_errors,
+    Trace,
     read_turns,
 )
 
@@ -30,33 +25,6 @@ FIELDS = (
     TURNS_FIELD,
     Field("tools", nested=True),
 )
-
-
-@dataclass(frozen=True)
-class Trace:
-    """A conversation, and the definitions of the tools that the assistant could call in it."""
-
-    turns: list[Turn]
-    tools: list[Any]
-
-    def as_text(self) -> str:
-        """Return the content and the calls of every turn but the system turns, each on a new line."""
-        lines = []
-        for turn in self.turns:
-            if turn.role != SYSTEM:
-                lines.append(turn.content)
-                lines += [f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.calls]
-        return "\n".join(lines)
-
-    def count_assistant_turns(self) -> int:
-        return sum(turn.role == ASSISTANT for turn in self.turns)
-
-    def count_tool_errors(self) -> int:
-        answered = sum(len(turn.errors) for turn in self.turns if turn.role == ASSISTANT)
-        return answered + count_trailing_errors(self.turns)
-
-    def count_recoveries(self) -> int:
-        return sum(turn.is_recovery for turn in self.turns)
 
 
 @dataclass(frozen=True)
