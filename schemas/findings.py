@@ -48,6 +48,8 @@ class Finding:
     """Previews of what the proof returns."""
     suggestion: str | None = None
     """The gold query with the likely fix applied."""
+    table_column: str | None = None
+    """The column whose stored values cause the fault, as `table.column`. Several are separated by commas."""
 
 
 _MEANINGS_BY_VERDICT = {

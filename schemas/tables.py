@@ -30,7 +30,9 @@ ROWS = pa.schema(
 
 LEDGER = pa.schema([*ORIGIN, *((name, pa.string()) for name in ("fate", "stage", "reason", "detail"))])
 
-FINDING = [(name, pa.string()) for name in ("check", "verdict", "detail", "proof", "shows", "suggestion")]
+FINDING = [
+    (name, pa.string()) for name in ("check", "verdict", "detail", "proof", "shows", "suggestion", "table_column")
+]
 
 FINDINGS = pa.schema([*ORIGIN, *FINDING])
 

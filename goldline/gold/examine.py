@@ -111,7 +111,7 @@ def _run_check(gold: GoldQuery, name: str) -> str | None:
 
 
 def _make_finding(check: str, proof: Proof) -> Finding:
-    return Finding(check, CHECKS[check], proof.detail, proof.sql, proof.previews, proof.suggestion)
+    return Finding(check, CHECKS[check], proof.detail, proof.sql, proof.previews, proof.suggestion, proof.table_column)
 
 
 def difficulty_label(sql: str) -> str | None:

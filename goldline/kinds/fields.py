@@ -44,6 +44,8 @@ class Field:
     """Aliases that mean something else when they hold a list or an object, as `sql` does in Spider."""
     column: str | None = None
     """The column that the recipe chose for this field. It replaces the field's name and aliases."""
+    identifying: bool = True
+    """Whether the value is part of the hash that serves as the id of a record without one."""
 
     @property
     def column_names(self) -> tuple[str, ...]:

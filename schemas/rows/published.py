@@ -126,5 +126,5 @@ ROWS = DataFrameSchema(
 FINDINGS = DataFrameSchema(
     _origin_columns()
     | {"check": Column(pa.string()), "verdict": Column(pa.string(), IS_VERDICT), "detail": Column(pa.string())}
-    | {name: Column(pa.string(), nullable=True) for name in ("proof", "shows", "suggestion")}
+    | {name: Column(pa.string(), nullable=True) for name in ("proof", "shows", "suggestion", "table_column")}
 )

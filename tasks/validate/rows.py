@@ -1,7 +1,8 @@
 """Turn batches of records into the rows of shards: hash them, cut them into shards, and mark the invalid ones."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ from xxhash import xxh3_128_hexdigest
 
 from goldline.arrays import Indices, TextBuffer, mix_hashes
 from goldline.engine import marks, user_columns
+from goldline.kinds.fields import Field
 from goldline.kinds.protocol import Kind
 from goldline.kinds.validation import find_problems
 from goldline.sources.chunks import boundaries
@@ -23,9 +25,37 @@ def add_hashes(records: pa.Table, kind: Kind) -> pa.Table:
 
     Where several rows are duplicates, these hashes decide which one is kept, whatever order they were read in.
     """
-    content, content_size = _hash_rows(records.select([field.name for field in kind.fields if field.name != "id"]))
-    tiebreak, other_size = _hash_rows(records.select(["id", *_user_column_names(records)]))
+    content, content_size = _hash_content(records, kind.fields)
+    other_fields = [field.name for field in kind.fields if not field.identifying]
+    tiebreak, other_size = _hash_rows(records.select(["id", *other_fields, *_user_column_names(records)]))
     return marks.with_columns(records, content=content, tiebreak=tiebreak, size=pa.array(content_size + other_size))
+
+
+def list_row_ids(records: pa.Table, fields: Sequence[Field]) -> list[str]:
+    """Return the ids that a build gives to the records of one file, for a command that has them all in memory.
+
+    Repeats are numbered as in `ids.py`. Only among records whose fields are all equal may the numbers differ.
+    """
+    content, _ = _hash_content(records, fields)
+    ids: list[str] = _choose_ids(records["id"], content).to_pylist()
+    occurrences, repeats = Counter[str](), {}
+    for index in pc.sort_indices(content).to_pylist():
+        occurrences[ids[index]] += 1
+        if occurrences[ids[index]] > 1:
+            repeats[index] = occurrences[ids[index]]
+    separator = "#"
+    while any(f"{ids[index]}{separator}{number}" in occurrences for index, number in repeats.items()):
+        separator += "#"
+    return [f"{row_id}{separator}{repeats[index]}" if index in repeats else row_id for index, row_id in enumerate(ids)]
+
+
+def _hash_content(records: pa.Table, fields: Sequence[Field]) -> tuple[pa.Array, Indices]:
+    return _hash_rows(records.select([field.name for field in fields if field.identifying and field.name != "id"]))
+
+
+def _choose_ids(own_ids: pa.ChunkedArray, content: pa.Array) -> pa.ChunkedArray:
+    """Return each record's own id, or else the start of its content hash."""
+    return pc.coalesce(own_ids, pc.utf8_slice_codeunits(content, 0, 16))
 
 
 def cut_into_shards(batches: Iterable[pa.Table], max_rows: int) -> Iterator[tuple[pa.Table, float]]:
@@ -64,7 +94,7 @@ def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
     field_names = [field.name for field in kind.fields]
     rows = marks.with_columns(
         records.select([*field_names, *_user_column_names(records), "content", "tiebreak", "size"]),
-        row_id=pc.coalesce(records["id"], pc.utf8_slice_codeunits(records["content"], 0, 16)),
+        row_id=_choose_ids(records["id"], records["content"]),
         source=repeat(file.name),
         pinned=records["pinned"] if file.split_column else repeat(file.pinned),
         **dict.fromkeys(marks.MARKS, repeat(None)),

@@ -16,7 +16,7 @@ from goldline.gold.catalog import read_catalog
 from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
-from goldline.gold.parsing.names import NameResolver
+from goldline.gold.parsing.names import NameResolver, Value
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
 from goldline.gold.ties import break_ties, make_tie_breakers, mark_ties
@@ -36,6 +36,7 @@ class Proof:
     sql: str
     previews: tuple[RowPreview, ...] = ()
     suggestion: str | None = None
+    table_column: str | None = None
 
 
 class TitledQuery(NamedTuple):
@@ -199,8 +200,13 @@ class GoldQuery:
                 yield Proof(detail, format_script(first, other), previews)
                 return
 
-    def prove_repair(self, detail: str, repair: EditedQuery, *evidence: TitledQuery) -> Iterator[Proof]:
-        """Yield a proof if the repaired query gives a different answer. The `evidence` queries show the cause."""
+    def prove_repair(
+        self, detail: str, repair: EditedQuery, *evidence: TitledQuery, causes: Iterable[Value] = ()
+    ) -> Iterator[Proof]:
+        """Yield a proof if the repaired query gives a different answer.
+
+        The `evidence` queries show the cause. `causes` are the query's columns whose stored values are to blame.
+        """
         if not self._changes_answer(repair.sql) or not self.tree_is_faithful:
             return
         repaired_answer = self.probe(repair.sql)
@@ -209,7 +215,9 @@ class GoldQuery:
         previews = [answer.preview(query.title) for query in evidence if (answer := self.probe(query.sql))]
         previews += preview_difference("As written", self.answer, "Repaired", repaired_answer)
         script = format_script(*evidence, ("As written", self.original_sql), ("Repaired", repair.sql))
-        yield Proof(detail, script, tuple(previews), suggestion=repair.sql)
+        stored = filter(None, map(self.resolver.trace_to_table, causes))
+        names = sorted({f"{table.name}.{column.name}" for table, column in stored})
+        yield Proof(detail, script, tuple(previews), repair.sql, ", ".join(names) or None)
 
     @cached_property
     def _nodes(self) -> list[exp.Expr]:

@@ -169,7 +169,8 @@ def check_group_by_name(gold: GoldQuery) -> Iterator[Proof]:
         repair.get_copy(select).args["group"].append("expressions", verbatim(primary_key.sql))
         shared_names = f"SELECT {names}, count(*) FROM {table} GROUP BY {names} HAVING count(*) > 1 LIMIT 10"
         detail = f"Different rows of {table} have the same {names}, and are counted as one."
-        yield from gold.prove_repair(detail, repair, TitledQuery("Names that several rows share", shared_names))
+        evidence = TitledQuery("Names that several rows share", shared_names)
+        yield from gold.prove_repair(detail, repair, evidence, causes=group_columns)
 
 
 def _is_join_column(gold: GoldQuery, select: exp.Select, column: ResolvedColumn) -> bool:

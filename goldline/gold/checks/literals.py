@@ -51,7 +51,8 @@ def check_literal_not_found(gold: GoldQuery) -> Iterator[Proof]:
         details.append(f"In {table}, {column} has no {written}, but has {stored}.")
         listing = f"SELECT DISTINCT {column} FROM {table} WHERE {column} IN ({written}, {stored})"
         evidence.append(TitledQuery(f"How {table} spells it", listing))
-    yield from gold.prove_repair(" ".join(dict.fromkeys(details)), repair, *dict.fromkeys(evidence))
+    causes = [_strip_text_functions(misspelling.column_node) for misspelling in misspellings]
+    yield from gold.prove_repair(" ".join(dict.fromkeys(details)), repair, *dict.fromkeys(evidence), causes=causes)
 
 
 def _find_misspellings(gold: GoldQuery) -> Iterator[_Misspelling]:

@@ -24,7 +24,8 @@ def check_null_first(gold: GoldQuery) -> Iterator[Proof]:
         term = terms[0]
         if not term.args.get("desc") and not isinstance(term.this, exp.Count):
             detail = f"A NULL in {to_sql(term.this)} sorts first, and so wins as the smallest."
-            yield from gold.prove_repair(detail, gold.edit().replace(term, f"{to_sql(term)} NULLS LAST"))
+            repair = gold.edit().replace(term, f"{to_sql(term)} NULLS LAST")
+            yield from gold.prove_repair(detail, repair, causes=[term.this])
 
 
 @check("not-in-null", Verdict.SUSPECT)
@@ -38,12 +39,14 @@ def check_not_in_null(gold: GoldQuery) -> Iterator[Proof]:
             repair = gold.edit().replace(node, f"{to_sql(node.this)} IN ({', '.join(non_null_values)})")
             yield from gold.prove_repair("The list holds a NULL, so NOT IN is true for no row.", repair)
         if subquery := node.args.get("query"):
-            repair = gold.edit()
+            repair, values = gold.edit(), []
             for select in iter_selects(subquery):
                 for value in gold.resolver.get_output_values(select):
+                    values.append(value)
                     condition = f"{to_sql(value)} IS NOT NULL"
                     repair.add_condition(select, condition, "having" if get_aggregates(select) else "where")
-            yield from gold.prove_repair(f"{to_sql(subquery)} returns a NULL, so NOT IN is true for no row.", repair)
+            detail = f"{to_sql(subquery)} returns a NULL, so NOT IN is true for no row."
+            yield from gold.prove_repair(detail, repair, causes=values)
 
 
 def _is_negated(node: exp.Expr) -> bool:

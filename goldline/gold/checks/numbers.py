@@ -50,7 +50,8 @@ def check_text_as_number(gold: GoldQuery) -> Iterator[Proof]:
         marker_note = f", with {', '.join(map(to_literal, markers))} for a missing one" if markers else ""
         detail = f"{table}.{column} holds numbers as text{marker_note}; read as numbers they give another answer."
         largest = f"SELECT DISTINCT {column} FROM {table} ORDER BY {column} DESC LIMIT 5"
-        yield from gold.prove_repair(detail, repair, TitledQuery("The largest values, as SQLite sorts them", largest))
+        evidence = TitledQuery("The largest values, as SQLite sorts them", largest)
+        yield from gold.prove_repair(detail, repair, evidence, causes=[uses[0].value])
 
 
 def _find_numeric_uses(gold: GoldQuery) -> Iterator[_NumericUse]:

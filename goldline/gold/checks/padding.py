@@ -36,7 +36,7 @@ def check_padded_key(gold: GoldQuery) -> Iterator[Proof]:
         for node in padded.values():
             repair.replace(node, f"trim({to_sql(node)})")
         detail = f"Values of {' and '.join(evidence)} have spaces around them, so they miss the keys that they name."
-        yield from gold.prove_repair(detail, repair, *evidence.values())
+        yield from gold.prove_repair(detail, repair, *evidence.values(), causes=padded.values())
 
 
 def _find_compared_keys(gold: GoldQuery) -> Iterator[list[exp.Expr]]:
