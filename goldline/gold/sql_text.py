@@ -1,12 +1,18 @@
-"""Tokenize, normalize, quote and edit SQL text, by SQLite's lexical rules and without parsing it."""
+"""Tokenize, normalize, quote and edit SQL text, by each dialect's lexical rules and without parsing it."""
 
 import re
 import sqlite3
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+from goldline.gold.postgres_lexer import KEYWORDS, decode_quoted, scan_postgres
+
+DialectName: TypeAlias = Literal["sqlite", "postgres"]
+"""The SQL of one engine, under the name that sqlglot has for it."""
 
 _TOKEN = re.compile(
     r"""
@@ -20,6 +26,8 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE | re.DOTALL,
 )
+_FOLDED_NAME = re.compile("[a-z_][a-z0-9_]*")
+_ASCII_TO_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _OPERATOR_SYNONYMS = {"<>": "!=", "==": "="}
 _FOLLOWED_BY_VALUE = {"=", "==", "!=", "<>", "<", ">", "<=", ">=", "like", "glob", "between", "then", "else"}
 
@@ -32,7 +40,7 @@ class Token(NamedTuple):
     text: str
     start: int
     depth: int
-    """The number of parentheses that enclose the token."""
+    """The number of parentheses, and in PostgreSQL also of square brackets, that enclose the token."""
     lower: str
     """The text in lowercase, for comparing with keywords."""
 
@@ -45,8 +53,16 @@ class Token(NamedTuple):
         """The text without its quotes, if it has any."""
         if self.kind not in ("string", "quoted"):
             return self.text
-        closing_quote = self.text[-1]
-        return self.text[1:-1].replace(closing_quote + closing_quote, closing_quote)
+        closing_quote, content = self.text[-1], self.text[1:-1]
+        has_several_parts = closing_quote == "'" and "'" in content.replace("''", "")
+        if self.text[0] not in "'\"`[" or has_several_parts:
+            return decode_quoted(self.text)
+        return content.replace(closing_quote + closing_quote, closing_quote)
+
+    @property
+    def name(self) -> str:
+        """The name that PostgreSQL reads: as written if it is quoted, and otherwise with A to Z in lowercase."""
+        return self.unquoted if self.kind == "quoted" else self.text.translate(_ASCII_TO_LOWER)
 
 
 class TextEdit(NamedTuple):
@@ -58,26 +74,31 @@ class TextEdit(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def tokenize_sql(sql: str) -> Sequence[Token]:
+def tokenize_sql(sql: str, dialect: DialectName = "sqlite") -> Sequence[Token]:
     """Split any text into SQL tokens, leaving out whitespace, comments and trailing semicolons."""
+    scan, openers, closers = (scan_postgres, "([", ")]") if dialect == "postgres" else (_scan_sqlite, "(", ")")
     tokens = []
     depth = 0
-    for match in _TOKEN.finditer(sql):
-        if kind := match.lastgroup:
-            text = match[kind]
-            if text == ")":
-                depth -= 1
-            tokens.append(Token(kind, text, match.start(kind), depth, text.lower()))
-            if text == "(":
-                depth += 1
+    for kind, text, start in scan(sql):
+        if text in closers:
+            depth -= 1
+        tokens.append(Token(kind, text, start, depth, text.lower()))
+        if text in openers:
+            depth += 1
     while tokens and tokens[-1].text == ";":
         tokens.pop()
     return tokens
 
 
-def to_one_line(sql: str) -> str:
+def _scan_sqlite(sql: str) -> Iterator[tuple[str, str, int]]:
+    for match in _TOKEN.finditer(sql):
+        if kind := match.lastgroup:
+            yield kind, match[kind], match.start(kind)
+
+
+def to_one_line(sql: str, dialect: DialectName = "sqlite") -> str:
     """Return the query without comments, line breaks between tokens, or a trailing semicolon."""
-    tokens = tokenize_sql(sql)
+    tokens = tokenize_sql(sql, dialect)
     if not tokens:
         return ""
     parts = [tokens[0].text]
@@ -88,13 +109,22 @@ def to_one_line(sql: str) -> str:
     return "".join(parts)
 
 
-def normalize_sql(sql: str) -> str:
+def normalize_sql(sql: str, dialect: DialectName = "sqlite") -> str:
     """Return a canonical form that is equal for queries that differ only in case, spacing, comments and quoting.
 
     SQLite reads "x" as a name if there is such a column, and otherwise as a string. There is no schema here, so
     it counts as a string wherever a value is usual: after a comparison, or in the list of an IN.
     """
-    return " ".join(_normalize_tokens(tokenize_sql(sql)))
+    tokens = tokenize_sql(sql, dialect)
+    return " ".join(map(_normalize_postgres_token, tokens) if dialect == "postgres" else _normalize_tokens(tokens))
+
+
+def _normalize_postgres_token(token: Token) -> str:
+    if token.kind == "string":
+        return "'" + token.unquoted.replace("'", "''") + "'"
+    if token.kind == "quoted" and not _FOLDED_NAME.fullmatch(token.name):
+        return quote_name(token.name)
+    return _OPERATOR_SYNONYMS.get(token.text, token.name)
 
 
 def _normalize_tokens(tokens: Sequence[Token]) -> Iterator[str]:
@@ -117,11 +147,11 @@ def _normalize_tokens(tokens: Sequence[Token]) -> Iterator[str]:
             yield _OPERATOR_SYNONYMS.get(token.text, token.unquoted.lower())
 
 
-def add_ctes(sql: str, ctes: Sequence[str]) -> str:
+def add_ctes(sql: str, ctes: Sequence[str], dialect: DialectName = "sqlite") -> str:
     """Put common table expressions (CTEs) in front of a query. A CTE shadows a stored table of the same name."""
     if not ctes:
         return sql
-    first, second, *_ = tokenize_sql(sql)
+    first, second, *_ = tokenize_sql(sql, dialect)
     if first.lower != "with":
         return f"WITH {', '.join(ctes)} {sql}"
     position = second.stop if second.lower == "recursive" else first.stop
@@ -144,9 +174,9 @@ def apply_edits(sql: str, edits: Iterable[TextEdit]) -> str:
     return sql
 
 
-def format_script(*titled_queries: tuple[str, str]) -> str:
-    """Join (title, query) pairs into a script for sqlite3, in which each title is a comment above its query."""
-    return "\n".join(f"-- {' '.join(title.split())}\n{to_one_line(sql)};" for title, sql in titled_queries)
+def format_script(*titled_queries: tuple[str, str], dialect: DialectName = "sqlite") -> str:
+    """Join (title, query) pairs into a script for sqlite3 or psql, in which each title is a comment above its query."""
+    return "\n".join(f"-- {' '.join(title.split())}\n{to_one_line(sql, dialect)};" for title, sql in titled_queries)
 
 
 def quote_name(name: str) -> str:
@@ -154,8 +184,10 @@ def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def quote_if_needed(name: str) -> str:
-    """Quote a table or column name only if it is a keyword or has special characters."""
+def quote_if_needed(name: str, dialect: DialectName = "sqlite") -> str:
+    """Quote a table or column name only if it is a keyword or has special characters, or in PostgreSQL capitals."""
+    if dialect == "postgres":
+        return name if _FOLDED_NAME.fullmatch(name) and name not in KEYWORDS else quote_name(name)
     is_plain = name.isascii() and name.isidentifier() and not _is_keyword(name.lower())
     return name if is_plain else quote_name(name)
 

@@ -1,7 +1,7 @@
 """Find the rows that tie under a query's ORDER BY.
 
 The query is run twice with all its output columns added as tie-breakers, first ascending and then descending.
-A group of ties ends at each position up to which the two results hold the same rows. This way SQLite's own rules
+A group of ties ends at each position up to which the two results hold the same rows. This way the engine's rules
 for sort keys, collations and NULLs decide, and the query doesn't have to be parsed.
 """
 
@@ -11,10 +11,11 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 
 from goldline.gold.answers import Answer, Row, have_same_rows
-from goldline.gold.sql_text import tokenize_sql
+from goldline.gold.sql_text import DialectName, Token, tokenize_sql
 
 _ROWS_PAST_THE_LIMIT = (100, 10_000)
 """How far past a LIMIT to look for the end of its tied rows: first a little, and then as far as is worth storing."""
+_AFTER_AN_OFFSET = ("row", "rows", "limit", "fetch")
 
 
 def make_tie_breakers(column_count: int, descending: bool, has_collations: bool) -> list[str]:
@@ -24,35 +25,55 @@ def make_tie_breakers(column_count: int, descending: bool, has_collations: bool)
     return [f"{position}{collation}{direction}" for position in range(1, column_count + 1)]
 
 
-def break_ties(sql: str, terms: Sequence[str]) -> str:
+def break_ties(sql: str, terms: Sequence[str], dialect: DialectName = "sqlite") -> str:
     """Append terms to the query's outermost ORDER BY, adding that clause if there is none."""
-    tokens = tokenize_sql(sql)
-    outer_keywords = {token.lower: index for index, token in enumerate(tokens) if token.depth == 0}
-    preceding_token = tokens[outer_keywords["limit"] - 1] if "limit" in outer_keywords else tokens[-1]
-    separator = "," if "order" in outer_keywords else " ORDER BY"
+    tokens = tokenize_sql(sql, dialect)
+    preceding_token = tokens[find_limit_clause(tokens, dialect) - 1]
+    separator = "," if has_outer_order(tokens) else " ORDER BY"
     return f"{sql[: preceding_token.stop]}{separator} {', '.join(terms)}{sql[preceding_token.stop :]}"
 
 
-def mark_ties(answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool) -> Answer:
+def has_outer_order(tokens: Sequence[Token]) -> bool:
+    """Return whether the outermost query has an ORDER BY."""
+    return any(token.depth == 0 and (token.lower, after.lower) == ("order", "by") for token, after in pairwise(tokens))
+
+
+def find_limit_clause(tokens: Sequence[Token], dialect: DialectName) -> int:
+    """Return the index of the outermost query's first LIMIT, OFFSET or FETCH, or the number of tokens if none."""
+    keywords = ("limit", "offset", "fetch") if dialect == "postgres" else ("limit",)
+    for index, token in enumerate(tokens):
+        # PostgreSQL allows a keyword as a name after a dot or AS.
+        if token.depth == 0 and token.lower in keywords and tokens[index - 1].lower not in (".", "as"):
+            return index
+    return len(tokens)
+
+
+def mark_ties(
+    answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool, dialect: DialectName = "sqlite"
+) -> Answer:
     """Return the answer of `sql` with its `ties` filled in. `run` runs a query, and returns None if that fails."""
     if answer.ties is None or len(answer.rows) < 2:
         return answer
-    ascending, descending = map(run, _break_ties_both_ways(sql, len(answer.columns), has_collations))
+    ascending, descending = map(run, _break_ties_both_ways(sql, len(answer.columns), has_collations, dialect))
     if not ascending or not descending or not len(ascending.rows) == len(descending.rows) == len(answer.rows):
         return answer
     return replace(answer, ties=_measure_tie_groups(ascending.rows, descending.rows))
 
 
-def mark_ties_at_limit(answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool) -> Answer:
+def mark_ties_at_limit(
+    answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool, dialect: DialectName = "sqlite"
+) -> Answer:
     """Return the answer of `sql` with `with_ties` filled in, if its outer LIMIT or OFFSET cuts through tied rows."""
-    parts = _split_at_limit(sql) if answer.ties else None
-    offset = run(f"SELECT max(0, CAST(({parts[1]}) AS INTEGER))") if parts else None
+    parts = _split_at_limit(sql, dialect) if answer.ties else None
+    offset = run(f"SELECT CAST(({parts[1]}) AS INTEGER)") if parts else None
     if not parts or not offset or not isinstance(start := offset.rows[0][0], int):
         return answer
+    start = max(start, 0)
     stop = start + len(answer.rows)
     for margin in _ROWS_PAST_THE_LIMIT:
         longer_sql = f"{parts[0]} LIMIT {stop + margin}"
-        ascending, descending = map(run, _break_ties_both_ways(longer_sql, len(answer.columns), has_collations))
+        variants = _break_ties_both_ways(longer_sql, len(answer.columns), has_collations, dialect)
+        ascending, descending = map(run, variants)
         if not ascending or not descending or not stop <= len(ascending.rows) == len(descending.rows):
             return answer
         boundaries = [0, *accumulate(_measure_tie_groups(ascending.rows, descending.rows))]
@@ -69,23 +90,26 @@ def mark_ties_at_limit(answer: Answer, sql: str, run: Callable[[str], Answer | N
     return answer
 
 
-def _split_at_limit(sql: str) -> tuple[str, str] | None:
+def _split_at_limit(sql: str, dialect: DialectName) -> tuple[str, str] | None:
     """Return the query without its outer LIMIT, and the SQL of its offset. Return None if it has no such LIMIT."""
-    tokens = tokenize_sql(sql)
-    outer = {token.lower: token for token in tokens if token.depth == 0}
-    if "limit" not in outer:
+    tokens = tokenize_sql(sql, dialect)
+    clause = tokens[find_limit_clause(tokens, dialect) :]
+    if not clause:
         return None
-    limit, offset = outer["limit"], "0"
-    if "offset" in outer and outer["offset"].start > limit.start:
-        offset = sql[outer["offset"].stop : tokens[-1].stop]
-    elif "," in outer and outer[","].start > limit.start:
-        offset = sql[limit.stop : outer[","].start]
-    return sql[: limit.start], offset
+    outer = {token.lower: token for token in clause if token.depth == 0}
+    offset = "0"
+    if keyword := outer.get("offset"):
+        ends = [token.start for token in clause if token.start > keyword.start and token.lower in _AFTER_AN_OFFSET]
+        offset = sql[keyword.stop : min(ends, default=clause[-1].stop)]
+    elif "," in outer:
+        offset = sql[clause[0].stop : outer[","].start]
+    return sql[: clause[0].start], offset
 
 
-def _break_ties_both_ways(sql: str, column_count: int, has_collations: bool) -> list[str]:
+def _break_ties_both_ways(sql: str, column_count: int, has_collations: bool, dialect: DialectName) -> list[str]:
     """Return the query with its ties broken in ascending order, and then in descending order."""
-    return [break_ties(sql, make_tie_breakers(column_count, reverse, has_collations)) for reverse in (False, True)]
+    both_ways = (make_tie_breakers(column_count, descending, has_collations) for descending in (False, True))
+    return [break_ties(sql, terms, dialect) for terms in both_ways]
 
 
 def _measure_tie_groups(ascending: Sequence[Row], descending: Sequence[Row]) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from goldline.gold.answers import to_literal
 from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.names import ResolvedColumn, Value
-from goldline.gold.sql_text import TextEdit, apply_edits, tokenize_sql
+from goldline.gold.sql_text import DialectName, TextEdit, apply_edits, tokenize_sql
 
 _CAST_PLACEHOLDER = "goldline_cast"
 
@@ -20,17 +20,27 @@ _CAST_PLACEHOLDER = "goldline_cast"
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
-def parse_query(sql: str) -> exp.Expr | None:
-    """Return a query's syntax tree, or None if sqlglot can't parse it or it is not a query."""
-    has_cast = "cast" in sql.lower()
+def parse_query(sql: str, dialect: DialectName = "sqlite") -> exp.Expr | None:
+    """Return a query's syntax tree, or None if sqlglot can't parse it or it is not a query.
+
+    The tree remembers its dialect, so `to_sql` writes any node of it back in that dialect.
+    """
+    has_cast = dialect == "sqlite" and "cast" in sql.lower()
     try:
-        tree = sqlglot.parse_one(_hide_casts(sql) if has_cast else sql, dialect="sqlite")
+        tree = sqlglot.parse_one(_hide_casts(sql) if has_cast else sql, dialect=dialect)
     except Exception as error:  # Besides its own errors, sqlglot raises whatever unusual function arguments cause.
         raise_if_machine_failure(error)
         return None
     if has_cast:
         _restore_casts(tree)
+    tree.meta["dialect"] = dialect
     return tree if isinstance(tree, exp.Query) else None
+
+
+def get_dialect(node: exp.Expr) -> DialectName:
+    """Return the dialect of the tree that a node is part of. A node that is part of no parsed tree is SQLite's."""
+    dialect: DialectName = node.root().meta.get("dialect", "sqlite")
+    return dialect
 
 
 def _hide_casts(sql: str) -> str:
@@ -60,9 +70,11 @@ def _restore_casts(tree: exp.Expr) -> None:
             call.replace(exp.Cast(this=value, to=data_type))
 
 
-def to_sql(value: Value) -> str:
-    """Write a node or a resolved column as SQLite SQL."""
-    return value.sql if isinstance(value, ResolvedColumn) else _generate_sql(value.copy())
+def to_sql(value: Value, dialect: DialectName | None = None) -> str:
+    """Write a node or a resolved column as SQL. Give the dialect for a node that was copied out of its tree."""
+    if isinstance(value, ResolvedColumn):
+        return value.sql
+    return _generate_sql(value.copy(), dialect or get_dialect(value))
 
 
 def verbatim(sql: str) -> exp.Expr:
@@ -79,9 +91,9 @@ def join_with_and(conditions: Iterable[exp.Expr | str]) -> str:
     return " AND ".join(parts)
 
 
-def _generate_sql(node: exp.Expr) -> str:
+def _generate_sql(node: exp.Expr, dialect: DialectName) -> str:
     """Write a node as SQL. sqlglot may modify the node, so pass a copy."""
-    return node.sql("sqlite", copy=False, comments=False, unsupported_level=ErrorLevel.IGNORE)
+    return node.sql(dialect, copy=False, comments=False, unsupported_level=ErrorLevel.IGNORE)
 
 
 class EditedQuery:
@@ -92,12 +104,13 @@ class EditedQuery:
 
     def __init__(self, tree: exp.Expr) -> None:
         self._tree = tree.copy()
+        self._dialect = get_dialect(tree)
         self._copies_by_id = dict(zip(map(id, tree.dfs()), self._tree.dfs(), strict=True))
 
     @cached_property
     def sql(self) -> str:
         """The edited query. It is generated only once, so read it after the last edit."""
-        return _generate_sql(self._tree)
+        return _generate_sql(self._tree, self._dialect)
 
     def get_copy(self, node: exp.Expr) -> exp.Expr:
         """Return the copy of a node of the original tree, for an edit that no other method makes."""
