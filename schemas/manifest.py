@@ -31,6 +31,9 @@ STREAM = "stream"
 LABELS = "labels"
 """The layout in which each row lists candidate labels, and the model scores the marker token of each."""
 
+SOURCE_FILTERS = "sources"
+"""The key of a manifest's settings that holds the `where` and `limit` of each source that has one, by its number."""
+
 Json: TypeAlias = "bool | int | float | str | Sequence[Json] | Mapping[str, Json] | None"
 _Dataclass = TypeVar("_Dataclass")
 
@@ -135,6 +138,22 @@ class Manifest:
     def find_files(self, role: str, label: str | None = None) -> list[StoredFile]:
         """Return the files that have this role and, if one is given, this label."""
         return [file for file in self.files if file.role == role and label in (None, file.label)]
+
+    @cached_property
+    def source_weights(self) -> dict[int, float]:
+        """The weight of each source that has train rows, by its number. It is empty if the recipe gives no weight."""
+        if not any(file.weight for file in self.sources):
+            return {}
+        return {file.number: file.weight or 1.0 for file in self.sources if file.tokens["train"]}
+
+    def describe_selection(self, source_number: int) -> list[str]:
+        """Return a phrase for each of a source's `where`, `limit` and `weight` that is in effect."""
+        all_filters: Any = self.settings.get(SOURCE_FILTERS, {})
+        filters = all_filters.get(str(source_number), {})
+        phrases = [f"{key} {filters[key]}" for key in ("where", "limit") if filters.get(key)]
+        if weight := self.source_weights.get(source_number):
+            phrases.append(f"weight {weight:g} ({weight / sum(self.source_weights.values()):.1%} of training's draws)")
+        return phrases
 
     def to_json(self) -> str:
         return json.dumps({"version": self.version, **asdict(self)}, indent=1, sort_keys=True) + "\n"

@@ -6,9 +6,12 @@ The name of a gold audit check can be a reason too. Those are explained in `gold
 DIFFICULTIES = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")
 """The difficulty labels of the Spider and BIRD benchmarks, from easiest to hardest."""
 
+LIMIT = "limit"
+
 REASONS = {
     "invalid": "The record can't be read, lacks a required field, has a value of the wrong form, or fails a check.",
-    "where": "The row doesn't satisfy the recipe's `where` condition.",
+    "where": "The row doesn't satisfy the `where` condition of the recipe, or of its source.",
+    LIMIT: "The row is not in the sample that its source's `limit` asks for.",
     "reviewed": "The corrections file says to drop the row.",
     "difficulty": "The question's difficulty is not one that the recipe asks for.",
     "malformed": "The turns don't form a valid conversation.",

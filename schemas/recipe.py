@@ -5,7 +5,7 @@ The docstrings of the keys become the descriptions in the recipe's JSON Schema.
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
@@ -120,13 +120,15 @@ class Address(RecordsFile):
     limit: Annotated[int, Field(ge=1)] | None = None
     """For a Hub dataset: the largest number of rows to read."""
 
+    _hub_only_keys: ClassVar[tuple[str, ...]] = ("config", "revision", "from_split", "limit")
+
     @property
     def on_hub(self) -> bool:
         return self.path.startswith("hf://")
 
     @model_validator(mode="after")
     def _check_keys_fit_address(self) -> Self:
-        for key in ("sha256",) if self.on_hub else ("config", "revision", "from_split", "limit"):
+        for key in ("sha256",) if self.on_hub else self._hub_only_keys:
             if getattr(self, key) is not None:
                 raise ValueError(f"{key} is {'not' if self.on_hub else 'only'} for hf:// addresses. Remove it.")
         return self
@@ -146,8 +148,13 @@ class Source(Address):
     """The split that a value of `split_column` means, if not the usual one. `hash` leaves its rows unpinned."""
     columns: dict[str, Text] = {}
     """The column that holds each field, where it has none of the field's usual names."""
+    where: Text | None = None
+    """A DuckDB expression, like the recipe's `where`, that only this source's records must satisfy."""
+    limit: Annotated[int, Field(ge=1)] | None = None
+    """The largest number of rows to take. They are a sample of those that pass the filters, chosen by a hash of their
+    content. From a Hub dataset they are the first rows instead, so that the rest is not downloaded."""
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """For text: how often training draws from this source, relative to the other sources' weights."""
+    """How often training draws from this source, relative to the other sources' weights and whatever their sizes."""
     license: Text | None = None
     """The licence of the data, such as `cc-by-4.0`. It is recorded with the dataset, and shown in its card."""
     citation: Text | None = None
@@ -156,6 +163,13 @@ class Source(Address):
     """In place of `path`, in a recipe that is given as a mapping: a pandas, Arrow or `datasets` table."""
     name: SkipJsonSchema[Text | None] = None
     """What the ledger calls a `table`."""
+
+    _hub_only_keys = ("config", "revision", "from_split")
+
+    @property
+    def sample_size(self) -> int | None:
+        """The `limit` that the filter stage applies. That of a Hub dataset has been applied by its download."""
+        return None if self.on_hub else self.limit
 
     @model_validator(mode="after")
     def _check_split_keys(self) -> Self:

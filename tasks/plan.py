@@ -17,7 +17,7 @@ from goldline.kinds.registry import kind_code_digest
 from goldline.locations.addresses import parse_location
 from goldline.locations.disk import Disk
 from goldline.locations.protocol import Location
-from goldline.schemas.manifest import Json
+from goldline.schemas.manifest import SOURCE_FILTERS, Json
 from goldline.schemas.recipe import DEFAULT_VOCABULARY, Recipe
 from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.train import TrainSettings
@@ -78,6 +78,13 @@ class Plan(LoadedRecipe):
         }
         if not recipe.checks.is_empty:  # An empty entry would change the version of every dataset without checks.
             settings["checks"] = self.checks_settings()
+        filters: dict[str, Json] = {
+            str(number): {"where": source.where, "limit": source.sample_size}
+            for number, source in enumerate(recipe.sources)
+            if source.where or source.sample_size
+        }
+        if filters:
+            settings[SOURCE_FILTERS] = filters
         return settings
 
     def checks_settings(self) -> dict[str, Json]:

@@ -13,6 +13,7 @@ from goldline.lineage.crossing import find_crossed_rows
 from goldline.locations.checked import DamagedFileError
 from goldline.progress import Progress
 from goldline.schemas.manifest import DROPPED, SPLITS, Manifest
+from goldline.schemas.reasons import LIMIT
 from goldline.schemas.recipe import Gates
 from goldline.schemas.train import HELD_OUT
 from goldline.store import locks
@@ -81,7 +82,9 @@ def find_gate_failures(gates: Gates, previous: Manifest | None, new: Manifest) -
     if gates.rows_fall and (failure := _check_rows_fall(gates.rows_fall, previous, new)):
         yield failure
     if gates.dropped_rise and new_dropped - _dropped_share(previous) >= gates.dropped_rise - _ROUNDING_TOLERANCE:
-        reason = max(new.reasons, key=lambda name: new.reasons[name] - previous.reasons.get(name, 0))
+        reason = max(
+            sorted(new.reasons.keys() - {LIMIT}), key=lambda name: new.reasons[name] - previous.reasons.get(name, 0)
+        )
         yield (
             f"dropped_rise: the share dropped rose from {_dropped_share(previous):.1%} to {new_dropped:.1%}. "
             f"`{reason}` went from {previous.reasons.get(reason, 0):,} to {new.reasons[reason]:,}."
@@ -128,4 +131,6 @@ def _check_crossed(max_share: float, previous: Dataset, new: Dataset) -> list[st
 
 
 def _dropped_share(manifest: Manifest) -> float:
-    return manifest.rows[DROPPED] / manifest.rows["read"]
+    """Return the share of records that are dropped, without those beyond a `limit`, which grow with their source."""
+    beyond_limits = manifest.reasons.get(LIMIT, 0)
+    return (manifest.rows[DROPPED] - beyond_limits) / (manifest.rows["read"] - beyond_limits)

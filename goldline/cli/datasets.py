@@ -78,7 +78,7 @@ def _describe_as_text(dataset: Dataset) -> str:
     from goldline.store.runs import runs_of
 
     manifest, folder = dataset.manifest, dataset.home
-    sources = [(source.records, source.name, _describe_source(source)) for source in manifest.sources]
+    sources = [(source.records, source.name, _describe_source(source, manifest)) for source in manifest.sources]
     token_counts = ", ".join(f"{manifest.tokens[split]:,} {split}" for split in SPLITS)
     statuses = {version: f"held: {hold.why}" for version, hold in folder.holds().items()}
     if latest := folder.latest_if_any():
@@ -101,9 +101,10 @@ def _describe_as_text(dataset: Dataset) -> str:
     return "\n\n".join(sections)
 
 
-def _describe_source(source: SourceSummary) -> str:
-    details = {"pinned to": source.pinned, "weight": source.weight, "revision": source.revision}
-    return ", ".join(f"{label} {value}" for label, value in details.items() if value)
+def _describe_source(source: SourceSummary, manifest: Manifest) -> str:
+    details = {"pinned to": source.pinned, "revision": source.revision}
+    phrases = [f"{label} {value}" for label, value in details.items() if value]
+    return ", ".join(phrases + manifest.describe_selection(source.number))
 
 
 def _describe_provenance(provenance: Provenance | None) -> str:

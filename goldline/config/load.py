@@ -12,7 +12,6 @@ from goldline.config.yaml import parse_yaml
 from goldline.errors import InputError, suggest
 from goldline.kinds.protocol import Kind
 from goldline.kinds.registry import KINDS, get_kind
-from goldline.schemas.manifest import STREAM
 from goldline.schemas.recipe import Recipe
 from goldline.schemas.recipe_locations import RecipeLocations
 
@@ -88,9 +87,6 @@ def _check_sources(loaded: LoadedRecipe) -> None:
             if name not in fields:
                 where = locations.line_of("sources", number, "columns", name)
                 raise InputError(f'{where}: {kind_name} has no field "{name}". {suggest(name, fields)}')
-        if source.weight and loaded.kind.layout != STREAM:
-            where = locations.line_of("sources", number, "weight")
-            raise InputError(f"{where}: weights mix streams of text, and {kind_name} has none. Remove the weight.")
 
 
 def _check_contexts_agree(loaded: LoadedRecipe) -> None:

@@ -6,6 +6,7 @@ Every loader's order depends only on its seed and its position, so training can 
     examples   padded batches of whole rows, for `sql` and `traces`
     blocks     `(x, y)` batches of fixed-length blocks, for `text`
     decisions  batches of states, questions and labels, for `decisions`
-    order      seeded shuffling, sampling and weighted mixing
+    order      seeded shuffling, sampling and weighted interleaving
+    mixing     the order of whole examples whose sources have weights
     prompts    a table of prompts for other reinforcement learning trainers
 """

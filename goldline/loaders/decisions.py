@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from goldline.loaders.examples import batch_indices, count_batches
+from goldline.loaders.mixing import SourceMix
 from goldline.loaders.tokens import Examples
 from goldline.schemas.decisions import QUESTION_TYPES, SCORE, DecisionSequence, read_questions
 
@@ -139,6 +140,7 @@ class DecisionLoader:
     collator: DecisionCollator
     batch_size: int
     steps: range
+    mix: SourceMix | None = None
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -150,6 +152,6 @@ class DecisionLoader:
         """Yield each step's sequences before they are collated, together with the step's epoch."""
         seed = self.collator.seed if self.collator.shuffle else None
         steps_per_epoch = count_batches(len(self.sequences), self.batch_size)
-        batches = batch_indices(len(self.sequences), self.batch_size, seed, self.steps)
+        batches = batch_indices(len(self.sequences), self.batch_size, seed, self.steps, self.mix)
         for step, indices in zip(self.steps, batches, strict=True):
             yield [self.sequences[index] for index in indices], step // steps_per_epoch

@@ -12,6 +12,7 @@ import numpy as np
 
 from goldline.arrays import Indices
 from goldline.errors import InputError
+from goldline.loaders.mixing import SourceMix
 from goldline.loaders.tokens import IGNORE_INDEX, Examples
 
 
@@ -20,14 +21,22 @@ def count_batches(row_count: int, batch_size: int) -> int:
     return math.ceil(row_count / batch_size)
 
 
-def batch_indices(row_count: int, batch_size: int, seed: int | None, steps: range) -> Iterator[Indices]:
-    """Yield the row indices of each step's batch. Rows are shuffled anew for each epoch, unless `seed` is None."""
+def batch_indices(
+    row_count: int, batch_size: int, seed: int | None, steps: range, mix: SourceMix | None = None
+) -> Iterator[Indices]:
+    """Yield the row indices of each step's batch. Rows are shuffled anew for each epoch, unless `seed` is None.
+
+    With a `mix`, an epoch is still `row_count` draws, but the sources' weights decide which rows they are.
+    """
     order = np.arange(row_count)
     steps_per_epoch = count_batches(row_count, batch_size)
     for step in steps:
         epoch, step_in_epoch = divmod(step, steps_per_epoch)
-        if seed is not None and (step_in_epoch == 0 or step == steps.start):
-            order = np.random.default_rng([seed, epoch]).permutation(row_count)
+        if step_in_epoch == 0 or step == steps.start:
+            if mix:
+                order = mix.draw(epoch * row_count + np.arange(row_count), seed)
+            elif seed is not None:
+                order = np.random.default_rng([seed, epoch]).permutation(row_count)
         yield order[step_in_epoch * batch_size : (step_in_epoch + 1) * batch_size]
 
 
@@ -43,6 +52,7 @@ class ExampleLoader:
     epochs: int = 1
     start: int = 0
     """The number of batches to skip."""
+    mix: SourceMix | None = None
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -62,7 +72,7 @@ class ExampleLoader:
         """Yield the indices of the examples in each batch."""
         seed = self.seed if self.shuffle else None
         steps = range(self.start, self.start + len(self))
-        return batch_indices(len(self.examples), self.batch_size, seed, steps)
+        return batch_indices(len(self.examples), self.batch_size, seed, steps, self.mix)
 
     def collate(self, indices: Indices) -> dict[str, Indices]:
         """Pad the examples at these indices on the right, into one batch.

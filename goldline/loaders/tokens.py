@@ -164,10 +164,11 @@ class Examples:
 
     @classmethod
     def of(cls, sequences: Sequence[tuple[Sequence[int], Sequence[tuple[int, int]]]]) -> Self:
-        """Make examples in memory, from a pair of token ids and target spans for each sequence."""
+        """Make examples in memory, from token ids and target spans for each row. A row with no ids has no example."""
         targets = [[{"start": start, "stop": stop} for start, stop in spans] for _, spans in sequences]
         lengths = [len(ids) for ids, _ in sequences]
         rows = pa.table({"token_count": pa.array(lengths, pa.int64()), "targets": pa.array(targets, TARGETS)})
+        rows = rows.append_column(SEQUENCES, pa.array([[length] for length in lengths], pa.list_(pa.int32())))
         return cls(np.array([token for ids, _ in sequences for token in ids], np.uint32), rows)
 
     def __len__(self) -> int:

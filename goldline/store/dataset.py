@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
@@ -21,6 +22,7 @@ from goldline.errors import InputError, suggest
 from goldline.loaders.blocks import BlockLoader, corpora_of
 from goldline.loaders.decisions import DecisionCollator, DecisionLoader, DecisionSequences
 from goldline.loaders.examples import ExampleLoader
+from goldline.loaders.mixing import SourceMix
 from goldline.loaders.tokens import Examples, TokenStream, token_dtype
 from goldline.locations.bucket import map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
@@ -135,6 +137,18 @@ class Dataset:
             max_questions=settings["max_questions"],
         )
 
+    def mix(self, split: str, rows: Indices) -> SourceMix | None:
+        """Return the weighted order of some examples, given the index of each one's row, or None without weights.
+
+        Weights apply only to the train split.
+        """
+        if split != "train" or not self.manifest.source_weights:
+            return None
+        files = self.manifest.sources
+        file_indices = pc.index_in(self.rows(split, ["source"]).column(0), pa.array([file.name for file in files]))
+        source_numbers = np.array([file.number for file in files])[file_indices.to_numpy()]
+        return SourceMix(source_numbers[rows], self.manifest.source_weights)
+
     def loader(
         self,
         split: str,
@@ -167,11 +181,14 @@ class Dataset:
                     "seed, shuffle, a number of epochs and start. Leave out the other arguments."
                 )
             pad_id = self.manifest.tokenizer.pad_id
-            example_loader = ExampleLoader(self.examples(split), pad_id, batch_size, seed, shuffle, epochs, start)
+            examples = self.examples(split)
+            mix = self.mix(split, examples.rows)
+            example_loader = ExampleLoader(examples, pad_id, batch_size, seed, shuffle, epochs, start, mix)
             if self.manifest.layout == EXAMPLES:
                 return example_loader
             steps = range(start, start + len(example_loader))
-            return DecisionLoader(self.decisions(split), DecisionCollator(pad_id, shuffle, seed), batch_size, steps)
+            collator = DecisionCollator(pad_id, shuffle, seed)
+            return DecisionLoader(self.decisions(split), collator, batch_size, steps, mix)
 
         if start < 0 or (start and state is not None):
             raise InputError("Give either a `start` of 0 or more, or a `state`.")

@@ -1,7 +1,7 @@
-"""The filter stage: apply the recipe's `where` and `checks`, and then the kind's own checks, such as the gold audit."""
+"""The filter stage: apply `where` and `checks`, the kind's own checks, such as the gold audit, and then `limit`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +29,7 @@ from goldline.schemas.tables import FINDINGS, ORIGIN
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import copy_attachments
 from goldline.tasks.filter.checks.unique import drop_repeats
+from goldline.tasks.filter.limit import apply_limits
 from goldline.tasks.filter.where import apply_where, warn_if_source_is_ambiguous
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import FilteredRows, ValidatedRows
@@ -42,15 +43,21 @@ _FINDINGS_FILE = "findings.arrow"
 def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     """Inspect the shards in parallel, and then let the kind make the decisions that depend on all rows."""
     plan = context.plan
-    warn_if_source_is_ambiguous(plan.recipe.where, rows.column_types, context.progress)
+    conditions = [plan.recipe.where, *(source.where for source in plan.recipe.sources)]
+    warn_if_source_is_ambiguous(" ".join(filter(None, conditions)), rows.column_types, context.progress)
     unique_rules = _match_checks_with_columns(rows, plan)
     attachments = copy_attachments(rows.shards, plan, context.progress)
 
-    units = [InspectShard(shard, attachments.files, rows.column_types, plan) for shard in rows.shards]
+    source_numbers = {file.name: file.source_number for file in rows.files}
+    units = [
+        InspectShard(shard, source_numbers[shard.source], attachments.files, rows.column_types, plan)
+        for shard in rows.shards
+    ]
     inspected = context.executor.run(units)
     shards: Sequence[Shard] = add_parts(rows.shards, inspected)
     check_invalid_share(replace(rows, shards=shards), plan)
     _check_some_row_is_left(shards, plan)
+    _warn_about_emptied_sources(shards, source_numbers, context)
 
     shard_findings = [outputs[_FINDINGS_FILE] for outputs in inspected]
     judged = run_here(JudgeAllRows(shards, shard_findings, attachments.files, plan), plan.cache)
@@ -60,6 +67,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
         # This comes last, so that a row which a filter drops anyway doesn't displace a good row with the same value.
         shards = drop_repeats(shards, unique_rules, context.executor)
         check_invalid_share(replace(rows, shards=shards), plan)
+    shards = apply_limits(shards, source_numbers, context)
     return FilteredRows(rows.files, rows.record_counts, rows.column_types, shards, attachments, judged[_FINDINGS_FILE])
 
 
@@ -67,6 +75,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
 class InspectShard(ShardUnit):
     """Apply `where`, `checks` and the kind's `inspect` method to one shard."""
 
+    source_number: int
     attached: AttachedFiles
     column_types: ColumnTypes
     plan: Plan
@@ -78,12 +87,17 @@ class InspectShard(ShardUnit):
         """The tokenizer, which is needed only to decode records that came as token ids."""
         return self.plan.pretrained if self.shard.has_token_ids else None
 
+    @property
+    def source_where(self) -> str | None:
+        return self.plan.recipe.sources[self.source_number].where
+
     def cache_key(self) -> object:
         recipe = self.plan.recipe
-        has_rules = recipe.where or not recipe.checks.is_empty
+        has_rules = recipe.where or self.source_where or not recipe.checks.is_empty
         return [
             self.shard.digest,
             recipe.where,
+            self.source_where,
             self.plan.checks_settings(),
             self.column_types if has_rules else None,
             self.vocabulary.digest if self.vocabulary else None,
@@ -93,6 +107,9 @@ class InspectShard(ShardUnit):
     def run(self, folder: Path) -> None:
         plan = self.plan
         rows = original = self.shard.read()
+        if self.source_where:
+            with plan.locations.error_context("sources", self.source_number, "where"):
+                rows = apply_where(rows, self.source_where, plan.kind, self.column_types)
         if plan.recipe.where:
             with plan.locations.error_context("where"):
                 rows = apply_where(rows, plan.recipe.where, plan.kind, self.column_types)
@@ -170,3 +187,17 @@ def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:
             f"{plan.locations.line_of('where')}: no record is left: {marks.format_counts(reasons)}. "
             f"Widen the filter, or fix the records.\nFor example: {example}"
         )
+
+
+def _warn_about_emptied_sources(
+    shards: Sequence[Shard], source_numbers: Mapping[str, int], context: BuildContext
+) -> None:
+    """Warn of each source that has a `where` and no row left, as when the condition names another source's column."""
+    for number, source in enumerate(context.plan.recipe.sources):
+        if source.where:
+            own_shards = [shard for shard in shards if source_numbers[shard.source] == number]
+            if own_shards and not any(shard.read(["reason"])["reason"].null_count for shard in own_shards):
+                context.progress.warn(
+                    f"No row of {own_shards[0].source} is left after the filters. Check its source's `where`: "
+                    f"{source.where}"
+                )

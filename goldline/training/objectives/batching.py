@@ -1,4 +1,4 @@
-"""Dividing a step's rows between ranks, micro-batches and packed sequences."""
+"""Choosing a step's rows, and dividing them between ranks, micro-batches and packed sequences."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,31 @@ import numpy as np
 import torch
 
 from goldline.arrays import Indices
+from goldline.loaders.examples import batch_indices
+from goldline.progress import Progress
+from goldline.schemas.train import TrainSettings
+from goldline.store.dataset import Dataset
 from goldline.training.distributed import Distributed
 
 MICRO_BATCH_OVERHEAD_TOKENS = {"cuda": 24_000, "mps": 512, "cpu": 96}
 """The fixed cost of one more micro-batch on each device, as the number of tokens that take about as long."""
+
+
+def draw_train_batches(
+    dataset: Dataset, rows: Indices, settings: TrainSettings, steps_done: int, progress: Progress
+) -> Iterator[Indices]:
+    """Yield the examples of each step after `steps_done`, by the seed and the sources' weights.
+
+    `rows` has the index of the train row that each of the objective's examples comes from. The result indexes `rows`.
+    """
+    mix = dataset.mix("train", rows)
+    for number in mix.empty_sources if mix else ():
+        name = next(file.name for file in dataset.manifest.sources if file.number == number)
+        progress.warn(
+            f"The source of {name} has no train row that {settings.objective} can learn from, so the other sources "
+            "share its weight."
+        )
+    return batch_indices(len(rows), settings.batch_size, settings.seed, range(steps_done, settings.steps), mix)
 
 
 def select_rank_rows(rows: Indices, distributed: Distributed) -> tuple[Indices, bool]:

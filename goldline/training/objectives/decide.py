@@ -57,7 +57,9 @@ class Decide:
         settings = self._settings
         collator = DecisionCollator(self._pad_id, shuffle=True, seed=settings.seed)
         steps = range(steps_done, settings.steps)
-        loader = DecisionLoader(self._dataset.decisions("train"), collator, settings.batch_size, steps)
+        train_sequences = self._dataset.decisions("train")
+        mix = self._dataset.mix("train", train_sequences.examples.rows)
+        loader = DecisionLoader(train_sequences, collator, settings.batch_size, steps, mix)
         for sequences, epoch in loader.uncollated_batches():
             yield self._make_batch(sequences, collator, epoch)
 

@@ -19,7 +19,6 @@ from transformers import PreTrainedModel
 
 from goldline.gold.exploring import sample_errors
 from goldline.gold.suites.suite import Suite
-from goldline.loaders.examples import batch_indices
 from goldline.loaders.prompts import SUITE_COLUMN, check_answers, list_gold_columns
 from goldline.progress import SILENT, Progress
 from goldline.schemas.objectives import GrpoSettings
@@ -31,7 +30,7 @@ from goldline.training.distributed import Distributed
 from goldline.training.models.attention import supports_packing
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
-from goldline.training.objectives.batching import sample_validation_rows
+from goldline.training.objectives.batching import draw_train_batches, sample_validation_rows
 from goldline.training.objectives.grpo_loss import PackedSequence
 from goldline.training.objectives.hints import check_hints
 from goldline.training.objectives.protocol import Batch, MicroBatch
@@ -79,6 +78,7 @@ class Grpo:
         self._dataset = dataset
         self._distributed = distributed
         self._settings = settings
+        self._progress = progress
         self._grpo = settings.grpo
         self._columns = [*_COLUMNS, *list_gold_columns(dataset)]
         self._rows = dataset.rows("train", self._columns)
@@ -100,9 +100,8 @@ class Grpo:
             self._max_packed_length = 0  # Each rollout gets a sequence of its own.
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
-        settings = self._settings
-        steps = range(steps_done, settings.steps)
-        rows_by_step = batch_indices(len(self._rows), settings.batch_size, settings.seed, steps)
+        all_rows = np.arange(len(self._rows))
+        rows_by_step = draw_train_batches(self._dataset, all_rows, self._settings, steps_done, self._progress)
         for step, rows in enumerate(rows_by_step, steps_done + 1):
             yield self._make_batch(step, self._rows.take(rows).to_pylist())
 

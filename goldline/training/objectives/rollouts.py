@@ -162,13 +162,16 @@ class RolloutWorker:
         records = self._dataset.rows(split, ["question", "evidence", "database", "gold_sql"]).to_pylist()
         conversations = (self._make_demonstration(record) for record in records)
         windows = (Window.of(self._conversation_tokenizer.encode(turns)) for turns in conversations)
-        examples = [(window.ids, window.targets) for window in windows if len(window.ids) <= self.encoder.context]
+        context = self.encoder.context
+        examples = Examples.of(
+            [(window.ids, window.targets) if len(window.ids) <= context else ([], []) for window in windows]
+        )
         if skipped := len(records) - len(examples):
             progress.warn(
                 f"Skipping {skipped:,} of {len(records):,} {split} rows, because their multi-turn conversations are "
                 "longer than the context."
             )
-        return Examples.of(examples)
+        return examples
 
     def _make_demonstration(self, record: Mapping[str, Any]) -> list[Turn]:
         task = self.make_task(record)

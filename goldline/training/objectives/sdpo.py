@@ -14,7 +14,6 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.loaders.examples import batch_indices
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.objectives import SdpoSettings
@@ -25,7 +24,7 @@ from goldline.tokenizing.windows import Window
 from goldline.training.devices import micro_batch_token_limit, mixed_precision
 from goldline.training.distributed import Distributed
 from goldline.training.models.logits import frozen_copy
-from goldline.training.objectives.batching import group_by_length, sample_validation_rows
+from goldline.training.objectives.batching import draw_train_batches, group_by_length, sample_validation_rows
 from goldline.training.objectives.hints import check_hints, make_hint_generator
 from goldline.training.objectives.protocol import Batch, MicroBatch
 from goldline.training.objectives.sdpo_batches import EMPTY_WINDOW, SdpoCollator
@@ -66,9 +65,8 @@ class Sdpo:
         check_hints(settings.sdpo, self._iterate_errors(), progress)
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
-        settings = self._settings
-        steps = range(steps_done, settings.steps)
-        for rows in batch_indices(len(self._rows), settings.batch_size, settings.seed, steps):
+        train_rows = np.flatnonzero(self._dataset.rows("train", ["recoveries"]).column(0).to_numpy())
+        for rows in draw_train_batches(self._dataset, train_rows, self._settings, steps_done, self._progress):
             yield self._make_batch(self._rows.take(rows))
 
     def validation(self) -> Batch | None:

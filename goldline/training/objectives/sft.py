@@ -12,7 +12,6 @@ from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
 from goldline.errors import InputError
-from goldline.loaders.examples import batch_indices
 from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import TrainSettings
@@ -21,6 +20,7 @@ from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
 from goldline.training.models.attention import supports_packing
 from goldline.training.objectives.batching import (
+    draw_train_batches,
     group_by_length,
     pack_best_fit,
     sample_validation_rows,
@@ -64,8 +64,7 @@ class Sft:
             raise InputError(
                 f"With `turns: {settings.turns}`, every train row is longer than the context. Raise `train.context`."
             )
-        steps = range(steps_done, settings.steps)
-        rows_by_step = batch_indices(len(examples), settings.batch_size, settings.seed, steps)
+        rows_by_step = draw_train_batches(self._dataset, examples.rows, settings, steps_done, self._progress)
         return (self.make_batch(examples, rows) for rows in rows_by_step)
 
     def validation(self) -> Batch | None:
