@@ -1,6 +1,7 @@
 """Decide whether two questions give each other away: by their wording, or by gold queries that are the same query.
 
-Queries are compared as tokens, without a parser or the database's schema, so that training can do it too.
+Queries are compared as tokens, without a parser or the database's schema, so that training can do it too. The
+engine doesn't matter either: a query has the same canonical form in a dataset for SQLite and in one for PostgreSQL.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from goldline.gold.postgres_text.spellings import has_postgres_spelling, standardize_spellings
 from goldline.gold.sql_text import Token, normalize_sql, tokenize_sql
 from goldline.schemas.folding import fold_loosely
 from goldline.schemas.leaks import LeakKey, Rule
@@ -17,7 +19,7 @@ _CLAUSES = {"select", "from", "where", "group", "having", "window", "order", "li
 _CLAUSES_THAT_SEE_COLUMN_ALIASES = {"group", "having", "order"}
 _SET_OPERATORS = {"union", "intersect", "except"}
 _JOIN_WORDS = {"join", "natural", "left", "right", "full", "inner", "outer", "cross", "on", "using", "indexed", "not"}
-_NOT_AN_ALIAS = _CLAUSES | _SET_OPERATORS | _JOIN_WORDS | {"and", "or"}
+_NOT_AN_ALIAS = _CLAUSES | _SET_OPERATORS | _JOIN_WORDS | {"and", "or", "offset"}
 _BEFORE_A_NEGATIVE_NUMBER = [[operator, "-"] for operator in ("=", "!=", "<", ">", "<=", ">=", "between", "(", ",")]
 _LITERAL = "?"
 
@@ -36,7 +38,7 @@ def canonicalize_sql(sql: str) -> str:
 
     A column's qualifier becomes the position of its table in the FROM clause, and is left out if there is only one.
     """
-    tokens = tokenize_sql(normalize_sql(sql))
+    tokens = tokenize_sql(normalize_sql(standardize_spellings(sql) if has_postgres_spelling(sql) else sql))
     places = _locate_tokens(tokens)
     texts = [token.text for token in tokens]
     _remove_table_aliases(tokens, places, texts)
@@ -79,7 +81,7 @@ def _locate_tokens(tokens: Sequence[Token]) -> list[_Place]:
     """Return the place of each token."""
     open_places = [_Place(_Scope(None, -1), "")]
     places = []
-    for token in tokens:
+    for index, token in enumerate(tokens):
         while len(open_places) > 1 and token.depth < open_places[-1].scope.depth:
             open_places.pop()
         scope = open_places[-1].scope
@@ -87,7 +89,8 @@ def _locate_tokens(tokens: Sequence[Token]) -> list[_Place]:
             if token.depth == scope.depth and len(open_places) > 1:  # It follows a set operator.
                 open_places.pop()
             open_places.append(_Place(_Scope(open_places[-1].scope, token.depth), "select"))
-        elif token.text in _CLAUSES and token.depth == scope.depth:
+        elif token.text in _CLAUSES and token.depth == scope.depth and tokens[index - 1].text != "distinct":
+            # The FROM of `a IS DISTINCT FROM b` starts no clause.
             open_places[-1] = _Place(scope, token.text)
         places.append(open_places[-1])
     return places
@@ -127,6 +130,8 @@ def _replace_qualifiers(tokens: Sequence[Token], places: Sequence[_Place], texts
             continue
         for level, scope in enumerate(_list_visible_scopes(place.scope)):
             if token.text in scope.tables:
+                if index > 1 and tokens[index - 1].text == ".":
+                    texts[index - 2 : index] = ["", ""]  # The schema in `schema.table.column` adds nothing.
                 if level == 0 and len(scope.tables) == 1:
                     texts[index : index + 2] = ["", ""]
                 else:
@@ -147,6 +152,8 @@ def _inline_column_aliases(tokens: Sequence[Token], places: Sequence[_Place], te
         if place.clause == "select" and token.depth == 0:
             if token.text in ("select", "distinct", ","):
                 start = index + 1
+            elif token.text == ")" and _text_at(tokens, start) == "on":
+                start = index + 1  # The first column follows DISTINCT ON (...).
             elif token.text == "as" and index + 1 < len(tokens):
                 alias = tokens[index + 1].text
                 # In `sum(x) AS x ... HAVING sum(x) > 5`, the name may still mean the column.

@@ -1,4 +1,7 @@
-"""Find where a query ends and other text begins, by asking SQLite's parser how far it can read."""
+"""Find where a query ends and other text begins, by asking how far the text can be read as SQL.
+
+SQLite's own parser answers for its dialect, and `postgres_text.syntax` for PostgreSQL's.
+"""
 
 import re
 import sqlite3
@@ -8,12 +11,14 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from goldline.gold.sql_text import Token, to_one_line, tokenize_sql
+from goldline.gold.postgres_text import syntax
+from goldline.gold.sql_text import DialectName, Token, to_one_line, tokenize_sql
 
 _IDENTIFIER = r'(?:\w+|"[^"]*"|`[^`]*`|\[[^\]]*\])'
 _CTE_START = rf"with\s+(?:recursive\s+)?{_IDENTIFIER}\s*(?:\([^()]*\)\s*)?as\s*(?:not\s+)?(?:materialized\s*)?\("
 QUERY_START = rf"select\b|values\s*\(|{_CTE_START}"
 """A pattern for the first words of a query."""
+_SET_OPERATORS = "union|intersect|except"
 
 # SQLite reads the first words of a sentence as an alias or an operator, so it fails a little after the query's end.
 _MAX_MISREAD_TOKENS = 3
@@ -45,49 +50,53 @@ _HAS_OPERATOR = re.compile(r"\S+(?:\ \S+)?\ *[=<>]")
 _COLUMN_OR_CALL = re.compile(r"\w+(?:\.\w|\()")
 
 
-def cut_query(text: str) -> str | None:
+def cut_query(text: str, dialect: DialectName = "sqlite") -> str | None:
     """Return the query with which the text starts, without any prose after it. Return None if it is not valid."""
-    statement = text[: _find_semicolon(text)]
-    tokens = tokenize_sql(statement)
-    for end in chain([len(statement)], _list_ends(text, tokens)):
-        if is_valid_query(query := to_one_line(text[:end])):
-            return _remove_sign_off(query)
+    statement = text[: _find_semicolon(text, dialect)]
+    tokens = tokenize_sql(statement, dialect)
+    for end in chain([len(statement)], _list_ends(text, tokens, dialect)):
+        if is_valid_query(query := to_one_line(text[:end], dialect), dialect):
+            return _remove_sign_off(query, dialect)
     return None
 
 
-def take_first_statement(text: str) -> str:
+def take_first_statement(text: str, dialect: DialectName = "sqlite") -> str:
     """Return the text up to its first semicolon, on one line."""
-    return to_one_line(text[: _find_semicolon(text)])
+    return to_one_line(text[: _find_semicolon(text, dialect)], dialect)
 
 
-def is_valid_query(sql: str) -> bool:
-    """Return whether the text is a query whose syntax SQLite accepts. The query is not run."""
-    return bool(re.match(QUERY_START, sql, re.IGNORECASE)) and not _find_syntax_error(sql)
+def is_valid_query(sql: str, dialect: DialectName = "sqlite") -> bool:
+    """Return whether the text is a query whose syntax seems right. The query is not run."""
+    # PostgreSQL allows parentheses around the members of a set operation.
+    is_set_operation = dialect == "postgres" and re.search(rf"\)\s*(?:{_SET_OPERATORS})\b", sql, re.IGNORECASE)
+    start = sql.lstrip("( ") if is_set_operation else sql
+    return bool(re.match(QUERY_START, start, re.IGNORECASE)) and not _find_syntax_error(sql, dialect)
 
 
-def _find_semicolon(text: str) -> int:
-    return next((token.start for token in tokenize_sql(text) if token.text == ";"), len(text))
+def _find_semicolon(text: str, dialect: DialectName) -> int:
+    return next((token.start for token in tokenize_sql(text, dialect) if token.text == ";"), len(text))
 
 
-def _remove_sign_off(query: str) -> str:
+def _remove_sign_off(query: str, dialect: DialectName) -> str:
     """Remove an ending that SQLite would misread: "Thanks" as a table's alias, or a full stop as a decimal point."""
-    *earlier, last = tokenize_sql(query)
+    *earlier, last = tokenize_sql(query, dialect)
     if last.text.endswith(".") and earlier[-1].lower in ("=", "!=", "<>", "<", ">", "<=", ">=", "limit"):
         return query[:-1]
     is_sign_off = (
         (_SENTENCE.match(last.text) or _MARKUP.match(last.text))
         and not _CONTINUES_QUERY.match(last.text)
+        and not (dialect == "postgres" and last.lower in syntax.KEYWORDS)
         and all(token.unquoted.lower() != last.lower for token in earlier)
-        and is_valid_query(query[: last.start])
+        and is_valid_query(query[: last.start], dialect)
     )
     return query[: last.start].rstrip() if is_sign_off else query
 
 
-def _list_ends(text: str, tokens: Sequence[Token]) -> Iterator[int]:
-    """Yield the places near SQLite's syntax error at which prose begins, the likeliest first."""
+def _list_ends(text: str, tokens: Sequence[Token], dialect: DialectName) -> Iterator[int]:
+    """Yield the places near the syntax error at which prose begins, the likeliest first."""
 
     def is_beyond_repair(token: Token) -> bool:
-        return _find_syntax_error(text[: token.stop]) not in (None, "incomplete input")
+        return _find_syntax_error(text[: token.stop], dialect) not in (None, "incomplete input")
 
     if not tokens:
         return
@@ -142,8 +151,10 @@ def _is_prose_line(text: str) -> bool:
     return not (first_word.isupper() and len(first_word) > 1) or bool(_ENDS_AS_SENTENCE.match(text))
 
 
-def _find_syntax_error(sql: str) -> str | None:
-    """Return SQLite's complaint about the text's syntax, or None if it has none."""
+def _find_syntax_error(sql: str, dialect: DialectName) -> str | None:
+    """Return the complaint about the text's syntax, in SQLite's words, or None if there is none."""
+    if dialect == "postgres":
+        return syntax.find_syntax_error(sql)
     try:
         _get_parser(threading.get_ident()).execute(sql)
     except (sqlite3.Error, ValueError) as error:

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from goldline.gold.postgres_lexer import KEYWORDS, decode_quoted, scan_postgres
+from goldline.gold.postgres_text.lexer import KEYWORDS, decode_quoted, scan_postgres
 
 DialectName: TypeAlias = Literal["sqlite", "postgres"]
 """The SQL of one engine, under the name that sqlglot has for it."""

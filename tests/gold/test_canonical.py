@@ -29,8 +29,25 @@ SAME = [
         "SELECT a.n FROM (SELECT max(id) AS n FROM orders x) a, orders b WHERE EXISTS (SELECT 1 FROM t c WHERE b.id)",
         "SELECT p.n FROM (SELECT max(y.id) AS n FROM orders y) p, orders q WHERE EXISTS (SELECT 1 FROM t WHERE q.id)",
     ],
+    [
+        "SELECT CAST(count(*) AS float) / CAST(CAST(a AS text) AS numeric(9, 2)), tags[n] FROM t WHERE b = 'it''s'",
+        "SELECT count(*)::float / x.a::text::numeric(9,2), x.tags[x.n] FROM public.t x WHERE b = $$it's$$",
+        "SELECT count(*)::float / a::text::numeric(9,2), tags[n] FROM t WHERE public.t.b = E'it\\'s'",
+    ],
+    [
+        f"SELECT a FROM t ORDER BY a {limit}"
+        for limit in ("LIMIT 1 OFFSET 5", "OFFSET 5 LIMIT 1", "OFFSET 5 ROWS FETCH FIRST ROW ONLY")
+    ],
+    [f"SELECT a FROM t WHERE d > {date}" for date in ("DATE '2020'", "'2020'::date", "CAST('2020' AS date)")],
+    [
+        "SELECT DISTINCT ON (a) max(b) FROM s.t WHERE s.t.c IS DISTINCT FROM d GROUP BY a ORDER BY a, max(b)",
+        "SELECT DISTINCT ON (x.a) max(b) AS m FROM s.t x WHERE x.c IS DISTINCT FROM x.d GROUP BY a ORDER BY a, m",
+    ],
 ]
 DIFFERENT = [
+    [f"SELECT {value} FROM t" for value in ("(a / b)::float", "a / b::float", "a::float / b", "$$A$$", "$$a$$")],
+    [f"SELECT a FROM {table}" for table in ("sales.t", "stock.t", "t", "t OFFSET 1")],
+    [f"SELECT a FROM t ORDER BY a FETCH FIRST 2 ROWS {ending}" for ending in ("ONLY", "WITH TIES")],
     [f"SELECT 1 FROM t WHERE {test}" for test in ("a > 5", "a < 5", "a > -5", "a > 5.5", "a = 'x'", "a = 'X'")],
     [f"SELECT {name}.id FROM t a JOIN t b ON a.boss = b.id" for name in "ab"],
     [f"SELECT id FROM t a WHERE x > (SELECT avg(x) FROM t b WHERE b.y = {name}.y)" for name in "ab"],
@@ -56,7 +73,7 @@ def test_queries_that_can_give_different_results_stay_apart(queries):
 
 
 def test_any_part_of_a_query_has_a_canonical_form():
-    words = SAME[-1][0].replace("(", " ( ").replace(")", " ) ").replace(".", " . ").split()
+    words = SAME[4][0].replace("(", " ( ").replace(")", " ) ").replace(".", " . ").split()
     parts = [" ".join(words[start:stop]) for stop in range(len(words)) for start in range(stop + 1)]
     assert [part for part in parts if not canonicalize_sql(part)] == [""] * len(words)
 

@@ -94,6 +94,26 @@ def test_any_query_survives_any_wrapping_or_ending(wrapping):
     assert [extract_sql(wrapping.replace("@", query)) for query in QUERIES] == QUERIES
 
 
+POSTGRES_QUERIES = [
+    "SELECT DISTINCT ON (a) a b, c::double precision FROM s.t WHERE d ILIKE 'x%' ORDER BY a, e DESC NULLS LAST",
+    "SELECT a FROM t WHERE b > now() AT TIME ZONE 'UTC' - INTERVAL '1' Day ORDER BY a FETCH FIRST 2 ROWS ONLY",
+    "SELECT tags[1], data ->> 'k', ARRAY[1, 2] FROM t, LATERAL unnest(tags) WITH ORDINALITY u(tag, n) ORDER BY tag",
+    "SELECT $q$a; -- b$q$, extract(year FROM d), percentile_cont(0.5) WITHIN GROUP (ORDER BY x) FROM t GROUP BY d",
+]
+
+
+@pytest.mark.parametrize("wrapping", WRAPPINGS)
+def test_any_postgres_query_survives_any_wrapping_or_ending(wrapping):
+    queries = QUERIES + POSTGRES_QUERIES
+    assert [extract_sql(wrapping.replace("@", query), "postgres") for query in queries] == queries
+
+
+@pytest.mark.parametrize("wrapping", ["@", "@\nThis lists them.", "Use this:\n@\n\nThanks", "```postgresql @```"])
+def test_a_postgres_query_may_start_with_a_parenthesis(wrapping):
+    query = "(SELECT a FROM t LIMIT 1) UNION ALL (SELECT E'\\';' FROM t)"
+    assert extract_sql(wrapping.replace("@", query), "postgres") == query
+
+
 @pytest.mark.parametrize("query", QUERIES)
 def test_the_query_is_extracted_from_json(query):
     lines = query.replace(" FROM", "\nFROM")
