@@ -80,7 +80,7 @@ def _find_semicolon(text: str, dialect: DialectName) -> int:
 def _remove_sign_off(query: str, dialect: DialectName) -> str:
     """Remove an ending that SQLite would misread: "Thanks" as a table's alias, or a full stop as a decimal point."""
     *earlier, last = tokenize_sql(query, dialect)
-    if last.text.endswith(".") and earlier[-1].lower in ("=", "!=", "<>", "<", ">", "<=", ">=", "limit"):
+    if last.text.endswith(".") and earlier[-1].lower in ("=", "!=", "<>", "<", ">", "<=", ">=", "limit", "by"):
         return query[:-1]
     is_sign_off = (
         (_SENTENCE.match(last.text) or _MARKUP.match(last.text))

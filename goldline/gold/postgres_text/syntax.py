@@ -46,12 +46,18 @@ class _Position(Enum):
 
 def find_syntax_error(sql: str) -> str | None:
     """Return "syntax error" or "incomplete input", or None if the text may be a whole query."""
-    position, clause = _Position.OPERATOR, ""
+    position = _Position.OPERATOR
+    clauses: dict[int, str] = {}
     previous = None
     for token in tokenize_sql(sql, "postgres"):
-        if token.depth == 0 and token.lower in _CLAUSES:
-            clause = token.lower
-        following = _advance(position, previous, token, allows_alias=token.depth > 0 or clause in ("select", "from"))
+        is_comparison = previous is not None and (previous.lower, token.lower) == ("distinct", "from")
+        if token.lower in (*_CLAUSES, "join") and not is_comparison:
+            clauses[token.depth] = token.lower
+        elif token.lower == "on" and clauses.get(token.depth) == "join":
+            clauses[token.depth] = "on"
+        elif token.text in "([":
+            clauses.pop(token.depth + 1, None)
+        following = _advance(position, previous, token, clauses.get(token.depth, ""))
         if following is None:
             return "syntax error"
         position, previous = following, token
@@ -59,14 +65,17 @@ def find_syntax_error(sql: str) -> str | None:
     return "incomplete input" if is_open or position is _Position.OPERATOR else None
 
 
-def _advance(position: _Position, previous: Token | None, token: Token, allows_alias: bool) -> _Position | None:
+def _advance(position: _Position, previous: Token | None, token: Token, clause: str) -> _Position | None:
     """Return the position after a token, or None if the token can't come here."""
     before = previous.lower if previous else ""
     if before == ".":
         is_attached = previous is not None and previous.stop == token.start
         return _Position.OPERAND if is_attached and (token.kind != "symbol" or token.text == "*") else None
     if token.kind == "symbol":
-        return _advance_past_symbol(position, before, token)
+        is_among_tables = clause in ("from", "join") and token.depth == 0 and token.text not in "(),."
+        return None if is_among_tables else _advance_past_symbol(position, before, token)
+    if token.lower in ("row", "rows") and before.isdigit() and token.depth and not clause:
+        return None  # psql prints "(1 row)" below a result.
     if token.lower in _PHRASE_WORDS or (before, token.lower) in (("limit", "all"), ("as", "all")):
         return _Position.PHRASE
     if token.lower == "select" and before not in ("", "(", ")", "all", "distinct", "union", "intersect", "except"):
@@ -81,6 +90,7 @@ def _advance(position: _Position, previous: Token | None, token: Token, allows_a
         return None
     if token.kind == "string":
         return _Position.OPERAND  # A type's name comes before it, as in DATE '2020-01-31'.
+    allows_alias = token.depth > 0 or clause in ("select", "from", "join", "on")
     if before == ")" and allows_alias:
         return _Position.OPERAND  # It may be the first column after DISTINCT ON (...), which can have an alias.
     return _Position.ALIAS if allows_alias else None
@@ -93,6 +103,8 @@ def _advance_past_symbol(position: _Position, before: str, token: Token) -> _Pos
         return _Position.OPERAND
     if token.text == "*" and before == ")":
         return _Position.PHRASE  # It multiplies, or it is the select list after DISTINCT ON (...).
+    if position is _Position.OPERATOR and token.text in ("/", "|", "%", "^", "&", "=", ","):
+        return None
     is_operator = _OPERATOR.fullmatch(token.text) or (token.depth and _OPERATOR_IN_BRACKETS.fullmatch(token.text))
     if is_operator or token.text == "(" or (token.text in ".[" and position is not _Position.OPERATOR):
         return _Position.OPERATOR
