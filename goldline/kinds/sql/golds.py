@@ -1,0 +1,154 @@
+"""Audit questions that may have several equally right gold queries, and choose the one that is learnt.
+
+Every query is audited. The first with the best verdict is learnt, and its findings are the question's. Each of the
+others is accepted as a right answer too, unless it is unusable.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from goldline.arrays import strings
+from goldline.engine import marks
+from goldline.gold.alternatives import NotationError, OtherGold, expand_gold, write_other_golds
+from goldline.gold.audit import Database, audit_questions, build_findings_table
+from goldline.gold.sandbox import Limits
+from goldline.gold.sql_text import to_one_line
+from goldline.kinds.protocol import Checked
+from goldline.progress import SILENT, Progress
+from goldline.schemas.findings import CHECKS, Finding, Verdict
+from goldline.schemas.tables import ROW_FINDINGS
+
+_FindingRecord: TypeAlias = dict[str, Any]
+"""A row of a table of findings."""
+
+
+@dataclass
+class _AuditedGold:
+    """One of a question's gold queries, with what the audit found."""
+
+    sql: str | None
+    answer: str | None
+    parsed: bool | None
+    difficulty: str | None
+    findings: list[_FindingRecord]
+
+    @property
+    def rank(self) -> tuple[bool, int]:
+        """A key that is lowest for the query that is best to learn."""
+        severities = (Verdict(finding["verdict"]).severity for finding in self.findings)
+        return self.answer is None, max(severities, default=0)
+
+    @property
+    def checks(self) -> set[str]:
+        return {finding["check"] for finding in self.findings}
+
+
+def audit_golds(
+    questions: pa.Table,
+    is_audited: Sequence[bool],
+    databases: Mapping[str, Database],
+    limits: Limits,
+    cache: Path | None = None,
+    workers: int = 1,
+    progress: Progress = SILENT,
+) -> Checked:
+    """Audit the questions for which `is_audited` is true, and return all of them with the findings.
+
+    `gold_sql` becomes the one query that is learnt, and `other_golds` gets the rest. The columns `answer` and `parsed`
+    are added, and a missing `difficulty` is filled in.
+    """
+    records = questions.select(["database", "gold_sql", "gold_answer", "difficulty"]).to_pylist()
+    queries, notation_errors = [], []
+    for row, record in enumerate(records):
+        database = record["database"] if is_audited[row] else None
+        try:
+            texts = expand_gold(record["gold_sql"] or "")
+        except NotationError as error:
+            if database:
+                notation_errors.append((row, Finding("error", Verdict.UNUSABLE, str(error))))
+            texts, database = [record["gold_sql"]], None
+        queries += [(row, database, sql or None, record["gold_answer"]) for sql in texts or [""]]
+
+    columns = {
+        name: strings([query[index] for query in queries])
+        for index, name in enumerate(("database", "gold_sql", "gold_answer"), 1)
+    }
+    audit = audit_questions(pa.table(columns), databases, limits, cache, workers, progress)
+    findings_by_query = defaultdict(list)
+    for finding in audit.findings.to_pylist():
+        findings_by_query[finding["row"]].append(finding)
+    golds_by_row = defaultdict(list)
+    for index, ((row, _, sql, _), results) in enumerate(zip(queries, audit.answers.to_pylist(), strict=True)):
+        golds_by_row[row].append(_AuditedGold(sql, **results, findings=findings_by_query[index]))
+
+    learnt_golds, other_golds, findings = [], [], []
+    for row, golds in golds_by_row.items():
+        learnt, others = _choose_learnt(golds)
+        learnt_golds.append(learnt)
+        other_golds.append(write_other_golds([_accept_unless_unusable(other, learnt) for other in others]))
+        findings += [finding | {"row": row} for finding in _merge_findings(learnt, others)]
+    questions = marks.with_columns(
+        questions,
+        gold_sql=strings([gold.sql for gold in learnt_golds]),
+        other_golds=strings(other_golds),
+        answer=strings([gold.answer for gold in learnt_golds]),
+        parsed=pa.array([gold.parsed for gold in learnt_golds], pa.bool_()),
+        difficulty=strings(
+            [record["difficulty"] or gold.difficulty for record, gold in zip(records, learnt_golds, strict=True)]
+        ),
+    )
+    tables = [pa.Table.from_pylist(findings, ROW_FINDINGS), build_findings_table(notation_errors)]
+    return Checked(questions, pa.concat_tables(tables))
+
+
+def _choose_learnt(golds: Sequence[_AuditedGold]) -> tuple[_AuditedGold, list[_AuditedGold]]:
+    """Return the first query with the best verdict, and the others."""
+    matching = [gold for gold in golds if gold.answer and "answer-mismatch" not in gold.checks]
+    learnt = min(matching or golds, key=lambda gold: gold.rank)
+    if matching:
+        # A stored answer is that of one query, and says nothing against those with other columns.
+        for gold in golds:
+            gold.findings = [finding for finding in gold.findings if finding["check"] != "answer-mismatch"]
+    return learnt, [gold for gold in golds if gold is not learnt]
+
+
+def _is_accepted(other: _AuditedGold, learnt: _AuditedGold) -> bool:
+    """Return whether a prediction may match this query instead. A fault that both have is left to `drop`."""
+    own_checks = other.checks - learnt.checks
+    return other.answer is not None and all(CHECKS[check] != Verdict.UNUSABLE for check in own_checks)
+
+
+def _accept_unless_unusable(other: _AuditedGold, learnt: _AuditedGold) -> OtherGold:
+    return OtherGold(other.sql or "", other.answer if _is_accepted(other, learnt) else None)
+
+
+def _merge_findings(learnt: _AuditedGold, others: Sequence[_AuditedGold]) -> list[_FindingRecord]:
+    """Return the learnt query's findings, and the first of each other kind from the rest.
+
+    A suspect query is rewarded, so its finding is the question's. A worse one must not drop a question that has a
+    sound query, and becomes a `broken-alternative`.
+    """
+    merged = {finding["check"]: finding for finding in learnt.findings}
+    broken = []
+    for other in others:
+        sql = to_one_line(other.sql or "")
+        for finding in other.findings:
+            if finding["verdict"] == Verdict.SUSPECT and _is_accepted(other, learnt):
+                detail = f"{finding['detail']} This is about another of the question's golds: {sql}"
+                # A correction replaces all of a question's golds, so a repair of this one is not suggested.
+                merged.setdefault(finding["check"], finding | {"detail": detail, "suggestion": None})
+        faults = [finding for finding in other.findings if finding["verdict"] != Verdict.SUSPECT]
+        if learnt.answer and (own := next((fault for fault in faults if fault["check"] not in learnt.checks), None)):
+            fate = "It is not learnt, but still scores" if _is_accepted(other, learnt) else "It is not accepted"
+            broken.append(own | {"detail": f"{fate}, and fails {own['check']}: {own['detail']} The query: {sql}"})
+    if broken:
+        count = f"{len(broken)} of the question's {len(others) + 1} golds"
+        detail = f"The audit faults {count}. {'The first: ' if len(broken) > 1 else ''}{broken[0]['detail']}"
+        changes = {"check": "broken-alternative", "verdict": Verdict.SUSPECT, "detail": detail, "suggestion": None}
+        merged["broken-alternative"] = broken[0] | changes
+    return list(merged.values())
