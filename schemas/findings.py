@@ -89,6 +89,7 @@ _MEANINGS_BY_VERDICT = {
         "group-by-name": "Grouping by name merges different entities that have the same name.",
         "integer-division": "Dividing two integers drops the remainder.",
         "and-or-precedence": "AND is evaluated before OR, and adding parentheses would change the answer.",
+        "broken-alternative": "One of the question's several gold queries is unusable or undetermined.",
         "models-disagree": "Most systems' predictions agree with one another on another answer.",
         "not-checked": "A check could not finish, usually because its test queries reached the step limit.",
         "zero-count": "The answer is a single 0, which many wrong queries also return.",

@@ -9,17 +9,17 @@ from numbers import Integral
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from goldline.cores import available_cores
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
 from goldline.gold.answers import Answer
-from goldline.gold.audit import Database, audit_questions, build_findings_table
+from goldline.gold.audit import Database, build_findings_table
 from goldline.gold.databases import check_folders, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
+from goldline.kinds.sql.golds import audit_golds
 from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
@@ -229,23 +229,15 @@ def audit_table(
         name: Database(file, _database_digest(file) if cache_folder else None)
         for name, file in find_databases(folders, questions["database"].to_pylist()).items()
     }
-    # `audit_questions` skips rows that have no database, so this keeps the SQL of invalid records from running.
-    database_if_valid = pc.if_else(pc.is_null(questions["problem"]), questions["database"], None)
-    audited = audit_questions(
-        marks.with_columns(questions, database=database_if_valid), databases, limits, cache_folder, workers, progress
-    )
+    is_valid = questions["problem"].is_null().to_pylist()
+    audited = audit_golds(questions, is_valid, databases, limits, cache_folder, workers, progress)
     invalid = build_findings_table(
         (row, Finding("invalid", Verdict.UNUSABLE, problem))
         for row, problem in enumerate(questions["problem"].to_pylist())
         if problem
     )
     findings = pa.concat_tables([audited.findings, invalid])
-    questions = marks.with_columns(
-        questions,
-        answer=audited.answers["answer"],
-        difficulty=pc.coalesce(questions["difficulty"], audited.answers["difficulty"]),
-        parsed=audited.answers["parsed"],
-    )
+    questions = audited.rows
 
     if keep_with_suite:
         excused = _find_excused(AuditTables(questions, findings, databases), options, progress)
@@ -283,7 +275,7 @@ def _find_excused(audited: AuditTables, options: AuditOptions, progress: Progres
 
 def list_answered(audited: AuditTables, systems: Sequence[System]) -> list[AnsweredQuestion]:
     """Pair each question that has a database and a gold with the systems' predictions for it."""
-    rows = audited.questions.select(["database", "gold_sql", "answer", "reason", "detail"]).to_pylist()
+    rows = audited.questions.select(["database", "gold_sql", "answer", "other_golds", "reason", "detail"]).to_pylist()
     return [
         AnsweredQuestion(
             position,
@@ -292,6 +284,7 @@ def list_answered(audited: AuditTables, systems: Sequence[System]) -> list[Answe
             row["answer"],
             problem=explain_drop(row["reason"], row["detail"]) if row["reason"] else None,
             predictions=[system.predictions[position] for system in systems],
+            other_golds=row["other_golds"],
         )
         for position, row in enumerate(rows)
         if row["gold_sql"] and row["database"] in audited.databases

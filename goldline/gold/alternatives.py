@@ -14,7 +14,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import combinations, islice, product
+from itertools import combinations, islice, pairwise, product
 
 from goldline.gold.sql_text import tokenize_sql
 
@@ -109,7 +109,7 @@ def _find_marks(sql: str, marks: str) -> Iterator[re.Match[str]]:
 
 def _split_at(text: str, separators: Iterable[re.Match[str]]) -> list[str]:
     positions = [-1, *(separator.start() for separator in separators), len(text)]
-    return [text[start + 1 : stop].strip() for start, stop in zip(positions, positions[1:], strict=False)]
+    return [text[start + 1 : stop].strip() for start, stop in pairwise(positions)]
 
 
 def _split_queries(text: str) -> list[str]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.audit import build_findings_table
 from goldline.gold.sql_text import format_script, to_one_line
@@ -91,6 +93,8 @@ def _prepare_for_grouping(questions: pa.Table, findings: pa.Table) -> pa.Table:
     """Select the columns that the queries above need, normalize the texts, and number the rows."""
     columns = {name: questions[name] for name in ("database", "gold_sql", "answer")}
     columns["pinned"] = questions["pinned"] if "pinned" in questions.column_names else pa.repeat("", len(questions))
+    if "other_golds" in questions.column_names:
+        columns["other_golds"] = questions["other_golds"]
     for name in ("question", "evidence"):
         columns[name] = pa.array(
             [fold_keeping_numbers(text or "") for text in questions[name].to_pylist()], pa.string()
@@ -107,16 +111,21 @@ def _find_conflicts(copies: pa.Table) -> Iterator[tuple[int, Finding]]:
     """Yield the row index and a finding for each copy of a question whose gold disagrees with another copy's.
 
     Two gold queries agree if either one would be scored as a correct prediction for the other. An unusable gold
-    that is excused can't count against a usable one.
+    that is excused can't count against a usable one. Copies with several golds agree if any two of those do.
     """
     records = copies.to_pylist()
     answers = {record["gold_sql"]: Answer.from_json(record["answer"]) for record in records}
+    accepted = {sql: [answer] for sql, answer in answers.items()}
+    for record in records:
+        others = read_other_golds(record.get("other_golds"))
+        accepted[record["gold_sql"]] += [Answer.from_json(other.answer) for other in others if other.answer]
     for record in records:
         sql = record["gold_sql"]
         answer = answers[sql]
         for other_sql in dict.fromkeys(copy["gold_sql"] for copy in records if not copy["unusable"]):
             other_answer = answers[other_sql]
-            if not have_same_rows(answer, other_answer) and not have_same_rows(other_answer, answer):
+            pairs = product(accepted[sql], accepted[other_sql])
+            if not any(have_same_rows(left, right) or have_same_rows(right, left) for left, right in pairs):
                 detail = f"The same question also has this gold, with another answer: {to_one_line(other_sql)}"
                 proof = format_script(("This gold", sql), ("The other gold", other_sql))
                 previews = preview_difference("This gold", answer, "The other gold", other_answer)

@@ -4,7 +4,7 @@ Nothing here rejects a record. What is wrong with a value is recorded in fact co
 then checks (see `goldline.schemas.rows.checks`).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,13 +44,21 @@ class Field:
     """Aliases that mean something else when they hold a list or an object, as `sql` does in Spider."""
     column: str | None = None
     """The column that the recipe chose for this field. It replaces the field's name and aliases."""
+    fallbacks: tuple[str, ...] = ()
+    """Names that may mean something else. The first that is present is read, unless the name or an alias is."""
+    may_be_list: bool = False
+    """Whether the value may be a list of texts, which is then kept as JSON text."""
+    default: str | None = None
+    """The value for a record that has none."""
+    advice: str = ""
+    """A sentence that says how to do without this field's column, for a file that lacks it."""
     identifying: bool = True
     """Whether the value is part of the hash that serves as the id of a record without one."""
 
     @property
     def column_names(self) -> tuple[str, ...]:
         """The normalized names of the columns that can hold this field."""
-        return (normalize_name(self.column),) if self.column else (self.name, *self.aliases)
+        return (normalize_name(self.column),) if self.column else (self.name, *self.aliases, *self.fallbacks)
 
 
 @dataclass(frozen=True)
@@ -101,6 +109,7 @@ def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], colum
                 f"{name}: no column holds the {field.name}: none is called {accepted}. "
                 f"The file has: {', '.join(seen)}. Rename a column, or name it in the recipe's source, as in "
                 f"`columns: {{{field.name}: COLUMN}}` (for an audit, --column {field.name}=COLUMN)."
+                + (f" {field.advice}" if field.advice else "")
             )
 
 
@@ -116,7 +125,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
     selected = {"position": pa.arange(records.first_position, records.first_position + len(records.problems))}
     facts: dict[str, pa.Array] = {}
     for field in fields:
-        accepted_names = _accepted_names(field, columns)
+        accepted_names = _choose_names(field, columns, source_columns)
         # Several columns can hold one field, as when some records say `query` and others say `sql`.
         candidates: dict[str, pa.Array] = {}
         kept_blanks: list[pa.Array] = []
@@ -127,7 +136,7 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
             text = as_id(column) if field.name in ("id", "task_id") else as_text(column)
             if field.name != "id" and (is_binary := is_invalid_utf8(column)) is not None:
                 _record_fact(facts, f"{field.name}:binary_column", is_binary, name)
-            if not field.nested and pc.any(nested := is_nested(column)).as_py():
+            if not field.nested and pc.any(nested := _find_unwanted_nesting(field, column, text)).as_py():
                 if normalize_name(name) in field.text_only_aliases and field.name not in columns:
                     user_columns[name] = pc.if_else(nested, text, None)
                 else:
@@ -142,8 +151,28 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
                 text = pc.if_else(is_blank, None, text)
             candidates[name] = text
         values = _merge_candidates(field, candidates, records, file)
+        if field.default is not None:
+            values = values.fill_null(field.default)
         selected[field.name] = pc.coalesce(values, *kept_blanks) if kept_blanks else values
     return SelectedFields(pa.table(selected | {"problem": records.problems} | facts), user_columns)
+
+
+def _choose_names(field: Field, columns: Mapping[str, str], present: Iterable[str]) -> tuple[str, ...]:
+    """Return the names of the columns to read a field from: its own names, or else its first fallback."""
+    accepted = _accepted_names(field, columns)
+    if not field.fallbacks:
+        return accepted
+    present_names = set(map(normalize_name, present))
+    names = tuple(name for name in accepted if name in present_names)
+    return tuple(name for name in names if name not in field.fallbacks) or names[:1]
+
+
+def _find_unwanted_nesting(field: Field, column: pa.Array, text: pa.Array) -> pa.Array:
+    """Return which cells hold an object, or a list that the field doesn't take."""
+    nested = is_nested(column)
+    if field.may_be_list:
+        return pc.and_not(nested, pc.match_substring_regex(text, r'^\[\s*["\]]').fill_null(False))
+    return nested
 
 
 def _record_fact(facts: dict[str, pa.Array], fact: str, is_affected: pa.Array, source_column: str) -> None:

@@ -73,13 +73,14 @@ def has_exact_rule(dataset: Dataset) -> bool:
 
 def read_content(dataset: Dataset, files: Sequence[StoredFile]) -> Iterator[pa.Table]:
     """Yield the rows of these files, a few megabytes at a time, with their names and what the rules compare."""
-    columns = ["source", "row_id", "split", *get_rules(dataset.manifest.kind).columns]
+    rules = get_rules(dataset.manifest.kind)
+    columns = ["source", "row_id", "split", *rules.columns]
     for stored in files:
         file = pq.ParquetFile(dataset.path(stored))
         if missing := [name for name in columns if name not in file.schema_arrow.names]:
             raise InputError(f"{dataset.address}: its rows have no column {missing[0]}, so they can't be compared.")
         for index in range(file.num_row_groups):
-            yield file.read_row_group(index, columns)
+            yield file.read_row_group(index, [*columns, *rules.optional_columns])
 
 
 def of_train_rows(rows: pa.Table, kind: str) -> Fingerprints:

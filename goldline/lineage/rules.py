@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.canonical import list_question_keys
 from goldline.schemas.folding import LOOSE_CHARACTERS, fold_document, fold_keeping_numbers, fold_loosely
 from goldline.schemas.leaks import LeakKey, Rule, fold_state, fold_turns, list_conversation_keys, list_state_keys
@@ -32,11 +33,18 @@ class Rules:
     exact_key: Callable[[Row], str | None]
     """The key that only a copy of the row shares. With `split: {leaks: exact}`, no other key counts."""
     broad_keys: Callable[[Row], Sequence[LeakKey]]
+    optional_columns: Sequence[str] = ()
+    """More such columns, which older datasets lack."""
 
 
 def get_rules(kind: str) -> Rules:
     """Return a kind's rules. Rows of a kind from another package are compared by the hash of their fields."""
     return _RULES.get(kind, _OTHER_KIND_RULES)
+
+
+def _list_question_keys(row: Row) -> list[LeakKey]:
+    golds = [row["gold_sql"], *(other.sql for other in read_other_golds(row.get("other_golds")))]
+    return list_question_keys(row["question"], row["database"], golds)
 
 
 def _list_document_keys(row: Row) -> list[LeakKey]:
@@ -72,7 +80,8 @@ _RULES = {
     "sql": Rules(
         columns=["question", "database", "gold_sql"],
         exact_key=lambda row: fold_keeping_numbers(row["question"] or ""),
-        broad_keys=lambda row: list_question_keys(row["question"], row["database"], [row["gold_sql"]]),
+        broad_keys=_list_question_keys,
+        optional_columns=["other_golds"],
     ),
     "text": Rules(["text"], lambda row: _fold_document(row["text"] or ""), _list_document_keys),
     "traces": Rules(["turns"], _fold_conversation, lambda row: list_conversation_keys(row["turns"])),

@@ -9,6 +9,8 @@ from goldline.store.dataset import Dataset
 
 SUITE_COLUMN = "test_suite"
 """The column of the rows that holds each test suite as JSON. The `gold` of a prompt has a field of the same name."""
+OTHER_GOLDS_COLUMN = "other_golds"
+"""The column, and the field of a prompt's `gold`, with a question's other gold queries. Older datasets lack it."""
 
 _MESSAGES_TYPE = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
@@ -25,14 +27,18 @@ def prompt_table(dataset: Dataset, split: str) -> pa.Table:
     system_prompt = dataset.settings("sql")["system"]
     system_messages = [{"role": "system", "content": system_prompt}] if system_prompt else []
     prompts = [[*system_messages, {"role": "user", "content": request}] for request in rows["request"].to_pylist()]
-    golds = [write_gold(row["answer"], row.get(SUITE_COLUMN)) for row in rows.select(gold_columns).to_pylist()]
+    golds = [
+        write_gold(row["answer"], row.get(SUITE_COLUMN), row.get(OTHER_GOLDS_COLUMN))
+        for row in rows.drop_columns("request").to_pylist()
+    ]
     table = rows.select(["row_id", "database", "gold_sql"]).append_column("gold", pa.array(golds, pa.string()))
     return table.add_column(0, "prompt", pa.array(prompts, _MESSAGES_TYPE))
 
 
-def write_gold(answer: str, suite: str | None) -> str:
-    """Add the suite to the answer's JSON. It stays a string, so that a reward needn't parse it for a wrong reply."""
-    return json.dumps({**json.loads(answer), SUITE_COLUMN: suite}, separators=(",", ":")) if suite else answer
+def write_gold(answer: str, suite: str | None, other_golds: str | None = None) -> str:
+    """Add the suite and the other golds to the answer's JSON. They stay strings, to be parsed only when needed."""
+    added = {name: text for name, text in ((SUITE_COLUMN, suite), (OTHER_GOLDS_COLUMN, other_golds)) if text}
+    return json.dumps(json.loads(answer) | added, separators=(",", ":")) if added else answer
 
 
 def has_suites(dataset: Dataset) -> bool:
@@ -41,8 +47,8 @@ def has_suites(dataset: Dataset) -> bool:
 
 
 def list_gold_columns(dataset: Dataset) -> list[str]:
-    """Return the columns of the rows that a prediction is judged by."""
-    return ["answer", SUITE_COLUMN] if has_suites(dataset) else ["answer"]
+    """Return the columns of the rows that a prediction is judged by. Reading skips those that are absent."""
+    return ["answer", OTHER_GOLDS_COLUMN, *([SUITE_COLUMN] if has_suites(dataset) else [])]
 
 
 def check_is_sql_dataset(dataset: Dataset) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from goldline.engine.pool import ProcessPool
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer
 from goldline.gold.audit import Database
 from goldline.gold.sandbox import Limits, Sandbox
@@ -37,6 +38,13 @@ class AnsweredQuestion:
     problem: str | None
     """Why the audit finds the gold unfit to score against, if it does."""
     predictions: Sequence[Prediction | None]
+    other_golds: str | None = None
+    """The question's other gold queries as JSON, if it has several."""
+
+    def list_other_answers(self) -> dict[str, Answer]:
+        """Return the answer of each of the other golds that the audit accepts, by its query."""
+        golds = read_other_golds(self.other_golds)
+        return {other.sql: Answer.from_json(other.answer) for other in golds if other.answer}
 
 
 class ScoringDatabase:

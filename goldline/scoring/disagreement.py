@@ -55,6 +55,8 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
     largest = next((camp for camp in camps if camp.votes.total() >= majority), None)
     if largest is None:
         return None
+    if any(_differs_only_in_form(answer, largest.answer) for answer in question.list_other_answers().values()):
+        return None
     rejections = {}
     if have_same_rows(largest.answer, gold):
         rejections = _find_rejections(question.gold_sql, gold, largest, database)

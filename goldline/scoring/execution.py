@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer, matches_by_benchmark_rules
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import to_one_line
@@ -48,6 +49,8 @@ class HeldOutQuestion:
     """Whether its gold differs from one in train only in its literals."""
     test_suite: str | None = None
     """The gold's test suite as JSON, if the build made one."""
+    other_golds: str | None = None
+    """The question's other gold queries as JSON, if it has several."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +107,12 @@ class ExecutionScorer:
             correct = False if question.kept else None
             test_suite = correct if self.with_suites else None
             return ScoredAnswer(sql, error.detail, correct, plainly_correct=False, test_suite=test_suite)
-        scored = ScoredAnswer(sql, plainly_correct=matches_by_benchmark_rules(gold, answer))
+        expected = Gold.from_row(gold, vars(question))
+        is_plainly_correct = any(matches_by_benchmark_rules(right, answer) for right in expected.answers)
+        scored = ScoredAnswer(sql, plainly_correct=is_plainly_correct)
         if not question.kept:
             return scored
-        judgement = judge.judge(sql, answer, Gold(gold, question.test_suite))
+        judgement = judge.judge(sql, answer, expected)
         return replace(
             scored,
             correct=judgement.mismatch is None,
@@ -120,7 +125,8 @@ class ExecutionScorer:
         if not question.gold_sql or not self._dataset.manifest.find_files("database", question.database or ""):
             return OfficialMarks()
         scorer = OfficialScorer(self._get_judge(question).sandbox)
-        return scorer.mark(_flatten_query(sql), _flatten_query(question.gold_sql))
+        golds = [question.gold_sql, *(other.sql for other in read_other_golds(question.other_golds) if other.answer)]
+        return scorer.mark_by_any(_flatten_query(sql), list(map(_flatten_query, golds)))
 
     def _get_judge(self, question: HeldOutQuestion) -> Judge:
         return self._sandboxes.get_judge(get_database_path(self._dataset, question.database or ""))

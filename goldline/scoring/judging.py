@@ -1,16 +1,18 @@
 """The one rule for whether a predicted query is right. Rewards, evaluation and `goldline score` all use it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer, have_same_rows, matches, preview_difference
 from goldline.gold.constants import is_constant_trick
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.checking import Counterexample, Rejection, SuiteChecker
 from goldline.gold.suites.suite import Suite
-from goldline.loaders.prompts import SUITE_COLUMN
+from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
 from goldline.schemas.findings import RowPreview
 
 Mismatch: TypeAlias = Literal["other-rows", "empty", "constant"]
@@ -19,14 +21,31 @@ Mismatch: TypeAlias = Literal["other-rows", "empty", "constant"]
 class Gold:
     """What a prediction is compared with: the gold's answer on the real database, and its test suite if it has one."""
 
-    def __init__(self, answer: Answer, suite_json: str | None = None) -> None:
+    def __init__(self, answer: Answer, suite_json: str | None = None, others: Sequence["Gold"] = ()) -> None:
         self.answer = answer
+        self.others = others
+        """The question's other accepted golds. A prediction is right if it is right by any one."""
         self._suite_json = suite_json
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
+    def from_json(cls, text: str, with_suites: bool = True) -> Self:
         """Read a value of the `gold` column of `prompt_dataset`."""
-        return cls(Answer.from_json(text), json.loads(text).get(SUITE_COLUMN))
+        return cls.from_row(Answer.from_json(text), json.loads(text), with_suites)
+
+    @classmethod
+    def from_row(cls, answer: Answer, row: Mapping[str, Any], with_suites: bool = True) -> Self:
+        """Make the gold of a dataset's row, whose learnt query has this answer."""
+        others = [
+            Gold(Answer.from_json(other.answer), other.test_suite if with_suites else None)
+            for other in read_other_golds(row.get(OTHER_GOLDS_COLUMN))
+            if other.answer
+        ]
+        return cls(answer, row.get(SUITE_COLUMN) if with_suites else None, others)
+
+    @property
+    def answers(self) -> list[Answer]:
+        """The answer of each accepted gold."""
+        return [self.answer, *(other.answer for other in self.others)]
 
     @cached_property
     def suite(self) -> Suite | None:
@@ -73,12 +92,24 @@ class Judge:
 
         One row more than a right answer can have is enough to show a mismatch, so a huge result is never read in full.
         """
-        max_rows = len((gold.answer.with_ties or gold.answer).rows) + 1 if gold else 1
+        max_rows = max(len((right.with_ties or right).rows) for right in gold.answers) + 1 if gold else 1
         answer = self.sandbox.run(sql, max_rows=max_rows)
         return float(gold is not None and self.judge(sql, answer, gold).is_right)
 
     def judge(self, sql: str, answer: Answer, gold: Gold) -> Judgement:
-        """Judge a query that gave `answer` on the real database."""
+        """Judge a query that gave `answer` on the real database.
+
+        If it is right by none of the golds, the judgement is by the first that it matches there, or by the learnt one.
+        """
+        judgements = []
+        for candidate in (gold, *gold.others):
+            judgement = self._judge_by_one(sql, answer, candidate)
+            if judgement.is_right:
+                return judgement
+            judgements.append(judgement)
+        return min(judgements, key=lambda judgement: judgement.mismatch is not None)
+
+    def _judge_by_one(self, sql: str, answer: Answer, gold: Gold) -> Judgement:
         mismatch = self._compare_on_real(sql, answer, gold)
         if mismatch is None:
             if gold.suite is None or sql == gold.suite.gold_sql:

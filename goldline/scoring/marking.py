@@ -1,5 +1,6 @@
 """Give each system's prediction for a question a verdict, and say why."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,6 +14,8 @@ from goldline.schemas.scores import Mark
 from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
 from goldline.scoring.judging import Gold, preview_proof
 from goldline.scoring.predictions import Prediction
+
+_BEST_FIRST = ("right", "lucky", "wrong")
 
 
 class _LazyGold(Gold):
@@ -31,14 +34,17 @@ class _LazyGold(Gold):
 def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list[Mark]:
     """Return each system's mark. A query that several systems share is judged once."""
     gold = Answer.from_json(question.answer) if question.answer and not question.problem else None
+    other_answers = question.list_other_answers()
     marks: dict[Prediction | None, Mark] = {}
     for prediction in dict.fromkeys(question.predictions):
         sql = prediction.sql if prediction else None
         if gold is None:
             mark = Mark(question.position, "unscorable", question.problem or "The gold has no answer.")
         else:
-            mark = _judge(question, gold, take_first_statement(sql or ""), database)
-        official = database.official.mark(sql, question.gold_sql, is_line=bool(prediction and prediction.is_line))
+            answers = {question.gold_sql: gold} | other_answers
+            mark = _judge_by_any(question.position, answers, take_first_statement(sql or ""), database)
+        is_line = bool(prediction and prediction.is_line)
+        official = database.official.mark_by_any(sql, [question.gold_sql, *other_answers], is_line)
         marks[prediction] = replace(mark, spider=official.spider, bird=official.bird, sql=sql)
     return [marks[prediction] for prediction in question.predictions]
 
@@ -50,16 +56,25 @@ def can_judge_by_suite(question: AnsweredQuestion, database: ScoringDatabase) ->
     return database.get_suite(question.gold_sql, Answer.from_json(question.answer)).can_judge
 
 
-def _judge(question: AnsweredQuestion, gold: Answer, sql: str, database: ScoringDatabase) -> Mark:
-    position = question.position
+def _judge_by_any(position: int, answers: Mapping[str, Answer], sql: str, database: ScoringDatabase) -> Mark:
+    """Return the best mark that any of a question's golds gives. `answers` has the answer of each gold query."""
+    marks = []
+    for gold_sql, gold in answers.items():
+        marks.append(_judge(position, gold_sql, gold, sql, database))
+        if marks[-1].verdict == "right":
+            break
+    return min(marks, key=lambda mark: _BEST_FIRST.index(mark.verdict))
+
+
+def _judge(position: int, gold_sql: str, gold: Answer, sql: str, database: ScoringDatabase) -> Mark:
     if not sql:
         return Mark(position, "wrong", "There is no query.")
     answer = database.official.run(sql)
     if isinstance(answer, QueryError):
         return Mark(position, "wrong", f"It fails: {answer}")
     # The gold itself needs no suite, unless its answer is empty, which counts only where a suite can judge it.
-    needs_suite = sql != to_one_line(question.gold_sql) or not gold.rows
-    expected = _LazyGold(question.gold_sql, gold, database) if needs_suite else Gold(gold)
+    needs_suite = sql != to_one_line(gold_sql) or not gold.rows
+    expected = _LazyGold(gold_sql, gold, database) if needs_suite else Gold(gold)
     judgement = database.judge.judge(sql, answer, expected)
     if judgement.mismatch == "other-rows":
         previews = preview_difference("The gold", gold, "The prediction", answer)

@@ -47,6 +47,14 @@ class OfficialScorer:
         spider_sql = sql.partition("\t")[0] if sql and is_line else sql
         return OfficialMarks(self._mark_as_spider(spider_sql, gold_sql), self._mark_as_bird(sql, gold_sql))
 
+    def mark_by_any(self, sql: str | None, golds: Sequence[str], is_line: bool = False) -> OfficialMarks:
+        """Mark a prediction against each of a question's golds, and return the best mark of each scorer."""
+        marks = [self.mark(sql, gold_sql, is_line) for gold_sql in golds]
+        return OfficialMarks(
+            spider=max((mark.spider for mark in marks if mark.spider is not None), default=None),
+            bird=max((mark.bird for mark in marks if mark.bird is not None), default=None),
+        )
+
     def _run(self, sql: str) -> Answer | QueryError:
         # Python's sqlite3, which both scorers use, takes text with no statement for a query that returns nothing.
         if not tokenize_sql(sql):

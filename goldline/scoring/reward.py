@@ -1,5 +1,6 @@
 """The reward for a model's SQL: 1 if it gives the gold's answer, also on its test suite, and otherwise 0."""
 
+import json
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldline.errors import InputError
+from goldline.gold.alternatives import list_gold_queries
 from goldline.gold.answers import Answer
 from goldline.gold.constants import mark_constant
 from goldline.gold.databases import find_databases
@@ -70,7 +72,7 @@ class SqlReward:
         self,
         completions: Sequence[str | Sequence[Mapping[str, Any]]],
         database: Sequence[str],
-        gold: Sequence[str],
+        gold: Sequence[str | Sequence[str]],
         **_: object,
     ) -> list[float]:
         """Reward each completion, which is a string or a list of chat messages. TRL passes the columns by name."""
@@ -79,8 +81,10 @@ class SqlReward:
             for completion, database_name, gold_answer in zip(completions, database, gold, strict=True)
         ]
 
-    def score(self, reply: str, database: str, gold: str) -> float:
-        """Reward one reply. `gold` is the gold query, or its answer as in the `gold` column of `prompt_dataset`."""
+    def score(self, reply: str, database: str, gold: str | Sequence[str]) -> float:
+        """Reward one reply. `gold` is one or several gold queries, or a value of `prompt_dataset`'s column `gold`."""
+        if not isinstance(gold, str):
+            gold = json.dumps(list(gold))
         if isinstance(self.databases, Dataset):
             path = get_database_path(self.databases, database)
         else:
@@ -94,14 +98,19 @@ class SqlReward:
 
     def _read_gold(self, gold: str, path: Path) -> Gold:
         if gold.lstrip().startswith("{"):
-            return Gold.from_json(gold) if self.test_suite else Gold(Answer.from_json(gold))
+            return Gold.from_json(gold, self.test_suite)
+        first, *others = (self._run_gold(sql, path) for sql in list_gold_queries(gold) or [gold])
+        first.others = others
+        return first
+
+    def _run_gold(self, sql: str, path: Path) -> Gold:
         try:
             if self.test_suite:
-                return self._gold_maker.make_gold(gold, path)
-            return Gold(run_gold(gold, self._sandboxes.get_sandbox(path)))
+                return self._gold_maker.make_gold(sql, path)
+            return Gold(run_gold(sql, self._sandboxes.get_sandbox(path)))
         except QueryError as error:
             raise InputError(
-                f"The gold query {gold!r} fails on {path.name}: {error}\n"
+                f"The gold query {sql!r} fails on {path.name}: {error}\n"
                 "Fix it or leave its question out. `goldline audit` lists all such questions."
             ) from None
 

@@ -19,7 +19,7 @@ DECISIONS = ("keep", "drop")
 FIELDS = (
     Field("id", ("row_id", "question_id"), required=True),
     Field("decision"),
-    Field("gold_sql", ("query", "sql")),
+    Field("gold_sql", ("query", "sql"), may_be_list=True),
     Field("note", ("comment",)),
 )
 

@@ -69,7 +69,7 @@ def audit_golds(
         try:
             texts = expand_gold(record["gold_sql"] or "")
         except NotationError as error:
-            if database:
+            if database is not None:
                 notation_errors.append((row, Finding("error", Verdict.UNUSABLE, str(error))))
             texts, database = [record["gold_sql"]], None
         queries += [(row, database, sql or None, record["gold_answer"]) for sql in texts or [""]]

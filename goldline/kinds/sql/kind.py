@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
 from goldline.gold.databases import copy_standalone, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
@@ -36,7 +36,7 @@ from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
 from goldline.kinds.sql.questions import FIELDS, read_question_file
 from goldline.kinds.sql.settings import SqlSettings
-from goldline.loaders.prompts import SUITE_COLUMN
+from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
 from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold, fold_keeping_numbers
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
 
 DATABASE_ROLE = "database"
 CORRECTIONS_ROLE = CORRECTIONS_LABEL = "corrections"
+_GOLD_COLUMNS = ("gold_sql", OTHER_GOLDS_COLUMN, "original_gold_sql")
 
 
 class Sql(Kind):
@@ -62,7 +63,7 @@ class Sql(Kind):
     Settings = SqlSettings
     settings: SqlSettings
     fields = FIELDS
-    derived_columns: Sequence[str] = ("verdict", "answer", "prompt", "request")
+    derived_columns: Sequence[str] = ("verdict", "answer", OTHER_GOLDS_COLUMN, "prompt", "request")
     judge_columns: Sequence[str] = (
         "question",
         "database",
@@ -71,6 +72,7 @@ class Sql(Kind):
         "difficulty",
         # `inspect` adds the rest.
         "answer",
+        OTHER_GOLDS_COLUMN,
         "parsed",
         "audited",
         "decision",
@@ -138,7 +140,8 @@ class Sql(Kind):
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """Apply the corrections, audit each gold query, and generate its test suite. `judge` acts on the findings."""
-        from goldline.gold.audit import Database, audit_questions
+        from goldline.gold.audit import Database
+        from goldline.kinds.sql.golds import audit_golds
         from goldline.kinds.sql.suites import add_suites
 
         is_audited = marks.is_kept(rows)
@@ -146,16 +149,9 @@ class Sql(Kind):
         databases = {
             name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE_ROLE
         }
-        # The audit skips a row whose database is null.
-        questions = marks.with_columns(rows, database=pc.if_else(is_audited, rows["database"], None))
-        audit = audit_questions(questions, databases, Limits(**self.settings.limits.model_dump()), cache)
-        rows = marks.with_columns(
-            rows,
-            difficulty=pc.coalesce(rows["difficulty"], audit.answers["difficulty"]),
-            answer=audit.answers["answer"],
-            parsed=audit.answers["parsed"],
-            audited=is_audited,
-        )
+        limits = Limits(**self.settings.limits.model_dump())
+        audit = audit_golds(rows, is_audited.to_pylist(), databases, limits, cache)
+        rows = marks.with_columns(audit.rows, audited=is_audited)
         if self.settings.test_suite:
             rows = add_suites(Checked(rows, audit.findings), databases, self.settings, cache)
         return Checked(rows, audit.findings)
@@ -171,27 +167,26 @@ class Sql(Kind):
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Group questions by database and gold query, so that paraphrases share a split. A copy is the same wording."""
         groups, leaks, duplicates = [], [], []
-        for row in rows.select(["question", "database", "evidence", "gold_sql", "original_gold_sql"]).to_pylist():
+        for row in rows.select(["question", "database", "evidence", *_GOLD_COLUMNS]).to_pylist():
             question = fold(row["question"]) if row["question"] else None
             wording = fold_keeping_numbers(row["question"]) if row["question"] else None
             evidence = fold_keeping_numbers(row["evidence"] or "")
-            # The original gold decides the group, so that a correction doesn't move its row to another split.
-            groups.append(
-                json.dumps(
-                    [row["database"], normalize_sql(row["original_gold_sql"]) if row["original_gold_sql"] else question]
-                )
-            )
+            # The file's first gold decides the group, so that no correction or verdict moves a row to another split.
+            originals = list_gold_queries(row["original_gold_sql"])
+            groups.append(json.dumps([row["database"], normalize_sql(originals[0]) if originals else question]))
             leaks.append(wording)
-            duplicates.append(json.dumps([wording, row["database"], evidence, normalize_sql(row["gold_sql"] or "")]))
+            duplicates.append(
+                json.dumps([wording, row["database"], evidence, *sorted(map(normalize_sql, _list_golds(row)))])
+            )
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
-        # Both golds count: a corrected row is still a paraphrase of those that shared its original.
-        records = rows.select(["question", "database", "gold_sql", "original_gold_sql"]).to_pylist()
-        return [
-            list_question_keys(row["question"], row["database"], [row["gold_sql"], row["original_gold_sql"]])
-            for row in records
-        ]
+        keys = []
+        for row in rows.select(["question", "database", *_GOLD_COLUMNS]).to_pylist():
+            # Every gold counts: a corrected row is still a paraphrase of those that shared its original.
+            golds = [*_list_golds(row), *list_gold_queries(row["original_gold_sql"])]
+            keys.append(list_question_keys(row["question"], row["database"], golds))
+        return keys
 
     def answer_templates(self, rows: pa.Table) -> pa.Array:
         """Return each row's database, and its gold query without literals."""
@@ -294,6 +289,10 @@ class Sql(Kind):
         address = self.settings.corrections.path
         name = PurePosixPath(urlsplit(address).path).name if is_remote(address) else address
         return read_corrections(attached[CORRECTIONS_ROLE, CORRECTIONS_LABEL].path, name, DEFAULT_OPTIONS)
+
+
+def _list_golds(row: Mapping[str, Any]) -> list[str]:
+    return [row["gold_sql"] or "", *(other.sql for other in read_other_golds(row[OTHER_GOLDS_COLUMN]))]
 
 
 def _get_database_paths(attached: AttachedFiles) -> dict[str, Path]:

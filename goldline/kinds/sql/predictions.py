@@ -27,7 +27,7 @@ from goldline.sources.tables import is_table, write_table_source
 _FIELDS = (
     Field("id", ("question_id",)),
     Field("question_position", ("position",), trimmed=True),
-    Field("database", ("db_id", "database_name", "db"), trimmed=True),
+    Field("database", ("db_id", "database_name", "db"), trimmed=True, fallbacks=("db_name",)),
     # `query` is no alias, because predictions are often written beside the gold, which has that name.
     Field("sql", ("predicted_sql", "prediction")),
     Field("reply", ("completion", "response")),

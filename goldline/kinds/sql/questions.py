@@ -14,9 +14,9 @@ from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn,
 FIELDS = (
     Field("id", ("question_id",)),
     Field("question", ("question_text",), required=True),
-    Field("database", ("db_id", "database_name", "db"), required=True, trimmed=True),
-    Field("gold_sql", ("query", "sql"), required=True, text_only_aliases=("sql",)),
-    Field("evidence"),
+    Field("database", ("db_id", "database_name", "db"), required=True, trimmed=True, fallbacks=("db_name",)),
+    Field("gold_sql", ("query", "sql"), required=True, text_only_aliases=("sql",), may_be_list=True),
+    Field("evidence", fallbacks=("instructions",)),
     Field("difficulty", ("hardness",), trimmed=True),
     Field("gold_answer", nested=True),
 )

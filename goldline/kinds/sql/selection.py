@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.protocol import Checked
 from goldline.schemas.reasons import DIFFICULTIES
@@ -41,6 +43,9 @@ def drop_by_verdict(checked: Checked, drop: Sequence[str], locations: RecipeLoca
         )
         rows = marks.note(rows, "filter", "kept-with-suite", pc.if_else(is_overruled, None, excuses))
         rows = marks.note(rows, "filter", "no-suite", rows["suite_problem"])
+    rows = marks.note(
+        rows, "filter", "several-golds", strings(list(map(_count_golds, rows["other_golds"].to_pylist())))
+    )
     unparsed_note = "the gold got only the checks that need no parse."
     rows = marks.note(rows, "filter", "unparsed", pc.if_else(pc.equal(rows["parsed"], False), unparsed_note, None))
     if had_kept_rows and not pc.any(marks.is_kept(rows)).as_py():
@@ -52,6 +57,13 @@ def drop_by_verdict(checked: Checked, drop: Sequence[str], locations: RecipeLoca
             "Check that these are the questions' databases. `goldline audit` shows each finding."
         )
     return Checked(rows, judged.findings)
+
+
+def _count_golds(other_golds: str | None) -> str | None:
+    """Return the ledger's note for a question that has several golds, or else None."""
+    if others := read_other_golds(other_golds):
+        return f"{1 + sum(other.answer is not None for other in others)} of its {1 + len(others)} golds are accepted."
+    return None
 
 
 def drop_by_difficulty(rows: pa.Table, allowed: Sequence[str], locations: RecipeLocations) -> pa.Table:

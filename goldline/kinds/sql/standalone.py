@@ -11,13 +11,15 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.engine.marks import format_value_counts
+from goldline.engine.marks import format_value_counts, with_columns
 from goldline.errors import InputError
-from goldline.gold.audit import Database, audit_questions
+from goldline.gold.alternatives import list_gold_queries
+from goldline.gold.audit import Database
 from goldline.gold.canonical import list_question_keys
 from goldline.gold.databases import find_databases
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
+from goldline.kinds.sql.golds import audit_golds
 from goldline.kinds.sql.questions import read_question_file
 from goldline.schemas.folding import fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey, Rule
@@ -86,7 +88,7 @@ def validate_no_data_leak(train_path: str | Path, eval_path: str | Path, *, exac
 def _list_leak_keys(record: Mapping[str, Any], exact: bool) -> list[LeakKey]:
     if exact:
         return [LeakKey(Rule.WORDING, fold_keeping_numbers(record["question"]))]
-    return list_question_keys(record["question"], record["database"], [record["gold_sql"]])
+    return list_question_keys(record["question"], record["database"], list_gold_queries(record["gold_sql"]))
 
 
 def _get_difficulty(record: Mapping[str, Any]) -> str | None:
@@ -96,8 +98,10 @@ def _get_difficulty(record: Mapping[str, Any]) -> str | None:
         if key in values:
             return str(values[key]).strip().lower()
     for key in ("gold_sql", "query", "sql"):
-        if isinstance(values.get(key), str):
-            return difficulty_label(values[key])
+        gold = values.get(key)
+        golds = list_gold_queries(gold) if isinstance(gold, str) else gold
+        if isinstance(golds, list) and golds and isinstance(golds[0], str):
+            return difficulty_label(golds[0])
     return None
 
 
@@ -119,8 +123,8 @@ def _remove_unusable(path: Path, table: pa.Table, database_folder: Path) -> list
     """Audit the questions, and return those whose gold is usable. Warns if there are others."""
     names = pc.fill_null(table["database"], "")
     databases = {name: Database(file) for name, file in find_databases(database_folder, names.to_pylist()).items()}
-    questions = pa.table({"database": names, "gold_sql": table["gold_sql"], "gold_answer": table["gold_answer"]})
-    findings = audit_questions(questions, databases, Limits()).findings.filter(pc.field("verdict") == "unusable")
+    audited = audit_golds(with_columns(table, database=names), [True] * len(table), databases, Limits())
+    findings = audited.findings.filter(pc.field("verdict") == "unusable")
     failed_checks = dict(zip(findings["row"].to_pylist(), findings["check"].to_pylist(), strict=True))
     causes = format_value_counts(pa.array(list(failed_checks.values()), pa.string()))
     if len(failed_checks) == len(table):

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 
 from goldline.arrays import strings
 from goldline.engine import marks
+from goldline.gold.alternatives import read_other_golds, write_other_golds
 from goldline.gold.answers import Answer
 from goldline.gold.audit import Database
 from goldline.gold.sandbox import Limits, Sandbox
@@ -25,7 +27,7 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
 
     `suite_problem` says why a suite has no database, and `excused` whether `keep_with_suite` applies to the row.
     """
-    records = checked.rows.select(["database", "gold_sql", "answer", "decision"]).to_pylist()
+    records = checked.rows.select(["database", "gold_sql", "answer", "other_golds", "decision"]).to_pylist()
     dropping_checks = find_dropping_checks(checked.findings, settings.drop)
     excusable = set(EXCUSABLE_CHECKS if settings.keep_with_suite else ())
     rows_by_database = defaultdict(list)
@@ -34,6 +36,7 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
             rows_by_database[record["database"]].append(row)
 
     texts: list[str | None] = [None] * len(records)
+    other_golds = [record["other_golds"] for record in records]
     problems: dict[int, str] = {}
     excused = [False] * len(records)
     for name, rows in rows_by_database.items():
@@ -42,12 +45,23 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
             for row in rows:
                 answer = Answer.from_json(records[row]["answer"])
                 texts[row] = text = source.get_json(records[row]["gold_sql"], answer)
+                other_golds[row] = _add_other_suites(other_golds[row], source)
                 suite = Suite.from_json(text)
                 if not suite.databases:
                     problems[row] = (suite.problem or "").encode(errors="backslashreplace").decode()
                 excused[row] = bool(excusable) and suite.can_judge and knows_its_ties(answer, dropping_checks[row])
     columns: dict[str, Any] = {SUITE_COLUMN: strings(texts), "excused": pa.array(excused, pa.bool_())}
+    columns["other_golds"] = strings(other_golds)
     return marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
+
+
+def _add_other_suites(other_golds: str | None, source: SuiteSource) -> str | None:
+    """Give each of a question's other accepted golds a suite of its own."""
+    golds = [
+        replace(gold, test_suite=source.get_json(gold.sql, Answer.from_json(gold.answer))) if gold.answer else gold
+        for gold in read_other_golds(other_golds)
+    ]
+    return write_other_golds(golds)
 
 
 def find_dropping_checks(findings: pa.Table, drop: Collection[str]) -> defaultdict[int, set[str]]:

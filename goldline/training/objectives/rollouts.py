@@ -17,7 +17,6 @@ from goldline.gold import exploring
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError
-from goldline.loaders.prompts import SUITE_COLUMN
 from goldline.loaders.tokens import Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, Turn
@@ -123,7 +122,7 @@ class RolloutWorker:
             request = record.get("request", "")
         opening_turns = [Turn(SYSTEM, self._system_prompt)] if self._system_prompt else []
         opening_turns.append(Turn(USER, request))
-        gold = Gold(Answer.from_json(record["answer"]), record.get(SUITE_COLUMN)) if record.get("answer") else None
+        gold = Gold.from_row(Answer.from_json(record["answer"]), record) if record.get("answer") else None
         return Task(database, opening_turns, self.encoder.prompt(self._system_prompt, request).ids, gold)
 
     def run(
