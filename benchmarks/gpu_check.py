@@ -27,6 +27,8 @@ NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 SETTINGS_AFTER_SFT = {
     "grpo": {"grpo": GrpoSettings(max_new_tokens=12, updates=2, kl=0.01), "batch_size": 4, "learning_rate": 0.002},
     "sdpo": {"sdpo": SdpoSettings(hints={"default": "Add one."}), "learning_rate": 0.0005},
+    # A low rate keeps the loss away from 0, where any rounding would be a large relative difference.
+    "dpo": {"learning_rate": 0.0001},
 }
 """The settings of the objectives that start from an `sft` run."""
 

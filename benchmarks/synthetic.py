@@ -13,7 +13,7 @@ from goldline.gold.answers import Answer
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import FATES, LABELS, SPLITS, STREAM, Manifest, StoredFile, TokenizerSummary
 from goldline.schemas.objectives import OBJECTIVES
-from goldline.schemas.tables import TARGETS
+from goldline.schemas.tables import REJECTED, REJECTED_TYPE, TARGETS
 from goldline.store.dataset import Dataset
 from goldline.store.layout import VERSIONS_FOLDER, DatasetFolder
 from goldline.tokenizing.decisions import DecisionEncoder
@@ -30,7 +30,7 @@ def write_synthetic_dataset(path: Path, objective: str, context: int, rows: int)
 
     Each row's token ids count upwards from a random start, which a model learns quickly. Where the objective uses a
     loss mask, the targets are the last quarter of the row. For `grpo` the rows are SQL queries instead, half of which
-    are right, and for `decide` they ask whether a number is odd.
+    are right, and for `decide` they ask whether a number is odd. For `dpo`, the rejected reply counts downwards.
     """
     layout = OBJECTIVES[objective].layout
     kind = OBJECTIVES[objective].required_kind
@@ -82,7 +82,7 @@ def _make_split(
         ids = [prompt.ids + encoder.answer(prompt, f"SELECT {number % 2}") for number in range(count)]
         targets = [[{"start": len(prompt.ids), "stop": len(row_ids)}] for row_ids in ids]
     elif kind == "traces":
-        columns = _trace_columns(count)
+        columns = _trace_columns(count) | {REJECTED: _reverse_replies(ids, targets)}
     elif layout == LABELS:
         columns = _decision_columns(count)
         ids = [DecisionEncoder(vocabulary, context)(row)[0].ids for row in pa.table(columns).to_pylist()]
@@ -120,6 +120,15 @@ def _trace_columns(count: int) -> dict[str, pa.Array]:
         "tools": pa.nulls(count, pa.string()),
         "recoveries": pa.array(np.ones(count, int)),
     }
+
+
+def _reverse_replies(ids: list[list[int]], targets: list[list[dict[str, int]]]) -> pa.Array:
+    """Return a rejected side for each row: the same prompt, with the targets in reverse order."""
+    rejected = [
+        [{"ids": row_ids[: span["start"]] + row_ids[span["start"] :][::-1], "targets": [span]}]
+        for row_ids, (span,) in zip(ids, targets, strict=True)
+    ]
+    return pa.array(rejected, REJECTED_TYPE)
 
 
 def _decision_columns(count: int) -> dict[str, pa.Array]:

@@ -29,6 +29,8 @@ class ObjectiveSpec:
     """The kind that the dataset must be, for an objective that reads more than tokens."""
     uses_encoder: bool = False
     """Whether the model is an encoder that scores labels, rather than a causal language model."""
+    check_dataset: str | None = None
+    """A function that raises if the dataset has nothing for the objective. It is called before any model is loaded."""
     before_save: str | None = None
     """A function that changes the trained model before it is saved.
 
@@ -45,6 +47,12 @@ OBJECTIVES = {
     "pretrain": ObjectiveSpec(STREAM, "goldline.training.objectives.pretrain:Pretrain"),
     "grpo": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.grpo:Grpo", required_kind="sql"),
     "sdpo": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.sdpo:Sdpo", required_kind="traces"),
+    "dpo": ObjectiveSpec(
+        EXAMPLES,
+        "goldline.training.objectives.dpo:Dpo",
+        required_kind="traces",
+        check_dataset="goldline.training.objectives.dpo:check_has_pairs",
+    ),
     "decide": ObjectiveSpec(
         LABELS,
         "goldline.training.objectives.decide:Decide",
@@ -57,7 +65,7 @@ OBJECTIVES = {
 
 @dataclass(frozen=True)
 class SftFirstSettings:
-    """A supervised fine-tuning run that comes before `grpo` or `sdpo`. It takes its other settings from `train`."""
+    """A supervised fine-tuning run that comes before `grpo`, `sdpo` or `dpo`. Its other settings are `train`'s."""
 
     __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
 
@@ -71,6 +79,19 @@ class SftFirstSettings:
     def __post_init__(self) -> None:
         bounds.check_at_least(1, self, "steps", "batch_size")
         bounds.check_positive(self, "learning_rate")
+
+
+@dataclass(frozen=True)
+class DpoSettings:
+    """Settings for direct preference optimization, which trains a model to prefer chosen replies to rejected ones."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid", "use_attribute_docstrings": True}
+
+    beta: float = 0.1
+    """The scale of the implicit reward. A higher value keeps the model closer to the one that it started from."""
+
+    def __post_init__(self) -> None:
+        bounds.check_positive(self, "beta")
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 from goldline.errors import InputError
 from goldline.schemas import bounds, objectives
 from goldline.schemas.manifest import STREAM, Manifest
-from goldline.schemas.objectives import GrpoSettings, ObjectiveSpec, SdpoSettings, SftFirstSettings
+from goldline.schemas.objectives import DpoSettings, GrpoSettings, ObjectiveSpec, SdpoSettings, SftFirstSettings
 
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
@@ -22,7 +22,12 @@ PRETRAINED_LEARNING_RATE = 1e-4
 SCRATCH_LEARNING_RATE = 1e-3
 DEFAULT_LABEL_SIMILARITY = 10.0
 
-_OBJECTIVES_BY_SECTION = {"grpo": ["grpo"], "sdpo": ["sdpo", "grpo"], "sft_first": ["grpo", "sdpo"]}
+_OBJECTIVES_BY_SECTION = {
+    "grpo": ["grpo"],
+    "sdpo": ["sdpo", "grpo"],
+    "dpo": ["dpo"],
+    "sft_first": ["grpo", "sdpo", "dpo"],
+}
 """The subsections of `train` that are valid only with certain objectives."""
 
 _OPERATIONAL_SETTINGS = {
@@ -64,7 +69,13 @@ class LoraSettings:
             raise InputError(f"dropout is {self.dropout}. Give a number from 0 to below 1.")
 
 
-SUBSECTIONS = {"lora": LoraSettings, "sft_first": SftFirstSettings, "grpo": GrpoSettings, "sdpo": SdpoSettings}
+SUBSECTIONS = {
+    "lora": LoraSettings,
+    "sft_first": SftFirstSettings,
+    "grpo": GrpoSettings,
+    "sdpo": SdpoSettings,
+    "dpo": DpoSettings,
+}
 """The keys of `train` that hold settings of their own, and the class of each."""
 
 
@@ -78,19 +89,19 @@ class TrainSettings:
     """The model to start from: a Hugging Face Hub id, a folder or a weights file. To train from scratch, give a
     mapping of architecture fields instead, such as `hidden_size`."""
     objective: str | None = None
-    """The training objective: `sft`, `pretrain`, `grpo`, `sdpo` or `decide`. The default is `pretrain` for text,
-    `decide` for decisions, and `sft` for other kinds."""
+    """The training objective: `sft`, `pretrain`, `grpo`, `sdpo`, `dpo` or `decide`. The default is `pretrain` for
+    text, `decide` for decisions, and `sft` for other kinds."""
     revision: str | None = None
     """The branch, tag or commit of a Hub model."""
     steps: int = 200
     """The number of optimizer steps."""
     batch_size: int = 8
-    """The global batch size: the rows, text blocks or questions in one step, over all micro-batches and processes."""
+    """The global batch size: the rows, pairs, blocks or questions in a step, over all micro-batches and processes."""
     context: int | None = None
     """The context length: the maximum number of tokens in a row or, for text, the length of each block."""
     learning_rate: float | None = None
     """The peak learning rate, reached after warm-up. The default is 1e-4 for a pretrained model, and 1e-3 from
-    scratch or with LoRA. For `grpo` it is a tenth of that."""
+    scratch or with LoRA. For `grpo` it is a tenth of that, and for `dpo` a twentieth."""
     weight_decay: float = 0.01
     """AdamW's weight decay. It applies to matrices only, not to biases or normalization weights."""
     seed: int = 1337
@@ -128,7 +139,7 @@ class TrainSettings:
     """For `sql`, the number of replies that the model may make to a question. With more than one, it is shown only
     the table names, and can inspect the database before it answers."""
     sft_first: SftFirstSettings | None = None
-    """For `grpo` and `sdpo`, run supervised fine-tuning first and start from its result."""
+    """For `grpo`, `sdpo` and `dpo`, run supervised fine-tuning first and start from its result."""
     grpo: GrpoSettings | None = None
     """Settings for `objective: grpo`."""
     sdpo: SdpoSettings | None = None
@@ -136,6 +147,8 @@ class TrainSettings:
     the model's own rollouts."""
     label_similarity: float | None = None
     """For `decide`, how much a label's similarity to the state adds to that label's logit. The default is 10."""
+    dpo: DpoSettings | None = None
+    """Settings for `objective: dpo`."""
 
     def __post_init__(self) -> None:
         bounds.check_choice("objective", self.objective, objectives.OBJECTIVES)
@@ -198,6 +211,8 @@ class TrainSettings:
             return replace(self, objective=objective, grpo=GrpoSettings())
         if objective == "sdpo" and self.sdpo is None:
             return replace(self, objective=objective, sdpo=SdpoSettings())
+        if objective == "dpo" and self.dpo is None:
+            return replace(self, objective=objective, dpo=DpoSettings())
         if objective == "decide" and self.label_similarity is None:
             return replace(self, objective=objective, label_similarity=DEFAULT_LABEL_SIMILARITY)
         return replace(self, objective=objective)
@@ -206,7 +221,9 @@ class TrainSettings:
         """Return the settings of the `sft` run that `sft_first` asks for."""
         stage_settings = asdict(self.sft_first or SftFirstSettings())
         lora = None if self.from_scratch else self.lora
-        return replace(self, objective="sft", sft_first=None, grpo=None, sdpo=None, lora=lora, **stage_settings)
+        return replace(
+            self, objective="sft", sft_first=None, grpo=None, sdpo=None, dpo=None, lora=lora, **stage_settings
+        )
 
     def context_for(self, manifest: Manifest) -> int:
         """Return the context length to use with this dataset.
@@ -251,6 +268,8 @@ class TrainSettings:
             return self.learning_rate
         trains_new_weights = (self.from_scratch and not self.sft_first) or self.lora
         rate = SCRATCH_LEARNING_RATE if trains_new_weights else PRETRAINED_LEARNING_RATE
+        if self.dpo:
+            return rate / 20
         return rate / 10 if self.grpo else rate
 
     def identity_fields(self) -> dict[str, object]:

@@ -5,7 +5,7 @@ that was never interrupted.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,12 @@ import numpy as np
 from goldline.arrays import Indices
 from goldline.errors import InputError
 from goldline.loaders.mixing import SourceMix
-from goldline.loaders.tokens import IGNORE_INDEX, Examples
+from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
+
+
+def check_batch_size(batch_size: int) -> None:
+    if batch_size < 1:
+        raise InputError(f"batch_size is {batch_size}. Give 1 or more.")
 
 
 def count_batches(row_count: int, batch_size: int) -> int:
@@ -55,8 +60,7 @@ class ExampleLoader:
     mix: SourceMix | None = None
 
     def __post_init__(self) -> None:
-        if self.batch_size < 1:
-            raise InputError(f"batch_size is {self.batch_size}. Give 1 or more.")
+        check_batch_size(self.batch_size)
 
     @property
     def steps_per_epoch(self) -> int:
@@ -75,17 +79,21 @@ class ExampleLoader:
         return batch_indices(len(self.examples), self.batch_size, seed, steps, self.mix)
 
     def collate(self, indices: Indices) -> dict[str, Indices]:
-        """Pad the examples at these indices on the right, into one batch.
+        """Pad the examples at these indices into one batch."""
+        return pad_examples([self.examples[int(index)] for index in indices], self.pad_id)
 
-        Padding is masked by its position and not by its id, because the pad id can also be the end token's id.
-        """
-        lengths = self.examples.lengths[indices]
-        width = int(lengths.max())
-        input_ids = np.full((len(indices), width), self.pad_id, np.int64)
-        labels = np.full((len(indices), width), IGNORE_INDEX, np.int64)
-        for row, index in enumerate(indices):
-            example = self.examples[int(index)]
-            input_ids[row, : lengths[row]] = example.ids
-            labels[row, : lengths[row]] = example.labels()
-        attention_mask = (np.arange(width) < lengths[:, None]).astype(np.int64)
-        return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}
+
+def pad_examples(examples: Sequence[Example], pad_id: int) -> dict[str, Indices]:
+    """Pad examples on the right, into `input_ids`, `attention_mask` and `labels`.
+
+    Padding is masked by its position and not by its id, because the pad id can also be the end token's id.
+    """
+    lengths = np.array([len(example.ids) for example in examples])
+    width = int(lengths.max())
+    input_ids = np.full((len(examples), width), pad_id, np.int64)
+    labels = np.full((len(examples), width), IGNORE_INDEX, np.int64)
+    for row, example in enumerate(examples):
+        input_ids[row, : lengths[row]] = example.ids
+        labels[row, : lengths[row]] = example.labels()
+    attention_mask = (np.arange(width) < lengths[:, None]).astype(np.int64)
+    return {"input_ids": input_ids, "attention_mask": attention_mask, "labels": labels}

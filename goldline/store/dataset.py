@@ -23,13 +23,14 @@ from goldline.loaders.blocks import BlockLoader, corpora_of
 from goldline.loaders.decisions import DecisionCollator, DecisionLoader, DecisionSequences
 from goldline.loaders.examples import ExampleLoader
 from goldline.loaders.mixing import SourceMix
+from goldline.loaders.pairs import PairLoader, Pairs
 from goldline.loaders.tokens import Examples, TokenStream, token_dtype
 from goldline.locations.bucket import map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import EXAMPLES, FATES, SPLITS, STREAM, Manifest, StoredFile
 from goldline.schemas.provenance import Provenance
-from goldline.schemas.tables import SEQUENCES
+from goldline.schemas.tables import REJECTED, REJECTED_TYPE, SEQUENCES
 from goldline.store.layout import PROVENANCE_FOLDER, DatasetFolder, parse_address
 from goldline.store.notebook import render_summary
 from goldline.store.upload import check_file, file_location
@@ -126,6 +127,15 @@ class Dataset:
             columns.append(SEQUENCES)
         return Examples(self.tokens(split), self.rows(split, columns))
 
+    def pairs(self, split: str) -> Pairs:
+        """Return the rows of a split that are preference pairs, each with its chosen and its rejected sequences."""
+        _check_fate(split)
+        return Pairs(self.examples(split), pa.chunked_array(self._read_rejected(split), REJECTED_TYPE))
+
+    def count_pairs(self, split: str) -> int:
+        """Count the rows of a split that are preference pairs."""
+        return sum(len(column) - column.null_count for column in self._read_rejected(split))
+
     def decisions(self, split: str) -> DecisionSequences:
         """Return the sequences of a split of a `decisions` dataset, each with its questions."""
         settings = self.settings("decisions")
@@ -164,23 +174,31 @@ class Dataset:
         worker: int = 0,
         workers: int = 1,
         state: Mapping[str, object] | None = None,
-    ) -> ExampleLoader | BlockLoader | DecisionLoader:
+        pairs: bool = False,
+    ) -> ExampleLoader | BlockLoader | DecisionLoader | PairLoader:
         """Return an iterable over the numpy batches of a split, skipping the first `start` batches.
 
         A `text` dataset gives `(x, y)` blocks of `context` tokens, and the other kinds give padded rows.
-        `epochs=None` and the arguments from `context` on are for `text` only; `BlockLoader` describes them.
+        `epochs=None` and the arguments from `context` on are for `text` only; `BlockLoader` describes them. With
+        `pairs`, a batch holds both sides of some preference pairs, as `collate_pairs` describes.
         """
         if split not in SPLITS:
             raise InputError(f'There is no split "{split}" to load. {suggest(split, SPLITS)}')
+        if pairs and not self.count_pairs(split):
+            raise InputError(f"{self.address}: the {split} split has no preference pairs. Leave out `pairs`.")
 
         if self.manifest.layout != STREAM:
             has_block_options = (context, rank, world_size, worker, workers, state) != (None, 0, 1, 0, 1, None)
             if epochs is None or has_block_options:
                 raise InputError(
                     f"{self.address}: this dataset is loaded as whole rows, so its loader takes only batch_size, "
-                    "seed, shuffle, a number of epochs and start. Leave out the other arguments."
+                    "seed, shuffle, a number of epochs, start and pairs. Leave out the other arguments."
                 )
             pad_id = self.manifest.tokenizer.pad_id
+            if pairs:
+                split_pairs = self.pairs(split)
+                mix = self.mix(split, split_pairs.rows)
+                return PairLoader(split_pairs, pad_id, batch_size, seed if shuffle else None, epochs, start, mix)
             examples = self.examples(split)
             mix = self.mix(split, examples.rows)
             example_loader = ExampleLoader(examples, pad_id, batch_size, seed, shuffle, epochs, start, mix)
@@ -281,6 +299,13 @@ class Dataset:
         except InputError as error:
             problems.append(str(error))
         return [problem for problem in problems if problem]
+
+    def _read_rejected(self, split: str) -> Iterator[pa.Array]:
+        """Yield each file's `REJECTED` column, if the dataset has it. A user's column of that name is not a list."""
+        for path in self.paths("rows", split):
+            file = pq.ParquetFile(path)
+            if REJECTED in file.schema_arrow.names and pa.types.is_list(file.schema_arrow.field(REJECTED).type):
+                yield from file.read([REJECTED]).column(0).cast(REJECTED_TYPE).chunks
 
     def _read_table(self, role: str, label: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         return pa.concat_tables(pq.ParquetFile(path).read(columns) for path in self.paths(role, label))

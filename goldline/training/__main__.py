@@ -146,7 +146,7 @@ def _read_train_settings(arguments: argparse.Namespace) -> TrainSettings:
         settings = TrainSettings.from_fields(_read_flags(arguments, TrainSettings))
     except TypeError as error:
         raise InputError(
-            f"--lora, --sft-first, --grpo and --sdpo each take a JSON object of the recipe's keys: {error}."
+            f"--lora, --sft-first, --grpo, --sdpo and --dpo each take a JSON object of the recipe's keys: {error}."
         ) from None
     if settings.sdpo and settings.sdpo.hint_function:
         hint_function = resolve_reference(settings.sdpo.hint_function, Path.cwd())

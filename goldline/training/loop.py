@@ -58,6 +58,8 @@ def train(
     settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
+    if settings.objective_spec.check_dataset:
+        pkgutil.resolve_name(settings.objective_spec.check_dataset)(dataset)
 
     with devices.exclusive_use_of_torch(progress), init_distributed(settings.device) as distributed:
         devices.make_cpu_deterministic()

@@ -216,10 +216,12 @@ class Trainer:
 
 
 def _format_status(metrics: StepMetrics) -> str:
-    """Return the text beside the progress bar: the reward if there is one, or else the loss, and the speed."""
+    """Return the text beside the progress bar: the reward, or else the loss and any margin, and the speed."""
     speed = f"{metrics.tokens_per_second:,.0f} tokens/s"
     if "reward" in metrics.objective:
         return f"reward {metrics.objective['reward']:.2f}, {speed}"
+    if "margin" in metrics.objective:
+        return f"loss {metrics.loss:.3f}, margin {metrics.objective['margin']:.3f}, {speed}"
     return f"loss {metrics.loss:.3f}, {speed}"
 
 

@@ -4,6 +4,7 @@ A machine with only the training libraries can't build a dataset. There, set GOL
 library example's dataset.
 """
 
+import math
 import os
 import shutil
 from dataclasses import replace
@@ -12,6 +13,7 @@ import pytest
 import torch
 
 import goldline
+from benchmarks.synthetic import write_synthetic_dataset
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.training.evaluation.evaluate import evaluate
 from goldline.training.loop import train
@@ -37,6 +39,16 @@ def test_loss_and_gradient_agree_with_the_cpu(dataset):
     on_gpu = first_step(load_starting_model(SETTINGS, dataset).model.to("cuda"), dataset, SETTINGS)
     assert on_gpu.loss.item() == pytest.approx(on_cpu.loss.item(), rel=0.01)
     assert torch.cosine_similarity(on_cpu.gradient, on_gpu.gradient, dim=0) > 0.999
+
+
+def test_dpo_has_the_gradient_that_it_has_on_the_cpu_and_raises_the_margin(tmp_path):
+    pairs = write_synthetic_dataset(tmp_path / "pairs", "dpo", 64, 200)
+    settings = TrainSettings(MODEL, objective="dpo", steps=20, learning_rate=0.001)
+    on_cpu = first_step(load_starting_model(settings, pairs).model, pairs, settings)
+    on_gpu = first_step(load_starting_model(settings, pairs).model.to("cuda"), pairs, settings)
+    assert on_gpu.loss.item() == pytest.approx(math.log(2), rel=0.001)
+    assert torch.cosine_similarity(on_cpu.gradient, on_gpu.gradient, dim=0) > 0.99
+    assert train(pairs, settings).metrics()[-1].objective["margin"] > 0
 
 
 def test_auto_trains_on_cuda_resumes_and_scores_as_the_cpu_does(dataset):

@@ -152,8 +152,8 @@ def test_the_gpu_check_passes_when_it_compares_the_cpu_with_itself(capsys):
 
     assert gpu_check.main("cpu")
     output = capsys.readouterr().out
-    assert output.count("within 0.00% of the CPU's: ok") == 7
-    assert output.count(": ok") == 9
+    assert output.count("within 0.00% of the CPU's: ok") == 9
+    assert output.count(": ok") == 11
 
 
 @pytest.mark.slow

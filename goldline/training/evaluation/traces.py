@@ -1,7 +1,8 @@
 """The evaluator for `traces` datasets.
 
 An `sft` run is scored by its loss on the assistant's replies. An `sdpo` run is scored only on the recoveries from tool
-errors: by its loss, and by its divergence from the teacher, which here is always the starting model with hints.
+errors: by its loss, and by its divergence from the teacher, which here is always the starting model with hints. A
+`dpo` run is scored in `preferences`.
 """
 
 import math
@@ -13,12 +14,13 @@ from torch.nn import functional
 
 from goldline.arrays import Indices
 from goldline.loaders.tokens import Examples
-from goldline.schemas.evaluations import TraceEvaluation, TraceScores
+from goldline.schemas.evaluations import PreferenceEvaluation, TraceEvaluation, TraceScores
 from goldline.schemas.objectives import SdpoSettings
 from goldline.training import steps
 from goldline.training.devices import default_micro_batch_tokens, explain_out_of_memory, mixed_precision
 from goldline.training.distributed import Distributed
 from goldline.training.evaluation.context import EvaluationContext
+from goldline.training.evaluation.preferences import evaluate_preferences
 from goldline.training.objectives import sdpo
 from goldline.training.objectives.protocol import MicroBatch
 from goldline.training.objectives.sdpo_loss import compute_response_logits, generalized_jsd
@@ -26,10 +28,12 @@ from goldline.training.objectives.sft import Sft
 
 
 @torch.no_grad()
-def evaluate_traces(context: EvaluationContext) -> TraceEvaluation:
+def evaluate_traces(context: EvaluationContext) -> TraceEvaluation | PreferenceEvaluation:
     """Score both models on the held-out traces, in the way that suits the run's objective."""
-    sdpo_settings = context.run.record.settings.sdpo
+    sdpo_settings, dpo_settings = context.run.record.settings.sdpo, context.run.record.settings.dpo
     with explain_out_of_memory("evaluate.batch_size"):
+        if dpo_settings:
+            return evaluate_preferences(context, dpo_settings)
         return _evaluate_recoveries(context, sdpo_settings) if sdpo_settings else _evaluate_replies(context)
 
 
@@ -52,8 +56,10 @@ def _evaluate_replies(context: EvaluationContext) -> TraceEvaluation:
 
 def _compute_reply_loss(
     context: EvaluationContext, moment: str, examples: Examples, example_indices: Indices
-) -> tuple[float, int]:
+) -> tuple[float | None, int]:
     """Return one model's mean SFT loss on the examples, and the number of target tokens."""
+    if not len(example_indices):  # A row that is labelled false has no example.
+        return None, 0
     model = context.load_model(moment)
     distributed = Distributed(model.device)
     objective = Sft(model, context.dataset, context.run.record.settings, distributed)

@@ -46,6 +46,15 @@ def map_in_chunks(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     return torch.cat([checkpoint(function, *chunk, use_reentrant=False) for chunk in chunks])
 
 
+def gather_log_probs(logits: Tensor, targets: Tensor, temperature: float = 1.0) -> Tensor:
+    """Return the log-probability of each row's target, in float32."""
+
+    def gather(chunk_logits: Tensor, chunk_targets: Tensor) -> Tensor:
+        return (chunk_logits.float() / temperature).log_softmax(1).gather(1, chunk_targets[:, None])[:, 0]
+
+    return map_in_chunks(gather, logits, targets)
+
+
 def frozen_copy(model: torch.nn.Module) -> torch.nn.Module:
     """Return a copy of the model that isn't trained. It shares the frozen weights, so with LoRA it is nearly free."""
     shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}

@@ -69,19 +69,24 @@ def quantize_to_nf4(model: PreTrainedModel, device: torch.device, dtype: torch.d
     vars(model)["is_loaded_in_4bit"] = True
 
 
+def round_to_nf4(model: PreTrainedModel, dtype: torch.dtype) -> None:
+    """Give the linear layers the values that `quantize_to_nf4` would give them, but keep them in float32."""
+    from bitsandbytes import functional
+
+    for layer in _linear_layers(model).values():
+        weight = layer.weight.data.to(dtype)
+        quantized, state = functional.quantize_4bit(weight, blocksize=_NF4_BLOCK_SIZE, quant_type="nf4")
+        layer.weight.data = functional.dequantize_4bit(quantized, state).view_as(layer.weight).float()
+
+
 def merge_adapters(base: PreTrainedModel, trained: PreTrainedModel, settings: LoraSettings) -> PreTrainedModel:
     """Return a model without adapters that computes the same as `trained`.
 
     `base` is a freshly loaded copy of the starting model, and is changed in place.
     """
     if settings.nf4:
-        from bitsandbytes import functional
-
         # The adapters were trained on top of the quantized weights, so the base gets the same rounding.
-        for layer in _linear_layers(base).values():
-            weight = layer.weight.data.to(trained.dtype)
-            quantized, state = functional.quantize_4bit(weight, blocksize=_NF4_BLOCK_SIZE, quant_type="nf4")
-            layer.weight.data = functional.dequantize_4bit(quantized, state).view_as(layer.weight).float()
+        round_to_nf4(base, trained.dtype)
     peft_model = add_adapters(base, settings, seed=0)
     adapter_weights = {name: parameter for name, parameter in trained.named_parameters() if parameter.requires_grad}
     base.load_state_dict(adapter_weights, strict=False)

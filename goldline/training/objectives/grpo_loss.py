@@ -13,7 +13,6 @@ Identical rollouts are packed once, and weighted by how often they were sampled.
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,7 +25,7 @@ from goldline.schemas.objectives import GrpoSettings
 from goldline.tokenizing.windows import Window
 from goldline.training.devices import mixed_precision
 from goldline.training.models.attention import shared_prompt_mask
-from goldline.training.models.logits import logits_at, map_in_chunks
+from goldline.training.models.logits import gather_log_probs, logits_at
 from goldline.training.objectives.batching import group_by_length
 from goldline.training.objectives.protocol import MicroBatch
 
@@ -148,11 +147,7 @@ def compute_log_probs(model: torch.nn.Module, batch: dict[str, Tensor], temperat
     mask = shared_prompt_mask(batch["positions"], batch["branches"], model.dtype) if "branches" in batch else {}
     with mixed_precision(model.device):
         logits = logits_at(model, batch["target_indices"], input_ids=batch["inputs"], **mask)
-        return map_in_chunks(partial(_gather_log_probs, temperature=temperature), logits, batch["targets"])
-
-
-def _gather_log_probs(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
-    return (logits.float() / temperature).log_softmax(1).gather(1, targets[:, None])[:, 0]
+        return gather_log_probs(logits, batch["targets"], temperature)
 
 
 def compute_policy_loss(log_probs: Tensor, batch: dict[str, Tensor], settings: GrpoSettings) -> dict[str, Tensor]:

@@ -60,9 +60,19 @@ class Sft:
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         examples, settings = self._load_examples("train"), self._settings
+        if not len(examples) and settings.turns == 1:
+            raise InputError(
+                f"{self._dataset.address}: every train row is labelled false, so sft has no reply to learn. Add rows "
+                "with good replies."
+            )
         if not len(examples):
             raise InputError(
                 f"With `turns: {settings.turns}`, every train row is longer than the context. Raise `train.context`."
+            )
+        if pair_count := self._dataset.count_pairs("train"):
+            self._progress.log(
+                f"{pair_count:,} train rows are preference pairs, of which sft learns only the chosen reply. "
+                "`objective: dpo` uses the rejected one too."
             )
         rows_by_step = draw_train_batches(self._dataset, examples.rows, settings, steps_done, self._progress)
         return (self.make_batch(examples, rows) for rows in rows_by_step)
