@@ -42,6 +42,10 @@ def audit(
         list[Path] | None,
         Option(metavar="FILE", help="A system's predictions. Give several, to find golds that they agree against."),
     ] = None,
+    corrections: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Apply this file of corrections first. The report downloads one."),
+    ] = None,
     json: Json = False,
     fail_on: Annotated[
         str | None,
@@ -80,9 +84,9 @@ def audit(
         raise InputError(f'--fail-on can\'t be "{fail_on}". {suggest(fail_on, _FAILING_VERDICTS)}')
     for path in (out_path, report):
         if path:
-            check_output(path, [questions, *(predictions or [])])
+            check_output(path, [questions, *(predictions or []), *([corrections] if corrections else [])])
     with paused_garbage_collection():
-        from goldline.commands.audit import count_at_least, json_records, make_options, run_audit
+        from goldline.commands.audit import count_at_least, json_records, list_replacements, make_options, run_audit
         from goldline.sources.rewrite import rewrite
 
         import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera, and with it pandas.
@@ -91,7 +95,7 @@ def audit(
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
-        result = run_audit(questions, predictions or None, databases, options, progress)
+        result = run_audit(questions, predictions or None, databases, options, progress, corrections)
 
     if json:
         for record in json_records(result):
@@ -100,12 +104,12 @@ def audit(
         out.print(_format_summary(result))
     if out_path:
         is_kept = result.questions["reason"].is_null().to_pylist()
-        rewrite(questions.expanduser(), is_kept, out_path, read_options)
+        rewrite(questions.expanduser(), is_kept, out_path, read_options, list_replacements(result, options))
         err.print(f"Wrote {sum(is_kept):,} of {len(is_kept):,} questions to {out_path}")
     if report:
         from goldline.report.pages import write_audit_report
 
-        write_audit_report(questions.name, result.questions, result.findings, report)
+        write_audit_report(questions.name, result.questions, result.findings, report, result.corrections)
         err.print(f"Wrote {report}")
     if fail_on and (failures := count_at_least(result, Verdict(fail_on))):
         err.print(f"Questions that are {fail_on} or worse: {failures:,}.")
@@ -144,6 +148,13 @@ def _format_summary(result: AuditResult) -> str:
         rows = [(count, check, MEANINGS[check]) for check, count in check_counts if CHECKS[check] == verdict]
         if rows:
             sections.append(f"{verdict.capitalize()}:\n{format_table(rows)}")
+    if result.corrections:
+        decisions = result.questions["decision"].to_pylist()
+        replaced = sum(result.questions["is_corrected"].to_pylist())
+        sections.append(
+            f"Corrections: {format_count(replaced, 'gold')} replaced, {decisions.count('keep'):,} kept, "
+            f"{decisions.count('drop'):,} dropped."
+        )
     if unparsed := result.questions["parsed"].to_pylist().count(False):
         sections.append(f"Queries that could not be parsed, and so were only partly checked: {unparsed:,}.")
     if check_counts:

@@ -9,7 +9,10 @@ from numbers import Integral
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from goldline.arrays import strings
+from goldline.commands.audit_corrections import apply_decisions, correct_questions, read_corrections_file
 from goldline.cores import available_cores
 from goldline.engine import marks
 from goldline.errors import InputError, suggest
@@ -19,6 +22,8 @@ from goldline.gold.audit import Database, build_findings_table
 from goldline.gold.databases import check_folders, find_databases, list_database_files
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
+from goldline.kinds.fields import normalize_name
+from goldline.kinds.sql.corrections import Correction
 from goldline.kinds.sql.golds import audit_golds
 from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, read_question_file
@@ -31,9 +36,20 @@ from goldline.scoring.disagreement import MIN_VOTES, find_disagreement
 from goldline.scoring.marking import can_judge_by_suite
 from goldline.scoring.predictions import System
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
+from goldline.sources.replacing import Replacement
 from goldline.sources.tables import write_table_source
+from goldline.tasks.validate.rows import list_row_ids
 
-_QUESTION_COLUMNS = ["position", *(field.name for field in FIELDS), "parsed", "verdict", "reason"]
+_QUESTION_COLUMNS = [
+    "position",
+    *(field.name for field in FIELDS),
+    "parsed",
+    "verdict",
+    "reason",
+    "row_id",
+    "decision",
+    "is_corrected",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,14 +61,18 @@ class AuditResult:
 
     `position` counts from 0, and is followed by the question's fields. `parsed` says whether the gold SQL could be
     parsed. `verdict` is ok, suspect, undetermined or unusable. `reason` names the check for which a build would drop
-    the question, and is null if it would be kept.
+    the question, and is null if it would be kept. `row_id` is the id that a build gives it. `decision` is a
+    correction's keep or drop, and `is_corrected` says whether a correction replaced the gold.
     """
     findings: pa.Table
     """One row for each failed check, ordered by `position` and then worst first.
 
     Each has the `check`, its `verdict`, a `detail` in words, a `proof` to run in sqlite3, the rows that the proof
-    returns as JSON in `shows`, and sometimes a corrected query in `suggestion`.
+    returns as JSON in `shows`, and sometimes a corrected query in `suggestion`. `table_column` names the column
+    whose values cause the fault, if there is one.
     """
+    corrections: Sequence[Correction] = ()
+    """The records of the corrections file, if one was given."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -70,6 +90,7 @@ def audit(
     databases: str | Path | Iterable[str | Path],
     *,
     predictions: object = None,
+    corrections: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
     drop: str | Iterable[str] | None = None,
     max_steps: int = Limits.steps,
@@ -88,6 +109,7 @@ def audit(
         questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
         databases: The folder that holds the questions' SQLite databases, or a list of such folders.
         predictions: Several systems' predictions, as `score` takes them. A gold that they agree against is suspect.
+        corrections: The path of a file that replaces gold queries, or keeps or drops questions, as in a recipe.
         columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
         drop: The verdicts and checks that give a question a `reason`. The default is unusable and undetermined.
         max_steps: Stop a query after this many steps of SQLite's virtual machine.
@@ -106,7 +128,7 @@ def audit(
     folders = check_folders(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
-    return run_audit(questions, predictions, folders, options, LoggingProgress())
+    return run_audit(questions, predictions, folders, options, LoggingProgress(), corrections)
 
 
 @dataclass(frozen=True)
@@ -176,17 +198,26 @@ def _check_drop(drop: str | Iterable[str]) -> list[str]:
 
 
 def run_audit(
-    questions: object, predictions: object, folders: Sequence[Path], options: AuditOptions, progress: Progress
+    questions: object,
+    predictions: object,
+    folders: Sequence[Path],
+    options: AuditOptions,
+    progress: Progress,
+    corrections_file: str | Path | None = None,
 ) -> AuditResult:
     """Audit a file of questions, or an in-memory table of them. `predictions` may be None."""
+    corrections = read_corrections_file(Path(corrections_file).expanduser(), progress) if corrections_file else []
     table = read_questions(questions, options, progress)
+    table = marks.with_columns(table, row_id=strings(list_row_ids(table, FIELDS)))
+    path = Path(questions).expanduser() if isinstance(questions, str | os.PathLike) else None
+    table = correct_questions(table, path, corrections, progress)
     systems = [] if predictions is None else read_systems(predictions, table, progress)
     if 0 < len(systems) < MIN_VOTES:
         progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
     tables = audit_table(table, folders, options, progress, systems)
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
-    return AuditResult(tables.questions.select(_QUESTION_COLUMNS), findings)
+    return AuditResult(apply_decisions(tables.questions).select(_QUESTION_COLUMNS), findings, corrections)
 
 
 def read_questions(questions: object, options: AuditOptions, progress: Progress) -> pa.Table:
@@ -239,6 +270,10 @@ def audit_table(
     findings = pa.concat_tables([audited.findings, invalid])
     questions = audited.rows
 
+    if "decision" in questions.column_names:
+        # A question that a reviewer drops must not count as conflicting with one that is kept.
+        is_dropped = pc.fill_null(pc.equal(questions["decision"], "drop"), False)
+        questions = marks.with_columns(questions, answer=pc.if_else(is_dropped, None, questions["answer"]))
     if keep_with_suite:
         excused = _find_excused(AuditTables(questions, findings, databases), options, progress)
         questions = marks.with_columns(questions, excused=excused)
@@ -305,10 +340,24 @@ def json_records(result: AuditResult) -> Iterator[dict[str, object]]:
     findings_by_position = defaultdict(list)
     for finding in result.findings.drop_columns("shows").to_pylist():
         findings_by_position[finding.pop("position")].append(finding)
-    for question in result.questions.select(["position", "verdict", "id", "difficulty", "parsed"]).to_pylist():
+    for question in result.questions.select(
+        ["position", "verdict", "id", "difficulty", "parsed", "row_id", "decision"]
+    ).to_pylist():
         yield question | {"findings": findings_by_position[question["position"]]}
 
 
 def count_at_least(result: AuditResult, threshold: Verdict) -> int:
-    """Count the questions whose verdict is `threshold` or worse."""
-    return sum(count for verdict, count in result.counts.items() if Verdict(verdict).severity >= threshold.severity)
+    """Count the questions whose verdict is `threshold` or worse, apart from those that a reviewer keeps or drops."""
+    undecided = result.questions.filter(result.questions["decision"].is_null())
+    return sum(Verdict(verdict).severity >= threshold.severity for verdict in undecided["verdict"].to_pylist())
+
+
+def list_replacements(result: AuditResult, options: AuditOptions) -> dict[int, list[Replacement]]:
+    """Return the changes that the corrections make to the records, by position. A stored answer goes with its gold."""
+    names = {field.name: field.column_names for field in FIELDS}
+    names |= {field: (normalize_name(column),) for field, column in options.columns.items()}
+    corrected = result.questions.filter(result.questions["is_corrected"]).select(["position", "gold_sql"])
+    return {
+        row["position"]: [Replacement(names["gold_sql"], row["gold_sql"]), Replacement(names["gold_answer"], None)]
+        for row in corrected.to_pylist()
+    }

@@ -11,13 +11,15 @@ from typing import Any
 import duckdb
 
 MAX_ENTRIES = 3000
+MAX_FINDINGS = 20_000
+"""More findings are listed than other entries, because a reviewer can decide only on those that are in the page."""
 MAX_VALUE_CHARACTERS = 4000
 MAX_EXCERPT_CHARACTERS = 500
 """How much of a document's `text` is shown."""
-_ROW_COLUMNS = ("question", "database", "gold_sql", "fate")
-"""The columns of `rows` that are shown with an entry, if the dataset has them."""
-_NEVER_TRUNCATED = ("proof", "suggestion")
-"""These are SQL for the reader to run."""
+_ROW_COLUMNS = {name: name for name in ("question", "database", "gold_sql", "fate")} | {"verdict": "row_verdict"}
+"""The columns of `rows` that go with an entry if the dataset has them, and the key of each in the entry."""
+_NEVER_TRUNCATED = ("proof", "suggestion", "gold_sql", "source", "row_id")
+"""These are SQL for the reader to run or to edit, and the names by which a correction refers to a row."""
 
 # {row_columns} is filled in from the constants above, because SQL has no parameters for column names.
 SAMPLE_FINDINGS = """
@@ -30,7 +32,7 @@ SAMPLE_FINDINGS = """
     SELECT sampled.*, {row_columns}
     FROM sampled
     LEFT JOIN rows USING (source, position)
-    ORDER BY source, position, verdict DESC, "check"
+    ORDER BY source, position, sampled.verdict DESC, "check"
 """
 COUNT_FINDINGS = """
     SELECT "check", count(*) AS total
@@ -78,21 +80,23 @@ class Listing:
 
 def list_findings(connection: duckdb.DuckDBPyConnection) -> Listing:
     """List the findings, from a connection that has the views `findings` and `rows`."""
-    return _query_listing(connection, SAMPLE_FINDINGS, COUNT_FINDINGS)
+    return _query_listing(connection, SAMPLE_FINDINGS, COUNT_FINDINGS, MAX_FINDINGS)
 
 
 def list_dropped_rows(connection: duckdb.DuckDBPyConnection) -> Listing:
     """List the dropped rows, from a connection that has the views `ledger` and `rows`."""
-    return _query_listing(connection, SAMPLE_DROPPED_ROWS, COUNT_DROPPED_ROWS)
+    return _query_listing(connection, SAMPLE_DROPPED_ROWS, COUNT_DROPPED_ROWS, MAX_ENTRIES)
 
 
-def _query_listing(connection: duckdb.DuckDBPyConnection, sample_query: str, count_query: str) -> Listing:
+def _query_listing(
+    connection: duckdb.DuckDBPyConnection, sample_query: str, count_query: str, max_entries: int
+) -> Listing:
     available_columns = connection.table("rows").columns
-    row_columns = [f"rows.{name}" for name in _ROW_COLUMNS if name in available_columns]
+    row_columns = [f"rows.{name} AS {key}" for name, key in _ROW_COLUMNS.items() if name in available_columns]
     if "text" in available_columns:
         row_columns.append(f"left(rows.text::VARCHAR, {MAX_EXCERPT_CHARACTERS}) AS text")
     query = sample_query.format(row_columns=", ".join(row_columns))
-    sample = connection.sql(query, params={"max_entries": MAX_ENTRIES})
+    sample = connection.sql(query, params={"max_entries": max_entries})
     entries = [
         {column: _prepare_value(column, value) for column, value in row.items() if value is not None}
         for row in sample.to_arrow_table().to_pylist()

@@ -1,6 +1,7 @@
 """Write the HTML report on a dataset, or on an audit."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pyarrow.parquet as pq
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from goldline.files import write_text
+from goldline.kinds.sql.corrections import Correction, read_stored_corrections
 from goldline.report import charts, lists
+from goldline.report.review import prepare_review
 from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.reasons import NOTES, REASONS
@@ -23,10 +26,10 @@ from goldline.store.views import connect_to_dataset
 # This gives an audit's tables the shape of a dataset's views, so that the same queries can list its findings.
 CREATE_AUDIT_VIEWS = """
     CREATE TEMP VIEW rows AS
-        SELECT '' AS source, position, id, question, database, gold_sql
+        SELECT source, position, question, database, gold_sql, verdict
         FROM audit_questions;
     CREATE TEMP VIEW findings AS
-        SELECT '' AS source, position, audit_questions.id AS row_id, audit_findings.* EXCLUDE (position)
+        SELECT source, position, row_id, audit_findings.* EXCLUDE (position)
         FROM audit_findings
         JOIN audit_questions USING (position)
 """
@@ -70,6 +73,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         lengths = dataset.rows(split, ["token_count"]).column(0).to_numpy()
         histograms[split] = charts.compute_histogram(lengths) if len(lengths) else None
     metrics = run.metrics() if run else []
+    is_sql = dataset.manifest.kind == "sql"
     page = render_page(
         "dataset.html",
         title=dataset.manifest.name,
@@ -79,6 +83,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         histograms=histograms,
         suites=count_survivors(dataset),
         findings=findings,
+        review=prepare_review(dataset.name, findings, read_stored_corrections(dataset)) if is_sql else None,
         dropped=dropped,
         record=run.record if run else None,
         curve=charts.compute_loss_curve(metrics) if metrics else None,
@@ -87,10 +92,12 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
     write_text(out, page)
 
 
-def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out: Path) -> None:
-    """Write the report on an audit, from the two tables of an `AuditResult`."""
+def write_audit_report(
+    title: str, questions: pa.Table, findings: pa.Table, out: Path, corrections: Sequence[Correction] = ()
+) -> None:
+    """Write the report on an audit, from the fields of an `AuditResult`. `title` is the name of the audited file."""
     with duckdb.connect() as connection:
-        connection.register("audit_questions", questions)
+        connection.register("audit_questions", questions.append_column("source", pa.repeat(title, len(questions))))
         connection.register("audit_findings", findings)
         connection.execute(CREATE_AUDIT_VIEWS)
         listing = lists.list_findings(connection)
@@ -102,7 +109,7 @@ def write_audit_report(title: str, questions: pa.Table, findings: pa.Table, out:
         verdict_counts={verdict.value: counts[verdict] for verdict in Verdict},
         funnel=_make_funnel(len(questions), worst_first),
         unparsed=questions["parsed"].to_pylist().count(False),
-        findings=listing,
+        review=prepare_review(title, listing, corrections),
     )
     write_text(out, page)
 

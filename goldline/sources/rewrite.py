@@ -21,23 +21,27 @@ from goldline.sources.readers.json_values import BadRecordError, encode_json
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.parquet import ColumnarFile
 from goldline.sources.readers.xlsx import Sheet, write_sheet
+from goldline.sources.replacing import Changes, replace_in_batch, replace_in_sheet_row, replace_in_text
 
 _ROW_GROUP_BYTES = 64 << 20
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz")
 _BYTE_ORDER_MARK = "\ufeff"
 
 
-def rewrite(path: Path, keep: Sequence[bool], out: Path, options: ReadOptions = DEFAULT_OPTIONS) -> None:
+def rewrite(
+    path: Path, keep: Sequence[bool], out: Path, options: ReadOptions = DEFAULT_OPTIONS, changes: Changes | None = None
+) -> None:
     """Copy to `out` the records of `path` for which `keep` is true. `out` is compressed if its extension says so."""
+    changes = changes or {}
     if out.exists() and out.samefile(path):
         raise InputError(f"{out}: this is the file being read. Choose another name, so that no record is lost.")
     with open_records_file(path, str(path), options, ignore_warning) as file, _open_output(out) as output:
         if isinstance(file, ColumnarFile):
-            record_count = _copy_columnar_records(file, keep, output)
+            record_count = _copy_columnar_records(file, keep, changes, output)
         elif isinstance(file, Sheet):
-            record_count = _copy_sheet_records(file, keep, output)
+            record_count = _copy_sheet_records(file, keep, changes, output)
         else:
-            record_count = _copy_text_records(file, keep, output)
+            record_count = _copy_text_records(file, keep, changes, output)
         if record_count != len(keep):
             raise InputError(f"{path}: the file has {record_count:,} records now, not {len(keep):,}. Run again.")
 
@@ -63,7 +67,7 @@ def copy_as_json_lines(path: Path, name: str, options: ReadOptions, out: Path, w
                     output.write("{}\n")
 
 
-def _copy_text_records(file: TextFile, keep: Sequence[bool], output: IO[bytes]) -> int:
+def _copy_text_records(file: TextFile, keep: Sequence[bool], changes: Changes, output: IO[bytes]) -> int:
     """Write the original text of each kept record, and return how many records the input has."""
     encoding, header = file.encoding, file.layout.header
     # Python's utf-16 and utf-32 codecs read both byte orders, but write only this machine's, which is little-endian.
@@ -74,21 +78,27 @@ def _copy_text_records(file: TextFile, keep: Sequence[bool], output: IO[bytes]) 
     record_count, separator = 0, ""
     for entry in file.entries:
         if record_count < len(keep) and keep[record_count]:
-            writer.write(separator + entry.text)
+            replacements = changes.get(record_count)
+            writer.write(
+                separator + (replace_in_text(entry, file.layout, replacements) if replacements else entry.text)
+            )
             separator = file.layout.separator
         record_count += 1
     writer.write(file.layout.footer)
     return record_count
 
 
-def _copy_sheet_records(sheet: Sheet, keep: Sequence[bool], output: IO[bytes]) -> int:
+def _copy_sheet_records(sheet: Sheet, keep: Sequence[bool], changes: Changes, output: IO[bytes]) -> int:
     """Write a workbook with a sheet's header and its kept rows, and return how many records the sheet has."""
-    rows = list(sheet.rows)
+    rows = [
+        replace_in_sheet_row(row, sheet.columns.names, changes[position]) if position in changes else row
+        for position, row in enumerate(sheet.rows)
+    ]
     write_sheet(sheet.title, [sheet.header, *compress(rows, keep)], output)
     return len(rows)
 
 
-def _copy_columnar_records(file: ColumnarFile, keep: Sequence[bool], output: IO[bytes]) -> int:
+def _copy_columnar_records(file: ColumnarFile, keep: Sequence[bool], changes: Changes, output: IO[bytes]) -> int:
     """Write the kept rows of a Parquet or Arrow file, and return how many rows the input has."""
     record_count = 0
     pending, pending_bytes = [], 0
@@ -97,7 +107,7 @@ def _copy_columnar_records(file: ColumnarFile, keep: Sequence[bool], output: IO[
             start = record_count
             record_count += batch.num_rows
             if record_count <= len(keep):
-                kept = batch.filter(arrays.booleans(keep[start:record_count]))
+                kept = replace_in_batch(batch, start, changes).filter(arrays.booleans(keep[start:record_count]))
                 pending.append(kept)
                 pending_bytes += kept.nbytes
             if pending_bytes >= _ROW_GROUP_BYTES:

@@ -22,18 +22,6 @@ RECORDS = [
 ]
 
 
-@pytest.fixture
-def page(browser):
-    """A browser page that fails the test on a script error, or on a request for anything but the report."""
-    page, errors = browser.new_page(offline=True), []
-    page.on("pageerror", lambda error: errors.append(error))
-    page.on("console", lambda message: errors.append(message.text))
-    page.on("request", lambda request: request.url.endswith("report.html") or errors.append(request.url))
-    yield page
-    page.close()
-    assert errors == []
-
-
 def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
     dataset = shop.build(RECORDS, valid_questions([1]))
     run = train(dataset, TrainSettings(TINY_MODEL, steps=3), SILENT)
@@ -49,7 +37,7 @@ def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
 
     entries = page.locator("#findings details")
     expect(entries).to_have_count(25)
-    page.click("#findings button")
+    page.click("#findings .more")
     expect(entries).to_have_count(32)
     page.select_option("#findings [name=verdict]", "undetermined")
     entries.locator("summary").click()
@@ -65,7 +53,7 @@ def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
 
 
 def test_a_sampled_list_is_labelled_and_keeps_rare_causes(shop, page, monkeypatch):
-    monkeypatch.setattr("goldline.report.lists.MAX_ENTRIES", 6)
+    monkeypatch.setattr("goldline.report.lists.MAX_FINDINGS", 6)
     write_report(shop.build(RECORDS), None, out := shop.folder / "report.html")
     page.goto(out.as_uri())
     expect(page.locator("#findings .sample")).to_contain_text("sample: 6 of 32")

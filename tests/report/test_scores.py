@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.report.test_pages import MARKUP, page  # noqa: F401
+from tests.report.test_pages import MARKUP
 from tests.shop import invoke_cli, question
 
 pytestmark = pytest.mark.slow
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 OLDER = "SELECT name FROM customers WHERE age > 25"
 
 
-def test_a_score_report_ranks_the_systems_and_shows_the_proof_of_luck(shop, page):  # noqa: F811
+def test_a_score_report_ranks_the_systems_and_shows_the_proof_of_luck(shop, page):
     records = [question(MARKUP, OLDER), question("How many?"), question("Nobody?", "SELECT 1 WHERE 0")]
     files = [
         shop.write("<b>weak.sql", [OLDER.replace(">", ">="), f"SELECT '{MARKUP}' FROM orders", "SELECT 1"]),

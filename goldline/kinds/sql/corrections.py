@@ -13,8 +13,10 @@ from goldline.errors import InputError, suggest
 from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.validation import read_and_validate
 from goldline.sources.fetch.selection import format_names
-from goldline.sources.readers.options import ReadOptions, Warn, ignore_warning
+from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
+from goldline.store.dataset import Dataset
 
+CORRECTIONS_ROLE = CORRECTIONS_LABEL = "corrections"
 DECISIONS = ("keep", "drop")
 FIELDS = (
     Field("id", ("row_id", "question_id"), required=True),
@@ -36,6 +38,10 @@ class Correction:
     """`keep`, `drop`, or None to let the audit decide."""
     gold_sql: str | None
     note: str | None
+
+    def to_record(self) -> dict[str, str]:
+        """Return the correction as a record of a corrections file."""
+        return {field.name: value for field in FIELDS if (value := getattr(self, field.name))}
 
 
 def warn_about_corrections(path: Path, name: str, options: ReadOptions, warn: Warn) -> None:
@@ -66,6 +72,12 @@ def read_corrections(path: Path, name: str, options: ReadOptions) -> list[Correc
             raise InputError(f'{location}: "{row_id}" is corrected twice. Keep one of the two.')
         corrections[row_id] = Correction(location, row_id, decision or None, record["gold_sql"], record["note"])
     return list(corrections.values())
+
+
+def read_stored_corrections(dataset: Dataset) -> list[Correction]:
+    """Read the corrections that a dataset version was built with."""
+    paths = dataset.paths(CORRECTIONS_ROLE)
+    return read_corrections(paths[0], str(paths[0]), DEFAULT_OPTIONS) if paths else []
 
 
 def apply_corrections(rows: pa.Table, corrections: Sequence[Correction]) -> pa.Table:

@@ -25,6 +25,8 @@ from goldline.gold.sql_text import normalize_sql, to_one_line
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
 from goldline.kinds.sql.corrections import (
+    CORRECTIONS_LABEL,
+    CORRECTIONS_ROLE,
     Correction,
     apply_corrections,
     check_correction_ids,
@@ -53,7 +55,6 @@ if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
 DATABASE_ROLE = "database"
-CORRECTIONS_ROLE = CORRECTIONS_LABEL = "corrections"
 _GOLD_COLUMNS = ("gold_sql", OTHER_GOLDS_COLUMN, "original_gold_sql")
 
 

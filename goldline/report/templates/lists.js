@@ -45,24 +45,46 @@ function renderEntry(entry) {
     createElement("p", "", entry.detail ?? ""),
     ...renderTextBlock("Start of the text", entry.text),
     ...renderTextBlock("Gold SQL", entry.gold_sql),
+    ...renderTextBlock("Suggested fix", entry.suggestion),
     ...renderTextBlock("Predicted SQL", entry.sql),
     createElement("div", "answers", ...(entry.shows ?? []).map(renderQueryResult)),
-    ...renderTextBlock("Proof, to paste into sqlite3", entry.proof),
-    ...renderTextBlock("Suggested fix", entry.suggestion),
+    ...renderTextBlock("Proof, to paste into sqlite3 or psql", entry.proof),
   );
   return createElement("details", "", summary, body);
+}
+
+// Calls `showMatches` with the entries that match a section's search form, now and whenever the form changes.
+function setUpSearch(section, entries, showMatches, getValue = (entry, column) => entry[column]) {
+  const form = section.querySelector("form");
+  // Everything that a reader sees is searched, but for the proof and its results.
+  const searchTexts = entries.map(({ shows, proof, group, state, row_verdict, ...fields }) =>
+    Object.values(fields).join(" ").toLowerCase(),
+  );
+
+  function search() {
+    const { words, ...dropdowns } = Object.fromEntries(new FormData(form));
+    const terms = words.toLowerCase().split(/\s+/);
+    const filters = Object.entries(dropdowns).filter(([, value]) => value);
+    const matches = entries.filter(
+      (entry, index) =>
+        filters.every(([column, value]) => getValue(entry, column) === value) &&
+        terms.every((term) => searchTexts[index].includes(term)),
+    );
+    const counts = [matches.length, entries.length].map((count) => count.toLocaleString("en"));
+    section.querySelector("output").textContent = counts.join(" of ");
+    showMatches(matches);
+  }
+
+  form.addEventListener("input", search);
+  form.addEventListener("submit", (event) => event.preventDefault());
+  search();
 }
 
 // Connects one list's search form and "Show more" button to the entries in its JSON script element.
 function setUpList(jsonScript) {
   const section = jsonScript.parentElement;
-  const form = section.querySelector("form");
-  const matchCount = section.querySelector("output");
   const list = section.querySelector(".entries");
   const moreButton = section.querySelector("button");
-  const entries = JSON.parse(jsonScript.textContent);
-  // Everything but the proof and its results is searched.
-  const searchTexts = entries.map(({ shows, proof, ...fields }) => Object.values(fields).join(" ").toLowerCase());
   let matches = [];
 
   function showMore() {
@@ -71,24 +93,12 @@ function setUpList(jsonScript) {
     moreButton.hidden = list.children.length === matches.length;
   }
 
-  function search() {
-    const { words, ...dropdowns } = Object.fromEntries(new FormData(form));
-    const terms = words.toLowerCase().split(/\s+/);
-    const filters = Object.entries(dropdowns).filter(([, value]) => value);
-    matches = entries.filter(
-      (entry, index) =>
-        filters.every(([column, value]) => entry[column] === value) &&
-        terms.every((term) => searchTexts[index].includes(term)),
-    );
-    matchCount.textContent = `${matches.length.toLocaleString("en")} of ${entries.length.toLocaleString("en")}`;
+  moreButton.addEventListener("click", showMore);
+  setUpSearch(section, JSON.parse(jsonScript.textContent), (found) => {
+    matches = found;
     list.replaceChildren();
     showMore();
-  }
-
-  form.addEventListener("input", search);
-  form.addEventListener("submit", (event) => event.preventDefault());
-  moreButton.addEventListener("click", showMore);
-  search();
+  });
 }
 
 document.querySelectorAll('.list > script[type="application/json"]').forEach(setUpList);

@@ -78,7 +78,9 @@ def read_csv(
     else:
         rows = _split_csv(splitter, data_lines, header_stop + 1, name, warn)
     entries = _rows_to_entries(rows, header, columns, splitter)
-    return ParsedText(TextLayout(header="".join(sample[:header_stop])), entries)
+    names = [cell.strip() for cell in header.cells]
+    layout = TextLayout("".join(sample[:header_stop]), delimiter=dialect.delimiter, columns=names)
+    return ParsedText(layout, entries)
 
 
 def _take_sample(lines: Iterator[str]) -> list[str]:

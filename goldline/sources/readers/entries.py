@@ -55,6 +55,10 @@ class TextLayout(NamedTuple):
     """The text between two records."""
     footer: str = ""
     """The text after the last record."""
+    delimiter: str = ""
+    """For CSV and TSV, the text between two cells."""
+    columns: Sequence[str] = ()
+    """For CSV and TSV, the name of each column, which may be empty."""
 
 
 class ParsedText(NamedTuple):
