@@ -24,8 +24,10 @@ def find_leaves(value: object) -> Iterator[str | float]:
 
 def is_encodable(value: object) -> bool:
     """Return whether all the text in a JSON value has a UTF-8 form. Half of a surrogate pair has none."""
+    if not value:
+        return True
     try:
-        json.dumps(value, ensure_ascii=False, default=str).encode()
+        (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)).encode()
     except UnicodeEncodeError:
         return False
     return True

@@ -1,30 +1,28 @@
-"""The turns of an agent trace, and how to read them from Goldline's own format, OpenAI's or ShareGPT's."""
+"""The turns of a conversation, and how they are read from a record's list of messages."""
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from goldline.errors import InputError
+from goldline.schemas.messages import (
+    MalformedTraceError,
+    Message,
+    find_text,
+    get_role,
+    get_role_name,
+    is_masked,
+    read_content,
+)
 from goldline.schemas.nested import is_encodable, parse_if_json
 
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
-ROLES = {
-    **dict.fromkeys((SYSTEM, "developer"), SYSTEM),
-    **dict.fromkeys((USER, "human"), USER),
-    **dict.fromkeys((ASSISTANT, "gpt", "model"), ASSISTANT),
-    **dict.fromkeys((TOOL, "function", "observation", "ipython"), TOOL),
-}
-"""The role that each accepted spelling means."""
 TURN_COLUMN_NAMES = ("turns", "messages", "traj", "conversations")
 """The names under which a record may hold its list of turns."""
 DEFAULT_ERROR_PATTERN = "^Error"
 DEFAULT_ERROR_KIND = "tool_error"
-
-
-class MalformedTraceError(InputError):
-    """The turns don't form a valid conversation."""
+_ARGUMENT_KEYS = ("arguments", "input", "parameters", "args")
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ class Trace:
     """The whole conversation. For a preference pair, it is the prompt and then the chosen continuation."""
     tools: list[Any]
     prompt_turns: int = 0
-    """For a preference pair or a labelled conversation, how many turns come before the continuation that is judged."""
+    """How many turns come before the completion, or before the continuation that a pair or a label judges."""
     rejected: tuple[Turn, ...] = ()
     """For a preference pair, the rejected continuation of the prompt. The prompt's own turns are then masked."""
     label: bool | None = None
@@ -95,11 +93,11 @@ class Trace:
         return [*self.turns[: self.prompt_turns], *self.rejected]
 
     def as_text(self) -> str:
-        """Return the content and the calls of every turn but the system turns, each on a new line."""
+        """Return the reasoning, content and calls of every turn but the system turns, each on a new line."""
         lines = []
         for turn in (*self.turns, *self.rejected):
             if turn.role != SYSTEM:
-                lines.append(turn.content)
+                lines += [turn.reasoning, turn.content] if turn.reasoning else [turn.content]
                 lines += [f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}" for call in turn.calls]
         return "\n".join(lines)
 
@@ -134,42 +132,41 @@ class ErrorRules:
         return ToolError(DEFAULT_ERROR_KIND, meta)
 
 
+@dataclass(frozen=True)
+class _ReadTurn:
+    """A turn, with the message that it came from and that message's number in the record."""
+
+    turn: Turn
+    message: Message
+    number: int
+
+
 def read_turns(raw: Sequence[object], rules: ErrorRules = ErrorRules()) -> list[Turn]:
     """Read a conversation from its parsed JSON, and attach each tool error to the assistant turn that follows it.
 
-    Calls and results are paired by order, because call ids can repeat. Raises `MalformedTraceError`, which names the
-    first turn that is wrong.
+    Results are put in the order of their calls. Raises `MalformedTraceError`, which names a turn that is wrong.
     """
     turns: list[Turn] = []
+    results: list[_ReadTurn] = []
+    last_calls: tuple[Call, ...] = ()
     pending_calls: list[Call] = []
-    unanswered_errors: tuple[ToolError, ...] = ()
-    last_reply_had_calls = False
-    for number, fields in enumerate(raw):
-        try:
-            if not isinstance(fields, Mapping):
-                raise MalformedTraceError("is not an object with a role and a content")
-            turn = _read_turn(fields)
-            if turn.role == TOOL:
-                # An agent that writes its calls as plain text has results with no call to pair with.
-                if not pending_calls and (last_reply_had_calls or fields.get("tool_call_id")):
-                    raise MalformedTraceError("is a tool result with no call before it")
-                call = pending_calls.pop(0) if pending_calls else None
-                tool_error = rules.find_error(turn.content, call, fields.get("is_error") is True)
-                if tool_error and not turn.errors:
-                    turn = replace(turn, errors=(tool_error,))
-            elif pending_calls:
-                raise MalformedTraceError(f'comes before the result of the call to "{pending_calls[0].name}"')
-        except MalformedTraceError as error:
-            raise MalformedTraceError(f"Turn {number} {error}.") from None
+    for read in _read_messages(raw):
+        turn = read.turn
+        if turn.role == TOOL:
+            results.append(read)
+            continue
+        if results:
+            turns += _pair_results(results, pending_calls, bool(last_calls), rules)
+            results = []
+        if pending_calls:
+            name = pending_calls[0].name
+            raise MalformedTraceError(f'Turn {read.number} comes before the result of the call to "{name}".')
         if turn.role == ASSISTANT:
-            turn = replace(turn, errors=_merge_errors(turn, turns, unanswered_errors))
-            pending_calls = list(turn.calls)
-            last_reply_had_calls = bool(turn.calls)
-            unanswered_errors = ()
-        else:
-            unanswered_errors += turn.errors
+            if errors := _merge_errors(turn, turns):
+                turn = replace(turn, errors=errors)
+            last_calls, pending_calls = turn.calls, list(turn.calls)
         turns.append(turn)
-    return turns
+    return turns + _pair_results(results, pending_calls, bool(last_calls), rules) if results else turns
 
 
 def read_user_messages(raw: object) -> list[str]:
@@ -177,22 +174,29 @@ def read_user_messages(raw: object) -> list[str]:
 
     A turn with no known role is left out, and so is any part of a turn that isn't text, such as an image.
     """
-    turns = raw if isinstance(raw, list) else []
-    user_turns = [fields for fields in turns if isinstance(fields, Mapping) and _get_role(fields) == USER]
-    return [_find_text(_get_content(fields)) for fields in user_turns]
+    return [find_text(message) for message in (raw if isinstance(raw, list) else []) if get_role(message) == USER]
 
 
 def count_trailing_errors(turns: Sequence[Turn]) -> int:
     """Count the tool errors that come after the last assistant turn."""
-    last_reply = max((number for number, turn in enumerate(turns) if turn.role == ASSISTANT), default=-1)
-    return sum(len(turn.errors) for turn in turns[last_reply + 1 :])
+    return len(_list_trailing_errors(turns))
 
 
-def _merge_errors(reply: Turn, earlier: Sequence[Turn], unanswered: tuple[ToolError, ...]) -> tuple[ToolError, ...]:
+def _list_trailing_errors(turns: Sequence[Turn]) -> tuple[ToolError, ...]:
+    errors: tuple[ToolError, ...] = ()
+    for turn in reversed(turns):
+        if turn.role == ASSISTANT:
+            break
+        errors = turn.errors + errors
+    return errors
+
+
+def _merge_errors(reply: Turn, earlier: Sequence[Turn]) -> tuple[ToolError, ...]:
     """Return the errors that an assistant turn responds to.
 
     If the turn has a `tool_error` of its own, that describes the most recent error, and overrides what was detected.
     """
+    unanswered = _list_trailing_errors(earlier)
     if not reply.errors:
         return unanswered
     (declared,) = reply.errors
@@ -201,79 +205,110 @@ def _merge_errors(reply: Turn, earlier: Sequence[Turn], unanswered: tuple[ToolEr
     return (*unanswered[:-1], ToolError(declared.kind, {**detected_meta, **declared.meta}))
 
 
-def _get_role(fields: Mapping[str, Any]) -> str | None:
-    role_name = fields.get("role") or fields.get("from")
-    return ASSISTANT if role_name == "function_call" else ROLES.get(str(role_name).strip().lower())
+def _pair_results(results: Sequence[_ReadTurn], pending: list[Call], has_calls: bool, rules: ErrorRules) -> list[Turn]:
+    """Return consecutive tool results in the order of their calls, and remove those calls from `pending`.
+
+    A result answers the first call that has its id. Results without an id take the other calls in order.
+    `has_calls` says whether the last assistant turn made any calls.
+    """
+    calls_have_ids = all(call.id for call in pending)
+    unanswered = dict(enumerate(pending))
+    answers: dict[int, _ReadTurn] = {}
+    unmatched = []
+    for result in results:
+        call_id = result.turn.call_id
+        index = next((index for index, call in unanswered.items() if call_id and call.id == call_id), None)
+        if index is None:
+            unmatched.append(result)
+        else:
+            answers[index] = result
+            del unanswered[index]
+    without_call = []
+    for result in unmatched:
+        call_id = result.turn.call_id
+        if unanswered and call_id and calls_have_ids:
+            raise MalformedTraceError(f'Turn {result.number} answers "{call_id}", which is the id of no open call.')
+        if unanswered:
+            answers[index := min(unanswered)] = result
+            del unanswered[index]
+        elif has_calls or call_id:
+            raise MalformedTraceError(f"Turn {result.number} is a tool result with no call before it.")
+        else:  # An agent that writes its calls as plain text has results with no call to pair with.
+            without_call.append(_finish_result(result, None, rules))
+    turns = [_finish_result(answers[index], pending[index], rules) for index in sorted(answers)]
+    # In ShareGPT's form, one observation holds the results of all the calls before it.
+    answers_all = len(results) == 1 and get_role_name(results[0].message) == "observation"
+    pending[:] = [] if answers_all else unanswered.values()
+    return turns + without_call
 
 
-def _get_content(fields: Mapping[str, Any]) -> object:
-    return fields.get("value") if fields.get("content") is None else fields["content"]
+def _finish_result(result: _ReadTurn, call: Call | None, rules: ErrorRules) -> Turn:
+    """Give a tool result the id and name of its call, and the error that it reports."""
+    turn = replace(result.turn, call_id=call.id, tool_name=call.name) if call else result.turn
+    error = rules.find_error(turn.content, call, result.message.get("is_error") is True)
+    return replace(turn, errors=(error,)) if error and not turn.errors else turn
 
 
-def _find_text(content: object) -> str:
-    """Return what `_read_content` does for a valid user turn, and whatever text there is in any other."""
-    if isinstance(content, int | float):
-        return json.dumps(content)
-    parts = content if isinstance(content, list) else [content]
-    texts = (part.get("text") if isinstance(part, Mapping) else part for part in parts)
-    return "".join(text for text in texts if isinstance(text, str))
+def _read_messages(raw: Sequence[object]) -> Iterator[_ReadTurn]:
+    for number, message in enumerate(raw):
+        try:
+            if not isinstance(message, dict | Mapping):
+                raise MalformedTraceError("is not an object with a role and a content")
+            yield from _read_message(message, number)
+        except MalformedTraceError as error:
+            raise MalformedTraceError(f"Turn {number} {error}.") from None
 
 
-def _read_turn(fields: Mapping[str, Any]) -> Turn:
-    """Read one turn. An error's message continues the sentence "Turn N ..."."""
-    role_name = fields.get("role") or fields.get("from")
-    if role_name == "function_call":  # ShareGPT gives tool calls a role of their own.
-        calls = parse_if_json(fields.get("value") or fields.get("content"))
-        return _read_turn({"role": ASSISTANT, "tool_calls": calls if isinstance(calls, list) else [calls]})
-    role = _get_role(fields)
+def _read_message(message: Message, number: int) -> Iterator[_ReadTurn]:
+    """Yield a turn for each tool result among a message's parts, and one for the rest of it.
+
+    An error's message continues the sentence "Turn N ...".
+    """
+    role = get_role(message)
     if role is None:
-        quoted = json.dumps(role_name, ensure_ascii=False)
+        quoted = json.dumps(get_role_name(message), ensure_ascii=False)
         raise MalformedTraceError(f"has the role {quoted}, not system, user, assistant or tool")
+    content = read_content(message, role)
+    for result in content.results:
+        yield from _read_message(result, number)
+    if content.results and not content.text.strip():
+        return
 
-    content = _read_content(_get_content(fields), role)
-    raw_calls = parse_if_json(fields.get("tool_calls"))
-    if not raw_calls:
-        raw_calls = [fields["function_call"]] if fields.get("function_call") else []
-    if not isinstance(raw_calls, list) or (raw_calls and role != ASSISTANT):
-        raise MalformedTraceError("has `tool_calls`, which must be a list on an assistant turn")
-    is_trained_on = fields.get("weight") != 0
-    if role == ASSISTANT and is_trained_on and not raw_calls and not content.strip():
+    is_target = not is_masked(message)
+    if role == ASSISTANT and is_target and not content.calls and not content.text.strip():
         raise MalformedTraceError("is an assistant turn with no text and no call")
+    calls = tuple(map(_read_call, content.calls))
+    errors = _read_declared_error(message, role, content.text)
+    call_id = _read_id(message.get("tool_call_id")) if role == TOOL else None
+    tool_name = _read_id(message.get("name")) if role == TOOL else None
+    structured = [vars(item) for item in (*calls, *errors)]
+    if not is_encodable(f"{content.text}{content.reasoning}{call_id}{tool_name}") or not is_encodable(structured):
+        raise MalformedTraceError("holds half of a surrogate pair, which is not valid text")
+    turn = Turn(role, content.text, calls, errors, is_target, content.reasoning, call_id, tool_name)
+    yield _ReadTurn(turn, message, number)
 
-    error_kind = fields.get("tool_error")
-    meta = parse_if_json(fields.get("error_meta")) or {}
-    if (error_kind and not isinstance(error_kind, str)) or not isinstance(meta, Mapping):
+
+def _read_declared_error(message: Message, role: str, text: str) -> tuple[ToolError, ...]:
+    """Return the error that a message's own `tool_error` and `error_meta` describe, if any."""
+    if "tool_error" not in message and "error_meta" not in message:
+        return ()
+    kind = message.get("tool_error")
+    meta = parse_if_json(message.get("error_meta")) or {}
+    if (kind and not isinstance(kind, str)) or not isinstance(meta, Mapping):
         raise MalformedTraceError("needs text as its `tool_error`, and an object as its `error_meta`")
     meta = {key: value for key, value in meta.items() if value is not None}
-    errors: tuple[ToolError, ...] = ()
-    if error_kind:
-        errors = (ToolError(error_kind, meta if role == ASSISTANT else {"message": content} | meta),)
-
-    turn = Turn(role, content, tuple(map(_read_call, raw_calls)), errors, is_trained_on)
-    if not is_encodable([content, error_kind, meta, [vars(call) for call in turn.calls]]):
-        raise MalformedTraceError("holds half of a surrogate pair, which is not valid text")
-    return turn
-
-
-def _read_content(value: object, role: str) -> str:
-    """Return a turn's content as text. A list of text parts is joined, and a number or tool result becomes JSON."""
-    if value is None or isinstance(value, str):
-        return value or ""
-    if isinstance(value, list) and value and all(map(_is_text_part, value)):
-        return "".join(part["text"] for part in value)
-    if role == TOOL or isinstance(value, int | float):
-        return json.dumps(value, ensure_ascii=False)
-    raise MalformedTraceError("has content that is not all text")
-
-
-def _is_text_part(part: object) -> bool:
-    return isinstance(part, Mapping) and part.get("type") == "text" and isinstance(part.get("text"), str)
+    return (ToolError(kind, meta if role == ASSISTANT else {"message": text} | meta),) if kind else ()
 
 
 def _read_call(raw: object) -> Call:
     """Read a tool call, with or without OpenAI's `function` wrapper."""
-    call = (raw.get("function") or raw) if isinstance(raw, Mapping) else None
+    outer = raw if isinstance(raw, Mapping) else {}
+    call = outer.get("function") or outer
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
         raise MalformedTraceError("has a call with no name")
-    arguments = call.get("arguments")
-    return Call(call["name"], {} if arguments in (None, "") else parse_if_json(arguments))
+    arguments = next((call[key] for key in _ARGUMENT_KEYS if call.get(key) not in (None, "")), {})
+    return Call(call["name"], parse_if_json(arguments), _read_id(outer.get("id")))
+
+
+def _read_id(value: object) -> str | None:
+    return None if value in (None, "") else str(value)

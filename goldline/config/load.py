@@ -11,7 +11,7 @@ from goldline.config.validation import validate_section
 from goldline.config.yaml import parse_yaml
 from goldline.errors import InputError, suggest
 from goldline.kinds.protocol import Kind
-from goldline.kinds.registry import KINDS, get_kind
+from goldline.kinds.registry import ALIASES, KINDS, get_kind, resolve_alias
 from goldline.schemas.recipe import Recipe
 from goldline.schemas.recipe_locations import RecipeLocations
 
@@ -37,18 +37,21 @@ def load_recipe(recipe: RecipeInput, overrides: Overrides | str | None = None) -
     kind_name = content.get("kind")
     kind_class = None
     if isinstance(kind_name, str):
-        kind_name = kind_name.lower()
+        content["kind"] = kind_name = resolve_alias(kind_name.lower())
         with locations.error_context("kind"):
             kind_class = get_kind(kind_name)
-    kind_sections = {name: content.pop(name) for name in (*KINDS, str(kind_name)) if name in content}
+    kind_sections = {name: content.pop(name) for name in (*KINDS, *ALIASES, str(kind_name)) if name in content}
     validated = validate_section(Recipe, content, locations)
     assert kind_class, "validation has checked that the kind is text"
     for name in kind_sections:
-        if name != validated.kind:
+        if resolve_alias(name) != validated.kind:
             raise InputError(
                 f"{locations.line_of(name)}: this section is not for the kind {validated.kind}. Remove it."
             )
-    settings = validate_section(kind_class.Settings, kind_sections.get(validated.kind, {}), locations, validated.kind)
+    section, *others = list(kind_sections) or [validated.kind]
+    if others:
+        raise InputError(f"{locations.line_of(others[0])}: `{others[0]}` and `{section}` are the same. Keep one.")
+    settings = validate_section(kind_class.Settings, kind_sections.get(section, {}), locations, section)
 
     kind = kind_class(settings, locations)
     kind.exact_leaks = validated.split.leaks == "exact"

@@ -11,7 +11,7 @@ from goldline.schemas.recipe_locations import KeyPath
 Overrides: TypeAlias = Mapping[str, object]
 """New values by dotted key. A number in a key is a position in a list, from 0, as in `sources.0.path`."""
 
-_KEYED_BY_NAME = (("checks", "columns"), ("traces", "error_kinds"))
+_KEYED_BY_NAME = (("checks", "columns"), ("traces", "error_kinds"), ("chat", "error_kinds"))
 """The sections whose keys are the user's own names. In these, a number such as 2024 is a name and not a position."""
 
 

@@ -30,8 +30,8 @@ class Field:
     """Other names that the field's column may have, in lower case."""
     required: bool = False
     """Whether a file must have this column. By default a record must also have a value in it."""
-    alternative: str | None = None
-    """The name of another field whose column is accepted in place of this required one."""
+    alternative: str | tuple[str, ...] | None = None
+    """The name of another field, or of several, whose column is accepted in place of this required one."""
     may_be_blank: bool = False
     """Whether a blank value is kept. Otherwise it counts as missing."""
     stored: bool = True
@@ -54,6 +54,11 @@ class Field:
     """A sentence that says how to do without this field's column, for a file that lacks it."""
     identifying: bool = True
     """Whether the value is part of the hash that serves as the id of a record without one."""
+    part_of: str | None = None
+    """The field that the kind assembles from this one and others.
+
+    Such a field's column also stays one of the user's own, and it identifies only records that lack the other field.
+    """
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -102,9 +107,12 @@ def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], colum
     file_columns = set(map(normalize_name, seen))
     present = {field.name for field in fields if file_columns.intersection(_accepted_names(field, columns))}
     for field in fields:
-        is_needed = (field.required and field.alternative not in present) or field.name in columns
+        alternatives = field.alternative if isinstance(field.alternative, tuple) else (field.alternative,)
+        is_needed = (field.required and present.isdisjoint(alternatives)) or field.name in columns
         if is_needed and field.name not in present:
             accepted = " or ".join(_accepted_names(field, columns))
+            if isinstance(field.alternative, tuple) and field.name not in columns:
+                accepted += f", and none {' or '.join(field.alternative)}"
             raise InputError(
                 f"{name}: no column holds the {field.name}: none is called {accepted}. "
                 f"The file has: {', '.join(seen)}. Rename a column, or name it in the recipe's source, as in "
@@ -132,7 +140,8 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
         for name, column in source_columns.items():
             if normalize_name(name) not in accepted_names:
                 continue
-            user_columns.pop(name, None)
+            if not field.part_of:
+                user_columns.pop(name, None)
             text = as_id(column) if field.name in ("id", "task_id") else as_text(column)
             if field.name != "id" and (is_binary := is_invalid_utf8(column)) is not None:
                 _record_fact(facts, f"{field.name}:binary_column", is_binary, name)

@@ -27,6 +27,8 @@ class Fit(IntEnum):
     """One column has a name that the kind looks for."""
     STRONG = 4
     """Several columns have the kind's names, or the content fits no other kind."""
+    CERTAIN = 5
+    """The columns are those of a well-known format of this kind, whatever they hold."""
 
 
 @dataclass(frozen=True)

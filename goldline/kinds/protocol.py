@@ -16,6 +16,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 |              | `match_texts`   | Gives the text to compare for near duplicates and with benchmarks.          |
 | tokenize     | `texts`         | Yields text to train a tokenizer on, if the recipe trains one.              |
 |              | `encode`        | Turns one shard's rows into token ids.                                      |
+|              | `needs_targets` | Says which rows are dropped if they have no token to learn.                 |
 |              | `target_texts`  | Gives the text that the tokenizer must be able to spell.                    |
 
 Outside a build, `goldline init` calls `guess`, and `goldline predict` calls `prepare_prediction`.
@@ -86,6 +87,8 @@ class Checked:
     rows: pa.Table
     findings: pa.Table = field(default_factory=ROW_FINDINGS.empty_table)
     """A table with the columns of `goldline.schemas.tables.ROW_FINDINGS`."""
+    warnings: Mapping[str, int] = field(default_factory=dict)
+    """From `inspect`: what the build should warn about, and for how many rows. A warning follows the file's name."""
 
 
 @dataclass(frozen=True)
@@ -254,6 +257,10 @@ class Kind(ABC):
     @abstractmethod
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         """Turn one shard's rows into token ids, and say which tokens to train on."""
+
+    def needs_targets(self, rows: pa.Table) -> pa.Array:
+        """Return which rows are dropped if they have no token to learn. By default that is all of them."""
+        return pa.repeat(True, len(rows))
 
     def target_texts(self, rows: pa.Table) -> pa.Array:
         """Return the text that the model learns from each row. By default it is that of `match_texts`."""

@@ -15,6 +15,8 @@ from goldline.kinds.traces.kind import Traces
 
 KINDS: dict[str, type[Kind]] = {"sql": Sql, "text": Text, "traces": Traces, "decisions": Decisions}
 """The built-in kinds. Another package can't replace one of these."""
+ALIASES = {"chat": "traces"}
+"""Other names for built-in kinds. A dataset always records the kind's own name."""
 ENTRY_POINT_GROUP = "goldline.kinds"
 
 
@@ -24,13 +26,18 @@ def kind_names() -> list[str]:
     return [*KINDS, *sorted(installed)]
 
 
+def resolve_alias(name: str) -> str:
+    """Return the kind that an alias stands for, unless another package has a kind of that name."""
+    return ALIASES[name] if name in ALIASES and name not in kind_names() else name
+
+
 def get_kind(name: str) -> type[Kind]:
     """Return the class of a kind, and import it first if it is in another package."""
     if name in KINDS:
         return KINDS[name]
     entry_point = next(iter(entry_points(group=ENTRY_POINT_GROUP, name=name)), None)
     if entry_point is None:
-        raise InputError(f'there is no kind "{name}". {suggest(name, kind_names())}')
+        raise InputError(f'there is no kind "{name}". {suggest(name, [*kind_names(), *ALIASES])}')
     try:
         kind = entry_point.load()
     except (ImportError, AttributeError) as error:

@@ -13,8 +13,9 @@ from goldline.gold.alternatives import read_other_golds
 from goldline.gold.canonical import list_question_keys
 from goldline.schemas.folding import LOOSE_CHARACTERS, fold_document, fold_keeping_numbers, fold_loosely
 from goldline.schemas.leaks import LeakKey, Rule, fold_state, fold_turns, list_conversation_keys, list_state_keys
+from goldline.schemas.messages import MalformedTraceError
 from goldline.schemas.nested import parse_if_json
-from goldline.schemas.traces import SYSTEM, MalformedTraceError, read_turns
+from goldline.schemas.traces import SYSTEM, read_turns
 
 Row: TypeAlias = Mapping[str, Any]
 

@@ -58,6 +58,13 @@ def _holds_if_kept(data: PyArrowData, condition: pa.ChunkedArray) -> pa.ChunkedA
     return pc.or_kleene(pc.equal(data.table["fate"], DROPPED), condition.fill_null(False))
 
 
+def _holds_if_learnt(data: PyArrowData, condition: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Excuse also the rows that a kind keeps without targets, which a column `needs_targets` may point out."""
+    if "needs_targets" in data.table.column_names:
+        condition = pc.or_kleene(pc.invert(data.table["needs_targets"]), condition)
+    return _holds_if_kept(data, condition)
+
+
 def _origin_columns(*position_checks: Check) -> dict[str, Column]:
     is_not_negative = _check("is_not_negative", lambda data: pc.greater_equal(data.table[data.key], 0), "it is below 0")
     return {
@@ -87,12 +94,12 @@ IS_FATE_IF_KEPT = _check(
 )
 HAS_TOKENS_IF_KEPT = _check(
     "has_tokens_if_kept",
-    lambda data: _holds_if_kept(data, pc.greater(data.table["token_count"], 0)),
+    lambda data: _holds_if_learnt(data, pc.greater(data.table["token_count"], 0)),
     "the row is kept, but has no tokens",
 )
 HAS_TARGETS_IF_KEPT = _check(
     "has_targets_if_kept",
-    lambda data: _holds_if_kept(data, pc.greater(pc.list_value_length(data.table["targets"]), 0)),
+    lambda data: _holds_if_learnt(data, pc.greater(pc.list_value_length(data.table["targets"]), 0)),
     "the row is kept, but has no targets",
 )
 SPANS_ARE_INSIDE_TOKENS = _check(

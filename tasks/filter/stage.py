@@ -1,6 +1,6 @@
 """The filter stage: apply `where` and `checks`, the kind's own checks, such as the gold audit, and then `limit`."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,10 +22,11 @@ from goldline.engine.shards import (
     write_table,
 )
 from goldline.engine.user_columns import ColumnTypes
-from goldline.engine.work import CachedFile, WorkUnit
-from goldline.errors import InputError
+from goldline.engine.work import CachedFile, Outputs, WorkUnit, read_summary, write_summary
+from goldline.errors import InputError, format_count
 from goldline.kinds.protocol import AttachedFiles, Checked
 from goldline.schemas.tables import FINDINGS, ORIGIN
+from goldline.sources.fetch.selection import format_names
 from goldline.tasks.context import BuildContext
 from goldline.tasks.filter.attachments import copy_attachments
 from goldline.tasks.filter.checks.unique import drop_repeats
@@ -37,6 +38,8 @@ from goldline.tasks.validate.invalid import check_invalid_share
 from goldline.tokenizing.encoder import encoder_for
 from goldline.tokenizing.vocabulary import Vocabulary
 
+MAX_KIND_WARNINGS = 10
+"""How many of a kind's warnings are shown for one source."""
 _FINDINGS_FILE = "findings.arrow"
 
 
@@ -58,6 +61,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     check_invalid_share(replace(rows, shards=shards), plan)
     _check_some_row_is_left(shards, plan)
     _warn_about_emptied_sources(shards, source_numbers, context)
+    _give_kind_warnings(shards, inspected, source_numbers, context)
 
     shard_findings = [outputs[_FINDINGS_FILE] for outputs in inspected]
     judged = run_here(JudgeAllRows(shards, shard_findings, attachments.files, plan), plan.cache)
@@ -121,6 +125,7 @@ class InspectShard(ShardUnit):
         checked = plan.kind.inspect(rows, self.attached, plan.cache.root / "verdicts", encoder)
         write_changed_columns(original, checked.rows, folder / PART_FILE)
         write_table(checked.findings, folder / _FINDINGS_FILE)
+        write_summary(folder, dict(checked.warnings))
 
 
 @dataclass(frozen=True)
@@ -187,6 +192,25 @@ def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:
             f"{plan.locations.line_of('where')}: no record is left: {marks.format_counts(reasons)}. "
             f"Widen the filter, or fix the records.\nFor example: {example}"
         )
+
+
+def _give_kind_warnings(
+    shards: Sequence[Shard], inspected: Sequence[Outputs], source_numbers: Mapping[str, int], context: BuildContext
+) -> None:
+    """Give each warning from the kind's `inspect` once for a source, starting with those about the most rows."""
+    row_counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
+    for shard, outputs in zip(shards, inspected, strict=True):
+        for message, count in read_summary(outputs).items():
+            row_counts[source_numbers[shard.source]][message][shard.source] += count
+    for by_message in row_counts.values():
+        ranked = sorted(by_message.items(), key=lambda entry: (-entry[1].total(), entry[0]))
+        for message, by_file in ranked[:MAX_KIND_WARNINGS]:
+            context.progress.warn(
+                f"{format_names(list(by_file), 3)}, {format_count(by_file.total(), 'row')}: {message}"
+            )
+        if others := ranked[MAX_KIND_WARNINGS:]:
+            names = list(dict.fromkeys(name for _, by_file in others for name in by_file))
+            context.progress.warn(f"{format_names(names, 3)}: the ledger has {len(others):,} more such warnings.")
 
 
 def _warn_about_emptied_sources(

@@ -30,7 +30,8 @@ def record_columns(
     `source_`. The file's name is `source_file`, and also `source` unless the user has a column of that name.
     `derived_columns` are those that the kind adds to the dataset.
     """
-    columns = {field.name: rows[field.name] for field in fields}
+    # A field that is only a part of another is also among the user's columns, where it has its own type.
+    columns = {field.name: rows[field.name] for field in fields if not field.part_of}
     typed = user_columns.read_typed(rows, types)
     columns |= {name: typed[original] for original, name in user_columns.avoid_names(columns, types).items()}
     kind_columns = [*(field.name for field in fields if field.stored), *derived_columns]

@@ -97,7 +97,7 @@ class WriteOutputFiles(WorkUnit):
             kept_notes = rows["notes"].filter(marks.is_kept(rows))
             notes.update(marks.count_values(pc.list_flatten(pc.split_pattern(kept_notes, " "))))
             stored_rows, has_tokens = self._select_stored_columns(rows), rows["token_count"].to_numpy() > 0
-            rows_to_check.append(self._select_checked_columns(stored_rows, rows["fate"]))
+            rows_to_check.append(self._select_checked_columns(stored_rows, rows))
             for fate in FATES:
                 has_fate = pc.equal(rows["fate"], fate).to_numpy()
                 tables[fate].append(stored_rows.filter(has_fate))
@@ -123,10 +123,11 @@ class WriteOutputFiles(WorkUnit):
         files.append(_finish_file("ledger", "ledger", folder / "ledger.parquet"))
         write_summary(folder, asdict(OutputSummary(files, row_counts, token_counts, dict(reasons), dict(notes))))
 
-    def _select_checked_columns(self, stored_rows: pa.Table, fates: pa.ChunkedArray) -> pa.Table:
+    def _select_checked_columns(self, stored_rows: pa.Table, rows: pa.Table) -> pa.Table:
         """Return the columns that the schema of the rows needs. A user's own column called `verdict` is not one."""
         names = [*ROWS.names, "verdict"] if "verdict" in self.plan.kind.derived_columns else ROWS.names
-        return stored_rows.select(names).append_column("fate", fates)
+        needs_targets = self.plan.kind.needs_targets(rows)
+        return marks.with_columns(stored_rows.select(names), fate=rows["fate"], needs_targets=needs_targets)
 
     def _select_stored_columns(self, rows: pa.Table) -> pa.Table:
         """Return the columns that every dataset has, then the kind's, and then the user's own."""

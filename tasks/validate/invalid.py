@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.arrays import contiguous, strings
+from goldline.engine import marks
 from goldline.engine.shards import Shard
 from goldline.errors import InputError
 from goldline.tasks.plan import Plan
@@ -18,14 +19,17 @@ _EXAMPLES_SHOWN = 3
 
 
 def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
-    """Raise an `InputError` with examples if a file has more invalid records than `max_invalid` allows."""
+    """Raise an `InputError` with examples if a file has more invalid or malformed records than `max_invalid` allows."""
     counts = Counter[str]()
+    malformed_sources = set[str]()
     examples = defaultdict[str, list[str]](list)
     for shard in rows.shards:
         marked = shard.read(["position", "stage", "reason", "detail"])
-        invalid = marked.filter(pc.equal(marked["reason"], "invalid"))
+        invalid = marked.filter(pc.field("reason").isin(["invalid", "malformed"]))
         if len(invalid):
             counts[shard.source] += len(invalid)
+            if "malformed" in marks.count_values(invalid["reason"]):
+                malformed_sources.add(shard.source)
             first = invalid[:_EXAMPLES_SHOWN]
             for position, detail in zip(first["position"], details_with_file_lines(shard, first), strict=True):
                 examples[shard.source].append(f"  position {position}: {detail}")
@@ -41,7 +45,8 @@ def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
             if all_invalid:
                 advice = "Fix the file." if plan.recipe.checks.is_empty else "Fix the file, or the recipe's `checks`."
             where = plan.locations.line_of("sources", file.source_number)
-            headline = f"{where}: {file.name} has {invalid_count:,} invalid records in {record_count:,}. {advice}"
+            what = "invalid or malformed" if file.name in malformed_sources else "invalid"
+            headline = f"{where}: {file.name} has {invalid_count:,} {what} records in {record_count:,}. {advice}"
             raise InputError("\n".join([headline, *examples[file.name][:_EXAMPLES_SHOWN]]))
 
 

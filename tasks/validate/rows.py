@@ -50,7 +50,11 @@ def list_row_ids(records: pa.Table, fields: Sequence[Field]) -> list[str]:
 
 
 def _hash_content(records: pa.Table, fields: Sequence[Field]) -> tuple[pa.Array, Indices]:
-    return _hash_rows(records.select([field.name for field in fields if field.identifying and field.name != "id"]))
+    columns = {field.name: records[field.name] for field in fields if field.identifying and field.name != "id"}
+    for field in fields:
+        if field.part_of:
+            columns[field.name] = pc.if_else(records[field.part_of].is_valid(), None, records[field.name])
+    return _hash_rows(pa.table(columns))
 
 
 def _choose_ids(own_ids: pa.ChunkedArray, content: pa.Array) -> pa.ChunkedArray:

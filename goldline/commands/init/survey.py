@@ -9,8 +9,8 @@ from typing import Any
 from goldline.arrays import strings
 from goldline.engine.marks import count_values
 from goldline.errors import InputError
-from goldline.kinds.guessing import Guess, Sample
-from goldline.kinds.registry import get_kind, kind_names
+from goldline.kinds.guessing import Fit, Guess, Sample
+from goldline.kinds.registry import KINDS, get_kind, kind_names, resolve_alias
 from goldline.progress import Progress, WarningRecorder
 from goldline.schemas.recipe import Address
 from goldline.sources.cells import as_text
@@ -84,7 +84,7 @@ def survey_files(
 
     If the files have several layouts, only one is chosen, and the others are named in warnings.
     """
-    kinds = [kind] if kind else kind_names()
+    kinds = [resolve_alias(kind)] if kind else kind_names()
     with_documents = any(get_kind(name).reads_documents for name in kinds)
     source = Address.model_validate({"path": address, **options.recipe_keys()})
     listing = list_source(source, Path.cwd(), cache, progress, with_documents)
@@ -164,6 +164,9 @@ def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequ
         expected = "any kind of data" if len(kinds) > 1 else f"the kind {kinds[0]}"
         raise InputError(f"{file.name}: its columns ({format_names(list(values), 5)}) don't match {expected}.")
     best_kind = max(guesses, key=lambda kind: guesses[kind].fit)
+    if best_kind == "traces":
+        # Chats have so many forms that a kind from another package which has these very columns is the closer fit.
+        best_kind = next((kind for kind in guesses if kind not in KINDS and guesses[kind].fit >= Fit.STRONG), best_kind)
     guess = guesses[best_kind]
     columns = frozenset(column.strip().casefold() for column in values)
     return SurveyedFile(file, best_kind, guess, columns, split_column)

@@ -1,5 +1,7 @@
-"""The `traces` kind: chats and agent traces, in which the assistant's turns are trained on.
+"""The `traces` kind, also called `chat`: conversations in which the assistant's turns are trained on.
 
-`kind` has the class that the stages call. `records` parses a record, `encoding` tokenizes it, and `settings` is the
-recipe's section. `goldline.schemas.rows.traces` says what a valid trace is.
+`kind` has the class that the stages call. `records` parses a record, for which `forms` assembles its fields and `cells`
+reads each one. `unused` reports what was not read, `preferences` checks pairs and labels, and `encoding` tokenizes.
+`guess` serves `goldline init`, and `settings` is the recipe's section. `goldline.schemas.rows.traces` says what a valid
+trace is.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,14 +11,26 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import strings
+from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
-from goldline.kinds.guessing import Fit, Guess, Sample
+from goldline.kinds.fields import normalize_name
+from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
+from goldline.kinds.traces import preferences
 from goldline.kinds.traces.encoding import encode_prompt, encode_traces
-from goldline.kinds.traces.records import FIELDS, TURNS_FIELD, parse_traces, tabulate_facts
+from goldline.kinds.traces.forms import ANSWER_FIELDS, FORM_FIELDS
+from goldline.kinds.traces.guess import guess_chats
+from goldline.kinds.traces.records import (
+    FIELDS,
+    PREDICTION_FIELDS,
+    parse_records,
+    read_traces,
+    tabulate_facts,
+    tabulate_traces,
+)
 from goldline.kinds.traces.settings import TraceSettings
+from goldline.kinds.traces.unused import mark_unused
 from goldline.kinds.validation import drop_failures, find_failures, read_and_validate
 from goldline.matching.exact import digests
 from goldline.schemas.folding import fold
@@ -33,8 +46,6 @@ from goldline.tokenizing.encoder import Encoder
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
-_CHAT_PATTERN = r'\[\s*\{.*"role"\s*:'
-
 
 class Traces(Kind):
     """Conversations between a user, an assistant and its tools."""
@@ -42,7 +53,8 @@ class Traces(Kind):
     Settings = TraceSettings
     settings: TraceSettings
     fields = FIELDS
-    derived_columns = ("tool_errors", "recoveries", SEQUENCES)
+    derived_columns = ("prompt_length", "rejected_turns", "is_desirable", "tool_errors", "recoveries", SEQUENCES)
+    judge_columns = preferences.CLAIM_COLUMNS
     shard_rows = 2000
     has_leak_keys = True
     large_group_advice = "give each trace a `task_id`, or name another column as `split.group`"
@@ -50,11 +62,13 @@ class Traces(Kind):
     def __init__(self, settings: TraceSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
         self._error_rules = ErrorRules(settings.error_pattern, settings.error_kinds)
+        self._ignored = set(map(normalize_name, settings.ignore))
 
     def cache_settings(self) -> dict[str, Json]:
         # The error kinds are stored as pairs, because their order matters and a manifest sorts the keys of an object.
         error_kinds = [[kind, pattern] for kind, pattern in self.settings.error_kinds.items()]
-        return super().cache_settings() | {"error_kinds": error_kinds}
+        settings = super().cache_settings() | {"error_kinds": error_kinds}
+        return {name: value for name, value in settings.items() if name != "ignore" or value}
 
     def schema(self) -> DataFrameSchema:
         from goldline.schemas.rows.traces import RECORD
@@ -62,10 +76,12 @@ class Traces(Kind):
         return RECORD
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
-        """Parse and validate each trace, count its tool errors, and drop it if its reward is too low."""
+        """Assemble and validate each trace, count its tool errors, and drop it if it has a low reward or is a tie."""
         from goldline.schemas.rows.traces import TRACE
 
-        parsed = parse_traces(rows, self._error_rules)
+        ignored_fields = self._ignored.intersection(FORM_FIELDS)
+        rows = marks.with_columns(rows, **dict.fromkeys(ignored_fields, pa.nulls(len(rows), pa.string())))
+        parsed = parse_records(rows, self._error_rules)
         facts = tabulate_facts(rows, parsed)
         rows = drop_failures(rows, facts, TRACE)
 
@@ -81,32 +97,49 @@ class Traces(Kind):
         )
         low_rewards = strings([self._explain_low_reward(reward) for reward in rows["reward"].to_pylist()])
         rows = marks.drop(rows, "filter", "reward", low_rewards)
+        rows = preferences.add_claims(preferences.drop_equal_answers(rows, traces), traces)
+        checked = mark_unused(rows, parsed, self._ignored)
+        rows = marks.with_columns(checked.rows, **tabulate_traces(parsed))
+
+        details = pc.if_else(self.needs_targets(rows), None, "its label is false, so none of it is learnt.")
+        rows = marks.note(rows, "filter", "undesirable", details)
         ends_on_error = pa.array([bool(trace and count_trailing_errors(trace.turns)) for trace in traces], pa.bool_())
         details = pc.if_else(ends_on_error, "it ends on a tool error, with no reply to learn from.", None)
-        return Checked(marks.note(rows, "filter", "unanswered-error", details))
+        return Checked(marks.note(rows, "filter", "unanswered-error", details), warnings=checked.warnings)
+
+    def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
+        return Checked(preferences.drop_contradictions(checked.rows), checked.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Group traces by task, or else by their turns before the first reply. System turns are never compared."""
         openings: list[str | None] = []
         conversations: list[str | None] = []
+        variants: list[str | None] = []
         for trace in self._read_traces(rows):
             if trace is None:
                 openings.append(None)
                 conversations.append(None)
+                variants.append(None)
                 continue
             turns = [turn for turn in trace.turns if turn.role != SYSTEM]
             # An assistant turn at the very start is a greeting, not a reply.
             first_reply = next((index for index in range(1, len(turns)) if turns[index].role == ASSISTANT), None)
             openings.append(fold_turns(turns[:first_reply], fold))
             conversations.append(fold_turns(turns))
-        conversation_digests = digests(strings(conversations))
+            variants.append(_describe_variant(trace))
+        conversation_texts = strings(conversations)
         task_ids = rows["task_id"].combine_chunks()
+        duplicate_keys = digests(pc.binary_join_element_wise(conversation_texts, strings(variants), ""))
+        # Each attempt at a task is a version of it, which keeps a held-out task's other attempts out of train.
+        is_version = task_ids.is_valid()
+        if self.similarity:  # Judgements of different answers to one prompt are not near duplicates either.
+            is_version = pc.or_(is_version, pc.or_(rows["rejected_turns"].is_valid(), rows["is_desirable"].is_valid()))
+        versions = pc.binary_join_element_wise(rows["content"], strings(variants), "", null_handling="replace")
         return Keys(
             group=pc.coalesce(task_ids, strings(openings)),
-            leak=conversation_digests,
-            duplicate=conversation_digests,
-            # Each attempt at a task is a version of it, which keeps a held-out task's other attempts out of train.
-            version=pc.if_else(task_ids.is_valid(), rows["content"].combine_chunks(), None),
+            leak=digests(conversation_texts),
+            duplicate=duplicate_keys,
+            version=contiguous(pc.if_else(is_version, versions, None)),
         )
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
@@ -118,8 +151,10 @@ class Traces(Kind):
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
         for trace in filter(None, self._read_traces(rows)):
-            for turn in trace.turns:
+            for turn in (*trace.turns, *trace.rejected):
                 yield turn.content
+                if turn.reasoning:
+                    yield turn.reasoning
                 for call in turn.calls:
                     yield json.dumps(call.as_function(), ensure_ascii=False)
 
@@ -127,26 +162,22 @@ class Traces(Kind):
         pairs = zip(self._read_traces(rows), marks.is_kept(rows).to_pylist(), strict=True)
         return encode_traces(rows, [trace if is_kept else None for trace, is_kept in pairs], encoder)
 
+    def needs_targets(self, rows: pa.Table) -> pa.Array:
+        """Keep the rows that are labelled false, which have nothing to learn but can be exported for KTO."""
+        return contiguous(rows["is_desirable"].fill_null(True))
+
     def target_texts(self, rows: pa.Table) -> pa.Array:
         """Return the assistant's turns that are trained on, with their tool calls."""
         texts = []
         for trace in self._read_traces(rows):
             replies = [turn for turn in trace.turns if turn.role == ASSISTANT and turn.is_target] if trace else []
             calls = [json.dumps(call.as_function(), ensure_ascii=False) for turn in replies for call in turn.calls]
-            texts.append(" ".join([*(turn.content for turn in replies), *calls]))
+            texts.append(" ".join([*(turn.reasoning + turn.content for turn in replies), *calls]))
         return strings(texts)
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
-        """Recognize a file by a column that holds lists of messages, or that has one of the usual names for them."""
-        named_column = sample.find_field(TURNS_FIELD)
-        chat_columns = sample.matching(_CHAT_PATTERN)
-        if not named_column and not chat_columns:
-            return None
-        columns = {"turns": chat_columns[0]} if chat_columns and named_column not in chat_columns else {}
-        task_column = sample.find_column("task_id") or ""
-        fit = Fit.STRONG if chat_columns else Fit.BY_CONTENT
-        return Guess(fit, columns, group=lambda record: record.get(task_column))
+        return guess_chats(sample)
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
@@ -154,8 +185,16 @@ class Traces(Kind):
         from goldline.schemas.rows.traces import PROMPT, RECORD
 
         tokenizer = ConversationTokenizer(Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer))
-        records = read_and_validate(path, str(path), FIELDS, RECORD)
-        parsed = parse_traces(records, ErrorRules())
+        records = read_and_validate(path, str(path), PREDICTION_FIELDS, RECORD)
+        # A record's own answer is left out, so that a file of test cases can be given as it is.
+        unread = {
+            *ANSWER_FIELDS,
+            "rejected",
+            "label",
+            *map(normalize_name, dataset.settings("traces").get("ignore", ())),
+        }
+        blanks = dict.fromkeys(unread.intersection(FORM_FIELDS), pa.nulls(len(records), pa.string()))
+        parsed = parse_records(marks.with_columns(records, **blanks), ErrorRules(), needs_answer=False)
         failures = find_failures(tabulate_facts(records, parsed), PROMPT)
         problems = pc.coalesce(records["problem"], failures.details).to_pylist()
         prompts: list[list[int]] = [[] for _ in parsed]
@@ -184,4 +223,13 @@ class Traces(Kind):
 
     def _read_traces(self, rows: pa.Table) -> list[Trace | None]:
         """Return each row's trace, or None for one that can't be parsed, which `inspect` has already dropped."""
-        return [row.trace for row in parse_traces(rows, self._error_rules)]
+        return read_traces(rows, self._error_rules)
+
+
+def _describe_variant(trace: Trace) -> str:
+    """Return a digest of what keeps two rows with one conversation from being duplicates, or "" for a plain chat."""
+    replies = [turn for turn in (*trace.turns, *trace.rejected) if turn.role == ASSISTANT]
+    if not trace.rejected and trace.label is None and all(turn.is_target and not turn.reasoning for turn in replies):
+        return ""
+    lessons = [(turn.is_target, fold(turn.reasoning)) for turn in replies]
+    return hashlib.sha256(json.dumps([trace.label, fold_turns(trace.rejected), lessons]).encode()).hexdigest()[:32]

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from goldline.kinds.settings import MatchSettings
-from goldline.schemas.recipe import Text
+from goldline.schemas.recipe import OneOrMore, Text
 from goldline.schemas.traces import DEFAULT_ERROR_PATTERN
 
 
@@ -30,3 +30,5 @@ class TraceSettings(MatchSettings):
     """A regular expression. A tool result that contains a match counts as an error."""
     error_kinds: dict[Text, Pattern] = Field(default_factory=dict)
     """Names for kinds of tool error, each with a regular expression. An error gets the first kind that matches it."""
+    ignore: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
+    """Columns, and keys of turns, not to warn about. A field among them, such as `label` or `system`, is not read."""

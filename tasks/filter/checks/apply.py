@@ -41,7 +41,7 @@ class RecordChecks:
 
         self._schema: UserSchema | None = None
         if plan.checks_code:
-            user_columns = self._available[len(field_names) :][: len(column_types)]
+            user_columns = self._available[sum(not field.part_of for field in plan.kind.fields) :][: len(column_types)]
             with plan.locations.error_context("checks", "schema"):
                 self._schema = schema = match_schema(plan.checks_code, self._available, user_columns)
             self._unique_types += [{name: schema.types[name] for name in names} for names in schema.unique]

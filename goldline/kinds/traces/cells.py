@@ -1,0 +1,105 @@
+"""Read the cells of a chat record, which all arrive as text: lists of messages, labels and tool definitions."""
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from goldline.schemas.messages import get_role
+from goldline.schemas.nested import parse_if_json
+
+_LABELS = {
+    **dict.fromkeys(("true", "1", "1.0", "yes", "good", "correct", "desirable", "chosen", "accepted"), True),
+    **dict.fromkeys(("false", "0", "0.0", "-1", "-1.0", "no", "bad", "incorrect", "undesirable", "rejected"), False),
+}
+_LIST_START = re.compile(r"\s*[\[{]")
+_MESSAGES_START = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
+_KNOWN_ROLE = re.compile(r"""["'](role|from)["']\s*:\s*["'](system|user|human|assistant|gpt)["']""")
+_MISSING_COMMA = re.compile(r"(?<=[}\]])(?=\n +[\[{])")
+_SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
+
+
+class InvalidRecordError(ValueError):
+    """A record's fields don't make a conversation. The message becomes the ledger's detail."""
+
+
+def parse_nested(text: str) -> object:
+    """Parse a list or an object that is written in JSON, or in Python's syntax, as pandas writes it to a CSV file.
+
+    Any other text is returned unchanged.
+    """
+    value = parse_if_json(text)
+    if not isinstance(value, str) or not _LIST_START.match(text):
+        return value
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            # NumPy separates an array's items with line breaks, which can't occur inside one of its strings.
+            value = ast.literal_eval(_MISSING_COMMA.sub(",", text.strip()))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+    return value if _is_json_value(value) else text
+
+
+def read_messages(text: str, name: str) -> list[Any] | None:
+    """Return the messages that the field `name` holds, or None if it holds plain text."""
+    if not _LIST_START.match(text):
+        return None
+    value = parse_nested(text)
+    if isinstance(value, str) and _MESSAGES_START.match(text) and _KNOWN_ROLE.search(text):
+        raise InvalidRecordError(f"{name} starts like a list of messages, but is not valid JSON")
+    messages = value if isinstance(value, list) else [value]
+    # An answer can itself be JSON with a key such as `role`, so a message also needs a known role and a content.
+    is_chat = any(get_role(item) and item.keys() & {"content", "value", "tool_calls"} for item in messages)
+    return messages if is_chat else None
+
+
+def read_text_or_parts(text: str) -> object:
+    """Return a message's content: a list of text parts if the cell holds one, as Anthropic's `system` can."""
+    parts = parse_nested(text) if _LIST_START.match(text) else None
+    is_parts = isinstance(parts, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
+    return parts if parts and is_parts else text
+
+
+def read_transcript(text: str) -> list[Any] | None:
+    """Return the messages of a text in the form `Human: ... Assistant: ...`, or None for any other text."""
+    if not text.lstrip().startswith("Human:") or "\n\nAssistant:" not in text:
+        return None
+    _, *pieces = _SPEAKER.split(text)
+    return [
+        {"role": "user" if speaker == "Human" else "assistant", "content": content}
+        for speaker, content in zip(pieces[::2], pieces[1::2], strict=True)
+    ]
+
+
+def read_history(text: str) -> list[Any]:
+    """Return the messages of Alpaca's `history`, which is a list of pairs of a request and its reply."""
+    if (messages := read_messages(text, "history")) is not None:
+        return messages
+    pairs = parse_nested(text)
+    if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+        raise InvalidRecordError("history is not a list of [request, reply] pairs, or of messages")
+    roles = ("user", "assistant")
+    return [{"role": role, "content": content} for pair in pairs for role, content in zip(roles, pair, strict=True)]
+
+
+def read_label(text: str | None) -> bool | None:
+    """Return whether a label calls the reply desirable, or None if it is something else, such as a category."""
+    return _LABELS.get(text.strip().lower()) if text else None
+
+
+def normalize_tool(tool: object) -> object:
+    """Return a tool's definition in OpenAI's form, which chat templates expect, if it is bare or in Anthropic's."""
+    if not isinstance(tool, dict) or "function" in tool or "name" not in tool:
+        return tool
+    if tool.get("type") not in (None, "function", "custom"):
+        return tool
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
+    return {"type": "function", "function": function}
+
+
+def _is_json_value(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json_value(member) for key, member in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_json_value, value))
+    return value is None or isinstance(value, str | int | float)
