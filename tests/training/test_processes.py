@@ -13,6 +13,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from benchmarks.synthetic import write_synthetic_dataset
 from goldline.schemas.train import LoraSettings, TrainSettings
 from goldline.store.runs import Run
 from goldline.training.loop import train
@@ -52,11 +53,12 @@ def train_with_two_processes(dataset, *flags):
     return json.loads(subprocess.check_output(list(map(str, command)), env=os.environ | loopback, timeout=300))
 
 
-@pytest.mark.parametrize("objective", ["pretrain", "sft"])
-def test_two_processes_resume_a_single_process_run_and_reach_the_same_result(datasets, objective):
-    """Three rows split unevenly over two processes. The third step of `sft` has one row, so a process is idle."""
-    dataset = datasets[objective]
-    settings = TrainSettings(TINY_MODEL, steps=4, batch_size=3, checkpoint_every=1, keep_checkpoints=9, device="cpu")
+@pytest.mark.parametrize("objective", ["pretrain", "sft", "dpo"])
+def test_two_processes_resume_a_single_process_run_and_reach_the_same_result(datasets, objective, tmp_path):
+    """Three rows split unevenly over two processes. The third step of seven rows has one, so a process is idle."""
+    dataset = datasets.get(objective) or write_synthetic_dataset(tmp_path / objective, objective, 64, 7)
+    settings = TrainSettings(TINY_MODEL, objective, steps=4, batch_size=3, learning_rate=0.001, device="cpu")
+    settings = replace(settings, checkpoint_every=1, keep_checkpoints=9)
     run = train(dataset, settings)
     expected_metrics = run.metrics()
     expected_weights = load_file(shutil.move(run.model, dataset.folder / "single") / "model.safetensors")
@@ -64,12 +66,12 @@ def test_two_processes_resume_a_single_process_run_and_reach_the_same_result(dat
         shutil.rmtree(later_checkpoint)
 
     flags = ["--steps", 4, "--batch-size", 3, "--checkpoint-every", 1, "--micro-batch-tokens", 1]
-    result = train_with_two_processes(dataset, *flags)
+    result = train_with_two_processes(dataset, *flags, "--objective", objective, "--learning-rate", 0.001)
     assert (Run.open(result["run"]), result["device"]) == (run, "2 × cpu")
     torch.testing.assert_close(load_file(run.model / "model.safetensors"), expected_weights, atol=2e-5, rtol=1e-4)
     for actual, expected in zip(run.metrics(), expected_metrics, strict=True):
         assert (actual.loss, actual.gradient_norm) == pytest.approx((expected.loss, expected.gradient_norm), 1e-4)
-        if objective == "pretrain":
+        if objective != "sft":
             assert actual.validation_loss == pytest.approx(expected.validation_loss, 1e-4)
 
 
