@@ -6,5 +6,5 @@
 | `rows/` | valid rows of each kind, and the published tables, as pandera schemas |
 | `traces`, `decisions` | the nested values in rows of those two kinds |
 | `manifest`, `tables`, `reasons`, `findings` | a published version |
-| `run`, `evaluations` | a training run and its scores |
+| `run`, `evaluations/` | a training run and its scores |
 """
