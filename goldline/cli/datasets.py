@@ -260,10 +260,13 @@ def verify(address: Address, json: Json = False) -> None:
 def export(
     address: Address,
     folder: Annotated[Path, Argument(metavar="OUT", help="The folder to write. It must be new or empty.")],
-    to: Annotated[str, Option(metavar="FORMAT", help="One of megatron, nanogpt, datasets, jsonl and verl.")],
+    to: Annotated[
+        str,
+        Option(metavar="FORMAT", help="One of megatron, nanogpt, datasets, jsonl, verl, trl-sft, trl-dpo and trl-kto."),
+    ],
 ) -> None:
     """Export a dataset for another trainer, with its tokenizer, its manifest and a dataset card."""
     from goldline.commands.export import export as export_dataset
 
-    for path in export_dataset(_open_dataset(address), to, folder):
+    for path in export_dataset(_open_dataset(address), to, folder, err.print):
         out.print(str(path))

@@ -7,7 +7,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Callable
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +15,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from goldline.commands.card import render_card
-from goldline.errors import InputError, suggest
+from goldline.commands.export_chats import TRL_FORMATS, has_prompts, list_message_fields
+from goldline.errors import InputError, format_count, suggest
 from goldline.files import temporary_path
 from goldline.gold.databases import copy_standalone
 from goldline.loaders.prompts import prompt_table
 from goldline.schemas.manifest import SPLITS, STREAM
+from goldline.schemas.tables import REJECTED
+from goldline.sources.readers.options import Warn, log_warning
 from goldline.store.dataset import Dataset
 from goldline.store.layout import VERSIONS_FOLDER
 
@@ -45,13 +48,14 @@ def compute_score(data_source, solution_str, ground_truth, extra_info, **_):
 '''
 
 
-def export(dataset: Dataset, format_name: str, out: Path) -> list[Path]:
+def export(dataset: Dataset, format_name: str, out: Path, warn: Warn = log_warning) -> list[Path]:
     """Write the dataset, its tokenizer, manifest and card to the new folder `out`, and return that folder's contents.
 
     The folder is written under a temporary name and then renamed, so a failed export leaves nothing behind.
     """
-    if format_name not in FORMATS:
-        raise InputError(f'There is no export format "{format_name}". {suggest(format_name, FORMATS)}')
+    names = [*FORMATS, *TRL_FORMATS]
+    if format_name not in names:
+        raise InputError(f'There is no export format "{format_name}". {suggest(format_name, names)}')
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder. Name a new or empty folder.")
     draft = temporary_path(out.resolve())
@@ -60,12 +64,20 @@ def export(dataset: Dataset, format_name: str, out: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"{out} can't be written ({error.strerror}). Name another folder.") from None
     try:
-        FORMATS[format_name](dataset, draft)
+        if format_name in TRL_FORMATS:
+            TRL_FORMATS[format_name].write(dataset, draft, warn)
+        else:
+            FORMATS[format_name](dataset, draft)
         dataset.save_tokenizer(draft / "tokenizer")
         _write_description(dataset, draft)
         draft.replace(out.resolve())
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    if format_name == "jsonl" and (count := dataset.manifest.notes.get("undesirable")):
+        warn(
+            f"The files have {format_count(count, 'row')} with a false label, which a trainer that ignores labels "
+            "would learn. For SFTTrainer, export to `trl-sft`."
+        )
     return sorted(out.iterdir())
 
 
@@ -148,12 +160,17 @@ def _write_datasets(dataset: Dataset, folder: Path) -> None:
 
 
 def _write_jsonl(dataset: Dataset, folder: Path) -> None:
-    """Write each split's rows, without their tokens, as JSON Lines."""
+    """Write each split's rows, without their tokens, as JSON Lines. A chat also gets `messages`."""
+    is_chat = dataset.manifest.kind == "traces"
+    with_prompts = is_chat and has_prompts(dataset)
     for split in _nonempty_splits(dataset):
         with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as file:
             for path in dataset.paths("rows", split):
-                for row in pq.ParquetFile(path).read().drop_columns(["targets", "record_hash"]).to_pylist():
-                    record = {name: _to_json_value(value) for name, value in row.items()}
+                rows = pq.ParquetFile(path).read().drop_columns(["targets", "record_hash"])
+                rows = rows.select([name for name in rows.column_names if name != REJECTED or not is_chat])
+                added = list_message_fields(rows, with_prompts) if is_chat else repeat({}, len(rows))
+                for row, fields in zip(rows.to_pylist(), added, strict=True):
+                    record = {name: _to_json_value(value) for name, value in row.items()} | fields
                     file.write(json.dumps(record, ensure_ascii=False) + "\n")
 
 

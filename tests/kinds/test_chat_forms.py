@@ -1,0 +1,296 @@
+"""Reading chats: each form, masks, tool results, unused data, and judgements that conflict."""
+
+import csv
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import goldline
+from goldline import InputError
+from goldline.commands.init.command import write_first_recipe
+from goldline.kinds.traces.records import read_traces
+from goldline.progress import SILENT
+from goldline.schemas.messages import MalformedTraceError
+from goldline.schemas.traces import ErrorRules, read_turns
+from tests.shop import ledger, outcomes
+from tests.sources.reading import make_workbook
+from tests.traces import build_traces, decode_targets, reply, user
+
+
+def share(role, value):
+    return {"from": role, "value": value}
+
+
+def outline(dataset, split="train"):
+    """Return each row's turns as `role: text`, with `*` before a reply that is learnt and `-` before a rejected one."""
+    rows, outlines = dataset.rows(split), {}
+    for row_id, trace in zip(rows["row_id"].to_pylist(), read_traces(rows, ErrorRules()), strict=True):
+        marked = [("*" * (turn.role == "assistant" and turn.is_target), turn) for turn in trace.turns]
+        marked += [("-", turn) for turn in trace.rejected]
+        outlines[row_id] = " | ".join(f"{mark}{turn.role[0]}: {turn.content}" for mark, turn in marked)
+    return outlines
+
+
+EARLIER = [user("Hi"), reply("Ho")]
+FORMS = {
+    "alpaca": ({"instruction": "Add", "input": "1, 2", "output": "3"}, "u: Add\n1, 2 | *a: 3"),
+    "history": (
+        {"system": "S", "history": [["Hi", "Ho"]], "instruction": "A", "input": "", "output": "[1, 2]"},
+        "s: S | u: Hi | *a: Ho | u: A | *a: [1, 2]",
+    ),
+    "text": ({"prompt": "B", "completion": '{"from": "USD", "value": 3}'}, 'u: B | *a: {"from": "USD", "value": 3}'),
+    "completion": ({"prompt": [*EARLIER, user("C")], "completion": [reply("c")]}, "u: Hi | a: Ho | u: C | *a: c"),
+    "system": ({"system": "S", "conversations": [share("human", "D"), share("gpt", "d")]}, "s: S | u: D | *a: d"),
+    "pair": ({"prompt": "E", "chosen": "4", "rejected": "5"}, "u: E | *a: 4 | -a: 5"),
+    "pair of messages": (
+        {"prompt": [user("F")], "chosen": [reply("y")], "rejected": [reply("n")]},
+        "u: F | *a: y | -a: n",
+    ),
+    "implicit": (
+        {"chosen": [*EARLIER, user("G"), reply("y")], "rejected": [*EARLIER, user("G"), reply("n")]},
+        "u: Hi | a: Ho | u: G | *a: y | -a: n",
+    ),
+    "implicit text": (
+        {"chosen": "The sky is blue.", "rejected": "The sky is black."},
+        "u: The sky is | *a: blue. | -a: black.",
+    ),
+    "transcript": (
+        {"chosen": "\n\nHuman: H\n\nAssistant: y", "rejected": "\n\nHuman: H\n\nAssistant: n"},
+        "u: H | *a: y | -a: n",
+    ),
+    "prompt twice": (
+        {"prompt": "I", "chosen": [user("I"), reply("y")], "rejected": [user("I"), reply("n")]}
+        | {"messages": [user("I"), reply("y")]},
+        "u: I | *a: y | -a: n",
+    ),
+    "sharegpt pair": (
+        {"conversations": [share("human", "Hi"), share("gpt", "Ho"), share("human", "J")]}
+        | {"chosen": share("gpt", "y"), "rejected": share("gpt", "n")},
+        "u: Hi | a: Ho | u: J | *a: y | -a: n",
+    ),
+    "alpaca pair": ({"instruction": "K", "input": "k", "chosen": "y", "rejected": "n"}, "u: K\nk | *a: y | -a: n"),
+    "true": ({"messages": [*EARLIER, user("L"), reply("l")], "label": True}, "u: Hi | *a: Ho | u: L | *a: l"),
+    "false": ({"messages": [*EARLIER, user("M"), reply("m")], "label": False}, "u: Hi | a: Ho | u: M | a: m"),
+    "false completion": ({"prompt": "N", "completion": "n", "label": 0}, "u: N | a: n"),
+    "parts": (
+        {"messages": [user([{"type": "input_text", "text": "O"}]), reply([{"type": "text", "value": "o"}])]},
+        "u: O | *a: o",
+    ),
+    "masks": (
+        {"messages": [user("P"), *(reply(key, **{key: 0}) for key in ("loss", "loss_weight", "train")), reply("p")]},
+        "u: P | a: loss | a: loss_weight | a: train | *a: p",
+    ),
+}
+RECORDS = [{"id": name, **record} for name, (record, _) in FORMS.items()]
+EXPECTED = {name: expected for name, (_, expected) in FORMS.items()}
+
+
+def test_every_form_is_read_from_one_file_and_only_the_good_replies_are_learnt(tmp_path):
+    dataset = build_traces(tmp_path, RECORDS)
+    assert outline(dataset) == EXPECTED
+    turns = [turn for expected in EXPECTED.values() for turn in expected.split(" | ")]
+    assert decode_targets(dataset) == [f"{turn[4:]}<eos>" for turn in turns if turn[0] == "*"]
+    assert (dataset.warnings, dataset.manifest.notes) == ([], {"undesirable": 2})
+
+
+@pytest.mark.parametrize("saved_as", ["json.csv", "python.csv", "parquet", "xlsx"])
+def test_a_table_gives_what_json_gives(tmp_path, saved_as):
+    names = sorted({name for record in RECORDS for name in record})
+    to_text = repr if saved_as == "python.csv" else json.dumps
+    values = [[record.get(name, "") for name in names] for record in RECORDS]
+    cells = [[value if isinstance(value, str) else to_text(value) for value in row] for row in values]
+    path = tmp_path / f"chats.{saved_as}"
+    if saved_as == "parquet":
+        pq.write_table(pa.table(list(zip(*cells, strict=True)), names), path)
+    elif saved_as == "xlsx":
+        path.write_bytes(make_workbook(chats=[names, *cells]))
+    else:
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([names, *cells])
+    assert outline(build_traces(tmp_path, None, sources=str(path))) == EXPECTED
+
+
+def test_a_record_that_makes_no_conversation_is_dropped_with_its_cause(tmp_path):
+    faults = {
+        "output and completion are missing": {"instruction": "A", "output": " "},
+        "it has no conversation": {"output": "a"},
+        "rejected is missing": {"prompt": "A", "chosen": "a"},
+        "share no prompt": {"chosen": "Yes", "rejected": "No"},
+        "history is not a list of": {"instruction": "A", "output": "a", "history": ["Hi"]},
+        '"output" holds a list': {"instruction": "A", "output": ["good", "bad"]},
+        "is not valid JSON": {"prompt": '[{"role": "user", "content": "cut', "completion": "a"},
+        "chosen doesn't continue": {"chosen": [*EARLIER, user("A")], "rejected": [*EARLIER, user("B")]},
+        "With the rejected answer: Turn 1": {"prompt": "A", "chosen": "a", "rejected": [reply("")]},
+    }
+    lines = ledger(build_traces(tmp_path, [RECORDS[0], *({"id": cause, **record} for cause, record in faults.items())]))
+    assert [cause for cause in faults if cause not in lines[cause]["detail"] or not lines[cause]["reason"]] == []
+
+
+def test_malformed_rows_count_towards_max_invalid(tmp_path):
+    with pytest.raises(InputError, match="has 11 invalid or malformed records in 12"):
+        build_traces(tmp_path, [RECORDS[0], *({"messages": [user(f"Q{n}")]} for n in range(11))])
+
+
+def test_anthropics_and_openais_messages_give_the_same_turns_with_results_paired_by_id():
+    calls = [{"id": name, "function": {"name": f"get_{name}", "arguments": '{"n": 1}'}} for name in "ab"]
+    openai = [
+        reply("Both.", reasoning_content="Hm.", tool_calls=calls),
+        {"role": "tool", "tool_call_id": "b", "content": "B", "is_error": True},
+        {"role": "tool", "tool_call_id": "a", "content": "A"},
+        user("Well?"),
+    ]
+    uses = [{"type": "tool_use", "id": name, "name": f"get_{name}", "input": {"n": 1}} for name in "ab"]
+    results = [
+        {"type": "tool_result", "tool_use_id": "b", "content": "B", "is_error": True},
+        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "A"}]},
+    ]
+    anthropic = [
+        reply([{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"type": "text", "text": "Both."}, *uses]),
+        user([*results, {"type": "text", "text": "Well?"}]),
+    ]
+    turns = read_turns([*openai, reply("Sorry.")])
+    assert turns == read_turns([*anthropic, reply("Sorry.")])
+    assert [(turn.content, turn.tool_name) for turn in turns[1:3]] == [("A", "get_a"), ("B", "get_b")]
+    assert (turns[0].reasoning, turns[-1].errors[0].meta["tool"]) == ("Hm.", "get_b")
+    with pytest.raises(MalformedTraceError, match='Turn 1 answers "c"'):
+        read_turns([openai[0], {"role": "tool", "tool_call_id": "c", "content": "C"}])
+
+
+def test_one_sharegpt_observation_answers_parallel_calls():
+    calls = share("function_call", json.dumps([{"name": "f"}, {"name": "g"}])) | {"loss": False}
+    first, result, _ = read_turns([calls, share("observation", "[1, 2]"), share("gpt", "Done.")])
+    assert ([call.name for call in first.calls], first.is_target, result.content) == (["f", "g"], False, "[1, 2]")
+
+
+def test_tools_are_stored_in_the_form_that_templates_expect(tmp_path):
+    tools = [{"name": "f", "input_schema": {"type": "object"}}]
+    (stored,) = build_traces(tmp_path, [{"messages": EARLIER, "tools": tools}]).rows("train")["tools"].to_pylist()
+    assert json.loads(stored) == [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
+
+
+def test_what_looks_meaningful_and_is_unused_gets_a_warning_unless_it_is_ignored(tmp_path):
+    records = [
+        {"instruction": "A", "output": "a", "context": "Read this first.", "url": "u"},
+        {"messages": [user("B"), reply("b", learn=False, weight=0.5)], "prompt": "B"},
+        {"messages": [user("C"), reply("c")], "label": "billing"},
+        {"messages": [user("D"), reply("d")], "label": "0"},
+    ]
+    dataset = build_traces(tmp_path / "a", records)
+    assert sorted(warning.split('"')[1] for warning in dataset.warnings) == ["context", "label", "learn", "weight"]
+    assert dataset.manifest.notes == {"unused": 3, "undesirable": 1}
+    ignoring = build_traces(
+        tmp_path / "b", records, kind="chat", chat={"ignore": ["context", "label", "learn", "weight"]}
+    )
+    assert (ignoring.manifest.kind, ignoring.warnings, ignoring.manifest.notes) == ("traces", [], {})
+
+
+def test_the_new_fields_change_no_id_and_keep_their_own_type_in_where(tmp_path):
+    chats = [{"messages": [user(f"Q{n}"), reply("A")]} for n in range(20)]
+    labelled = [chat | {"system": "S", "label": n % 2 == 0} for n, chat in enumerate(chats)]
+    before = outcomes(build_traces(tmp_path / "a", chats, split={"test": 0.4, "validation": 0}))
+    after = outcomes(build_traces(tmp_path / "b", labelled, split={"test": 0.4, "validation": 0}, where="label"))
+    assert after == {row_id: "where" if n % 2 else fate for n, (row_id, fate) in enumerate(before.items())}
+
+
+def pair(name, prompt, chosen, rejected, **fields):
+    return {"id": name, "prompt": prompt, "chosen": chosen, "rejected": rejected, **fields}
+
+
+def test_ties_and_contradictions_are_dropped_across_shards_and_forms(tmp_path, small_shards):
+    first = [
+        pair("tie", "T", "same", " same\n"),
+        {"id": "implicit tie", "chosen": EARLIER, "rejected": EARLIER},
+        pair("case", "T", "Paris", "paris"),
+        pair("forward", "A", "x", "y"),
+        pair("other", "A", "x", "z"),
+        pair("other system", "A", "y", "x", system="Prefer y."),
+        {"id": "true", "prompt": "B", "completion": "b", "label": True},
+        {"id": "plain", "instruction": "C", "output": "c"},
+        pair("against test", "D", "y", "x"),
+    ]
+    filler = [{"instruction": f"Question {n}", "output": "word " * 100} for n in range(60)]
+    last = [
+        {"id": "reverse", "chosen": [user("a"), reply("y")], "rejected": [user("a"), reply("x")]},
+        {"id": "false", "messages": [user("B"), reply("b")], "label": False},
+        {"id": "false too", "prompt": "C", "completion": "c", "label": False},
+    ]
+    dataset = build_traces(tmp_path, [*first, *filler, *last], [pair("test", "D", "x", "y")])
+    contradicted = ["forward", "true", "plain", "against test", "reverse", "false", "false too"]
+    dropped = {row["row_id"]: row["reason"] for row in dataset.ledger().to_pylist() if row["reason"]}
+    assert dropped == dict.fromkeys(["tie", "implicit tie"], "no-preference") | dict.fromkeys(
+        contradicted, "contradicted"
+    )
+    assert ledger(dataset)["forward"]["detail"].endswith("train.jsonl:reverse.")
+
+
+@pytest.mark.parametrize("near_duplicates", [False, True])
+def test_only_pairs_with_both_answers_alike_are_duplicates(tmp_path, near_duplicates):
+    prompt = " ".join(f"word{n}" for n in range(60))
+    records = [pair("a", prompt, "x", "y"), pair("b", prompt, "x", "z"), pair("copy", prompt.upper(), "x", "z")]
+    fates = outcomes(build_traces(tmp_path, records, traces={"near_duplicates": near_duplicates}))
+    assert (fates["a"], {fates["b"], fates["copy"]}) == ("train", {"train", "duplicate"})
+
+
+def ask_in_every_form(question, name):
+    return [
+        {"id": f"{name} alpaca", "instruction": question, "output": "a"},
+        {"id": f"{name} chat", "system": "S", "conversations": [share("human", question), share("gpt", "b")]},
+        {"id": f"{name} label", "prompt": question, "completion": "c", "label": False},
+        pair(f"{name} pair", question, "d", "e"),
+    ]
+
+
+def test_one_prompt_has_one_split_and_leaks_in_every_form(tmp_path):
+    train = [record for n in range(16) for record in ask_in_every_form(f"What is {n}?", n)]
+    held_out = [ask_in_every_form(f"what is {n}", "held")[n] for n in range(4)]
+    unanswered = {"instruction": "What is 4"}
+    fates = outcomes(build_traces(tmp_path, train, [*held_out, unanswered], split={"validation": 0.4}))
+    by_prompt = [{fates[record["id"]] for record in train[4 * n : 4 * n + 4]} for n in range(16)]
+    assert by_prompt[:5] == [{"leak"}] * 5
+    assert {frozenset(splits) for splits in by_prompt[5:]} == {frozenset({"train"}), frozenset({"validation"})}
+
+
+def test_a_prompt_that_crosses_splits_in_another_form_is_found_by_lineage(tmp_path):
+    from goldline.lineage import fingerprints
+
+    old = build_traces(tmp_path / "old", [{"instruction": "What is 1?", "output": "a"}])
+    new = build_traces(
+        tmp_path / "new", RECORDS[:1], [pair("seen", "What is 1?", "x", "y"), pair("new", "B", "x", "y")]
+    )
+    seen = fingerprints.of_train_rows(old.rows("train"), "traces").values
+    assert fingerprints.index_held_out_rows(new, "test", "test").flag_rows([seen]).tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("make_record", "columns"),
+    [
+        (lambda q, a: {"instruction": q, "input": "", "output": f"SELECT '{a}' FROM t", "text": f"{q} {a}"}, None),
+        (lambda q, a: {"prompt": q, "completion": a, "label": len(q) % 2 == 0}, None),
+        (lambda q, a: {"chosen": f"{q} {a}", "rejected": f"{q} No."}, None),
+        (lambda q, a: {"dialog": [share("human", q), share("gpt", a)]}, {"turns": "dialog"}),
+        (lambda q, a: {"question": q, "chosen": [reply(a)], "rejected": [reply("No.")]}, {"instruction": "question"}),
+        (
+            lambda q, a: {"instruction": q, "context": "See above.", "response": a, "category": "qa"},
+            {"input": "context", "output": "response"},
+        ),
+        (lambda q, a: {"question": q, "answer": a}, {"instruction": "question", "output": "answer"}),
+        (lambda q, a: {"messages": [user(q), reply(a)], "label": int(q[8:-1]) % 5}, None),
+    ],
+)
+def test_init_recognizes_each_form(tmp_path, make_record, columns):
+    records = [make_record(f"What is {n}?", f"It is {n}.") for n in range(210)]
+    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
+    recipe = write_first_recipe(str(tmp_path / "data.jsonl"), tmp_path / "r.yaml", None, SILENT).content
+    assert (recipe["kind"], recipe["sources"][0].get("columns")) == ("traces", columns)
+    assert recipe.get("traces") == ({"ignore": ["label"]} if "messages" in records[0] else None)
+
+
+@pytest.mark.slow
+def test_the_shared_files_go_from_init_to_a_build(tmp_path, shared_data):
+    write_first_recipe(str(shared_data / "chat"), tmp_path / "r.yaml", None, SILENT)
+    manifest = goldline.build(tmp_path / "r.yaml", workers=1).manifest
+    assert (manifest.rows["read"], manifest.reasons.keys() & {"invalid", "malformed"}) == (700, set())
+    labels = [record["label"] for record in json.loads((shared_data / "chat/kto_en_demo.json").read_text())]
+    assert manifest.notes["undesirable"] == labels.count(False)
