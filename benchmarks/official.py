@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from goldline.gold.sandbox import Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.scoring.official import OfficialMarks, OfficialScorer
 from tests.scoring.test_official import CASES
 from tests.shop import make_database
@@ -83,7 +83,7 @@ def compare_systems(spider: Path, predictions: Path, reference: ReferenceScorers
             continue
         copy.parent.mkdir(exist_ok=True)
         shutil.copyfile(original, copy)
-        with Sandbox(original) as sandbox:
+        with SqliteSandbox(original) as sandbox:
             scorer = OfficialScorer(sandbox)
             for sql, repeats in Counter(lines[position].strip().split("\t")[0] for lines in systems).items():
                 ours, theirs = scorer.mark(sql, gold_sql), reference.mark(sql, gold_sql, copy)

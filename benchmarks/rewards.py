@@ -27,7 +27,7 @@ from goldline.gold.verdicts import EXCUSABLE_CHECKS
 from goldline.loaders.prompts import write_gold
 from goldline.schemas.findings import DEFAULT_DROP
 from goldline.schemas.manifest import FATES
-from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits
 
 REWARD_HACKS = {
     "an empty result": "SELECT 1 WHERE 0",
@@ -117,7 +117,7 @@ def count_mistakes(dataset: goldline.Dataset) -> tuple[dict[str, Counter[str]], 
     counts = {setup: Counter[str]() for setup in SETUPS}
     outcomes = {check: Counter[str]() for check in EXCUSABLE_CHECKS}
     for row in list_questions(dataset):
-        sandbox = sandboxes.get_sandbox(get_database_path(dataset, row["database"]))
+        sandbox = sandboxes.get_sandbox(get_database(dataset, row["database"]))
         gold_sql = to_one_line(row["gold_sql"])
         table = quote_name(min(sandbox.tables_read(gold_sql)))
         hacks = {name: sql.format(table=table, gold=gold_sql) for name, sql in (REWARD_HACKS | DISGUISED_HACKS).items()}

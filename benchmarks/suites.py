@@ -21,6 +21,7 @@ from benchmarks.mutator import mutate
 from benchmarks.rewards import REWARD_HACKS, make_tie_break_variants
 from goldline.gold.answers import Answer, matches
 from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.examine import examine
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError, Sandbox
@@ -139,7 +140,7 @@ def time_rewards(
 
 
 def measure_database(path: Path, golds: list[Gold], results: Results) -> None:
-    with Sandbox(path) as sandbox, SuiteChecker(sandbox) as checker:
+    with SqliteSandbox(path) as sandbox, SuiteChecker(sandbox) as checker:
         with results.timing("audit"):
             database = OpenDatabase(sandbox)
             examinations = [examine(gold.sql, database) for gold in golds]

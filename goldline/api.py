@@ -103,10 +103,10 @@ def predict(
 ) -> list[dict[str, Any]]:
     """Answer dicts, a table or a file of records, as `goldline predict --json` does. Each call loads the model again.
 
-    `databases` is a folder of SQLite databases, or a list of folders, to use instead of the dataset's own.
+    `databases` is a folder of SQLite databases, a PostgreSQL address, or a list, to use instead of the dataset's own.
     """
     from goldline.commands.predict import predict as predict_records
-    from goldline.gold.databases import check_folders
+    from goldline.gold.engines.database import parse_places
     from goldline.sources.tables import is_table
 
     inputs: Path | Iterable[Mapping[str, object]]
@@ -116,9 +116,9 @@ def predict(
         inputs = records
     else:
         inputs = list(records)
-    folders = [] if databases is None else check_folders(databases)
+    places = [] if databases is None else parse_places(databases)
     return predict_records(
-        _open_run(run), inputs, folders, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
+        _open_run(run), inputs, places, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
     )
 
 

@@ -36,4 +36,5 @@ def open_build(plan: Plan, executor: Executor, progress: Progress) -> Iterator[B
         try:
             yield BuildContext(plan, executor, progress, renew_lock)
         finally:
+            plan.kind.release()
             plan.cache.remove_downloads()

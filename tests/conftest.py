@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
-for name in [name for name in os.environ if name.startswith("AWS_") or name in ("PREFECT_API_URL", "RAY_ADDRESS")]:
+for name in [
+    name
+    for name in os.environ
+    if name.startswith(("AWS_", "PG", "GOLDLINE_POSTGRES")) or name in ("PREFECT_API_URL", "RAY_ADDRESS")
+]:
     del os.environ[name]
 os.environ.update(
     PREFECT_SERVER_ANALYTICS_ENABLED="false",
@@ -103,6 +107,17 @@ def seaweed(skip_missing, tmp_path_factory):
         yield server
     finally:
         server.kill()
+
+
+@pytest.fixture(scope="session")
+def postgres(skip_missing):
+    """Run a PostgreSQL server for the whole test session. `postgres.create(script)` makes a database on it."""
+    from tests.postgres import PostgresServer, find_programs
+
+    if not (programs := find_programs()):
+        skip_missing("needs PostgreSQL's `initdb` and `postgres`; Debian has them in the package postgresql")
+    with PostgresServer(programs) as server:
+        yield server
 
 
 @pytest.fixture

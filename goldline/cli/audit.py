@@ -25,7 +25,9 @@ _FAILING_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
-Databases = Annotated[list[Path], Option(metavar="DIR", help="A folder that holds their SQLite databases. Repeatable.")]
+Databases = Annotated[
+    list[str], Option(metavar="DIR", help="A folder of their SQLite databases, or a postgresql:// address. Repeatable.")
+]
 Columns = Annotated[
     list[str] | None,
     Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
@@ -87,6 +89,7 @@ def audit(
             check_output(path, [questions, *(predictions or []), *([corrections] if corrections else [])])
     with paused_garbage_collection():
         from goldline.commands.audit import count_at_least, json_records, list_replacements, make_options, run_audit
+        from goldline.gold.engines.database import parse_places
         from goldline.sources.rewrite import rewrite
 
         import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera, and with it pandas.
@@ -95,7 +98,7 @@ def audit(
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
-        result = run_audit(questions, predictions or None, databases, options, progress, corrections)
+        result = run_audit(questions, predictions or None, parse_places(databases), options, progress, corrections)
 
     if json:
         for record in json_records(result):

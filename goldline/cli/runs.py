@@ -69,8 +69,8 @@ def predict(
     ] = None,
     text: Annotated[bool, Option("--text", help="Treat INPUT as one text to continue or to label.")] = False,
     databases: Annotated[
-        list[Path] | None,
-        Option(metavar="DIR", help="A folder of SQLite databases. Repeatable. Default: the dataset's own."),
+        list[str] | None,
+        Option(metavar="DIR", help="A folder or a postgresql:// address. Repeatable. Default: the dataset's own."),
     ] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
@@ -87,6 +87,7 @@ def predict(
     labels. One line is printed for each input.
     """
     from goldline.commands.predict import predict as predict_records
+    from goldline.gold.engines.database import parse_places
     from goldline.sources.readers.options import ReadOptions
     from goldline.store.runs import Run
 
@@ -101,7 +102,8 @@ def predict(
     settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
     with progress_bars() as progress:
         read_options = ReadOptions(encoding, sheet, quoted, records_key)
-        predictions = predict_records(run, inputs, databases or [], settings, progress, device, read_options)
+        places = parse_places(databases) if databases else []
+        predictions = predict_records(run, inputs, places, settings, progress, device, read_options)
     is_continuation = run.dataset().manifest.kind == "text"
     for prediction in predictions:
         if json:

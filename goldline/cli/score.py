@@ -64,12 +64,13 @@ def score(
         check_output(report, [questions, *predictions])
     from goldline.commands.audit import make_options
     from goldline.commands.score import run_score
+    from goldline.gold.engines.database import parse_places
 
     limits = Limits(max_steps, max_rows, max_bytes)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
     with progress_bars() as progress:
-        result, audited = run_score(questions, predictions, databases, options, keep_with_suite, progress)
+        result, audited = run_score(questions, predictions, parse_places(databases), options, keep_with_suite, progress)
     if json:
         print_json(result.to_dict())
     else:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -18,8 +19,11 @@ from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.files import sha256_of, user_cache
 from goldline.gold.answers import Answer
-from goldline.gold.audit import Database, build_findings_table
-from goldline.gold.databases import check_folders, find_databases, list_database_files
+from goldline.gold.audit import build_findings_table
+from goldline.gold.databases import list_database_files
+from goldline.gold.engines.database import Database, Place, locate_databases, parse_places
+from goldline.gold.engines.postgres.address import ServerDatabase
+from goldline.gold.engines.postgres.snapshots import Snapshots
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
 from goldline.kinds.fields import normalize_name
@@ -67,7 +71,7 @@ class AuditResult:
     findings: pa.Table
     """One row for each failed check, ordered by `position` and then worst first.
 
-    Each has the `check`, its `verdict`, a `detail` in words, a `proof` to run in sqlite3, the rows that the proof
+    Each has the `check`, its `verdict`, a `detail` in words, a `proof` for sqlite3 or psql, the rows that the proof
     returns as JSON in `shows`, and sometimes a corrected query in `suggestion`. `table_column` names the column
     whose values cause the fault, if there is one.
     """
@@ -107,7 +111,7 @@ def audit(
 
     Args:
         questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
-        databases: The folder that holds the questions' SQLite databases, or a list of such folders.
+        databases: The folder of the questions' SQLite databases, or a PostgreSQL address, or a list of these.
         predictions: Several systems' predictions, as `score` takes them. A gold that they agree against is suspect.
         corrections: The path of a file that replaces gold queries, or keeps or drops questions, as in a recipe.
         columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
@@ -125,10 +129,10 @@ def audit(
     Raises:
         InputError: If an argument is invalid, or the questions or the databases can't be read.
     """
-    folders = check_folders(databases)
+    places = parse_places(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
-    return run_audit(questions, predictions, folders, options, LoggingProgress(), corrections)
+    return run_audit(questions, predictions, places, options, LoggingProgress(), corrections)
 
 
 @dataclass(frozen=True)
@@ -200,7 +204,7 @@ def _check_drop(drop: str | Iterable[str]) -> list[str]:
 def run_audit(
     questions: object,
     predictions: object,
-    folders: Sequence[Path],
+    places: Sequence[Place],
     options: AuditOptions,
     progress: Progress,
     corrections_file: str | Path | None = None,
@@ -214,7 +218,8 @@ def run_audit(
     systems = [] if predictions is None else read_systems(predictions, table, progress)
     if 0 < len(systems) < MIN_VOTES:
         progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
-    tables = audit_table(table, folders, options, progress, systems)
+    with open_databases(table, places, options) as databases:
+        tables = audit_table(table, databases, options, progress, systems)
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
     return AuditResult(apply_decisions(tables.questions).select(_QUESTION_COLUMNS), findings, corrections)
@@ -243,9 +248,25 @@ class AuditTables:
     databases: dict[str, Database]
 
 
+@contextmanager
+def open_databases(
+    questions: pa.Table, places: Sequence[Place], options: AuditOptions
+) -> Iterator[dict[str, Database]]:
+    """Find the databases that the questions name. Those on a server keep their current data until the block ends."""
+    with Snapshots() as snapshots:
+        databases = {}
+        for name, location in locate_databases(places, questions["database"].to_pylist()).items():
+            if isinstance(location, ServerDatabase):
+                snapshot = snapshots.take(location)
+                databases[name] = Database(snapshot, snapshot.to_json())
+            else:
+                databases[name] = Database(location, _database_digest(location) if options.cache_folder else None)
+        yield databases
+
+
 def audit_table(
     questions: pa.Table,
-    folders: Sequence[Path],
+    databases: dict[str, Database],
     options: AuditOptions,
     progress: Progress,
     voters: Sequence[System] = (),
@@ -256,10 +277,6 @@ def audit_table(
     `voters` may outvote a gold. `keep_with_suite` works as the recipe key of that name does.
     """
     limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
-    databases = {
-        name: Database(file, _database_digest(file) if cache_folder else None)
-        for name, file in find_databases(folders, questions["database"].to_pylist()).items()
-    }
     is_valid = questions["problem"].is_null().to_pylist()
     audited = audit_golds(questions, is_valid, databases, limits, cache_folder, workers, progress)
     invalid = build_findings_table(

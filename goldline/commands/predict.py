@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.progress import Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
@@ -17,7 +18,7 @@ from goldline.store.runs import Run
 def predict(
     run: Run,
     inputs: Path | Iterable[Mapping[str, object]],
-    databases: Sequence[Path],
+    databases: Sequence[Place],
     settings: EvaluateSettings,
     progress: Progress,
     device: str,
@@ -26,7 +27,7 @@ def predict(
     """Return the model's answer to each record of a file or table, in order.
 
     A record that can't be used has a `problem` instead of an answer. SQL questions are asked about the databases in
-    the folders `databases`, or else about the dataset's own.
+    the places `databases`, or else about the dataset's own.
     """
     from goldline.kinds.registry import get_kind
 

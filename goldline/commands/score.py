@@ -6,8 +6,16 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from goldline.commands.audit import AuditOptions, audit_table, explain_drop, list_answered, make_options, read_questions
-from goldline.gold.databases import check_folders
+from goldline.commands.audit import (
+    AuditOptions,
+    audit_table,
+    explain_drop,
+    list_answered,
+    make_options,
+    open_databases,
+    read_questions,
+)
+from goldline.gold.engines.database import Place, parse_places
 from goldline.gold.sandbox import Limits
 from goldline.kinds.sql.predictions import read_systems
 from goldline.progress import LoggingProgress, Progress
@@ -50,17 +58,17 @@ def score(
     Raises:
         InputError: If an argument is invalid, a file can't be read, or predictions don't line up with the questions.
     """
-    folders = check_folders(databases)
+    places = parse_places(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
     options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
-    result, _ = run_score(questions, predictions, folders, options, keep_with_suite, LoggingProgress())
+    result, _ = run_score(questions, predictions, places, options, keep_with_suite, LoggingProgress())
     return result
 
 
 def run_score(
     questions: object,
     predictions: object,
-    folders: Sequence[Path],
+    places: Sequence[Place],
     options: AuditOptions,
     keep_with_suite: bool,
     progress: Progress,
@@ -68,11 +76,12 @@ def run_score(
     """Audit the questions and mark the predictions. Returns the result, and the audited questions for a report."""
     table = read_questions(questions, options, progress)
     systems = read_systems(predictions, table, progress)
-    audited = audit_table(table, folders, options, progress, keep_with_suite=keep_with_suite)
-    answered = list_answered(audited, systems)
-    marked = map_questions(
-        mark_question, answered, audited.databases, options.limits, options.cache_folder, options.workers, progress
-    )
+    with open_databases(table, places, options) as databases:
+        audited = audit_table(table, databases, options, progress, keep_with_suite=keep_with_suite)
+        answered = list_answered(audited, systems)
+        marked = map_questions(
+            mark_question, answered, databases, options.limits, options.cache_folder, options.workers, progress
+        )
 
     rows = audited.questions.select(["difficulty", "reason", "detail"]).to_pylist()
     difficulties = [(row["difficulty"] or "unknown").strip().lower() for row in rows]

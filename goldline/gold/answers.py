@@ -4,13 +4,15 @@ The audit, the reward and evaluation all compare answers with this module.
 """
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate, islice, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import accumulate, chain, islice, pairwise
 from typing import Any, NamedTuple, Self
 
-from goldline.gold.floats import are_equal_but_for_rounding
+from goldline.gold.floats import LongDecimal, are_equal_but_for_rounding
+from goldline.gold.sql_text import DialectName
 from goldline.schemas.findings import RowPreview
 
 Cell = int | float | str | bytes | None
@@ -20,7 +22,7 @@ Row = tuple[Cell, ...]
 _MAX_COLUMN_ORDERS = 20_000
 _PREVIEW_ROWS = 10
 _PREVIEW_CHARACTERS = 200
-_OPTIONAL_FIELDS = ("with_ties", "has_inner_tie")
+_OPTIONAL_FIELDS = ("with_ties", "has_inner_tie", "sql")
 """The fields of an answer that its JSON leaves out unless they are set."""
 
 
@@ -47,15 +49,15 @@ class Answer:
     """
     has_inner_tie: bool = False
     """Whether a LIMIT in a subquery cuts through tied rows, so that there are other right answers than this one."""
+    sql: str | None = field(default=None, compare=False)
+    """On a server, the query itself, with which the answer is brought up to date when the data changes."""
 
     def to_json(self) -> str:
         return json.dumps(self, separators=(",", ":"), default=_encode)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls._from_fields(
-            json.loads(text, object_hook=lambda value: bytes.fromhex(value["hex"]) if "hex" in value else value)
-        )
+        return cls._from_fields(json.loads(text, object_hook=_decode))
 
     @classmethod
     def _from_fields(cls, fields: dict[str, Any]) -> Self:
@@ -68,6 +70,7 @@ class Answer:
             is_constant=fields.get("is_constant", True),
             with_ties=cls._from_fields(fields["with_ties"]) if "with_ties" in fields else None,
             has_inner_tie=fields.get("has_inner_tie", False),
+            sql=fields.get("sql"),
         )
 
     def preview(self, title: str, start: int = 0) -> RowPreview:
@@ -81,7 +84,18 @@ class Answer:
 def _encode(value: Answer | bytes) -> dict[str, Any]:
     if isinstance(value, bytes):
         return {"hex": value.hex()}
-    return {name: field for name, field in vars(value).items() if field or name not in _OPTIONAL_FIELDS}
+    fields = {name: content for name, content in vars(value).items() if content or name not in _OPTIONAL_FIELDS}
+    if LongDecimal in map(type, chain.from_iterable(value.rows)):  # json would write it as a float.
+        fields["rows"] = [
+            [{"decimal": cell.digits} if isinstance(cell, LongDecimal) else cell for cell in row] for row in value.rows
+        ]
+    return fields
+
+
+def _decode(fields: dict[str, Any]) -> object:
+    if "decimal" in fields:
+        return LongDecimal(fields["decimal"])
+    return bytes.fromhex(fields["hex"]) if "hex" in fields else fields
 
 
 def preview_difference(title: str, answer: Answer, other_title: str, other: Answer) -> tuple[RowPreview, RowPreview]:
@@ -95,12 +109,16 @@ def preview_difference(title: str, answer: Answer, other_title: str, other: Answ
     return answer.preview(title, start), other.preview(other_title, start)
 
 
-def to_literal(value: Cell) -> str:
+def to_literal(value: Cell, dialect: DialectName = "sqlite") -> str:
     """Write a value as SQL that evaluates to exactly that value."""
     if value is None:
         return "NULL"
+    if isinstance(value, bool):
+        return str(value).upper()
     if isinstance(value, bytes):
-        return f"x'{value.hex()}'"
+        return f"x'{value.hex()}'" if dialect == "sqlite" else f"'\\x{value.hex()}'::bytea"
+    if dialect == "postgres" and value in (math.inf, -math.inf):
+        return f"'{value}'::float8"
     if not isinstance(value, str):
         return repr(value).replace("inf", "9e999")
     if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
@@ -200,7 +218,7 @@ def _are_among(left: Sequence[Row], right: Sequence[Row]) -> bool:
     left_counts, right_counts = Counter(left), Counter(right)
     if left_counts.items() == right_counts.items() or (len(left) < len(right) and left_counts <= right_counts):
         return True
-    has_floats = [float in map(type, column) for column in _transpose([*left, *right])]
+    has_floats = [not {float, LongDecimal}.isdisjoint(map(type, column)) for column in _transpose([*left, *right])]
     if not any(has_floats):
         return False
     left_groups = _group_by_exact_cells(left, has_floats)

@@ -20,9 +20,10 @@ from goldline.gold.cache import VerdictCache
 from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
 from goldline.gold.databases import copy_standalone, is_safe_name, list_database_files
+from goldline.gold.engines.database import Database, limit_workers
 from goldline.gold.examine import Examination, difficulty_label, examine
 from goldline.gold.failures import FileState
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.sandbox import Limits
 from goldline.progress import SILENT, Progress
 from goldline.schemas.findings import Finding, Verdict
 
@@ -35,15 +36,6 @@ _MAX_BYTES_PER_JOB = 64 << 20
 _MIN_SECONDS_FOR_WORKERS = 3.0
 """Each worker takes most of a second to start, so less work than this is done in the calling process."""
 _MIN_SECONDS_TO_ESTIMATE = 0.3
-
-
-@dataclass(frozen=True)
-class Database:
-    """An SQLite file that questions refer to."""
-
-    path: Path
-    digest: str | None = None
-    """A hash of the database's content. Results are cached only if it is set."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +53,9 @@ class AuditJob:
     """A batch of gold queries on one database, which one worker examines."""
 
     database_name: str
-    database: FileState
-    """The database's file as it was when the audit began, which is what the cache's key describes."""
+    database: Database
+    file: FileState | None
+    """A SQLite database's file as it was when the audit began, which is what the cache's key describes."""
     queries: Sequence[str]
     limits: Limits
     cache: VerdictCache | None
@@ -118,7 +111,7 @@ def _examine_queries(
             for number, name in enumerate(queries_by_database)
         }
         jobs = list(_plan_jobs(queries_by_database, standalone, limits, cache_folder))
-        with ProcessPool(min(workers, len(jobs)), preload=[__name__]) as pool:
+        with ProcessPool(limit_workers(min(workers, len(jobs)), databases.values()), preload=[__name__]) as pool:
             for job, results in _run_jobs(jobs, pool):
                 for sql, examination in results.items():
                     examinations[job.database_name, sql] = examination
@@ -142,10 +135,10 @@ def _run_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[Aud
 
 def _make_standalone(database: Database, copy_path: Path) -> Database:
     """Merge any write-ahead log into a copy of the database, so that each job doesn't have to do that again."""
-    if len(list_database_files(database.path)) == 1:
+    if not isinstance(database.location, Path) or len(list_database_files(database.location)) == 1:
         return database
-    copy_standalone(database.path, copy_path)
-    return replace(database, path=copy_path)
+    copy_standalone(database.location, copy_path)
+    return replace(database, location=copy_path)
 
 
 def _plan_jobs(
@@ -155,14 +148,15 @@ def _plan_jobs(
     cache_folder: Path | None,
 ) -> Iterator[AuditJob]:
     """Split the queries into jobs. The largest databases come first, so that no slow job runs alone at the end."""
-    files = {name: FileState.read(database.path) for name, database in databases.items()}
-    sizes = {name: file.status.st_size for name, file in files.items()}
+    locations = {name: database.location for name, database in databases.items()}
+    files = {name: FileState.read(path) for name, path in locations.items() if isinstance(path, Path)}
+    sizes = {name: files[name].status.st_size if name in files else 0 for name in databases}
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         database, queries = databases[name], queries_by_database[name]
-        cache = VerdictCache(cache_folder, database.digest, limits) if cache_folder and database.digest else None
+        cache = VerdictCache(cache_folder, database.cache_key, limits) if cache_folder and database.cache_key else None
         batch_size = max(1, min(_MAX_QUERIES_PER_JOB, _MAX_BYTES_PER_JOB // (sizes[name] + 1)))
         for start in range(0, len(queries), batch_size):
-            yield AuditJob(name, files[name], queries[start : start + batch_size], limits, cache)
+            yield AuditJob(name, database, files.get(name), queries[start : start + batch_size], limits, cache)
 
 
 def run_audit_job(job: AuditJob) -> dict[str, Examination]:
@@ -171,13 +165,19 @@ def run_audit_job(job: AuditJob) -> dict[str, Examination]:
     missing = [sql for sql in job.queries if sql not in cached]
     if not missing:
         return cached
-    with Sandbox(job.database.path, job.limits) as sandbox:
+    with job.database.open(job.limits) as sandbox:
         database = OpenDatabase(sandbox)
         examined = {sql: examine(sql, database) for sql in missing}
-    job.database.check_unchanged()
+    if job.file:
+        job.file.check_unchanged()
     if job.cache:
-        job.cache.put(examined)
+        job.cache.put({sql: result for sql, result in examined.items() if job.file or not _may_be_due_to_load(result)})
     return cached | examined
+
+
+def _may_be_due_to_load(examination: Examination) -> bool:
+    """Return whether a limit was reached. On a server that is a limit on time, which a quieter day may not reach."""
+    return any(finding.check in ("timeout", "not-checked") for finding in examination.findings)
 
 
 def _add_record_findings(

@@ -67,7 +67,7 @@ def _is_constant_query(sql: str, sandbox: Sandbox) -> bool:
     if outer_selects and all(select in constant_selects for select in outer_selects):
         return True
     covered = {token for select in constant_selects for token in select.tokens}
-    return not any(token.unquoted.lower() in sandbox.schema for token in tokens if token not in covered)
+    return not any(token.unquoted.lower() in sandbox.catalog.bare_names for token in tokens if token not in covered)
 
 
 def _find_selects(tokens: Sequence[Token]) -> Iterator[_Select]:

@@ -2,7 +2,6 @@
 
 import errno
 import filecmp
-import os
 import shutil
 import sqlite3
 import stat
@@ -10,7 +9,6 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from goldline.errors import InputError, MissingFileError
 from goldline.gold.failures import FileState, raise_if_machine_failure
@@ -18,16 +16,6 @@ from goldline.gold.failures import FileState, raise_if_machine_failure
 EXTENSIONS = (".sqlite", ".db", ".sqlite3")
 _LOG_SUFFIXES = ("-wal", "-journal")
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
-
-
-def check_folders(databases: object) -> list[Path]:
-    """Return the folders that a function's `databases` argument names. It is one path, or several."""
-    paths: list[Any] = (
-        list(databases) if isinstance(databases, Iterable) and not isinstance(databases, str) else [databases]
-    )
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise InputError(f"`databases` must be the path of a folder, or a list of such paths, not {databases!r}.")
-    return [Path(path).expanduser() for path in paths]
 
 
 def find_databases(folders: Path | Sequence[Path], names: Iterable[str]) -> dict[str, Path]:

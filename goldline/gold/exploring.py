@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from goldline.gold.answers import Answer
 from goldline.gold.catalog import Table
+from goldline.gold.engines import DIALECT_TITLES
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.schema_text import SchemaText, format_value
-from goldline.gold.sql_text import quote_if_needed, quote_name, to_one_line, tokenize_sql
+from goldline.gold.schema_text import SchemaText, format_table_name, format_value
+from goldline.gold.sql_text import to_one_line, tokenize_sql
 from goldline.schemas.traces import ToolError
 
 # These limit how much of a result, a column name or an error message the model sees.
@@ -18,12 +19,12 @@ _MAX_CHARACTERS = 300
 
 _TOOL_CALL = re.compile(r"\s*(?:```\w*\s*)?(DESCRIBE|SAMPLE|QUERY)\b:?(.*?)(?:```)?\s*", re.DOTALL)
 _ERROR_PATTERNS = {
-    "no_such_column": "no such column: ",
-    "no_such_table": "no such table: ",
-    "ambiguous_column": "ambiguous column name: ",
-    "syntax_error": "(?=.*(?:syntax error|incomplete input|unrecognized token)).*",
+    "no_such_column": 'no such column: (.*)|column "?(.*?)"? does not exist',
+    "no_such_table": 'no such table: (.*)|relation "(.*)" does not exist|missing FROM-clause entry for table "(.*)"',
+    "ambiguous_column": 'ambiguous column name: (.*)|column reference "(.*)" is ambiguous',
+    "syntax_error": "(?=.*(?:syntax error|incomplete input|unrecognized token))()",
 }
-"""How SQLite's message begins for each kind of error. The rest of the message is the name that caused it."""
+"""SQLite's and PostgreSQL's message for each kind of error. A group captures the name that caused it."""
 
 
 @dataclass(frozen=True)
@@ -37,23 +38,26 @@ class Observation:
 def write_opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
     """Write the first user message of a rollout, which lists the tables and the tools and asks the question."""
     lines = [
-        f"Tables: {', '.join(map(quote_if_needed, schema.names))}",
+        f"Tables: {', '.join(format_table_name(table, schema.dialect) for table in schema.catalog.tables)}",
         f"You have {turns} turns. In each, write DESCRIBE table, SAMPLE table or QUERY sql, or give your answer.",
     ]
     if evidence:
         lines.append(f"Evidence: {evidence}")
-    lines.append(f"Write an SQLite query that answers: {question}")
+    article = "an" if schema.dialect == "sqlite" else "a"
+    lines.append(f"Write {article} {DIALECT_TITLES[schema.dialect]} query that answers: {question}")
     return "\n".join(lines)
 
 
 def write_demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> list[str]:
     """Write the replies of an ideal rollout: DESCRIBE as many of the gold's tables as the turns allow, then answer."""
-    words = [token.unquoted.lower() for token in tokenize_sql(gold_sql)]
+    words = [token.unquoted.lower() for token in tokenize_sql(gold_sql, sandbox.dialect)]
     try:
-        tables = sorted(sandbox.tables_named(gold_sql), key=lambda name: words.index(name.lower()))
+        tables = list(filter(None, map(sandbox.catalog.find_table, sorted(sandbox.tables_named(gold_sql)))))
     except QueryError:  # A recipe may keep gold queries that don't run.
         tables = []
-    return [*(f"DESCRIBE {quote_if_needed(name)}" for name in tables[: turns - 1]), to_one_line(gold_sql)]
+    tables.sort(key=lambda table: words.index(table.bare_name.lower()))
+    calls = [f"DESCRIBE {format_table_name(table, sandbox.dialect)}" for table in tables[: turns - 1]]
+    return [*calls, to_one_line(gold_sql, sandbox.dialect)]
 
 
 def run_tool_call(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observation | None:
@@ -62,14 +66,14 @@ def run_tool_call(reply: str, schema: SchemaText, sandbox: Sandbox) -> Observati
     if not call:
         return None
     tool, argument = call[1], call[2].strip()
-    sql = extract_sql(argument) if tool == "QUERY" else ""
+    sql = extract_sql(argument, sandbox.dialect) if tool == "QUERY" else ""
     try:
         if tool == "QUERY":
             return _observe_query(sql, sandbox)
         table = _find_table(argument, schema)
         if tool == "DESCRIBE":
             return Observation(schema.text([table.name]))
-        return _observe_query(f"SELECT * FROM {quote_name(table.name)}", sandbox)
+        return _observe_query(f"SELECT * FROM {table.quoted}", sandbox)
     except QueryError as error:
         return observe_failure(error, sql, schema)
 
@@ -84,14 +88,14 @@ def observe_failure(error: QueryError, sql: str, schema: SchemaText) -> Observat
     bad_name = ""
     for kind, pattern in _ERROR_PATTERNS.items():
         if match := re.match(pattern, message):
-            error_kind, bad_name = kind, message[match.end() :]
+            error_kind, bad_name = kind, match[match.lastindex or 0]
 
-    words = {token.unquoted.lower() for token in tokenize_sql(sql)}
+    words = {token.unquoted.lower() for token in tokenize_sql(sql, schema.dialect)}
     unqualified_name = bad_name.rpartition(".")[2]
     related_columns = {
         table.name: [column.name for column in table.columns]
         for table in schema.catalog.tables
-        if table.name.lower() in words or table.find_column(unqualified_name)
+        if table.bare_name.lower() in words or table.find_column(unqualified_name)
     }
     metadata = {"message": message, "name": bad_name, "tables": schema.names, "columns": related_columns}
     return Observation(f"Error: {message}", ToolError(error_kind, metadata))
@@ -107,9 +111,11 @@ def sample_errors() -> list[ToolError]:
 def _find_table(argument: str, schema: SchemaText) -> Table:
     """Return the table that a tool's argument names, with or without quotes."""
     table = schema.catalog.find_table(argument)
-    tokens = tokenize_sql(argument)
+    tokens = tokenize_sql(argument, schema.dialect)
     if table is None and len(tokens) == 1:
         table = schema.catalog.find_table(tokens[0].unquoted)
+    if table is None and len(tokens) == 3 and tokens[1].text == "." and schema.dialect == "postgres":
+        table = schema.catalog.find_table(tokens[2].unquoted, tokens[0].unquoted)
     if table is None:
         raise QueryError("error", f"no such table: {argument}")
     return table

@@ -7,6 +7,7 @@ was made: a stored value has few decimal digits, and what is left when large ter
 
 import math
 from fractions import Fraction
+from typing import Self
 
 # Arithmetic that has rounded leaves 15 to 17 significant digits, and this few only by rare chance.
 _MAX_CLEAN_DIGITS = 13
@@ -21,10 +22,53 @@ _MAX_CANCELLATION = 1e-5
 # Terms of up to about 10^10 leave multiples of this power of two, or of a smaller one.
 _MIN_BINARY_DENOMINATOR = 2**19
 _MAX_DIVISOR = 10_000
+# From here up, `_RELATIVE_NOISE` would come near a cent.
+_MIN_LONG_DECIMAL = 1e10
+
+
+class LongDecimal(float):
+    """An exact decimal that is too large for a float to tell its cents apart. It compares by its digits."""
+
+    digits: str
+
+    def __new__(cls, digits: str) -> Self:
+        number = super().__new__(cls, digits)
+        number.digits = digits
+        return number
+
+    def __getnewargs__(self) -> tuple[str]:  # type: ignore[override]
+        return (self.digits,)
+
+    def __repr__(self) -> str:
+        return self.digits
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            self.digits == other.digits if isinstance(other, LongDecimal) else type(other) is float and +self == other
+        )
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = float.__hash__
+
+
+def read_decimal(text: str) -> int | float | str:
+    """Return the number that a decimal such as 12.50 stands for. One beyond the range of floats stays text."""
+    digits = text.rstrip("0").rstrip(".") if "." in text else text
+    size = abs(float(digits))
+    if math.isinf(size):
+        return digits
+    if "." not in digits:
+        return int(digits)
+    return LongDecimal(digits) if size >= _MIN_LONG_DECIMAL else float(digits)
 
 
 def are_equal_but_for_rounding(left: float, right: float) -> bool:
     """Return whether two numbers could be one value, computed in two ways."""
+    if LongDecimal in (type(left), type(right)) and float not in (type(left), type(right)):
+        # Exact arithmetic rounds only where it divides, and then far below a cent.
+        return abs(Fraction(getattr(left, "digits", left)) - Fraction(getattr(right, "digits", right))) <= _MAX_DRIFT
     if left == right:
         return True
     try:

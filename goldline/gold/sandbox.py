@@ -1,51 +1,23 @@
-"""Run untrusted SQL on a user's database, read-only and with limits on work and memory.
+"""The engine interface: running untrusted SQL on a user's database, read-only and within limits.
 
-A query gives the same answer, or the same error, on every run: work is counted in steps of SQLite's virtual
-machine and not in seconds, the clock is frozen, and `random()` is seeded. A failure of the machine, such as a full
-disk, is raised as an `OSError` and never as a `QueryError`.
+`goldline.gold.engines` implements it for SQLite and PostgreSQL. A query's own fault is raised as a `QueryError`, and
+may become a verdict or a reward. A failure of the machine or the server is raised as an `OSError`, and never does.
 """
 
-import os
-import random
-import sqlite3
-import tempfile
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import ClassVar, NamedTuple, Self, TypeVar
 
-from goldline.errors import InputError
-from goldline.files import sha256_of
-from goldline.gold.answers import Answer, Row
-from goldline.gold.clock import freeze_clock
-from goldline.gold.databases import copy_standalone, list_database_files
-from goldline.gold.failures import FileState, get_sqlite_code, raise_if_machine_failure, require_free_memory
-from goldline.gold.sql_text import Token, add_ctes, convert_view_to_cte, quote_name, tokenize_sql
+from goldline.gold.answers import Answer, Cell
+from goldline.gold.catalog import Catalog
+from goldline.gold.clock import SANDBOX_TIME, ClockTime, freeze_clock
+from goldline.gold.sql_text import DialectName
 
 Result = TypeVar("Result")
 
-_STEPS_PER_CALLBACK = 1000
-# One step on a huge value can take milliseconds, so CPU time is a second limit. It is so far above what ordinary
-# steps need that even a slow machine does not reach it.
-_MIN_STEPS_PER_SECOND = 5_000_000
-_MIN_CPU_SECONDS = 5
-# SQLite has one heap limit for the whole process, and it can only be lowered.
-_MAX_HEAP_BYTES = 512 * 2**20
-# Smaller databases sort in memory. No reasonable sort on them nears the heap limit, and a hostile one gets no disk.
-_SORT_IN_MEMORY_BYTES = 16 * 2**20
-
-_WRITE_VERBS = {"insert", "replace", "update", "delete"}
-_FORBIDDEN_VERBS = _WRITE_VERBS | {
-    *("alter", "analyze", "attach", "begin", "commit", "create", "detach", "drop", "end", "explain"),
-    *("pragma", "reindex", "release", "rollback", "savepoint", "vacuum"),
-}
-_UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
-# SQLite requests these itself, to open json_each and to search a full-text table.
-_INTERNAL_ACTIONS = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
+STEPS_PER_SECOND = 30_000_000
+MAX_SAMPLED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -53,7 +25,10 @@ class Limits:
     """The resources that one query may use."""
 
     steps: int = 300_000_000
-    """The maximum number of steps of SQLite's virtual machine. The default takes about ten seconds."""
+    """The maximum work, in steps of SQLite's virtual machine. The default takes about ten seconds.
+
+    PostgreSQL has no such count, so there it is a time limit of one second for each `STEPS_PER_SECOND`.
+    """
     rows: int = 100_000
     """The maximum number of rows in the result."""
     bytes: int = 64 * 2**20
@@ -63,8 +38,10 @@ class Limits:
 class QueryError(Exception):
     """A query failed. `check` names the audit's check for it: error, not-read-only, timeout or too-large."""
 
-    def __init__(self, check: str, detail: str) -> None:
+    def __init__(self, check: str, detail: str, sqlstate: str | None = None) -> None:
         super().__init__(check, detail)
+        self.sqlstate = sqlstate
+        """PostgreSQL's code for the error, if the server raised it."""
         self.check = check
         self.detail = detail
 
@@ -73,45 +50,24 @@ class QueryError(Exception):
 
 
 class SchemaEntry(NamedTuple):
-    """The name, type and CREATE statement of a table or view, as `sqlite_master` lists them."""
+    """The name, type and CREATE statement of a table or view, as SQLite's `sqlite_master` lists them."""
 
     name: str
     type: str
     sql: str
 
 
-class Sandbox:
-    """A read-only connection to one database. Use it from one thread at a time."""
+class Sandbox(ABC):
+    """A read-only connection to one database, with a fixed clock. Use it from one thread at a time."""
 
-    def __init__(self, path: Path, limits: Limits = Limits()) -> None:
+    dialect: ClassVar[DialectName]
+
+    def __init__(self, limits: Limits, now: ClockTime | None) -> None:
         self.limits = limits
+        self.now = now
+        """The time that the user has set. Without one, queries see `SANDBOX_TIME`."""
         self.steps_used = 0
-        """The number of steps that the latest query took, counted in whole thousands."""
-        self.schema: dict[str, SchemaEntry] = {}
-        """Every table and view, by its lowercase name."""
-        self._names_read: set[str] = set()
-        # While the sandbox runs statements of its own, the authorizer allows everything.
-        self._trusted = True
-        # If the file is corrupt, every query fails with this message.
-        self._open_error: str | None = None
-        self._max_steps = limits.steps
-        self._cpu_deadline = 0.0
-        self._reached_limit = False
-        self._is_readable = False
-        self._random = random.Random()
-        self._path = path
-        with ExitStack() as cleanup:
-            self._connection, self._file = _connect(path, cleanup)
-            try:
-                self._configure(path)
-            except (sqlite3.Error, UnicodeError) as error:
-                self._check_machine(error)
-                if _may_hide_exception(error):  # The sandbox's own statements are never denied.
-                    raise KeyboardInterrupt from None
-                self._open_error = str(error)
-            self._cleanup = cleanup.pop_all()
-        self._views_read_clock = any(freeze_clock(cte) != cte for cte in self._make_view_ctes(self.schema))
-        self._trusted = False
+        """The number of steps that the latest query took."""
 
     def __enter__(self) -> Self:
         return self
@@ -119,9 +75,20 @@ class Sandbox:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def close(self) -> None:
-        self._cleanup.close()
+    @abstractmethod
+    def close(self) -> None: ...
 
+    @property
+    @abstractmethod
+    def catalog(self) -> Catalog:
+        """Every table and view that a query can read, in schema order. It is read once."""
+
+    @property
+    @abstractmethod
+    def schema(self) -> Mapping[str, SchemaEntry]:
+        """The CREATE statement of every table and view, by its lowercase name in the catalog."""
+
+    @abstractmethod
     def run(
         self,
         sql: str,
@@ -134,251 +101,36 @@ class Sandbox:
         """Run one query and return its result, or raise `QueryError`.
 
         `max_steps` lowers the step limit, `seed` seeds random(), and `max_rows` stops after that many rows.
-        `reverse_scans` reads tables from their last row wherever the query leaves the direction open.
+        On SQLite, `reverse_scans` reads tables from their last row wherever the query leaves the direction open.
         If the query has an ORDER BY, no rows of the answer are marked as tied. `ties.mark_ties` finds those.
         """
-        tokens = tokenize_sql(sql)
-        sql = _require_single_query(sql, tokens)
-        if self._views_read_clock:
-            sql = self.expand_views(sql)
-        scan_direction = self._reverse_scans() if reverse_scans else nullcontext()
-        with scan_direction:
-            columns, rows = self._execute(freeze_clock(sql), partial(self._fetch, max_rows=max_rows), max_steps, seed)
-        is_ordered = any(token.depth == 0 and token.lower == "order" for token in tokens)
-        return Answer(
-            columns=columns,
-            rows=rows,
-            ties=(1,) * len(rows) if is_ordered else None,
-            reads_table=bool(self._get_tables_just_read(tokens)),
-        )
 
+    @abstractmethod
     def tables_read(self, sql: str) -> frozenset[str]:
-        """Return the tables and views that a query reads, spelled as in the schema. The query is not run."""
-        tokens = tokenize_sql(sql)
-        self._execute(f"EXPLAIN {_require_single_query(sql, tokens)}", sqlite3.Cursor.fetchone)
-        return self._get_tables_just_read(tokens)
+        """Return the tables and views that a query reads, as the catalog names them. The query is not run."""
 
+    @abstractmethod
     def tables_named(self, sql: str) -> frozenset[str]:
         """Return the tables and views that a query reads by name, without those it reaches only through a view."""
-        words = {token.unquoted.lower() for token in tokenize_sql(sql)}
-        return frozenset(name for name in self.tables_read(sql) if name.lower() in words)
 
+    @abstractmethod
     def expand_views(self, sql: str) -> str:
         """Return the query with each view that it reads defined as a common table expression (CTE)."""
-        return add_ctes(sql, self._make_view_ctes(self.tables_read(sql)))
 
-    def run_pragma(self, name: str, argument: str) -> list[Any]:
-        """Return the rows of `PRAGMA name(argument)`, or none if it fails, as for a table that SQLite can't open."""
-        was_trusted = self._trusted
-        self._trusted = True
-        try:
-            return self._execute(f"PRAGMA {name}({quote_name(argument)})", sqlite3.Cursor.fetchall)
-        except QueryError:
-            return []
-        finally:
-            self._trusted = was_trusted
+    @abstractmethod
+    def sample_values(self, table: str, column: str, count: int) -> list[Cell]:
+        """Return up to `count` distinct values from a column's first rows, or none if a view is too slow to read."""
 
-    def _configure(self, path: Path) -> None:
-        """Install the authorizer, the limits and the seeded random functions, and read the schema."""
-        connection = self._connection
-        connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
-        connection.set_authorizer(self._authorize)
-        connection.create_function("random", 0, self._draw_integer)
-        connection.create_function("randomblob", 1, self._draw_blob)
-        connection.execute(f"PRAGMA hard_heap_limit = {_MAX_HEAP_BYTES}")
-        connection.execute("PRAGMA query_only = ON")
-        if path.stat().st_size < _SORT_IN_MEMORY_BYTES:
-            connection.execute("PRAGMA temp_store = MEMORY")
-        listing = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY rowid"
-        self.schema = {entry.name.lower(): entry for entry in map(SchemaEntry._make, connection.execute(listing))}
-        connection.set_progress_handler(self._count_steps, _STEPS_PER_CALLBACK)
-        for entry in self.schema.values():
-            if entry.sql.upper().startswith("CREATE VIRTUAL"):
-                # Opening a virtual table prepares write statements, which the authorizer would later deny.
-                self.run_pragma("table_info", entry.name)
-        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, min(max(self.limits.bytes, 2**20), 2**31 - 1))
-        connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
+    def check_may_run_predictions(self) -> None:  # noqa: B027
+        """Raise `InputError` if the connection has too many rights to be trusted with SQL that a model wrote."""
 
-    def _authorize(
-        self, action: int, target: str | None, column_or_function: str | None, database: str | None, view: str | None
-    ) -> int:
-        """Allow only reads, and record what is read. SQLite calls this for each action while it compiles a query."""
-        if action == sqlite3.SQLITE_READ:
-            self._names_read.update(name.lower() for name in (target, view) if name)
-            return sqlite3.SQLITE_OK
-        allowed = (
-            action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE)
-            or (action == sqlite3.SQLITE_FUNCTION and column_or_function not in _UNSAFE_FUNCTIONS)
-            or (action, target) in _INTERNAL_ACTIONS
-            or self._trusted
-        )
-        return sqlite3.SQLITE_OK if allowed else sqlite3.SQLITE_DENY
+    def on_same_data(self, action: Callable[[str | None], Result]) -> Result:
+        """Call `action`, all of whose queries see the same data. If the connection is lost, it is called again.
 
-    def _get_tables_just_read(self, tokens: Sequence[Token]) -> frozenset[str]:
-        names = self._names_read
-        if any(token.lower in ("using", "natural") for token in tokens):
-            # The authorizer isn't called for a table that supplies only the join columns of such a join.
-            names = names | {token.unquoted.lower() for token in tokens if token.kind != "string"}
-        return frozenset(self.schema[name].name for name in names & self.schema.keys())
+        Its argument is None if the data can't change, and otherwise a text that changes whenever the data does.
+        """
+        return action(None)
 
-    def _make_view_ctes(self, names: Iterable[str]) -> list[str]:
-        """Write each view among `names` as a CTE."""
-        entries = (self.schema[name.lower()] for name in sorted(names))
-        return [convert_view_to_cte(entry.name, entry.sql) for entry in entries if entry.type == "view"]
-
-    @contextmanager
-    def _reverse_scans(self) -> Iterator[None]:
-        self.run_pragma("reverse_unordered_selects", "True")
-        try:
-            yield
-        finally:
-            query_steps = self.steps_used  # Running the pragma resets the count.
-            self.run_pragma("reverse_unordered_selects", "False")
-            self.steps_used = query_steps
-
-    def _execute(
-        self, sql: str, read: Callable[[sqlite3.Cursor], Result], max_steps: int | None = None, seed: int = 0
-    ) -> Result:
-        """Run one statement within the limits, and `read` its cursor. Its own faults are raised as `QueryError`."""
-        if self._open_error:
-            raise QueryError("error", self._open_error)
-        attempt = partial(self._execute_once, sql, read, max_steps, seed)
-        try:
-            return attempt()
-        except MemoryError:
-            # SQLite's heap limit and a real lack of memory raise the same error. Python copies each row, so a query
-            # within the limit can need twice as much.
-            require_free_memory(2 * _MAX_HEAP_BYTES)
-            raise QueryError("too-large", f"The query needs more than {_MAX_HEAP_BYTES >> 20} MB of memory.") from None
-        except (sqlite3.Error, ValueError) as error:
-            self._check_machine(error)
-            if _may_hide_exception(error) and not _fails_again(attempt, error):
-                raise KeyboardInterrupt from None
-            raise self._translate_error(error) from None
-        finally:
-            self._file.check_unchanged()
-
-    def _execute_once(
-        self, sql: str, read: Callable[[sqlite3.Cursor], Result], max_steps: int | None, seed: int
-    ) -> Result:
-        self.steps_used = 0
-        self._reached_limit = False
-        if not self._trusted:
-            self._names_read = set()
-        self._max_steps = self.limits.steps if max_steps is None else min(max_steps, self.limits.steps)
-        self._cpu_deadline = time.thread_time() + max(_MIN_CPU_SECONDS, self._max_steps / _MIN_STEPS_PER_SECOND)
-        self._random.seed(seed)
-        with closing(self._connection.cursor()) as cursor:
-            return read(cursor.execute(sql))
-
-    def _check_machine(self, error: Exception) -> None:
-        """Raise if an error from SQLite is due to the machine or to Ctrl-C, and not to the query or the database."""
-        raise_if_machine_failure(error, self._path)
-        code = get_sqlite_code(error)
-        if code == sqlite3.SQLITE_INTERRUPT and not self._reached_limit:
-            # Python runs signal handlers inside `_count_steps`, and sqlite3 discards the exceptions of its callbacks.
-            raise KeyboardInterrupt from None
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and not self._is_readable:
-            # SQLite reports some read errors as corruption. Reading the whole file raises such an error as it is.
-            sha256_of(self._file.path)
-            self._is_readable = True
-
-    def _translate_error(self, error: Exception) -> QueryError:
-        code = get_sqlite_code(error)
-        if code == sqlite3.SQLITE_INTERRUPT:
-            return QueryError("timeout", f"The query takes more work than {self._max_steps:,} of SQLite's steps.")
-        if code == sqlite3.SQLITE_TOOBIG:
-            return QueryError("too-large", f"A value is larger than {self.limits.bytes:,} bytes.")
-        if _is_denial(error):
-            return QueryError("not-read-only", "The query does more than read the database.")
-        return QueryError("error", str(error))
-
-    def _count_steps(self) -> bool:
-        """Count the steps since SQLite's previous call, and return True to make it interrupt the query."""
-        self.steps_used += _STEPS_PER_CALLBACK
-        self._reached_limit = self.steps_used > self._max_steps or time.thread_time() > self._cpu_deadline
-        return self._reached_limit
-
-    def _fetch(self, cursor: sqlite3.Cursor, max_rows: int | None) -> tuple[tuple[str, ...], tuple[Row, ...]]:
-        """Return the names of a result's columns, and its rows."""
-        columns = tuple(column[0] for column in cursor.description)
-        return columns, tuple(islice(self._fetch_within_limits(cursor), max_rows))
-
-    def _fetch_within_limits(self, cursor: sqlite3.Cursor) -> Iterator[Row]:
-        size = 0
-        for count, row in enumerate(cursor, 1):
-            for cell in row:
-                size += len(cell) if type(cell) in (str, bytes) else 8
-            if count > self.limits.rows:
-                raise QueryError("too-large", f"The answer has more than {self.limits.rows:,} rows.")
-            if size > self.limits.bytes:
-                raise QueryError("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
-            yield row
-
-    def _draw_integer(self) -> int:
-        return self._random.getrandbits(64) - 2**63
-
-    def _draw_blob(self, requested_size: Any) -> bytes:
-        size = 1
-        with suppress(TypeError, ValueError):
-            size = max(int(requested_size), 1)
-        if size > self.limits.bytes:
-            raise OverflowError  # sqlite3 reports this as SQLITE_TOOBIG.
-        return self._random.randbytes(size)
-
-
-def _connect(path: Path, cleanup: ExitStack) -> tuple[sqlite3.Connection, FileState]:
-    """Open a database read-only, and return the connection and the file that it reads. `cleanup` closes it."""
-    try:
-        if len(list_database_files(path)) > 1:
-            # Reading a write-ahead log in place would create an index file in the user's folder.
-            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="goldline-"))
-            copy = Path(folder, "database")
-            copy_standalone(path, copy)
-            path = copy
-        file = FileState.read(path)
-        uri = f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-        # A cached statement would skip the authorizer, and carry its step count into the next run.
-        connection = sqlite3.connect(uri, uri=True, isolation_level=None, cached_statements=0, check_same_thread=False)
-    except (FileNotFoundError, PermissionError, sqlite3.Error) as error:
-        if isinstance(error, sqlite3.Error) and path.is_file() and os.access(path, os.R_OK):
-            raise_if_machine_failure(error, path)
-        raise InputError(f"{path}: {error}.\nCheck that the database exists and can be read.") from error
-    cleanup.callback(connection.close)
-    return connection, file
-
-
-def _is_denial(error: Exception) -> bool:
-    return get_sqlite_code(error) == sqlite3.SQLITE_AUTH or str(error).startswith("not authorized")
-
-
-def _may_hide_exception(error: Exception) -> bool:
-    """Return whether this is what sqlite3 reports when Ctrl-C arrives inside the authorizer or `random()`."""
-    return _is_denial(error) or str(error) == "user-defined function raised exception"
-
-
-def _fails_again(attempt: Callable[[], object], error: Exception) -> bool:
-    """Return whether a second attempt gives the same error, as a query's own fault does."""
-    try:
-        attempt()
-    except (sqlite3.Error, ValueError, MemoryError, QueryError) as second_error:
-        return str(second_error) == str(error)
-    return False
-
-
-def _require_single_query(sql: str, tokens: Sequence[Token]) -> str:
-    """Return the SQL up to its last token, or raise `QueryError` if it is not exactly one query.
-
-    The authorizer is what prevents writes. This check only gives a clearer message.
-    """
-    if not tokens:
-        raise QueryError("error", "There is no query.")
-    outer_words = [token.lower for token in tokens if token.depth == 0]
-    verb = tokens[0].lower
-    if verb == "with":
-        verb = next((word for word in outer_words if word in _WRITE_VERBS or word in ("select", "values")), "")
-    if verb in _FORBIDDEN_VERBS:
-        raise QueryError("not-read-only", f"The statement is {verb.upper()}, not a query.")
-    if ";" in outer_words:
-        raise QueryError("not-read-only", "There is more than one statement.")
-    return sql[: tokens[-1].stop]
+    def freeze_clock(self, sql: str) -> str:
+        """Return the query with the sandbox's time written in, as `run` runs it."""
+        return freeze_clock(sql, self.now or SANDBOX_TIME, self.dialect)

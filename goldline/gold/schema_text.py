@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from goldline.gold.answers import Cell, to_literal
-from goldline.gold.catalog import ForeignKey, Table, read_catalog, sample_values
+from goldline.gold.catalog import ForeignKey, Table
+from goldline.gold.engines.database import Database
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.sql_text import quote_if_needed
+from goldline.gold.sql_text import DialectName, quote_if_needed
 
 _MAX_VALUE_CHARACTERS = 40
 _TABLE_NAME_WEIGHT = 3
@@ -18,9 +18,10 @@ _TABLE_NAME_WEIGHT = 3
 class SchemaText:
     """A database's CREATE statements as a prompt shows them, with up to `samples` example values for each column."""
 
-    def __init__(self, path: Path, samples: int) -> None:
-        with Sandbox(path) as sandbox:
-            self.catalog = read_catalog(sandbox)
+    def __init__(self, database: Database, samples: int) -> None:
+        self.dialect = database.dialect
+        with database.open() as sandbox:
+            self.catalog = sandbox.catalog
             self._statements = {table.name: _format_table(table, sandbox, samples) for table in self.catalog.tables}
         self._word_weights = {table.name: _weigh_words(table) for table in self.catalog.tables}
         self._tables_per_word = Counter(word for weights in self._word_weights.values() for word in weights)
@@ -79,32 +80,48 @@ def _format_table(table: Table, sandbox: Sandbox, samples: int) -> str:
     """Write a table as a one-line CREATE statement with its keys and sample values."""
     single_column_keys = {key.columns[0].lower(): key for key in table.foreign_keys if len(key.columns) == 1}
     definitions = []
+    dialect = sandbox.dialect
     for column in table.columns:
-        parts = [quote_if_needed(column.name), column.type.partition("(")[0].strip().lower()]
+        parts = [quote_if_needed(column.name, dialect), _format_type(column.type, dialect)]
         if table.primary_key == (column.name,):
             parts.append("PRIMARY KEY")
         if key := single_column_keys.get(column.name.lower()):
-            parts.append(_format_references(key))
-        if samples and (values := sample_values(sandbox, table.name, column.name, samples)):
+            parts.append(_format_references(key, sandbox))
+        if samples and (values := sandbox.sample_values(table.name, column.name, samples)):
             parts.append(f"/* {', '.join(map(format_value, values))} */")
         definitions.append(" ".join(part for part in parts if part))
     if len(table.primary_key) > 1:
-        definitions.append(f"PRIMARY KEY {_format_names(table.primary_key)}")
+        definitions.append(f"PRIMARY KEY {_format_names(table.primary_key, dialect)}")
     for key in table.foreign_keys:
         if len(key.columns) > 1:
-            definitions.append(f"FOREIGN KEY {_format_names(key.columns)} {_format_references(key)}")
+            definitions.append(f"FOREIGN KEY {_format_names(key.columns, dialect)} {_format_references(key, sandbox)}")
     keyword = "VIEW" if table.is_view else "TABLE"
-    statement = f"CREATE {keyword} {quote_if_needed(table.name)} ({', '.join(definitions)});"
+    statement = f"CREATE {keyword} {format_table_name(table, dialect)} ({', '.join(definitions)});"
     return statement.encode(errors="replace").decode()
 
 
-def _format_references(key: ForeignKey) -> str:
-    columns = _format_names(key.parent_columns) if key.parent_columns else ""
-    return f"REFERENCES {quote_if_needed(key.parent_table)}{columns}"
+def format_table_name(table: Table, dialect: DialectName) -> str:
+    """Write a table's name as a person would in a query: with its schema and with quotes only where they are needed."""
+    return ".".join(quote_if_needed(part, dialect) for part in table.name_parts)
 
 
-def _format_names(names: Sequence[str]) -> str:
-    return f"({', '.join(map(quote_if_needed, names))})"
+def _format_type(declared: str, dialect: DialectName) -> str:
+    """Write a type without its size, and by its short name."""
+    if dialect == "sqlite":
+        return declared.partition("(")[0].strip().lower()
+    name = re.sub(r"\([0-9,]+\)| without time zone", "", declared)
+    return name.replace("character varying", "varchar").replace(" with time zone", "tz")
+
+
+def _format_references(key: ForeignKey, sandbox: Sandbox) -> str:
+    parent = sandbox.catalog.find_table(key.parent_table)
+    name = format_table_name(parent, sandbox.dialect) if parent else quote_if_needed(key.parent_table)
+    columns = _format_names(key.parent_columns, sandbox.dialect) if key.parent_columns else ""
+    return f"REFERENCES {name}{columns}"
+
+
+def _format_names(names: Sequence[str], dialect: DialectName) -> str:
+    return f"({', '.join(quote_if_needed(name, dialect) for name in names)})"
 
 
 def _weigh_words(table: Table) -> dict[str, int]:

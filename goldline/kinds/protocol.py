@@ -18,6 +18,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 |              | `encode`        | Turns one shard's rows into token ids.                                      |
 |              | `needs_targets` | Says which rows are dropped if they have no token to learn.                 |
 |              | `target_texts`  | Gives the text that the tokenizer must be able to spell.                    |
+| at the end   | `release`       | Lets go of what `attachments` holds, also if the build failed.              |
 
 Outside a build, `goldline init` calls `guess`, and `goldline predict` calls `prepare_prediction`.
 
@@ -42,6 +43,7 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous
 from goldline.engine.work import CachedFile
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.settings import MatchSettings
@@ -215,6 +217,9 @@ class Kind(ABC):
         """Find the files that the rows or the settings name. `wanted` lists the values of `attachment_field`."""
         return []
 
+    def release(self) -> None:  # noqa: B027
+        """Let go of anything that `attachments` holds for a build, such as a snapshot on a database server."""
+
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """Check one shard's rows, and mark the bad ones as dropped. Slow work belongs here, where it is cached.
 
@@ -275,7 +280,7 @@ class Kind(ABC):
         return None
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         """Read a file of new records, and return the model's input for each, or else the record's `problem`."""
         raise InputError(
             f"The kind {dataset.manifest.kind} doesn't support `predict`. Load the run's model with transformers."

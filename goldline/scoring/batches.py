@@ -10,8 +10,8 @@ from typing import Generic, TypeVar
 from goldline.engine.pool import ProcessPool
 from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer
-from goldline.gold.audit import Database
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.engines.database import Database, limit_workers
+from goldline.gold.sandbox import Limits
 from goldline.gold.suites.source import SuiteSource
 from goldline.gold.suites.suite import Suite
 from goldline.progress import Progress
@@ -51,9 +51,9 @@ class ScoringDatabase:
     """One real database, with the scorers and the test suites that belong to it."""
 
     def __init__(self, database: Database, limits: Limits, cache_folder: Path | None) -> None:
-        self.judge = Judge(Sandbox(database.path, limits))
+        self.judge = Judge(database.open(limits))
         self.official = OfficialScorer(self.judge.sandbox)
-        self._source = SuiteSource(self.judge.sandbox, cache_folder, database.digest)
+        self._source = SuiteSource(self.judge.sandbox, cache_folder, database.cache_key)
         self._suites: dict[str, Suite] = {}
 
     def get_suite(self, sql: str, answer: Answer) -> Suite:
@@ -78,6 +78,8 @@ class _Batch(Generic[Result]):
 
     def run(self) -> dict[int, Result]:
         with closing(ScoringDatabase(self.database, self.limits, self.cache_folder)) as database:
+            if any(question.predictions for question in self.questions):
+                database.judge.sandbox.check_may_run_predictions()
             return {question.position: self.function(question, database) for question in self.questions}
 
 
@@ -91,6 +93,7 @@ def map_questions(
     progress: Progress,
 ) -> dict[int, Result]:
     """Apply a module-level function to each question, and return the results by position."""
+    workers = limit_workers(workers, databases.values())
     questions_by_database = defaultdict(list)
     for question in questions:
         questions_by_database[question.database].append(question)

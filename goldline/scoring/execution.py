@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from goldline.gold.alternatives import read_other_golds
@@ -20,7 +21,7 @@ from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
 from goldline.scoring.judging import Gold, Judge, preview_proof
 from goldline.scoring.official import OfficialMarks, OfficialScorer
-from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits
 from goldline.store.dataset import Dataset
 
 MISSING_QUERY = "SELECT"
@@ -95,11 +96,18 @@ class ExecutionScorer:
 
     def score(self, question: HeldOutQuestion, gold: Answer | None, sql: str) -> ScoredAnswer:
         """Run a predicted query, and compare its result with the gold's in every way that applies."""
-        scored = self._compare(question, gold, sql) if gold else ScoredAnswer(sql)
+        if not question.gold_sql or not self._dataset.manifest.find_files("database", question.database or ""):
+            return ScoredAnswer(sql)
+        return self._get_judge(question).sandbox.on_same_data(partial(self._score, question, gold, sql))
+
+    def _score(
+        self, question: HeldOutQuestion, gold: Answer | None, sql: str, data_version: str | None
+    ) -> ScoredAnswer:
+        scored = self._compare(question, gold, sql, data_version) if gold else ScoredAnswer(sql)
         official = self._mark_officially(question, sql)
         return replace(scored, spider=official.spider, bird=official.bird)
 
-    def _compare(self, question: HeldOutQuestion, gold: Answer, sql: str) -> ScoredAnswer:
+    def _compare(self, question: HeldOutQuestion, gold: Answer, sql: str, data_version: str | None) -> ScoredAnswer:
         judge = self._get_judge(question)
         try:
             answer = judge.sandbox.run(sql)
@@ -107,7 +115,7 @@ class ExecutionScorer:
             correct = False if question.kept else None
             test_suite = correct if self.with_suites else None
             return ScoredAnswer(sql, error.detail, correct, plainly_correct=False, test_suite=test_suite)
-        expected = Gold.from_row(gold, vars(question))
+        expected = judge.bring_up_to_date(Gold.from_row(gold, vars(question)), data_version)
         is_plainly_correct = any(matches_by_benchmark_rules(right, answer) for right in expected.answers)
         scored = ScoredAnswer(sql, plainly_correct=is_plainly_correct)
         if not question.kept:
@@ -122,14 +130,15 @@ class ExecutionScorer:
 
     def _mark_officially(self, question: HeldOutQuestion, sql: str) -> OfficialMarks:
         """Mark the query as the benchmarks' scorers would if they read the files of `write_benchmark_files`."""
-        if not question.gold_sql or not self._dataset.manifest.find_files("database", question.database or ""):
-            return OfficialMarks()
         scorer = OfficialScorer(self._get_judge(question).sandbox)
-        golds = [question.gold_sql, *(other.sql for other in read_other_golds(question.other_golds) if other.answer)]
+        golds = [
+            question.gold_sql or "",
+            *(other.sql for other in read_other_golds(question.other_golds) if other.answer),
+        ]
         return scorer.mark_by_any(_flatten_query(sql), list(map(_flatten_query, golds)))
 
     def _get_judge(self, question: HeldOutQuestion) -> Judge:
-        return self._sandboxes.get_judge(get_database_path(self._dataset, question.database or ""))
+        return self._sandboxes.get_judge(get_database(self._dataset, question.database or ""))
 
 
 def _describe_proof(proof: Counterexample) -> dict[str, object]:

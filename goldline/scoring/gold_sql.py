@@ -1,10 +1,10 @@
 """Turn gold SQL that no build has seen into the answer and test suite that a build would store. This needs sqlglot."""
 
 from functools import lru_cache
-from pathlib import Path
 
 from goldline.gold.answers import Answer
 from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.engines.database import Database
 from goldline.gold.examine import examine
 from goldline.gold.sandbox import QueryError
 from goldline.gold.suites.generation import SuiteGenerator
@@ -25,15 +25,17 @@ class GoldMaker:
         self._get_suite = lru_cache(_MAX_CACHED_SUITES)(self._generate_suite)
         self._get_profile = lru_cache(_MAX_CACHED_PROFILES)(self._profile_database)
 
-    def make_gold(self, sql: str, path: Path) -> Gold:
-        """Return the gold of a query on the database at `path`. Raises `QueryError` if the query fails."""
-        examination = examine(sql, OpenDatabase(self._sandboxes.get_sandbox(path)))
+    def make_gold(self, sql: str, database: Database) -> Gold:
+        """Return the gold of a query on a database. Raises `QueryError` if the query fails."""
+        examination = examine(sql, OpenDatabase(self._sandboxes.get_sandbox(database)))
         if examination.answer is None:
             raise QueryError(examination.findings[0].check, examination.findings[0].detail)
-        return Gold(Answer.from_json(examination.answer), self._get_suite(sql, path))
+        return Gold(Answer.from_json(examination.answer), self._get_suite(sql, database))
 
-    def _generate_suite(self, sql: str, path: Path) -> str:
-        return SuiteGenerator(self._sandboxes.get_sandbox(path), self._get_profile(path)).generate(sql).to_json()
+    def _generate_suite(self, sql: str, database: Database) -> str:
+        return (
+            SuiteGenerator(self._sandboxes.get_sandbox(database), self._get_profile(database)).generate(sql).to_json()
+        )
 
-    def _profile_database(self, path: Path) -> Profile:
-        return profile_database(self._sandboxes.get_sandbox(path))
+    def _profile_database(self, database: Database) -> Profile:
+        return profile_database(self._sandboxes.get_sandbox(database))

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
@@ -14,6 +15,7 @@ from goldline.gold.suites.checking import Counterexample, Rejection, SuiteChecke
 from goldline.gold.suites.suite import Suite
 from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
 from goldline.schemas.findings import RowPreview
+from goldline.scoring.current import CurrentAnswers
 
 Mismatch: TypeAlias = Literal["other-rows", "empty", "constant"]
 
@@ -77,6 +79,7 @@ class Judge:
     def __init__(self, sandbox: Sandbox) -> None:
         """Take over the real database's sandbox, which `close` closes."""
         self.sandbox = sandbox
+        self._current_answers = CurrentAnswers(sandbox)
 
     @cached_property
     def checker(self) -> SuiteChecker:
@@ -92,6 +95,20 @@ class Judge:
 
         One row more than a right answer can have is enough to show a mismatch, so a huge result is never read in full.
         """
+        return self.sandbox.on_same_data(
+            lambda version: self._reward(sql, gold and self.bring_up_to_date(gold, version))
+        )
+
+    def bring_up_to_date(self, gold: Gold, data_version: str | None) -> Gold:
+        """Return the gold with its answers on the data of `Sandbox.on_same_data`, which a server may have changed."""
+        if data_version is None:
+            return gold
+        current = copy(gold)
+        current.answer = self._current_answers.get(gold.answer, data_version)
+        current.others = [self.bring_up_to_date(other, data_version) for other in gold.others]
+        return current
+
+    def _reward(self, sql: str, gold: Gold | None) -> float:
         max_rows = max(len((right.with_ties or right).rows) for right in gold.answers) + 1 if gold else 1
         answer = self.sandbox.run(sql, max_rows=max_rows)
         return float(gold is not None and self.judge(sql, answer, gold).is_right)

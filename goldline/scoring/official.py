@@ -90,7 +90,7 @@ class OfficialScorer:
         answer = self.run(sql)
         if isinstance(answer, QueryError) and answer.check == "too-large":
             # Repeated rows don't count, so a result may fit the limits without them.
-            answer = self.run(f"SELECT DISTINCT * FROM ({to_one_line(sql)})")
+            answer = self.run(f"SELECT DISTINCT * FROM ({to_one_line(sql, self._sandbox.dialect)}) AS result")
         if isinstance(answer, QueryError):
             return answer
         if any(isinstance(cell, str) and _INVALID_UTF8.search(cell) for row in answer.rows for cell in row):

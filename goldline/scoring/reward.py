@@ -4,22 +4,22 @@ import json
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from datetime import date
+from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries
-from goldline.gold.answers import Answer
-from goldline.gold.constants import mark_constant
-from goldline.gold.databases import find_databases
+from goldline.gold.clock import parse_now
+from goldline.gold.engines.database import Database, locate_databases, parse_places
 from goldline.gold.extraction import extract_sql
-from goldline.gold.sandbox import Limits, QueryError, Sandbox
-from goldline.gold.ties import mark_ties, mark_ties_at_limit
+from goldline.gold.sandbox import Limits, QueryError
 from goldline.loaders.prompts import check_is_sql_dataset
+from goldline.scoring.current import run_gold
 from goldline.scoring.judging import Gold
-from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits
 from goldline.store.dataset import Dataset
 
 if TYPE_CHECKING:
@@ -29,44 +29,38 @@ if TYPE_CHECKING:
 _MAX_CACHED_GOLDS = 64
 
 
-def run_gold(sql: str, sandbox: Sandbox) -> Answer:
-    """Run a gold query that no audit has seen, and find its tied rows. Raises `QueryError` if it fails."""
-
-    def run_variant(variant: str) -> Answer | None:
-        try:
-            return sandbox.run(variant)
-        except QueryError:
-            return None
-
-    has_collations = any("collate" in text.lower() for text in (sql, *(entry.sql for entry in sandbox.schema.values())))
-    answer = mark_ties(sandbox.run(sql), sql, run_variant, has_collations)
-    return mark_constant(mark_ties_at_limit(answer, sql, run_variant, has_collations), sql, sandbox)
-
-
 @dataclass
 class SqlReward:
     """A reward function for TRL's `GRPOTrainer`, to use with `prompt_dataset`. It is thread-safe and picklable."""
 
     databases: Dataset | str | Path
-    """A dataset, or a folder of SQLite files."""
+    """A dataset, a folder of SQLite files, or the address of a PostgreSQL server."""
     limits: Mapping[str, int] | None = None
     """Limits on a query's `steps`, `rows` and `bytes`. They default to the dataset's."""
     test_suite: bool = True
     """Whether a reply must also pass the gold's test suite. For a gold given as SQL, the suite is generated."""
+    now: str | date | None = None
+    """The time that queries see as "now". A dataset has its own."""
 
     def __post_init__(self) -> None:
         default_limits = Limits()
         if isinstance(self.databases, Dataset):
             check_is_sql_dataset(self.databases)
             default_limits = get_query_limits(self.databases)
+            if self.now is not None:
+                raise InputError("A dataset's answers are those at its recipe's `sql.now`. Leave out `now`.")
+        else:  # A mistake, or a password that must not be pickled, is reported at once.
+            parse_places(self.databases)
+            parse_now(self.now)
         self.__name__ = "sql_reward"  # TRL logs each reward function under its name.
         self._lock = threading.Lock()
         self._sandboxes = SandboxCache(Limits(**vars(default_limits) | dict(self.limits or {})))
+        self._get_database = cache(self._find_database)
         self._get_gold = lru_cache(_MAX_CACHED_GOLDS)(self._read_gold)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the arguments, because the lock and the open databases can't be pickled."""
-        return type(self), (self.databases, self.limits, self.test_suite)
+        return type(self), (self.databases, self.limits, self.test_suite, self.now)
 
     def __call__(
         self,
@@ -85,32 +79,37 @@ class SqlReward:
         """Reward one reply. `gold` is one or several gold queries, or a value of `prompt_dataset`'s column `gold`."""
         if not isinstance(gold, str):
             gold = json.dumps(list(gold))
-        if isinstance(self.databases, Dataset):
-            path = get_database_path(self.databases, database)
-        else:
-            path = find_databases(Path(self.databases), [database])[database]
         with self._lock:
-            expected = self._get_gold(gold, path)
+            found = self._get_database(database)
+            expected = self._get_gold(gold, found)
             try:
-                return self._sandboxes.get_judge(path).reward(extract_sql(reply), expected)
+                return self._sandboxes.get_judge(found).reward(extract_sql(reply, found.dialect), expected)
             except QueryError:
                 return 0.0
 
-    def _read_gold(self, gold: str, path: Path) -> Gold:
+    def _find_database(self, name: str) -> Database:
+        if isinstance(self.databases, Dataset):
+            return get_database(self.databases, name)
+        locations = locate_databases(parse_places(self.databases), [name])
+        if name not in locations:
+            raise InputError(f'There is no database "{name}" in {self.databases}.')
+        return Database(locations[name], now=parse_now(self.now))
+
+    def _read_gold(self, gold: str, database: Database) -> Gold:
         if gold.lstrip().startswith("{"):
             return Gold.from_json(gold, self.test_suite)
-        first, *others = (self._run_gold(sql, path) for sql in list_gold_queries(gold) or [gold])
+        first, *others = (self._run_gold(sql, database) for sql in list_gold_queries(gold) or [gold])
         first.others = others
         return first
 
-    def _run_gold(self, sql: str, path: Path) -> Gold:
+    def _run_gold(self, sql: str, database: Database) -> Gold:
         try:
             if self.test_suite:
-                return self._gold_maker.make_gold(sql, path)
-            return Gold(run_gold(sql, self._sandboxes.get_sandbox(path)))
+                return self._gold_maker.make_gold(sql, database)
+            return Gold(run_gold(sql, self._sandboxes.get_sandbox(database)))
         except QueryError as error:
             raise InputError(
-                f"The gold query {sql!r} fails on {path.name}: {error}\n"
+                f"The gold query {sql!r} fails on {database}: {error}\n"
                 "Fix it or leave its question out. `goldline audit` lists all such questions."
             ) from None
 

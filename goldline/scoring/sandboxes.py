@@ -1,9 +1,10 @@
 """Finding a dataset's databases, and keeping sandboxes on them open between queries."""
 
 from collections import OrderedDict
-from pathlib import Path
 
 from goldline.errors import InputError
+from goldline.gold.clock import ClockTime, parse_now
+from goldline.gold.engines.database import Database
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.schema_text import SchemaText
 from goldline.scoring.judging import Judge
@@ -17,29 +18,35 @@ class SandboxCache:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._judges: OrderedDict[Path, Judge] = OrderedDict()
-        self._schemas: OrderedDict[Path, SchemaText] = OrderedDict()
+        self._judges: OrderedDict[Database, Judge] = OrderedDict()
+        self._schemas: OrderedDict[Database, SchemaText] = OrderedDict()
 
-    def get_sandbox(self, path: Path) -> Sandbox:
-        return self.get_judge(path).sandbox
+    def get_sandbox(self, database: Database) -> Sandbox:
+        return self._open(database).sandbox
 
-    def get_judge(self, path: Path) -> Judge:
-        if path not in self._judges:
-            self._judges[path] = Judge(Sandbox(path, self._limits))
-        self._judges.move_to_end(path)
+    def get_judge(self, database: Database) -> Judge:
+        """Return the judge of a model's SQL. Raises `InputError` if the database's role has too many rights for it."""
+        judge = self._open(database)
+        judge.sandbox.check_may_run_predictions()
+        return judge
+
+    def _open(self, database: Database) -> Judge:
+        if database not in self._judges:
+            self._judges[database] = Judge(database.open(self._limits))
+        self._judges.move_to_end(database)
         if len(self._judges) > _MAX_CACHED_DATABASES:
             _, oldest = self._judges.popitem(last=False)
             oldest.close()
-        return self._judges[path]
+        return self._judges[database]
 
-    def get_schema(self, path: Path) -> SchemaText:
+    def get_schema(self, database: Database) -> SchemaText:
         """Return the database's schema as text for a model, without sample rows."""
-        if path not in self._schemas:
-            self._schemas[path] = SchemaText(path, 0)
-        self._schemas.move_to_end(path)
+        if database not in self._schemas:
+            self._schemas[database] = SchemaText(database, 0)
+        self._schemas.move_to_end(database)
         if len(self._schemas) > _MAX_CACHED_DATABASES:
             self._schemas.popitem(last=False)
-        return self._schemas[path]
+        return self._schemas[database]
 
 
 def get_query_limits(dataset: Dataset) -> Limits:
@@ -47,9 +54,14 @@ def get_query_limits(dataset: Dataset) -> Limits:
     return Limits(**dataset.settings("sql")["limits"])
 
 
-def get_database_path(dataset: Dataset, database: str) -> Path:
-    """Return the path of the dataset's own copy of a database."""
+def get_database(dataset: Dataset, database: str) -> Database:
+    """Return the dataset's own copy of a SQLite database, or the database on the dataset's server."""
     files = dataset.manifest.find_files("database", database)
     if not files:
         raise InputError(f'{dataset.address} has no database "{database}". Use the dataset that the prompts came from.')
-    return dataset.path(files[0])
+    return Database.from_published(dataset.path(files[0]), get_now(dataset))
+
+
+def get_now(dataset: Dataset) -> ClockTime | None:
+    """Return the time that the dataset's recipe set the clock to, if it set one."""
+    return parse_now(dataset.settings("sql").get("now"))

@@ -43,7 +43,10 @@ def hash_originals(names: Sequence[str], plan: Plan, progress: Progress) -> str:
     It covers the warnings too, so that a new file which is skipped in a benchmark's folder leads to a build.
     """
     recorder = WarningRecorder(progress)
-    attachments = _find_attachments(names, plan, recorder)
+    try:
+        attachments = _find_attachments(names, plan, recorder)
+    finally:
+        plan.kind.release()
     identities = [_identity(attachment, _checksums(attachment, plan)) for attachment in attachments]
     return fingerprint([identities, recorder.warnings])
 
@@ -74,7 +77,7 @@ def _copy(attachment: Attachment, checksums: Sequence[str], plan: Plan) -> Local
     def path_for(checksum: str) -> Path:
         return plan.folder.location.local / FILES_FOLDER / f"{attachment.role}-{checksum[:16]}{attachment.suffix}"
 
-    expected = path_for(checksums[-1])
+    expected = path_for(checksums[-1] if checksums else "")
     if len(checksums) == 1 and expected.is_file() and plan.cache.sha256_of_copy(expected) == checksums[0]:
         return LocalFile(expected, checksums[0])
     temporary = temporary_path(expected)

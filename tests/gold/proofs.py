@@ -4,13 +4,14 @@ import sqlite3
 from contextlib import closing
 
 from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.examine import examine
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.sandbox import Limits
 
 
 def audit_query(database, sql, **limits):
     """Return the query's findings, by the name of their check."""
-    with Sandbox(database, Limits(**limits)) as sandbox:
+    with SqliteSandbox(database, Limits(**limits)) as sandbox:
         return {finding.check: finding for finding in examine(sql, OpenDatabase(sandbox)).findings}
 
 

@@ -5,15 +5,15 @@ import pytest
 from goldline.gold.answers import Answer, matches, matches_by_benchmark_rules
 from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.checks.stored_answer import check_stored_answer
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.examine import examine
-from goldline.gold.sandbox import Sandbox
 
 BY_CUSTOMER = "SELECT customer_id FROM orders GROUP BY customer_id"
 BY_AGE = "SELECT name, age FROM customers ORDER BY age DESC"
 
 
 def is_correct(shop, gold, prediction, comparison=matches):
-    with Sandbox(shop.database) as sandbox:
+    with SqliteSandbox(shop.database) as sandbox:
         gold_answer = Answer.from_json(examine(gold, OpenDatabase(sandbox)).answer)
         return comparison(gold_answer, sandbox.run(prediction))
 

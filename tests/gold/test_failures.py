@@ -12,7 +12,8 @@ import pytest
 import goldline
 from goldline.gold import examine
 from goldline.gold.databases import copy_standalone
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
+from goldline.gold.sandbox import QueryError
 from tests.shop import make_database, question
 
 LARGE_SCHEMA = """
@@ -50,7 +51,7 @@ def test_a_temporary_file_that_cannot_grow_stops_the_audit_and_leaves_no_verdict
 
 def test_a_reward_is_not_zero_when_no_more_files_can_be_opened(tmp_path):
     make_database(tmp_path / "large.sqlite", LARGE_SCHEMA)
-    with Sandbox(tmp_path / "large.sqlite") as sandbox:
+    with SqliteSandbox(tmp_path / "large.sqlite") as sandbox:
         gold = sandbox.run("SELECT count(*) FROM t").to_json()
     reward = goldline.SqlReward(tmp_path)
     assert reward.score(SORT_ON_DISK, "large", gold) == 1
@@ -62,7 +63,7 @@ def test_a_lack_of_memory_is_told_from_the_sandboxs_own_limit(shop):
     def select_blobs(count):
         return "SELECT " + ", ".join(f"zeroblob(60000000) || {number}" for number in range(count))
 
-    with Sandbox(shop.database) as sandbox:
+    with SqliteSandbox(shop.database) as sandbox:
         in_use = psutil.Process().memory_info().vms
         with lower_limit(resource.RLIMIT_AS, in_use + (30 << 20)), pytest.raises(OSError, match="out of memory"):
             sandbox.run(select_blobs(5))
@@ -73,7 +74,7 @@ def test_a_lack_of_memory_is_told_from_the_sandboxs_own_limit(shop):
 def test_ctrl_c_during_a_query_is_not_a_timeout(shop):
     previous_handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
-        with Sandbox(shop.database) as sandbox:
+        with SqliteSandbox(shop.database) as sandbox:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0.2)
             with pytest.raises(KeyboardInterrupt):
                 sandbox.run(ENDLESS)
@@ -92,15 +93,15 @@ def interruptible():
 @pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("callback", ["_authorize", "_draw_integer"])
 def test_ctrl_c_inside_a_callback_is_not_the_querys_fault(shop, monkeypatch, callback):
-    original, pending = getattr(Sandbox, callback), []
+    original, pending = getattr(SqliteSandbox, callback), []
 
     def interrupt_once(*arguments):
         if pending:
             signal.raise_signal(pending.pop())
         return original(*arguments)
 
-    monkeypatch.setattr(Sandbox, callback, interrupt_once)
-    with Sandbox(shop.database) as sandbox:
+    monkeypatch.setattr(SqliteSandbox, callback, interrupt_once)
+    with SqliteSandbox(shop.database) as sandbox:
         with pytest.raises(QueryError):  # This makes a callback fail by itself.
             sandbox.run("SELECT randomblob(CAST(x'ff' AS TEXT))")
         pending.append(signal.SIGINT)
@@ -109,7 +110,7 @@ def test_ctrl_c_inside_a_callback_is_not_the_querys_fault(shop, monkeypatch, cal
 
 
 def test_a_database_that_is_overwritten_while_it_is_open_stops_the_work(shop):
-    with Sandbox(shop.database) as sandbox:
+    with SqliteSandbox(shop.database) as sandbox:
         os.truncate(shop.database, 4096)
         with pytest.raises(OSError, match="was changed while it was being read"):
             sandbox.run("SELECT count(*) FROM orders")

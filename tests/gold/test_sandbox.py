@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from goldline.gold.sandbox import Limits, QueryError, Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
+from goldline.gold.sandbox import Limits, QueryError
 from tests.shop import make_database
 
 ENDLESS_CTE = "WITH RECURSIVE n(x) AS (SELECT 1 UNION ALL SELECT x + 1 FROM n)"
@@ -35,7 +36,7 @@ def read_all_files(folder):
 def test_a_harmful_query_is_refused_and_changes_no_file(shop, monkeypatch, sql, check):
     monkeypatch.chdir(shop.folder)
     before = read_all_files(shop.folder)
-    with Sandbox(shop.database, Limits(steps=5_000_000)) as sandbox:
+    with SqliteSandbox(shop.database, Limits(steps=5_000_000)) as sandbox:
         with pytest.raises(QueryError) as raised:
             sandbox.run(sql)
         assert sandbox.run("SELECT count(*), ';' FROM orders;").rows == ((5, ";"),)
@@ -48,7 +49,7 @@ def test_a_write_ahead_log_is_read_and_left_alone(tmp_path):
     with closing(sqlite3.connect(path)) as writer:
         writer.executescript("PRAGMA journal_mode = WAL; DELETE FROM orders WHERE id > 2")
         before = read_all_files(path.parent)
-        with Sandbox(path) as sandbox:
+        with SqliteSandbox(path) as sandbox:
             assert sandbox.run("SELECT count(*) FROM orders").rows == ((2,),)
         assert read_all_files(path.parent) == before
 
@@ -56,5 +57,5 @@ def test_a_write_ahead_log_is_read_and_left_alone(tmp_path):
 def test_a_query_on_a_corrupt_database_fails_with_sqlites_message(tmp_path):
     path = tmp_path / "bad.db"
     path.write_bytes(b"not a database" * 100)
-    with Sandbox(path) as sandbox, pytest.raises(QueryError, match="not a database"):
+    with SqliteSandbox(path) as sandbox, pytest.raises(QueryError, match="not a database"):
         sandbox.run("SELECT 1")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
+from goldline.gold.sandbox import Limits
 from goldline.scoring.official import OfficialMarks, OfficialScorer
 
 NAMES = "SELECT name FROM customers"
@@ -39,11 +40,11 @@ CASES = [
 
 @pytest.mark.parametrize(("gold", "prediction", "spider", "bird"), CASES)
 def test_each_quirk_of_the_official_scorers_is_reproduced(shop, gold, prediction, spider, bird):
-    with Sandbox(shop.database, Limits(rows=20)) as sandbox:
+    with SqliteSandbox(shop.database, Limits(rows=20)) as sandbox:
         assert OfficialScorer(sandbox).mark(prediction, gold) == OfficialMarks(spider, bird)
 
 
 def test_no_answer_and_a_write_are_wrong_even_if_the_gold_returns_nothing(shop):
-    with Sandbox(shop.database) as sandbox:
+    with SqliteSandbox(shop.database) as sandbox:
         marks = [OfficialScorer(sandbox).mark(sql, NOTHING) for sql in (None, "DELETE FROM orders")]
     assert marks == [OfficialMarks(False, False)] * 2

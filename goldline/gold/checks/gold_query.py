@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeVar
 from sqlglot import exp
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
-from goldline.gold.catalog import read_catalog
 from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
@@ -64,7 +63,7 @@ class OpenDatabase:
 
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
-        self.catalog = read_catalog(sandbox)
+        self.catalog = sandbox.catalog
         self.has_collations = any("collate" in (entry.sql or "").lower() for entry in sandbox.schema.values())
         self.shared_results: dict[str, _SharedResult] = {}
         """The results of `GoldQuery.probe_data`, by SQL."""

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from goldline.errors import InputError
 from goldline.gold.answers import Cell, to_literal
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name, tokenize_sql
 from goldline.gold.suites.suite import Tables
@@ -101,12 +102,13 @@ def write_insert(table: str, rows: Sequence[Sequence[Cell]]) -> str:
     return f"INSERT INTO {quote_name(table)} VALUES\n{values};"
 
 
-class MemorySandbox(Sandbox):
+class MemorySandbox(SqliteSandbox):
     """A sandbox with the schema and the limits of another, whose rows its owner can replace. Queries still can't."""
 
     def __init__(self, real: Sandbox) -> None:
+        assert isinstance(real, SqliteSandbox)
         self.definitions = read_schema(real)
-        super().__init__(real._path, real.limits)
+        super().__init__(real._path, real.limits, real.now)
 
     def close(self) -> None:
         self._connection.close()

@@ -3,7 +3,7 @@
 from contextlib import closing
 from dataclasses import dataclass
 
-from goldline.gold.catalog import Catalog, read_catalog
+from goldline.gold.catalog import Catalog
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.keys import Link, find_links
 from goldline.gold.suites.memory import Schema, connect_in_memory, read_schema
@@ -23,7 +23,7 @@ class Profile:
 
 def profile_database(sandbox: Sandbox) -> Profile:
     """Profile a database. The work for each table and key is bounded, however many rows there are."""
-    schema, catalog = read_schema(sandbox), read_catalog(sandbox)
+    schema, catalog = read_schema(sandbox), sandbox.catalog
     with closing(connect_in_memory(schema, schema.tables)) as connection:
         created = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
     tables = {table.name: profile_table(sandbox, table) for table in catalog.tables if table.name in created}

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from goldline.arrays import strings
 from goldline.engine import marks
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.engines.database import Database
+from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import to_one_line
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sql.prompt import PromptBuilder, Question
@@ -31,7 +31,7 @@ class _EncodedQuestion:
 
 
 def encode_questions(
-    rows: pa.Table, databases: Mapping[str, Path], prompt_builder: PromptBuilder, encoder: Encoder
+    rows: pa.Table, databases: Mapping[str, Database], prompt_builder: PromptBuilder, encoder: Encoder
 ) -> Encoded:
     """Tokenize each row, add its `prompt` and `request` columns, and drop the train rows that don't fit the context."""
     records = rows.select(["question", "evidence", "database", "gold_sql", "split", "reason"]).to_pylist()
@@ -50,7 +50,7 @@ def encode_questions(
 
 
 def _encode_question(
-    record: Mapping[str, Any], databases: Mapping[str, Path], prompt_builder: PromptBuilder, encoder: Encoder
+    record: Mapping[str, Any], databases: Mapping[str, Database], prompt_builder: PromptBuilder, encoder: Encoder
 ) -> _EncodedQuestion:
     """Tokenize one row. A held-out row is tokenized even if it was dropped, because the whole file is scored too."""
     is_train = record["split"] == "train"
@@ -83,9 +83,9 @@ def _encode_question(
     )
 
 
-def _find_used_tables(database: Path, sql: str, tables: Sequence[str]) -> list[str]:
+def _find_used_tables(database: Database, sql: str, tables: Sequence[str]) -> list[str]:
     """Return those of `tables` that the query reads."""
-    with Sandbox(database) as sandbox:
+    with database.open() as sandbox:
         try:
             return sorted(sandbox.tables_named(sql) & set(tables))
         except QueryError:  # A recipe may keep gold that doesn't run.

@@ -15,7 +15,8 @@ import pyarrow as pa
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.gold.alternatives import NotationError, OtherGold, expand_gold, write_other_golds
-from goldline.gold.audit import Database, audit_questions, build_findings_table
+from goldline.gold.audit import audit_questions, build_findings_table
+from goldline.gold.engines.database import Database
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import to_one_line
 from goldline.kinds.protocol import Checked

@@ -19,7 +19,10 @@ from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
-from goldline.gold.databases import copy_standalone, find_databases, list_database_files
+from goldline.gold.databases import copy_standalone, list_database_files
+from goldline.gold.engines.database import Database, Place, locate_databases
+from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
+from goldline.gold.engines.postgres.snapshots import Snapshots
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql, to_one_line
 from goldline.kinds.guessing import Guess, Sample
@@ -45,6 +48,7 @@ from goldline.schemas.folding import fold, fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
+from goldline.scoring.sandboxes import get_database, get_now
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 from goldline.sources.rewrite import copy_as_json_lines
@@ -59,7 +63,7 @@ _GOLD_COLUMNS = ("gold_sql", OTHER_GOLDS_COLUMN, "original_gold_sql")
 
 
 class Sql(Kind):
-    """Questions about SQLite databases, each with a gold query that is audited before it is trained on."""
+    """Questions about SQLite or PostgreSQL databases, whose gold queries are audited before they are trained on."""
 
     Settings = SqlSettings
     settings: SqlSettings
@@ -88,6 +92,7 @@ class Sql(Kind):
         super().__init__(settings, locations)
         # This reports a bad template early. The result isn't kept, because it can't be pickled for a worker.
         self._compile_template()
+        self._snapshots = Snapshots()
         if settings.test_suite:
             self.derived_columns = (*self.derived_columns, SUITE_COLUMN)
             self.judge_columns = (*self.judge_columns, "excused", "suite_problem")
@@ -110,7 +115,7 @@ class Sql(Kind):
     def check_paths(self, cache: Path) -> None:
         settings, locations = self.settings, self.locations
         for address in settings.databases:
-            if not is_remote(address):
+            if not is_remote(address) and not is_server_address(address):
                 with locations.error_context("sql", "databases"):
                     locate_folder(address, locations.folder, cache)
         if settings.corrections and not is_remote(settings.corrections.path):
@@ -121,10 +126,7 @@ class Sql(Kind):
         """Attach each database that a question names, and the corrections file if there is one."""
         with self.locations.error_context("sql", "databases"):
             databases = self._find_databases(wanted, cache, progress)
-        attachments = [
-            Attachment(DATABASE_ROLE, name, ".sqlite", list_database_files(path), partial(copy_standalone, path))
-            for name, path in databases.items()
-        ]
+            attachments = [self._attach_database(name, location) for name, location in databases.items()]
         if self.settings.corrections:
             with self.locations.error_context("sql", "corrections"):
                 file, *others = locate(self.settings.corrections.path, self.locations.folder, cache, None, progress)
@@ -139,17 +141,17 @@ class Sql(Kind):
             )
         return attachments
 
+    def release(self) -> None:
+        self._snapshots.close()
+
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """Apply the corrections, audit each gold query, and generate its test suite. `judge` acts on the findings."""
-        from goldline.gold.audit import Database
         from goldline.kinds.sql.golds import audit_golds
         from goldline.kinds.sql.suites import add_suites
 
         is_audited = marks.is_kept(rows)
         rows = apply_corrections(rows, self._read_corrections(attached))
-        databases = {
-            name: Database(file.path, file.digest) for (role, name), file in attached.items() if role == DATABASE_ROLE
-        }
+        databases = self._get_databases(attached)
         limits = Limits(**self.settings.limits.model_dump())
         audit = audit_golds(rows, is_audited.to_pylist(), databases, limits, cache)
         rows = marks.with_columns(audit.rows, audited=is_audited)
@@ -199,7 +201,7 @@ class Sql(Kind):
         return contiguous(rows["question"])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        prompt_builder = PromptBuilder(self.settings, self._compile_template(), _get_database_paths(attached))
+        prompt_builder = PromptBuilder(self.settings, self._compile_template(), self._get_databases(attached))
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
             yield self.settings.system or ""
             yield prompt_builder.render_full(Question.from_record(record))
@@ -211,7 +213,7 @@ class Sql(Kind):
                 f"{self.locations.line_of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
                 f"context of {encoder.context:,}. Lower it."
             )
-        databases = _get_database_paths(attached)
+        databases = self._get_databases(attached)
         prompt_builder = PromptBuilder(self.settings, self._compile_template(), databases)
         return encode_questions(rows, databases, prompt_builder, encoder)
 
@@ -224,23 +226,25 @@ class Sql(Kind):
         return guess_questions(sample)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         """Return each question's `prompt_ids`, and the `path` of its database.
 
-        The databases are looked up in the folders `attachments`, or in the dataset if there are none.
+        The databases are looked up in the folders or servers `attachments`, or else in the dataset.
         """
         questions = read_question_file(path, optional=["gold_sql"])
         records = questions.to_pylist()
         wanted = {record["database"] for record in records if record["database"]}
         if attachments:
-            databases = find_databases(attachments, wanted)
+            locations = locate_databases(attachments, wanted)
+            databases = {name: Database(location, now=get_now(dataset)) for name, location in locations.items()}
         else:
             stored = dataset.manifest.find_files(DATABASE_ROLE)
-            databases = {file.label: dataset.path(file) for file in stored if file.label in wanted}
+            databases = {file.label: get_database(dataset, file.label) for file in stored if file.label in wanted}
         # A manifest stores no paths, so the required `databases` setting gets a placeholder.
         settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
         prompt_builder = PromptBuilder(settings, PromptTemplate(settings.template, dataset.address), databases)
         encoder = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
+        references = {name: database.reference for name, database in databases.items()}
         prompts, problems = [], []
         for record in records:
             prompt_ids, problem = [], record["problem"]
@@ -256,21 +260,37 @@ class Sql(Kind):
             problems.append(problem)
         return marks.with_columns(
             questions.select(["position", "id", "database", "question", "evidence"]),
-            path=strings([str(databases.get(record["database"], "")) for record in records]),
+            path=strings([references.get(record["database"], "") for record in records]),
             prompt_ids=pa.array(prompts, pa.list_(pa.int64())),
             problem=strings(problems),
         )
 
-    def _find_databases(self, names: Sequence[str], cache: Path, progress: Progress) -> dict[str, Path]:
-        """Find the named databases in the recipe's folders and archives. Two with one name must be identical."""
+    def _find_databases(
+        self, names: Sequence[str], cache: Path, progress: Progress
+    ) -> dict[str, Path | ServerDatabase]:
+        """Find the named databases in the recipe's folders, archives or servers. A name may mean only one."""
         settings = self.settings
         if settings.databases_sha256 and len(settings.databases) > 1:
             raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
-        folders = [
-            locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
+        places: list[Place] = [
+            ServerAddress.parse(address)
+            if is_server_address(address)
+            else locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
             for address in settings.databases
         ]
-        return find_databases(folders, names)
+        return locate_databases(places, names)
+
+    def _attach_database(self, name: str, location: Path | ServerDatabase) -> Attachment:
+        """Attach a SQLite file, or a file that says where a server's database is and identifies its current data."""
+        if isinstance(location, Path):
+            copy = partial(copy_standalone, location)
+            return Attachment(DATABASE_ROLE, name, ".sqlite", list_database_files(location), copy)
+        text = self._snapshots.take(location).to_json()
+        return Attachment(DATABASE_ROLE, name, ServerDatabase.SUFFIX, [], partial(Path.write_text, data=text), text)
+
+    def _get_databases(self, attached: AttachedFiles) -> dict[str, Database]:
+        files = {name: file for (role, name), file in attached.items() if role == DATABASE_ROLE}
+        return {name: Database.from_stored(file.path, file.digest) for name, file in files.items()}
 
     def _copy_corrections(self, file: SourceFile, options: ReadOptions, out: Path) -> None:
         """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""
@@ -294,7 +314,3 @@ class Sql(Kind):
 
 def _list_golds(row: Mapping[str, Any]) -> list[str]:
     return [row["gold_sql"] or "", *(other.sql for other in read_other_golds(row[OTHER_GOLDS_COLUMN]))]
-
-
-def _get_database_paths(attached: AttachedFiles) -> dict[str, Path]:
-    return {name: file.path for (role, name), file in attached.items() if role == DATABASE_ROLE}

@@ -3,13 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from goldline.errors import InputError, suggest
+from goldline.gold.engines.database import Database
 from goldline.gold.schema_text import SchemaText
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.tokenizing.encoder import Encoder, Prompt
@@ -81,7 +81,7 @@ class PromptTemplate:
 class PromptBuilder:
     """Builds the prompts for questions about a set of databases, and reads each database's schema only once."""
 
-    def __init__(self, settings: SqlSettings, template: PromptTemplate, databases: Mapping[str, Path]) -> None:
+    def __init__(self, settings: SqlSettings, template: PromptTemplate, databases: Mapping[str, Database]) -> None:
         self._settings = settings
         self._template = template
         self._databases = databases

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator, model_validator
 
 from goldline.errors import suggest
+from goldline.gold.engines.postgres.address import ServerAddress, is_server_address
 from goldline.gold.sandbox import Limits
 from goldline.kinds.settings import MatchSettings
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Verdict
@@ -17,7 +18,7 @@ class LimitSettings(Section):
     """Limits on running one query. A gold query that exceeds one of them is unusable."""
 
     steps: Count = Limits.steps
-    """The maximum number of SQLite virtual machine steps. Unlike a time limit, this is the same on every machine."""
+    """The maximum number of SQLite virtual machine steps. On PostgreSQL, each 30 million allow one second."""
     rows: Count = Limits.rows
     """The maximum number of rows in a query's result."""
     bytes: Count = Limits.bytes
@@ -28,7 +29,7 @@ class SqlSettings(MatchSettings):
     """Settings for text-to-SQL questions."""
 
     databases: Annotated[list[Text], Field(min_length=1), OneOrMore]
-    """The path or URL of the folder of SQLite files, or of an archive of it. It can also be a list of these."""
+    """The path or URL of a folder or archive of SQLite files, or a PostgreSQL address. It can also be a list."""
     databases_sha256: Checksum | None = None
     """The expected SHA-256 checksum of the archive of databases."""
     difficulty: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
@@ -51,6 +52,13 @@ class SqlSettings(MatchSettings):
     """How many example values of each column to show in the prompt's schema."""
     answer_tokens: Count | None = None
     """How many tokens a prompt leaves free for the answer. By default a quarter of the context, and at most 256."""
+
+    @field_validator("databases")
+    @classmethod
+    def _check_server_addresses(cls, addresses: list[str]) -> list[str]:
+        for address in filter(is_server_address, addresses):
+            ServerAddress.parse(address)
+        return addresses
 
     @field_validator("drop")
     @classmethod

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 from goldline.engine.marks import format_value_counts, with_columns
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries
-from goldline.gold.audit import Database
 from goldline.gold.canonical import list_question_keys
-from goldline.gold.databases import find_databases
+from goldline.gold.engines.database import Database, locate_databases, parse_places
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
 from goldline.kinds.sql.golds import audit_golds
@@ -59,7 +58,7 @@ def load_question_prompts(
             f"{path}: no question matches the difficulty filter {allowed}. It has: {format_value_counts(labels)}."
         )
     if db_dir is not None:
-        records = _remove_unusable(path, pa.Table.from_pylist(records, table.schema), Path(db_dir))
+        records = _remove_unusable(path, pa.Table.from_pylist(records, table.schema), db_dir)
     return [{"prompt": record["question"]} for record in records]
 
 
@@ -119,10 +118,11 @@ def _read_questions_with_text(path: Path, optional: Collection[str]) -> pa.Table
     return usable
 
 
-def _remove_unusable(path: Path, table: pa.Table, database_folder: Path) -> list[dict[str, Any]]:
+def _remove_unusable(path: Path, table: pa.Table, database_folder: str | Path) -> list[dict[str, Any]]:
     """Audit the questions, and return those whose gold is usable. Warns if there are others."""
     names = pc.fill_null(table["database"], "")
-    databases = {name: Database(file) for name, file in find_databases(database_folder, names.to_pylist()).items()}
+    locations = locate_databases(parse_places(database_folder), names.to_pylist())
+    databases = {name: Database(location) for name, location in locations.items()}
     audited = audit_golds(with_columns(table, database=names), [True] * len(table), databases, Limits())
     findings = audited.findings.filter(pc.field("verdict") == "unusable")
     failed_checks = dict(zip(findings["row"].to_pylist(), findings["check"].to_pylist(), strict=True))

@@ -12,8 +12,8 @@ from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.gold.alternatives import read_other_golds, write_other_golds
 from goldline.gold.answers import Answer
-from goldline.gold.audit import Database
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.engines.database import Database
+from goldline.gold.sandbox import Limits
 from goldline.gold.suites.source import SuiteSource
 from goldline.gold.suites.suite import Suite
 from goldline.gold.verdicts import EXCUSABLE_CHECKS
@@ -40,8 +40,8 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
     problems: dict[int, str] = {}
     excused = [False] * len(records)
     for name, rows in rows_by_database.items():
-        with Sandbox(databases[name].path, Limits(**settings.limits.model_dump())) as sandbox:
-            source = SuiteSource(sandbox, cache, databases[name].digest)
+        with databases[name].open(Limits(**settings.limits.model_dump())) as sandbox:
+            source = SuiteSource(sandbox, cache, databases[name].cache_key)
             for row in rows:
                 answer = Answer.from_json(records[row]["answer"])
                 texts[row] = text = source.get_json(records[row]["gold_sql"], answer)

@@ -7,7 +7,6 @@ rollout it may first explore the database with the tools in `goldline.gold.explo
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from transformers import PreTrainedModel
 
 from goldline.gold import exploring
 from goldline.gold.answers import Answer
+from goldline.gold.engines.database import Database
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError
 from goldline.loaders.tokens import Examples
@@ -22,7 +22,7 @@ from goldline.progress import SILENT, Progress
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, Turn
 from goldline.schemas.train import EvaluateSettings
 from goldline.scoring.judging import Gold
-from goldline.scoring.sandboxes import SandboxCache, get_database_path, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database, get_now, get_query_limits
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -37,7 +37,7 @@ _NO_ANSWER = Completion("", ended=True)
 class Task:
     """A question, ready to be given to the model. The rollouts of a group share one task."""
 
-    database: Path
+    database: Database
     opening_turns: list[Turn]
     """The system message, if there is one, and the user's request."""
     prompt: list[int]
@@ -113,8 +113,11 @@ class RolloutWorker:
         self._generator = Generator(dataset.tokenizer(), stop_ids, max_new_tokens, temperature)
 
     def make_task(self, record: Mapping[str, Any]) -> Task:
-        """Make a task from a row of the dataset, or from a new question whose `path` field names its database file."""
-        database = Path(record.get("path") or get_database_path(self._dataset, record["database"]))
+        """Make a task from a row of the dataset, or from a new question whose `path` field locates its database."""
+        if record.get("path"):
+            database = Database.from_reference(record["path"], get_now(self._dataset))
+        else:
+            database = get_database(self._dataset, record["database"])
         if self._max_turns > 1:
             schema = self._databases.get_schema(database)
             request = exploring.write_opening_message(schema, record["question"], record["evidence"], self._max_turns)
@@ -222,7 +225,7 @@ class RolloutWorker:
             tool_output = exploring.run_tool_call(reply, self._databases.get_schema(task.database), judge.sandbox)
             if tool_output:
                 return _Outcome(tool_output, reward=None)
-        sql = extract_sql(reply)
+        sql = extract_sql(reply, task.database.dialect)
         try:
             return _Outcome(observation=None, reward=judge.reward(sql, task.gold))
         except QueryError as error:

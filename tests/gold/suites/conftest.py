@@ -6,7 +6,8 @@ from functools import cache
 
 import pytest
 
-from goldline.gold.sandbox import Limits, Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
+from goldline.gold.sandbox import Limits
 from goldline.gold.suites.checking import SuiteChecker
 from goldline.gold.suites.generation import SuiteGenerator
 from goldline.gold.suites.suite import Suite
@@ -39,7 +40,7 @@ class Database:
         self.path, self.script = path, script
         with closing(sqlite3.connect(path)) as connection:
             connection.executescript(f"PRAGMA synchronous = OFF; {script}")
-        self.sandbox = cleanup.enter_context(Sandbox(path, Limits(steps=2_000_000)))
+        self.sandbox = cleanup.enter_context(SqliteSandbox(path, Limits(steps=2_000_000)))
         self.checker = cleanup.enter_context(SuiteChecker(self.sandbox))
         generator = SuiteGenerator(self.sandbox)
         self.get_suite = cache(lambda gold: Suite.from_json(generator.generate(gold).to_json()))

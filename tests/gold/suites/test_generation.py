@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 import pytest
 
 from goldline.gold.checks.gold_query import OpenDatabase
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.examine import examine
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.sandbox import QueryError
 from goldline.schemas.findings import Verdict
 
 JOIN = "FROM singers JOIN songs ON singers.id = songs.singer_id"
@@ -146,7 +147,7 @@ def test_the_audit_finds_the_gold_determined_on_every_generated_database(music, 
     databases = music.get_suite(gold).databases
     assert databases
     for number, database in enumerate(databases):
-        with load(music, database, tmp_path / str(number)), Sandbox(tmp_path / str(number)) as sandbox:
+        with load(music, database, tmp_path / str(number)), SqliteSandbox(tmp_path / str(number)) as sandbox:
             findings = examine(gold, OpenDatabase(sandbox)).findings
         assert [finding.check for finding in findings if finding.verdict.severity > Verdict.SUSPECT.severity] == []
 
@@ -216,9 +217,9 @@ def test_survivors_are_the_mutants_that_pass(music):
 def test_a_suite_is_the_same_in_another_process_and_after_other_golds(music):
     program = """
 import sys, pathlib
-from goldline.gold.sandbox import Sandbox
+from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.suites.generation import SuiteGenerator
-generator = SuiteGenerator(Sandbox(pathlib.Path(sys.argv[1])))
+generator = SuiteGenerator(SqliteSandbox(pathlib.Path(sys.argv[1])))
 for gold in sys.argv[2:]:
     print(generator.generate(gold).to_json())
 """

@@ -1,0 +1,13 @@
+"""The engines that run SQL. Each implements `goldline.gold.sandbox.Sandbox`.
+
+- `database` says where a database is, and opens a sandbox on it.
+- `sqlite` and `sqlite_catalog` are the engine for SQLite files, which needs only the standard library.
+- `postgres/` is the engine for PostgreSQL servers. It imports psycopg only when it connects.
+- `statements` refuses text that is not a single query, for both.
+"""
+
+from goldline.gold.sql_text import DialectName
+
+DIALECT_TITLES: dict[DialectName, str] = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
+SHELLS: dict[DialectName, str] = {"sqlite": "sqlite3", "postgres": "psql"}
+"""The program in which a user runs each engine's proofs."""
