@@ -341,13 +341,13 @@ class Recipe(Section):
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100), _AsText]
     """The dataset's folder in the store."""
     kind: Annotated[str, _AnyCase]
-    """The kind of data: sql, text, traces, decisions, or one from another package."""
+    """The kind of data: sql, text, traces (or chat), decisions, or one from another package."""
     sources: Annotated[list[Source], Field(min_length=1), OneOrMore]
     where: Text | None = None
     """A DuckDB expression over a record's columns. Rows for which it isn't true are dropped."""
     checks: Checks = Checks()
     max_invalid: Annotated[float, Field(ge=0, le=1)] = 0.05
-    """The build stops if a larger share of a file's records is invalid, and that is more than ten records."""
+    """The build stops if a larger share of a file's records, and more than ten, are invalid or malformed."""
     split: SplitSettings = SplitSettings()
     tokenizer: TokenizerSettings = TokenizerSettings()
     train: TrainSettings | None = None

@@ -21,11 +21,11 @@ def init(
         str | None,
         Option(
             metavar="NAME",
-            help="Copy an example: library (sql), almanac (text), rooms (traces) or support (decisions).",
+            help="Copy an example: ferry (chat), library (sql), almanac (text), rooms (traces) or support (decisions).",
         ),
     ] = None,
     kind: Annotated[
-        str | None, Option(help="The kind of data, if it is guessed wrongly: sql, text, traces or decisions.")
+        str | None, Option(help="The kind of data, if it is guessed wrongly: chat, sql, text, traces or decisions.")
     ] = None,
     out_path: Annotated[
         Path | None, Option("--out", metavar="FILE", help="The recipe file to write. Default: recipe.yaml.")

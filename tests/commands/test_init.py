@@ -236,7 +236,8 @@ def test_an_older_manifest_with_a_pretrained_model_and_lora_is_converted(init, c
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("library", "sql"), ("text", "text"), ("rooms", "traces"), ("support", "decisions")]
+    ("name", "kind"),
+    [("library", "sql"), ("text", "text"), ("rooms", "traces"), ("ferry", "chat"), ("support", "decisions")],
 )
 def test_an_example_is_copied_once(init, name, kind):
     assert init("--example", name)["kind"] == kind

@@ -14,6 +14,7 @@ from goldline.kinds.traces.records import read_traces
 from goldline.progress import SILENT
 from goldline.schemas.messages import MalformedTraceError
 from goldline.schemas.traces import ErrorRules, read_turns
+from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
 from tests.sources.reading import make_workbook
 from tests.traces import build_traces, decode_targets, reply, user
@@ -294,3 +295,8 @@ def test_the_shared_files_go_from_init_to_a_build(tmp_path, shared_data):
     assert (manifest.rows["read"], manifest.reasons.keys() & {"invalid", "malformed"}) == (700, set())
     labels = [record["label"] for record in json.loads((shared_data / "chat/kto_en_demo.json").read_text())]
     assert manifest.notes["undesirable"] == labels.count(False)
+
+
+def test_the_example_has_its_planted_faults(tmp_path):
+    dataset = goldline.build(ROOT / "examples/ferry/recipe.yaml", store=tmp_path, workers=1, overrides={"train": None})
+    assert (dataset.manifest.reasons, dataset.manifest.notes) == ({"duplicate": 1, "malformed": 1}, {"undesirable": 1})

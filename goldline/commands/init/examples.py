@@ -6,7 +6,7 @@ from pathlib import Path
 from goldline.errors import InputError, suggest
 from goldline.versions import PACKAGE_ROOT
 
-EXAMPLE_BY_KIND = {"sql": "library", "text": "almanac", "traces": "rooms", "decisions": "support"}
+EXAMPLE_BY_KIND = {"chat": "ferry", "sql": "library", "text": "almanac", "traces": "rooms", "decisions": "support"}
 
 
 def copy_example(name: str, folder: Path | None) -> Path:

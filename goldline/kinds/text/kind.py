@@ -151,7 +151,7 @@ class Text(Kind):
         if others:
             remark = (
                 f"Only {longest} is used as the text, and not {' or '.join(others)}. To train on answers to prompts, "
-                "save each record as `messages`, and use the kind traces."
+                "call their columns `prompt` and `completion`, and use the kind chat."
             )
         return Guess(Fit.ANY_TEXT, {"text": longest}, group=group, remark=remark)
 
