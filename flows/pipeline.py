@@ -139,7 +139,8 @@ def _build(plan: Plan, monitor: RunMonitor) -> Dataset:
         monitor.show_progress_bar()
         sources = stages.download(plan, context)
         validated = stages.validate(sources, context)
-        filtered = stages.filter_rows(validated, context)
+        cleaned = stages.clean(validated, context) if plan.recipe.clean else validated
+        filtered = stages.filter_rows(cleaned, context)
         split = stages.assign_splits(filtered, context)
         deduplicated = stages.deduplicate(split, context)
         tokenized = stages.tokenize(deduplicated, context)

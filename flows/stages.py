@@ -20,6 +20,7 @@ from goldline.tasks import download as download_stage
 from goldline.tasks import release as release_stage
 from goldline.tasks import split as split_stage
 from goldline.tasks import train as train_stage
+from goldline.tasks.clean import stage as clean_stage
 from goldline.tasks.context import BuildContext
 from goldline.tasks.dedup import stage as dedup_stage
 from goldline.tasks.filter import stage as filter_stage
@@ -88,6 +89,12 @@ def download(plan: Plan, context: BuildContext) -> DownloadedSources:
 def validate(sources: DownloadedSources, context: BuildContext) -> ValidatedRows:
     """Read the records into shards, and mark those that fail the kind's schema."""
     return validate_stage.validate(sources, context)
+
+
+@task(**task_options("clean"))
+def clean(rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
+    """Apply the recipe's cleaning steps, which drop rows or change them."""
+    return clean_stage.clean(rows, context)
 
 
 @task(**task_options("filter"))

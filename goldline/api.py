@@ -23,18 +23,22 @@ def build(
     workers: int | None = None,
     retrain_tokenizer: bool = False,
     overrides: Mapping[str, object] | None = None,
+    sample: int | None = None,
 ) -> Dataset:
     """Build and publish a recipe's dataset on this machine. The version is the one that `goldline build` gives.
 
     `recipe` is a YAML file, or the same content as a mapping. `overrides` changes recipe keys for this call, as in
-    `{"split.seed": 7}`.
+    `{"split.seed": 7}`. With `sample`, the recipe is only tried on about that many records, and nothing is published.
     """
     from goldline.tasks.build import build_without_prefect
     from goldline.tasks.plan import make_plan
     from goldline.tasks.release import release_if_unchanged
+    from goldline.tasks.sample import plan_sample
 
     plan = make_plan(recipe, store, workers, retrain_tokenizer, ray="off", overrides=overrides)
     progress = LoggingProgress()
+    if sample is not None:
+        return build_without_prefect(plan_sample(plan, sample), progress)
     dataset = release_if_unchanged(plan, progress) or build_without_prefect(plan, progress)
     if hold := plan.folder.holds().get(dataset.version):
         warnings.warn(f"{dataset.address} is not the latest version. {hold.why}", stacklevel=2)

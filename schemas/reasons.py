@@ -10,6 +10,10 @@ LIMIT = "limit"
 
 REASONS = {
     "invalid": "The record can't be read, lacks a required field, has a value of the wrong form, or fails a check.",
+    "not-a-page": "The web archive's record is not a page that was fetched as HTML or text, or it has no main text.",
+    "language": "The row is not in one of the recipe's languages.",
+    "quality": "The document breaks one of the recipe's quality rules.",
+    "repeated-lines": "The document has only lines that many other documents have too.",
     "where": "The row doesn't satisfy the `where` condition of the recipe, or of its source.",
     LIMIT: "The row is not in the sample that its source's `limit` asks for.",
     "reviewed": "The corrections file says to drop the row.",
@@ -36,6 +40,10 @@ REASONS = {
 SAME_TEMPLATE = "same-template"
 
 NOTES = {
+    "masked": "E-mail addresses, IP addresses or phone numbers were replaced with placeholders.",
+    "c4-edited": "The C4 rules removed lines or citation marks from the document.",
+    "lines-removed": "Lines that many documents have were removed from the document.",
+    "not-english": "The document is in another language, so quality rules made for English were not applied to it.",
     "shortened": "The least relevant tables were left out of the prompt, to fit the context.",
     "corrected": "The corrections file replaced the gold query.",
     "kept": "The corrections file says to keep the row, despite an audit finding.",

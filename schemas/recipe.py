@@ -9,18 +9,18 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    GetCoreSchemaHandler,
-    GetJsonSchemaHandler,
     PrivateAttr,
     model_validator,
 )
 from pydantic.json_schema import SkipJsonSchema
-from pydantic_core import core_schema
 
+from goldline.schemas.cleaning import CleanStep
+from goldline.schemas.sections import AnyCase, AsText
+from goldline.schemas.sections import OneOrMore as OneOrMore
+from goldline.schemas.sections import Section as Section
+from goldline.schemas.sections import Text as Text
 from goldline.schemas.train import EvaluateSettings, TrainSettings
 
 DEFAULT_SHARE = 0.02
@@ -37,28 +37,6 @@ SPLIT_SPELLINGS = {
 """The values that a source's `split_column` may have, in any case, and the split that each of them means."""
 
 
-def _as_list(value: object) -> object:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-class _OneOrMore:
-    def __get_pydantic_core_schema__(self, source: object, handler: GetCoreSchemaHandler) -> core_schema.CoreSchema:
-        return core_schema.no_info_before_validator_function(_as_list, handler(source))
-
-    def __get_pydantic_json_schema__(self, schema: core_schema.CoreSchema, handler: GetJsonSchemaHandler) -> object:
-        many = handler(schema)
-        return {"anyOf": [many, many["items"]]}
-
-
-OneOrMore = _OneOrMore()
-"""Annotates a list for which a single value may be written in place of a list of one."""
-
-
-def _as_text(value: object) -> object:
-    """Accept a whole number, since a folder or a column may be called 2024, and a path object from Python."""
-    return str(value) if type(value) is int or isinstance(value, Path) else value
-
-
 def _as_split_value(value: object) -> object:
     """Spell a key of `split_values` as the cells are compared: as trimmed, lower-case text."""
     return str(value).strip().lower() if isinstance(value, str | int) else value
@@ -72,18 +50,8 @@ def _check_encoding(name: str) -> str:
     return name
 
 
-_AsText = BeforeValidator(_as_text)
-_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-
 Share: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
-Text: TypeAlias = Annotated[str, Field(min_length=1), _AsText]
 Checksum: TypeAlias = Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")]
-
-
-class Section(BaseModel):
-    """A part of a recipe. It refuses unknown keys."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 class RecordsFile(Section):
@@ -99,6 +67,9 @@ class RecordsFile(Section):
     """For TSV and CSV: whether double quotes enclose cells. If false, they are text, and each line is one record."""
     records_key: Text | None = None
     """For a JSON object: the key whose list holds the records."""
+    extractor: Annotated[Literal["resiliparse", "trafilatura"] | None, AnyCase] = None
+    """For HTML and WARC files: the library that finds a page's main text. By default it is resiliparse, which is the
+    faster. trafilatura is the more accurate."""
 
     @model_validator(mode="before")
     @classmethod
@@ -137,13 +108,13 @@ class Address(RecordsFile):
 class Source(Address):
     """Records to build the dataset from."""
 
-    split: Annotated[Literal["train", "validation", "test"] | None, _AnyCase] = None
+    split: Annotated[Literal["train", "validation", "test"] | None, AnyCase] = None
     """Pins the source to this split: all its rows go there, instead of being divided by hash."""
     split_column: Text | None = None
     """Pins each row to the split that this column names, such as train, dev or test."""
     split_values: dict[
         Annotated[str, BeforeValidator(_as_split_value)],
-        Annotated[Literal["train", "validation", "test", "hash"], _AnyCase],
+        Annotated[Literal["train", "validation", "test", "hash"], AnyCase],
     ] = {}
     """The split that a value of `split_column` means, if not the usual one. `hash` leaves its rows unpinned."""
     columns: dict[str, Text] = {}
@@ -207,7 +178,7 @@ class SplitSettings(Section):
     """Another seed gives another split."""
     group: Text | None = None
     """Rows with the same value in this column share a split. By default the kind decides."""
-    leaks: Annotated[Literal["broad", "exact"], _AnyCase] = "broad"
+    leaks: Annotated[Literal["broad", "exact"], AnyCase] = "broad"
     """What is dropped as a leak: any row that would give a held-out row away (`broad`), or only a copy of one, apart
     from case, spacing and Unicode form (`exact`)."""
 
@@ -238,7 +209,7 @@ class TokenizerSettings(Section):
 class ColumnChecks(Section):
     """Rules for the values of one column. A missing or blank value passes them all, except `required`."""
 
-    type: Annotated[Literal["int", "float", "bool", "str"] | None, _AnyCase] = None
+    type: Annotated[Literal["int", "float", "bool", "str"] | None, AnyCase] = None
     """What each value must be readable as. The text "3" counts as an int and as a float."""
     min: Annotated[float, Field(allow_inf_nan=False)] | None = None
     """The lowest number that a value may be."""
@@ -338,11 +309,13 @@ class Gates(Section):
 class Recipe(Section):
     """What to build, and what to train on it."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100), _AsText]
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=100), AsText]
     """The dataset's folder in the store."""
-    kind: Annotated[str, _AnyCase]
+    kind: Annotated[str, AnyCase]
     """The kind of data: sql, text, traces (or chat), decisions, or one from another package."""
     sources: Annotated[list[Source], Field(min_length=1), OneOrMore]
+    clean: Annotated[list[CleanStep], OneOrMore] = []
+    """Steps that drop or change rows, in this order, before the filters and before duplicates and leaks are sought."""
     where: Text | None = None
     """A DuckDB expression over a record's columns. Rows for which it isn't true are dropped."""
     checks: Checks = Checks()

@@ -5,7 +5,7 @@ The pandera schemas that these tables must pass before they are published are in
 
 import pyarrow as pa
 
-STAGES = ("validate", "filter", "split", "tokenize")
+STAGES = ("validate", "clean", "filter", "split", "tokenize")
 """The stages that can drop a row, in order. The ledger lists leaks and duplicates under `split`."""
 
 ORIGIN = [("row_id", pa.string()), ("source", pa.string()), ("position", pa.int64())]

@@ -15,8 +15,9 @@ from goldline.schemas.recipe import Source
 from goldline.schemas.train import HELD_OUT
 from goldline.sources.chunks.chunk import Chunk, Document, DocumentBatch, WholeFile
 from goldline.sources.fetch.locate import Listing, SourceFile, is_remote, list_source
-from goldline.sources.fetch.selection import format_names, get_format_suffix, guess_split, is_database
+from goldline.sources.fetch.selection import format_names, get_format_suffix, guess_split, is_database, is_web_file
 from goldline.sources.fetch.skipped import SkippedFile, warn_about_skipped
+from goldline.sources.readers.html import list_library_versions
 from goldline.tasks.decontaminate import check_benchmark_paths
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DownloadedSources, InputFile, SplitColumn
@@ -67,6 +68,7 @@ def _make_input_file(located: SourceFile, source_number: int, plan: Plan) -> Inp
     options = located.options
     if source.name:  # The name of an in-memory table says nothing about the format that it was written in.
         options = replace(options, suffix=located.path.suffix)
+    is_web = any(is_web_file(file.name) for file in located.documents or [located])
     return InputFile(
         name=source.name or located.name,
         content=_hash_content(located, plan.cache),
@@ -76,6 +78,7 @@ def _make_input_file(located: SourceFile, source_number: int, plan: Plan) -> Inp
         revision=located.revision,
         options=options,
         split_column=SplitColumn(source.split_column, source.split_values) if source.split_column else None,
+        libraries=list_library_versions(options) if is_web else (),
     )
 
 

@@ -31,7 +31,7 @@ def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progr
     has_unpinned_source = any(source.split is None for source in recipe.sources)
     has_split_column = any(source.split_column for source in recipe.sources)
     for split in SPLITS:
-        if kept[split]:
+        if kept[split] or plan.sample:  # A sample may well miss a small split.
             continue
         cause = _explain_empty_split(split, dropped[split], shards, plan)
         if has_split_column and not dropped[split] and (None not in pinned_splits or not recipe.share(split)):

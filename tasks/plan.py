@@ -46,6 +46,10 @@ class Plan(LoadedRecipe):
     """Whether nobody is watching the run, in which case some gates are on by default."""
     checks_code: user_code.SourceCode | None = None
     """The code of the pandera schema that the recipe names as `checks.schema`."""
+    sample: int | None = None
+    """For a trial: about how many records to read."""
+    clean_settings: Json = None
+    """The name and settings of each cleaning step, with a hash of any code in place of its path."""
 
     @property
     def context_length(self) -> int:
@@ -76,6 +80,10 @@ class Plan(LoadedRecipe):
             "context": self.context_length,
             recipe.kind: self.kind.cache_settings(),
         }
+        if self.sample:
+            settings["sample"] = self.sample
+        if self.clean_settings:
+            settings["clean"] = self.clean_settings
         if not recipe.checks.is_empty:  # An empty entry would change the version of every dataset without checks.
             settings["checks"] = self.checks_settings()
         filters: dict[str, Json] = {
@@ -122,6 +130,7 @@ def make_plan(
     """Plan a build. `store`, `workers` and `ray` replace the recipe's keys, and `ray="off"` means no cluster."""
     loaded = load_recipe(recipe, overrides)
     checks_code = _read_checks_code(loaded)
+    clean_settings = _check_clean_steps(loaded)
     pretrained = _load_tokenizer(loaded)
     store_location = resolve_store(loaded, store)
     _create_store(store_location)
@@ -142,6 +151,7 @@ def make_plan(
         ray=ray_address,
         scheduled=scheduled,
         checks_code=checks_code,
+        clean_settings=clean_settings,
     )
 
 
@@ -185,6 +195,15 @@ def _read_checks_code(loaded: LoadedRecipe) -> user_code.SourceCode | None:
         code = user_code.read_source_code(user_code.resolve_reference(reference, loaded.locations.folder))
         load_schema(code)
     return code
+
+
+def _check_clean_steps(loaded: LoadedRecipe) -> Json:
+    """Load the cleaning steps, so that a mistake in them is reported before any work, and return their settings."""
+    if not loaded.recipe.clean:
+        return None
+    from goldline.tasks.clean.planning import describe_steps, plan_steps
+
+    return describe_steps(plan_steps(loaded))
 
 
 def _create_store(store: Location) -> None:

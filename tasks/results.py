@@ -1,13 +1,14 @@
 """What each stage of a build passes to the next. These hold references to cached files, never the rows themselves."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from goldline.engine.shards import Shard
 from goldline.engine.user_columns import ColumnTypes
 from goldline.engine.work import CachedFile, Outputs
 from goldline.kinds.protocol import AttachedFiles
+from goldline.schemas.cleaning_summary import StepSummary
 from goldline.sources.chunks.chunk import Chunk
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions
 from goldline.tokenizing.vocabulary import Vocabulary
@@ -39,6 +40,10 @@ class InputFile:
     """The commit of a Hub dataset."""
     options: ReadOptions = DEFAULT_OPTIONS
     split_column: SplitColumn | None = None
+    libraries: Sequence[str] = ()
+    """The versions of the libraries that only such a file needs, such as the one that extracts a page's text."""
+    max_records: int | None = None
+    """In a trial on a sample: how many of its records to read."""
 
     @property
     def paths(self) -> list[Path]:
@@ -51,7 +56,8 @@ class InputFile:
     def reading_key(self) -> list[object]:
         """Return the part of `identity` that decides which rows are read from the file."""
         split_column = asdict(self.split_column) if self.split_column else None
-        return [self.name, self.content.digest, self.pinned, self.columns, asdict(self.options), split_column]
+        options = [asdict(self.options), self.libraries, self.max_records]
+        return [self.name, self.content.digest, self.pinned, self.columns, options, split_column]
 
 
 @dataclass(frozen=True)
@@ -73,6 +79,8 @@ class ValidatedRows:
     column_types: ColumnTypes
     """The types of the user's own columns."""
     shards: Sequence[Shard]
+    cleaning: Sequence[StepSummary] = field(default=(), kw_only=True)
+    """What each cleaning step did. The clean stage fills this in."""
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,8 @@ class SplitShard(ShardUnit):
         plan, original = self.plan, self.shard.read()
         keys = plan.kind.keys(original, self.attached)
         group_column = plan.recipe.split.group
+        if plan.recipe.clean:
+            keys = replace(keys, group=self._restore_groups(original, contiguous(keys.group)))
         groups = self._read_group_column(original, group_column) if group_column else keys.group
         splits = pc.coalesce(original["pinned"], choose_splits(groups, plan.recipe))
         first_without_split = pc.index(pc.and_(marks.is_kept(original), pc.is_null(splits)), True).as_py()
@@ -102,6 +104,23 @@ class SplitShard(ShardUnit):
             rows = marks.drop(rows, "split", "contaminated", details)
         write_changed_columns(original, drop_contaminated(rows, self.attached, plan), folder / PART_FILE)
 
+    def _read_uncleaned(self) -> pa.Table:
+        """Return the rows as the validate stage wrote them."""
+        return replace(self.shard, parts=self.shard.parts[:1]).read()
+
+    def _restore_groups(self, rows: pa.Table, groups: pa.Array) -> pa.Array:
+        """Give each row that a cleaning step changed the group that it had before, so that it keeps its split."""
+        originals = self._read_uncleaned()
+        is_changed = contiguous(pc.not_equal(rows["content"], originals["content"]))
+        if not pc.any(is_changed).as_py():
+            return groups
+        cache = self.plan.cache.root / "verdicts"
+        earlier = self.plan.kind.groups_before_cleaning(
+            originals.filter(is_changed), rows.filter(is_changed), self.attached, cache
+        )
+        # A row that a step has repaired may have had no group.
+        return pc.replace_with_mask(groups, is_changed, contiguous(pc.coalesce(earlier, groups.filter(is_changed))))
+
     def _compute_sketches(self, rows: pa.Table) -> pa.Array:
         if not self.plan.kind.similarity:
             return pa.nulls(len(rows), sketches.ARROW_TYPE)
@@ -110,6 +129,12 @@ class SplitShard(ShardUnit):
     def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
         # It is read as text, so that no row moves when later records turn a column of integers into floats.
         kind = self.plan.kind
+        if self.plan.recipe.clean:  # Names, such as a database's, count as a step left them. Texts count as they were.
+            originals = self._read_uncleaned()
+            is_changed = pc.not_equal(rows["content"], originals["content"])
+            texts = [field.name for field in kind.fields if not field.trimmed and rows[field.name].type == pa.string()]
+            restored = {text: pc.coalesce(pc.if_else(is_changed, originals[text], None), rows[text]) for text in texts}
+            rows = marks.with_columns(rows, **restored)
         records = record_columns(rows, kind.fields, dict.fromkeys(self.column_types, "string"), kind.derived_columns)
         columns = {column_name.lower(): records[column_name] for column_name in records.column_names}
         name = name.strip().lower()

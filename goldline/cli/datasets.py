@@ -64,6 +64,7 @@ def _describe_as_json(dataset: Dataset) -> dict[str, object]:
         **summaries.summarize_version(dataset.manifest),
         "provenance": [asdict(source) for source in provenance.sources] if provenance else None,
         "test_suites": asdict(totals) if (totals := count_survivors(dataset)) else None,
+        "cleaning": list(map(asdict, dataset.cleaning())),
         "warnings": provenance.warnings if provenance else [],
         "versions": folder.versions(),
         "runs": [str(run) for run in runs_of(dataset)],
@@ -86,6 +87,7 @@ def _describe_as_text(dataset: Dataset) -> str:
     versions = [(version, statuses.get(version, "")) for version in folder.versions()]
     sections = [
         summaries.format_dataset(manifest),
+        *filter(None, [summaries.format_cleaning(dataset.cleaning())]),
         *(f"Warning: {warning}" for warning in dataset.warnings),
         *([totals.describe()] if (totals := count_survivors(dataset)) else []),
         f"Sources:\n{summaries.format_table(sources)}",

@@ -56,11 +56,19 @@ def build(
     workers: Workers = None,
     ray: Ray = None,
     retrain_tokenizer: RetrainTokenizer = False,
+    sample: Annotated[
+        int | None, Option(min=1, metavar="N", help="Only try the recipe on about N records, and publish nothing.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Build the recipe's dataset, and publish it as a version."""
     from goldline.flows import launch
 
+    if sample:
+        if ray:
+            raise InputError("A sample is built on this machine. Leave out --ray.")
+        _try_on_sample(_make_request(recipe, store, assignments, workers), sample, json)
+        return
     with progress_bars() as progress:
         outcome = launch.build(_make_request(recipe, store, assignments, workers, ray), retrain_tokenizer, progress)
     _print_outcome(outcome, json)
@@ -84,6 +92,32 @@ def train(
     with progress_bars() as progress:
         outcome = launch.train(_make_request(recipe, store, assignments), dataset, resume_from, progress)
     _print_outcome(outcome, json)
+
+
+def _try_on_sample(request: Request, record_count: int, as_json: bool) -> None:
+    """Build a sample without Prefect, write its report, and print what each step did."""
+    from goldline.cli import summaries
+    from goldline.report.pages import write_report
+    from goldline.tasks.build import build_without_prefect
+    from goldline.tasks.plan import make_plan
+    from goldline.tasks.sample import plan_sample
+
+    with progress_bars() as progress:
+        plan = make_plan(request.recipe, request.store, ray="off", overrides=request.overrides)
+        dataset = build_without_prefect(plan_sample(plan, record_count), progress)
+    report = dataset.folder / "report.html"
+    write_report(dataset, None, report)
+    if as_json:
+        details = {"warnings": dataset.warnings, "cleaning": list(map(asdict, dataset.cleaning()))}
+        addresses = {"sample": dataset.address, "report": str(report)}
+        print_json(summaries.summarize_version(dataset.manifest) | details | addresses)
+        return
+    paragraphs = [
+        summaries.format_dataset(dataset.manifest, heading=f"A sample of {dataset.name}. Nothing was published."),
+        summaries.format_cleaning(dataset.cleaning(), with_examples=True),
+        summaries.format_table([("Sample:", dataset.address), ("Report:", report)], ""),
+    ]
+    out.print("\n\n".join(filter(None, paragraphs)))
 
 
 def _make_request(
@@ -115,7 +149,9 @@ def _print_outcome(outcome: Outcome, as_json: bool) -> None:
         print_json(result)
         return
     paragraphs = [f"{dataset.name} is up to date."] if outcome.up_to_date else []
-    paragraphs.append(summaries.format_dataset(dataset.manifest))
+    paragraphs += filter(
+        None, [summaries.format_dataset(dataset.manifest), summaries.format_cleaning(dataset.cleaning())]
+    )
     addresses = [("Dataset:", summaries.format_location(dataset.home.location))]
     if run:
         paragraphs.append(summaries.format_run(run.record))

@@ -10,11 +10,14 @@ from goldline.errors import format_count
 from goldline.escaping import escape_control_characters
 from goldline.gold.suites.suite import Suite
 from goldline.locations.protocol import Location
+from goldline.schemas.cleaning_summary import StepSummary
 from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
 from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.run import RunRecord
+
+_MAX_EXAMPLE_CHARACTERS = 160
 
 
 def format_table(rows: Iterable[Sequence[object]], prefix: str = "  ") -> str:
@@ -51,15 +54,33 @@ def summarize_version(manifest: Manifest) -> dict[str, object]:
     }
 
 
-def format_dataset(manifest: Manifest) -> str:
+def format_dataset(manifest: Manifest, heading: str | None = None) -> str:
     """Describe a dataset version: how many rows each split has, and why rows were dropped."""
     counts = ", ".join(f"{manifest.rows[fate]:,} {fate}" for fate in FATES)
-    sections = [f"{manifest.name}@{manifest.version}\n{manifest.rows['read']:,} records read: {counts}"]
+    heading = heading or f"{manifest.name}@{manifest.version}"
+    sections = [f"{heading}\n{manifest.rows['read']:,} records read: {counts}"]
     if manifest.reasons:
         sections.append("Dropped:\n" + _format_counts(manifest.reasons, {**MEANINGS, **REASONS}))
     if manifest.notes:
         sections.append("Kept, with a note:\n" + _format_counts(manifest.notes, NOTES))
     return "\n\n".join(sections)
+
+
+def format_cleaning(steps: Sequence[StepSummary], with_examples: bool = False) -> str:
+    """Say how many rows each cleaning step dropped and changed, or return "" if there are no steps."""
+    if not steps:
+        return ""
+    counts = [(step.name, step.rows, step.dropped, step.changed) for step in steps]
+    lines = ["Cleaning:", format_table([("step", "rows", "dropped", "changed"), *counts])]
+    for step in steps if with_examples else ():
+        for key, rule in step.rules.items():
+            if rule.examples:
+                example, effect = rule.examples[0], "dropped" if rule.dropped else "changed"
+                heading = f"{step.name}, {key}, {effect} {format_count(rule.dropped or rule.changed, 'row')}, such as"
+                texts = [example.row_id, example.detail, example.after or example.before]
+                excerpts = [[" ".join(text.split())[:_MAX_EXAMPLE_CHARACTERS]] for text in texts if text]
+                lines.append(f"\n{heading}\n{format_table(excerpts)}")
+    return "\n".join(lines)
 
 
 def _format_counts(counts: Mapping[str, int], meanings: Mapping[str, str]) -> str:

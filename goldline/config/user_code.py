@@ -40,10 +40,12 @@ def read_source_code(reference: str) -> SourceCode:
     return SourceCode(path.name, path.read_bytes(), name, package)
 
 
-def load_object(code: SourceCode) -> Any:
-    """Run the code as a new module, and return the object that it names."""
+def load_object(code: SourceCode, path: Path | None = None) -> Any:
+    """Run the code as a new module, whose `__file__` is `path`, and return the object that it names."""
     module = ModuleType(f"goldline_user_code_{code.sha256[:16]}")
     module.__package__ = code.package
+    if path:
+        module.__file__ = str(path)
     sys.modules[module.__name__] = module  # A class's annotations are looked up in its module.
     try:
         exec(compile(code.content, code.file_name, "exec"), vars(module))

@@ -30,6 +30,7 @@ BUILD_CODE = (
     "engine",
     "kinds",
     "gold",
+    "cleaning",
     "matching",
     "sources",
     "tokenizing",

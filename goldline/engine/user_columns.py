@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.schemas.tables import ROWS, SEQUENCES
-from goldline.sources.cells import as_sql_column
+from goldline.sources.cells import as_sql_column, is_nested
 
 PREFIX = "extra."
 """Starts the name of such a column in a shard, so that it can't collide with one of Goldline's."""
 
 ColumnTypes: TypeAlias = Mapping[str, str]
-"""The type of each column: `null`, `bool`, `int64`, `float64` or `string`.
+"""The type of each column: `null`, `bool`, `int64`, `float64`, `string`, or `json` for lists and objects.
 
 A column of integers is `long` instead of `int64` if it has some that a float can't hold exactly.
 """
@@ -33,6 +33,8 @@ def type_name(column: pa.Array) -> str:
     arrow_type = values.type
     if column.null_count == len(column):
         return "null"
+    if pc.sum(is_nested(column)).as_py() == len(column) - column.null_count:
+        return "json"
     if pa.types.is_integer(arrow_type) and arrow_type != pa.uint64():
         extremes = pc.min_max(values).as_py().values()
         return "int64" if all(abs(value or 0) <= _MAX_EXACT_FLOAT for value in extremes) else "long"
@@ -74,7 +76,9 @@ def read_typed(rows: pa.Table, types: ColumnTypes) -> dict[str, pa.ChunkedArray]
     for name, column_type in types.items():
         spellings = [rows[stored] for stored in rows.column_names if stored.lower() == PREFIX + name.lower()]
         text = pc.coalesce(*spellings, nulls)
-        typed[name] = text if column_type == "null" else text.cast("int64" if column_type == "long" else column_type)
+        typed[name] = (
+            text if column_type in ("null", "json") else text.cast("int64" if column_type == "long" else column_type)
+        )
     return typed
 
 

@@ -8,6 +8,7 @@ The stages are the same for every kind. They call the kind's members in this ord
 | before work  | `check_paths`   | Fails early if a local file that the settings name is missing.              |
 | validate     | `fields`        | Says which columns of a source to read.                                     |
 |              | `schema`        | Says what a valid record is.                                                |
+| clean        | `prose_fields`  | Says which fields the built-in steps read.                                  |
 | filter       | `attachments`   | Finds the other files that the rows need, such as SQLite databases.         |
 |              | `inspect`       | Checks one shard, and drops its bad rows. Shards run in parallel.           |
 |              | `judge`         | Makes the decisions that need all rows at once.                             |
@@ -145,6 +146,8 @@ class Kind(ABC):
     """The columns that the kind adds to the rows and that the dataset stores."""
     judge_columns: Sequence[str] = ()
     """The columns that `judge` loads into memory for all rows. If empty, it isn't called and there are no findings."""
+    prose_fields: Sequence[str] = ()
+    """The fields that hold natural language. The cleaning steps `language` and `mask` work on these."""
     attachment_field: ClassVar[str | None] = None
     """The field whose values are the labels of attachments. The role of those attachments is the field's name."""
     shard_rows: ClassVar[int] = 5000
@@ -234,6 +237,15 @@ class Kind(ABC):
     @abstractmethod
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Return the values by which one shard's rows are grouped into splits and compared with other rows."""
+
+    def groups_before_cleaning(
+        self, originals: pa.Table, rows: pa.Table, attached: AttachedFiles, cache: Path
+    ) -> pa.Array:
+        """Return the groups that some rows had before a cleaning step changed them, so that they keep their splits.
+
+        `originals` are the rows as they were read, and `rows` are the same rows as `keys` gets them.
+        """
+        return self.keys(self.inspect(originals, attached, cache, None).rows, attached).group
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
         """Return each row's keys under the kind's broad leak rules. With `exact_leaks`, it isn't called."""

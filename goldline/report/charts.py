@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from goldline.schemas.cleaning_summary import Distribution
 from goldline.schemas.run import StepMetrics
 
 WIDTH, HEIGHT = 480, 140
@@ -22,6 +23,7 @@ class Bar:
     width: float
     height: float
     tooltip: str
+    is_highlighted: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,33 @@ def compute_histogram(lengths: NDArray[np.int64]) -> Histogram:
             tooltip = f"{start:,} to {start + bin_size - 1:,} tokens: {count:,} rows"
             bars.append(Bar(index * bar_width, bar_width, max(1.0, HEIGHT * count / counts.max()), tooltip))
     return Histogram(bars, shortest, int(np.median(lengths)), longest)
+
+
+@dataclass(frozen=True)
+class MeasureHistogram:
+    """The distribution of a rule's measure, with the labels of its axis. Bars that break the rule are highlighted."""
+
+    bars: list[Bar]
+    lowest: str
+    threshold: str
+    highest: str
+
+
+def compute_measure_histogram(distribution: Distribution) -> MeasureHistogram:
+    """Lay out the bins of a distribution, whose threshold is in the middle."""
+    counts, middle = distribution.counts, len(distribution.counts) // 2
+    values = (distribution.threshold + (index - middle) * distribution.bin_width for index in range(len(counts) + 1))
+    edges = [f"{round(value, 10):,g}" if value > -1e-9 else "" for value in values]
+    bar_width = WIDTH / len(counts)
+    bars = []
+    for index, count in enumerate(counts):
+        if count:
+            start, stop = edges[index] or "0", edges[index + 1]
+            values_in_bin = {0: f"up to {stop}", len(counts) - 1: f"from {start}"}.get(index, f"{start} to {stop}")
+            breaks_rule = (index < middle) == distribution.is_minimum
+            height = max(2.0, HEIGHT * count / max(counts))
+            bars.append(Bar(index * bar_width, bar_width, height, f"{values_in_bin}: {count:,} rows", breaks_rule))
+    return MeasureHistogram(bars, edges[0], edges[middle], edges[-1])
 
 
 @dataclass(frozen=True)

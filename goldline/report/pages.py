@@ -47,13 +47,20 @@ class FunnelStep:
 
 
 def compute_funnel(dataset: Dataset) -> list[FunnelStep]:
-    """Count the rows that remain after each stage of the build, from the dataset's ledger."""
+    """Count the rows that remain after each stage of the build and each cleaning step, from the dataset's ledger."""
     dropped_by_stage = Counter[str]()
     for path in dataset.paths("ledger"):
         ledger = pq.ParquetFile(path).read(["stage", "reason"])
         for stage in ledger["stage"].filter(ledger["reason"].is_valid()).value_counts().to_pylist():
             dropped_by_stage[stage["values"]] += stage["counts"]
-    return _make_funnel(dataset.manifest.rows["read"], {f"after {stage}": dropped_by_stage[stage] for stage in STAGES})
+    dropped_by_step = {}
+    for stage in STAGES:
+        if stage == "clean":
+            steps = enumerate(dataset.cleaning(), 1)
+            dropped_by_step |= {f"after clean {number}, {step.name}": step.dropped for number, step in steps}
+        else:
+            dropped_by_step[f"after {stage}"] = dropped_by_stage[stage]
+    return _make_funnel(dataset.manifest.rows["read"], dropped_by_step)
 
 
 def _make_funnel(total: int, dropped_by_step: dict[str, int]) -> list[FunnelStep]:
@@ -81,6 +88,8 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         provenance=dataset.provenance(),
         funnel=compute_funnel(dataset),
         histograms=histograms,
+        cleaning=dataset.cleaning(),
+        measure_chart=charts.compute_measure_histogram,
         suites=count_survivors(dataset),
         findings=findings,
         review=prepare_review(dataset.name, findings, read_stored_corrections(dataset)) if is_sql else None,

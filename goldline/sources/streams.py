@@ -90,6 +90,9 @@ class _RewoundStream(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
+    def tell(self) -> int:
+        return self.bytes_read
+
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
         buffer[: len(data)] = data

@@ -27,6 +27,7 @@ from goldline.loaders.pairs import PairLoader, Pairs
 from goldline.loaders.tokens import Examples, TokenStream, token_dtype
 from goldline.locations.bucket import map_in_threads
 from goldline.locations.checked import DamagedFileError, verified_path
+from goldline.schemas.cleaning_summary import StepSummary, parse_cleaning
 from goldline.schemas.decisions import MARKERS
 from goldline.schemas.manifest import EXAMPLES, FATES, SPLITS, STREAM, Manifest, StoredFile
 from goldline.schemas.provenance import Provenance
@@ -97,6 +98,10 @@ class Dataset:
     def findings(self) -> pa.Table:
         """Return the problems that the gold audit found, one in each row."""
         return self._read_table("findings")
+
+    def cleaning(self) -> list[StepSummary]:
+        """Return what each of the recipe's cleaning steps did: its counts, examples and measures."""
+        return [step for path in self.paths("cleaning") for step in parse_cleaning(path.read_bytes())]
 
     def provenance(self) -> Provenance | None:
         """Return where the data came from, or None for a version that was built before this was recorded."""

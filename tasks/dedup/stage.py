@@ -54,9 +54,7 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     warn_about_widespread_documents(contained.widespread, context.progress)
     warn_about_unguarded_rows(rows.shards, plan.kind.uses_leak_keys, context.progress)
     check_no_split_is_empty(add_patches(rows.shards, patches), plan)
-    return DeduplicatedRows(
-        rows.files, rows.record_counts, rows.column_types, rows.shards, rows.attachments, rows.findings, patches
-    )
+    return DeduplicatedRows(**vars(rows), drop_patches=patches)
 
 
 @dataclass(frozen=True)

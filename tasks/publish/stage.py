@@ -13,6 +13,7 @@ from goldline.engine.shards import read_table
 from goldline.engine.work import Outputs
 from goldline.errors import InputError
 from goldline.files import fsync
+from goldline.schemas.cleaning_summary import format_cleaning
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS, Manifest, SourceSummary, StoredFile, TokenizerSummary
 from goldline.schemas.provenance import Provenance
 from goldline.store.dataset import Dataset
@@ -42,7 +43,8 @@ def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
     summaries = [OutputSummary.read(unit_outputs) for unit_outputs in outputs]
     totals = _Totals(summaries)
     _check_ledger_adds_up(totals, rows)
-    _check_weighted_sources_have_rows(totals, rows, plan)
+    if not plan.sample:
+        _check_weighted_sources_have_rows(totals, rows, plan)
 
     files = _collect_files(rows, summaries, outputs, plan)
     manifest = _make_manifest(rows, totals, tokenizer, files.entries, plan)
@@ -107,6 +109,9 @@ def _collect_files(
             files.link(output, unit_outputs[output.name])
     with files.create("findings", "findings", ".parquet") as path:
         write_parquet(read_table(rows.findings.path), path)
+    if rows.cleaning:
+        with files.create("cleaning", "cleaning", ".json") as path:
+            path.write_bytes(format_cleaning(rows.cleaning).encode())
     for name, text in sorted(rows.vocabulary.files.items()):
         with files.create("tokenizer", name, Path(name).suffix) as path:
             path.write_bytes(text.encode())

@@ -34,7 +34,14 @@ def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
     if context.plan.kind.has_answer_templates:
         shards = note_shared_templates(shards, context.executor)
     return TokenizedRows(
-        rows.files, rows.record_counts, rows.column_types, shards, rows.attachments, rows.findings, vocabulary
+        rows.files,
+        rows.record_counts,
+        rows.column_types,
+        shards,
+        rows.attachments,
+        rows.findings,
+        vocabulary,
+        cleaning=rows.cleaning,
     )
 
 

@@ -23,7 +23,7 @@ from goldline.sources.chunks import boundaries, transfer
 from goldline.sources.chunks.chunk import ByteRange, ChunkRange, WholeFile, find_chunk_ranges, split_into_chunks
 from goldline.sources.readers.entries import EmptyFileError
 from goldline.sources.readers.options import ReadOptions
-from goldline.sources.readers.records import Records
+from goldline.sources.readers.records import Records, take_first_records
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import InputFile
 from goldline.tasks.validate.rows import add_hashes, cut_into_shards, make_rows
@@ -137,13 +137,15 @@ class ValidateChunk(WorkUnit):
             for records, work_share in cut_into_shards(batches, kind.shard_rows):
                 rows = make_rows(records, self.file, kind)
                 write_table(rows, folder / numbered_file(len(summary.shards)))
-                summary.shards.append(_summarize_shard(rows, work_share, kind))
+                summary.shards.append(summarize_shard(rows, work_share, kind))
         write_summary(folder, asdict(summary))
 
     def _read_records(self, summary: ChunkSummary) -> Iterator[Records]:
         file, warn = self.file, summary.warnings.append
         try:
-            if self.uploaded is None:
+            if file.max_records:
+                yield from take_first_records(file.content.read(file.name, file.options, warn), file.max_records)
+            elif self.uploaded is None:
                 yield from file.content.read(file.name, file.options, warn)
             else:
                 packed, ranges = self.uploaded.path, self.uploaded_ranges
@@ -168,6 +170,8 @@ class ValidateChunk(WorkUnit):
             summary.column_types = user_columns.merge_types([summary.column_types, types])
             texts = {name: as_text(column) for name, column in others.items()}
             added = {user_columns.PREFIX + name: column for name, column in texts.items()}
+            if records.not_pages is not None:
+                added["not_a_page"] = records.not_pages
             if file.split_column:
                 values = read_split_values(records, file.split_column.name)
                 added["pinned"] = choose_pinned_splits(values, file.split_column, file.name)
@@ -185,7 +189,8 @@ class ValidateChunk(WorkUnit):
 def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
     """Divide a file into chunks, and return a work unit for each."""
     ranges = []
-    if isinstance(file.content, WholeFile) and file.content.size > boundaries.MAX_SHARD_BYTES // 4:
+    is_large = file.content.size > boundaries.MAX_SHARD_BYTES // 4 and not file.max_records
+    if isinstance(file.content, WholeFile) and is_large:
         with plan.locations.error_context("sources", file.source_number):
             outputs = run_here(FindChunkRanges(file.content, file.name, file.options), plan.cache)
         ranges = [ChunkRange(*stored) for stored in read_summary(outputs)]
@@ -193,7 +198,8 @@ def plan_chunks(file: InputFile, plan: Plan) -> list[ValidateChunk]:
     return [ValidateChunk(replace(file, content=chunk), n, len(chunks), plan) for n, chunk in enumerate(chunks)]
 
 
-def _summarize_shard(rows: pa.Table, work_share: float, kind: Kind) -> ShardSummary:
+def summarize_shard(rows: pa.Table, work_share: float, kind: Kind) -> ShardSummary:
+    """Return the size of some rows, and what they refer to."""
     attachment_names = []
     if kind.attachment_field:
         attachment_names = sorted(pc.unique(rows[kind.attachment_field].drop_null()).to_pylist())

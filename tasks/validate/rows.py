@@ -103,6 +103,8 @@ def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
         pinned=records["pinned"] if file.split_column else repeat(file.pinned),
         **dict.fromkeys(marks.MARKS, repeat(None)),
     )
+    if "not_a_page" in records.column_names:
+        rows = marks.drop(rows, "validate", "not-a-page", records["not_a_page"])
     return marks.drop(rows, "validate", "invalid", find_problems(records, kind))
 
 

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
+from goldline.commands.init.cleaning import suggest_cleaning
 from goldline.commands.init.draft import Draft, to_dataset_name
 from goldline.commands.init.survey import MAX_COUNTED_GROUPS, Survey, SurveyedFile, count_groups
 from goldline.kinds.registry import get_kind
 from goldline.schemas.recipe import BY_HASH, DEFAULT_SHARE, SPLIT_SPELLINGS
 from goldline.sources.fetch.locate import is_remote
-from goldline.sources.fetch.selection import WILDCARD, format_names, guess_split
+from goldline.sources.fetch.selection import PAGE_SUFFIXES, WILDCARD, format_names, get_format_suffix, guess_split
 
 SHARES = (0.02, 0.05, 0.1, 0.15)
 """The fractions of the data that a held-out split may get."""
@@ -112,6 +113,7 @@ def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Dra
             "Unpack or download them into a folder, and run `goldline init` on that folder."
         )
 
+    suggest_cleaning(draft, survey)
     if settings := _merge_settings(survey.files):
         draft.content[kind] = settings
 
@@ -172,7 +174,7 @@ def _choose_sources(address: str, base_folder: Path | None, survey: Survey) -> l
         return [_Source(address if is_remote(address) else path, files)]
     # A folder can only be listed if every data file in it is wanted.
     uses_every_file = path.is_dir() and survey.is_complete
-    too_many_to_list = len(files) > MAX_LISTED_FILES or bool(survey.files[0].file.documents)
+    too_many_to_list = len(files) > MAX_LISTED_FILES or any(file.surveyed.file.documents for file in files)
     return list(_sources_under(base_folder, files, depth=0, list_folders=uses_every_file and too_many_to_list))
 
 
@@ -199,7 +201,8 @@ def _sources_under(path: Path, files: Sequence[_DataFile], depth: int, list_fold
     With `list_folders`, a folder becomes a single source if its files would all have the same keys in the recipe.
     """
     files_agree = len({file.source_keys for file in files}) == 1
-    if not path.is_dir() or (list_folders and files_agree):
+    has_only_pages = depth > 0 and all(get_format_suffix(file.name) in PAGE_SUFFIXES for file in files)
+    if not path.is_dir() or ((list_folders or has_only_pages) and files_agree):
         yield _Source(path, files)
         return
     files_by_child = defaultdict[str, list[_DataFile]](list)
@@ -211,9 +214,12 @@ def _sources_under(path: Path, files: Sequence[_DataFile], depth: int, list_fold
 
 def _assign_splits(files: Sequence[SurveyedFile]) -> list[_DataFile]:
     """List each file or document, with the held-out split that it should be pinned to, if any."""
-    documents = files[0].file.documents
-    if documents:
-        files = [replace(files[0], file=replace(document, documents=(document,))) for document in documents]
+    documents = [
+        replace(surveyed, file=replace(document, documents=(document,)))
+        for surveyed in files
+        for document in surveyed.file.documents
+    ]
+    files = [*documents, *(surveyed for surveyed in files if not surveyed.file.documents)]
     splits = {surveyed.file.name: guess_split(surveyed.file.name) for surveyed in files}
     if documents and "train" not in splits.values():
         # "blood test.txt" is not a test split, so only the names of the documents' folders count.

@@ -72,6 +72,7 @@ class Decisions(Kind):
         else:
             content_fields = [STATE_FIELD, QUESTIONS_FIELD, GOLD_FIELD]
         self.fields = (ID_FIELD, WORKFLOW_FIELD, *content_fields)
+        self.prose_fields = [field.name for field in content_fields if field.name.startswith("state")]
         self.judge_columns = ("gold",) if self._is_plain_table and not self._labels else ()
 
     def cache_settings(self) -> dict[str, Json]:

@@ -183,6 +183,13 @@ class Sql(Kind):
             )
         return Keys(group=strings(groups), leak=digests(strings(leaks)), duplicate=digests(strings(duplicates)))
 
+    def groups_before_cleaning(
+        self, originals: pa.Table, rows: pa.Table, attached: AttachedFiles, cache: Path
+    ) -> pa.Array:
+        """Use the question and the gold as they were read, without auditing them again."""
+        as_read = marks.with_columns(rows, question=originals["question"], original_gold_sql=originals["gold_sql"])
+        return self.keys(as_read, attached).group
+
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
         keys = []
         for row in rows.select(["question", "database", *_GOLD_COLUMNS]).to_pylist():

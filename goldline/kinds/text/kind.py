@@ -47,6 +47,7 @@ class Text(Kind):
     layout = STREAM
     small_model = "HuggingFaceTB/SmolLM2-135M"
     reads_documents = True
+    prose_fields = ("text",)
     token_ids_field = "input_ids"
     large_group_advice = "change `text.separator`, or set it to null: ids that are equal up to it form a group"
 
@@ -87,10 +88,9 @@ class Text(Kind):
         A document's group is its id up to the separator, or the hash of its text if it has no id.
         """
         signatures = compute_signatures(rows["text"], near=bool(self.similarity), broad_leaks=self.has_document_leaks)
-        text_digests = signatures.digests
         groups, versions = self._split_ids(contiguous(rows["id"]))
         if groups.null_count:
-            groups = pc.coalesce(groups, strings([digest and digest.hex() for digest in text_digests.to_pylist()]))
+            groups = pc.coalesce(groups, _to_hex(signatures.digests))
         return Keys(
             group=groups,
             leak=signatures.copy_digests,
@@ -99,6 +99,16 @@ class Text(Kind):
             version=versions,
             coarse=signatures.coarse_digests,
             fingerprints=signatures.fingerprints,
+        )
+
+    def groups_before_cleaning(
+        self, originals: pa.Table, rows: pa.Table, attached: AttachedFiles, cache: Path
+    ) -> pa.Array:
+        groups, _ = self._split_ids(contiguous(originals["id"]))
+        if not groups.null_count:
+            return groups
+        return pc.coalesce(
+            groups, _to_hex(compute_signatures(originals["text"], near=False, broad_leaks=False).digests)
         )
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
@@ -198,6 +208,10 @@ class Text(Kind):
         has_version = pc.and_(pc.equal(pc.list_value_length(parts), 2), pc.not_equal(prefixes, ""))
         versions = pc.binary_join_element_wise(separator, suffixes, "")
         return pc.if_else(has_version, prefixes, ids), pc.if_else(has_version, versions, "")
+
+
+def _to_hex(digests: pa.Array) -> pa.Array:
+    return strings([digest and digest.hex() for digest in digests.to_pylist()])
 
 
 def _explain_length(lengths: pa.ChunkedArray, breaks_limit: pa.ChunkedArray, limit: int) -> pa.ChunkedArray:

@@ -54,6 +54,7 @@ class Traces(Kind):
     settings: TraceSettings
     fields = FIELDS
     derived_columns = ("prompt_length", "rejected_turns", "is_desirable", "tool_errors", "recoveries", SEQUENCES)
+    prose_fields = ("turns", *(name for name in FORM_FIELDS if name != "label"))
     judge_columns = preferences.CLAIM_COLUMNS
     shard_rows = 2000
     has_leak_keys = True

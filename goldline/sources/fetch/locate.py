@@ -20,13 +20,16 @@ from goldline.sources.fetch import archives
 from goldline.sources.fetch.selection import (
     DOCUMENT_SUFFIXES,
     ONE_RECORD_A_LINE_SUFFIX,
+    PAGE_SUFFIXES,
     WILDCARD,
     WORKBOOK_SUFFIXES,
     format_names,
     get_format_suffix,
     is_hidden,
+    is_table_name,
     select_data_files,
     select_documents,
+    select_pages,
 )
 from goldline.sources.fetch.skipped import SkippedFile, warn_about_skipped
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
@@ -113,12 +116,15 @@ def list_source(source: Address, base: Path, cache: Path, progress: Progress, re
             files = dict(_walk(root.path))
         elif archives.is_archive(root.path, root.name):
             files = dict(_walk(archives.unpack(root.path, root.name, cache)))
-        elif reads_documents and get_format_suffix(root.name) in DOCUMENT_SUFFIXES:
+        elif reads_documents and get_format_suffix(root.name) in DOCUMENT_SUFFIXES + PAGE_SUFFIXES:
             files = {root.name: root.path}
         else:
             return Listing(root.name, [replace(root, options=options)], [])
-    documents = _list_documents(root, files, options) if reads_documents else None
-    return documents or _list_data_files(root.name, files, cache, options)
+    if not reads_documents:
+        return _list_data_files(root.name, files, cache, options)
+    if pages := select_pages(files, options.extractor is not None):
+        return _list_pages(root, files, pages, cache, options)
+    return _list_documents(root, files, options) or _list_data_files(root.name, files, cache, options)
 
 
 def _list_hub_files(source: Address, cache: Path, progress: Progress, options: ReadOptions) -> Listing:
@@ -266,6 +272,25 @@ def _list_documents(root: SourceFile, files: dict[str, Path], options: ReadOptio
     if all(contains_records(files[name], name) for name in names):
         return None
     reason = f"among documents, only {', '.join(DOCUMENT_SUFFIXES)} files are read"
+    return _list_as_documents(root, files, names, options, reason)
+
+
+def _list_pages(
+    root: SourceFile, files: dict[str, Path], pages: list[str], cache: Path, options: ReadOptions
+) -> Listing:
+    """List the HTML files as one `SourceFile` of documents, followed by any tables and web archives beside them."""
+    listing = _list_as_documents(root, files, pages, options, "not a web page")
+    others = {name: files[name] for name in sorted(set(files) - set(pages))}
+    if not any(map(is_table_name, others)):
+        return listing
+    tables = _list_data_files(root.name, others, cache, options)
+    return Listing(listing.name, listing.files + tables.files, tables.skipped)
+
+
+def _list_as_documents(
+    root: SourceFile, files: dict[str, Path], names: list[str], options: ReadOptions, reason: str
+) -> Listing:
+    """List the named files as one `SourceFile`. `reason` says why the others are skipped."""
     skipped = [SkippedFile(_escape_name(name), files[name], reason) for name in sorted(set(files) - set(names))]
     documents = tuple(SourceFile(_escape_name(name), files[name], options=options) for name in names)
     name = _name_file_set(root.name)

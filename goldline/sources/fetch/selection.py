@@ -14,7 +14,20 @@ ONE_RECORD_A_LINE_SUFFIX = ".ndjson"
 """Goldline names its own JSON Lines so. A .jsonl file of one line could also be taken for a misnamed document."""
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 DOCUMENT_SUFFIXES = (".txt", ".md", ".markdown", ".rst")
-_TABLE_SUFFIXES = (*JSON_LINES_SUFFIXES, ".json", ".csv", ".tsv", ".parquet", ".arrow", ".feather")
+PAGE_SUFFIXES = (".html", ".htm", ".xhtml")
+WEB_ARCHIVE_SUFFIXES = (".warc", ".wet")
+_MAX_NOTES = 2
+"""This many text files beside other data are taken to be notes about it."""
+_TABLE_SUFFIXES = (
+    *JSON_LINES_SUFFIXES,
+    ".json",
+    ".csv",
+    ".tsv",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    *WEB_ARCHIVE_SUFFIXES,
+)
 _NON_DATA_SUFFIX = re.compile(
     r"\.(duckdb|sql|py|pyc|ipynb|sh|ya?ml|toml|lock|log|bak|crc|md5|sha256"
     r"|html?|pdf|docx?|xlsb?|pptx?|od[stp]|png|jpe?g|gif|svg|webp)"
@@ -62,6 +75,11 @@ def is_table_name(name: str) -> bool:
     return not is_hidden(name) and get_format_suffix(name) in _TABLE_SUFFIXES and _may_be_data(name)
 
 
+def is_web_file(name: str) -> bool:
+    """Return whether a file is named like an HTML page or a web archive."""
+    return get_format_suffix(name) in PAGE_SUFFIXES + WEB_ARCHIVE_SUFFIXES
+
+
 def is_database(name: str | Path) -> bool:
     """Return whether a file is named like an SQLite database or its journal."""
     return _DATABASE_SUFFIX.fullmatch(get_format_suffix(str(name))) is not None
@@ -103,13 +121,28 @@ def select_documents(names: Iterable[str], source_name: str) -> list[str]:
     if not tables:
         has_workbook = any(get_format_suffix(name) in WORKBOOK_SUFFIXES for name in visible)
         return [] if has_workbook and all(map(is_boilerplate, documents)) else documents
-    if sum(map(_may_be_data, documents)) > max(len(tables), 2):
+    if sum(map(_may_be_data, documents)) > max(len(tables), _MAX_NOTES):
         raise InputError(
             f"{source_name}: there are both documents ({format_names(documents, 2)}) and tables "
             f"({format_names(tables, 2)}) here. Choose with a pattern such as **/*{get_format_suffix(documents[-1])} "
             f"or **/*{get_format_suffix(tables[0])}, or list both."
         )
     return []
+
+
+def select_pages(names: Iterable[str], has_extractor: bool) -> list[str]:
+    """Return the sorted names of the HTML files to read as documents.
+
+    Beside tables or many text files, they are taken to be a rendering of those, unless the source names an extractor
+    or has web archives too.
+    """
+    visible = sorted(name for name in names if not is_hidden(name))
+    pages = [name for name in visible if get_format_suffix(name) in PAGE_SUFFIXES]
+    if has_extractor or any(get_format_suffix(name) in WEB_ARCHIVE_SUFFIXES for name in visible):
+        return pages
+    text_count = sum(get_format_suffix(name) in DOCUMENT_SUFFIXES and _may_be_data(name) for name in visible)
+    has_tables = any(is_table_name(name) or get_format_suffix(name) in WORKBOOK_SUFFIXES for name in visible)
+    return [] if has_tables or text_count > min(_MAX_NOTES, len(pages) - 1) else pages
 
 
 def format_names(names: list[str], max_names: int = 8) -> str:

@@ -1,4 +1,7 @@
-"""Read documents: plain text files, each of which becomes one record with an `id` and a `text`."""
+"""Read documents: plain text files, each of which becomes one record with an `id` and a `text`.
+
+An HTML file is a document too. Its record has the page's main text, and the `url` and `date` that the page states.
+"""
 
 import io
 import json
@@ -10,7 +13,9 @@ import pyarrow as pa
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
+from goldline.sources.fetch.selection import PAGE_SUFFIXES, get_format_suffix
 from goldline.sources.readers.formats import warn_if_misdecoded
+from goldline.sources.readers.html import Page, explain_missing_text, extract_page
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 from goldline.sources.readers.parquet import is_columnar
 from goldline.sources.readers.records import Records, describe_undecodable
@@ -35,10 +40,13 @@ def read_documents(
     """Make one record from each file, given the files' contents by name. The name becomes the record's id."""
     texts: list[str | None] = []
     problems: list[str | None] = []
+    pages: list[Page | None] = []
     for name, content in files.items():
-        text = problem = None
+        text = problem = page = None
         try:
-            text = _decode_document(content, options.codec)
+            if get_format_suffix(name) in PAGE_SUFFIXES:
+                page = extract_page(_decompress_document(content), options)
+            text = page.text if page else _decode_document(content, options.codec)
             if options.codec:
                 warn_if_misdecoded(decompress(io.BytesIO(content))[1], name, options, warn)
         except limits.LimitExceededError as error:
@@ -49,15 +57,26 @@ def read_documents(
             problem = f"{name} is damaged or cut short ({error})"
         texts.append(text)
         problems.append(problem)
-    table = pa.table({"id": arrays.strings(list(files)), "text": arrays.strings(texts)})
-    return Records(0, table, arrays.strings(problems))
+        pages.append(page)
+    columns = {"id": arrays.strings(list(files)), "text": arrays.strings(texts)}
+    if not any(pages):
+        return Records(0, pa.table(columns), arrays.strings(problems))
+    columns["url"] = arrays.strings([page.url if page else None for page in pages])
+    columns["date"] = arrays.strings([page.date if page else None for page in pages])
+    not_pages = [explain_missing_text(options) if page and not page.text else None for page in pages]
+    return Records(0, pa.table(columns), arrays.strings(problems), not_pages=arrays.strings(not_pages))
 
 
 def _decode_document(content: bytes, encoding: str | None) -> str:
     """Decompress and decode a document, and convert its CRLF line endings to LF."""
-    head, stream = decompress(io.BytesIO(content))
+    data = _decompress_document(content)
+    return data.decode(encoding or json.detect_encoding(data)).replace("\r\n", "\n")
+
+
+def _decompress_document(content: bytes) -> bytes:
+    _, stream = decompress(io.BytesIO(content))
     max_bytes = limits.RECORD_BYTES.value
     data = stream.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise limits.record_too_long()
-    return data.decode(encoding or json.detect_encoding(head)).replace("\r\n", "\n")
+    return data

@@ -44,6 +44,8 @@ class Entry(NamedTuple):
     """The parsed value. It is a dict if the record is valid."""
     problem: str | None = None
     """Why the record could not be parsed, or None if it could."""
+    not_a_page: str | None = None
+    """For a record of a web archive: why it has no text, if it has none."""
 
 
 class TextLayout(NamedTuple):

@@ -26,6 +26,7 @@ from goldline.sources.readers.csv import read_csv
 from goldline.sources.readers.entries import EmptyFileError, Entry, TextLayout
 from goldline.sources.readers.options import ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.parquet import PARQUET_MAGIC, ColumnarFile, is_columnar, open_columnar
+from goldline.sources.readers.warc import WARC_MAGIC, WebArchive, open_web_archive
 from goldline.sources.readers.xlsx import Sheet, open_sheet
 from goldline.sources.streams import HEAD_BYTES, decompress, open_source
 
@@ -42,7 +43,9 @@ _QUOTED_TEXT = re.compile(r'"[^"]*("|$)')
 _LONE_CR = re.compile(r"\r(?!\r*\n)")
 _C1_CONTROL_BYTE = re.compile(rb"[\x80-\x9f]")
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x1a]")
-_SUPPORTED_FORMATS = "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV, TSV and .xlsx."
+_SUPPORTED_FORMATS = (
+    "Goldline reads JSON, JSON Lines, Parquet, Arrow, CSV, TSV and .xlsx, and for text also HTML, WARC and WET."
+)
 _OLD_OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 _WRONG_FILE_MESSAGES = {
     r"SQLite format 3\0": "this is an SQLite database, not a file of records.",
@@ -80,12 +83,15 @@ class TextFile:
 @contextmanager
 def open_records_file(
     path: Path, name: str, options: ReadOptions, warn: Warn, streaming: bool = False
-) -> Iterator[TextFile | ColumnarFile | Sheet]:
+) -> Iterator[TextFile | ColumnarFile | Sheet | WebArchive]:
     """Open a file of records in any supported format. `name` is the file's name in error messages.
 
     With `streaming`, a large JSON array is not read into memory. Its `layout` is then empty, so it can't be rewritten.
     """
     with open_content(path, name) as content, ExitStack() as stack:
+        if content.head.startswith(WARC_MAGIC):
+            yield open_web_archive(content.stream, options)
+            return
         is_packed = _is_packed(path, content)
         if not is_columnar(content.head) and not archives.is_zip(content.head):
             estimated_bytes = path.stat().st_size * (_ASSUMED_COMPRESSION_RATIO if is_packed else 1)

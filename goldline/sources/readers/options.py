@@ -28,6 +28,7 @@ class ReadOptions:
     sheet: str | None = None
     quoted: bool | None = None
     records_key: str | None = None
+    extractor: str | None = None
     suffix: str | None = None
     """The extension that indicates the format, if the name that the file goes by does not end with it."""
 
@@ -44,7 +45,7 @@ class ReadOptions:
     @classmethod
     def of(cls, file: RecordsFile) -> ReadOptions:
         """Return the options that a recipe sets for a file."""
-        return cls(file.encoding, file.sheet, file.quoted, file.records_key)
+        return cls(file.encoding, file.sheet, file.quoted, file.records_key, file.extractor)
 
     def recipe_keys(self) -> dict[str, object]:
         """Return the keys with which a recipe sets these options."""

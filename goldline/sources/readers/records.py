@@ -6,7 +6,8 @@ can't be read does not stop the file: it becomes a row of nulls with a problem.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, TypeAlias
 
@@ -22,9 +23,11 @@ from goldline.sources.readers.formats import TextFile, open_content, open_record
 from goldline.sources.readers.json_values import BadRecordError, build_object, encode_json
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, format_option, log_warning
 from goldline.sources.readers.parquet import ColumnarFile, open_columnar
+from goldline.sources.readers.warc import WebArchive
 from goldline.sources.streams import HEAD_BYTES, open_source
 
 BATCH_BYTES = 8 << 20
+_PAGES_PER_BATCH = 100
 _CELL_OVERHEAD_BYTES = 16
 """This is added to the size of each cell, so that a batch of tiny or null cells also reaches `BATCH_BYTES`."""
 _INVALID_UTF8_PROBLEM = "has bytes that aren't UTF-8, or half of a surrogate pair; save the file as UTF-8"
@@ -44,6 +47,8 @@ class Records:
     """For each record, why it could not be read, or null if it could. An unreadable record's cells are all null."""
     line_count: int = 0
     """For JSON Lines, how many line breaks were read since the previous batch."""
+    not_pages: pa.StringArray | None = None
+    """For web pages: why each record has no text, or null if it has some."""
 
 
 class _Batch(NamedTuple):
@@ -52,6 +57,7 @@ class _Batch(NamedTuple):
     table: pa.Table
     problems: pa.StringArray
     line_count: int = 0
+    not_pages: pa.StringArray | None = None
 
 
 class _JsonCell(bytes):
@@ -100,6 +106,16 @@ def read_row_groups(path: Path, name: str, row_groups: range) -> Iterator[Record
         yield from _add_positions(_read_columnar_batches(file, name))
 
 
+def take_first_records(batches: Iterable[Records], count: int) -> Iterator[Records]:
+    """Yield the batches up to the first `count` records, without reading the others."""
+    for batch in batches:
+        wanted = count - batch.first_position
+        not_pages = None if batch.not_pages is None else batch.not_pages[:wanted]
+        yield replace(batch, table=batch.table[:wanted], problems=batch.problems[:wanted], not_pages=not_pages)
+        if len(batch.problems) >= wanted:
+            return
+
+
 def describe_undecodable(options: ReadOptions) -> str:
     """Return the end of a sentence which says that some text is not in its file's encoding, and what to do."""
     if options.codec:
@@ -110,7 +126,7 @@ def describe_undecodable(options: ReadOptions) -> str:
 def _add_positions(batches: Iterable[_Batch]) -> Iterator[Records]:
     position = 0
     for batch in batches:
-        yield Records(position, batch.table, batch.problems, batch.line_count)
+        yield Records(position, batch.table, batch.problems, batch.line_count, batch.not_pages)
         position += len(batch.problems)
 
 
@@ -118,6 +134,8 @@ def _read_batches(path: Path, name: str, options: ReadOptions, warn: Warn) -> It
     with open_records_file(path, name, options, warn, streaming=True) as file:
         if isinstance(file, ColumnarFile):
             yield from _read_columnar_batches(file, name)
+        elif isinstance(file, WebArchive):
+            yield from _batch_pages(file.entries)
         elif isinstance(file, TextFile) and file.is_utf8_json_lines:
             with open_content(path, name) as content:  # The fast path needs the undecoded bytes, from the start.
                 yield from _read_json_lines_batches(content.stream)
@@ -166,6 +184,14 @@ def _batch_entries(entries: Iterable[Entry], options: ReadOptions = DEFAULT_OPTI
             rows, problems, columns, content_bytes = [], [], {}, 0
     if rows:
         yield _make_batch(rows, columns, problems)
+
+
+def _batch_pages(entries: Iterator[Entry]) -> Iterator[_Batch]:
+    """Collect web pages into small batches, so that a caller who needs only a few doesn't wait for many."""
+    while pages := list(islice(entries, _PAGES_PER_BATCH)):
+        reasons = (page.not_a_page for page in pages)
+        for batch in _batch_entries(pages):
+            yield batch._replace(not_pages=arrays.strings(list(islice(reasons, len(batch.problems)))))
 
 
 def _entry_to_row(entry: Entry, options: ReadOptions) -> _Row:

@@ -1,0 +1,67 @@
+"""Extract the main text of a web page, with resiliparse or trafilatura. Both come with the `web` extra."""
+
+from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
+
+from goldline.errors import InputError
+from goldline.sources.readers.options import ReadOptions
+
+DEFAULT_EXTRACTOR = "resiliparse"
+NO_MAIN_TEXT = "{extractor} finds no main text in the page."
+_URL_TAGS = (('link[rel="canonical"]', "href"), ('meta[property="og:url"]', "content"))
+_DATE_TAGS = (
+    ('meta[property="article:published_time"]', "content"),
+    ('meta[itemprop="datePublished"]', "content"),
+    ('meta[name="date"]', "content"),
+)
+
+
+@dataclass(frozen=True)
+class Page:
+    """A page's main text, and the address and date of publication that its own tags state."""
+
+    text: str
+    url: str | None
+    date: str | None
+
+
+def list_library_versions(options: ReadOptions) -> list[str]:
+    """Return the versions of the libraries that read pages. Raise an error that says how to install a missing one."""
+    try:
+        return [f"{name} {version(name)}" for name in sorted({"resiliparse", options.extractor or DEFAULT_EXTRACTOR})]
+    except PackageNotFoundError as error:
+        raise InputError(
+            f"reading web pages needs {error.name}, which is in Goldline's `web` extra. In a clone of Goldline, run "
+            '`pip install ".[web]"`.'
+        ) from None
+
+
+def extract_page(content: bytes, options: ReadOptions, http_charset: str | None = None) -> Page:
+    """Decode a page and extract its main text. The source's `encoding` counts first, and then the server's charset."""
+    from resiliparse.extract.html2text import extract_plain_text
+    from resiliparse.parse.html import HTMLTree
+
+    html = decode_page(content, options.encoding or http_charset)
+    tree = HTMLTree.parse(html)
+
+    def read_first(tags: tuple[tuple[str, str], ...]) -> str | None:
+        nodes = ((tree.document.query_selector(selector), attribute) for selector, attribute in tags)
+        return next((value for node, attribute in nodes if node and (value := node.getattr(attribute))), None)
+
+    url, date = read_first(_URL_TAGS), read_first(_DATE_TAGS)
+    if options.extractor == "trafilatura":
+        from trafilatura import extract
+
+        return Page(extract(html, include_comments=False) or "", url, date)
+    return Page(extract_plain_text(tree, main_content=True, alt_texts=False, comments=False).strip(), url, date)
+
+
+def decode_page(content: bytes, encoding: str | None) -> str:
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+
+    return bytes_to_str(content, encoding or detect_encoding(content) or "utf-8", errors="replace")
+
+
+def explain_missing_text(options: ReadOptions) -> str:
+    """Return the ledger's detail for a page in which the extractor found nothing."""
+    return NO_MAIN_TEXT.format(extractor=options.extractor or DEFAULT_EXTRACTOR)

@@ -1,0 +1,1 @@
+"""The clean stage. It starts in `stage.py`."""
