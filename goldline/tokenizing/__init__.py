@@ -5,8 +5,12 @@ This package uses the `tokenizers` library and Jinja directly, because importing
     vocabulary     `Vocabulary`, the files that define a tokenizer, and training a new one
     pretrained     loading a tokenizer from the Hugging Face Hub or from disk
     chat           rendering a chat template
+    traits         finding out how a chat template behaves
     encoder        `Encoder`, which tokenizes a prompt and its answer
-    conversations  tokenizing a conversation of many turns, for `traces`
+    conversations  tokenizing a conversation of many turns, for `traces`, by the next three
+    messages       converting turns to the messages that a template takes
+    rendering      rendering a conversation, and finding its replies in the text
+    spans          tokenizing rendered text in bulk, and finding the tokens of its replies
     windows        splitting a long conversation into windows that fit the context
     documents      tokenizing whole documents in bulk, for `text`
     fast           the fast engine behind `documents`

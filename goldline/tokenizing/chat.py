@@ -20,13 +20,12 @@ DEFAULT_TEMPLATE = (
 )
 """The template for a tokenizer that has none of its own."""
 
-ANSWER_PLACEHOLDER = "\ue000answer\ue001"
-"""This is rendered in place of an answer to find where the answer goes, so no template needs `{% generation %}`."""
-
 _FIXED_DATE = datetime(2025, 1, 1)
 """The date that templates see as today. Some print it, and the real date would give a new dataset version each day."""
 
 _ADVICE = "Change `tokenizer.chat_template`, or the system prompt, in the recipe."
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
 
 Message: TypeAlias = Mapping[str, Any]
 
@@ -36,55 +35,76 @@ class TemplateRefusal(InputError):
 
     @classmethod
     def because(cls, cause: object) -> Self:
-        return cls(f"The chat template refuses the conversation: {cause}. {_ADVICE}")
+        return cls(f"The chat template refuses the conversation: {str(cause).rstrip('.')}. {_ADVICE}")
 
 
 class ChatTemplate:
     """A compiled chat template. It runs in Jinja's sandbox, since it may come from any model on the Hub."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
-        )
+        environment = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag])
         environment.filters["tojson"] = _to_json
         environment.globals |= {
             "raise_exception": _raise_template_error,
             "strftime_now": _FIXED_DATE.strftime,
+            "documents": None,
             **special_tokens,
         }
         try:
             self._template = environment.from_string(source)
         except TemplateError as error:
             raise InputError(f"The chat template is not valid Jinja: {error}. {_ADVICE}") from None
+        # Jinja copies the globals for each rendering, which is several times as slow from its own `ChainMap`.
+        self._template.globals = dict(self._template.globals)
 
-    def render(self, messages: Sequence[Message], tools: Sequence[Any] = ()) -> str:
-        """Return a conversation as text. Raises `TemplateRefusal` if the template fails on it."""
+    def render(
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Any] = (),
+        *,
+        add_generation_prompt: bool = False,
+        thinking: bool | None = None,
+    ) -> str:
+        """Return a conversation as text. Raises `TemplateRefusal` if the template fails on it.
+
+        `thinking` is the template's variable `enable_thinking`. None leaves it undefined, as transformers does.
+        """
+        variables = {"messages": messages, "tools": tools or None, "add_generation_prompt": add_generation_prompt}
+        if thinking is not None:
+            variables["enable_thinking"] = thinking
         try:
-            return self._template.render(
-                messages=messages, tools=tools or None, add_generation_prompt=False, enable_thinking=False
-            )
+            return self._template.render(variables)
         except Exception as error:  # A template can raise any Python exception.
             raise TemplateRefusal.because(error) from None
 
-    def render_around_answer(self, system: str | None, user: str) -> tuple[str, str]:
-        """Render a conversation of one question, and return the text before the answer and the text after it."""
-        contents = {"system": system, "user": user, "assistant": ANSWER_PLACEHOLDER}
-        text = self.render([{"role": role, "content": content} for role, content in contents.items() if content])
-        for role, content in contents.items():
-            if content and content.strip() not in text:
-                raise InputError(f"The chat template leaves out or alters the {role} turn. {_ADVICE}")
-        before, _, after = text.rpartition(ANSWER_PLACEHOLDER)
-        return before, after
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox with the same rules, and without the cost of applying them to every `message.role`."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._is_safe: dict[tuple[type, str], bool] = {}
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _DICT_ATTRIBUTES:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        key = (type(obj), attr)  # Jinja's rules look at nothing else.
+        if key not in self._is_safe:
+            self._is_safe[key] = super().is_safe_attribute(obj, attr, value)
+        return self._is_safe[key]
 
 
 class _GenerationTag(Extension):
-    """Accepts transformers' `{% generation %}` blocks, and renders their content as if the tags were not there."""
+    """Accepts transformers' `{% generation %}` blocks. As there, a block has a scope of its own and adds no text."""
 
     tags: ClassVar = {"generation"}  # type: ignore[misc]
 
-    def parse(self, parser: Parser) -> list[nodes.Node]:
-        next(parser.stream)
-        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
 def _raise_template_error(message: str) -> NoReturn:

@@ -8,16 +8,19 @@ removed again when the text is tokenized.
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Self
 
 from tokenizers import Tokenizer
 
 from goldline.schemas.manifest import STREAM, TokenizerSummary
-from goldline.tokenizing.chat import ChatTemplate
+from goldline.schemas.traces import ASSISTANT, SYSTEM, USER
+from goldline.tokenizing.chat import ChatTemplate, TemplateRefusal
 from goldline.tokenizing.documents import DocumentTokenizer
+from goldline.tokenizing.spans import SpanTokenizer
 from goldline.tokenizing.spelling import SpellingChecker
+from goldline.tokenizing.traits import ANSWER, TemplateTraits
 from goldline.tokenizing.vocabulary import TEMPLATE_FILE, TOKENIZER_FILE, Vocabulary
 
 _ESCAPE = "\U0010fffd"
@@ -35,6 +38,8 @@ class Prompt:
     ids: list[int]
     trailing_spaces: str
     """Spaces that the template puts before the answer. They belong to the answer's first token, not to `text`."""
+    thinking: bool = False
+    """Whether the prompt asks the model to reason first, if the template has such a switch."""
 
 
 class Encoder:
@@ -50,21 +55,43 @@ class Encoder:
         """Recreate a dataset's encoder from its tokenizer files and its manifest's tokenizer summary."""
         return cls(Vocabulary(files, summary.name, summary.revision, summary.trained), summary.context)
 
-    def prompt(self, system: str | None, user: str) -> Prompt:
-        """Render and tokenize a system prompt and a user's message, up to where the answer starts.
+    def prompt(self, system: str | None, user: str, thinking: bool = False) -> Prompt:
+        """Render and tokenize a system prompt and a user's message, up to the end of the generation prompt.
 
-        The tokenizer's BOS token is added only if the template has not written it, so there is never a second one.
+        `thinking` says whether the model is to reason before it answers. The tokenizer's BOS token is added only if the
+        template has not written it, so there is never a second one.
         """
-        rendered, _ = self.chat.render_around_answer(self.shield(system) if system else None, self.shield(user))
-        text = rendered.rstrip(" ")
-        ids = self.ids(text)
-        if ids[: len(self.bos_ids)] != self.bos_ids:
-            ids = self.bos_ids + ids
-        return Prompt(_unshield(text), ids, trailing_spaces=rendered[len(text) :])
+        contents = {SYSTEM: system, USER: user}
+        turns = {role: self.shield(content) for role, content in contents.items() if content is not None}
+        messages = [self.traits.make_message(role, content) for role, content in turns.items() if content]
+        rendered = self.traits.render_prompt(messages, thinking=thinking)
+        for role, content in turns.items():
+            if content.strip() not in rendered:
+                raise TemplateRefusal.because(f"it leaves out or alters the {role} turn")
+        prompt = self._tokenize_prompt(rendered, thinking)
+        has_bos = prompt.ids[: len(self.bos_ids)] == self.bos_ids
+        return prompt if has_bos else replace(prompt, ids=self.bos_ids + prompt.ids)
 
-    def answer(self, prompt: Prompt, text: str) -> list[int]:
-        """Return the ids of an answer to a prompt, followed by the stop token."""
-        return [*self.ids(self.shield(prompt.trailing_spaces + text), preceding=prompt.text), self.stop_ids[0]]
+    def follow_up(self, user: str, thinking: bool = False) -> Prompt:
+        """Return what comes between the stop token of one answer and the next answer, when the user says `user`."""
+        contents = [(USER, "?"), (ASSISTANT, ANSWER), (USER, self.shield(user))]
+        messages = [self.traits.make_message(role, content) for role, content in contents]
+        rendered = self.traits.render_prompt(messages, thinking=thinking).partition(ANSWER)[2]
+        # A template may close an earlier answer with another token than the one that the model stopped with.
+        if closing_token := self._special_token_pattern.match(rendered.lstrip()):
+            is_answers_own = self._special_token_pattern.search(self.traits.ending)
+            if is_answers_own or closing_token[0] == self.stop_text:
+                rendered = rendered.lstrip().removeprefix(closing_token[0])
+        return self._tokenize_prompt(rendered, thinking, preceding=self.stop_text)
+
+    def answer(self, prompt: Prompt, text: str, reasoning: str | None = None) -> list[int]:
+        """Return the ids of an answer to a prompt, followed by the stop token.
+
+        Any `reasoning` is written as the template writes it, or in `<think>` tags if the template has no place for it.
+        """
+        opening = self.traits.frame(prompt.thinking).open_answer(self.shield(reasoning or ""))
+        ids = self.ids(prompt.trailing_spaces + opening + self.shield(text), preceding=prompt.text)
+        return [*ids, self.stop_ids[0]]
 
     def ids(self, text: str, preceding: str = "") -> list[int]:
         """Tokenize text from the template, in which any text from a user has been shielded.
@@ -117,19 +144,33 @@ class Encoder:
     @cached_property
     def stop_text(self) -> str:
         """The special token with which the chat template closes an answer, or else the EOS token."""
-        _, after_answer = self.chat.render_around_answer(None, "?")
-        match = self._special_token_pattern.match(after_answer.lstrip())
+        match = self._special_token_pattern.search(self.traits.ending or self.traits.next_markers.get(USER, ""))
         return match[0] if match else self._special_tokens["eos_token"]
 
     @cached_property
     def stop_ids(self) -> list[int]:
-        """The ids that end an answer: that of `stop_text`, and then that of the EOS token if it differs."""
-        tokens = dict.fromkeys([self.stop_text, self._special_tokens["eos_token"]])
+        """The ids that end a reply: that of `stop_text`, and then those that end a tool call or a text, if others."""
+        call_endings = self._special_token_pattern.findall(self.traits.call_ending)
+        tokens = dict.fromkeys([self.stop_text, *call_endings, self._special_tokens["eos_token"]])
         return [self._token_id(token) for token in tokens]
 
     @cached_property
     def chat(self) -> ChatTemplate:
         return ChatTemplate(self.vocabulary.files[TEMPLATE_FILE], self._special_tokens)
+
+    @cached_property
+    def traits(self) -> TemplateTraits:
+        """How the chat template behaves. Raises `InputError` if it can't render even one question and its answer."""
+        try:
+            return TemplateTraits(self.chat, self._special_token_pattern, self._special_tokens["eos_token"])
+        except TemplateRefusal as refusal:
+            owner = f" of {self.vocabulary.name}" if self.vocabulary.name else ""
+            raise InputError(f"The chat template{owner} is not supported. {refusal}") from None
+
+    @cached_property
+    def spans(self) -> SpanTokenizer:
+        """The bulk tokenizer for rendered conversations, which also finds the tokens of spans of their text."""
+        return SpanTokenizer(self._tokenizer, self.vocabulary.files[TOKENIZER_FILE], self.ids, _ESCAPE)
 
     @cached_property
     def documents(self) -> DocumentTokenizer:
@@ -159,6 +200,10 @@ class Encoder:
         texts = {token.content for token in added_tokens if token.special} | {self._special_tokens["eos_token"]}
         alternatives = "|".join(re.escape(text) for text in sorted(texts, key=len, reverse=True))
         return re.compile(f"({alternatives})")
+
+    def _tokenize_prompt(self, rendered: str, thinking: bool, preceding: str = "") -> Prompt:
+        text = rendered.rstrip(" ")
+        return Prompt(_unshield(text), self.ids(text, preceding), rendered[len(text) :], thinking)
 
     def _token_id(self, token: str) -> int:
         token_id = self._tokenizer.token_to_id(token)

@@ -12,6 +12,7 @@ Where an exchange has to be shortened, tokens are removed from the middle of its
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from os.path import commonprefix
 from typing import Self, TypeAlias
 
 Span: TypeAlias = tuple[int, int]
@@ -47,16 +48,18 @@ class Window:
     hints: list[Span]
 
     @classmethod
-    def of(cls, exchanges: Sequence[Exchange]) -> Self:
-        """Join exchanges into one window."""
+    def of(cls, exchanges: Sequence[Exchange], tail: Sequence[int] = ()) -> Self:
+        """Join exchanges, and any tokens that follow the last one, into one window."""
         window = cls(ids=[], targets=[], hints=[])
         for exchange in exchanges:
             start = len(window.ids)
-            window.ids.extend(exchange.lead + exchange.reply)
+            window.ids.extend(exchange.lead)
+            window.ids.extend(exchange.reply)
             if exchange.hint:
                 window.hints.append((start + exchange.hint[0], start + exchange.hint[1]))
             if exchange.is_target:
                 window.targets.append((start + len(exchange.lead), len(window.ids)))
+        window.ids.extend(tail)
         return window
 
 
@@ -102,6 +105,34 @@ def split_into_windows(exchanges: Sequence[Exchange], context: int) -> WindowedC
         result.windows.append(Window.of([*masked_history, *plan.body]))
         next_index = index + len(plan.body)
     return result
+
+
+def shorten_prompt(prompt: list[int], context: int) -> list[int]:
+    """Remove tokens from the middle of a prompt until it fits. Return an empty list if it can't."""
+    fitted = _shorten(Exchange(prompt, []), context)
+    return fitted.lead if fitted else []
+
+
+def shorten_shared_prompt(windows: Sequence[Window], context: int) -> list[Window] | None:
+    """Fit several continuations of one prompt, by removing the same tokens from the middle of the prompt in each.
+
+    Return None if the longest can't fit.
+    """
+    excess = max(len(window.ids) for window in windows) - context
+    if excess <= 0:
+        return list(windows)
+    shared = len(commonprefix([window.ids[: window.targets[0][0]] for window in windows]))
+    if shared - excess < _MIN_LEAD_TOKENS:
+        return None
+    cut = (shared - excess) // 2
+    return [
+        Window(
+            window.ids[:cut] + window.ids[cut + excess :],
+            [(start - excess, stop - excess) for start, stop in window.targets],
+            [],
+        )
+        for window in windows
+    ]
 
 
 def _plan_shortened_window(exchanges: Sequence[Exchange], target_index: int, context: int) -> _WindowPlan | None:
