@@ -65,6 +65,12 @@ def offsets_from_lengths(lengths: Indices) -> Indices:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
+def count_shared_prefix(*sequences: Sequence[object]) -> int:
+    """Return how many items all the sequences have in common at their start."""
+    columns = enumerate(zip(*sequences, strict=False))
+    return next((index for index, items in columns if len(set(items)) > 1), min(map(len, sequences)))
+
+
 def batch_ranges(offsets: Indices, size: int) -> Iterator[tuple[int, int]]:
     """Group consecutive items into batches of total length at most `size`, and yield each one's (start, stop) indices.
 

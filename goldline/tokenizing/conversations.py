@@ -92,7 +92,9 @@ class ConversationTokenizer:
             reply_count = len(sequence.replies)
             hinted = [reply.number for reply in sequence.replies if reply.is_target]
             hint_spans = dict(zip(hinted, result.spans[reply_count:], strict=True))
-            sequences.append(_cut_into_exchanges(sequence, replace(result, spans=result.spans[:reply_count]), hint_spans))
+            sequences.append(
+                _cut_into_exchanges(sequence, replace(result, spans=result.spans[:reply_count]), hint_spans)
+            )
         return sequences
 
     def _insert_hints(self, sequence: RenderedSequence, hints: Mapping[int, str]) -> MarkedText:

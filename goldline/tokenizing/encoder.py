@@ -14,6 +14,7 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
+from goldline.errors import InputError
 from goldline.schemas.manifest import STREAM, TokenizerSummary
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER
 from goldline.tokenizing.chat import ChatTemplate, TemplateRefusal

@@ -44,7 +44,7 @@ class RenderedConversation:
 
 
 class ConversationRenderer:
-    """Renders one form of one conversation. Its methods raise `TemplateRefusal` if the template fails or loses turns."""
+    """Renders one form of one conversation. It raises `TemplateRefusal` if the template fails or loses a turn."""
 
     def __init__(self, conversation: Conversation, traits: TemplateTraits) -> None:
         self._traits = traits
@@ -98,6 +98,11 @@ class ConversationRenderer:
         else:
             start = self._find_start(index, prompt, text)
 
+        if text.endswith(f"{THINK_START}\n", 0, start) and text.startswith(f"\n{THINK_END}", start):
+            start += 1  # The two line breaks of an empty thought are one token, which the prompt has begun.
+        # Spaces at the end of a prompt belong to the reply's first token.
+        while text.endswith(" ", 0, start):
+            start -= 1
         stop = max(start, len(text.removesuffix(traits.closing).rstrip()))
         if not traits.has_ending_marker:
             text, stop = text[:stop] + traits.eos_token, stop + len(traits.eos_token)
@@ -130,11 +135,14 @@ class ConversationRenderer:
     def _find_start(self, index: int, prompt: str | None, text: str) -> int:
         """Find where a reply starts in a text that doesn't begin with the template's default generation prompt."""
         turn = self._turns[index]
-        switched = self._try_prompt(index, thinking=bool(turn.reasoning) or THINK_END in turn.content)
-        if switched is not None and text.startswith(switched):
+        has_thought = bool(turn.reasoning) or THINK_END in turn.content
+        switched = self._try_prompt(index, thinking=has_thought)
+        follows_switched_prompt = switched is not None and text.startswith(switched)
+        if switched is not None and follows_switched_prompt and has_thought:
             return len(switched)
         if prompt is not None:
-            self._note(turn, "prompt-differs", "the chat template writes a reply otherwise than it prompts for one.")
+            if not follows_switched_prompt:
+                self._note(turn, "prompt-differs", "a reply does not follow the generation prompt.")
             header = prompt.removesuffix(self._traits.frame(self._thinking).unwritten)
             if text.startswith(header):
                 return len(header)

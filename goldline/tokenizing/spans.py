@@ -10,18 +10,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
-from os.path import commonprefix
 
 import numpy as np
 import pyarrow as pa
 from tokenizers import Tokenizer
 
-from goldline.arrays import TextBuffer, offsets_from_lengths
+from goldline.arrays import TextBuffer, count_shared_prefix, offsets_from_lengths
 from goldline.tokenizing.fast import FastTokenizer, UnsupportedTokenizerError
 from goldline.tokenizing.windows import Span
 
 FAST_FROM_CHARACTERS = 500_000
-"""Less text than this is left to the `tokenizers` library, because gigatoken takes longer to load than it would save."""
+"""Less text than this is left to the `tokenizers` library, since gigatoken takes longer to load than it saves."""
 
 _SAMPLE_TEXTS = 4
 """The two libraries are compared on about this many texts of each batch."""
@@ -91,8 +90,8 @@ class SpanTokenizer:
         spans = []
         for start, stop in marked.spans:
             before, through = self._encode_shielded(marked.text[:start]), self._encode_shielded(marked.text[:stop])
-            shared = len(commonprefix([ids, through]))
-            spans.append((len(commonprefix([ids, before])), shared + (shared < len(through))))
+            shared = count_shared_prefix(ids, through)
+            spans.append((count_shared_prefix(ids, before), shared + (shared < len(through))))
         return MarkedIds(ids, spans)
 
     @cached_property
@@ -108,7 +107,9 @@ class _FastSpanTokenizer:
 
     def __init__(self, tokenizer: Tokenizer, tokenizer_json: str) -> None:
         added_tokens = tokenizer.get_added_tokens_decoder()
-        if not added_tokens or any(token.lstrip or token.rstrip or token.single_word for token in added_tokens.values()):
+        if not added_tokens or any(
+            token.lstrip or token.rstrip or token.single_word for token in added_tokens.values()
+        ):
             raise UnsupportedTokenizerError("its added tokens are not matched as plain text")
         self._engine = FastTokenizer(tokenizer_json)
         self._added_ids = {token.content: token_id for token_id, token in added_tokens.items()}

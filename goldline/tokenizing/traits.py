@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from os.path import commonprefix
 from typing import Any
 
+from goldline.arrays import count_shared_prefix
 from goldline.schemas.traces import ASSISTANT, SYSTEM, TOOL, USER, Call
 from goldline.tokenizing.chat import ChatTemplate, Message, TemplateRefusal
 
@@ -208,13 +208,15 @@ class TemplateTraits:
         if before_answer.startswith(prompt) and prompt == self._try_render(question, thinking=thinking):
             header, prompt = before_answer.removeprefix(prompt), before_answer
 
-        shared = len(commonprefix([prompt, before_answer]))
+        shared = count_shared_prefix(prompt, before_answer)
         # Two different markers can start alike, as `<think>` and `</think>` do.
         shared = next((m.start() for m in self._marker.finditer(prompt) if m.start() < shared < m.end()), shared)
         unwritten, opening = prompt[shared:], before_answer[shared:]
         is_thinking = prompt.rstrip().endswith(THINK_START)
-        if unwritten:
-            opening = f"{THINK_END}\n\n" if is_thinking else ""
+        if unwritten and is_thinking:
+            unwritten, opening = prompt[prompt.rindex(THINK_START) :], f"{THINK_END}\n\n"
+        elif unwritten:
+            opening = ""
 
         with_reasoning = self._render_reasoning(thinking)
         if with_reasoning.startswith(prompt) and _REASONING in with_reasoning:

@@ -12,8 +12,9 @@ Where an exchange has to be shortened, tokens are removed from the middle of its
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from os.path import commonprefix
 from typing import Self, TypeAlias
+
+from goldline.arrays import count_shared_prefix
 
 Span: TypeAlias = tuple[int, int]
 """The start and stop of a range of tokens."""
@@ -121,7 +122,7 @@ def shorten_shared_prompt(windows: Sequence[Window], context: int) -> list[Windo
     excess = max(len(window.ids) for window in windows) - context
     if excess <= 0:
         return list(windows)
-    shared = len(commonprefix([window.ids[: window.targets[0][0]] for window in windows]))
+    shared = count_shared_prefix(*(window.ids[: window.targets[0][0]] for window in windows))
     if shared - excess < _MIN_LEAD_TOKENS:
         return None
     cut = (shared - excess) // 2

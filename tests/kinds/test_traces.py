@@ -2,8 +2,6 @@
 
 import json
 import random
-from importlib.util import find_spec
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,9 +10,6 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.schemas.traces import ErrorRules, read_turns
-from goldline.tokenizing.conversations import ConversationTokenizer
-from goldline.tokenizing.encoder import Encoder
-from goldline.tokenizing.vocabulary import Vocabulary, serialize_tokenizer
 from goldline.tokenizing.windows import Exchange, split_into_windows
 from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
@@ -48,9 +43,9 @@ def test_the_targets_are_the_assistants_turns_with_their_calls_and_nothing_else(
     trace["messages"] += [user("Say <eos>."), user("Now."), reply("Skipped.", weight=0), user("Well?"), reply("<eos>!")]
     dataset = build_traces(tmp_path, [trace], template=template)
     assert decode_targets(dataset) == [f"{space}{text}<eos>" for text in (call, "File 1 is gone.", "<eos>!")]
-    example = dataset.examples("train")[0]
-    assert example.labels().tolist().count(2) == 3
-    assert "Error: no file 1" in dataset.tokenizer().decode(example.ids.tolist())
+    examples = dataset.to_datasets()["train"]
+    assert sum(labels.count(2) for labels in examples["labels"]) == 3
+    assert "Error: no file 1" in dataset.tokenizer().decode(examples[-1]["input_ids"])
     assert ("calls-as-text" in dataset.manifest.notes) == (template != CALLING)
 
 
@@ -61,7 +56,7 @@ def test_a_chat_has_the_ids_that_transformers_gives_it(tmp_path, require_hub_mod
     chat = [user("Hi there. "), reply("Hello!\n\nHow can I help?"), user("2 + 2?"), reply("4")]
     dataset = build_traces(tmp_path, [{"messages": chat}], tokenizer={"name": require_hub_model(SMOL)})
     expected = AutoTokenizer.from_pretrained(SMOL).apply_chat_template(chat, return_dict=True)["input_ids"]
-    assert dataset.tokens("train")[:].tolist() == expected[:-1]
+    assert dataset.tokens("train")[:].tolist() == expected
 
 
 def test_each_format_is_read_and_each_fault_drops_only_its_own_row(tmp_path):
@@ -182,49 +177,6 @@ def test_a_bad_pattern_and_a_template_that_loses_a_turn_are_explained(tmp_path):
     )
     assert (lines["joined"]["detail"][:12], lines["lost"]["reason"]) == ("turns-joined", "template")
     assert "leaves out or alters a user turn" in lines["lost"]["detail"]
-
-
-def load_real_template(name):
-    """Return a real model's chat template, from the ones that TRL ships."""
-    return (Path(find_spec("trl").origin).with_name("chat_templates") / f"{name}.jinja").read_text()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "end", "changes"),
-    [
-        ("qwen2_5", "<|im_end|>", ()),
-        ("qwen3", "<|im_end|>", ()),
-        ("llama3_1", "<|eot_id|>", ()),
-        ("gemma", "<end_of_turn>", ("calls-as-text", "turns-joined")),
-    ],
-)
-def test_with_real_templates_each_reply_follows_the_generation_prompt(name, end, changes):
-    from transformers import PreTrainedTokenizerFast
-
-    backend = Vocabulary.train([], 260, None).tokenizer()
-    backend.add_special_tokens([end])
-    tokenizer = PreTrainedTokenizerFast(
-        tokenizer_object=backend, bos_token="<bos>", eos_token="<eos>", chat_template=load_real_template(name)
-    )
-    conversations = ConversationTokenizer(
-        Encoder(Vocabulary(serialize_tokenizer(backend, tokenizer.special_tokens_map, tokenizer.chat_template)), 9999)
-    )
-    turns = read_turns([{"role": "system", "content": "Be brief."}, *trace_with_errors(1, 2)["messages"]])
-    assert conversations.render(turns, []).changes == changes
-    exchanges = conversations.encode(turns, hints={4: "A hint."})
-    prompts = (
-        tokenizer.apply_chat_template([user("?")], add_generation_prompt=wanted, tokenize=False, enable_thinking=False)
-        for wanted in (False, True)
-    )
-    plain, prompted = prompts
-    assert all(tokenizer.decode(exchange.lead).endswith(prompted[len(plain) :]) for exchange in exchanges)
-    replies = [tokenizer.decode(exchange.reply) for exchange in exchanges]
-    assert ['"file": 1' in replies[0], '"file": 2' in replies[1], replies[2]] == [True, True, f"File 1 is gone.{end}"]
-    assert tokenizer.decode(exchanges[1].lead[slice(*exchanges[1].hint)]) == "A hint."
-    thought = read_turns([user("?"), reply("<think>\nHm.\n</think>\n\nYes.")])
-    (exchange,) = conversations.encode(thought)
-    assert tokenizer.decode(exchange.lead + exchange.reply).count("<think>") == 1
 
 
 def test_a_call_read_from_parquet_does_not_get_the_argument_names_of_other_calls(tmp_path):

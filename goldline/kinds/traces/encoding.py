@@ -102,7 +102,9 @@ def _fit_pair(chosen: Sequence[TokenizedSequence], rejected: Sequence[TokenizedS
     longest = max(len(window.ids) for window in windows)
     fitted = shorten_shared_prompt(windows, context)
     if fitted is None:
-        detail = f"The longer side of the pair has {longest:,} tokens, and its reply doesn't fit a context of {context:,}."
+        detail = (
+            f"The longer side of the pair has {longest:,} tokens, and its reply doesn't fit a context of {context:,}."
+        )
         return EncodedRow(reason="too-long", detail=detail)
     sides = [(window.ids, window.targets) for window in fitted]
     row = EncodedRow(sides[: len(chosen)], rejected=sides[len(chosen) :])

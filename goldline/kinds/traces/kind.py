@@ -37,7 +37,7 @@ from goldline.schemas.folding import fold
 from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
-from goldline.schemas.tables import SEQUENCES
+from goldline.schemas.tables import REJECTED, SEQUENCES
 from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Trace, count_trailing_errors
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
@@ -53,7 +53,15 @@ class Traces(Kind):
     Settings = TraceSettings
     settings: TraceSettings
     fields = FIELDS
-    derived_columns = ("prompt_length", "rejected_turns", "is_desirable", "tool_errors", "recoveries", SEQUENCES)
+    derived_columns = (
+        "prompt_length",
+        "rejected_turns",
+        "is_desirable",
+        "tool_errors",
+        "recoveries",
+        SEQUENCES,
+        REJECTED,
+    )
     prose_fields = ("turns", *(name for name in FORM_FIELDS if name != "label"))
     judge_columns = preferences.CLAIM_COLUMNS
     shard_rows = 2000

@@ -24,7 +24,6 @@ from goldline.schemas.train import EvaluateSettings
 from goldline.scoring.judging import Gold
 from goldline.scoring.sandboxes import SandboxCache, get_database, get_now, get_query_limits
 from goldline.store.dataset import Dataset
-from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.windows import Exchange, Window
 from goldline.training.devices import explain_out_of_memory
@@ -107,7 +106,6 @@ class RolloutWorker:
         self._dataset = dataset
         self._max_turns = max_turns
         self._system_prompt = dataset.settings("sql")["system"]
-        self._conversation_tokenizer = ConversationTokenizer(self.encoder)
         self._databases = SandboxCache(get_query_limits(dataset))
         stop_ids = dataset.manifest.tokenizer.stop_ids
         self._generator = Generator(dataset.tokenizer(), stop_ids, max_new_tokens, temperature)
@@ -152,7 +150,7 @@ class RolloutWorker:
                 observation = self._record_reply(rollout, input_ids, reply_ids, outcome_cache)
                 if observation is None or turn_number == self._max_turns:
                     continue
-                next_input_ids = self._encode_observation(observation.text)
+                next_input_ids = self.encoder.follow_up(observation.text).ids
                 if len(rollout.window.ids) + len(next_input_ids) < self.encoder.context:
                     still_active.append((rollout, next_input_ids))
                 else:
@@ -162,8 +160,7 @@ class RolloutWorker:
     def make_demonstrations(self, split: str, progress: Progress) -> Examples:
         """Make multi-turn SFT examples, in which the assistant inspects the gold's tables and then gives the gold."""
         records = self._dataset.rows(split, ["question", "evidence", "database", "gold_sql"]).to_pylist()
-        conversations = (self._make_demonstration(record) for record in records)
-        windows = (Window.of(self._conversation_tokenizer.encode(turns)) for turns in conversations)
+        windows = map(self._make_demonstration, records)
         context = self.encoder.context
         examples = Examples.of(
             [(window.ids, window.targets) if len(window.ids) <= context else ([], []) for window in windows]
@@ -175,15 +172,17 @@ class RolloutWorker:
             )
         return examples
 
-    def _make_demonstration(self, record: Mapping[str, Any]) -> list[Turn]:
+    def _make_demonstration(self, record: Mapping[str, Any]) -> Window:
+        """Tokenize a demonstration turn by turn, so that it has the tokens that the same rollout would have."""
         task = self.make_task(record)
         schema, sandbox = self._databases.get_schema(task.database), self._databases.get_sandbox(task.database)
-        turns = list(task.opening_turns)
+        prompt = self.encoder.prompt(self._system_prompt, task.opening_turns[-1].content)
+        exchanges = []
         for reply in exploring.write_demonstration_turns(record["gold_sql"], sandbox, self._max_turns):
-            turns.append(Turn(ASSISTANT, reply))
+            exchanges.append(Exchange(prompt.ids, self.encoder.answer(prompt, reply)))
             if observation := exploring.run_tool_call(reply, schema, sandbox):
-                turns.append(Turn(USER, observation.text))
-        return turns
+                prompt = self.encoder.follow_up(observation.text)
+        return Window.of(exchanges)
 
     def _record_reply(
         self,
@@ -231,14 +230,6 @@ class RolloutWorker:
         except QueryError as error:
             schema = self._databases.get_schema(task.database)
             return _Outcome(exploring.observe_failure(error, sql, schema), reward=0.0)
-
-    def _encode_observation(self, text: str) -> list[int]:
-        """Return the tokens between two replies when the user's turn is `text`.
-
-        A chat template renders only whole conversations, so the turn is cut out of a dummy one.
-        """
-        dummy_conversation = [Turn(USER, "?"), Turn(ASSISTANT, "?"), Turn(USER, text), Turn(ASSISTANT, "?")]
-        return self._conversation_tokenizer.encode(dummy_conversation)[1].lead
 
 
 def complete_with_tools(

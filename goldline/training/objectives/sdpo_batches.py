@@ -6,7 +6,6 @@ instead, so a recovery is at the same positions in both.
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from torch import Tensor
 
 from goldline.errors import InputError
 from goldline.schemas.objectives import SdpoSettings
-from goldline.schemas.traces import ASSISTANT, TURN_COLUMN_NAMES, ErrorRules, Turn, read_turns
+from goldline.schemas.traces import TURN_COLUMN_NAMES, ErrorRules, Turn, read_turns
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -109,13 +108,13 @@ class SdpoCollator:
         hints = {index: hint for index, turn in enumerate(turns) if (hint := self._make_hint(turn))}
         if not hints:
             return WindowedConversation()
-        exchanges = self._conversation_tokenizer.encode(turns, tools, hints)
-        reply_indices = [index for index, turn in enumerate(turns) if turn.role == ASSISTANT]
-        masked_exchanges = [
-            replace(exchange, is_target=index in hints)
-            for exchange, index in zip(exchanges, reply_indices, strict=True)
-        ]
-        return split_into_windows(masked_exchanges, self._max_length)
+        result = WindowedConversation()
+        for sequence in self._conversation_tokenizer.encode_with_hints(turns, tools, hints):
+            windowed = split_into_windows(sequence.exchanges, self._max_length)
+            result.windows += windowed.windows
+            result.has_full_history &= windowed.has_full_history
+            result.left_out += [sequence.reply_numbers[index] for index in windowed.left_out]
+        return result
 
     def collate(self, windows: Sequence[Window]) -> dict[str, Tensor]:
         """Pad the teacher's windows into a batch, and make the student's copy by overwriting the hints."""
