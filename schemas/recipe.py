@@ -193,7 +193,7 @@ class TokenizerSettings(Section):
     train: Annotated[int, Field(ge=SMALLEST_VOCABULARY)] | None = None
     """Train a byte-level BPE of at most this many entries on the train split."""
     chat_template: Text | None = None
-    """A Jinja chat template to use instead of the tokenizer's own."""
+    """A Jinja chat template to use instead of the tokenizer's own: the path of its file, or its text."""
     context: Annotated[int, Field(ge=1)] | None = None
     """The same as `train.context`, for a recipe that doesn't train."""
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from goldline.config import user_code
+from goldline.config.chat_template import with_template_text
 from goldline.config.load import LoadedRecipe, RecipeInput, load_recipe
 from goldline.config.overrides import Overrides
 from goldline.cores import available_cores
@@ -128,7 +129,7 @@ def make_plan(
     scheduled: bool = False,
 ) -> Plan:
     """Plan a build. `store`, `workers` and `ray` replace the recipe's keys, and `ray="off"` means no cluster."""
-    loaded = load_recipe(recipe, overrides)
+    loaded = with_template_text(load_recipe(recipe, overrides))
     checks_code = _read_checks_code(loaded)
     clean_settings = _check_clean_steps(loaded)
     pretrained = _load_tokenizer(loaded)

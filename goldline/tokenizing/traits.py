@@ -125,6 +125,11 @@ class TemplateTraits:
             self._frames[thinking] = self._find_frame(thinking)
         return self._frames[thinking]
 
+    def list_ending_markers(self) -> list[str]:
+        """Return the markers, such as `<|im_end|>`, with which the template ends a reply or a tool call."""
+        endings = " ".join([self.ending, self.call_ending, *self.next_markers.values()])
+        return [match[0] for match in self._marker.finditer(endings)]
+
     @cached_property
     def next_markers(self) -> dict[str, str]:
         """The marker that starts each role's turn, if turns have no ending. A model then stops by writing one."""

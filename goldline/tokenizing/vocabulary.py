@@ -1,6 +1,7 @@
 """A tokenizer in the form in which a dataset stores it: the text of three files that transformers can load."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from goldline.errors import InputError
 from goldline.schemas.manifest import fingerprint
-from goldline.tokenizing.chat import DEFAULT_TEMPLATE
+from goldline.tokenizing.chat import DEFAULT_TEMPLATE, ChatTemplate
+from goldline.tokenizing.traits import TemplateTraits
 
 TOKENIZER_FILE = "tokenizer.json"
 CONFIG_FILE = "tokenizer_config.json"
@@ -80,15 +82,24 @@ class Vocabulary:
         tokenizer = Tokenizer(models.BPE())
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
         tokenizer.decoder = decoders.ByteLevel()
+        # A model can only stop at a token, so the template's own turn endings become tokens too.
+        endings = probe_template(chat_template).list_ending_markers() if chat_template else []
         trainer = trainers.BpeTrainer(
             vocab_size=size,
-            special_tokens=list(TRAINED_SPECIAL_TOKENS.values()),
+            special_tokens=list(dict.fromkeys([*TRAINED_SPECIAL_TOKENS.values(), *endings])),
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
             show_progress=False,
         )
         tokenizer.train_from_iterator(texts, trainer)
         config = {"tokenizer_class": GENERIC_TOKENIZER_CLASS, **TRAINED_SPECIAL_TOKENS}
         return cls(serialize_tokenizer(tokenizer, config, chat_template), trained=True)
+
+
+def probe_template(source: str) -> TemplateTraits:
+    """Find out how a template behaves with a trained tokenizer. Raises `InputError` if it can't render an answer."""
+    special_tokens = re.compile(f"({'|'.join(TRAINED_SPECIAL_TOKENS.values())})")
+    chat = ChatTemplate(source, TRAINED_SPECIAL_TOKENS)
+    return TemplateTraits(chat, special_tokens, TRAINED_SPECIAL_TOKENS["eos_token"])
 
 
 def serialize_tokenizer(tokenizer: Tokenizer, config: Mapping[str, object], template: str | None) -> dict[str, str]:

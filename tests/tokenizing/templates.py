@@ -36,7 +36,16 @@ TOOLS = [
 ]
 THINKING_IS_OFF = ("qwen3_5_nothink", "laguna_training", "laguna_v2_training")
 """The templates whose mask covers reasoning only under `enable_thinking`."""
-MASK_COVERS_PROMPT = ("laguna", "laguna_v2", "laguna_v3", "laguna_v4", "lfm2_2_5_v3", "muse_spark", "qwen3_6_v2", "qwen3_8_v2")
+MASK_COVERS_PROMPT = (
+    "laguna",
+    "laguna_v2",
+    "laguna_v3",
+    "laguna_v4",
+    "lfm2_2_5_v3",
+    "muse_spark",
+    "qwen3_6_v2",
+    "qwen3_8_v2",
+)
 """The templates whose mask starts inside their own generation prompt."""
 DATE = re.compile(r"20\d\d-\d\d-\d\d|\d\d [A-Z][a-z]{2} 20\d\d")
 

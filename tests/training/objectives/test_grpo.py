@@ -255,7 +255,7 @@ def test_a_rollout_uses_each_tool_masks_their_output_and_is_saved_as_a_trace(dat
     rebuilt = build_traces(tmp_path, [trace], context=2000)
     assert decode_targets(rebuilt) == [f"{reply}<eos>" for reply in replies]
     assert rebuilt.rows("train", ["tool_errors", "recoveries"]).to_pylist() == [{"tool_errors": 3, "recoveries": 3}]
-    assert decode(window.ids, False) == rebuilt.tokenizer().decode(rebuilt.tokens("train")[:].tolist(), False)
+    assert decode(window.ids, False) + "\n" == rebuilt.tokenizer().decode(rebuilt.tokens("train")[:].tolist(), False)
 
 
 def test_a_rollout_that_spends_its_turns_on_tools_earns_nothing(dataset, monkeypatch):
