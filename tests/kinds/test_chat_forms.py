@@ -66,6 +66,11 @@ FORMS = {
         | {"messages": [user("I"), reply("y")]},
         "u: I | *a: y | -a: n",
     ),
+    "continued": (
+        {"prompt": EARLIER, "chosen": [user("Q"), reply("y")], "rejected": [user("Q"), reply("n")]},
+        "u: Hi | a: Ho | u: Q | *a: y | -a: n",
+    ),
+    "a dialogue": ({"prompt": "R", "completion": "Human: a\n\nAssistant: b"}, "u: R | *a: Human: a\n\nAssistant: b"),
     "sharegpt pair": (
         {"conversations": [share("human", "Hi"), share("gpt", "Ho"), share("human", "J")]}
         | {"chosen": share("gpt", "y"), "rejected": share("gpt", "n")},
@@ -123,9 +128,15 @@ def test_a_record_that_makes_no_conversation_is_dropped_with_its_cause(tmp_path)
         '"output" holds a list': {"instruction": "A", "output": ["good", "bad"]},
         "is not valid JSON": {"prompt": '[{"role": "user", "content": "cut', "completion": "a"},
         "chosen doesn't continue": {"chosen": [*EARLIER, user("A")], "rejected": [*EARLIER, user("B")]},
+        'the role "narrator"': {"prompt": "A", "completion": share("narrator", "a")},
+        '"image_url"': {"prompt": [{"type": "text", "text": "A"}, {"type": "image_url"}], "completion": "a"},
         "With the rejected answer: Turn 1": {"prompt": "A", "chosen": "a", "rejected": [reply("")]},
     }
-    lines = ledger(build_traces(tmp_path, [RECORDS[0], *({"id": cause, **record} for cause, record in faults.items())]))
+    lines = ledger(
+        build_traces(
+            tmp_path, [RECORDS[0], *({"id": cause, **record} for cause, record in faults.items())], max_invalid=1
+        )
+    )
     assert [cause for cause in faults if cause not in lines[cause]["detail"] or not lines[cause]["reason"]] == []
 
 

@@ -48,16 +48,15 @@ def read_messages(text: str, name: str) -> list[Any] | None:
     if isinstance(value, str) and _MESSAGES_START.match(text) and _KNOWN_ROLE.search(text):
         raise InvalidRecordError(f"{name} starts like a list of messages, but is not valid JSON")
     messages = value if isinstance(value, list) else [value]
-    # An answer can itself be JSON with a key such as `role`, so a message also needs a known role and a content.
-    is_chat = any(get_role(item) and item.keys() & {"content", "value", "tool_calls"} for item in messages)
-    return messages if is_chat else None
+    return messages if any(map(_is_message, messages)) else None
 
 
 def read_text_or_parts(text: str) -> object:
-    """Return a message's content: a list of text parts if the cell holds one, as Anthropic's `system` can."""
+    """Return a message's content: a list of parts if the cell holds one, as Anthropic's `system` can."""
     parts = parse_nested(text) if _LIST_START.match(text) else None
-    is_parts = isinstance(parts, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
-    return parts if parts and is_parts else text
+    if not isinstance(parts, list) or not all(isinstance(part, dict) and "type" in part for part in parts):
+        return text
+    return parts if any(part["type"] in ("text", "input_text") and "text" in part for part in parts) else text
 
 
 def read_transcript(text: str) -> list[Any] | None:
@@ -95,6 +94,15 @@ def normalize_tool(tool: object) -> object:
         return tool
     function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items() if key != "type"}
     return {"type": "function", "function": function}
+
+
+def _is_message(item: object) -> bool:
+    """Tell a message, even one with an unknown role, from an answer that is itself JSON with a key such as `role`."""
+    if not isinstance(item, dict):
+        return False
+    if get_role(item):
+        return not item.keys().isdisjoint(("content", "value", "tool_calls"))
+    return set(item) in ({"role", "content"}, {"from", "value"}) and all(isinstance(v, str) for v in item.values())
 
 
 def _is_json_value(value: object) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 from goldline.kinds.traces import cells
 from goldline.kinds.traces.cells import InvalidRecordError
 from goldline.schemas.messages import find_text, get_role
-from goldline.schemas.traces import ASSISTANT, SYSTEM, USER
+from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, read_user_messages
 
 PROMPT_FIELDS = ("instruction", "input", "prompt")
 ANSWER_FIELDS = ("output", "completion", "chosen")
@@ -53,6 +53,7 @@ class _Assembler:
     def __init__(self, turns: list[Any] | None, fields: Mapping[str, str]) -> None:
         self._has_turns = turns is not None
         self._fields = dict(fields)
+        self._prompt_fields = [name for name in ("history", *PROMPT_FIELDS) if name in fields]
         self.result = Assembled(turns or [])
 
     def run(self, needs_answer: bool) -> None:
@@ -70,7 +71,7 @@ class _Assembler:
         if "system" in fields and not (result.messages and get_role(result.messages[0]) == SYSTEM):
             result.messages = [_message(SYSTEM, fields.pop("system")), *result.messages]
             result.prompt_length = None if result.prompt_length is None else result.prompt_length + 1
-        result.unused_fields = list(fields)
+        result.unused_fields += fields
 
     def _take_prompt(self) -> None:
         fields, result = self._fields, self.result
@@ -96,7 +97,7 @@ class _Assembler:
         if not result.messages:
             raise InvalidRecordError("it has no conversation: turns, instruction and prompt are missing or blank")
         if name == "completion":
-            self._continue_prompt(result.messages, _read_continuation(fields.pop(name), name))
+            self._continue_prompt(result.messages, _read_answer(fields.pop(name), name))
         elif name == "output":
             result.messages = [*result.messages, {"role": ASSISTANT, "content": fields.pop(name)}]
         elif needs_answer:
@@ -106,14 +107,16 @@ class _Assembler:
         fields, result = self._fields, self.result
         prompt = result.messages
         if prompt:
-            chosen, rejected = (_read_continuation(fields[name], name) for name in ("chosen", "rejected"))
+            chosen, rejected = (
+                cells.read_transcript(fields[name]) or _read_answer(fields[name], name)
+                for name in ("chosen", "rejected")
+            )
         else:
             chosen, rejected = _read_whole_conversations(fields["chosen"], fields["rejected"])
         if not prompt or (_has_user_first(chosen) and _has_user_first(rejected)):
-            # Both sides repeat the prompt, except that they may leave out its system turn.
             shared = _count_shared_messages(chosen, rejected)
-            system = [message for message in prompt[:1] if get_role(message) == SYSTEM != get_role(chosen[0])]
-            prompt, chosen, rejected = system + chosen[:shared], chosen[shared:], rejected[shared:]
+            prompt = self._find_lead_in(prompt, chosen) + chosen[:shared]
+            chosen, rejected = chosen[shared:], rejected[shared:]
         elif self._has_turns and get_role(prompt[-1]) == ASSISTANT:
             if not _are_equal(prompt[-len(chosen) :], chosen):
                 return  # The conversation is complete, so these columns must mean something else.
@@ -126,6 +129,16 @@ class _Assembler:
             if not messages or get_role(messages[0]) != ASSISTANT:
                 raise InvalidRecordError(f"{name} doesn't continue the prompt with an assistant's turn")
         result.rejected = rejected
+
+    def _find_lead_in(self, prompt: list[Any], conversation: list[Any]) -> list[Any]:
+        """Return the part of the record's own prompt that comes before a side which is a whole conversation."""
+        requests = [{text.strip() for text in read_user_messages(side)} for side in (prompt, conversation)]
+        if requests[0].isdisjoint(requests[1]):
+            if self._has_turns or not prompt or get_role(prompt[-1]) != USER:
+                return prompt
+            self.result.unused_fields += self._prompt_fields
+        # The side repeats the prompt, except that it may leave out the system turn.
+        return [message for message in prompt[:1] if get_role(message) == SYSTEM != get_role(conversation[0])]
 
     def _take_label(self) -> None:
         result = self.result
@@ -150,8 +163,8 @@ def _mask(messages: Sequence[Any]) -> list[Any]:
     return [message | {"weight": 0} if get_role(message) == ASSISTANT else message for message in messages]
 
 
-def _read_continuation(text: str, name: str) -> list[Any]:
-    return cells.read_messages(text, name) or cells.read_transcript(text) or [_message(ASSISTANT, text)]
+def _read_answer(text: str, name: str) -> list[Any]:
+    return cells.read_messages(text, name) or [_message(ASSISTANT, text)]
 
 
 def _read_open_transcript(text: str) -> list[Any] | None:
