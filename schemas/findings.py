@@ -43,7 +43,7 @@ class Finding:
     verdict: Verdict
     detail: str
     proof: str = ""
-    """SQL that demonstrates the fault when pasted into sqlite3. It is empty if there is nothing safe to run."""
+    """SQL that demonstrates the fault when pasted into sqlite3 or psql. It is empty if there is nothing safe to run."""
     shows: tuple[RowPreview, ...] = ()
     """Previews of what the proof returns."""
     suggestion: str | None = None
@@ -57,9 +57,9 @@ _MEANINGS_BY_VERDICT = {
         "invalid": "The record can't be read, or has no question or no database.",
         "missing-database": "The question's database is not in the database folder.",
         "no-gold": "The record has no gold SQL.",
-        "error": "The query fails with an SQLite error.",
+        "error": "The query fails with an error.",
         "not-read-only": "The gold SQL is not a single read-only query.",
-        "timeout": "The query takes more SQLite steps than the limit allows.",
+        "timeout": "The query takes more steps or time than the limit allows.",
         "too-large": "The result has more rows or bytes than the limit allows.",
         "empty": "The query returns no rows, so any query that returns nothing would match it.",
         "null-answer": "The query returns only NULLs.",
@@ -78,7 +78,7 @@ _MEANINGS_BY_VERDICT = {
         "literal-not-found": "A string in the query matches the data only if case or spaces are ignored.",
         "padded-key": "Keys that are joined or looked up differ only in the spaces around them.",
         "text-as-number": "Numbers that are stored as text are sorted or compared as text.",
-        "null-first": "NULL sorts first, so it is picked as the smallest value.",
+        "null-first": "NULL sorts first, so it is picked as the smallest value, or on PostgreSQL as the largest.",
         "not-in-null": "The values of a NOT IN include NULL, so no row matches.",
         "join-without-condition": "Two tables are joined without a join condition.",
         "join-off-key": "A join does not use the foreign key that is declared between its tables.",
@@ -103,6 +103,12 @@ MEANINGS: Mapping[str, str] = {
     name: meaning for meanings in _MEANINGS_BY_VERDICT.values() for name, meaning in meanings.items()
 }
 """The sentence that explains each check in summaries and reports."""
+
+NOT_APPLICABLE: Mapping[str, Mapping[str, str]] = {
+    "sqlite": {},
+    "postgres": {"scalar-subquery": "PostgreSQL itself refuses such a subquery, which is then an `error`."},
+}
+"""For each dialect, the checks that are not run, with the reason."""
 
 DEFAULT_DROP = (Verdict.UNUSABLE.value, Verdict.UNDETERMINED.value)
 """Questions with these verdicts are dropped, unless the user chooses otherwise."""

@@ -12,12 +12,13 @@ from goldline.gold.answers import Answer
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import Token, tokenize_sql
 
-_CLAUSES = {"select", "from", "where", "group", "having", "order", "limit"}
+_CLAUSES = {"select", "from", "where", "group", "having", "order", "limit", "offset", "fetch"}
 _SET_OPERATORS = {"union", "intersect", "except"}
 _FILTERS = {"where", "having", "on", "using", "natural", "intersect", "except"}
 _EXPRESSION_KEYWORDS = {
     *("null", "true", "false", "not", "and", "or", "is", "in", "between", "like", "as"),
     *("case", "when", "then", "else", "end", "select", "distinct", "all"),
+    *("ilike", "array"),
 }
 
 
@@ -42,7 +43,7 @@ def is_constant_trick(sql: str, gold: Answer, sandbox: Sandbox) -> bool:
 
 def _is_constant_query(sql: str, sandbox: Sandbox) -> bool:
     """Return whether a query that runs takes none of its result's values from the database."""
-    tokens = tokenize_sql(sql)
+    tokens = tokenize_sql(sql, sandbox.dialect)
     selects = list(_find_selects(tokens))
     outer_selects = [select for select in selects if select.tokens[0].depth == 0]
     is_filtered = any(token.lower in _FILTERS for token in tokens)
@@ -81,7 +82,7 @@ def _find_selects(tokens: Sequence[Token]) -> Iterator[_Select]:
             if token.depth < first.depth or (is_own and token.lower in _SET_OPERATORS):
                 break
             # The FROM of `a IS DISTINCT FROM b` starts no clause.
-            if is_own and token.lower in _CLAUSES and tokens[stop - 1].lower != "distinct":
+            if is_own and token.lower in _CLAUSES and tokens[stop - 1].lower not in ("distinct", ".", "as"):
                 clause = clauses[token.lower] = []
             elif clauses:
                 clause.append(token)
@@ -91,7 +92,11 @@ def _find_selects(tokens: Sequence[Token]) -> Iterator[_Select]:
 
 def _selects_literals(select: _Select, sql: str, sandbox: Sandbox) -> bool:
     """Return whether the select list has no column and no aggregate. An aggregate gives a row even for no input."""
-    result = _evaluate("SELECT {} WHERE 0", select.clauses.get("select", []), sql, sandbox)
+    outputs = select.clauses.get("select", [])
+    if [token.lower for token in outputs[:2]] == ["distinct", "on"]:
+        keys_end = next(index for index in range(3, len(outputs)) if outputs[index].depth == outputs[0].depth)
+        outputs = outputs[keys_end + 1 :]
+    result = _evaluate("SELECT {} WHERE 1 = 0", outputs, sql, sandbox)
     return result is not None and not result.rows
 
 
@@ -104,7 +109,8 @@ def _repeats_a_condition(select: _Select) -> bool:
 
 def _sees_no_rows(select: _Select, sql: str, sandbox: Sandbox) -> bool:
     """Return whether the SELECT has `LIMIT 0` or a WHERE that no row can meet, and no subquery in its list."""
-    if [token.text for token in select.clauses.get("limit", [])] == ["0"]:
+    limit = select.clauses.get("limit") or select.clauses.get("fetch", [])[1:-2]
+    if [token.text for token in limit] == ["0"]:
         return True
     if "where" not in select.clauses or any(token.lower == "select" for token in select.clauses.get("select", [])):
         return False
@@ -145,6 +151,13 @@ def _evaluate(template: str, tokens: list[Token], sql: str, sandbox: Sandbox) ->
     return None if result.reads_table else result
 
 
+def _is_in_type_name(tokens: list[Token], index: int) -> bool:
+    """Return whether a word names a type, as in `4::double precision` and `DATE '2020-01-31'`."""
+    before = [token.lower for token in tokens[max(index - 2, 0) : index]]
+    is_before_string = index + 1 < len(tokens) and tokens[index + 1].kind == "string"
+    return is_before_string or before[-1:] == ["::"] or before in (["::", "double"], ["as", "double"])
+
+
 def _may_read_data(tokens: list[Token], index: int, sql: str, sandbox: Sandbox) -> bool:
     """Return whether a token may name a column, or make a function run over a window of rows."""
     token = tokens[index]
@@ -152,11 +165,13 @@ def _may_read_data(tokens: list[Token], index: int, sql: str, sandbox: Sandbox) 
         return False
     if token.lower == "over":
         return True
+    if sandbox.dialect == "postgres" and _is_in_type_name(tokens, index):
+        return False
     is_function = index + 1 < len(tokens) and tokens[index + 1].text == "("
     is_alias = index > 0 and (tokens[index - 1].lower == "as" or tokens[index - 1].kind in ("number", "string"))
     if is_function or is_alias:
         return False
-    if token.text[0] != '"':
+    if token.text[0] != '"' or sandbox.dialect != "sqlite":
         return True
     # SQLite reads "x" as a string if nothing has that name.
     name = token.unquoted.lower()

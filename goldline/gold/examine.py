@@ -12,8 +12,8 @@ from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.difficulty import classify_difficulty
 from goldline.gold.parsing.editing import parse_query
 from goldline.gold.sandbox import QueryError
-from goldline.gold.sql_text import format_script
-from goldline.schemas.findings import CHECKS, Finding, RowPreview, Verdict
+from goldline.gold.sql_text import DialectName, format_script, tokenize_sql
+from goldline.schemas.findings import CHECKS, NOT_APPLICABLE, Finding, RowPreview, Verdict
 
 _CHECKS_FOR_EMPTY_ANSWERS = (
     "literal-not-found",
@@ -56,13 +56,13 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     Checks that could not finish are reported together, in one `not-checked` finding. A failure of the machine is
     no finding: it is raised.
     """
+    dialect = database.sandbox.dialect
     try:
         gold = GoldQuery(sql, database.sandbox.run(sql), database)
     except QueryError as error:
-        # Users paste proofs into sqlite3, so a query that would write, or never end, gets no proof.
-        script = format_script(("The gold", sql)) if error.check == "error" else ""
+        script = format_script(("The gold", sql), dialect=dialect) if _is_safe_to_paste(sql, error, dialect) else ""
         finding = _make_finding(error.check, Proof(error.detail, script))
-        return Examination((finding,), difficulty=difficulty_label(sql))
+        return Examination((finding,), difficulty=difficulty_label(sql, dialect))
 
     unfinished = []
     if gold.probes_over_budget:
@@ -79,14 +79,22 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     if gold.tree and gold.expanded_sql == gold.original_sql:
         difficulty: str | None = classify_difficulty(gold.tree)
     else:
-        difficulty = difficulty_label(gold.original_sql)
+        difficulty = difficulty_label(gold.original_sql, dialect)
     parsed = gold.tree is not None and not gold.misparsed
     is_tied = any(finding.check == "tie-at-limit" for finding in gold.findings)
     answer = mark_constant(mark_other_choices(gold) if is_tied else gold.answer, sql, database.sandbox)
     return Examination(tuple(gold.findings), answer.to_json(), parsed, difficulty)
 
 
+def _is_safe_to_paste(sql: str, error: QueryError, dialect: DialectName) -> bool:
+    """Return whether a failing query can be its own proof. It must not write, never end, or give psql a command."""
+    has_command = dialect == "postgres" and any(token.text == "\\" for token in tokenize_sql(sql, dialect))
+    return error.check == "error" and not has_command
+
+
 def _should_run(gold: GoldQuery, name: str) -> bool:
+    if name in NOT_APPLICABLE[gold.dialect]:
+        return False
     if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
         return name in _CHECKS_FOR_EMPTY_ANSWERS
     # If the query calls random(), any two probes may differ, so comparing them would prove nothing.
@@ -114,7 +122,7 @@ def _make_finding(check: str, proof: Proof) -> Finding:
     return Finding(check, CHECKS[check], proof.detail, proof.sql, proof.previews, proof.suggestion, proof.table_column)
 
 
-def difficulty_label(sql: str) -> str | None:
+def difficulty_label(sql: str, dialect: DialectName = "sqlite") -> str | None:
     """Return Spider's difficulty label for a query, or None if the query can't be parsed."""
-    tree = parse_query(sql)
+    tree = parse_query(sql, dialect)
     return None if tree is None else classify_difficulty(tree)

@@ -131,6 +131,6 @@ class Sandbox(ABC):
         """
         return action(None)
 
-    def freeze_clock(self, sql: str) -> str:
-        """Return the query with the sandbox's time written in, as `run` runs it."""
-        return freeze_clock(sql, self.now or SANDBOX_TIME, self.dialect)
+    def freeze_clock(self, sql: str, time: ClockTime | None = None) -> str:
+        """Return the query with `time` written in, or else the sandbox's own, as `run` runs it."""
+        return freeze_clock(sql, time or self.now or SANDBOX_TIME, self.dialect)

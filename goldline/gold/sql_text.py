@@ -62,7 +62,7 @@ class Token(NamedTuple):
     @property
     def name(self) -> str:
         """The name that PostgreSQL reads: as written if it is quoted, and otherwise with A to Z in lowercase."""
-        return self.unquoted if self.kind == "quoted" else self.text.translate(_ASCII_TO_LOWER)
+        return self.unquoted if self.kind == "quoted" else fold_name(self.text)
 
 
 class TextEdit(NamedTuple):
@@ -177,6 +177,11 @@ def apply_edits(sql: str, edits: Iterable[TextEdit]) -> str:
 def format_script(*titled_queries: tuple[str, str], dialect: DialectName = "sqlite") -> str:
     """Join (title, query) pairs into a script for sqlite3 or psql, in which each title is a comment above its query."""
     return "\n".join(f"-- {' '.join(title.split())}\n{to_one_line(sql, dialect)};" for title, sql in titled_queries)
+
+
+def fold_name(name: str) -> str:
+    """Return an unquoted name as PostgreSQL reads it, with only A to Z made lowercase."""
+    return name.translate(_ASCII_TO_LOWER)
 
 
 def quote_name(name: str) -> str:

@@ -20,9 +20,12 @@ _AFTER_AN_OFFSET = ("row", "rows", "limit", "fetch")
 
 def make_tie_breakers(column_count: int, descending: bool, has_collations: bool) -> list[str]:
     """Return ORDER BY terms that sort by every output column, so that only identical rows still tie."""
-    collation = " COLLATE BINARY" if has_collations else ""
-    direction = " DESC" if descending else ""
-    return [f"{position}{collation}{direction}" for position in range(1, column_count + 1)]
+    return [key + (" DESC" if descending else "") for key in number_columns(column_count, has_collations)]
+
+
+def number_columns(column_count: int, has_collations: bool) -> list[str]:
+    """Return a sort key for each output column. `has_collations` is for SQLite's, such as NOCASE."""
+    return [f"{position}{' COLLATE BINARY' if has_collations else ''}" for position in range(1, column_count + 1)]
 
 
 def break_ties(sql: str, terms: Sequence[str], dialect: DialectName = "sqlite") -> str:
@@ -48,23 +51,33 @@ def find_limit_clause(tokens: Sequence[Token], dialect: DialectName) -> int:
     return len(tokens)
 
 
+def keeps_ties(sql: str, dialect: DialectName) -> bool:
+    """Return whether the outermost query ends in FETCH FIRST ... WITH TIES."""
+    return [token.lower for token in tokenize_sql(sql, dialect)[-2:]] == ["with", "ties"]
+
+
 def mark_ties(
-    answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool, dialect: DialectName = "sqlite"
+    answer: Answer, sql: str, run: Callable[[str], Answer | None], keys: Sequence[str], dialect: DialectName = "sqlite"
 ) -> Answer:
-    """Return the answer of `sql` with its `ties` filled in. `run` runs a query, and returns None if that fails."""
+    """Return the answer of `sql` with its `ties` filled in.
+
+    `run` runs a query, and returns None if that fails. `keys` sort by all output columns, as `number_columns` does.
+    """
     if answer.ties is None or len(answer.rows) < 2:
         return answer
-    ascending, descending = map(run, _break_ties_both_ways(sql, len(answer.columns), has_collations, dialect))
+    if keeps_ties(sql, dialect) and (parts := _split_at_limit(sql, dialect)):
+        sql = f"{parts[0]} LIMIT {len(answer.rows)} OFFSET {parts[1]}"  # More keys would make it keep fewer rows.
+    ascending, descending = map(run, _break_ties_both_ways(sql, keys, dialect))
     if not ascending or not descending or not len(ascending.rows) == len(descending.rows) == len(answer.rows):
         return answer
     return replace(answer, ties=_measure_tie_groups(ascending.rows, descending.rows))
 
 
 def mark_ties_at_limit(
-    answer: Answer, sql: str, run: Callable[[str], Answer | None], has_collations: bool, dialect: DialectName = "sqlite"
+    answer: Answer, sql: str, run: Callable[[str], Answer | None], keys: Sequence[str], dialect: DialectName = "sqlite"
 ) -> Answer:
     """Return the answer of `sql` with `with_ties` filled in, if its outer LIMIT or OFFSET cuts through tied rows."""
-    parts = _split_at_limit(sql, dialect) if answer.ties else None
+    parts = _split_at_limit(sql, dialect) if answer.ties and not keeps_ties(sql, dialect) else None
     offset = run(f"SELECT CAST(({parts[1]}) AS INTEGER)") if parts else None
     if not parts or not offset or not isinstance(start := offset.rows[0][0], int):
         return answer
@@ -72,7 +85,7 @@ def mark_ties_at_limit(
     stop = start + len(answer.rows)
     for margin in _ROWS_PAST_THE_LIMIT:
         longer_sql = f"{parts[0]} LIMIT {stop + margin}"
-        variants = _break_ties_both_ways(longer_sql, len(answer.columns), has_collations, dialect)
+        variants = _break_ties_both_ways(longer_sql, keys, dialect)
         ascending, descending = map(run, variants)
         if not ascending or not descending or not stop <= len(ascending.rows) == len(descending.rows):
             return answer
@@ -106,10 +119,9 @@ def _split_at_limit(sql: str, dialect: DialectName) -> tuple[str, str] | None:
     return sql[: clause[0].start], offset
 
 
-def _break_ties_both_ways(sql: str, column_count: int, has_collations: bool, dialect: DialectName) -> list[str]:
+def _break_ties_both_ways(sql: str, keys: Sequence[str], dialect: DialectName) -> list[str]:
     """Return the query with its ties broken in ascending order, and then in descending order."""
-    both_ways = (make_tie_breakers(column_count, descending, has_collations) for descending in (False, True))
-    return [break_ties(sql, terms, dialect) for terms in both_ways]
+    return [break_ties(sql, [key + direction for key in keys], dialect) for direction in ("", " DESC")]
 
 
 def _measure_tie_groups(ascending: Sequence[Row], descending: Sequence[Row]) -> tuple[int, ...]:

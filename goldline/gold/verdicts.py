@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.audit import build_findings_table
+from goldline.gold.postgres_text.spellings import choose_lexer
 from goldline.gold.sql_text import format_script, to_one_line
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.folding import fold_keeping_numbers
@@ -126,8 +127,9 @@ def _find_conflicts(copies: pa.Table) -> Iterator[tuple[int, Finding]]:
             other_answer = answers[other_sql]
             pairs = product(accepted[sql], accepted[other_sql])
             if not any(have_same_rows(left, right) or have_same_rows(right, left) for left, right in pairs):
-                detail = f"The same question also has this gold, with another answer: {to_one_line(other_sql)}"
-                proof = format_script(("This gold", sql), ("The other gold", other_sql))
+                dialect = choose_lexer(f"{sql}\n{other_sql}")
+                detail = f"The same question also has this gold, with another answer: {to_one_line(other_sql, dialect)}"
+                proof = format_script(("This gold", sql), ("The other gold", other_sql), dialect=dialect)
                 previews = preview_difference("This gold", answer, "The other gold", other_answer)
                 yield record["row"], Finding("conflicting-gold", Verdict.UNDETERMINED, detail, proof, previews)
                 break

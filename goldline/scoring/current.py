@@ -6,7 +6,7 @@ from goldline.errors import InputError
 from goldline.gold.answers import Answer, have_same_rows
 from goldline.gold.constants import mark_constant
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.ties import mark_ties, mark_ties_at_limit
+from goldline.gold.ties import mark_ties, mark_ties_at_limit, number_columns
 
 _MAX_CACHED_ANSWERS = 256
 
@@ -21,8 +21,10 @@ def run_gold(sql: str, sandbox: Sandbox) -> Answer:
             return None
 
     has_collations = any("collate" in text.lower() for text in (sql, *(entry.sql for entry in sandbox.schema.values())))
-    answer = mark_ties(sandbox.run(sql), sql, run_variant, has_collations, sandbox.dialect)
-    return mark_constant(mark_ties_at_limit(answer, sql, run_variant, has_collations, sandbox.dialect), sql, sandbox)
+    answer = sandbox.run(sql)
+    keys = number_columns(len(answer.columns), has_collations)
+    answer = mark_ties(answer, sql, run_variant, keys, sandbox.dialect)
+    return mark_constant(mark_ties_at_limit(answer, sql, run_variant, keys, sandbox.dialect), sql, sandbox)
 
 
 class CurrentAnswers:

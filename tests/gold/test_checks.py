@@ -210,7 +210,7 @@ def test_an_empty_null_zero_failing_or_random_answer_is_flagged(shop, sql, check
 
 
 def test_a_gold_that_cannot_be_parsed_gets_the_checks_that_need_no_parse(shop, monkeypatch):
-    monkeypatch.setattr("goldline.gold.checks.gold_query.parse_query", lambda sql: None)
+    monkeypatch.setattr("goldline.gold.checks.gold_query.parse_query", lambda sql, dialect: None)
     assert list(audit_query(shop.database, "SELECT name FROM customers ORDER BY age DESC LIMIT 1")) == ["tie-at-limit"]
     assert list(audit_query(shop.database, "SELECT name FROM customers GROUP BY town")) == ["order-dependent"]
     assert audit_query(shop.database, "SELECT name FROM customers ORDER BY age") == {}

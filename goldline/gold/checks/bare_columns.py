@@ -2,6 +2,9 @@
 
 In `SELECT name, count(*) FROM customers GROUP BY town`, SQLite takes `name` from an arbitrary row of each group.
 There is one exception: if the query has a single min() or max(), SQLite uses a row that has that extreme value.
+
+PostgreSQL refuses such a query. But its `SELECT DISTINCT ON (town) name` leaves the same choice open, among the rows of
+a group that tie under ORDER BY.
 """
 
 from collections.abc import Iterator
@@ -12,18 +15,56 @@ from sqlglot import exp
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.joins import find_join_equalities
 from goldline.gold.checks.registry import check
-from goldline.gold.parsing.clauses import get_aggregates, get_conditions, has_only_plain_joins, is_aggregate
+from goldline.gold.parsing.clauses import (
+    get_aggregates,
+    get_conditions,
+    get_distinct_on,
+    get_post_grouping_parts,
+    has_only_plain_joins,
+    is_aggregate,
+)
 from goldline.gold.parsing.editing import join_with_and, to_sql
 from goldline.gold.parsing.names import FromItem, ResolvedColumn, Value
+from goldline.gold.parsing.types import may_be_unsortable
 from goldline.gold.sql_text import quote_if_needed
 from goldline.schemas.findings import Verdict
 
 
 @check("bare-column", Verdict.UNDETERMINED)
 def check_bare_column(gold: GoldQuery) -> Iterator[Proof]:
-    """Find a bare column in a select list whose value depends on the row that SQLite picks."""
+    """Find a bare column in a select list whose value depends on the row that the engine picks."""
     for select in gold.selects:
         yield from prove_row_choice_matters(gold, select, _find_in_select_list(gold, select))
+        if get_distinct_on(select):
+            yield from _check_distinct_on(gold, select)
+
+
+def _check_distinct_on(gold: GoldQuery, select: exp.Select) -> Iterator[Proof]:
+    keys = ", ".join(map(to_sql, get_distinct_on(select)))
+    detail = f"DISTINCT ON ({keys}) keeps one row of each group, and ORDER BY doesn't decide which."
+    variants = []
+    for extreme, descending in (("smallest", False), ("largest", True)):
+        variant = gold.edit().add_order_terms(select, gold.make_tie_breakers(select, descending))
+        variants.append(TitledQuery(f"From each group, the {extreme} row that may come first", variant.sql))
+    for proof in gold.prove_disagreement(detail, variants, compare_order=select is not gold.tree):
+        if gold.tree_is_faithful:
+            yield proof
+
+
+def find_dependent_columns(gold: GoldQuery, select: exp.Select) -> list[ResolvedColumn]:
+    """Return the ungrouped columns that PostgreSQL lets a SELECT use, because it groups by their table's key."""
+    if gold.dialect != "postgres" or not (group_keys := gold.resolver.get_group_keys(select)):
+        return []
+    grouped = set(map(gold.resolver.resolve_column, group_keys))
+
+    def is_grouped_by_key(item: FromItem) -> bool:
+        key = item.table.primary_key if item.table else ()
+        return bool(key) and all(ResolvedColumn(item, name.lower()) in grouped for name in key)
+
+    parts = [*gold.resolver.get_output_values(select), *get_post_grouping_parts(select)]
+    columns = dict.fromkeys(column for part in parts for column in gold.resolver.get_columns_used(part, select))
+    keyed = [column for column in columns if column not in grouped and is_grouped_by_key(column.item)]
+    return [column for column in keyed if not may_be_unsortable(column, gold.resolver)]
 
 
 def _find_in_select_list(gold: GoldQuery, select: exp.Select) -> list[ResolvedColumn]:
@@ -40,6 +81,8 @@ def find_in_order_by_and_having(gold: GoldQuery, select: exp.Select) -> list[Res
 
 def is_fully_checked(gold: GoldQuery, select: exp.Select) -> bool:
     """Return whether trying each bare column's smallest and largest value covers every row choice that matters."""
+    if gold.dialect == "postgres":
+        return select is gold.tree or not get_distinct_on(select)
     resolver = gold.resolver
     has_unknown_columns = any(
         not item.columns or "" in item.columns or "*" in item.columns for item in resolver.get_from_items(select)
@@ -73,6 +116,8 @@ def prove_row_choice_matters(gold: GoldQuery, select: exp.Select, columns: list[
 
 def _find_bare_columns(gold: GoldQuery, select: exp.Select, parts: list[Value]) -> list[ResolvedColumn]:
     """Return the bare columns in these parts of a SELECT, except those that can have only one value in a group."""
+    if gold.dialect != "sqlite":
+        return []
     resolver = gold.resolver
     group_keys = resolver.get_group_keys(select)
     if not group_keys and not get_aggregates(select):

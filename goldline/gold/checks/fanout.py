@@ -43,7 +43,7 @@ def _check_filtering_join(gold: GoldQuery, select: exp.Select) -> Iterator[Proof
     parts = [*get_post_grouping_parts(select), *get_group_terms(select), *resolver.get_output_values(select)]
     used_items = {item for part in parts for item in resolver.get_items_used(part, select)}
     result_items = [item for item in items if item in used_items]
-    if not 0 < len(result_items) < len(items) or not all(item.table for item in result_items):
+    if not 0 < len(result_items) < len(items) or not all(map(_is_stored, result_items)):
         return
     # If a listing uses two tables, each of its rows may represent one link between them, such as one loan.
     if len(result_items) > 1 and not (get_aggregates(select) and has_only_plain_joins(select)):
@@ -55,7 +55,7 @@ def _check_filtering_join(gold: GoldQuery, select: exp.Select) -> Iterator[Proof
     conditions: list[exp.Expr | str] = []
     if len(result_items) > 1:
         conditions += [test for test in get_conditions(select) if resolver.get_items_used(test, select) <= used_items]
-    conditions.append(_write_semi_join(select, result_items))
+    conditions.append(_write_semi_join(gold, select, result_items))
     from_sql = ", ".join(to_sql(item.node) for item in result_items)
     repair = gold.edit().replace_from_and_where(select, from_sql, join_with_and(conditions))
     tables = " and ".join(item.display_name for item in result_items)
@@ -137,36 +137,45 @@ def _check_aggregates_of_several_tables(gold: GoldQuery, select: exp.Select) -> 
         used_items = gold.resolver.get_items_used(call, select)
         if len(used_items) == 1:
             single_table_calls.append((call, used_items.pop()))
-    if len({item for _, item in single_table_calls}) < 2 or not all(item.table for item in items):
+    if len({item for _, item in single_table_calls}) < 2 or not all(map(_is_stored, items)):
         return
 
     group_keys = [to_sql(key) for key in gold.resolver.get_group_keys(select)]
     for call, item in single_table_calls:
         if isinstance(call, exp.Sum | exp.Avg) and not call.find(exp.Distinct):
-            condition = _write_semi_join(select, items, one_row_per=[_write_row_id(item), *group_keys])
+            row_id = gold.phrases.identify_row(item)
+            condition = _write_semi_join(gold, select, items, one_row_per=[*row_id, *group_keys])
             call_sql = to_sql(call)
             detail = f"The join repeats rows of {item.display_name}, so {call_sql} takes some of them more than once."
-            repair = gold.edit().replace(call, f"{call_sql} FILTER (WHERE {condition})")
+            if isinstance(call.parent, exp.Filter):
+                own_test = call.parent.expression.this
+                repair = gold.edit().replace(own_test, join_with_and([own_test, condition]))
+            else:
+                repair = gold.edit().replace(call, f"{call_sql} FILTER (WHERE {condition})")
             yield from _prove_and_suggest(gold, detail, repair, plain_repairs=())
 
 
-def _write_semi_join(select: exp.Select, items: list[FromItem], one_row_per: list[str] | None = None) -> str:
+def _write_semi_join(
+    gold: GoldQuery, select: exp.Select, items: list[FromItem], one_row_per: list[str] | None = None
+) -> str:
     """Write a condition that is true if the current rows of `items` occur together in the SELECT's own join.
 
     With `one_row_per`, it is true for only one joined row for each distinct value of those expressions.
     """
-    row_ids = [_write_row_id(item) for item in items]
+    row_ids = [part for item in items for part in gold.phrases.identify_row(item)]
     if one_row_per and any(join.side for join in get_joins(select)):
         # An outer join produces NULL ids, which IN would never match.
-        row_ids = [f"quote({row_id})" for row_id in row_ids]
+        row_ids = [f"{gold.phrases.to_literal}({row_id})" for row_id in row_ids]
     id_list = ", ".join(row_ids)
     clauses = [select.args["from_"], *get_joins(select), select.args.get("where")]
-    subquery = f"SELECT {id_list} {' '.join(to_sql(clause) for clause in clauses if clause)}"
+    rows = " ".join(to_sql(clause) for clause in clauses if clause)
     if one_row_per:
-        subquery += f" GROUP BY {', '.join(one_row_per)}"
+        subquery = gold.phrases.select_one_per_group(id_list, rows, ", ".join(one_row_per))
+    else:
+        subquery = f"SELECT {id_list} {rows}"
     return f"{id_list} IN ({subquery})" if len(row_ids) == 1 else f"({id_list}) IN ({subquery})"
 
 
-def _write_row_id(item: FromItem) -> str:
-    primary_key = item.table.primary_key if item.table else ()
-    return item.qualify(primary_key[0] if len(primary_key) == 1 else "rowid")
+def _is_stored(item: FromItem) -> bool:
+    """Return whether an item is a table whose rows have ids. Those of a view or a subquery have none."""
+    return item.table is not None and not item.table.is_view

@@ -12,13 +12,15 @@ from typing import NamedTuple, TypeVar
 from sqlglot import exp
 
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
+from goldline.gold.checks.phrasebook import PHRASEBOOKS
 from goldline.gold.failures import raise_if_machine_failure
-from goldline.gold.parsing.clauses import get_order_terms
+from goldline.gold.parsing.clauses import get_distinct_on, get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver, Value
+from goldline.gold.parsing.types import may_be_float, may_be_unsortable
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
-from goldline.gold.ties import break_ties, make_tie_breakers, mark_ties
+from goldline.gold.ties import break_ties, find_limit_clause, keeps_ties, mark_ties, number_columns
 from goldline.schemas.findings import Finding, RowPreview
 
 Node = TypeVar("Node", bound=exp.Expr)
@@ -64,7 +66,9 @@ class OpenDatabase:
     def __init__(self, sandbox: Sandbox) -> None:
         self.sandbox = sandbox
         self.catalog = sandbox.catalog
-        self.has_collations = any("collate" in (entry.sql or "").lower() for entry in sandbox.schema.values())
+        self.has_views = any(table.is_view for table in self.catalog.tables)
+        definitions = (entry.sql or "" for entry in sandbox.schema.values()) if sandbox.dialect == "sqlite" else ()
+        self.has_collations = any("collate" in definition.lower() for definition in definitions)
         self.shared_results: dict[str, _SharedResult] = {}
         """The results of `GoldQuery.probe_data`, by SQL."""
 
@@ -76,15 +80,16 @@ class GoldQuery:
         self.sandbox = database.sandbox
         self.catalog = database.catalog
         self.resolver = NameResolver(self.catalog)
-        self.original_sql = to_one_line(sql)
-        has_views = any(table.is_view for table in self.catalog.tables)
-        self.expanded_sql = self.sandbox.expand_views(self.original_sql) if has_views else self.original_sql
+        self.dialect = self.sandbox.dialect
+        self.phrases = PHRASEBOOKS[self.dialect]
+        self.original_sql = to_one_line(sql, self.dialect)
+        self.expanded_sql = self.sandbox.expand_views(self.original_sql) if database.has_views else self.original_sql
         """The query with its views written out as CTEs, so that the checks can see inside them."""
-        self.tokens = tokenize_sql(self.expanded_sql)
+        self.tokens = tokenize_sql(self.expanded_sql, self.dialect)
         self.words = {token.lower for token in self.tokens if token.kind == "word"}
         """The query's keywords and unquoted names, in lowercase."""
-        self.has_collations = database.has_collations or "collate" in self.words
-        """Whether a collation such as NOCASE may make different strings compare as equal."""
+        self.has_collations = database.has_collations or ("collate" in self.words and self.dialect == "sqlite")
+        """Whether one of SQLite's collations, such as NOCASE, may make different strings compare as equal."""
         self.findings: list[Finding] = []
         """What the checks have found so far."""
         self.misparsed = False
@@ -92,16 +97,17 @@ class GoldQuery:
         self.probes_over_budget = 0
         """The number of probes that ran out of steps or memory."""
         self.probes_failed = 0
-        """The number of probes that failed with an SQLite error."""
+        """The number of probes that failed with an error."""
         self._steps_left = PROBE_BUDGET_FACTOR * self.sandbox.limits.steps
         self._results: dict[_Probe, Answer | QueryError] = {}
         self._shared_results = database.shared_results
+        self._column_count = len(answer.columns)
         self.answer = self._mark_own_ties(answer)
 
     @cached_property
     def tree(self) -> exp.Expr | None:
         """The syntax tree of `expanded_sql`, or None if it can't be parsed."""
-        return parse_query(self.expanded_sql)
+        return parse_query(self.expanded_sql, self.dialect)
 
     @cached_property
     def selects(self) -> list[exp.Select]:
@@ -110,7 +116,9 @@ class GoldQuery:
 
     @cached_property
     def has_outer_limit(self) -> bool:
-        return any(token.depth == 0 and token.lower == "limit" for token in self.tokens)
+        """Whether the outer query has a LIMIT, OFFSET or FETCH that can cut through tied rows."""
+        has_clause = find_limit_clause(self.tokens, self.dialect) < len(self.tokens)
+        return has_clause and not keeps_ties(self.expanded_sql, self.dialect)
 
     @cached_property
     def has_inner_order(self) -> bool:
@@ -119,7 +127,12 @@ class GoldQuery:
     @cached_property
     def uses_random(self) -> bool:
         functions = (token.unquoted.lower() for token, following in pairwise(self.tokens) if following.text == "(")
-        return any(name in ("random", "randomblob") for name in functions)
+        is_sampled = self.dialect == "postgres" and "tablesample" in self.words and "repeatable" not in self.words
+        return is_sampled or not self.phrases.random_functions.isdisjoint(functions)
+
+    @cached_property
+    def reads_clock(self) -> bool:
+        return self.sandbox.freeze_clock(self.expanded_sql) != self.expanded_sql
 
     @cached_property
     def tree_is_faithful(self) -> bool:
@@ -142,9 +155,32 @@ class GoldQuery:
         assert self.tree is not None
         return EditedQuery(self.tree)
 
-    def make_tie_breakers(self, column_count: int, descending: bool = False) -> list[str]:
-        """Return ORDER BY terms that sort by every output column, so that only identical rows still tie."""
-        return make_tie_breakers(column_count, descending, self.has_collations)
+    def list_tie_keys(self, subquery: exp.Expr | None = None) -> list[str]:
+        """Return sort keys for all output columns of the gold or of a subquery, so that only identical rows tie."""
+        count = len(self.resolver.get_outputs(subquery)) if subquery else self._column_count
+        keys = number_columns(count, self.has_collations)
+        query = (subquery or self.tree) if self.dialect == "postgres" else None
+        if not isinstance(query, exp.Select) or (query.args.get("distinct") and not get_distinct_on(query)):
+            return keys
+        values = self.resolver.get_output_values(query)
+        for index, value in enumerate(values if len(values) == count else ()):
+            if may_be_unsortable(value, self.resolver):
+                keys[index] = f"CAST({to_sql(value)} AS text)"
+        # PostgreSQL sorts by no other key until it has sorted by all those of DISTINCT ON.
+        return [*map(to_sql, get_distinct_on(query)), *keys]
+
+    def make_tie_breakers(self, subquery: exp.Expr | None = None, descending: bool = False) -> list[str]:
+        """Return `list_tie_keys` as ORDER BY terms."""
+        return [key + (" DESC" if descending else "") for key in self.list_tie_keys(subquery)]
+
+    def break_ties(self, sql: str, descending: bool = False) -> str:
+        """Return the gold, or a variant that has its columns, with all of them added to its outer ORDER BY."""
+        return break_ties(sql, self.make_tie_breakers(descending=descending), self.dialect)
+
+    def write_script(self, *queries: tuple[str, str]) -> str:
+        """Join titled queries into a proof. The clock is written into them, so that it holds on any day."""
+        frozen = [(title, self.sandbox.freeze_clock(sql)) for title, sql in queries]
+        return format_script(*frozen, dialect=self.dialect)
 
     def probe(self, sql: str, *, seed: int = 0, reverse_scans: bool = False) -> Answer | None:
         """Run a probe and return its answer, or None if it fails or exceeds the budget. Repeating a probe is free."""
@@ -159,6 +195,13 @@ class GoldQuery:
         else:
             self.probes_over_budget += 1
         return None
+
+    def try_probe(self, sql: str) -> Answer | None:
+        """Run a probe whose failure says something about the query, and so doesn't leave a check unfinished."""
+        failed = self.probes_failed
+        answer = self.probe(sql)
+        self.probes_failed = failed
+        return answer
 
     def probe_data(self, sql: str) -> Answer | None:
         """Run a small probe about the data itself, whose result other gold queries on this database can reuse.
@@ -196,7 +239,7 @@ class GoldQuery:
             expected = self._mark_ties(first_answer, first.sql) if compare_order else replace(first_answer, ties=None)
             if not have_same_rows(expected, other_answer):
                 previews = preview_difference(first.title, first_answer, other.title, other_answer)
-                yield Proof(detail, format_script(first, other), previews)
+                yield Proof(detail, self.write_script(first, other), previews)
                 return
 
     def prove_repair(
@@ -213,7 +256,7 @@ class GoldQuery:
             return
         previews = [answer.preview(query.title) for query in evidence if (answer := self.probe(query.sql))]
         previews += preview_difference("As written", self.answer, "Repaired", repaired_answer)
-        script = format_script(*evidence, ("As written", self.original_sql), ("Repaired", repair.sql))
+        script = self.write_script(*evidence, ("As written", self.original_sql), ("Repaired", repair.sql))
         stored = filter(None, map(self.resolver.trace_to_table, causes))
         names = sorted({f"{table.name}.{column.name}" for table, column in stored})
         yield Proof(detail, script, tuple(previews), repair.sql, ", ".join(names) or None)
@@ -243,13 +286,12 @@ class GoldQuery:
             return False
         if not self.has_outer_limit:
             return True
-        tie_breakers = self.make_tie_breakers(len(answer.columns))
-        gold_answer = self.probe(break_ties(self.original_sql, tie_breakers))
-        other_answer = self.probe(break_ties(sql, tie_breakers))
+        gold_answer = self.probe(self.break_ties(self.original_sql))
+        other_answer = self.probe(self.break_ties(sql))
         return not (gold_answer and other_answer and have_same_rows(gold_answer, other_answer))
 
     def _mark_ties(self, answer: Answer, sql: str) -> Answer:
-        return mark_ties(answer, sql, self.probe, self.has_collations)
+        return mark_ties(answer, sql, self.probe, self.list_tie_keys(), self.dialect)
 
     def _mark_own_ties(self, answer: Answer) -> Answer:
         """Mark the tied rows of the gold's answer. Float sums that differ only in their last digits count as tied."""
@@ -270,10 +312,12 @@ class GoldQuery:
             (term, to_sql(key))
             for term, key in zip(get_order_terms(self.tree), self.resolver.get_sort_keys(self.tree), strict=True)
             if isinstance(key, exp.Expr) and key.find(exp.Sum, exp.Avg)
+            if self.dialect == "sqlite" or may_be_float(key, self.resolver)
         ]
         if not sums:
             return self.original_sql
         rounded = self.edit()
         for term, sql in sums:
-            rounded.replace(term.this, f"CASE typeof({sql}) WHEN 'real' THEN printf('%.12g', {sql}) + 0 ELSE {sql} END")
-        return rounded.sql if self.probe(rounded.sql) else self.original_sql
+            rounded.replace(term.this, self.phrases.round_float(sql))
+        # PostgreSQL refuses this for a sum of intervals, and for a key that a SELECT DISTINCT doesn't select.
+        return rounded.sql if self.try_probe(rounded.sql) else self.original_sql

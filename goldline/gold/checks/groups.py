@@ -16,13 +16,14 @@ from goldline.gold.parsing.clauses import (
     get_group_terms,
     get_joins,
     get_order_terms,
+    get_post_grouping_parts,
     get_using_columns,
     has_only_plain_joins,
+    is_aggregate,
     split_at_and,
 )
 from goldline.gold.parsing.editing import EditedQuery, join_with_and, to_sql, verbatim
 from goldline.gold.parsing.names import FromItem, ResolvedColumn
-from goldline.gold.sql_text import quote_if_needed
 from goldline.schemas.findings import Verdict
 
 _NAME_COLUMN = re.compile("name|title", re.IGNORECASE)
@@ -79,6 +80,10 @@ def check_missing_zero_groups(gold: GoldQuery) -> Iterator[Proof]:
         repair = gold.edit().replace_from_and_where(select, left_join.from_sql, left_join.where_sql)
         for term, column in zip(get_group_terms(select), group_columns, strict=True):
             repair.replace(term, entity_copies.get(column, column).sql)
+        for part in get_post_grouping_parts(select):
+            for node in part.dfs(prune=is_aggregate):
+                if isinstance(node, exp.Column) and (used := resolver.resolve_column(node)) in group_columns:
+                    repair.replace(node, entity_copies[used].sql if used in entity_copies else to_sql(node))
         for call in get_aggregates(select):
             if isinstance(call, exp.Count) and resolver.get_items_used(call, select) <= {entity}:
                 repair.replace(call, f"count({left_join.column_to_count.sql})")
@@ -157,10 +162,10 @@ def check_group_by_name(gold: GoldQuery) -> Iterator[Proof]:
         if primary_key in group_columns or not (_is_join_column(gold, select, primary_key) or has_sum):
             continue
 
-        table = quote_if_needed(item.table.name)
-        names = ", ".join(quote_if_needed(column.name) for column in group_columns)
+        table = gold.phrases.name_table(item.table)
+        names = ", ".join(gold.phrases.quote(column.declared_name) for column in group_columns)
         # If most rows share their name with others, the name is a category, and grouping by it is intended.
-        count_distinct = f"SELECT count(*) FROM (SELECT DISTINCT {names} FROM {table})"
+        count_distinct = f"SELECT count(*) FROM (SELECT DISTINCT {names} FROM {table}) AS names"
         is_mostly_unique = gold.probe_data(f"SELECT 2 * ({count_distinct}) >= count(*) FROM {table}")
         if not is_mostly_unique or is_mostly_unique.rows != ((1,),):
             continue
@@ -190,7 +195,7 @@ def check_count_per_group(gold: GoldQuery) -> Iterator[Proof]:
     outputs = [output.unalias() for output in select.expressions]
     having = select.args.get("having")
     if len(outputs) == 1 and isinstance(outputs[0], exp.Count) and having and having.find(exp.AggFunc):
-        repair = EditedQuery(exp.select("COUNT(*)").from_(select.subquery(), copy=False))
+        repair = EditedQuery(exp.select("COUNT(*)").from_(select.subquery("counts"), copy=False), gold.dialect)
         detail = "The query returns a count for each group that passes HAVING, and not the number of those groups."
         yield from gold.prove_repair(detail, repair)
 

@@ -6,16 +6,16 @@ the answer is undetermined.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product, zip_longest
+from itertools import islice, product, zip_longest
 
 from sqlglot import exp
 
 from goldline.gold.answers import Answer, have_same_rows, is_same_multiset
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.parsing.clauses import get_aggregates, get_order_terms, iter_selects
+from goldline.gold.checks.reordering import reorder_all_tables
+from goldline.gold.parsing.clauses import get_aggregates, get_distinct_on, get_order_terms, get_row_limit, iter_selects
 from goldline.gold.parsing.editing import to_sql, verbatim
-from goldline.gold.sql_text import quote_if_needed
 from goldline.gold.ties import break_ties, mark_ties_at_limit
 from goldline.schemas.findings import Verdict
 
@@ -70,9 +70,13 @@ def mark_other_choices(gold: GoldQuery) -> Answer:
         is_inner_tie = cutoff.check == "tie-at-limit" and _get_subquery(gold, cutoff)
         if is_inner_tie and any(gold.prove_disagreement("", _vary_tie_order(gold, cutoff))):
             return replace(gold.answer, has_inner_tie=True)
-    marked = mark_ties_at_limit(gold.answer, gold.original_sql, gold.probe, gold.has_collations)
+    marked = mark_ties_at_limit(gold.answer, gold.original_sql, gold.probe, gold.list_tie_keys(), gold.dialect)
     # `order-dependent` is not checked once a tie is found, so the tie may not be all that the gold leaves open.
-    backwards = None if gold.has_inner_order else gold.probe(gold.original_sql, reverse_scans=True)
+    if gold.dialect == "postgres":
+        reversed_tables = islice(reorder_all_tables(gold), 1, 2)
+        backwards = next((gold.probe(variant.sql) for variant in reversed_tables), None)
+    else:
+        backwards = None if gold.has_inner_order else gold.probe(gold.original_sql, reverse_scans=True)
     return marked if backwards is None or have_same_rows(marked, backwards) else gold.answer
 
 
@@ -81,9 +85,10 @@ def find_cutoffs(gold: GoldQuery) -> Iterator[Cutoff]:
     if gold.tree is None and gold.has_outer_limit:
         yield Cutoff("limit-without-order" if gold.answer.ties is None else "tie-at-limit", None)
     for query in gold.find_all(exp.Select, exp.Union, exp.Intersect, exp.Except):
-        limit, offset = query.args.get("limit"), query.args.get("offset")
-        has_implicit_limit = _is_scalar_subquery(query) and not (limit and limit.expression.name == "1")
-        if not (has_implicit_limit or limit) or _always_returns_one_row(query):
+        limit, offset = get_row_limit(query), query.args.get("offset")
+        is_scalar = gold.dialect == "sqlite" and _is_scalar_subquery(query)
+        has_implicit_limit = is_scalar and not (limit and limit.name == "1")
+        if not (has_implicit_limit or limit or offset) or _always_returns_one_row(query):
             continue
         sorting_query = _find_sorting_query(gold, query)
         is_sorted = bool(sorting_query.args.get("order"))
@@ -112,8 +117,8 @@ def is_fully_checked(gold: GoldQuery, cutoff: Cutoff) -> bool:
     column_count = len(gold.resolver.get_outputs(cutoff.query))
     if sql is None or not column_count or not gold.tree_is_faithful:
         return False
-    ascending = gold.probe(break_ties(sql, gold.make_tie_breakers(column_count)))
-    descending = gold.probe(break_ties(sql, gold.make_tie_breakers(column_count, descending=True)))
+    ascending = gold.probe(break_ties(sql, gold.make_tie_breakers(cutoff.query), gold.dialect))
+    descending = gold.probe(break_ties(sql, gold.make_tie_breakers(cutoff.query, descending=True), gold.dialect))
     if not ascending or not descending:
         return False
     rows_used = 1 if cutoff.check == "scalar-subquery" else None
@@ -137,9 +142,9 @@ def _vary_tie_order(gold: GoldQuery, cutoff: Cutoff) -> Iterator[TitledQuery]:
         if not column_count or not gold.tree_is_faithful:
             return
     for extreme, descending in (("smallest", False), ("largest", True)):
-        sql = _add_order_terms(gold, cutoff, gold.make_tie_breakers(column_count, descending))
+        sql = _add_order_terms(gold, cutoff, gold.make_tie_breakers(subquery, descending))
         yield TitledQuery(f"Where the order is open, the {extreme} row first", sql)
-    if cutoff.query is not None and not is_fully_checked(gold, cutoff):
+    if cutoff.query is not None and not get_distinct_on(cutoff.query) and not is_fully_checked(gold, cutoff):
         for sql in _rotate_tied_rows(gold, cutoff, cutoff.query, column_count):
             yield TitledQuery("Where the order is open, another row at the cut", sql)
 
@@ -148,7 +153,7 @@ def _add_order_terms(gold: GoldQuery, cutoff: Cutoff, terms: list[str]) -> str:
     """Return the gold query with terms appended to the ORDER BY that decides a cutoff."""
     subquery = _get_subquery(gold, cutoff)
     if subquery is None:
-        return break_ties(gold.original_sql, terms)
+        return break_ties(gold.original_sql, terms, gold.dialect)
     return gold.edit().add_order_terms(subquery, terms).sql
 
 
@@ -162,28 +167,34 @@ def _rotate_tied_rows(gold: GoldQuery, cutoff: Cutoff, query: exp.Expr, column_c
     terms = get_order_terms(query)
     columns = [to_sql(output.value) for output in outputs]
     sort_keys = [to_sql(gold.resolver.resolve_alias(next(iter_selects(query)), term.this)) for term in terms]
-    if isinstance(query, exp.SetOperation):
-        # A set operation can be sorted only by its own columns, so it is wrapped in a CTE with numbered columns.
+    # A set operation, and in PostgreSQL a SELECT DISTINCT, can be sorted only by its own columns. So it is wrapped in
+    # a CTE with numbered columns.
+    needs_cte = isinstance(query, exp.SetOperation) or (gold.dialect == "postgres" and query.args.get("distinct"))
+    if needs_cte:
         cte_columns = [f"column_{number}" for number in range(1, column_count + 1)]
         renamed = {output.name.lower(): name for output, name in zip(outputs, cte_columns, strict=False)}
         renamed.update(zip(map(str.lower, columns), cte_columns, strict=False))
         sort_keys = [renamed.get(key.lower(), key) for key in sort_keys]
         columns = cte_columns
+    elif gold.dialect == "postgres":
+        columns = [
+            column if key.isdigit() else key for column, key in zip(columns, gold.list_tie_keys(query), strict=True)
+        ]
     order_terms = [to_sql(term).replace(to_sql(term.this), key, 1) for term, key in zip(terms, sort_keys, strict=True)]
 
     rotations = 1 if query is gold.tree else _MAX_ROTATIONS
     for rotation, direction in product(range(rotations), ("", " DESC")):
         tie_order = [column + direction for column in columns]
-        rotation_key = _write_rotation_key(sort_keys, order_terms, tie_order, cutoff.offset, rotation)
-        extra_terms = [rotation_key, *gold.make_tie_breakers(column_count)]
-        if isinstance(query, exp.SetOperation):
+        rotation_key = _write_rotation_key(gold, sort_keys, order_terms, tie_order, cutoff.offset, rotation)
+        extra_terms = [rotation_key, *gold.make_tie_breakers(_get_subquery(gold, cutoff))]
+        if needs_cte:
             yield _sort_through_cte(gold, query, columns, order_terms + extra_terms)
         else:
             yield _add_order_terms(gold, cutoff, extra_terms)
 
 
 def _write_rotation_key(
-    sort_keys: list[str], order_terms: list[str], tie_order: list[str], offset: str, rotation: int
+    gold: GoldQuery, sort_keys: list[str], order_terms: list[str], tie_order: list[str], offset: str, rotation: int
 ) -> str:
     """Write a sort key that rotates each group of tied rows until its row number `rotation` is the first one kept.
 
@@ -196,27 +207,27 @@ def _write_rotation_key(
     if offset:
         # Rotate further by the number of this group's rows that the OFFSET skips.
         order_by = f"ORDER BY {', '.join(order_terms)}" if order_terms else ""
-        position += f" + max(0, ({offset}) + 1 - rank() OVER ({order_by}))"
+        position += f" + {gold.phrases.greatest}(0, ({offset}) + 1 - rank() OVER ({order_by}))"
     return f"({position}) % {group_size}"
 
 
-def _sort_through_cte(gold: GoldQuery, set_operation: exp.Expr, columns: list[str], order_terms: list[str]) -> str:
-    """Return the gold query with a set operation moved into a CTE, and sorted and limited outside that CTE."""
-    body = set_operation.copy()
+def _sort_through_cte(gold: GoldQuery, query: exp.Expr, columns: list[str], order_terms: list[str]) -> str:
+    """Return the gold query with a query moved into a CTE, and sorted and limited outside that CTE."""
+    body = query.copy()
     body.args.pop("order", None)
     limit, offset = body.args.pop("limit", None), body.args.pop("offset", None)
     # An enclosing query reads the columns by their original names.
-    names = [output.name for output in gold.resolver.get_outputs(set_operation)]
+    names = [output.name for output in gold.resolver.get_outputs(query)]
     outputs = ", ".join(
-        f"{column} AS {quote_if_needed(name)}" if name else column
+        f"{column} AS {gold.phrases.quote(name)}" if name else column
         for column, name in zip_longest(columns, names[: len(columns)])
     )
-    sql = f"WITH cut({', '.join(columns)}) AS ({to_sql(body)}) SELECT {outputs} FROM cut"
+    sql = f"WITH cut({', '.join(columns)}) AS ({to_sql(body, gold.dialect)}) SELECT {outputs} FROM cut"
     sql += f" ORDER BY {', '.join(order_terms)}"
     for clause in (limit, offset):
         if clause:
-            sql += f" {to_sql(clause)}"
-    return sql if set_operation is gold.tree else gold.edit().replace(set_operation, sql).sql
+            sql += f" {to_sql(clause, gold.dialect)}"
+    return sql if query is gold.tree else gold.edit().replace(query, sql).sql
 
 
 def _add_rows_at_cutoff(gold: GoldQuery, cutoff: Cutoff, proof: Proof) -> Proof:
@@ -227,8 +238,8 @@ def _add_rows_at_cutoff(gold: GoldQuery, cutoff: Cutoff, proof: Proof) -> Proof:
     listing = gold.edit().get_copy(select)
     for key in gold.resolver.get_sort_keys(select):
         listing.append("expressions", verbatim(to_sql(key)))
-    limit = select.args.get("limit")
-    rows_kept = limit.expression.to_py() if limit and limit.expression.is_int else 1
+    limit = get_row_limit(select)
+    rows_kept = int(limit.name) if isinstance(limit, exp.Literal) and limit.is_int else 1
     listing.set("limit", exp.Limit(expression=exp.Literal.number(rows_kept + 4)))
 
     # These rows are only an illustration, so a failure of this probe must not count as an unfinished check.
@@ -272,7 +283,7 @@ def _reads_stored_table(gold: GoldQuery, query: exp.Expr) -> bool:
     pending = [query]
     while pending:
         for table in pending.pop().find_all(exp.Table):
-            if gold.catalog.find_table(table.name):
+            if gold.catalog.find_table(table.name, table.db):
                 return True
             if cte := unvisited_ctes.pop(table.name.lower(), None):
                 pending.append(cte)

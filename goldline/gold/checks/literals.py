@@ -1,4 +1,7 @@
-"""The check for a string that the data spells differently, as in `town = 'elm'` when the table has 'Elm'."""
+"""The check for a string that the data spells differently, as in `town = 'elm'` when the table has 'Elm'.
+
+PostgreSQL's LIKE minds case, so there a pattern can be misspelt too.
+"""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from goldline.gold.answers import to_literal
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
 from goldline.gold.parsing.editing import to_sql
-from goldline.gold.sql_text import quote_if_needed
+from goldline.gold.parsing.types import can_hold_text
 from goldline.schemas.findings import Verdict
 from goldline.schemas.folding import fold
 
@@ -33,11 +36,20 @@ class _Misspelling:
 def check_literal_not_found(gold: GoldQuery) -> Iterator[Proof]:
     """Repair all misspelled strings at once, because repairing only one of them may leave the answer empty."""
     misspellings = list(_find_misspellings(gold))
-    if not misspellings:
+    patterns = list(_find_patterns_in_wrong_case(gold))
+    if not misspellings and not patterns:
         return
     repair = gold.edit()
     details = []
     evidence = []
+    for pattern in patterns:
+        table, column, written = pattern.table_sql, pattern.column_sql, to_sql(pattern.string_node)
+        if like := pattern.string_node.parent:
+            operator = "NOT ILIKE" if like.args.get("negate") else "ILIKE"
+            repair.replace(like, f"{to_sql(pattern.column_node)} {operator} {written}")
+        example = to_literal(pattern.stored_spellings[0])
+        details.append(f"In {table}, no {column} is LIKE {written}, which minds case, but there is {example}.")
+        evidence.append(TitledQuery(f"How {table} spells it", _list_caseless_matches(table, column, written)))
     for misspelling in misspellings:
         table, column, string_node = misspelling.table_sql, misspelling.column_sql, misspelling.string_node
         written = to_literal(string_node.name)
@@ -51,7 +63,7 @@ def check_literal_not_found(gold: GoldQuery) -> Iterator[Proof]:
         details.append(f"In {table}, {column} has no {written}, but has {stored}.")
         listing = f"SELECT DISTINCT {column} FROM {table} WHERE {column} IN ({written}, {stored})"
         evidence.append(TitledQuery(f"How {table} spells it", listing))
-    causes = [_strip_text_functions(misspelling.column_node) for misspelling in misspellings]
+    causes = [_strip_text_functions(misspelling.column_node) for misspelling in [*misspellings, *patterns]]
     yield from gold.prove_repair(" ".join(dict.fromkeys(details)), repair, *dict.fromkeys(evidence), causes=causes)
 
 
@@ -59,14 +71,41 @@ def _find_misspellings(gold: GoldQuery) -> Iterator[_Misspelling]:
     for column_node, string_node in _find_compared_pairs(gold):
         if not _is_string(gold, string_node):
             continue
-        plain_column = _strip_text_functions(column_node)
-        stored = gold.resolver.trace_to_table(plain_column)
-        if stored is None:
+        if (names := _name_text_column(gold, column_node)) and (
+            spellings := _find_other_spellings(gold, *names, string_node.name)
+        ):
+            yield _Misspelling(column_node, string_node, *names, spellings)
+
+
+def _find_patterns_in_wrong_case(gold: GoldQuery) -> Iterator[_Misspelling]:
+    """Yield each LIKE pattern that matches no value of its column, though it would if case were ignored."""
+    if gold.phrases.caseless_like == "LIKE":
+        return
+    for like in gold.find_all(exp.Like):
+        if not like.expression.is_string or isinstance(like.parent, exp.Escape):
             continue
-        table_sql = quote_if_needed(stored.table.name)
-        column_sql = to_sql(column_node).replace(to_sql(plain_column), quote_if_needed(stored.column.name))
-        if spellings := _find_other_spellings(gold, table_sql, column_sql, string_node.name):
-            yield _Misspelling(column_node, string_node, table_sql, column_sql, spellings)
+        if names := _name_text_column(gold, like.this):
+            (table, column), pattern = names, to_sql(like.expression)
+            exact = gold.probe_data(f"SELECT 1 FROM {table} WHERE {column} LIKE {pattern} LIMIT 1")
+            loose = (
+                gold.probe_data(_list_caseless_matches(table, column, pattern)) if exact and not exact.rows else None
+            )
+            if loose and loose.rows:
+                yield _Misspelling(like.this, like.expression, table, column, [str(value) for (value,) in loose.rows])
+
+
+def _list_caseless_matches(table: str, column: str, pattern: str) -> str:
+    return f"SELECT DISTINCT {column} FROM {table} WHERE {column} ILIKE {pattern} ORDER BY 1 LIMIT 5"
+
+
+def _name_text_column(gold: GoldQuery, node: exp.Expr) -> tuple[str, str] | None:
+    """Return a `_Misspelling`'s `table_sql` and `column_sql`, or None if the node is no stored column of text."""
+    plain_column = _strip_text_functions(node)
+    stored = gold.resolver.trace_to_table(plain_column)
+    if stored is None or not can_hold_text(stored.column):
+        return None
+    column_sql = to_sql(node).replace(to_sql(plain_column), gold.phrases.quote(stored.column.name))
+    return gold.phrases.name_table(stored.table), column_sql
 
 
 def _find_compared_pairs(gold: GoldQuery) -> Iterator[tuple[exp.Expr, exp.Expr]]:
@@ -91,7 +130,7 @@ def _strip_text_functions(node: exp.Expr) -> exp.Expr:
 
 def _is_string(gold: GoldQuery, node: exp.Expr) -> bool:
     """Return whether a node is a string. SQLite also reads "text" as one if no column has that name."""
-    if isinstance(node, exp.Column):
+    if isinstance(node, exp.Column) and gold.dialect == "sqlite":
         return bool(node.this.args.get("quoted")) and not node.table and not gold.resolver.resolve_column(node)
     return node.is_string
 
@@ -102,12 +141,13 @@ def _find_other_spellings(gold: GoldQuery, table: str, column: str, string: str)
     normalized = _ignore_case_and_spaces(string)
     if exact_match is None or exact_match.rows or not normalized:
         return []
-    # LIKE ignores case only for ASCII, so other characters become wildcards here and are compared in Python.
+    # The engine may ignore case only for ASCII, so other characters become wildcards here and are compared in Python.
     pattern = "%" + re.sub(r"[^a-z0-9]+", "%", normalized) + "%"
     without_spaces = f"replace({column}, ' ', '')"
     candidates = gold.probe(
         f"SELECT DISTINCT {column} FROM {table}"
-        f" WHERE {without_spaces} LIKE {to_literal(pattern)} AND length({without_spaces}) <= {len(string) + 4}"
+        f" WHERE {without_spaces} {gold.phrases.caseless_like} {to_literal(pattern)}"
+        f" AND length({without_spaces}) <= {len(string) + 4}"
         " ORDER BY 1 LIMIT 10000"
     )
     if candidates is None:

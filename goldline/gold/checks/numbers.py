@@ -1,4 +1,4 @@
-"""Checks for numbers that SQLite treats differently than the question expects: as text, or as integers."""
+"""Checks for numbers that the engine treats differently than the question expects: as text, or as integers."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from goldline.gold.checks.registry import check
 from goldline.gold.parsing.clauses import get_order_terms, get_parent_outside_parens
 from goldline.gold.parsing.editing import EditedQuery, to_sql
 from goldline.gold.parsing.names import StoredColumn, Value
-from goldline.gold.sql_text import quote_if_needed
+from goldline.gold.parsing.types import can_hold_text
 from goldline.schemas.findings import Verdict
 
 _MISSING_VALUE_MARKERS = {"", "null", "none", "nil", "nan", "na", "n/a", "-", "?", "unknown"}
@@ -34,11 +34,12 @@ def check_text_as_number(gold: GoldQuery) -> Iterator[Proof]:
     """Find numbers that are stored as text, so that '9' sorts after '80'. The repair casts them to numbers."""
     uses_by_column: dict[StoredColumn, list[_NumericUse]] = defaultdict(list)
     for use in _find_numeric_uses(gold):
-        if stored := gold.resolver.trace_to_table(use.value):
+        stored = gold.resolver.trace_to_table(use.value)
+        if stored and can_hold_text(stored.column):
             uses_by_column[stored].append(use)
 
     for stored, uses in uses_by_column.items():
-        table, column = quote_if_needed(stored.table.name), quote_if_needed(stored.column.name)
+        table, column = gold.phrases.name_table(stored.table), gold.phrases.quote(stored.column.name)
         markers = _find_missing_value_markers(gold, table, column)
         if markers is None:
             continue
@@ -50,7 +51,7 @@ def check_text_as_number(gold: GoldQuery) -> Iterator[Proof]:
         marker_note = f", with {', '.join(map(to_literal, markers))} for a missing one" if markers else ""
         detail = f"{table}.{column} holds numbers as text{marker_note}; read as numbers they give another answer."
         largest = f"SELECT DISTINCT {column} FROM {table} ORDER BY {column} DESC LIMIT 5"
-        evidence = TitledQuery("The largest values, as SQLite sorts them", largest)
+        evidence = TitledQuery("The largest values, as they are sorted", largest)
         yield from gold.prove_repair(detail, repair, evidence, causes=[uses[0].value])
 
 
@@ -72,12 +73,7 @@ def _find_missing_value_markers(gold: GoldQuery, table: str, column: str) -> lis
     The list is empty if all the text is numbers. Return None if the column has no text, or any other kind of text.
     A value with a leading zero is a code, such as a postcode, which is rightly sorted as text.
     """
-    value = f"trim({column})"
-    is_number = (
-        f"{value} GLOB '*[0-9]*' AND ltrim({value}, '-+') NOT GLOB '*[^0-9.]*'"
-        f" AND {value} NOT GLOB '0[0-9]*' AND {value} NOT GLOB '*.*.*'"
-    )
-    is_text = f"typeof({column}) = 'text'"
+    is_number, is_text = gold.phrases.is_written_number(f"trim({column})"), gold.phrases.is_text(column)
     non_numbers = gold.probe_data(
         f"SELECT DISTINCT {column} FROM {table}"
         f" WHERE {is_text} AND NOT ({is_number}) LIMIT {len(_MISSING_VALUE_MARKERS)}"
@@ -100,9 +96,27 @@ def _cast_to_numbers(gold: GoldQuery, uses: list[_NumericUse], markers: list[str
         for marker in markers:
             sql = f"NULLIF({sql}, {to_literal(marker)})"
         repair.replace(use.node, f"CAST({sql} AS NUMERIC)")
+        if gold.dialect == "postgres":
+            _keep_types_consistent(repair, use, f"CAST({sql} AS NUMERIC)")
         if markers and isinstance(use.node.parent, exp.Ordered):
             repair.get_copy(use.node.parent).set("nulls_first", False)
     return repair
+
+
+def _keep_types_consistent(repair: EditedQuery, use: _NumericUse, number: str) -> None:
+    """Make the further edits that PostgreSQL needs once a use of a column has become `number`."""
+    call, select = use.node.parent, use.node.find_ancestor(exp.Select)
+    if select is None:
+        return
+    comparison = select.parent.parent if select.parent else None
+    if isinstance(call, exp.Min | exp.Max) and isinstance(comparison, exp.EQ | exp.NEQ | exp.In):
+        # In `points = (SELECT max(points) ...)`, the other side is still text.
+        repair.replace(call, f"CAST({call.key}({number}) AS text)")
+    elif isinstance(call, exp.Ordered) and select.args.get("distinct"):
+        # A SELECT DISTINCT can be sorted only by what it selects.
+        for output in select.expressions:
+            if output.unalias() == use.value:
+                repair.replace(output.unalias(), number)
 
 
 def _parse_numbers(answer: Answer) -> Answer:
@@ -119,11 +133,28 @@ def _parse_number(cell: Cell) -> Cell:
 
 @check("integer-division", Verdict.SUSPECT)
 def check_integer_division(gold: GoldQuery) -> Iterator[Proof]:
-    """Find a division that drops its remainder. The repair casts the dividend to REAL."""
-    for division in gold.find_all(exp.Div):
-        if not _rounds_on_purpose(gold, division):
-            repair = gold.edit().replace(division.this, f"CAST({to_sql(division.this)} AS REAL)")
+    """Find a division that drops its remainder. The repair casts the dividend, wherever that division is repeated."""
+    divisions = gold.find_all(exp.Div)
+    for division in dict.fromkeys(divisions):
+        repeats = [other for other in divisions if other == division and not _rounds_on_purpose(gold, other)]
+        if not repeats or not _may_divide_integers(gold, repeats):
+            continue
+        repair = gold.edit()
+        for repeat in repeats:
+            repair.replace(repeat.this, gold.phrases.keep_remainder(to_sql(division.this)))
+        # If PostgreSQL refuses a fraction in that place, as in `day + n / 2`, then an integer is meant.
+        if gold.try_probe(repair.sql):
             yield from gold.prove_repair(f"{to_sql(division)} divides integers, so the remainder is lost.", repair)
+
+
+def _may_divide_integers(gold: GoldQuery, repeats: list[exp.Div]) -> bool:
+    """Return whether a division may be one of integers. On PostgreSQL, a cast would also change a float's digits."""
+    if gold.dialect == "sqlite":
+        return True
+    variant = gold.edit()
+    for division in repeats:
+        variant.replace(division, f"(({to_sql(division)}) | 0)")  # Only integers have this operator.
+    return gold.try_probe(variant.sql) is not None
 
 
 def _rounds_on_purpose(gold: GoldQuery, division: exp.Div) -> bool:

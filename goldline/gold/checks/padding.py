@@ -9,7 +9,7 @@ from goldline.gold.checks.registry import check
 from goldline.gold.parsing.clauses import iter_selects
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.parsing.names import StoredColumn
-from goldline.gold.sql_text import quote_if_needed
+from goldline.gold.parsing.types import can_hold_text
 from goldline.schemas.findings import Verdict
 
 
@@ -24,10 +24,10 @@ def check_padded_key(gold: GoldQuery) -> Iterator[Proof]:
         if len(columns) < len(nodes) or len(set(names)) < 2:
             continue
         # A number column converts the text that it is compared with, and that ignores spaces.
-        if any(column.column.affinity == "number" for column in columns):
+        if any(column.column.affinity == "number" or not can_hold_text(column.column) for column in columns):
             continue
         for node, column, name in zip(nodes, columns, names, strict=True):
-            listing = _list_padded_values(column)
+            listing = _list_padded_values(gold, column)
             if (values := gold.probe_data(listing)) and values.rows:
                 padded[id(node)] = node
                 evidence[name] = TitledQuery(f"Padded values of {name}", listing)
@@ -52,6 +52,7 @@ def _name(column: StoredColumn) -> str:
     return f"{column.table.name}.{column.column.name}"
 
 
-def _list_padded_values(column: StoredColumn) -> str:
-    table, name = quote_if_needed(column.table.name), quote_if_needed(column.column.name)
-    return f"SELECT DISTINCT {name} FROM {table} WHERE typeof({name}) = 'text' AND {name} != trim({name}) LIMIT 3"
+def _list_padded_values(gold: GoldQuery, column: StoredColumn) -> str:
+    table, name = gold.phrases.name_table(column.table), gold.phrases.quote(column.column.name)
+    is_padded = f"{gold.phrases.is_text(name)} AND {name} != trim({name})"
+    return f"SELECT DISTINCT {name} FROM {table} WHERE {is_padded} LIMIT 3"

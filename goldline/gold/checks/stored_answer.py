@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from goldline.gold.answers import Answer, Cell, Row, have_same_rows
 from goldline.gold.failures import require_free_memory
+from goldline.gold.postgres_text.spellings import choose_lexer
 from goldline.gold.sql_text import format_script
 from goldline.schemas.findings import Finding, Verdict
 
@@ -30,7 +31,7 @@ def check_stored_answer(stored: str, answer: Answer, sql: str) -> Finding | None
                 return None
     excerpt = stored if len(stored) <= _MAX_QUOTED_CHARACTERS else stored[:_MAX_QUOTED_CHARACTERS] + "…"
     detail = f"The stored answer is {excerpt}, which is not what the query returns."
-    proof = format_script(("What the gold returns", sql))
+    proof = format_script(("What the gold returns", sql), dialect=choose_lexer(sql))
     return Finding("answer-mismatch", Verdict.UNUSABLE, detail, proof, (answer.preview("The query's answer"),))
 
 

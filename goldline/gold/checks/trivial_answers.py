@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from goldline.gold.checks.gold_query import GoldQuery, Proof
 from goldline.gold.checks.registry import check
-from goldline.gold.sql_text import format_script
+from goldline.gold.clock import SANDBOX_TIME
 from goldline.schemas.findings import Verdict
 
 
@@ -27,4 +27,6 @@ def check_zero_count(gold: GoldQuery) -> Iterator[Proof]:
 
 
 def _prove_by_answer(gold: GoldQuery, detail: str) -> Proof:
-    return Proof(detail, format_script(("The gold", gold.original_sql)), (gold.answer.preview("The answer"),))
+    if gold.reads_clock and gold.sandbox.now is None:
+        detail += f" It reads the clock, which stands at {SANDBOX_TIME.utc} unless `now` is set."
+    return Proof(detail, gold.write_script(("The gold", gold.original_sql)), (gold.answer.preview("The answer"),))

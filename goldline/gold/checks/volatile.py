@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from goldline.gold.answers import have_same_rows, preview_difference
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
-from goldline.gold.clock import SANDBOX_TIME, ClockTime, freeze_clock
-from goldline.gold.sql_text import TextEdit, apply_edits, format_script
-from goldline.gold.ties import break_ties
+from goldline.gold.clock import SANDBOX_TIME, ClockTime
+from goldline.gold.sql_text import TextEdit, apply_edits
 from goldline.schemas.findings import Verdict
 
 _TIMES_TO_TRY = (
@@ -18,18 +17,24 @@ _TIMES_TO_TRY = (
     ClockTime("2126-03-14 15:09:26"),
 )
 _SEEDS_TO_TRY = range(1, 9)
-_FIXED_RANDOM_VALUES = (1, -2, 6_917_529_027_641_081_857)
 
 
 @check("volatile", Verdict.UNDETERMINED)
 def check_volatile(gold: GoldQuery) -> Iterator[Proof]:
-    """Run the query at several times if it reads the clock, and with several seeds if it calls random()."""
-    sql = gold.expanded_sql
-    if freeze_clock(sql) != sql:
-        variants = (TitledQuery(f"At {time.utc} UTC", freeze_clock(sql, time)) for time in _TIMES_TO_TRY)
-        yield from gold.prove_disagreement("The answer depends on the day or time at which it is run.", variants)
+    """Run the query at several times if it reads the clock, and with several seeds if it calls random().
+
+    If the user has set the clock, the questions are asked at that time, and no other matters.
+    """
+    if gold.sandbox.now is None and gold.reads_clock:
+        detail = "The answer depends on the day or time at which it is run. Set `now` to fix that time."
+        yield from gold.prove_disagreement(detail, _vary_clock(gold))
     if gold.uses_random:
         yield from _check_random(gold)
+
+
+def _vary_clock(gold: GoldQuery) -> Iterator[TitledQuery]:
+    for time in _TIMES_TO_TRY:
+        yield TitledQuery(f"At {time.utc} UTC", gold.sandbox.freeze_clock(gold.expanded_sql, time))
 
 
 def _check_random(gold: GoldQuery) -> Iterator[Proof]:
@@ -40,7 +45,7 @@ def _check_random(gold: GoldQuery) -> Iterator[Proof]:
         if answer and not have_same_rows(gold.answer, answer):
             # Only the first proof is used. One with fixed values is better, because it is reproducible.
             yield from gold.prove_disagreement(detail, _vary_random_value(gold), compare_order=False)
-            script = format_script(("One run", sql), ("Another run, which may need a few tries", sql))
+            script = gold.write_script(("One run", sql), ("Another run, which may need a few tries", sql))
             yield Proof(detail, script, preview_difference("One run", gold.answer, "Another run", answer))
 
 
@@ -53,8 +58,8 @@ def _vary_random_value(gold: GoldQuery) -> Iterator[TitledQuery]:
     ]
     if not call_spans:
         return
-    for value in _FIXED_RANDOM_VALUES:
+    for index, value in enumerate(gold.phrases.random_values):
         # In ORDER BY, a plain number would refer to an output column.
         edits = [TextEdit(start, stop, f"(0 + {value})") for start, stop in call_spans]
-        tie_breakers = gold.make_tie_breakers(len(gold.answer.columns), descending=value < 0)
-        yield TitledQuery(f"If random() gives {value}", break_ties(apply_edits(gold.expanded_sql, edits), tie_breakers))
+        sql = gold.break_ties(apply_edits(gold.expanded_sql, edits), descending=index == 1)
+        yield TitledQuery(f"If random() gives {value}", sql)

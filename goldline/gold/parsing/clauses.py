@@ -4,11 +4,43 @@ from collections.abc import Iterator
 
 from sqlglot import exp
 
-ORDER_SENSITIVE_AGGREGATES = {"group_concat", "string_agg", "json_group_array", "json_group_object"}
+from goldline.gold.sql_text import DialectName, fold_name
+
+ORDER_SENSITIVE_AGGREGATES = {
+    *("group_concat", "string_agg", "json_group_array", "json_group_object"),
+    *("array_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "xmlagg", "any_value"),
+}
 """The result of these functions lists the rows in the order in which they were read."""
 
 # sqlglot may parse these as anonymous functions, and so not know that they are aggregates.
-_EXTRA_AGGREGATES = {"total", "jsonb_group_array", "jsonb_group_object", *ORDER_SENSITIVE_AGGREGATES}
+_EXTRA_AGGREGATES = {"total", "jsonb_group_array", "jsonb_group_object", "every", "mode", *ORDER_SENSITIVE_AGGREGATES}
+
+
+def get_dialect(node: exp.Expr) -> DialectName:
+    """Return the dialect of the tree that a node is part of. A node that is part of no parsed tree is SQLite's."""
+    dialect: DialectName = node.root().meta.get("dialect", "sqlite")
+    return dialect
+
+
+def read_name(identifier: exp.Expr | None) -> str:
+    """Return the name that the engine reads. PostgreSQL makes it lowercase unless it is quoted."""
+    if identifier is None:
+        return ""
+    is_folded = not identifier.args.get("quoted") and get_dialect(identifier) == "postgres"
+    return fold_name(identifier.name) if is_folded else identifier.name
+
+
+def get_distinct_on(query: exp.Expr) -> list[exp.Expr]:
+    """Return the expressions after PostgreSQL's DISTINCT ON."""
+    distinct = query.args.get("distinct")
+    keys = distinct.args.get("on") if isinstance(distinct, exp.Distinct) else None
+    return list(keys.expressions) if keys else []
+
+
+def get_row_limit(query: exp.Expr) -> exp.Expr | None:
+    """Return the most rows that a query returns, or None if it has no LIMIT or keeps all ties, as WITH TIES does."""
+    limit = query.args.get("limit")
+    return limit.expression if isinstance(limit, exp.Limit) else None
 
 
 def get_joins(select: exp.Expr) -> list[exp.Join]:

@@ -12,7 +12,7 @@ from goldline.gold.parsing.clauses import get_group_terms, get_joins, walk_outsi
 
 
 def classify_difficulty(tree: exp.Expr) -> str:
-    """Return the label of a query that was parsed with sqlglot's `sqlite` dialect."""
+    """Return the label of a parsed query."""
     select, has_set_operation = _find_first_select(tree)
     clauses = _count_clauses(select)
     nested_queries = _count_subqueries(select) + int(has_set_operation)

@@ -10,7 +10,7 @@ from sqlglot import ErrorLevel, exp
 
 from goldline.gold.answers import to_literal
 from goldline.gold.failures import raise_if_machine_failure
-from goldline.gold.parsing.clauses import get_order_terms
+from goldline.gold.parsing.clauses import get_dialect, get_order_terms
 from goldline.gold.parsing.names import ResolvedColumn, Value
 from goldline.gold.sql_text import DialectName, TextEdit, apply_edits, tokenize_sql
 
@@ -27,7 +27,11 @@ def parse_query(sql: str, dialect: DialectName = "sqlite") -> exp.Expr | None:
     """
     has_cast = dialect == "sqlite" and "cast" in sql.lower()
     try:
-        tree = sqlglot.parse_one(_hide_casts(sql) if has_cast else sql, dialect=dialect)
+        if dialect == "postgres":
+            tree = sqlglot.parse_one(_write_plain_strings(sql), dialect=dialect)
+            _unify_limits(tree)
+        else:
+            tree = sqlglot.parse_one(_hide_casts(sql) if has_cast else sql, dialect=dialect)
     except Exception as error:  # Besides its own errors, sqlglot raises whatever unusual function arguments cause.
         raise_if_machine_failure(error)
         return None
@@ -37,10 +41,20 @@ def parse_query(sql: str, dialect: DialectName = "sqlite") -> exp.Expr | None:
     return tree if isinstance(tree, exp.Query) else None
 
 
-def get_dialect(node: exp.Expr) -> DialectName:
-    """Return the dialect of the tree that a node is part of. A node that is part of no parsed tree is SQLite's."""
-    dialect: DialectName = node.root().meta.get("dialect", "sqlite")
-    return dialect
+def _write_plain_strings(sql: str) -> str:
+    """Put PostgreSQL's dollar-quoted and escaped strings in plain quotes, so that each becomes a literal's node."""
+    strings = (token for token in tokenize_sql(sql, "postgres") if token.kind == "string" and token.text[0] in "$eE")
+    return apply_edits(sql, (TextEdit(token.start, token.stop, to_literal(token.unquoted)) for token in strings))
+
+
+def _unify_limits(tree: exp.Expr) -> None:
+    """Turn each FETCH FIRST ... ONLY into the LIMIT that it equals, and remove each LIMIT ALL."""
+    for node in list(tree.find_all(exp.Fetch, exp.Limit)):
+        if isinstance(node, exp.Limit):
+            if isinstance(node.expression, exp.Null) or node.expression.name.lower() == "all":
+                node.pop()
+        elif not node.args["limit_options"].args.get("with_ties"):
+            node.replace(exp.Limit(expression=node.args.get("count") or exp.Literal.number(1)))
 
 
 def _hide_casts(sql: str) -> str:
@@ -102,9 +116,10 @@ class EditedQuery:
     The methods take nodes of the original tree, change the corresponding nodes of the copy, and can be chained.
     """
 
-    def __init__(self, tree: exp.Expr) -> None:
+    def __init__(self, tree: exp.Expr, dialect: DialectName | None = None) -> None:
+        """Give the dialect for a tree that was not parsed, but built."""
         self._tree = tree.copy()
-        self._dialect = get_dialect(tree)
+        self._dialect = dialect or get_dialect(tree)
         self._copies_by_id = dict(zip(map(id, tree.dfs()), self._tree.dfs(), strict=True))
 
     @cached_property

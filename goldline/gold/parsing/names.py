@@ -1,13 +1,22 @@
-"""Resolve the names in a parsed query to the tables and columns that they refer to, by SQLite's rules."""
+"""Resolve the names in a parsed query to the tables and columns that they refer to."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from sqlglot import exp
 
 from goldline.gold.catalog import Catalog, Column, Table
-from goldline.gold.parsing.clauses import get_group_terms, get_joins, get_order_terms, get_using_columns, iter_selects
+from goldline.gold.parsing.clauses import (
+    get_dialect,
+    get_distinct_on,
+    get_group_terms,
+    get_joins,
+    get_order_terms,
+    get_using_columns,
+    iter_selects,
+    read_name,
+)
 from goldline.gold.sql_text import quote_if_needed
 
 
@@ -36,8 +45,8 @@ class FromItem:
 
     def qualify(self, column: str) -> str:
         """Write one of this item's columns as `alias.column`."""
-        name = quote_if_needed(column)
-        return f"{quote_if_needed(self.alias)}.{name}" if self.alias else name
+        dialect = get_dialect(self.node)
+        return ".".join(quote_if_needed(name, dialect) for name in ([self.alias, column] if self.alias else [column]))
 
 
 @dataclass(frozen=True)
@@ -49,9 +58,13 @@ class ResolvedColumn:
     """The column's name in lowercase."""
 
     @property
+    def declared_name(self) -> str:
+        """The column's name with its own capitals."""
+        return next(name for name in self.item.columns if name.lower() == self.name)
+
+    @property
     def sql(self) -> str:
-        declared_name = next(name for name in self.item.columns if name.lower() == self.name)
-        return self.item.qualify(declared_name)
+        return self.item.qualify(self.declared_name)
 
 
 Value: TypeAlias = exp.Expr | ResolvedColumn
@@ -97,9 +110,9 @@ class NameResolver:
         for node in select.expressions:
             if node.is_star and not isinstance(node, exp.Subquery):
                 columns = self._expand_star(select, qualifier=node.text("table"))
-                outputs += [OutputColumn(column.name, column) for column in columns]
+                outputs += [OutputColumn(column.declared_name, column) for column in columns]
             else:
-                outputs.append(OutputColumn(node.output_name, node.unalias()))
+                outputs.append(OutputColumn(_read_output_name(node), node.unalias()))
         return outputs
 
     def get_output_values(self, query: exp.Expr) -> list[Value]:
@@ -112,6 +125,10 @@ class NameResolver:
     def get_sort_keys(self, select: exp.Expr) -> list[Value]:
         """Return what a SELECT sorts by, with aliases and column numbers resolved."""
         return [self.resolve_alias(select, term.this) for term in get_order_terms(select)]
+
+    def get_distinct_keys(self, select: exp.Expr) -> list[Value]:
+        """Return the expressions of a SELECT's DISTINCT ON, with aliases and column numbers resolved."""
+        return [self.resolve_alias(select, term) for term in get_distinct_on(select)]
 
     def get_columns_used(self, part: Value, select: exp.Expr) -> list[ResolvedColumn]:
         """Return the columns of a SELECT's own FROM items that a part of it reads, even inside a subquery."""
@@ -144,8 +161,8 @@ class NameResolver:
         outputs = self.get_outputs(select)
         if term.is_int and 1 <= term.to_py() <= len(outputs):
             return outputs[int(term.to_py()) - 1].value
-        # If an alias and a column have the same name, the alias wins only in ORDER BY.
-        in_order_by = isinstance(term.parent, exp.Ordered)
+        # If an alias and a column have the same name, the alias wins only in ORDER BY and DISTINCT ON.
+        in_order_by = isinstance(term.parent, exp.Ordered | exp.Tuple)
         if isinstance(term, exp.Column) and not term.table and (in_order_by or not self.resolve_column(term)):
             select_list: list[exp.Expr] = select.expressions
             for node in select_list:
@@ -182,13 +199,31 @@ class NameResolver:
                 earlier_names.add(name)
 
     def _make_from_item(self, node: exp.Expr) -> FromItem:
+        alias = node.args.get("alias")
+        name = read_name(alias.this if alias else node.this if isinstance(node, exp.Table) else None)
         derived = _find_cte(node) if isinstance(node, exp.Table) else node
         if derived is not None:
-            names = derived.alias_column_names or [output.name for output in self.get_outputs(derived.this or derived)]
-            return FromItem(node.alias_or_name, node, tuple(names), query=derived.this)
-        table = self._catalog.find_table(node.name)
-        columns = tuple(column.name for column in table.columns) if table else ()
-        return FromItem(node.alias_or_name, node, columns, table=table)
+            names = [output.name for output in self.get_outputs(derived.this or derived)]
+            return FromItem(name, node, _rename(_rename(names, derived), node), query=derived.this)
+        table = self._catalog.find_table(read_name(node.this), read_name(node.args.get("db")))
+        columns = [column.name for column in table.columns] if table else []
+        # The catalog doesn't know a table's columns by the new names that an alias gives them.
+        return FromItem(name, node, _rename(columns, node), table=None if node.alias_column_names else table)
+
+
+def _rename(columns: Sequence[str], node: exp.Expr) -> tuple[str, ...]:
+    """Apply the column names of an alias such as `AS t(a, b)`. In PostgreSQL it may name only the first few."""
+    alias = node.args.get("alias")
+    names = list(map(read_name, alias.columns)) if isinstance(alias, exp.TableAlias) else []
+    return (*names, *columns[len(names) :])
+
+
+def _read_output_name(output: exp.Expr) -> str:
+    """Return the name of a result's column, or "" if the query gives it none."""
+    name = output.output_name
+    named = output if isinstance(output, exp.Alias) else output.find(exp.Column)
+    identifier = named and named.args.get("alias", named.this)
+    return read_name(identifier) if identifier and identifier.name == name else name
 
 
 def _find_cte(table: exp.Table) -> exp.Expr | None:

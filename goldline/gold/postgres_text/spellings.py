@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from goldline.gold.postgres_text.lexer import KEYWORDS
-from goldline.gold.sql_text import Token, tokenize_sql
+from goldline.gold.sql_text import DialectName, Token, tokenize_sql
 
 _STRING_PREFIXES = {"e", "date", "timestamp", "timestamptz", "interval"}
 _TYPE_SUFFIXES = {"precision", "varying", "with", "without", "time", "zone"}
@@ -16,6 +16,11 @@ _CALLABLE_KEYWORDS = {
     *("array", "cast", "coalesce", "extract", "greatest", "least", "left", "nullif", "position", "right", "substring"),
     "trim",
 }
+
+
+def choose_lexer(sql: str) -> DialectName:
+    """Return the dialect whose lexical rules suit a query, for code that doesn't know the query's database."""
+    return "postgres" if has_postgres_spelling(sql) else "sqlite"
 
 
 def has_postgres_spelling(sql: str) -> bool:

@@ -117,8 +117,8 @@ class PostgresSandbox(Sandbox):
         """Return the query with each table named in `queries` replaced by the rows of its query there."""
         return shadow_tables(sql, self.catalog, queries)
 
-    def freeze_clock(self, sql: str) -> str:
-        return freeze_clock(sql, self.now or SANDBOX_TIME, "postgres", self._objects.time_columns)
+    def freeze_clock(self, sql: str, time: ClockTime | None = None) -> str:
+        return freeze_clock(sql, time or self.now or SANDBOX_TIME, "postgres", self._objects.time_columns)
 
     def sample_values(self, table: str, column: str, count: int) -> list[Cell]:
         found = self.catalog.find_table(table)
