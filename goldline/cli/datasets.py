@@ -31,6 +31,7 @@ _BUILD_COLUMNS = {
     "token_count",
     "sequence_lengths",
     "targets",
+    "rejected_sequences",
     "record_hash",
     "answer",
     "prompt",
@@ -138,15 +139,23 @@ def why(
     row: Annotated[str, Argument(metavar="ROW", help="The row's id, SOURCE:ID, or SOURCE@POSITION counting from 0.")],
     json: Json = False,
 ) -> None:
-    """Explain why one row was kept or dropped."""
+    """Explain why one row was kept or dropped, and show its text with the tokens that are trained on."""
+    from goldline.cli.sequences import format_sequences
     from goldline.commands.query import find_row_lineage
+    from goldline.store.decoded import decode_row
 
-    lineage = find_row_lineage(_open_dataset(address), row)
+    dataset = _open_dataset(address)
+    lineage = find_row_lineage(dataset, row)
+    entry = lineage.ledger_entry
+    sequences = decode_row(dataset, entry["fate"], entry["source"], entry["position"])
     if json:
         survivors = lineage.suite.survivors if lineage.suite else None
-        print_json(lineage.ledger_entry | {"row": lineage.row, "findings": lineage.findings, "survivors": survivors})
+        details = {"row": lineage.row, "findings": lineage.findings, "survivors": survivors}
+        print_json(entry | details | {"sequences": [asdict(sequence) for sequence in sequences]})
     else:
         out.print(_format_lineage(lineage))
+        if sequences:
+            out.print("", format_sequences(sequences), sep="\n")
 
 
 def _format_lineage(lineage: RowLineage) -> str:

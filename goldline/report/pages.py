@@ -20,8 +20,12 @@ from goldline.schemas.reasons import NOTES, REASONS
 from goldline.schemas.tables import STAGES
 from goldline.scoring.survivors import count_survivors
 from goldline.store.dataset import Dataset
+from goldline.store.decoded import sample_rows
 from goldline.store.runs import Run
 from goldline.store.views import connect_to_dataset
+
+_SAMPLE_ROWS = 4
+"""How many train rows the report shows as text, with their targets highlighted."""
 
 # This gives an audit's tables the shape of a dataset's views, so that the same queries can list its findings.
 CREATE_AUDIT_VIEWS = """
@@ -88,6 +92,7 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
         provenance=dataset.provenance(),
         funnel=compute_funnel(dataset),
         histograms=histograms,
+        samples=sample_rows(dataset, "train", _SAMPLE_ROWS),
         cleaning=dataset.cleaning(),
         measure_chart=charts.compute_measure_histogram,
         suites=count_survivors(dataset),

@@ -9,5 +9,6 @@ A store is a folder or an S3 prefix that holds one folder for each dataset. Star
     locks        the locks that keep `goldline gc` from removing files during a build
     model_files  finding and hashing the weights in a model's folder
     views        a dataset as DuckDB views, for SQL queries
+    decoded      a row's tokens as text, with its targets marked
     notebook     the HTML summary that a `Dataset` shows in a notebook
 """

@@ -97,6 +97,11 @@ def _decode_rows(dataset: Dataset, fate: str, indices: Sequence[int]) -> list[li
         else:
             sides = {None: [examples[number] for number in np.flatnonzero(examples.rows == index).tolist()]}
         decoded.append(
-            [DecodedSequence.of(example, tokenizer, side) for side in sides for example in sides[side] if len(example.ids)]
+            [
+                DecodedSequence.of(example, tokenizer, side)
+                for side in sides
+                for example in sides[side]
+                if len(example.ids)
+            ]
         )
     return decoded

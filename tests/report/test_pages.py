@@ -31,6 +31,8 @@ def test_a_dataset_report_shows_its_charts_and_can_be_searched(shop, page):
     page.goto(out.as_uri())
     expect(page.locator("#funnel td:nth-child(3)")).to_have_text(["40", "39", "8", "7", "7"])
     expect(page.locator("#reasons .tag")).to_have_text(["empty", "invalid", "leak", "tie-at-limit"])
+    expect(page.locator("#samples pre")).to_have_count(4)
+    assert set(page.locator("#samples pre mark").all_text_contents()) <= {f"{row['query']}<eos>" for row in RECORDS}
     expect(page.locator("#splits svg")).to_have_count(2)
     assert len(page.locator("#loss polyline").get_attribute("points").split()) == 3
     expect(page.locator("#scores")).to_contain_text("0.0%")
