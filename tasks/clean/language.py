@@ -1,11 +1,12 @@
 """The `language` step: drop the rows that are not in one of the recipe's languages."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import version
 
 import numpy as np
 
-from goldline.cleaning.language import identify_language, list_languages
+from goldline.cleaning.language import CERTAIN, identify_language, list_languages
 from goldline.errors import InputError, suggest
 from goldline.schemas.cleaning import LanguageSettings
 from goldline.schemas.manifest import Json
@@ -39,11 +40,10 @@ class LanguageStep(Step):
         keep, min_score = self.languages.keep, self.languages.min_score
         wanted = " or ".join(keep)
         scores, details = [], {}
-        for index in editor.kept.tolist():
-            text = _read_prose(editor, index)
+        for index, text in zip(editor.kept.tolist(), _read_prose(editor), strict=True):
             if not text or text.isspace():
                 continue
-            probabilities = identify_language(text)
+            probabilities = identify_language(text, max(min_score, CERTAIN))
             scores.append(sum(probability for code, probability in probabilities.items() if code in keep))
             if scores[-1] < min_score:
                 likeliest, probability = next(iter(probabilities.items()))
@@ -55,10 +55,14 @@ class LanguageStep(Step):
         editor.drop(rule, "language", details)
 
 
-def _read_prose(editor: ShardEditor, index: int) -> str:
-    parts: list[str] = []
-    for field in editor.kind.fields:
-        if field.name in editor.kind.prose_fields and (cell := editor.rows[field.name][index].as_py()):
-            value = parse_nested(cell) if field.nested else cell
-            parts += [value] if isinstance(value, str) else list_sentences(value)
-    return "\n".join(parts)
+def _read_prose(editor: ShardEditor) -> Iterator[str]:
+    """Yield the natural-language text of each kept row."""
+    fields = [field for field in editor.kind.fields if field.name in editor.kind.prose_fields]
+    columns = [editor.get_column(field.name) for field in fields]
+    for index in editor.kept.tolist():
+        parts: list[str] = []
+        for field, column in zip(fields, columns, strict=True):
+            if cell := column[index].as_py():
+                value = parse_nested(cell) if field.nested else cell
+                parts += [value] if isinstance(value, str) else list_sentences(value)
+        yield "\n".join(parts)

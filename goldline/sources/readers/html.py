@@ -7,7 +7,6 @@ from goldline.errors import InputError
 from goldline.sources.readers.options import ReadOptions
 
 DEFAULT_EXTRACTOR = "resiliparse"
-NO_MAIN_TEXT = "{extractor} finds no main text in the page."
 _URL_TAGS = (('link[rel="canonical"]', "href"), ('meta[property="og:url"]', "content"))
 _DATE_TAGS = (
     ('meta[property="article:published_time"]', "content"),
@@ -37,11 +36,11 @@ def list_library_versions(options: ReadOptions) -> list[str]:
 
 
 def extract_page(content: bytes, options: ReadOptions, http_charset: str | None = None) -> Page:
-    """Decode a page and extract its main text. The source's `encoding` counts first, and then the server's charset."""
+    """Decode a page, and extract its main text."""
     from resiliparse.extract.html2text import extract_plain_text
     from resiliparse.parse.html import HTMLTree
 
-    html = decode_page(content, options.encoding or http_charset)
+    html = decode_page(content, options, http_charset)
     tree = HTMLTree.parse(html)
 
     def read_first(tags: tuple[tuple[str, str], ...]) -> str | None:
@@ -56,12 +55,15 @@ def extract_page(content: bytes, options: ReadOptions, http_charset: str | None 
     return Page(extract_plain_text(tree, main_content=True, alt_texts=False, comments=False).strip(), url, date)
 
 
-def decode_page(content: bytes, encoding: str | None) -> str:
-    from resiliparse.parse.encoding import bytes_to_str, detect_encoding
+def decode_page(content: bytes, options: ReadOptions, http_charset: str | None) -> str:
+    """Decode a page by the source's `encoding`, the server's charset or else its bytes. A bad byte becomes U+FFFD."""
+    from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
 
-    return bytes_to_str(content, encoding or detect_encoding(content) or "utf-8", errors="replace")
+    declared = map_encoding_to_html5(http_charset or "", fallback_utf8=False)
+    encoding = options.encoding or declared or detect_encoding(content, max_len=len(content)) or "utf-8"
+    return bytes_to_str(content, encoding, errors="replace", fallback_encodings=())
 
 
 def explain_missing_text(options: ReadOptions) -> str:
     """Return the ledger's detail for a page in which the extractor found nothing."""
-    return NO_MAIN_TEXT.format(extractor=options.extractor or DEFAULT_EXTRACTOR)
+    return f"{options.extractor or DEFAULT_EXTRACTOR} finds no main text in the page."

@@ -76,7 +76,7 @@ def _read_page(record: WarcRecord, content: bytes, options: ReadOptions) -> Entr
         return Entry("", columns | {"text": text}, not_a_page=None if text else explain_missing_text(options))
     if media_type == "text/plain" and not url.startswith("metadata:"):
         charset = "utf-8" if headers.get("WARC-Type") == "conversion" else charset
-        return Entry("", columns | {"text": decode_page(content, options.encoding or charset).replace("\r\n", "\n")})
+        return Entry("", columns | {"text": decode_page(content, options, charset).replace("\r\n", "\n")})
     return Entry("", columns, not_a_page=f"It is not a web page, but {media_type or 'of an unknown type'}.")
 
 
