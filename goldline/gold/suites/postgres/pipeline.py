@@ -1,0 +1,136 @@
+"""Prepare or run many statements in one round trip, with libpq's pipeline mode.
+
+psycopg's own pipeline stops at the first error, and forgets its prepared statements at a rollback. Here many statements
+are expected to fail, because they are mutants.
+"""
+
+import selectors
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import NamedTuple, TypeAlias
+
+from goldline.errors import TransientError
+from goldline.gold.engines.postgres.connection import Connection, psycopg
+
+Result: TypeAlias = "psycopg.pq.abc.PGresult"
+
+_JSONB = 3802
+_CANCELLED = "57014"
+_ROLLBACK = b"ROLLBACK TO SAVEPOINT pipeline"
+
+
+class Prepare(NamedTuple):
+    """Compile a statement whose parameters are all JSON. This runs nothing."""
+
+    name: str
+    sql: str
+    parameter_count: int
+
+
+class Execute(NamedTuple):
+    """Run a prepared statement."""
+
+    name: str
+    parameters: Sequence[bytes]
+
+
+class Failure(NamedTuple):
+    """An error that a statement itself caused."""
+
+    state: str
+    message: str
+    position: int
+    """The error's offset in the statement, or -1."""
+
+    @property
+    def is_timeout(self) -> bool:
+        return self.state == _CANCELLED
+
+
+def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds: float) -> "list[Result | Failure]":
+    """Return the outcome of each command, which may take `seconds`. Failures of the server are raised as `OSError`."""
+    outcomes: list[Result | Failure] = []
+    try:
+        # A failed Execute makes the server skip the following ones, which are then sent again.
+        while len(outcomes) < len(commands):
+            start = time.monotonic()
+            for result in _exchange(connection.pgconn, commands[len(outcomes) :], seconds):
+                if result.status == psycopg.pq.ExecStatus.PIPELINE_ABORTED:
+                    break
+                is_error = result.status == psycopg.pq.ExecStatus.FATAL_ERROR
+                outcomes.append(_read_failure(connection, result, time.monotonic() - start >= seconds) if is_error else result)
+    except psycopg.Error as error:
+        raise TransientError(f"{connection.address.describe()}: {' '.join(str(error).split())}") from None
+    return outcomes
+
+
+def _exchange(pgconn: "psycopg.pq.abc.PGconn", commands: Sequence[Prepare | Execute], seconds: float) -> "list[Result]":
+    """Send the commands inside a savepoint, undo all that they did, and return one result for each."""
+    # For each result that will come, whether it is a command's. The others are those of statements around them.
+    is_command: list[bool] = []
+
+    def queue(*statements: bytes) -> None:
+        for statement in statements:
+            pgconn.send_query_params(statement, None)
+            is_command.append(False)
+
+    def sync() -> None:
+        pgconn.pipeline_sync()
+        is_command.append(False)
+
+    pgconn.enter_pipeline_mode()
+    # A wait for a lock must end long before the time limit does, so that it is never taken for a slow query.
+    settings = {"statement_timeout": seconds * 1000, "lock_timeout": seconds * 100, "plan_cache_mode": "force_generic_plan"}
+    calls = ", ".join(f"pg_catalog.set_config('{name}', '{value}', true)" for name, value in settings.items())
+    queue(b"SAVEPOINT limits", f"SELECT {calls}".encode(), b"SAVEPOINT pipeline")
+    for command in commands:
+        is_command.append(True)
+        if isinstance(command, Execute):
+            pgconn.send_query_prepared(command.name.encode(), command.parameters)
+        else:
+            sql = command.sql.encode(errors="replace")
+            pgconn.send_prepare(command.name.encode(), sql, [_JSONB] * command.parameter_count)
+            sync()
+            queue(_ROLLBACK)
+    sync()
+    queue(b"ROLLBACK TO SAVEPOINT limits", b"RELEASE SAVEPOINT limits")
+    sync()
+
+    results = _receive(pgconn, len(is_command))
+    pgconn.exit_pipeline_mode()
+    for result, is_wanted in zip(results, is_command, strict=True):
+        if not is_wanted and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+            raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
+    return [result for result, is_wanted in zip(results, is_command, strict=True) if is_wanted]
+
+
+def _receive(pgconn: "psycopg.pq.abc.PGconn", count: int) -> "list[Result]":
+    """Finish sending, and wait for `count` results. Waiting in Python and not in libpq lets Ctrl-C through."""
+    results: list[Result] = []
+    with closing(selectors.DefaultSelector()) as selector:
+        selector.register(socket := pgconn.socket, selectors.EVENT_READ)
+        while len(results) < count:
+            if pgconn.is_busy():
+                selector.modify(socket, selectors.EVENT_READ | (selectors.EVENT_WRITE if pgconn.flush() else 0))
+                if pgconn.is_busy():
+                    selector.select()
+                    pgconn.consume_input()
+            elif (result := pgconn.get_result()) is not None:
+                results.append(result)
+            elif pgconn.status == psycopg.pq.ConnStatus.BAD:
+                raise psycopg.OperationalError("the connection was lost")
+    return results
+
+
+def _read_failure(connection: Connection, result: Result, is_late: bool) -> Failure:
+    """Return a statement's own error, or raise that of the server. `is_late` says whether its time limit has passed."""
+    fields = psycopg.pq.DiagnosticField
+    state, message, position = (
+        (result.error_field(field) or b"").decode(errors="replace")
+        for field in (fields.SQLSTATE, fields.MESSAGE_PRIMARY, fields.STATEMENT_POSITION)
+    )
+    connection.raise_if_server_failure(state, message)
+    if state == _CANCELLED and not is_late:
+        raise TransientError(f"{connection.address.describe()}: {message}")
+    return Failure(state, message, int(position or 0) - 1)
