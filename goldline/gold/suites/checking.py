@@ -9,7 +9,8 @@ from goldline.gold.clock import freeze_clock
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, quote_name
 from goldline.gold.suites.guards import Reference
-from goldline.gold.suites.memory import MemorySandbox, write_insert
+from goldline.gold.suites.engines import open_suite_sandbox
+from goldline.errors import format_count
 from goldline.gold.suites.suite import Suite, SuiteDatabase, Tables
 
 # Shrinking runs a prediction many times, so a slow one keeps its whole database.
@@ -28,11 +29,19 @@ class Rejection:
 
 
 @dataclass(frozen=True)
+class Unchecked:
+    """A prediction that a suite can't judge, because it reads something for which generated rows can't stand in."""
+
+    reason: str
+    """A sentence about the prediction."""
+
+
+@dataclass(frozen=True)
 class Counterexample:
     """The proof of a rejection: a small database on which the gold and the prediction differ."""
 
     script: str
-    """A script for `sqlite3` that creates the database and runs the gold, and then the prediction."""
+    """A script for `sqlite3` or `psql` that runs the gold on that database, and then the prediction."""
     gold_answer: Answer
     predicted_answer: Answer | None
     """None if the prediction fails on this database."""
@@ -44,9 +53,8 @@ class SuiteChecker:
     """Runs predictions on the suites of one real database. Use it from one thread at a time."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        """Copy the schema and the limits of the real database's sandbox, which may be closed afterwards."""
-        self._sandbox = MemorySandbox(sandbox)
-        self._schema = self._sandbox.definitions
+        """Take the schema, the limits and the clock of the real database's sandbox, which must stay open."""
+        self._sandbox = open_suite_sandbox(sandbox)
 
     def __enter__(self) -> Self:
         return self
@@ -58,52 +66,49 @@ class SuiteChecker:
         self._sandbox.close()
 
     def check(self, suite: Suite, sql: str) -> Rejection | None:
+        """Return None unless the suite rejects an untrusted query. `examine` also says if it could not be checked."""
+        outcome = self.examine(suite, sql)
+        return outcome if isinstance(outcome, Rejection) else None
+
+    def examine(self, suite: Suite, sql: str) -> Rejection | Unchecked | None:
         """Return None if an untrusted query gives the gold's answer on every database of the suite."""
-        names = self._schema.find_names(sql)
+        names = self._sandbox.find_names(sql)
         for database in suite.databases:
             self._sandbox.load({name: rows for name, rows in database.tables.items() if name.lower() in names})
+            error = None
             try:
                 max_rows = None if suite.ignores_repeats else len(database.gold_rows) + 1
-                answer = self._sandbox.run(sql, max_rows=max_rows)
-            except QueryError as error:
-                if self._needs_unsupported_table(error) and not suite.has_trivial_answer:
-                    return None
-                return Rejection(suite, sql, database, error)
-            if not suite.is_same_answer(database.gold_rows, answer.rows):
-                return Rejection(suite, sql, database)
+                if suite.is_same_answer(database.gold_rows, self._sandbox.run(sql, max_rows=max_rows).rows):
+                    continue
+            except QueryError as failure:
+                error = failure
+            obstacle = self._sandbox.find_obstacle(sql, suite.gold_sql, error)
+            # To match an empty answer on the real database shows nothing, so it earns no benefit of the doubt.
+            return Unchecked(obstacle) if obstacle and not suite.has_trivial_answer else Rejection(suite, sql, database, error)
         return None
 
     def prove(self, rejection: Rejection) -> Counterexample:
         """Shrink a rejection's database to the rows that it needs, and write it as a script."""
         suite, sql = rejection.suite, rejection.sql
-        names = self._schema.find_names(suite.gold_sql) | self._schema.find_names(sql)
+        names = self._sandbox.find_names(suite.gold_sql) | self._sandbox.find_names(sql)
         names = _add_referenced_tables(names, suite.references)
         tables: Tables = {name: rows for name, rows in rejection.database.tables.items() if name.lower() in names}
         if rejection.error is None:
             tables = self._shrink(rejection, tables)
         self._sandbox.load(tables)
 
-        statements = [f"{sql};" for name, group in self._schema.tables.items() if name in names for sql in group]
-        statements += [f"{freeze_clock(view)};" for name, view in self._schema.views.items() if name in names]
-        statements += [write_insert(name, rows) for name, rows in tables.items() if rows]
-        queries = [("The gold", freeze_clock(suite.gold_sql))]
-        row_count = sum(map(len, tables.values()))
-        place = f"On a generated database of {row_count} row{'' if row_count == 1 else 's'}"
+        queries = [("The gold", suite.gold_sql)]
+        place = f"On a generated database of {format_count(sum(map(len, tables.values())), 'row')}"
         if rejection.error is None:
-            queries.append(("The prediction", freeze_clock(sql)))
+            queries.append(("The prediction", sql))
             predicted_answer = self._sandbox.run(sql)
             detail = f"{place}, the prediction and the gold give different answers."
         else:
-            # Users paste proofs into sqlite3, which has no sandbox, so a query that failed here is left out.
+            # Users paste proofs into a shell, which has no sandbox, so a query that failed here is left out.
             predicted_answer = None
             detail = f"{place}, the prediction fails: {rejection.error}"
-        script = "\n".join([*statements, format_script(*queries)])
+        script = self._sandbox.write_proof(names, queries)
         return Counterexample(script, self._sandbox.run(suite.gold_sql), predicted_answer, detail)
-
-    def _needs_unsupported_table(self, error: QueryError) -> bool:
-        """Return whether a query failed only because suites leave out a table, so that they can't judge it."""
-        missing = error.detail.lower().removeprefix("no such table: ").removeprefix("main.")
-        return missing in (*self._schema.unsupported, *self._schema.tables) and not missing.startswith("sqlite_")
 
     def _shrink(self, rejection: Rejection, tables: Tables) -> Tables:
         """Remove runs of rows, from long runs to single rows, for as long as the database stays a fair proof."""
@@ -127,10 +132,17 @@ class SuiteChecker:
         gold_rows, rows = self._run(suite.gold_sql), self._run(rejection.sql)
         if not gold_rows or rows is None or suite.is_same_answer(gold_rows, rows):
             return False
-        if any(self._run(_write_orphan_probe(rule)) != [] for rule in references):
+        # PostgreSQL refuses the probe of an undeclared key whose two sides have different types.
+        if any(self._run(self._write_orphan_probe(rule)) for rule in references):
             return False
         reversed_rows = self._run(suite.gold_sql, reverse_scans=True)
         return suite.guards.accept(gold_rows, self._run) and suite.guards.agree(gold_rows, reversed_rows)
+
+    def _write_orphan_probe(self, rule: Reference) -> str:
+        """Write a query that returns a row if a reference is broken."""
+        columns, keys = (", ".join(map(quote_name, names)) for names in (rule.columns, rule.parent_columns))
+        table, parent = map(self._sandbox.quote_table, (rule.table, rule.parent))
+        return f"SELECT 1 FROM {table} WHERE ({columns}) NOT IN (SELECT {keys} FROM {parent}) LIMIT 1"
 
     def _run(self, sql: str, reverse_scans: bool = False) -> list[Row] | None:
         try:
@@ -144,10 +156,3 @@ def _add_referenced_tables(names: set[str], references: Sequence[Reference]) -> 
     while parents := {rule.parent.lower() for rule in references if rule.table.lower() in names} - names:
         names = names | parents
     return names
-
-
-def _write_orphan_probe(rule: Reference) -> str:
-    """Write a query that returns a row if a reference is broken."""
-    columns, parent_columns = (", ".join(map(quote_name, names)) for names in (rule.columns, rule.parent_columns))
-    parents = f"SELECT {parent_columns} FROM {quote_name(rule.parent)}"
-    return f"SELECT 1 FROM {quote_name(rule.table)} WHERE ({columns}) NOT IN ({parents}) LIMIT 1"

@@ -137,7 +137,7 @@ def _make_link(
     else:
         # A search that takes too long finds no row, and to assume that there is none is the fair side.
         name, key = quote_name(table.columns[columns[0]].name), quote_name(parent.columns[parent_columns[0]].name)
-        values = f"SELECT {name} FROM {quote_name(table.name)} WHERE {name} IS NOT NULL"
+        values = f"SELECT {name} FROM {table.declared.quoted} WHERE {name} IS NOT NULL"
         covers = not parent.find_rows(sandbox, f"{key} NOT IN ({values})", 1)
     return Link(table.name, tuple(columns), parent.name, tuple(parent_columns), covers and bool(parent.rows))
 
@@ -151,7 +151,8 @@ def _measure_share_found(sandbox: Sandbox, table: TableProfile, position: int, p
         parent_values = parent.get_values([key])
     else:
         values = values[:_VALUES_LOOKED_UP]
-        condition = f"{quote_name(parent.columns[key].name)} IN ({', '.join(to_literal(value) for (value,) in values)})"
+        literals = ", ".join(to_literal(value, sandbox.dialect) for (value,) in values)
+        condition = f"{quote_name(parent.columns[key].name)} IN ({literals})"
         parent_values = [(row[key],) for row in parent.find_rows(sandbox, condition, 50 * _VALUES_LOOKED_UP)]
     known = set(map(_to_key, parent_values))
     return sum(_to_key(value) in known for value in values) / len(values)

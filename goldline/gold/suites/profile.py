@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from goldline.gold.catalog import Catalog
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.keys import Link, find_links
-from goldline.gold.suites.memory import Schema, connect_in_memory, read_schema
+from goldline.gold.suites.engines import read_schema
+from goldline.gold.suites.interface import Schema
 from goldline.gold.suites.tables import TableProfile, profile_table
 
 
@@ -24,7 +25,5 @@ class Profile:
 def profile_database(sandbox: Sandbox) -> Profile:
     """Profile a database. The work for each table and key is bounded, however many rows there are."""
     schema, catalog = read_schema(sandbox), sandbox.catalog
-    with closing(connect_in_memory(schema, schema.tables)) as connection:
-        created = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    tables = {table.name: profile_table(sandbox, table) for table in catalog.tables if table.name in created}
+    tables = {stored.table.name: profile_table(sandbox, stored) for stored in schema.list_stored_tables(sandbox)}
     return Profile(schema, catalog, tables, tuple(find_links(sandbox, catalog, tables)))

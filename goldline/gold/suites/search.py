@@ -16,7 +16,7 @@ from goldline.gold.suites.mutants import Mutant
 from goldline.gold.suites.plan import Plan
 from goldline.gold.suites.rows import Candidate
 from goldline.gold.suites.suite import Suite
-from goldline.gold.suites.workbench import Workbench
+from goldline.gold.suites.interface import Workbench
 
 _MAX_DATABASES = 5
 _MIN_DATABASES = 3
@@ -72,6 +72,7 @@ class Search:
         self._bench = bench
         self._random = random
         self._editor = Editor(plan, random)
+        self._gold_and_guards = [sql, *suite.guards.probes, *suite.guards.variants]
 
     def run(self) -> list[Trial]:
         """Return the chosen databases, strongest first, or none if no candidate was a fair test."""
@@ -122,7 +123,7 @@ class Search:
         """Load and yield a chain of edited candidates, with the gold's answers. An edit that empties it is undone."""
         for _ in range(_EDITS_PER_WALK):
             edited = self._editor.change_row(candidate)
-            if edited and self._bench.load(edited.tables):
+            if edited and self._bench.load(edited.tables, [self._sql]):
                 gold_rows = self._bench.run(self._sql)
                 if gold_rows and not is_trivial(gold_rows):
                     candidate = edited
@@ -192,13 +193,13 @@ class Search:
 
     def _run_gold(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer, or None if the candidate is not a fair test."""
-        if not self._bench.load(candidate.tables):
+        if not self._bench.load(candidate.tables, self._gold_and_guards):
             return None
         rows = self._bench.run(self._sql)
         return rows if rows and self._suite.guards.accept(rows, self._bench.run) else None
 
     def _find_rejected(self, gold_rows: list[Row], mutants: Sequence[Mutant]) -> list[Mutant]:
-        answers = ((mutant, self._bench.run(mutant.sql)) for mutant in mutants)
+        answers = zip(mutants, self._bench.run_all([mutant.sql for mutant in mutants]), strict=True)
         return [
             mutant
             for mutant, rows in answers

@@ -13,12 +13,11 @@ from goldline.gold.answers import Cell, Row
 from goldline.gold.catalog import Column, Table
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_name
+from goldline.gold.suites.interface import StoredTable
 from goldline.gold.suites.values import Domain, Format, infer_domain
 
 _ROWS_FROM_EACH_END = 1000
 _MAX_CELLS_FROM_EACH_END = 30_000
-_MAX_TEXT_LENGTH = 1000
-_MAX_BLOB_LENGTH = 16
 _MAX_LOOKUP_STEPS = 20_000_000
 _MAX_DEPENDENCY_COLUMNS = 40
 _MAX_CHANCE = 0.002
@@ -54,20 +53,26 @@ class Dependency(NamedTuple):
 class TableProfile:
     """What the real data shows about one table. Columns are referred to by their positions in `columns`."""
 
-    name: str
+    declared: Table
+    outputs: str
+    """The select list that reads a real row."""
     columns: tuple[ColumnProfile, ...]
     """The stored columns, without generated ones."""
     rows: tuple[Row, ...] = field(repr=False)
-    """The real rows, or those at both ends of a large table."""
+    """The real rows, or about 2,000 of a large table."""
     is_complete: bool
     """Whether `rows` is the whole table."""
     declared_keys: tuple[tuple[int, ...], ...]
     """The primary key and each UNIQUE constraint."""
     dependencies: tuple[Dependency, ...]
 
+    @cached_property
+    def name(self) -> str:
+        return self.declared.name
+
     def find_position(self, name: str) -> int | None:
-        """Return the position of the stored column with this name, ignoring case."""
-        return self._positions.get(name.lower())
+        """Return the position of the stored column with this name, or else of one whose name differs only in case."""
+        return self._positions.get(name, self._positions.get(name.lower()))
 
     def get_values(self, positions: Sequence[int]) -> list[Row]:
         """Return these columns of each real row in which none of them is NULL."""
@@ -89,13 +94,13 @@ class TableProfile:
 
     def find_rows(self, sandbox: Sandbox, condition: str, count: int, alias: str = "") -> list[Row]:
         """Return up to `count` real rows that meet a condition. A search that fails or takes too long finds none."""
-        source = f"{quote_name(self.name)} AS {quote_name(alias or self.name)}"
-        return _read_rows(sandbox, [column.name for column in self.columns], f"{source} WHERE {condition}", count)
+        source = f"{self.declared.quoted} AS {quote_name(alias or self.declared.bare_name)}"
+        return _read_rows(sandbox, f"SELECT {self.outputs} FROM {source} WHERE {condition} LIMIT {count}")
 
     @cached_property
     def stems(self) -> list[str]:
         """The table's simplified name, and its possible singular forms."""
-        name = simplify_name(self.name)
+        name = simplify_name(self.declared.bare_name)
         return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
 
     @cached_property
@@ -104,7 +109,8 @@ class TableProfile:
 
     @cached_property
     def _positions(self) -> dict[str, int]:
-        return {column.name.lower(): position for position, column in enumerate(self.columns)}
+        exact = {column.name: position for position, column in enumerate(self.columns)}
+        return {name.lower(): position for name, position in exact.items()} | exact
 
     @cached_property
     def _cells_by_column(self) -> list[Row]:
@@ -116,38 +122,30 @@ def simplify_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def profile_table(sandbox: Sandbox, table: Table) -> TableProfile:
+def profile_table(sandbox: Sandbox, stored: StoredTable) -> TableProfile:
     """Profile a table from a bounded number of its rows."""
-    generated = {row[1] for row in sandbox.run_pragma("table_xinfo", table.name) if row[6]}
-    stored = [column for column in table.columns if column.name not in generated]
-    names = [column.name for column in stored]
-    count = min(_ROWS_FROM_EACH_END, _MAX_CELLS_FROM_EACH_END // len(stored))
-    rows = _read_rows(sandbox, names, quote_name(table.name), 2 * count + 1)
+    names = [column.name for column in stored.columns]
+    count = min(_ROWS_FROM_EACH_END, _MAX_CELLS_FROM_EACH_END // len(names))
+    select = f"SELECT {stored.outputs} FROM {stored.table.quoted}"
+    rows = _read_rows(sandbox, f"{select} LIMIT {2 * count + 1}")
     is_complete = len(rows) <= 2 * count
-    if not is_complete:
-        rows = rows[:count] + _read_rows(sandbox, names, quote_name(table.name), count, reverse_scans=True)
+    # PostgreSQL can't read a table from its end without sorting it.
+    if not is_complete and sandbox.dialect == "sqlite":
+        rows = rows[:count] + _read_rows(sandbox, f"{select} LIMIT {count}", reverse_scans=True)
 
-    keys = [key for key in _read_declared_keys(sandbox, table) if set(key) <= set(names)]
-    cells_by_column = _transpose(rows, len(stored))
+    keys = [key for key in stored.keys if set(key) <= set(names)]
+    cells_by_column = _transpose(rows, len(names))
     columns = tuple(
         _profile_column(column, cells, is_key=(column.name,) in keys)
-        for column, cells in zip(stored, cells_by_column, strict=True)
+        for column, cells in zip(stored.columns, cells_by_column, strict=True)
     )
     declared_keys = tuple(tuple(map(names.index, key)) for key in keys)
     dependencies = _find_dependencies(columns, cells_by_column)
-    return TableProfile(table.name, columns, tuple(rows), is_complete, declared_keys, dependencies)
+    return TableProfile(stored.table, stored.outputs, columns, tuple(rows), is_complete, declared_keys, dependencies)
 
 
-def _read_rows(
-    sandbox: Sandbox, columns: Sequence[str], source: str, count: int, reverse_scans: bool = False
-) -> list[Row]:
-    """Read rows with their long values shortened, and with any bytes that aren't UTF-8 replaced."""
-    outputs = ", ".join(
-        f"CASE typeof({name}) WHEN 'text' THEN substr({name}, 1, {_MAX_TEXT_LENGTH})"
-        f" WHEN 'blob' THEN substr({name}, 1, {_MAX_BLOB_LENGTH}) ELSE {name} END"
-        for name in map(quote_name, columns)
-    )
-    sql = f"SELECT {outputs} FROM {source} LIMIT {count}"
+def _read_rows(sandbox: Sandbox, sql: str, reverse_scans: bool = False) -> list[Row]:
+    """Return a query's rows with any bytes that aren't UTF-8 replaced, or none if it fails or takes too long."""
     try:
         rows = sandbox.run(sql, max_steps=_MAX_LOOKUP_STEPS, reverse_scans=reverse_scans).rows
     except QueryError:
@@ -159,15 +157,6 @@ def _read_rows(
 
 def _transpose(rows: Sequence[Row], width: int) -> list[Row]:
     return list(zip(*rows, strict=True)) or [()] * width
-
-
-def _read_declared_keys(sandbox: Sandbox, table: Table) -> list[tuple[str, ...]]:
-    """Return the primary key and the columns of each unique index. An index on expressions has None among them."""
-    keys = [table.primary_key] if table.primary_key else []
-    for _, index, is_unique, _, is_partial in sandbox.run_pragma("index_list", table.name):
-        if is_unique and not is_partial:
-            keys.append(tuple(name for _, _, name in sandbox.run_pragma("index_info", index)))
-    return list(dict.fromkeys(keys))
 
 
 def _profile_column(column: Column, cells: Sequence[Cell], is_key: bool) -> ColumnProfile:

@@ -10,10 +10,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple, TypeAlias
 
-from goldline.errors import TransientError
-from goldline.gold.engines.postgres.connection import Connection, psycopg
+import psycopg
+from psycopg import pq
+from psycopg.pq.abc import PGconn, PGresult
 
-Result: TypeAlias = "psycopg.pq.abc.PGresult"
+from goldline.errors import TransientError
+from goldline.gold.engines.postgres.connection import Connection
+
 
 _JSONB = 3802
 _CANCELLED = "57014"
@@ -48,24 +51,24 @@ class Failure(NamedTuple):
         return self.state == _CANCELLED
 
 
-def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds: float) -> "list[Result | Failure]":
+def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds: float) -> list[PGresult | Failure]:
     """Return the outcome of each command, which may take `seconds`. Failures of the server are raised as `OSError`."""
-    outcomes: list[Result | Failure] = []
+    outcomes: list[PGresult | Failure] = []
     try:
         # A failed Execute makes the server skip the following ones, which are then sent again.
         while len(outcomes) < len(commands):
             start = time.monotonic()
-            for result in _exchange(connection.pgconn, commands[len(outcomes) :], seconds):
-                if result.status == psycopg.pq.ExecStatus.PIPELINE_ABORTED:
+            for result in _exchange(connection.raw.pgconn, commands[len(outcomes) :], seconds):
+                if result.status == pq.ExecStatus.PIPELINE_ABORTED:
                     break
-                is_error = result.status == psycopg.pq.ExecStatus.FATAL_ERROR
+                is_error = result.status == pq.ExecStatus.FATAL_ERROR
                 outcomes.append(_read_failure(connection, result, time.monotonic() - start >= seconds) if is_error else result)
     except psycopg.Error as error:
         raise TransientError(f"{connection.address.describe()}: {' '.join(str(error).split())}") from None
     return outcomes
 
 
-def _exchange(pgconn: "psycopg.pq.abc.PGconn", commands: Sequence[Prepare | Execute], seconds: float) -> "list[Result]":
+def _exchange(pgconn: PGconn, commands: Sequence[Prepare | Execute], seconds: float) -> list[PGresult]:
     """Send the commands inside a savepoint, undo all that they did, and return one result for each."""
     # For each result that will come, whether it is a command's. The others are those of statements around them.
     is_command: list[bool] = []
@@ -100,14 +103,14 @@ def _exchange(pgconn: "psycopg.pq.abc.PGconn", commands: Sequence[Prepare | Exec
     results = _receive(pgconn, len(is_command))
     pgconn.exit_pipeline_mode()
     for result, is_wanted in zip(results, is_command, strict=True):
-        if not is_wanted and result.status == psycopg.pq.ExecStatus.FATAL_ERROR:
+        if not is_wanted and result.status == pq.ExecStatus.FATAL_ERROR:
             raise psycopg.OperationalError(result.error_message.decode(errors="replace"))
     return [result for result, is_wanted in zip(results, is_command, strict=True) if is_wanted]
 
 
-def _receive(pgconn: "psycopg.pq.abc.PGconn", count: int) -> "list[Result]":
+def _receive(pgconn: PGconn, count: int) -> list[PGresult]:
     """Finish sending, and wait for `count` results. Waiting in Python and not in libpq lets Ctrl-C through."""
-    results: list[Result] = []
+    results: list[PGresult] = []
     with closing(selectors.DefaultSelector()) as selector:
         selector.register(socket := pgconn.socket, selectors.EVENT_READ)
         while len(results) < count:
@@ -118,19 +121,18 @@ def _receive(pgconn: "psycopg.pq.abc.PGconn", count: int) -> "list[Result]":
                     pgconn.consume_input()
             elif (result := pgconn.get_result()) is not None:
                 results.append(result)
-            elif pgconn.status == psycopg.pq.ConnStatus.BAD:
+            elif pgconn.status == pq.ConnStatus.BAD:
                 raise psycopg.OperationalError("the connection was lost")
     return results
 
 
-def _read_failure(connection: Connection, result: Result, is_late: bool) -> Failure:
+def _read_failure(connection: Connection, result: PGresult, is_late: bool) -> Failure:
     """Return a statement's own error, or raise that of the server. `is_late` says whether its time limit has passed."""
-    fields = psycopg.pq.DiagnosticField
-    state, message, position = (
-        (result.error_field(field) or b"").decode(errors="replace")
-        for field in (fields.SQLSTATE, fields.MESSAGE_PRIMARY, fields.STATEMENT_POSITION)
-    )
-    connection.raise_if_server_failure(state, message)
-    if state == _CANCELLED and not is_late:
-        raise TransientError(f"{connection.address.describe()}: {message}")
-    return Failure(state, message, int(position or 0) - 1)
+    try:
+        with connection.raising_failures():
+            raise psycopg.errors.error_from_result(result)
+    except psycopg.Error as error:
+        failure = Failure(error.sqlstate or "", error.diag.message_primary or "", int(error.diag.statement_position or 0) - 1)
+    if failure.is_timeout and not is_late:  # Someone cancelled it.
+        raise TransientError(f"{connection.address.describe()}: {failure.message}")
+    return failure

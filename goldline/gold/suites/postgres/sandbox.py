@@ -6,11 +6,11 @@ from functools import lru_cache
 from goldline.errors import InputError
 from goldline.gold.answers import Answer
 from goldline.gold.engines.postgres.sandbox import PostgresSandbox
-from goldline.gold.sandbox import QueryError
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line
-from goldline.gold.suites.engine import SuiteSandbox
+from goldline.gold.suites.interface import SuiteSandbox
 from goldline.gold.suites.postgres.pipeline import Failure
-from goldline.gold.suites.postgres.schema import PostgresSchema
+from goldline.gold.suites.postgres.schema import read_postgres_schema
 from goldline.gold.suites.postgres.shadowing import ShadowedQuery, read_parameter, shadow
 from goldline.gold.suites.suite import Tables
 
@@ -20,9 +20,10 @@ _CACHED_QUERIES = 64
 class ShadowSandbox(SuiteSandbox):
     """Runs each query with the loaded rows written into it. The real database's sandbox must stay open."""
 
-    def __init__(self, real: PostgresSandbox, schema: PostgresSchema) -> None:
+    def __init__(self, real: Sandbox) -> None:
+        assert isinstance(real, PostgresSandbox)
         self._real = real
-        self._schema = schema
+        self._schema = read_postgres_schema(real)
         self._tables: Tables = {}
         self._compile = lru_cache(_CACHED_QUERIES)(self._shadow_and_compile)
 

@@ -11,7 +11,7 @@ from goldline.gold.engines.postgres.references import find_references, shadow_ta
 from goldline.gold.engines.postgres.sandbox import PostgresSandbox
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_if_needed, quote_name, to_one_line, tokenize_sql
-from goldline.gold.suites.engine import MAX_TEXT_LENGTH, InlinedQuery, Schema, StoredTable
+from goldline.gold.suites.interface import MAX_TEXT_LENGTH, InlinedQuery, Schema, StoredTable
 
 _MAX_OTHER_LENGTH = 20_000
 """A longer value that is not text, such as a JSON document, can't be cut and is read as NULL."""
@@ -190,8 +190,9 @@ class PostgresSchema(Schema):
         return f"The gold calls {function}(), which reads the real tables." if function else None
 
 
-def read_schema(sandbox: PostgresSandbox) -> PostgresSchema:
+def read_postgres_schema(sandbox: Sandbox) -> PostgresSchema:
     """Read the schema in four queries, however many tables there are."""
+    assert isinstance(sandbox, PostgresSandbox)
     return sandbox.with_connection(lambda connection: _read_schema(connection, sandbox.catalog))
 
 

@@ -77,7 +77,7 @@ def read_parameter(table: ShadowTable, number: int) -> str:
 
 def encode_rows(rows: Sequence[Sequence[Cell]]) -> str:
     """Write rows as JSON. Floats become text, because JSON has no infinity."""
-    cells = [[repr(cell) if type(cell) is float else cell for cell in row] for row in rows]
+    cells = [[repr(cell) if isinstance(cell, float) else cell for cell in row] for row in rows]
     return json.dumps(cells, ensure_ascii=False, separators=(",", ":"))
 
 

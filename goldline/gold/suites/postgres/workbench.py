@@ -8,7 +8,8 @@ from itertools import count
 from goldline.gold.answers import Cell, Row
 from goldline.gold.engines.postgres.connection import Connection
 from goldline.gold.engines.postgres.sandbox import PostgresSandbox
-from goldline.gold.suites.engine import MAX_ANSWER_ROWS, Workbench
+from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Schema, Workbench
+from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.postgres.schema import PostgresSchema
 from goldline.gold.suites.postgres.shadowing import (
@@ -32,7 +33,8 @@ _statement_numbers = count()
 class PostgresWorkbench(Workbench):
     """Runs queries that derive from a gold which has passed the sandbox. They read no real rows."""
 
-    def __init__(self, sandbox: PostgresSandbox, schema: PostgresSchema) -> None:
+    def __init__(self, sandbox: Sandbox, schema: Schema) -> None:
+        assert isinstance(sandbox, PostgresSandbox) and isinstance(schema, PostgresSchema)
         self._sandbox = sandbox
         self._schema = schema
         self._queries: dict[str, ShadowedQuery] = {}
@@ -150,4 +152,4 @@ class PostgresWorkbench(Workbench):
                 self._endless.update([sql] if outcome.is_timeout else [])
             else:
                 is_too_large = outcome.ntuples >= MAX_ANSWER_ROWS
-                self._answers[sql] = None if is_too_large else list(self._sandbox.convert_rows(outcome, outcome.nfields))
+                self._answers[sql] = None if is_too_large else list(self._sandbox.convert(outcome, outcome.nfields)[1])

@@ -3,8 +3,8 @@
 import math
 import sqlite3
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,11 @@ from goldline.gold.answers import Cell, to_literal
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name, tokenize_sql
+from goldline.gold.catalog import Column, Table
+from goldline.gold.suites.interface import MAX_TEXT_LENGTH, InlinedQuery, Schema, StoredTable
 from goldline.gold.suites.suite import Tables
 
+_MAX_BLOB_LENGTH = 16
 _STORAGE_SUFFIXES = (
     "data",
     "idx",
@@ -34,7 +37,7 @@ _INDEXES = "SELECT tbl_name, sql FROM sqlite_master WHERE type = 'index' AND sql
 
 
 @dataclass(frozen=True)
-class Schema:
+class SqliteSchema(Schema):
     """The statements that recreate a database without its rows and triggers. All keys are lowercase names."""
 
     tables: dict[str, list[str]]
@@ -57,8 +60,24 @@ class Schema:
                     pending.append(self.views[name])
         return names
 
+    def list_stored_tables(self, sandbox: Sandbox) -> Iterator[StoredTable]:
+        assert isinstance(sandbox, SqliteSandbox)
+        with closing(connect_in_memory(self, self.tables)) as connection:
+            created = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        for table in sandbox.catalog.tables:
+            if table.name in created:
+                generated = {row[1] for row in sandbox.run_pragma("table_xinfo", table.name) if row[6]}
+                columns = [column for column in table.columns if column.name not in generated]
+                outputs = ", ".join(map(_write_sample, columns))
+                yield StoredTable(table, columns, _read_declared_keys(sandbox, table), outputs)
 
-def read_schema(sandbox: Sandbox) -> Schema:
+    def inline(self, sandbox: Sandbox, sql: str) -> InlinedQuery:
+        names = sandbox.tables_read(sql)
+        tables = sorted(name for name in names if name.lower() not in self.views)
+        return InlinedQuery(sandbox.freeze_clock(sandbox.expand_views(sql) if len(tables) < len(names) else sql), tables)
+
+
+def read_sqlite_schema(sandbox: SqliteSandbox) -> SqliteSchema:
     """Read the CREATE statements of the sandbox's database."""
     entries = sandbox.schema
     virtual = [name for name, entry in entries.items() if entry.sql.upper().startswith("CREATE VIRTUAL")]
@@ -68,10 +87,10 @@ def read_schema(sandbox: Sandbox) -> Schema:
     tables = {name: [entry.sql] for name, entry in entries.items() if name not in views and name not in unsupported}
     for table, sql in sandbox.run(_INDEXES).rows if tables else ():
         tables.get(str(table).lower(), []).append(str(sql))
-    return Schema(tables, views, frozenset(unsupported - views.keys()))
+    return SqliteSchema(tables, views, frozenset(unsupported - views.keys()))
 
 
-def connect_in_memory(schema: Schema, tables: Iterable[str], cached_statements: int = 0) -> sqlite3.Connection:
+def connect_in_memory(schema: SqliteSchema, tables: Iterable[str], cached_statements: int = 0) -> sqlite3.Connection:
     """Open a database that has the schema's views and these tables, all empty."""
     connection = sqlite3.connect(
         ":memory:", isolation_level=None, cached_statements=cached_statements, check_same_thread=False
@@ -96,44 +115,19 @@ def replace_rows(connection: sqlite3.Connection, tables: Tables) -> None:
             connection.executemany(f"INSERT OR ABORT INTO {quote_name(name)} VALUES ({placeholders})", rows)
 
 
-def write_insert(table: str, rows: Sequence[Sequence[Cell]]) -> str:
-    """Write an INSERT statement for a script, with one row on each line."""
-    values = ",\n".join(f"  ({', '.join(map(to_literal, row))})" for row in rows)
-    return f"INSERT INTO {quote_name(table)} VALUES\n{values};"
+def _read_declared_keys(sandbox: SqliteSandbox, table: Table) -> list[tuple[str, ...]]:
+    """Return the primary key and the columns of each unique index. An index on expressions has None among them."""
+    keys = [table.primary_key] if table.primary_key else []
+    for _, index, is_unique, _, is_partial in sandbox.run_pragma("index_list", table.name):
+        if is_unique and not is_partial:
+            keys.append(tuple(name for _, _, name in sandbox.run_pragma("index_info", index)))
+    return list(dict.fromkeys(keys))
 
 
-class MemorySandbox(SqliteSandbox):
-    """A sandbox with the schema and the limits of another, whose rows its owner can replace. Queries still can't."""
-
-    def __init__(self, real: Sandbox) -> None:
-        assert isinstance(real, SqliteSandbox)
-        self.definitions = read_schema(real)
-        super().__init__(real._path, real.limits, real.now)
-
-    def close(self) -> None:
-        self._connection.close()
-        super().close()
-
-    def load(self, tables: Tables) -> None:
-        """Make these the only rows of the database."""
-        self._trusted = True
-        # Loading is not a query, so the limits of the latest query must not stop it.
-        self._max_steps, self._cpu_deadline = sys.maxsize, math.inf
-        try:
-            self._connection.execute("PRAGMA query_only = OFF")
-            replace_rows(self._connection, tables)
-        except sqlite3.Error as error:
-            self._check_machine(error)
-            raise InputError(
-                f"{self._path}: the rows of a test suite don't fit this database: {error}.\n"
-                "Use the database that the suite was generated for, or build the dataset again."
-            ) from None
-        finally:
-            self._connection.execute("PRAGMA query_only = ON")
-            self._trusted = False
-
-    def _configure(self, path: Path) -> None:
-        """Swap the real file for an empty copy of its schema, and then protect that as any sandbox does."""
-        self._connection.close()
-        self._connection = connect_in_memory(self.definitions, self.definitions.tables)
-        super()._configure(path)
+def _write_sample(column: Column) -> str:
+    """Read a cell as it is, but with a long value shortened."""
+    name = quote_name(column.name)
+    return (
+        f"CASE typeof({name}) WHEN 'text' THEN substr({name}, 1, {MAX_TEXT_LENGTH})"
+        f" WHEN 'blob' THEN substr({name}, 1, {_MAX_BLOB_LENGTH}) ELSE {name} END"
+    )

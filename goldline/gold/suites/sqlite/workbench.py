@@ -5,24 +5,23 @@ from collections.abc import Sequence
 
 from goldline.gold.answers import Cell, Row
 from goldline.gold.failures import get_sqlite_code
-from goldline.gold.suites.memory import Schema, connect_in_memory, replace_rows
+from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Workbench
+from goldline.gold.suites.sqlite.schema import SqliteSchema, connect_in_memory, replace_rows
 from goldline.gold.suites.suite import Tables
 
 _STEPS_PER_CALLBACK = 10_000
 _MAX_STEPS_PER_QUERY = 1_000_000
 _MAX_STEPS = 50_000_000
-_MAX_ROWS = 2000
 _MAX_VALUE_BYTES = 2**20
 
 
-class Workbench:
-    """Runs one gold and the queries derived from it, on one candidate after another.
+class SqliteWorkbench(Workbench):
+    """A plain connection, because a sandbox compiles a query on every run, which would be most of the work.
 
-    A sandbox compiles a query on every run, which would be most of the generator's work. Here each is compiled once.
     The gold has already passed the sandbox, and this connection holds only generated rows.
     """
 
-    def __init__(self, schema: Schema, tables: Sequence[str]) -> None:
+    def __init__(self, schema: SqliteSchema, tables: Sequence[str]) -> None:
         self._connection = connect_in_memory(schema, tables, cached_statements=512)
         self._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
         self._connection.set_progress_handler(self._count_steps, _STEPS_PER_CALLBACK)
@@ -35,11 +34,9 @@ class Workbench:
 
     @property
     def is_spent(self) -> bool:
-        """Whether the queries have used up the steps that one gold's search may take."""
         return self._steps > _MAX_STEPS
 
-    def load(self, tables: Tables) -> bool:
-        """Make these the only rows, and return whether they meet the declared constraints."""
+    def load(self, tables: Tables, upcoming: Sequence[str] = ()) -> bool:
         self._step_limit = self._steps + _MAX_STEPS_PER_QUERY
         try:
             replace_rows(self._connection, tables)
@@ -49,25 +46,21 @@ class Workbench:
         return True
 
     def meets_checks(self, table: str, row: Sequence[Cell]) -> bool:
-        """Return whether a row meets its table's CHECK constraints. This removes any loaded rows."""
         return table not in self._checked or self.load({table: [row]})
 
-    def compiles(self, sql: str) -> bool:
-        """Return whether a query is valid. Call this before rows are loaded, when running a query costs nothing."""
-        return self.run(sql) is not None
+    def select_valid(self, queries: Sequence[str]) -> set[str]:
+        return {sql for sql in queries if self.run(sql) is not None}
 
     def run(self, sql: str) -> list[Row] | None:
-        """Return a query's rows, or None if it fails or is too large for a database this small."""
         self._step_limit = self._steps + _MAX_STEPS_PER_QUERY
         try:
-            rows = self._connection.execute(sql).fetchmany(_MAX_ROWS)
+            rows = self._connection.execute(sql).fetchmany(MAX_ANSWER_ROWS)
         except (sqlite3.Error, UnicodeError) as error:
             self._raise_if_interrupted(error)
             return None
-        return rows if len(rows) < _MAX_ROWS else None
+        return rows if len(rows) < MAX_ANSWER_ROWS else None
 
     def run_reversed(self, sql: str) -> list[Row] | None:
-        """Run a query with tables read from their last row, wherever the query leaves the direction open."""
         self._connection.execute("PRAGMA reverse_unordered_selects = ON")
         rows = self.run(sql)
         self._connection.execute("PRAGMA reverse_unordered_selects = OFF")
