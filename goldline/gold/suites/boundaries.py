@@ -5,14 +5,17 @@ from dataclasses import dataclass, field
 from random import Random
 
 from goldline.gold.answers import Cell, Row, to_literal
+from goldline.gold.clock import SANDBOX_TIME
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name
 from goldline.gold.suites.conditions import Comparison, RowFilter
 from goldline.gold.suites.tables import TableProfile
-from goldline.gold.suites.values import Domain, Format, shift_text, to_number
+from goldline.gold.suites.values import Domain, Format, is_date, shift_text, to_number
 
 _REAL_ROWS_PER_CONDITION = 4
 _MAX_CATEGORIES = 8
+_DAYS_INSIDE_A_PERIOD = (16, 35, 70)
+"""A period such as the last three months is often grouped by week or month, so it also gets dates this far inside."""
 MIN_ROWS_OF_FLAG = 12
 """A smaller table may have only two values in a column by chance."""
 
@@ -63,6 +66,14 @@ class BoundaryFinder:
         self.boundary.literals += [literal, self._domain.convert(literal)]
         if operator == "like":
             self._add_pattern(str(literal))
+        elif operator == "ilike":
+            self._add_loose_pattern(str(literal))
+        elif (
+            self._domain.format is Format.DATE
+            and is_date(literal)
+            and (comparison.is_computed or not comparison.is_direct)
+        ):
+            self._add_day(operator, str(literal))
         elif not comparison.is_direct:
             self._add_part(literal)
         elif operator in ("=", "!="):
@@ -81,11 +92,23 @@ class BoundaryFinder:
         boundary = self.boundary
         boundary.passing = [value for value in boundary.passing if value is not None]
         boundary.failing = [value for value in boundary.failing if value is not None]
+        if self._domain.format is Format.DATE and not any(map(self._is_in_future, self._domain.values)):
+            # "In the last 30 days" is as right with an end at today as without one, if nothing is dated later.
+            boundary.passing = [
+                value for value in boundary.passing if not self._is_in_future(value)
+            ] or boundary.passing
+            boundary.failing = [value for value in boundary.failing if not self._is_in_future(value)]
         values = dict.fromkeys(boundary.passing + boundary.failing)
         if values and self._table.columns[self._position].is_unique and not self._table.is_complete:
-            condition = f"{self._name} IN ({', '.join(map(to_literal, values))})"
+            condition = f"{self._name} IN ({', '.join(map(self._write, values))})"
             boundary.real_rows += self._table.find_rows(self._sandbox, condition, len(values))
         return boundary
+
+    def _write(self, value: Cell) -> str:
+        return to_literal(value, self._sandbox.dialect)
+
+    def _is_in_future(self, value: Cell) -> bool:
+        return is_date(value) and str(value).replace("T", " ")[:19] > (self._sandbox.now or SANDBOX_TIME).utc
 
     def _find_real_values(self, condition: str, alias: str = "") -> list[Cell]:
         rows = self._table.find_rows(self._sandbox, condition, _REAL_ROWS_PER_CONDITION, alias)
@@ -97,9 +120,9 @@ class BoundaryFinder:
         value = domain.convert(literal)
         if value is None or not domain.is_quantity:
             # The column may hold a marker, such as 'n/a', which is not in its usual format.
-            found = self._find_real_values(f"{self._name} = {to_literal(literal)}")
+            found = self._find_real_values(f"{self._name} = {self._write(literal)}")
             if not found and isinstance(literal, str):
-                loose = f"lower(trim({self._name})) = lower(trim({to_literal(literal)}))"
+                loose = f"lower(trim({self._name})) = lower(trim({self._write(literal)}))"
                 if self._table.find_rows(self._sandbox, loose, 1):
                     boundary.misspelled = literal
             value = found[0] if found else value
@@ -142,19 +165,46 @@ class BoundaryFinder:
             inside += [domain.shift(literal, direction * steps) for steps in (2, 3, 7)]
         if not any(inside):
             self._add_part(literal)
-            outside += self._find_real_values(f"NOT {self._name} {operator} {to_literal(literal)}")
+            outside += self._find_real_values(f"NOT {self._name} {operator} {self._write(literal)}")
             value = value if domain.fits(value) else None
-        inside += self._find_real_values(f"{self._name} {operator} {to_literal(literal)}")[:2]
+        inside += self._find_real_values(f"{self._name} {operator} {self._write(literal)}")[:2]
         (inside if operator.endswith("=") else outside).extend([value] * 2)
         boundary.passing += inside
         boundary.failing += outside
+
+    def _add_day(self, operator: str, literal: str) -> None:
+        """Add dates around a time that the gold computes, or compares with a column's day, week or month."""
+        domain, boundary = self._domain, self.boundary
+        same_day = domain.shift(literal[:10], 0)
+        if operator in ("=", "!="):
+            self._add_equality(same_day, is_wanted=operator == "=")
+            # The value may stand for a whole month.
+            boundary.failing += [domain.shift(same_day, days) for days in (-20, 20, 40)]
+            return
+        self._add_range(operator, literal)
+        direction = 1 if operator.startswith(">") else -1
+        boundary.passing += [domain.shift(same_day, direction * days) for days in _DAYS_INSIDE_A_PERIOD]
+        # The day itself is on either side, depending on the operator and the time of day.
+        boundary.failing += [same_day, domain.convert(f"{literal[:10]} 00:00:00")]
+
+    def _add_loose_pattern(self, pattern: str) -> None:
+        """Add values for a pattern that ignores case, in the spelling of the real data."""
+        piece = pattern.strip("%")
+        found = [str(value) for value in self._find_real_values(f"{self._name} ILIKE {self._write(pattern)}")]
+        if found and all(value.lower() == piece.lower() for value in found):
+            # The pattern is only a forgiving way to look up one value, and `=` is as right.
+            self._add_equality(found[0], is_wanted=True)
+            return
+        spellings = (re.search(re.escape(piece), value, re.IGNORECASE) for value in found)
+        spelling = next((match[0] for match in spellings if match), piece)
+        self._add_pattern(pattern.replace(piece, spelling) if piece else pattern)
 
     def _add_pattern(self, pattern: str) -> None:
         """Add values that have a LIKE pattern's text in different places, of which only some match it."""
         piece = re.sub("[%*]", "", pattern).replace("_", "a")
         if piece == pattern:
             # LIKE ignores case, so the real data decides how the value is spelled.
-            found = self._find_real_values(f"{self._name} LIKE {to_literal(pattern)}")
+            found = self._find_real_values(f"{self._name} LIKE {self._write(pattern)}")
             self._add_equality(found[0] if found else pattern, is_wanted=True)
         elif piece and self._domain.format is not Format.NUMBER:
             wildcards = {"%": ".*", "*": ".*", "_": "."}

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from goldline.gold.answers import Answer, Cell, Row
-from goldline.gold.clock import freeze_clock
-from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.sql_text import format_script, quote_name
-from goldline.gold.suites.guards import Reference
-from goldline.gold.suites.engines import open_suite_sandbox
 from goldline.errors import format_count
+from goldline.gold.answers import Answer, Cell, Row
+from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.sql_text import quote_name
+from goldline.gold.suites.engines import open_suite_sandbox
+from goldline.gold.suites.guards import Reference
 from goldline.gold.suites.suite import Suite, SuiteDatabase, Tables
 
 # Shrinking runs a prediction many times, so a slow one keeps its whole database.
@@ -84,7 +83,11 @@ class SuiteChecker:
                 error = failure
             obstacle = self._sandbox.find_obstacle(sql, suite.gold_sql, error)
             # To match an empty answer on the real database shows nothing, so it earns no benefit of the doubt.
-            return Unchecked(obstacle) if obstacle and not suite.has_trivial_answer else Rejection(suite, sql, database, error)
+            return (
+                Unchecked(obstacle)
+                if obstacle and not suite.has_trivial_answer
+                else Rejection(suite, sql, database, error)
+            )
         return None
 
     def prove(self, rejection: Rejection) -> Counterexample:

@@ -19,6 +19,7 @@ from goldline.gold.parsing.clauses import (
 )
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.parsing.names import NameResolver, Value
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.suites.keys import Place
 from goldline.gold.suites.profile import Profile
 
@@ -31,6 +32,7 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.LTE: "<=",
     exp.Like: "like",
     exp.Glob: "like",
+    exp.ILike: "ilike",
 }
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
 
@@ -43,6 +45,8 @@ class Comparison(NamedTuple):
     literal: Cell
     is_direct: bool
     """Whether the column's own value is compared, and not a function of it."""
+    is_computed: bool = False
+    """Whether the literal is the value of an expression, such as `CURRENT_DATE - 30`."""
 
 
 class RowFilter(NamedTuple):
@@ -99,13 +103,14 @@ class Demands:
     """Whether the query looks for rows that have no related rows, by NOT IN, EXCEPT, EXISTS or an outer join."""
 
 
-def read_demands(tree: exp.Expr, resolver: NameResolver, profile: Profile) -> Demands:
-    """Return what a parsed gold query asks of the data."""
-    return _DemandReader(resolver, profile).read(tree)
+def read_demands(tree: exp.Expr, resolver: NameResolver, profile: Profile, sandbox: Sandbox) -> Demands:
+    """Return what a parsed gold query asks of the data. The sandbox evaluates its constant expressions."""
+    return _DemandReader(resolver, profile, sandbox).read(tree)
 
 
 class _DemandReader:
-    def __init__(self, resolver: NameResolver, profile: Profile) -> None:
+    def __init__(self, resolver: NameResolver, profile: Profile, sandbox: Sandbox) -> None:
+        self._sandbox = sandbox
         self._resolver = resolver
         self._profile = profile
         self._demands = Demands()
@@ -121,8 +126,9 @@ class _DemandReader:
                 left, right = map(self._resolver.get_output_values, (node.this, node.expression))
                 for pair in zip(left, right, strict=False):
                     self._add_join(*pair)
-            elif isinstance(node, exp.Limit | exp.Offset) and node.expression.is_int:
-                demands.limit += max(int(node.expression.to_py()), 0)
+            elif isinstance(node, exp.Limit | exp.Offset | exp.Fetch):
+                count = node.args.get("count") or node.expression
+                demands.limit += max(int(count.to_py()), 0) if count and count.is_int else 0
             elif isinstance(node, exp.Is | exp.Coalesce):
                 demands.null_tested += self._locate_all([node.this] if node.this else [])
             elif isinstance(node, exp.Predicate):
@@ -156,6 +162,16 @@ class _DemandReader:
             return int(node.to_py()) if node.is_int else float(node.to_py())
         return node.name if node.is_string else None
 
+    def _evaluate(self, node: exp.Expr) -> Cell:
+        """Return the value of an expression that reads no column, such as `date('now', '-30 days')`, or else None."""
+        if not _is_constant(node):
+            return None
+        try:
+            rows = self._sandbox.run(f"SELECT {to_sql(node)}").rows
+        except QueryError:
+            return None
+        return rows[0][0] if len(rows) == 1 and not isinstance(rows[0][0], bool) else None
+
     def _list_tests(self, node: exp.Expr) -> Iterator[tuple[exp.Expr, str, exp.Expr]]:
         """Yield a predicate's subject, operator and operand. BETWEEN and IN have several."""
         if isinstance(node, exp.Between):
@@ -165,19 +181,26 @@ class _DemandReader:
             for operand in filter(None, [*node.expressions, node.args.get("query")]):
                 yield node.this, "=", operand
         elif operator := _OPERATORS.get(type(node)):
-            if self._read_literal(node.this) is None:
+            if operator == "like" and self._ignores_case(node.this):
+                operator = "ilike"
+            if self._read_literal(node.this) is None and not _is_constant(node.this):
                 yield node.this, operator, node.expression
             else:
                 yield node.expression, _MIRRORED.get(operator, operator), node.this
+
+    def _ignores_case(self, subject: exp.Expr) -> bool:
+        """Return whether the subject of a LIKE is PostgreSQL's other way to write ILIKE."""
+        return self._sandbox.dialect == "postgres" and isinstance(subject, exp.Lower | exp.Upper)
 
     def _read_predicate(self, node: exp.Expr) -> None:
         select = node.find_ancestor(exp.Select)
         is_direct = True
         for subject, operator, operand in self._list_tests(node):
             literal = self._read_literal(operand)
-            if literal is not None:
+            constant = self._evaluate(operand) if literal is None else literal
+            if constant is not None:
                 value = self._resolver.resolve_alias(select, subject) if select and not subject.is_int else subject
-                self._add_comparison(value, operator, literal)
+                self._add_comparison(value, operator, constant, is_computed=literal is None)
                 if isinstance(node, exp.In) or isinstance(node.parent, exp.Or):
                     self._demands.alternatives += self._locate_all([value])
             elif operator == "=":
@@ -186,18 +209,18 @@ class _DemandReader:
                     self._add_join(subject, output)
             elif (left := self._locate(subject)) and (right := self._locate(operand)):
                 self._demands.inequalities.append((left, right))
-            is_direct &= operator != "like" and literal is not None and self._locate(subject) is not None
+            is_direct &= "like" not in operator and literal is not None and self._locate(subject) is not None
         if not is_direct:
             self._add_filter(node)
 
-    def _add_comparison(self, subject: Value, operator: str, literal: Cell) -> None:
+    def _add_comparison(self, subject: Value, operator: str, literal: Cell, is_computed: bool) -> None:
         places = self._locate_all([subject])
         is_direct = bool(places)
         if not places and isinstance(subject, exp.Expr) and not subject.find(exp.Count):
             places = self._locate_all(walk_outside_subqueries(subject))
             # An aggregate of a group with one row is that row's value.
             is_direct = is_aggregate(subject) and self._locate(subject.this) is not None
-        self._demands.comparisons += [Comparison(place, operator, literal, is_direct) for place in places]
+        self._demands.comparisons += [Comparison(place, operator, literal, is_direct, is_computed) for place in places]
         if isinstance(subject, exp.Sum | exp.Avg) and is_direct and isinstance(literal, int):
             # With rows of half the value, a group's sum, average and maximum fall on different sides of it.
             self._demands.comparisons.append(Comparison(places[0], operator, literal // 2, is_direct))
@@ -272,6 +295,10 @@ class _DemandReader:
                 ]
                 if len(places) > 1 and places[0] != places[-1]:
                     self._demands.joins.append((places[0], places[-1]))
+
+
+def _is_constant(node: exp.Expr) -> bool:
+    return not node.find(exp.Column, exp.Select, exp.AggFunc, exp.Window, exp.Star, exp.Any, exp.All, exp.Null)
 
 
 def _group_by_table(places: Iterable[Place]) -> list[tuple[Place, ...]]:

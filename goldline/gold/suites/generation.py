@@ -9,7 +9,6 @@ from random import Random
 from sqlglot import exp
 
 from goldline.gold.answers import Answer
-from goldline.gold.clock import freeze_clock
 from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import iter_selects
 from goldline.gold.parsing.editing import parse_query
@@ -17,6 +16,7 @@ from goldline.gold.parsing.names import NameResolver
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line, tokenize_sql
 from goldline.gold.suites.conditions import Demands, read_demands
+from goldline.gold.suites.engines import open_workbench
 from goldline.gold.suites.guards import Guards, is_trivial
 from goldline.gold.suites.mutants import make_mutants
 from goldline.gold.suites.plan import Plan, Planner
@@ -24,7 +24,6 @@ from goldline.gold.suites.probes import write_probes, write_variants
 from goldline.gold.suites.profile import Profile, profile_database
 from goldline.gold.suites.search import Search, Trial
 from goldline.gold.suites.suite import Suite, SuiteDatabase
-from goldline.gold.suites.workbench import Workbench
 
 _MAX_SHARE_SURVIVING = 0.5
 _SURVIVORS_ALLOWED = 5
@@ -46,12 +45,14 @@ class SuiteGenerator:
 
         The gold is run on the real database unless `real_answer` is given, and `QueryError` is raised if it fails.
         """
-        gold_sql = to_one_line(gold_sql)
-        names = self._sandbox.tables_read(gold_sql)
-        real_answer = real_answer or self._sandbox.run(gold_sql)
-        tables = sorted(name for name in names if name.lower() not in self._profile.schema.views)
-        sql = freeze_clock(self._sandbox.expand_views(gold_sql) if len(tables) < len(names) else gold_sql)
-        tree = parse_query(sql)
+        gold_sql = to_one_line(gold_sql, self._sandbox.dialect)
+        return self._sandbox.on_same_data(
+            lambda _: self._generate(gold_sql, real_answer or self._sandbox.run(gold_sql))
+        )
+
+    def _generate(self, gold_sql: str, real_answer: Answer) -> Suite:
+        sql, tables = self._profile.schema.inline(self._sandbox, gold_sql)
+        tree = parse_query(sql, self._sandbox.dialect)
         if problem := self._find_problem(sql, tables):
             return Suite(gold_sql, problem=problem)
         if tree is None:
@@ -59,7 +60,7 @@ class SuiteGenerator:
 
         resolver = NameResolver(self._profile.catalog)
         try:
-            demands = read_demands(tree, resolver, self._profile)
+            demands = read_demands(tree, resolver, self._profile, self._sandbox)
             probes, variants = list(write_probes(tree, resolver)), write_variants(tree, resolver)
         except Exception as error:  # Syntax that the analysis doesn't expect must not stop a whole build.
             raise_if_machine_failure(error)
@@ -82,12 +83,20 @@ class SuiteGenerator:
         random = Random(suite.gold_sql.encode(errors="replace"))
         planner = Planner(self._sandbox, self._profile, tables, demands, random)
         plan = planner.make_plan()
-        mutants = make_mutants(sql, [self._profile.tables[name] for name in tables], random, suite.ignores_repeats)
+        profiles = [self._profile.tables[name] for name in tables]
+        mutants = make_mutants(sql, profiles, random, suite.ignores_repeats, self._sandbox.dialect)
         planned = [table.profile.name for table in plan.core + plan.others]
-        with closing(Workbench(self._profile.schema, planned)) as bench:
-            mutants = [mutant for mutant in mutants if bench.compiles(mutant.sql)]
-            probes = list(filter(bench.compiles, suite.guards.probes))
-            suite = replace(suite, guards=replace(suite.guards, probes=probes))
+        with closing(open_workbench(self._sandbox, self._profile.schema, planned)) as bench:
+            guards = suite.guards
+            valid = bench.select_valid([sql, *(mutant.sql for mutant in mutants), *guards.probes, *guards.variants])
+            if sql not in valid:
+                return Suite(suite.gold_sql, problem="The gold can't run on generated rows.")
+            mutants = [mutant for mutant in mutants if mutant.sql in valid]
+            # A probe may be part of a correlated subquery, and a variant may sort by a type that has no order.
+            probes, variants = (
+                [query for query in group if query in valid] for group in (guards.probes, guards.variants)
+            )
+            suite = replace(suite, guards=replace(guards, probes=probes, variants=variants))
             trials = Search(suite, sql, plan, mutants, bench, random).run()
             if not trials:
                 plan = planner.make_plan(is_relaxed=True)
@@ -112,9 +121,11 @@ class SuiteGenerator:
             return "The gold reads no table."
         if unsupported := [name for name in tables if name not in self._profile.tables]:
             return f"Rows can't be generated for {unsupported[0]}, which is not an ordinary table."
-        tokens = tokenize_sql(sql)
+        tokens = tokenize_sql(sql, self._sandbox.dialect)
         calls = {token.unquoted.lower() for token, after in pairwise(tokens) if after.text == "("}
-        return "The gold's answer is random." if calls & {"random", "randomblob"} else None
+        if calls & {"random", "randomblob", "random_normal"}:
+            return "The gold's answer is random."
+        return self._profile.schema.find_problem(sql)
 
     def _passes_on_real(self, suite: Suite, real_answer: Answer, mutant: str) -> bool:
         try:

@@ -117,6 +117,6 @@ class Schema(ABC):
     def inline(self, sandbox: Sandbox, sql: str) -> InlinedQuery:
         """Write a gold's views and clock into it, for the generator to analyse and mutate."""
 
-    def find_problem(self, sandbox: Sandbox, sql: str) -> str | None:
+    def find_problem(self, sql: str) -> str | None:
         """Say why this engine can't run a gold on generated rows, or return None if it can."""
         return None

@@ -4,14 +4,17 @@ They are edits of the query's tokens, which is far quicker than writing out an e
 valid SQL, and the caller leaves those out.
 """
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date, timedelta
 from random import Random
 from typing import NamedTuple
 
 from goldline.gold.answers import to_literal
-from goldline.gold.sql_text import TextEdit, Token, apply_edits, quote_if_needed, tokenize_sql
+from goldline.gold.sql_text import DialectName, TextEdit, Token, apply_edits, quote_if_needed, tokenize_sql
 from goldline.gold.suites.tables import TableProfile
-from goldline.gold.suites.values import Format, to_number
+from goldline.gold.suites.values import Format, is_date, to_number
 
 _MAX_MUTANTS = 150
 _SWAPS_PER_COLUMN = 3
@@ -31,6 +34,9 @@ _REPLACEMENTS = {
     "not": ("",),
     "in": ("NOT IN",),
     "like": ("NOT LIKE", "="),
+    "ilike": ("NOT ILIKE", "="),
+    "true": ("FALSE",),
+    "false": ("TRUE",),
     "exists": ("NOT EXISTS",),
     "distinct": ("",),
     "asc": ("DESC",),
@@ -51,6 +57,7 @@ _OTHER_AGGREGATES = {
     "avg": ("sum", "max", "min"),
     "count": ("sum",),
 }
+_DURATION = re.compile(r"([+-]?)([0-9]+)( *(?:second|minute|hour|day|week|month|year)s?)", re.IGNORECASE)
 _SET_OPERATORS = {"union", "intersect", "except"}
 _JOIN_WORDS = {"join", "inner", "left", "right", "full", "cross", "natural"}
 _CLAUSE_WORDS = {"select", "from", "on", "where", "group", "having", "window", "order", "limit"}
@@ -80,21 +87,23 @@ class _Clause(NamedTuple):
         return self.tokens[-1].stop
 
 
-def make_mutants(sql: str, tables: Sequence[TableProfile], random: Random, ignores_repeats: bool) -> list[Mutant]:
+def make_mutants(
+    sql: str, tables: Sequence[TableProfile], random: Random, ignores_repeats: bool, dialect: DialectName
+) -> list[Mutant]:
     """Return the distinct mutants of a query that reads these tables. With `ignores_repeats`, none adds DISTINCT."""
-    tokens = tokenize_sql(sql)
+    tokens = tokenize_sql(sql, dialect)
     clauses = list(_find_clauses(tokens))
     join_tokens = {token for clause in clauses if clause.keyword == "on" for token in clause.tokens}
     common_edits = [
         *(_replace(token, _COMMON_SLIPS[token.lower]) for token in tokens if token.lower in _COMMON_SLIPS),
-        *_edit_literals(tokens),
+        *_edit_literals(tokens, dialect),
         *_drop_set_operands(sql, tokens),
         *(edit for clause in clauses if clause.keyword in ("where", "having") for edit in _edit_clause(clause)),
     ]
     edits = [
         *_edit_operators(tokens, join_tokens),
-        *_edit_columns(tokens, join_tokens, tables, random),
-        *_edit_extremes(sql, clauses, tables),
+        *_edit_columns(tokens, join_tokens, tables, random, dialect),
+        *_edit_extremes(sql, clauses, tables, dialect),
         *(edit for clause in clauses for edit in _edit_clause(clause)),
     ]
     if not ignores_repeats and tokens[0].lower == "select" and not any(c.keyword == "group" for c in clauses):
@@ -133,16 +142,19 @@ def _edit_operators(tokens: Sequence[Token], join_tokens: set[Token]) -> Iterato
             yield from (_replace(token, text) for text in _REPLACEMENTS.get(token.lower, ()))
 
 
-def _edit_literals(tokens: Sequence[Token]) -> Iterator[TextEdit]:
-    """Move numbers by one, change patterns, and make each text in a comparison match nothing."""
+def _edit_literals(tokens: Sequence[Token], dialect: DialectName) -> Iterator[TextEdit]:
+    """Move numbers and durations by one, change patterns, and make each text in a comparison match nothing."""
     for index, token in enumerate(tokens[1:], 1):
         previous = tokens[index - 1].lower
-        is_text = token.kind == "string" or (token.text[0] == '"' and previous in ("=", "!=", "<", ">", "like"))
+        is_quoted_text = dialect == "sqlite" and token.text[0] == '"' and previous in ("=", "!=", "<", ">", "like")
+        is_text = token.kind == "string" or is_quoted_text
         number = to_number(token.unquoted) if is_text or token.kind == "number" else None
         if number is not None:
             for moved in (number + 1, number - 1):
                 yield _replace(token, to_literal(str(moved) if is_text else moved))
-        elif is_text and previous == "like":
+        elif is_text and (times := _move_time(token.unquoted, dialect)):
+            yield from (_replace(token, to_literal(time)) for time in times)
+        elif is_text and previous in ("like", "ilike"):
             piece = token.unquoted.strip("%")
             yield from (_replace(token, to_literal(text)) for text in (f"%{piece}", f"{piece}%", f"%{piece}%"))
         elif is_text:
@@ -153,8 +165,23 @@ def _edit_literals(tokens: Sequence[Token]) -> Iterator[TextEdit]:
             yield TextEdit(token.start, high.stop, f"<= {high.text}")
 
 
+def _move_time(text: str, dialect: DialectName) -> list[str]:
+    """Return a duration such as '30 days' with one unit more and less, and on PostgreSQL a date's two neighbours."""
+    if duration := _DURATION.fullmatch(text):
+        return [f"{duration[1]}{abs(int(duration[2]) + change)}{duration[3]}" for change in (1, -1)]
+    # SQLite compares dates as text, so there any other text will do.
+    with suppress(OverflowError):
+        if dialect == "postgres" and is_date(text):
+            return [f"{date.fromisoformat(text[:10]) + timedelta(days)}{text[10:]}" for days in (1, -1)]
+    return []
+
+
 def _edit_columns(
-    tokens: Sequence[Token], join_tokens: set[Token], tables: Sequence[TableProfile], random: Random
+    tokens: Sequence[Token],
+    join_tokens: set[Token],
+    tables: Sequence[TableProfile],
+    random: Random,
+    dialect: DialectName,
 ) -> Iterator[TextEdit]:
     """Put other columns of the same table in each column's place, and count or sum one in place of rows.
 
@@ -164,10 +191,10 @@ def _edit_columns(
         if token.text == "*" and tokens[index - 2].lower == "count":
             names = [column.name for table in tables for column in table.columns if not column.is_unique]
             for name in random.sample(names, min(len(names), _SWAPS_PER_COLUMN)):
-                yield _replace(token, f"DISTINCT {quote_if_needed(name)}")
+                yield _replace(token, f"DISTINCT {quote_if_needed(name, dialect)}")
             names = [column.name for column in tables[-1].columns if column.domain.format is Format.NUMBER]
             for name in names[-_SWAPS_PER_COLUMN:]:
-                yield TextEdit(tokens[index - 2].start, token.stop, f"sum({quote_if_needed(name)}")
+                yield TextEdit(tokens[index - 2].start, token.stop, f"sum({quote_if_needed(name, dialect)}")
         if token.kind not in ("word", "quoted") or tokens[index - 1].lower in ("from", "join", "as"):
             continue
         for table in tables:
@@ -177,7 +204,7 @@ def _edit_columns(
                 is_key = tokens[index - (3 if tokens[index - 1].text == "." else 1)].lower == "by"
                 names = [column.name for column in others if is_key or column.domain.format is own.domain.format]
                 for name in random.sample(names, min(len(names), 1 if token in join_tokens else _SWAPS_PER_COLUMN)):
-                    yield _replace(token, quote_if_needed(name))
+                    yield _replace(token, quote_if_needed(name, dialect))
 
 
 def _edit_clause(clause: _Clause) -> Iterator[TextEdit]:
@@ -187,8 +214,8 @@ def _edit_clause(clause: _Clause) -> Iterator[TextEdit]:
         yield TextEdit(clause.start, clause.stop, "")
     if clause.keyword == "order":
         yield from (TextEdit(clause.start, clause.stop, f"ORDER BY 1{direction}") for direction in ("", " DESC"))
-    if clause.keyword == "order" and clause.tokens[-1].lower not in ("asc", "desc"):
-        yield TextEdit(clause.stop, clause.stop, " DESC")
+    if clause.keyword == "order" and (last := _get_direction(clause)).lower not in ("asc", "desc"):
+        yield TextEdit(last.stop, last.stop, " DESC")
     if clause.keyword in ("select", "from", "limit") or len(clause.tokens) < 3:
         return
     body = clause.tokens[2:] if clause.keyword in ("group", "order") else clause.tokens[1:]
@@ -197,6 +224,11 @@ def _edit_clause(clause: _Clause) -> Iterator[TextEdit]:
         yield TextEdit(body[0].start, separators[0].stop, "")
         stops = [*(token.start for token in separators[1:]), clause.stop]
         yield from (TextEdit(token.start, stop, "") for token, stop in zip(separators, stops, strict=True))
+
+
+def _get_direction(order: _Clause) -> Token:
+    """Return the last token of an ORDER BY before any NULLS FIRST or NULLS LAST. That is where a direction stands."""
+    return order.tokens[-3 if order.tokens[-2].lower == "nulls" else -1]
 
 
 def _drop_set_operands(sql: str, tokens: Sequence[Token]) -> Iterator[TextEdit]:
@@ -209,20 +241,28 @@ def _drop_set_operands(sql: str, tokens: Sequence[Token]) -> Iterator[TextEdit]:
             yield TextEdit(token.start, stop, "")
 
 
-def _edit_extremes(sql: str, clauses: Sequence[_Clause], tables: Sequence[TableProfile]) -> Iterator[TextEdit]:
+def _edit_extremes(
+    sql: str, clauses: Sequence[_Clause], tables: Sequence[TableProfile], dialect: DialectName
+) -> Iterator[TextEdit]:
     """Rewrite an outer `ORDER BY column LIMIT 1` with a min() or max() that is applied to the wrong rows."""
     outer = {clause.keyword: clause for clause in clauses if clause.tokens[0].depth == 0}
     if not {"from", "order", "limit"} <= outer.keys() or "group" in outer:
         return
-    key_tokens = [token for token in outer["order"].tokens[2:] if token.lower not in ("asc", "desc")]
+    direction = _get_direction(outer["order"])
+    key_tokens = [
+        token
+        for token in outer["order"].tokens[2:]
+        if token.start <= direction.start and token.lower not in ("asc", "desc")
+    ]
     key = sql[key_tokens[0].start : key_tokens[-1].stop]
-    function = "max" if outer["order"].tokens[-1].lower == "desc" else "min"
+    function = "max" if direction.lower == "desc" else "min"
     start = outer["order"].start
     if where := outer.get("where"):
         extreme = f"SELECT {function}({key}) {sql[outer['from'].start : where.stop]}"
         yield TextEdit(where.start, len(sql), f"WHERE {key} = ({extreme})")
     for table in tables:
         if table.find_position(key_tokens[-1].unquoted) is not None:
-            extreme = f"SELECT {function}({key_tokens[-1].text}) FROM {quote_if_needed(table.name)}"
+            name = ".".join(quote_if_needed(part, dialect) for part in table.declared.name_parts)
+            extreme = f"SELECT {function}({key_tokens[-1].text}) FROM {name}"
             if where or len(tables) > 1:
                 yield TextEdit(start, len(sql), f"{'AND' if where else 'WHERE'} {key} = ({extreme})")

@@ -15,10 +15,12 @@ from goldline.gold.parsing.clauses import (
     get_post_grouping_parts,
     is_aggregate,
 )
-from goldline.gold.parsing.editing import EditedQuery, to_sql, verbatim
+from goldline.gold.parsing.editing import EditedQuery, get_dialect, to_sql, verbatim
 from goldline.gold.parsing.names import NameResolver, ResolvedColumn, Value
-from goldline.gold.sql_text import add_ctes
+from goldline.gold.sql_text import DialectName, add_ctes
 from goldline.gold.ties import make_tie_breakers
+
+_TAKES_ROWS = (exp.From, exp.Join, exp.Lateral, exp.SetOperation, exp.Exists, exp.Any, exp.All, exp.Subquery)
 
 
 def write_variants(tree: exp.Expr, resolver: NameResolver) -> list[str]:
@@ -29,10 +31,11 @@ def write_variants(tree: exp.Expr, resolver: NameResolver) -> list[str]:
         if query.args.get("limit") or query.args.get("order") or (_is_scalar(query) and not _is_one_row(query))
     ]
     variants = []
+    is_sqlite = get_dialect(tree) == "sqlite"
     for descending in (False, True) if queries else ():
         edited = EditedQuery(tree)
         for query in queries:
-            terms = make_tie_breakers(len(resolver.get_outputs(query)), descending, has_collations=True)
+            terms = make_tie_breakers(len(resolver.get_outputs(query)), descending, has_collations=is_sqlite)
             if terms:
                 edited.add_order_terms(query, terms)
         variants.append(edited.sql)
@@ -45,10 +48,13 @@ def write_probes(tree: exp.Expr, resolver: NameResolver) -> Iterator[str]:
     The probe of a correlated subquery can't run alone, so the caller must leave out those that don't compile.
     """
     ctes = [to_sql(cte) for cte in tree.find_all(exp.CTE)]
+    # PostgreSQL needs the word RECURSIVE, which `add_ctes` keeps at the front.
+    if get_dialect(tree) == "postgres" and any(clause.args.get("recursive") for clause in tree.find_all(exp.With)):
+        ctes[0] = f"RECURSIVE {ctes[0]}"
     for select in tree.find_all(exp.Select):
         probes = [*_probe_limit(select, resolver), *_probe_groups(select, resolver)]
         for probe in (*probes, *_probe_windows(select), *_probe_scalar(select)):
-            yield add_ctes(probe, ctes)
+            yield add_ctes(probe, ctes, get_dialect(tree))
 
 
 def _probe_limit(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
@@ -61,15 +67,16 @@ def _probe_limit(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
     if select.args.get("distinct"):
         # DISTINCT keeps an arbitrary one of the sort keys of equal rows.
         with_keys = _rewrite(select, keys)
-        yield f"SELECT 1 WHERE (SELECT count(*) FROM ({with_keys})) > (SELECT count(*) FROM ({_rewrite(select)}))"
+        yield f"SELECT 1 WHERE (SELECT count(*) FROM {with_keys}) > (SELECT count(*) FROM {_rewrite(select)})"
     elif limit:
         order = ", ".join(
             f"{key}{' DESC' if term.args.get('desc') else ''}" for key, term in zip(keys, terms, strict=True)
         )
         skipped = f"({to_sql(offset.expression)})" if offset else "0"
-        cuts = f"{skipped}, {skipped} + ({to_sql(limit.expression)})"
+        count = (limit.args.get("count") or exp.Literal.number(1)) if isinstance(limit, exp.Fetch) else limit.expression
+        cuts = f"{skipped}, {skipped} + ({to_sql(count)})"
         ranked = _rewrite(select, [*_write_ranks(f"ORDER BY {order}"), f"({keys[0]}) IS NULL AS _null"])
-        yield f"SELECT 1 FROM ({ranked}) WHERE _null OR _rank < _row AND _row - 1 IN ({cuts})"
+        yield f"SELECT 1 FROM {ranked} WHERE _null OR _rank < _row AND _row - 1 IN ({cuts})"
 
 
 def _probe_groups(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
@@ -77,7 +84,8 @@ def _probe_groups(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
     group_keys, aggregates = resolver.get_group_keys(select), get_aggregates(select)
     if not group_keys and not aggregates:
         return
-    bare_columns = _find_bare_columns(select, resolver, group_keys)
+    # PostgreSQL accepts a bare column only if the group's key determines it.
+    bare_columns = _find_bare_columns(select, resolver, group_keys) if get_dialect(select) == "sqlite" else []
     extremes = list(dict.fromkeys(call for call in aggregates if isinstance(call, exp.Min | exp.Max)))
     is_matched = isinstance(_get_user(select), exp.EQ | exp.In) and not group_keys
     if len(extremes) == 1 and (is_matched or bare_columns):
@@ -85,10 +93,10 @@ def _probe_groups(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
         partition = f"PARTITION BY {', '.join(map(to_sql, group_keys))} " if group_keys else ""
         order = f"ORDER BY {to_sql(call.this)}{' DESC' if isinstance(call, exp.Max) else ' NULLS LAST'}"
         ranked = _rewrite(select, _write_ranks(partition + order), without=("expressions", "group", "having"))
-        yield f"SELECT 1 FROM ({ranked}) WHERE _rank = 1 AND _row = 2"
+        yield f"SELECT 1 FROM {ranked} WHERE _rank = 1 AND _row = 2"
     elif bare_columns:
         varies = " OR ".join(f"count(DISTINCT quote({column.sql})) > 1" for column in bare_columns)
-        yield f"SELECT 1 FROM ({_rewrite(select, [f'{varies} AS _varies'], without=['having'])}) WHERE _varies"
+        yield f"SELECT 1 FROM {_rewrite(select, [f'{varies} AS _varies'], without=['having'])} WHERE _varies"
 
 
 def _probe_windows(select: exp.Select) -> Iterator[str]:
@@ -98,13 +106,13 @@ def _probe_windows(select: exp.Select) -> Iterator[str]:
         if order := window.args.get("order"):
             keys = ", ".join(map(to_sql, window.args.get("partition_by") or ()))
             partition = f"PARTITION BY {keys} " if keys else ""
-            yield f"SELECT 1 FROM ({_rewrite(select, _write_ranks(partition + to_sql(order)))}) WHERE _rank < _row"
+            yield f"SELECT 1 FROM {_rewrite(select, _write_ranks(partition + to_sql(order)))} WHERE _rank < _row"
 
 
 def _probe_scalar(select: exp.Select) -> Iterator[str]:
     """Look for a subquery that is compared as one value, and has none or several."""
     if _is_scalar(select) and isinstance(_get_user(select), exp.Predicate):
-        yield f"SELECT 1 WHERE ({to_sql(select)}) IS NULL OR (SELECT count(*) FROM ({to_sql(select)})) > 1"
+        yield f"SELECT 1 WHERE ({to_sql(select)}) IS NULL OR (SELECT count(*) FROM {_write_subquery(select, get_dialect(select))}) > 1"
 
 
 def _write_ranks(order: str) -> list[str]:
@@ -112,12 +120,17 @@ def _write_ranks(order: str) -> list[str]:
 
 
 def _rewrite(select: exp.Select, outputs: Sequence[str] = (), without: Sequence[str] = ()) -> str:
-    """Write a SELECT with more outputs, and without its WITH, ORDER BY, LIMIT and any other parts named."""
+    """Write a SELECT as an item of FROM, with more outputs, and without its WITH, ORDER BY, LIMIT and any other parts named."""
     copy = select.copy()
     for part in ("with_", "order", "limit", "offset", *without):
         copy.set(part, None)
     copy.set("expressions", [*copy.expressions, *map(verbatim, outputs)])
-    return to_sql(copy)
+    return _write_subquery(copy, get_dialect(select))
+
+
+def _write_subquery(select: exp.Select, dialect: DialectName) -> str:
+    """Write a SELECT as an item of FROM, which needs an alias in PostgreSQL."""
+    return f"({to_sql(select, dialect)}){' AS _rows' if dialect == 'postgres' else ''}"
 
 
 def _find_bare_columns(select: exp.Select, resolver: NameResolver, group_keys: Sequence[Value]) -> list[ResolvedColumn]:
@@ -143,7 +156,7 @@ def _get_user(query: exp.Expr) -> exp.Expr | None:
 
 def _is_scalar(query: exp.Expr) -> bool:
     user = _get_user(query)
-    takes_rows = isinstance(user, exp.From | exp.Join | exp.SetOperation | exp.Exists | exp.Subquery)
+    takes_rows = isinstance(user, _TAKES_ROWS)
     return user is not None and not takes_rows and query.parent is not user.args.get("query")
 
 

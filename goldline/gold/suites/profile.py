@@ -1,13 +1,12 @@
 """Profile a database once, for the suites of all its questions."""
 
-from contextlib import closing
 from dataclasses import dataclass
 
 from goldline.gold.catalog import Catalog
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.keys import Link, find_links
 from goldline.gold.suites.engines import read_schema
 from goldline.gold.suites.interface import Schema
+from goldline.gold.suites.keys import Link, find_links
 from goldline.gold.suites.tables import TableProfile, profile_table
 
 

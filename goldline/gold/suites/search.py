@@ -12,11 +12,11 @@ from typing import NamedTuple
 from goldline.gold.answers import Row
 from goldline.gold.suites.edits import Editor
 from goldline.gold.suites.guards import is_trivial
+from goldline.gold.suites.interface import Workbench
 from goldline.gold.suites.mutants import Mutant
 from goldline.gold.suites.plan import Plan
 from goldline.gold.suites.rows import Candidate
 from goldline.gold.suites.suite import Suite
-from goldline.gold.suites.interface import Workbench
 
 _MAX_DATABASES = 5
 _MIN_DATABASES = 3

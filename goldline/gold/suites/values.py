@@ -21,6 +21,15 @@ _LETTERS = re.compile(r"[^\W\d_]+")
 _MAX_VALUES = 60
 _MAX_DECIMALS = 4
 _INVENTED_VALUES = 12
+_OPAQUE_EXAMPLES: dict[str, tuple[Cell, ...]] = {
+    "interval": ("00:30:00", "02:00:00", "1 day", "3 days", "45 days"),
+    "time": ("06:15:00", "09:00:00", "12:30:00", "17:45:00", "22:00:00"),
+    "json": ("{}", '{"a": 1}', '{"a": 2}'),
+    "jsonb": ("{}", '{"a": 1}', '{"a": 2}'),
+    "money": ("1", "20", "300"),
+    "bytea": ("\\x01", "\\x02", "\\x03"),
+}
+"""Values for a column that has none, by the first word of its type. Any other such column stays NULL."""
 
 
 class Format(Enum):
@@ -35,6 +44,8 @@ class Format(Enum):
     """Text in which digits have fixed places, such as a phone number or a date in another notation."""
     TEXT = auto()
     BLOB = auto()
+    OPAQUE = auto()
+    """The text of a PostgreSQL type in which no value can be invented, such as an enum, an interval or JSON."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +75,7 @@ class Domain:
         """Return whether a value has the column's format."""
         if self.format is Format.CODE:
             return isinstance(value, str) and _get_shape(value) in self._shapes
-        if self.format is Format.TEXT:
+        if self.format in (Format.TEXT, Format.OPAQUE):
             return isinstance(value, str)
         return _classify(value) is self.format
 
@@ -104,6 +115,8 @@ class Domain:
         if self.is_quantity:
             moved = self.shift(value, random.randint(1, spread))
             return value if moved is None else moved
+        if self.format is Format.OPAQUE:
+            return value
         if isinstance(value, bytes):
             return random.randbytes(max(len(value), 2))
         text, other = str(value), str(random.choice(self.values))
@@ -113,6 +126,8 @@ class Domain:
 
     def embed(self, piece: str, random: Random) -> list[str]:
         """Return values that have `piece` at their start, in their middle and at their end, if the format allows."""
+        if self.format is Format.OPAQUE:
+            return []
         first, second = str(random.choice(self.values)), str(random.choice(self.values))
         if self.format is Format.TEXT:
             words = [word for value in self.values for word in str(value).split() if piece.lower() not in word.lower()]
@@ -141,6 +156,8 @@ def infer_domain(column: Column, cells: Sequence[Cell]) -> Domain:
     """Return the domain of a column with these cells. Stray values in another format, such as 'n/a', are left out."""
     values = take_evenly([cell for cell in dict.fromkeys(cells) if cell is not None], _MAX_VALUES)
     values = [value for value in values if value != "" and value not in (math.inf, -math.inf)]
+    if column.category and column.category != "S":
+        return _choose_typed_domain(column, values)
     if not values:
         return _invent_domain(column)
     formats = list(map(_classify, values))
@@ -164,6 +181,11 @@ def shift_text(text: str, direction: int) -> str | None:
         if character in string.ascii_letters and (moved := chr(ord(character) + direction)) in string.ascii_letters:
             return text[:index] + moved + text[index + 1 :]
     return None
+
+
+def is_date(value: Cell) -> bool:
+    """Return whether a value is text that starts with an ISO date."""
+    return _classify(value) is Format.DATE
 
 
 def to_number(value: Cell) -> int | float | None:
@@ -192,6 +214,23 @@ def _classify(value: Cell) -> Format:
 def _get_shape(text: str) -> str:
     """Return a text's pattern, in which each run of digits is 9 and each run of letters is a."""
     return _DIGITS.sub("9", _LETTERS.sub("a", text))
+
+
+def _choose_typed_domain(column: Column, values: Sequence[Cell]) -> Domain:
+    """Return the domain of a PostgreSQL column whose type, and not its values, decides the format."""
+    type_name = re.split(r"[ (]", column.type)[0]
+    if column.category in ("B", "E"):
+        return Domain(Format.OPAQUE, column.enum_values or ("false", "true"))
+    if column.category == "A":
+        return Domain(Format.OPAQUE, tuple(values) or ("{}",))
+    if type_name == "uuid":
+        invented = (f"00000000-0000-4000-8000-{number:012}" for number in range(1, _INVENTED_VALUES + 1))
+        return Domain(Format.CODE, tuple(values or invented))
+    if type_name in ("date", "timestamp") or (column.category == "N" and type_name != "money"):
+        wanted = Format.NUMBER if column.category == "N" else Format.DATE
+        ordinary = tuple(value for value in values if _classify(value) is wanted)
+        return Domain(wanted, ordinary) if ordinary else _invent_domain(column)
+    return Domain(Format.OPAQUE, tuple(values) or _OPAQUE_EXAMPLES.get(type_name, (None,)))
 
 
 def _invent_domain(column: Column) -> Domain:

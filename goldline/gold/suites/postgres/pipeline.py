@@ -8,7 +8,7 @@ import selectors
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import psycopg
 from psycopg import pq
@@ -16,7 +16,6 @@ from psycopg.pq.abc import PGconn, PGresult
 
 from goldline.errors import TransientError
 from goldline.gold.engines.postgres.connection import Connection
-
 
 _JSONB = 3802
 _CANCELLED = "57014"
@@ -62,7 +61,9 @@ def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds:
                 if result.status == pq.ExecStatus.PIPELINE_ABORTED:
                     break
                 is_error = result.status == pq.ExecStatus.FATAL_ERROR
-                outcomes.append(_read_failure(connection, result, time.monotonic() - start >= seconds) if is_error else result)
+                outcomes.append(
+                    _read_failure(connection, result, time.monotonic() - start >= seconds) if is_error else result
+                )
     except psycopg.Error as error:
         raise TransientError(f"{connection.address.describe()}: {' '.join(str(error).split())}") from None
     return outcomes
@@ -84,7 +85,11 @@ def _exchange(pgconn: PGconn, commands: Sequence[Prepare | Execute], seconds: fl
 
     pgconn.enter_pipeline_mode()
     # A wait for a lock must end long before the time limit does, so that it is never taken for a slow query.
-    settings = {"statement_timeout": seconds * 1000, "lock_timeout": seconds * 100, "plan_cache_mode": "force_generic_plan"}
+    settings = {
+        "statement_timeout": seconds * 1000,
+        "lock_timeout": seconds * 100,
+        "plan_cache_mode": "force_generic_plan",
+    }
     calls = ", ".join(f"pg_catalog.set_config('{name}', '{value}', true)" for name, value in settings.items())
     queue(b"SAVEPOINT limits", f"SELECT {calls}".encode(), b"SAVEPOINT pipeline")
     for command in commands:
@@ -132,7 +137,9 @@ def _read_failure(connection: Connection, result: PGresult, is_late: bool) -> Fa
         with connection.raising_failures():
             raise psycopg.errors.error_from_result(result)
     except psycopg.Error as error:
-        failure = Failure(error.sqlstate or "", error.diag.message_primary or "", int(error.diag.statement_position or 0) - 1)
+        failure = Failure(
+            error.sqlstate or "", error.diag.message_primary or "", int(error.diag.statement_position or 0) - 1
+        )
     if failure.is_timeout and not is_late:  # Someone cancelled it.
         raise TransientError(f"{connection.address.describe()}: {failure.message}")
     return failure

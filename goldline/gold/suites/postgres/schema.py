@@ -185,7 +185,7 @@ class PostgresSchema(Schema):
         sql = shadow_tables(sql, self.catalog, {name: self.views[name] for name in names if name in self.views})
         return InlinedQuery(sandbox.freeze_clock(sql), sorted(name for name in names if name in self.tables))
 
-    def find_problem(self, sandbox: Sandbox, sql: str) -> str | None:
+    def find_problem(self, sql: str) -> str | None:
         function = self.find_reading_function(sql)
         return f"The gold calls {function}(), which reads the real tables." if function else None
 
@@ -213,7 +213,9 @@ def _read_schema(connection: Connection, catalog: Catalog) -> PostgresSchema:
             partitions.append(replace(root, name=name, schema=row.schema, is_qualified=not row.is_visible))
             views[name] = f"SELECT * FROM {root.quoted} WHERE {row.bounds}"
         elif table := readable.get(oid):
-            if row.definition and all(source in readable and not rows[source].has_row_security for source in row.sources):
+            if row.definition and all(
+                source in readable and not rows[source].has_row_security for source in row.sources
+            ):
                 views[table.name] = to_one_line(row.definition, "postgres")
                 continue
             tables[table.name] = ShadowTable(

@@ -88,6 +88,8 @@ def _write_values(table: ShadowTable, rows: Sequence[Sequence[Cell]]) -> str:
     is_integer = [all(type(cell) is int or cell is None for cell in cells) for cells in zip(*rows, strict=True)]
     lines = []
     for row in rows:
-        cells = (cell if cell is None or is_plain else str(cell) for cell, is_plain in zip(row, is_integer, strict=True))
+        cells = (
+            cell if cell is None or is_plain else str(cell) for cell, is_plain in zip(row, is_integer, strict=True)
+        )
         lines.append(f"  ({', '.join(to_literal(cell, 'postgres') for cell in cells)})")
     return "(VALUES\n" + ",\n".join(lines) + ")"

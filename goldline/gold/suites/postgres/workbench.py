@@ -8,8 +8,8 @@ from itertools import count
 from goldline.gold.answers import Cell, Row
 from goldline.gold.engines.postgres.connection import Connection
 from goldline.gold.engines.postgres.sandbox import PostgresSandbox
-from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Schema, Workbench
 from goldline.gold.sandbox import Sandbox
+from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Schema, Workbench
 from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.postgres.schema import PostgresSchema
 from goldline.gold.suites.postgres.shadowing import (
@@ -87,7 +87,9 @@ class PostgresWorkbench(Workbench):
         return self.run_all([sql])[0]
 
     def run_all(self, queries: Sequence[str]) -> list[list[Row] | None]:
-        pending = [sql for sql in queries if sql in self._queries and sql not in self._answers and sql not in self._endless]
+        pending = [
+            sql for sql in queries if sql in self._queries and sql not in self._answers and sql not in self._endless
+        ]
         if pending:
             self._sandbox.with_connection(partial(self._execute, pending))
             self._runs += len(pending)
@@ -142,7 +144,9 @@ class PostgresWorkbench(Workbench):
         """Run queries on the loaded rows, and record their answers."""
         failures = self._prepare(connection, {sql: self._queries[sql] for sql in queries})
         commands = {
-            sql: Execute(self._names[sql], [self._parameters.get(t.table.name, b"[]") for t in self._queries[sql].tables])
+            sql: Execute(
+                self._names[sql], [self._parameters.get(t.table.name, b"[]") for t in self._queries[sql].tables]
+            )
             for sql in queries
             if sql not in failures
         }

@@ -1,20 +1,15 @@
 """In-memory copies of a real database's schema, into which generated rows are loaded."""
 
-import math
 import sqlite3
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
-from goldline.errors import InputError
-from goldline.gold.answers import Cell, to_literal
+from goldline.gold.catalog import Column, Table
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name, tokenize_sql
-from goldline.gold.catalog import Column, Table
 from goldline.gold.suites.interface import MAX_TEXT_LENGTH, InlinedQuery, Schema, StoredTable
 from goldline.gold.suites.suite import Tables
 
@@ -74,7 +69,9 @@ class SqliteSchema(Schema):
     def inline(self, sandbox: Sandbox, sql: str) -> InlinedQuery:
         names = sandbox.tables_read(sql)
         tables = sorted(name for name in names if name.lower() not in self.views)
-        return InlinedQuery(sandbox.freeze_clock(sandbox.expand_views(sql) if len(tables) < len(names) else sql), tables)
+        return InlinedQuery(
+            sandbox.freeze_clock(sandbox.expand_views(sql) if len(tables) < len(names) else sql), tables
+        )
 
 
 def read_sqlite_schema(sandbox: SqliteSandbox) -> SqliteSchema:
