@@ -112,7 +112,8 @@ def _probe_windows(select: exp.Select) -> Iterator[str]:
 def _probe_scalar(select: exp.Select) -> Iterator[str]:
     """Look for a subquery that is compared as one value, and has none or several."""
     if _is_scalar(select) and isinstance(_get_user(select), exp.Predicate):
-        yield f"SELECT 1 WHERE ({to_sql(select)}) IS NULL OR (SELECT count(*) FROM {_write_subquery(select, get_dialect(select))}) > 1"
+        rows = _write_subquery(select, get_dialect(select))
+        yield f"SELECT 1 WHERE ({to_sql(select)}) IS NULL OR (SELECT count(*) FROM {rows}) > 1"
 
 
 def _write_ranks(order: str) -> list[str]:
@@ -120,7 +121,7 @@ def _write_ranks(order: str) -> list[str]:
 
 
 def _rewrite(select: exp.Select, outputs: Sequence[str] = (), without: Sequence[str] = ()) -> str:
-    """Write a SELECT as an item of FROM, with more outputs, and without its WITH, ORDER BY, LIMIT and any other parts named."""
+    """Write a SELECT as an item of FROM, with more outputs and without WITH, ORDER BY, LIMIT and the parts named."""
     copy = select.copy()
     for part in ("with_", "order", "limit", "offset", *without):
         copy.set(part, None)

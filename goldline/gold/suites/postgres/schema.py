@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from goldline.gold.catalog import Catalog, Column, Table
@@ -23,9 +24,8 @@ _RELATIONS = """
         CASE WHEN c.relispartition THEN pg_partition_root(c.oid)::oid END,
         CASE WHEN c.relispartition THEN coalesce(pg_get_partition_constraintdef(c.oid), 'true') END,
         ARRAY(
-            SELECT d.refobjid FROM pg_rewrite r
-            JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_rewrite'::regclass, r.oid, 'pg_class'::regclass)
-            WHERE r.ev_class = c.oid AND r.ev_type = '1' AND d.refobjid <> c.oid
+            SELECT d.refobjid FROM pg_rewrite r JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+            WHERE r.ev_class = c.oid AND r.ev_type = '1' AND d.refclassid = c.tableoid AND d.refobjid <> c.oid
             UNION SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid
         )
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -253,7 +253,7 @@ def _list_references(sql: str, catalog: Catalog) -> list[str]:
 
 def _list_calls(sql: str) -> list[str]:
     tokens = tokenize_sql(sql, "postgres")
-    return [token.name for token, following in zip(tokens, tokens[1:], strict=False) if following.text == "("]
+    return [token.name for token, following in pairwise(tokens) if following.text == "("]
 
 
 def _write_sample(column: Column) -> str:

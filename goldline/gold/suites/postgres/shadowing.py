@@ -1,4 +1,4 @@
-"""Rewrite a query so that it reads generated rows: each table becomes a common table expression (CTE) of typed values."""
+"""Rewrite a query to read generated rows: each table becomes a common table expression (CTE) of typed values."""
 
 import json
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ class ShadowedQuery:
         return apply_edits(self.sql, edits)
 
     def compile(self, connection: Connection) -> tuple[Self, Failure | None]:
-        """Return the query with any columns that its GROUP BY clauses now need, and the error if it is still invalid."""
+        """Return the query with the columns that its GROUP BY now needs, and the error if it is still invalid."""
         query = self
         columns = {column.declared.name for table in self.tables for column in table.columns}
         for _ in range(_MAX_ADDED_KEYS):

@@ -34,7 +34,8 @@ class PostgresWorkbench(Workbench):
     """Runs queries that derive from a gold which has passed the sandbox. They read no real rows."""
 
     def __init__(self, sandbox: Sandbox, schema: Schema) -> None:
-        assert isinstance(sandbox, PostgresSandbox) and isinstance(schema, PostgresSchema)
+        assert isinstance(sandbox, PostgresSandbox)
+        assert isinstance(schema, PostgresSchema)
         self._sandbox = sandbox
         self._schema = schema
         self._queries: dict[str, ShadowedQuery] = {}
