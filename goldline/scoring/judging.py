@@ -11,7 +11,7 @@ from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer, have_same_rows, matches, preview_difference
 from goldline.gold.constants import is_constant_trick
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.checking import Counterexample, Rejection, SuiteChecker
+from goldline.gold.suites.checking import Counterexample, Rejection, SuiteChecker, Unchecked
 from goldline.gold.suites.suite import Suite
 from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
 from goldline.schemas.findings import RowPreview
@@ -67,6 +67,8 @@ class Judgement:
     """Why it is wrong on the real database, if it is."""
     rejection: Rejection | None = None
     """The generated database on which it is wrong, if there is one."""
+    unchecked: str | None = None
+    """Why the suite could not check it, if so. It is then judged on the real database alone."""
 
     @property
     def is_right(self) -> bool:
@@ -131,7 +133,10 @@ class Judge:
         if mismatch is None:
             if gold.suite is None or sql == gold.suite.gold_sql:
                 return Judgement()
-            return Judgement(rejection=self.checker.check(gold.suite, sql))
+            outcome = self.checker.examine(gold.suite, sql)
+            return (
+                Judgement(unchecked=outcome.reason) if isinstance(outcome, Unchecked) else Judgement(rejection=outcome)
+            )
         # If a subquery has a tie, the gold's other answers are not known, so the suite decides. As for a trivial
         # answer, nothing else speaks for the query, which must therefore not get the benefit of any doubt.
         if gold.answer.has_inner_tie and gold.suite and gold.suite.can_judge:

@@ -111,7 +111,7 @@ class Search:
         idle = 0
         while alive and idle < _EDIT_PATIENCE.get_limit(alive) and not self._bench.is_spent:
             idle += _EDITS_PER_WALK
-            for candidate, gold_rows in self._walk(self._random.choice([*drawn, *trials]).candidate):
+            for candidate, gold_rows in self._walk(self._random.choice([*drawn, *trials]).candidate, alive):
                 rejected = self._find_rejected(gold_rows, alive)
                 if rejected and self._suite.guards.accept(gold_rows, self._bench.run):
                     trials.append(self._try_all_mutants(Trial(candidate, tuple(gold_rows), frozenset())))
@@ -119,11 +119,11 @@ class Search:
                     idle = 0
         return trials
 
-    def _walk(self, candidate: Candidate) -> Iterator[tuple[Candidate, list[Row]]]:
+    def _walk(self, candidate: Candidate, mutants: Sequence[Mutant] = ()) -> Iterator[tuple[Candidate, list[Row]]]:
         """Load and yield a chain of edited candidates, with the gold's answers. An edit that empties it is undone."""
         for _ in range(_EDITS_PER_WALK):
             edited = self._editor.change_row(candidate)
-            if edited and self._bench.load(edited.tables, [self._sql]):
+            if edited and self._bench.load(edited.tables, [self._sql, *(mutant.sql for mutant in mutants)]):
                 gold_rows = self._bench.run(self._sql)
                 if gold_rows and not is_trivial(gold_rows):
                     candidate = edited

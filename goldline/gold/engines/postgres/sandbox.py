@@ -143,18 +143,11 @@ class PostgresSandbox(Sandbox):
         return self._in_transaction(lambda: action(self._session.data_version))
 
     def with_connection(self, action: Callable[[Connection], Result]) -> Result:
-        """Call `action` with the connection inside the read-only transaction, and undo whatever it did.
+        """Call `action` with the connection inside the read-only transaction, which it must leave as it found it.
 
         This is for Goldline's own SQL: the guard doesn't see it. After a temporary failure, `action` is called again.
         """
-
-        def act_and_undo() -> Result:
-            try:
-                return action(self._session.connection)
-            finally:
-                self._session.undo()
-
-        return self._in_transaction(act_and_undo)
+        return self._in_transaction(lambda: action(self._session.connection))
 
     def export_snapshot(self) -> tuple[str, Connection]:
         """Return the fingerprint of the current data, and a connection that offers it to others until it is closed."""

@@ -19,7 +19,10 @@ from goldline.gold.engines.postgres.connection import Connection
 
 _JSONB = 3802
 _CANCELLED = "57014"
-_ROLLBACK = b"ROLLBACK TO SAVEPOINT pipeline"
+_UNDO = b"ROLLBACK TO SAVEPOINT start"
+_SET_LIMITS = b"""
+    SELECT pg_catalog.set_config('statement_timeout', $1, true), pg_catalog.set_config('lock_timeout', $2, true),
+        pg_catalog.set_config('plan_cache_mode', 'force_generic_plan', true)"""
 
 
 class Prepare(NamedTuple):
@@ -50,8 +53,10 @@ class Failure(NamedTuple):
         return self.state == _CANCELLED
 
 
-def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds: float) -> list[PGresult | Failure]:
-    """Return the outcome of each command, which may take `seconds`. Failures of the server are raised as `OSError`."""
+def send(
+    connection: Connection, commands: Sequence[Prepare] | Sequence[Execute], seconds: float = 1
+) -> list[PGresult | Failure]:
+    """Return the outcome of each command. An `Execute` may take `seconds`. The server's failures are `OSError`s."""
     outcomes: list[PGresult | Failure] = []
     try:
         # A failed Execute makes the server skip the following ones, which are then sent again.
@@ -70,14 +75,13 @@ def send(connection: Connection, commands: Sequence[Prepare | Execute], seconds:
 
 
 def _exchange(pgconn: PGconn, commands: Sequence[Prepare | Execute], seconds: float) -> list[PGresult]:
-    """Send the commands inside a savepoint, undo all that they did, and return one result for each."""
+    """Send the commands, roll back to the savepoint of the sandbox's session, and return one result for each."""
     # For each result that will come, whether it is a command's. The others are those of statements around them.
     is_command: list[bool] = []
 
-    def queue(*statements: bytes) -> None:
-        for statement in statements:
-            pgconn.send_query_params(statement, None)
-            is_command.append(False)
+    def queue(statement: bytes, parameters: Sequence[bytes] = ()) -> None:
+        pgconn.send_query_params(statement, parameters)
+        is_command.append(False)
 
     def sync() -> None:
         pgconn.pipeline_sync()
@@ -85,24 +89,19 @@ def _exchange(pgconn: PGconn, commands: Sequence[Prepare | Execute], seconds: fl
 
     pgconn.enter_pipeline_mode()
     # A wait for a lock must end long before the time limit does, so that it is never taken for a slow query.
-    settings = {
-        "statement_timeout": seconds * 1000,
-        "lock_timeout": seconds * 100,
-        "plan_cache_mode": "force_generic_plan",
-    }
-    calls = ", ".join(f"pg_catalog.set_config('{name}', '{value}', true)" for name, value in settings.items())
-    queue(b"SAVEPOINT limits", f"SELECT {calls}".encode(), b"SAVEPOINT pipeline")
-    for command in commands:
+    limits = [f"{seconds}s".encode(), f"{seconds / 10}s".encode()]
+    if isinstance(commands[0], Execute):
+        queue(_SET_LIMITS, limits)
+    for index, command in enumerate(commands):
         is_command.append(True)
         if isinstance(command, Execute):
             pgconn.send_query_prepared(command.name.encode(), command.parameters)
         else:
             sql = command.sql.encode(errors="replace")
             pgconn.send_prepare(command.name.encode(), sql, [_JSONB] * command.parameter_count)
+        if isinstance(command, Prepare) or index == len(commands) - 1:
             sync()
-            queue(_ROLLBACK)
-    sync()
-    queue(b"ROLLBACK TO SAVEPOINT limits", b"RELEASE SAVEPOINT limits")
+            queue(_UNDO)
     sync()
 
     results = _receive(pgconn, len(is_command))

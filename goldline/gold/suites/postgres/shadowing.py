@@ -16,7 +16,6 @@ from goldline.gold.suites.postgres.schema import PostgresSchema, ShadowTable
 from goldline.gold.suites.suite import Tables
 
 GROUPING_ERROR = "42803"
-COMPILE_SECONDS = 10
 _MAX_ADDED_KEYS = 200
 
 
@@ -41,7 +40,7 @@ class ShadowedQuery:
         query = self
         columns = {column.declared.name for table in self.tables for column in table.columns}
         for _ in range(_MAX_ADDED_KEYS):
-            (outcome,) = send(connection, [Prepare("", query.sql, len(self.tables))], COMPILE_SECONDS)
+            (outcome,) = send(connection, [Prepare("", query.sql, len(self.tables))])
             if not isinstance(outcome, Failure):
                 return query, None
             is_repairable = outcome.state == GROUPING_ERROR

@@ -13,7 +13,6 @@ from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Schema, Workbench
 from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.postgres.schema import PostgresSchema
 from goldline.gold.suites.postgres.shadowing import (
-    COMPILE_SECONDS,
     GROUPING_ERROR,
     ShadowedQuery,
     encode_rows,
@@ -117,7 +116,7 @@ class PostgresWorkbench(Workbench):
         self._queries |= {sql: query for sql, query in queries.items() if sql not in failures}
         # A GROUP BY is repaired only if the real tables, with their keys, accept it.
         ungrouped = [sql for sql, failure in failures.items() if failure.state == GROUPING_ERROR]
-        outcomes = send(connection, [Prepare("", sql, 0) for sql in ungrouped], COMPILE_SECONDS)
+        outcomes = send(connection, [Prepare("", sql, 0) for sql in ungrouped])
         for sql, outcome in zip(ungrouped, outcomes, strict=True):
             if not isinstance(outcome, Failure):
                 repaired, failure = queries[sql].compile(connection)
@@ -136,7 +135,7 @@ class PostgresWorkbench(Workbench):
             for sql, query in queries.items()
             if sql not in self._names
         }
-        outcomes = dict(zip(commands, send(connection, list(commands.values()), COMPILE_SECONDS), strict=True))
+        outcomes = dict(zip(commands, send(connection, list(commands.values())), strict=True))
         failures = {sql: outcome for sql, outcome in outcomes.items() if isinstance(outcome, Failure)}
         self._names |= {sql: command.name for sql, command in commands.items() if sql not in failures}
         return failures
