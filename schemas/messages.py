@@ -152,9 +152,10 @@ def _is_list_of_parts(value: object) -> bool:
 
 def _read_parts(parts: object, role: str) -> Content:
     content = Content()
-    for part in parts if isinstance(parts, list) else [parts]:
-        part_type = _get_type(part)
-        text = _find_string(part, "text", "value", str(part_type)) if part_type else None
+    for item in parts if isinstance(parts, list) else [parts]:
+        part = item if isinstance(item, Mapping) else {}
+        part_type = part.get("type")
+        text = _find_string(part, "text", "value", str(part_type))
         if part_type in _TEXT_PARTS and text is not None:
             content.text += text
         elif part_type in _REASONING_PARTS and text is not None and role == "assistant":

@@ -306,7 +306,7 @@ def _read_call(raw: object) -> Call:
     call = outer.get("function") or outer
     if not isinstance(call, Mapping) or not isinstance(call.get("name"), str) or not call["name"]:
         raise MalformedTraceError("has a call with no name")
-    arguments = next((call[key] for key in _ARGUMENT_KEYS if call.get(key) not in (None, "")), {})
+    arguments: object = next((call[key] for key in _ARGUMENT_KEYS if call.get(key) not in (None, "")), {})
     return Call(call["name"], parse_if_json(arguments), _read_id(outer.get("id")))
 
 

@@ -147,8 +147,10 @@ def _write_datasets(dataset: Dataset, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
         # Each split goes through a file that `datasets` memory-maps, so it never has to fit in memory.
         for split in _nonempty_splits(dataset):
+            if not len(dataset.tokens(split)):  # Its rows are all labelled false, and `datasets` can't load no rows.
+                continue
             path = str(Path(scratch, split))
-            tables = dataset.rows_with_ids(split)
+            tables = (_drop_rejected_tokens(table) for table in dataset.rows_with_ids(split))
             first = next(tables)
             with pa.ipc.new_stream(path, first.schema) as writer:
                 for table in chain([first], tables):
@@ -166,12 +168,18 @@ def _write_jsonl(dataset: Dataset, folder: Path) -> None:
     for split in _nonempty_splits(dataset):
         with (folder / f"{split}.jsonl").open("w", encoding="utf-8") as file:
             for path in dataset.paths("rows", split):
-                rows = pq.ParquetFile(path).read().drop_columns(["targets", "record_hash"])
-                rows = rows.select([name for name in rows.column_names if name != REJECTED or not is_chat])
+                rows = _drop_rejected_tokens(pq.ParquetFile(path).read().drop_columns(["targets", "record_hash"]))
                 added = list_message_fields(rows, with_prompts) if is_chat else repeat({}, len(rows))
                 for row, fields in zip(rows.to_pylist(), added, strict=True):
                     record = {name: _to_json_value(value) for name, value in row.items()} | fields
                     file.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+
+def _drop_rejected_tokens(rows: pa.Table) -> pa.Table:
+    """Leave out the tokens of pairs' rejected answers. A user's column of that name is not a list."""
+    return rows.select(
+        [field.name for field in rows.schema if field.name != REJECTED or not pa.types.is_list(field.type)]
+    )
 
 
 def _to_json_value(value: object) -> object:

@@ -119,3 +119,11 @@ def test_an_export_says_what_it_leaves_out_or_might_teach(mixed, tmp_path):
     assert [warning[: len(start)] for warning, start in zip(warnings, starts, strict=True)] == starts
     with pytest.raises(InputError, match="no row has a chosen and a rejected answer"):
         export(build_traces(tmp_path / "data", PLAIN[:1]), "trl-dpo", tmp_path / "none")
+
+
+def test_a_split_of_only_false_labels_is_left_out_of_the_tokens(tmp_path):
+    import datasets
+
+    export(build_traces(tmp_path / "data", PAIRS, LABELLED[1:]), "datasets", tmp_path / "out")
+    loaded = datasets.load_from_disk(tmp_path / "out")
+    assert (list(loaded), "rejected_sequences" in loaded["train"].column_names) == (["train"], False)

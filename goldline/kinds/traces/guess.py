@@ -56,9 +56,9 @@ def guess_chats(sample: Sample) -> Guess | None:
         fit = Fit.STRONG
     elif is_exchange:
         fit = _rate_exchange(sample, fields, is_named=named.keys() >= fields.keys() & {"instruction", "output"})
+    elif has_turns:
+        fit = Fit.BY_CONTENT
     else:
-        fit = Fit.BY_CONTENT if has_turns else None
-    if fit is None:
         return None
     group_columns = [sample.find_column("task_id") or ""]
     if not group_columns[0] and not has_turns:
@@ -71,7 +71,7 @@ def guess_chats(sample: Sample) -> Guess | None:
     )
 
 
-def _rate_exchange(sample: Sample, fields: Mapping[str, str], is_named: bool) -> Fit | None:
+def _rate_exchange(sample: Sample, fields: Mapping[str, str], is_named: bool) -> Fit:
     """Say how surely a column of prompts and one of answers are chat data, and not questions in SQL or with labels."""
     if sample.find_column(*_DATABASE_COLUMNS):
         return Fit.BY_CONTENT
