@@ -9,6 +9,10 @@ from collections.abc import Iterable, Iterator
 MAX_LISTED_CHOICES = 40
 
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^\s/]+@")
+_POSTGRES_PASSWORD = re.compile(
+    r"(?i)(postgres[\w+]*:/+)[^\s/:]*:(?![0-9]+/)[^@\n]*@(?:\S*@)?|\bpassword\s*=\s*(?:'[^']*'|\S+)"
+)
+"""People paste passwords into database addresses without escaping their slashes and spaces."""
 _URL_QUERY = re.compile(r"\?[\w.%-]+=[^\s\"']*")
 _HTTP_QUERY = re.compile(r"(https?://[^\s\"'?]+)\?[\w%][^\s\"']*")
 """A query string need not have the form KEY=VALUE. Outside HTTP addresses, a question mark may be a wildcard."""
@@ -57,6 +61,7 @@ class GateError(RuntimeError):
 
 def redact_secrets(text: str) -> str:
     """Remove the user name, password and query string from every URL in a text."""
+    text = _POSTGRES_PASSWORD.sub(lambda match: match[1] or "password=…", text)
     return _URL_QUERY.sub("?…", _HTTP_QUERY.sub(r"\1?…", _URL_CREDENTIALS.sub("", text)))
 
 

@@ -146,7 +146,7 @@ def make_plan(
         locations=loaded.locations,
         folder=DatasetFolder(store_location / loaded.recipe.name),
         cache=cache,
-        workers=workers or loaded.recipe.workers or available_cores(),
+        workers=loaded.kind.limit_workers(workers or loaded.recipe.workers or available_cores()),
         pretrained=pretrained and pretrained.with_markers(loaded.kind.markers),
         retrain_tokenizer=retrain_tokenizer,
         ray=ray_address,

@@ -79,8 +79,11 @@ def train(
     dataset: Dataset, plan: TrainingPlan, progress: Progress, on_step: Callable[[StepMetrics], None] | None = None
 ) -> Run:
     """Train a model, or resume from its last checkpoint. `on_step` is called with each step's metrics."""
+    from goldline.scoring.sandboxes import check_servers
     from goldline.training import loop
 
+    if dataset.manifest.kind == "sql" and plan.can_score(dataset):
+        check_servers(dataset)  # Evaluation would find a problem with them only after the last step.
     return loop.train(dataset, plan.settings, progress, plan.resume_from, on_step=on_step)
 
 

@@ -153,7 +153,7 @@ def format_finding(finding: Mapping[str, Any]) -> str:
         lines.append(f"  {result['title']}, {format_count(result['total'], 'row')}:")
         lines.append(format_table([result["columns"], *result["rows"]], "    "))
     if finding["proof"]:
-        lines.append(f"  Proof, to paste into sqlite3:\n{indent(finding['proof'], '    ')}")
+        lines.append(f"  Proof, to paste into sqlite3 or psql:\n{indent(finding['proof'], '    ')}")
     if finding["suggestion"]:
         lines.append(f"  Suggested fix:\n    {finding['suggestion']}")
     return "\n".join(lines)

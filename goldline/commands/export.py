@@ -23,6 +23,7 @@ from goldline.loaders.prompts import prompt_table
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.tables import REJECTED
 from goldline.sources.readers.options import Warn, log_warning
+from goldline.scoring.sandboxes import list_server_databases
 from goldline.store.dataset import Dataset
 from goldline.store.layout import VERSIONS_FOLDER
 
@@ -33,14 +34,14 @@ _MEGATRON_TYPES = {2: (8, "<u2"), 4: (4, "<i4")}
 _NANOGPT_FILES = {"train": "train.bin", "validation": "val.bin", "test": "test.bin"}
 _VERL_REWARD_MODULE = '''"""The reward for verl: set `custom_reward_function.path` to this file.
 
-Goldline must be installed, and the `databases` folder must stay next to this file.
+Goldline must be installed, and any `databases` folder must stay next to this file.
 """
 
 from pathlib import Path
 
 from goldline import SqlReward
 
-reward = SqlReward(Path(__file__).parent / "databases", {limits})
+reward = SqlReward({databases}, {limits}, now={now!r})
 
 
 def compute_score(data_source, solution_str, ground_truth, extra_info, **_):
@@ -201,10 +202,16 @@ def _write_verl(dataset: Dataset, folder: Path) -> None:
             for index, row in enumerate(prompt_table(dataset, split).to_pylist())
         ]
         pq.write_table(pa.Table.from_pylist(records), folder / f"{split}.parquet")
-    for file in dataset.manifest.find_files("database"):
-        copy_standalone(dataset.path(file), folder / "databases" / f"{file.label}.sqlite")
+    if on_servers := list_server_databases(dataset):
+        databases = repr([database.reference for database in on_servers])
+    else:
+        databases = 'Path(__file__).parent / "databases"'
+        for file in dataset.manifest.find_files("database"):
+            copy_standalone(dataset.path(file), folder / "databases" / f"{file.label}.sqlite")
     limits = {name: int(value) for name, value in dataset.settings("sql")["limits"].items()}
-    (folder / "reward.py").write_text(_VERL_REWARD_MODULE.format(limits=json.dumps(limits)))
+    now = dataset.settings("sql").get("now")
+    module = _VERL_REWARD_MODULE.format(databases=databases, limits=json.dumps(limits), now=now)
+    (folder / "reward.py").write_text(module, encoding="utf-8")
 
 
 FORMATS: dict[str, Callable[[Dataset, Path], None]] = {

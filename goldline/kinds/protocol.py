@@ -213,6 +213,10 @@ class Kind(ABC):
         required = [field.name for field in self.fields if field.required]
         return default_record_schema([field.name for field in self.fields], required)
 
+    def limit_workers(self, workers: int) -> int:
+        """Return how many worker processes a build may use, if this many are available."""
+        return workers
+
     def check_paths(self, cache: Path) -> None:  # noqa: B027
         """Raise an error if a local file that the settings name is missing."""
 

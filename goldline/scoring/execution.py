@@ -68,7 +68,7 @@ class ScoredAnswer:
     test_suite: bool | None = None
     """Whether it is `correct` and passes the test suite, or None if the question was dropped or suites are off."""
     proof: dict[str, object] | None = None
-    """If the suite rejects it: a `detail`, a `script` for sqlite3, and the first rows of the two answers as `shows`."""
+    """If the suite rejects it: a `detail`, a `script` as proof, and the first rows of both answers as `shows`."""
     spider: bool | None = None
     """Whether Spider's own scorer accepts it, or None if that can't score the question."""
     bird: bool | None = None
@@ -86,11 +86,13 @@ class ExecutionScorer:
         """Return the gold's answer, or None if the question has no prompt or no gold that runs."""
         if not question.prompt or not question.gold_sql:
             return None
+        # A server that can't be used is reported here, before the model has generated anything.
+        judge = self._get_judge(question)
         if question.answer:
             return Answer.from_json(question.answer)
         try:
             # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
-            return self._get_judge(question).sandbox.run(question.gold_sql)
+            return judge.sandbox.run(question.gold_sql)
         except QueryError:
             return None
 

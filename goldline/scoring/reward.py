@@ -33,8 +33,8 @@ _MAX_CACHED_GOLDS = 64
 class SqlReward:
     """A reward function for TRL's `GRPOTrainer`, to use with `prompt_dataset`. It is thread-safe and picklable."""
 
-    databases: Dataset | str | Path
-    """A dataset, a folder of SQLite files, or the address of a PostgreSQL server."""
+    databases: Dataset | str | Path | Sequence[str | Path]
+    """A dataset, or a folder of SQLite files or a PostgreSQL address, or a list of those."""
     limits: Mapping[str, int] | None = None
     """Limits on a query's `steps`, `rows` and `bytes`. They default to the dataset's."""
     test_suite: bool = True

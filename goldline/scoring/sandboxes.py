@@ -5,6 +5,7 @@ from collections import OrderedDict
 from goldline.errors import InputError
 from goldline.gold.clock import ClockTime, parse_now
 from goldline.gold.engines.database import Database
+from goldline.gold.engines.postgres.address import ServerDatabase
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.schema_text import SchemaText
 from goldline.scoring.judging import Judge
@@ -65,3 +66,16 @@ def get_database(dataset: Dataset, database: str) -> Database:
 def get_now(dataset: Dataset) -> ClockTime | None:
     """Return the time that the dataset's recipe set the clock to, if it set one."""
     return parse_now(dataset.settings("sql").get("now"))
+
+
+def list_server_databases(dataset: Dataset) -> list[Database]:
+    """Return those of a dataset's databases that are on a server."""
+    files = [file for file in dataset.manifest.find_files("database") if file.path.endswith(ServerDatabase.SUFFIX)]
+    return [get_database(dataset, file.label) for file in files]
+
+
+def check_servers(dataset: Dataset) -> None:
+    """Raise unless a model's SQL can be run on each of the dataset's databases that is on a server."""
+    for database in list_server_databases(dataset):
+        with database.open() as sandbox:
+            sandbox.check_may_run_predictions()

@@ -15,6 +15,7 @@ from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.sql_text import DialectName
 
 MAX_SERVER_WORKERS = 4
+"""No more processes than this work on a server, however many cores the machine has."""
 
 Place: TypeAlias = Path | ServerAddress
 """Where databases are looked up: a folder of SQLite files, one such file, or a PostgreSQL server."""

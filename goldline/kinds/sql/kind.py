@@ -20,7 +20,7 @@ from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
 from goldline.gold.databases import copy_standalone, list_database_files
-from goldline.gold.engines.database import Database, Place, locate_databases
+from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place, locate_databases
 from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
 from goldline.gold.engines.postgres.snapshots import Snapshots
 from goldline.gold.sandbox import Limits
@@ -111,6 +111,9 @@ class Sql(Kind):
         from goldline.schemas.rows.sql import record_schema
 
         return record_schema()
+
+    def limit_workers(self, workers: int) -> int:
+        return min(workers, MAX_SERVER_WORKERS) if any(map(is_server_address, self.settings.databases)) else workers
 
     def check_paths(self, cache: Path) -> None:
         settings, locations = self.settings, self.locations

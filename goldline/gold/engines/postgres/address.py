@@ -15,19 +15,21 @@ SERVER_VARIABLE = "GOLDLINE_POSTGRES"
 
 # `Path` turns the two slashes into one, and SQLAlchemy's addresses name a driver.
 _SCHEME = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?://?", re.IGNORECASE)
+_KEYWORD_FORM = re.compile(r"\s*(?:host|dbname|user|password|service|port)\s*=\s*\S+\s+\w+\s*=")
 _PARTS = re.compile(r"(?P<server>(?:[^/?@]*@)?[^/?@]*)(?:/(?P<database>[^/?]*)/?)?(?:\?(?P<options>.*))?")
 _PORT = re.compile(r"(?:\[[^\]]*\]|[^:]*)(?::[0-9]{1,5})?")
 _PASSWORD = re.compile(r"^[^/?@]*:.*@|password\s*=", re.IGNORECASE | re.DOTALL)
 
 
 def is_server_address(text: str) -> bool:
-    return bool(_SCHEME.match(text))
+    """Return whether the text is meant for libpq. Its `host=... dbname=...` form counts, so that it gets an error."""
+    return bool(_SCHEME.match(text) or _KEYWORD_FORM.match(text))
 
 
-def refuse_password(text: str) -> None:
-    """Raise if the text is a server's address with a password. The message doesn't repeat any of it."""
+def _refuse_password(text: str) -> None:
+    """Raise if an address has a password. The message doesn't repeat any of it."""
     scheme = _SCHEME.match(text)
-    rest = text[scheme.end() :] if scheme else ""
+    rest = text[scheme.end() :] if scheme else text
     # The @ of `?user=a@b` is not the one that ends a password.
     if _PASSWORD.search(re.sub(r"([?&]user=)[^&]*", r"\1", rest)) or "password=" in unquote(rest).lower():
         raise InputError(
@@ -48,7 +50,7 @@ class ServerAddress:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        refuse_password(text)
+        _refuse_password(text)
         scheme = _SCHEME.match(text)
         parts = _PARTS.fullmatch(text[scheme.end() :].strip()) if scheme else None
         if not parts or not all(map(_PORT.fullmatch, parts["server"].rpartition("@")[2].split(","))):

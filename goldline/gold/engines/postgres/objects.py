@@ -1,8 +1,9 @@
 """Everything that a sandbox knows about a database's objects. Sandboxes on the same data share it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from goldline.gold.answers import to_literal
 from goldline.gold.clock import freeze_clock
 from goldline.gold.engines.postgres.address import ServerAddress
 from goldline.gold.engines.postgres.catalog import read_catalog
@@ -15,9 +16,9 @@ from goldline.gold.sql_text import to_one_line, tokenize_sql
 
 _MAX_SHARED = 32
 _IS_SUPERUSER = "SELECT bool_or(rolsuper) FROM pg_catalog.pg_roles WHERE rolname IN (session_user, current_user)"
-# A table's rows are in its own file, or in those of its partitions.
-_FILES = """
-    SELECT root_schema.nspname, root.relname, format('%I.%I', n.nspname, c.relname), c.relfilenode
+# A table's rows are in the table itself, or in its partitions.
+_PARTS = """
+    SELECT root_schema.nspname, root.relname, format('%I.%I', n.nspname, c.relname)
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
     JOIN pg_class root ON root.oid = CASE WHEN c.relispartition THEN pg_partition_root(c.oid) ELSE c.oid END
@@ -70,10 +71,10 @@ class DatabaseObjects:
             name for name, sql in self.views.items() if freeze_clock(sql, dialect="postgres") != sql
         }
 
-        self._files: dict[str, list[tuple[str, int]]] = defaultdict(list)
-        for schema, name, part, file in connection.fetch(_FILES):
+        self._parts: dict[str, list[str]] = defaultdict(list)
+        for schema, name, part in connection.fetch(_PARTS):
             if table := catalog.find_table(name, schema):
-                self._files[table.name].append((part, file))
+                self._parts[table.name].append(part)
 
     def add_view_sources(self, names: Iterable[str]) -> frozenset[str]:
         """Return these tables and views, with all that the views read."""
@@ -82,9 +83,18 @@ class DatabaseObjects:
             found |= sources
         return frozenset(found)
 
-    def list_files(self, names: Iterable[str]) -> list[tuple[str, int]]:
-        """Return the SQL name and the file number of each table or partition that holds these tables' rows."""
-        return [file for name in sorted(names) for file in self._files.get(name, ())]
+    def list_parts(self, names: Iterable[str]) -> list[str]:
+        """Return the SQL name of each table or partition that holds these tables' rows."""
+        return [part for name in sorted(names) for part in self._parts.get(name, ())]
+
+
+def write_replacement_check(parts: Sequence[str]) -> str:
+    """Write a query for those of the tables that are no longer in the file which the snapshot's `pg_class` names."""
+    names = ", ".join(map(to_literal, parts))
+    return f"""
+        SELECT name FROM unnest(ARRAY[{names}]::text[]) AS name
+        WHERE (SELECT relfilenode = pg_relation_filenode(oid) FROM pg_class WHERE oid = to_regclass(name)) IS NOT TRUE
+    """
 
 
 def get_objects(session: Session, address: ServerAddress) -> DatabaseObjects:

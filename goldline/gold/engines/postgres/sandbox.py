@@ -6,7 +6,7 @@ so an oversized result is never sent. A lost connection or a wait for a lock is 
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from goldline.gold.clock import SANDBOX_TIME, ClockTime, freeze_clock
 from goldline.gold.engines.postgres.address import ServerDatabase
 from goldline.gold.engines.postgres.connection import Connection, PGresult, psycopg, with_retries
 from goldline.gold.engines.postgres.fingerprint import MAX_SECONDS_TO_READ, fingerprint_data
-from goldline.gold.engines.postgres.objects import DatabaseObjects, get_objects
+from goldline.gold.engines.postgres.objects import DatabaseObjects, get_objects, write_replacement_check
 from goldline.gold.engines.postgres.references import find_references, shadow_tables
 from goldline.gold.engines.postgres.session import Session
 from goldline.gold.engines.statements import require_single_query
@@ -32,6 +32,7 @@ SUPERUSER_VARIABLE = "GOLDLINE_ALLOW_SUPERUSER"
 # A shorter limit would measure the server's load more than the query.
 _MIN_MILLISECONDS = 250
 _MAX_MILLISECONDS = 2**31 - 1
+_OBJECTS_LIFETIME_SECONDS = 60
 _TOO_MANY_BYTES = "goldline: too many bytes: "
 # The CTE is planned as the query alone would be, and yields rows only as they are needed. The added column fails
 # as soon as the rows so far are too large.
@@ -59,6 +60,7 @@ class PostgresSandbox(Sandbox):
         self._session = Session(database.address)
         self._is_busy = False
         self._known_objects: DatabaseObjects | None = None
+        self._objects_expire = 0.0
 
     def close(self) -> None:
         self._session.close()
@@ -153,7 +155,6 @@ class PostgresSandbox(Sandbox):
         """Return the fingerprint of the current data, and a connection that offers it to others until it is closed."""
 
         def export() -> tuple[str, Connection]:
-            self._known_objects = get_objects(self._session, self._database.address)
             fingerprint = self._fingerprint()
             self._session.export_snapshot(fingerprint)
             return fingerprint, self._session.detach()
@@ -186,8 +187,10 @@ class PostgresSandbox(Sandbox):
         is_shared = expected is not None and self._session.import_snapshot(expected)
         if not is_shared:
             self._session.begin()
-        if expected or self._known_objects is None:
+        # A long training run must learn of new functions too, or the guard would let them pass.
+        if expected or self._known_objects is None or time.monotonic() > self._objects_expire:
             self._known_objects = get_objects(self._session, self._database.address)
+            self._objects_expire = time.monotonic() + _OBJECTS_LIFETIME_SECONDS
         if expected and not is_shared and self._fingerprint() != expected:
             raise OSError(
                 f"{self._database.address.describe()}: the data has changed, and the snapshot that the work began on "
@@ -235,15 +238,12 @@ class PostgresSandbox(Sandbox):
 
         TRUNCATE, and a new table under the old name, make a table look empty to older snapshots.
         """
-        if not self._database.fingerprint:
-            self._session.undo()
-            return
-        expected = self._objects.list_files(tables)
-        if replaced := [name for (name,) in self._session.undo(_write_file_check(expected))]:
-            raise OSError(
-                f"{self._database.address.describe()}: {replaced[0]} was truncated or replaced while it was being "
-                "read.\nWait until it has been loaded, and run again."
-            )
+        if replaced := self._session.undo(write_replacement_check(self._objects.list_parts(tables))):
+            problem = f"{self._database.address.describe()}: {replaced[0][0]} was truncated or replaced."
+            if self._database.fingerprint:
+                raise OSError(f"{problem}\nWait until it has been loaded, and run again.")
+            self._known_objects = None
+            raise TransientError(problem)
 
     def convert(self, result: PGresult, column_count: int) -> tuple[tuple[str, ...], tuple[Row, ...]]:
         """Return the names of a result's first columns, and their cells."""
@@ -274,13 +274,3 @@ class PostgresSandbox(Sandbox):
         if state == "42601" and int(error.diag.statement_position or 0) > len(_PREFIX + sql):
             return QueryError("error", "syntax error at end of input", state)
         return QueryError("error", message, state)
-
-
-def _write_file_check(files: Sequence[tuple[str, int]]) -> str:
-    """Write a query for those of the tables that are no longer stored in the given files."""
-    if not files:
-        return ""
-    rows = ", ".join(f"('{name.replace(chr(39), chr(39) * 2)}', {file:d})" for name, file in files)
-    return f"""
-        SELECT name FROM (VALUES {rows}) AS expected(name, file)
-        WHERE pg_catalog.pg_relation_filenode(pg_catalog.to_regclass(name)) IS DISTINCT FROM file::oid"""

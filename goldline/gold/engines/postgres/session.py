@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from goldline.gold.engines.postgres.address import ServerAddress
 from goldline.gold.engines.postgres.connection import Connection
@@ -89,7 +90,7 @@ class Session:
         self.data_version = None
         self.connection.fetch("ROLLBACK")
 
-    def undo(self, then_sql: str = "") -> list[tuple[object, ...]]:
+    def undo(self, then_sql: str = "") -> list[Any]:
         """Undo a query's settings and errors, and release its locks. Return the rows of `then_sql`."""
         return self.connection.fetch(f"ROLLBACK TO SAVEPOINT start; {then_sql}")
 
@@ -99,7 +100,7 @@ class Session:
         Its id is announced in the connection's name. Workers on any machine can read that from the server, so the id
         needn't be in the dataset's files, whose hashes must stay the same from one build to the next.
         """
-        ((snapshot_id,),) = self.connection.fetch("RELEASE SAVEPOINT start; SELECT pg_catalog.pg_export_snapshot()")
+        ((snapshot_id,),) = self.undo("RELEASE SAVEPOINT start; SELECT pg_catalog.pg_export_snapshot()")
         name = _name_holder(fingerprint) + snapshot_id
         self.connection.fetch("SELECT pg_catalog.set_config('application_name', $1, true)", name)
 
