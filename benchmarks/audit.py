@@ -3,10 +3,11 @@
     python -m benchmarks.audit SPIDER_FOLDER
 
 Each comparison runs the two programs alternately, as whole processes and with Goldline's cache off, and reports
-the median times. The first run installs AttestQL into .venv/attestql.
+the median times. The first run installs AttestQL into .venv/attestql, or into $ATTESTQL_VENV.
 """
 
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -53,13 +54,16 @@ LARGE_QUERIES = [
 ]
 
 
-def make_audit_command(questions: Path, databases: Path) -> Command:
+def make_audit_command(questions: Path, databases: Path | str) -> Command:
     return [*GOLDLINE, "audit", questions, "--databases", databases, "--no-cache", "--json"]
 
 
-def make_attestql_commands(records: list[dict], databases: Path, scratch: Path) -> list[Command]:
-    """Return one AttestQL command for each database, with that database's questions converted to BIRD's format."""
-    venv = Path(sys.prefix, "attestql")
+def make_attestql_commands(records: list[dict], flags_by_database: dict[str, Command], scratch: Path) -> list[Command]:
+    """Return one AttestQL command for each database, with that database's questions converted to BIRD's format.
+
+    `flags_by_database` say where each database is. A command writes its results to the folder `scratch / name`.
+    """
+    venv = Path(os.environ.get("ATTESTQL_VENV") or Path(sys.prefix, "attestql"))
     if not (venv / "bin" / "attestql").exists():
         subprocess.run([sys.executable, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin" / "pip", "install", "--quiet", "attestql==0.4.*"], check=True)
@@ -69,18 +73,9 @@ def make_attestql_commands(records: list[dict], databases: Path, scratch: Path) 
         by_database[record["db_id"]].append(bird_fields | {key: record[key] for key in ("db_id", "question")})
     commands = []
     for name, questions in by_database.items():
-        if (path := databases / name / f"{name}.sqlite").exists():
+        if name in flags_by_database:
             (scratch / f"{name}.json").write_text(json.dumps(questions))
-            flags = [
-                "--engine",
-                "sqlite",
-                "--dsn",
-                path,
-                "--questions",
-                scratch / f"{name}.json",
-                "--out",
-                scratch / name,
-            ]
+            flags = [*flags_by_database[name], "--questions", scratch / f"{name}.json", "--out", scratch / name]
             commands.append([venv / "bin" / "attestql", "audit", *flags])
     return commands
 
@@ -102,7 +97,8 @@ def measure_large_database(scratch: Path) -> None:
 def compare_with_attestql(spider: Path, scratch: Path) -> None:
     """Print the times of Goldline and AttestQL on Spider's dev set."""
     questions, databases = spider / "dev.json", spider / "database"
-    attestql_commands = make_attestql_commands(json.loads(questions.read_text()), databases, scratch)
+    flags = {path.stem: ["--engine", "sqlite", "--dsn", path] for path in databases.glob("*/*.sqlite")}
+    attestql_commands = make_attestql_commands(json.loads(questions.read_text()), flags, scratch)
     goldline, attestql = time_alternately([make_audit_command(questions, databases)], attestql_commands)
     speedup = attestql / goldline
     print(f"dev: goldline {goldline:.2f} s, AttestQL {attestql:.2f} s: {speedup:.1f} times as fast (target: 5)")
