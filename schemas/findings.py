@@ -55,7 +55,8 @@ class Finding:
 _MEANINGS_BY_VERDICT = {
     Verdict.UNUSABLE: {
         "invalid": "The record can't be read, or has no question or no database.",
-        "missing-database": "The question's database is not in the database folder.",
+        "missing-database": "The question's database is not among those that were given.",
+        "broken-script": "The record's CREATE and INSERT statements don't give a database.",
         "no-gold": "The record has no gold SQL.",
         "error": "The query fails with an error.",
         "not-read-only": "The gold SQL is not a single read-only query.",
@@ -72,6 +73,7 @@ _MEANINGS_BY_VERDICT = {
         "scalar-subquery": "A subquery that is used as a single value returns several different values.",
         "order-dependent": "The answer changes when the same rows are stored in a different order.",
         "volatile": "The answer depends on random() or on the current date or time.",
+        "no-rows": "The record's script inserts no rows, and no test suite can judge predictions instead.",
         "conflicting-gold": "The same question on the same database has a second gold query with a different answer.",
     },
     Verdict.SUSPECT: {

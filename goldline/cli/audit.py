@@ -26,7 +26,15 @@ _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
 Databases = Annotated[
-    list[str], Option(metavar="DIR", help="A folder of their SQLite databases, or a postgresql:// address. Repeatable.")
+    list[str] | None,
+    Option(
+        metavar="PATH",
+        help="A SQLite file, a folder of them, or a postgresql:// address. Repeatable. "
+        "Leave it out if each question has its own CREATE and INSERT statements.",
+    ),
+]
+Now = Annotated[
+    str | None, Option(metavar="DATE", help="The date or time that queries see as the present, such as 2026-03-31.")
 ]
 Columns = Annotated[
     list[str] | None,
@@ -39,7 +47,8 @@ MaxBytes = Annotated[int, Option(min=1, help="Stop a query that returns more byt
 
 def audit(
     questions: Questions,
-    databases: Databases,
+    databases: Databases = None,
+    now: Now = None,
     predictions: Annotated[
         list[Path] | None,
         Option(metavar="FILE", help="A system's predictions. Give several, to find golds that they agree against."),
@@ -96,9 +105,10 @@ def audit(
 
     limits = Limits(max_steps, max_rows, max_bytes)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
+    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options, now)
+    places = parse_places(databases) if databases else []
     with progress_bars() as progress:
-        result = run_audit(questions, predictions or None, parse_places(databases), options, progress, corrections)
+        result = run_audit(questions, predictions or None, places, options, progress, corrections)
 
     if json:
         for record in json_records(result):

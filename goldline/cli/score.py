@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from goldline.cli import reading
-from goldline.cli.audit import Columns, Databases, MaxBytes, MaxRows, MaxSteps, Questions, check_output, parse_columns
+from goldline.cli.audit import (
+    Columns,
+    Databases,
+    MaxBytes,
+    MaxRows,
+    MaxSteps,
+    Now,
+    Questions,
+    check_output,
+    parse_columns,
+)
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.errors import format_count
@@ -30,7 +40,8 @@ def score(
             help="A file for each system: one query a line, BIRD's JSON, or records with id and sql or reply.",
         ),
     ],
-    databases: Databases,
+    databases: Databases = None,
+    now: Now = None,
     json: Json = False,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write the scores and marks to this HTML file.")] = None,
     drop: Annotated[
@@ -68,9 +79,10 @@ def score(
 
     limits = Limits(max_steps, max_rows, max_bytes)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options)
+    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options, now)
+    places = parse_places(databases) if databases else []
     with progress_bars() as progress:
-        result, audited = run_score(questions, predictions, parse_places(databases), options, keep_with_suite, progress)
+        result, audited = run_score(questions, predictions, places, options, keep_with_suite, progress)
     if json:
         print_json(result.to_dict())
     else:

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from numbers import Integral
 from pathlib import Path
 
@@ -16,21 +17,23 @@ from goldline.arrays import strings
 from goldline.commands.audit_corrections import apply_decisions, correct_questions, read_corrections_file
 from goldline.cores import available_cores
 from goldline.engine import marks
-from goldline.errors import InputError, suggest
+from goldline.errors import InputError, format_count, suggest
 from goldline.files import sha256_of, user_cache
 from goldline.gold.answers import Answer
 from goldline.gold.audit import build_findings_table
+from goldline.gold.clock import ClockTime, parse_now
 from goldline.gold.databases import list_database_files
-from goldline.gold.engines.database import Database, Place, locate_databases, parse_places
+from goldline.gold.engines.database import Database, Place, list_available_names, locate_databases, parse_places
 from goldline.gold.engines.postgres.address import ServerDatabase
 from goldline.gold.engines.postgres.snapshots import Snapshots
 from goldline.gold.sandbox import Limits
 from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
 from goldline.kinds.fields import normalize_name
+from goldline.kinds.sql.advice import advise_on_names
 from goldline.kinds.sql.corrections import Correction
 from goldline.kinds.sql.golds import audit_golds
 from goldline.kinds.sql.predictions import read_systems
-from goldline.kinds.sql.questions import FIELDS, read_question_file
+from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD, choose_fields, list_script_databases, read_question_file
 from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
 from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
@@ -91,8 +94,9 @@ class AuditResult:
 
 def audit(
     questions: object,
-    databases: str | Path | Iterable[str | Path],
+    databases: str | Path | Iterable[str | Path] | None = None,
     *,
+    now: str | date | None = None,
     predictions: object = None,
     corrections: str | Path | None = None,
     columns: Mapping[str, str] | None = None,
@@ -111,7 +115,9 @@ def audit(
 
     Args:
         questions: The path of a file of questions, a list of dicts, or a pandas, Arrow or `datasets` table.
-        databases: The folder of the questions' SQLite databases, or a PostgreSQL address, or a list of these.
+        databases: A SQLite file, a folder of them or a PostgreSQL address, or a list of these. Without it, each
+            question carries the CREATE and INSERT statements of its own database.
+        now: The date or time that queries see as the present.
         predictions: Several systems' predictions, as `score` takes them. A gold that they agree against is suspect.
         corrections: The path of a file that replaces gold queries, or keeps or drops questions, as in a recipe.
         columns: The column to read for each field whose name isn't recognized, as in `{"gold_sql": "answer"}`.
@@ -129,9 +135,9 @@ def audit(
     Raises:
         InputError: If an argument is invalid, or the questions or the databases can't be read.
     """
-    places = parse_places(databases)
+    places = [] if databases is None else parse_places(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
+    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options, now)
     return run_audit(questions, predictions, places, options, LoggingProgress(), corrections)
 
 
@@ -145,6 +151,7 @@ class AuditOptions:
     workers: int
     cache_folder: Path | None
     read_options: ReadOptions
+    now: ClockTime | None
 
 
 def make_options(
@@ -154,6 +161,7 @@ def make_options(
     workers: int | None,
     cache: bool,
     read_options: ReadOptions = DEFAULT_OPTIONS,
+    now: str | date | None = None,
 ) -> AuditOptions:
     """Validate the options that the function and the command share. `audit` describes them."""
     return AuditOptions(
@@ -167,6 +175,7 @@ def make_options(
         workers=available_cores() if workers is None else _check_positive("workers", workers),
         cache_folder=user_cache() / "verdicts" if cache else None,
         read_options=read_options,
+        now=parse_now(now),
     )
 
 
@@ -179,7 +188,7 @@ def _check_positive(name: str, value: object) -> int:
 def _check_columns(columns: Mapping[str, str]) -> dict[str, str]:
     if not isinstance(columns, Mapping):
         raise InputError('`columns` must map fields to column names, as in {"gold_sql": "answer"}.')
-    field_names = [field.name for field in FIELDS]
+    field_names = [field.name for field in (*FIELDS, SCRIPT_FIELD)]
     for field, column in columns.items():
         if field not in field_names:
             raise InputError(
@@ -211,29 +220,35 @@ def run_audit(
 ) -> AuditResult:
     """Audit a file of questions, or an in-memory table of them. `predictions` may be None."""
     corrections = read_corrections_file(Path(corrections_file).expanduser(), progress) if corrections_file else []
-    table = read_questions(questions, options, progress)
-    table = marks.with_columns(table, row_id=strings(list_row_ids(table, FIELDS)))
+    table = read_questions(questions, places, options, progress)
+    table = marks.with_columns(table, row_id=strings(list_row_ids(table, choose_fields(places))))
     path = Path(questions).expanduser() if isinstance(questions, str | os.PathLike) else None
     table = correct_questions(table, path, corrections, progress)
     systems = [] if predictions is None else read_systems(predictions, table, progress)
     if 0 < len(systems) < MIN_VOTES:
         progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
     with open_databases(table, places, options) as databases:
-        tables = audit_table(table, databases, options, progress, systems)
+        tables = audit_table(table, databases, places, options, progress, systems)
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
     return AuditResult(apply_decisions(tables.questions).select(_QUESTION_COLUMNS), findings, corrections)
 
 
-def read_questions(questions: object, options: AuditOptions, progress: Progress) -> pa.Table:
+def read_questions(questions: object, places: Sequence[Place], options: AuditOptions, progress: Progress) -> pa.Table:
     """Read and validate a file of questions, or an in-memory table of them."""
     if isinstance(questions, str | os.PathLike):
         path = Path(questions).expanduser()
-        return read_question_file(path, options.columns, options=options.read_options, warn=progress.warn)
+        fields = choose_fields(places)
+        if unread := options.columns.keys() - {field.name for field in fields}:
+            raise InputError(
+                f"The field {min(unread)} is not read here. A question has either a {SCRIPT_FIELD.name}, or a "
+                "database among those that --databases gives."
+            )
+        return read_question_file(path, options.columns, (), options.read_options, progress.warn, fields)
     with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
         path = write_table_source(questions, Path(folder))
         try:
-            return read_questions(path, options, progress)
+            return read_questions(path, places, options, progress)
         except InputError as error:
             # The caller has never seen the temporary file, so the message names their argument instead.
             raise type(error)(str(error).replace(str(path), "questions")) from None
@@ -253,20 +268,25 @@ def open_databases(
     questions: pa.Table, places: Sequence[Place], options: AuditOptions
 ) -> Iterator[dict[str, Database]]:
     """Find the databases that the questions name. Those on a server keep their current data until the block ends."""
+    if not places:
+        yield list_script_databases(questions, options.now)
+        return
     with Snapshots() as snapshots:
         databases = {}
         for name, location in locate_databases(places, questions["database"].to_pylist()).items():
             if isinstance(location, ServerDatabase):
                 snapshot = snapshots.take(location)
-                databases[name] = Database(snapshot, snapshot.to_json())
+                databases[name] = Database(snapshot, snapshot.to_json(), options.now)
             else:
-                databases[name] = Database(location, _database_digest(location) if options.cache_folder else None)
+                digest = _database_digest(location) if options.cache_folder else None
+                databases[name] = Database(location, digest, options.now)
         yield databases
 
 
 def audit_table(
     questions: pa.Table,
     databases: dict[str, Database],
+    places: Sequence[Place],
     options: AuditOptions,
     progress: Progress,
     voters: Sequence[System] = (),
@@ -284,8 +304,12 @@ def audit_table(
         for row, problem in enumerate(questions["problem"].to_pylist())
         if problem
     )
-    findings = pa.concat_tables([audited.findings, invalid])
     questions = audited.rows
+    for warning, count in audited.warnings.items():
+        progress.warn(f"In {format_count(count, 'question')}, {warning}")
+    findings = _withdraw_no_rows(pa.concat_tables([audited.findings, invalid]), progress)
+    if pc.any(pc.equal(findings["check"], "missing-database")).as_py():
+        findings = advise_on_names(questions, findings, list_available_names(places, list(databases)))
 
     if "decision" in questions.column_names:
         # A question that a reviewer drops must not count as conflicting with one that is kept.
@@ -307,6 +331,17 @@ def audit_table(
         added = build_findings_table((row, finding) for row, finding in outvoted.items() if finding)
         findings = pa.concat_tables([findings, added])
     return judge(findings, options.drop)
+
+
+def _withdraw_no_rows(findings: pa.Table, progress: Progress) -> pa.Table:
+    """Replace the `no-rows` findings with one warning. Whether they stand is known only once there are test suites."""
+    others = findings.filter(pc.not_equal(findings["check"], "no-rows"))
+    if count := len(findings) - len(others):
+        progress.warn(
+            f"In {format_count(count, 'question')}, the script inserts no rows. The audit only checks that such a gold "
+            "runs, and only a test suite can judge a prediction."
+        )
+    return others
 
 
 def _find_excused(audited: AuditTables, options: AuditOptions, progress: Progress) -> pa.Array:

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from goldline.commands.audit import (
     AuditOptions,
@@ -15,6 +17,7 @@ from goldline.commands.audit import (
     open_databases,
     read_questions,
 )
+from goldline.engine.marks import with_columns
 from goldline.gold.engines.database import Place, parse_places
 from goldline.gold.sandbox import Limits
 from goldline.kinds.sql.predictions import read_systems
@@ -29,8 +32,9 @@ from goldline.sources.readers.options import ReadOptions
 def score(
     questions: object,
     predictions: object,
-    databases: str | Path | Iterable[str | Path],
+    databases: str | Path | Iterable[str | Path] | None = None,
     *,
+    now: str | date | None = None,
     columns: Mapping[str, str] | None = None,
     drop: str | Iterable[str] | None = None,
     keep_with_suite: bool = False,
@@ -58,9 +62,9 @@ def score(
     Raises:
         InputError: If an argument is invalid, a file can't be read, or predictions don't line up with the questions.
     """
-    places = parse_places(databases)
+    places = [] if databases is None else parse_places(databases)
     read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options)
+    options = make_options(columns, drop, Limits(max_steps, max_rows, max_bytes), workers, cache, read_options, now)
     result, _ = run_score(questions, predictions, places, options, keep_with_suite, LoggingProgress())
     return result
 
@@ -74,10 +78,10 @@ def run_score(
     progress: Progress,
 ) -> tuple[ScoreResult, pa.Table]:
     """Audit the questions and mark the predictions. Returns the result, and the audited questions for a report."""
-    table = read_questions(questions, options, progress)
+    table = read_questions(questions, places, options, progress)
     systems = read_systems(predictions, table, progress)
     with open_databases(table, places, options) as databases:
-        audited = audit_table(table, databases, options, progress, keep_with_suite=keep_with_suite)
+        audited = audit_table(table, databases, places, options, progress, keep_with_suite=keep_with_suite)
         answered = list_answered(audited, systems)
         marked = map_questions(
             mark_question, answered, databases, options.limits, options.cache_folder, options.workers, progress
@@ -95,7 +99,10 @@ def run_score(
                 reason = explain_drop(row["reason"], row["detail"])
                 marks.append(Mark(position, "unscorable", reason, sql=prediction.sql if prediction else None))
         results.append(_summarize(system.name, marks, difficulties))
-    return ScoreResult(results, compare_systems(results)), audited.questions
+    # Whether a suite can judge a question whose script has no rows is found out only while it is marked.
+    is_unscorable = pa.array([mark.verdict == "unscorable" for mark in results[0].marks], pa.bool_())
+    reasons = pc.coalesce(audited.questions["reason"], pc.if_else(is_unscorable, "no-rows", None))
+    return ScoreResult(results, compare_systems(results)), with_columns(audited.questions, reason=reasons)
 
 
 def _summarize(name: str, marks: list[Mark], difficulties: Sequence[str]) -> SystemScores:

@@ -10,6 +10,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from goldline.gold.engines.scripts import get_leak_scope
 from goldline.gold.postgres_text.spellings import has_postgres_spelling, standardize_spellings
 from goldline.gold.sql_text import Token, normalize_sql, tokenize_sql
 from goldline.schemas.folding import fold_loosely
@@ -29,7 +30,7 @@ def list_question_keys(question: str | None, database: str | None, golds: Iterab
     keys = [LeakKey(Rule.WORDING, fold_loosely(question))] if question else []
     if database:
         queries = [canonicalize_sql(gold) for gold in dict.fromkeys(golds) if gold]
-        keys += [LeakKey(Rule.GOLD, json.dumps([database, query])) for query in queries if query]
+        keys += [LeakKey(Rule.GOLD, json.dumps([get_leak_scope(database), query])) for query in queries if query]
     return keys
 
 

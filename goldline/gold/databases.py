@@ -10,10 +10,11 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path, PureWindowsPath
 
-from goldline.errors import InputError, MissingFileError
+from goldline.errors import InputError, MissingFileError, closest_match
 from goldline.gold.failures import FileState, raise_if_machine_failure
 
 EXTENSIONS = (".sqlite", ".db", ".sqlite3")
+_HEADER = b"SQLite format 3\0"
 _LOG_SUFFIXES = ("-wal", "-journal")
 _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -21,17 +22,25 @@ _NO_SUCH_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG, errno.ELOOP)
 def find_databases(folders: Path | Sequence[Path], names: Iterable[str]) -> dict[str, Path]:
     """Map each database name to its file in one of the folders, which is either NAME/NAME.sqlite or NAME.sqlite.
 
+    A folder may also be a SQLite file, which is the database of its own name. If there is just one file and one name,
+    they belong together.
+
     Names without a file are left out. It is an error if two folders have different databases of one name, and also if
     a database is missing while a folder has none of them, because that is probably the wrong folder.
     """
     distinct_names = sorted({name for name in names if name})
     paths: dict[str, Path] = {}
     unused_folders = []
-    for folder in [folders] if isinstance(folders, Path) else folders:
-        if not folder.is_dir():
-            problem = "is a file, not a folder" if folder.exists() else "does not exist"
-            raise MissingFileError(f"{folder} {problem}.\nGive the folder that holds the SQLite databases.")
-        found = {name: path for name in distinct_names if (path := _find_file(folder, name))}
+    folders = [folders] if isinstance(folders, Path) else folders
+    for folder in folders:
+        if is_database_file(folder):
+            is_only_pair = len(folders) == len(distinct_names) == 1 and is_safe_name(distinct_names[0])
+            found = {name: folder for name in distinct_names if is_only_pair or name == folder.stem}
+        elif folder.is_dir():
+            found = {name: path for name in distinct_names if (path := _find_file(folder, name))}
+        else:
+            problem = "is not a SQLite database" if folder.exists() else "does not exist"
+            raise MissingFileError(f"{folder} {problem}.\nGive a SQLite file, or the folder that holds the databases.")
         if not found:
             unused_folders.append(folder)
         for name, path in found.items():
@@ -44,11 +53,34 @@ def find_databases(folders: Path | Sequence[Path], names: Iterable[str]) -> dict
         if len(missing) > 3:
             listing += ", ..."
         example = next(filter(is_safe_name, missing), "NAME")
+        hint = hint_at_name(example, list_database_names(unused_folders[0])) if missing else ""
         raise InputError(
-            f"{unused_folders[0]} has none of the databases that the questions name ({listing}).\n"
+            f"{unused_folders[0]} has none of the databases that the questions name ({listing}).{hint}\n"
             f"Give the folder that holds {example}/{example}.sqlite or {example}.sqlite (or .db, .sqlite3)."
         )
     return paths
+
+
+def is_database_file(path: Path) -> bool:
+    """Return whether a path is a SQLite file, by its extension or else by its first bytes."""
+    if not _is_file(path):
+        return False
+    with path.open("rb") as file:
+        return path.suffix.lower() in EXTENSIONS or file.read(len(_HEADER)) == _HEADER
+
+
+def list_database_names(folder: Path) -> list[str]:
+    """List the names under which `find_databases` finds a database in a folder or a file."""
+    if not folder.is_dir():
+        return [folder.stem]
+    files = [*folder.glob("*"), *(path for path in folder.glob("*/*") if path.stem == path.parent.name)]
+    return sorted({path.stem for path in files if path.suffix in EXTENSIONS})
+
+
+def hint_at_name(name: str, known: Iterable[str]) -> str:
+    """Return a space and a question that names the database which `name` is close to, or nothing if there is none."""
+    match = closest_match(name.rpartition(".")[0] if name.lower().endswith(EXTENSIONS) else name, known)
+    return f' Did you mean "{match}"?' if match else ""
 
 
 def _are_identical(first: Path, second: Path) -> bool:

@@ -24,6 +24,10 @@ _CHECKS_FOR_EMPTY_ANSWERS = (
     "null-first",
 )
 """These checks still run when the answer is empty or all NULL, because they can explain why."""
+_NO_ROWS = (
+    "The script inserts no rows, and there is no test suite that can judge predictions instead. "
+    "To train on such questions all the same, set `sql.drop` to [unusable]."
+)
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,9 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     for name in CHECKS:
         if name in CHECK_FUNCTIONS and _should_run(gold, name) and (reason := _run_check(gold, name)):
             unfinished.append(reason)
-    if unfinished:
+    if database.sandbox.is_schema_only:
+        gold.findings.append(_make_finding("no-rows", Proof(_NO_ROWS, "")))
+    elif unfinished:
         gold.findings.append(_make_finding("not-checked", Proof(" ".join(unfinished), "")))
 
     # The tree has any views expanded, but the difficulty is that of the query as written.
@@ -93,7 +99,7 @@ def _is_safe_to_paste(sql: str, error: QueryError, dialect: DialectName) -> bool
 
 
 def _should_run(gold: GoldQuery, name: str) -> bool:
-    if name in NOT_APPLICABLE[gold.dialect]:
+    if name in NOT_APPLICABLE[gold.dialect] or gold.sandbox.is_schema_only:
         return False
     if any(finding.verdict == Verdict.UNUSABLE for finding in gold.findings):
         return name in _CHECKS_FOR_EMPTY_ANSWERS

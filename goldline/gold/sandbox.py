@@ -36,7 +36,7 @@ class Limits:
 
 
 class QueryError(Exception):
-    """A query failed. `check` names the audit's check for it: error, not-read-only, timeout or too-large."""
+    """A query failed. `check` names the audit's check for it, such as error, not-read-only, timeout or too-large."""
 
     def __init__(self, check: str, detail: str, sqlstate: str | None = None) -> None:
         super().__init__(check, detail)
@@ -61,6 +61,8 @@ class Sandbox(ABC):
     """A read-only connection to one database, with a fixed clock. Use it from one thread at a time."""
 
     dialect: ClassVar[DialectName]
+    is_schema_only = False
+    """Whether the database comes from a script that inserts no rows, so that no answer on it means anything."""
 
     def __init__(self, limits: Limits, now: ClockTime | None) -> None:
         self.limits = limits

@@ -16,7 +16,7 @@ from goldline.gold.sql_text import format_script, to_one_line
 from goldline.schemas.findings import CHECKS, DEFAULT_DROP, Finding, Verdict
 from goldline.schemas.folding import fold_keeping_numbers
 
-ALWAYS_DROPPED = ("invalid", "missing-database", "no-gold")
+ALWAYS_DROPPED = ("invalid", "missing-database", "broken-script", "no-gold")
 """A question that fails one of these checks can't be made into a training example at all."""
 EXCUSABLE_CHECKS = ("tie-at-limit", "empty", "null-answer", "zero-count")
 """These checks show only that the real database can't tell right queries from wrong ones, which a test suite may."""

@@ -148,7 +148,7 @@ class Kind(ABC):
     """The columns that `judge` loads into memory for all rows. If empty, it isn't called and there are no findings."""
     prose_fields: Sequence[str] = ()
     """The fields that hold natural language. The cleaning steps `language` and `mask` work on these."""
-    attachment_field: ClassVar[str | None] = None
+    attachment_field: str | None = None
     """The field whose values are the labels of attachments. The role of those attachments is the field's name."""
     shard_rows: ClassVar[int] = 5000
     """The maximum number of rows in a shard, which is one task's worth of work."""

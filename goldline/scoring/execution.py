@@ -21,7 +21,7 @@ from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
 from goldline.scoring.judging import Gold, Judge, preview_proof
 from goldline.scoring.official import OfficialMarks, OfficialScorer
-from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits, has_database
 from goldline.store.dataset import Dataset
 
 MISSING_QUERY = "SELECT"
@@ -98,7 +98,7 @@ class ExecutionScorer:
 
     def score(self, question: HeldOutQuestion, gold: Answer | None, sql: str) -> ScoredAnswer:
         """Run a predicted query, and compare its result with the gold's in every way that applies."""
-        if not question.gold_sql or not self._dataset.manifest.find_files("database", question.database or ""):
+        if not question.gold_sql or not has_database(self._dataset, question.database or ""):
             return ScoredAnswer(sql)
         return self._get_judge(question).sandbox.on_same_data(partial(self._score, question, gold, sql))
 

@@ -10,6 +10,7 @@ from goldline.gold.query_end import take_first_statement
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import to_one_line
 from goldline.gold.suites.suite import Suite
+from goldline.schemas.findings import MEANINGS
 from goldline.schemas.scores import Mark
 from goldline.scoring.batches import AnsweredQuestion, ScoringDatabase
 from goldline.scoring.judging import Gold, preview_proof
@@ -34,12 +35,15 @@ class _LazyGold(Gold):
 def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list[Mark]:
     """Return each system's mark. A query that several systems share is judged once."""
     gold = Answer.from_json(question.answer) if question.answer and not question.problem else None
+    problem = question.problem
+    if gold and database.judge.sandbox.is_schema_only and not can_judge_by_suite(question, database):
+        gold, problem = None, "The question fails the audit's check no-rows. " + MEANINGS["no-rows"]
     other_answers = question.list_other_answers()
     marks: dict[Prediction | None, Mark] = {}
     for prediction in dict.fromkeys(question.predictions):
         sql = prediction.sql if prediction else None
         if gold is None:
-            mark = Mark(question.position, "unscorable", question.problem or "The gold has no answer.")
+            mark = Mark(question.position, "unscorable", problem or "The gold has no answer.")
         else:
             answers = {question.gold_sql: gold} | other_answers
             mark = _judge_by_any(question.position, answers, take_first_statement(sql or ""), database)

@@ -1,11 +1,15 @@
 """Finding a dataset's databases, and keeping sandboxes on them open between queries."""
 
 from collections import OrderedDict
+from functools import lru_cache
+
+import pyarrow.parquet as pq
 
 from goldline.errors import InputError
 from goldline.gold.clock import ClockTime, parse_now
 from goldline.gold.engines.database import Database
 from goldline.gold.engines.postgres.address import ServerDatabase
+from goldline.gold.engines.scripts import SCRIPT_COLUMN, Script
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.schema_text import SchemaText
 from goldline.scoring.judging import Judge
@@ -56,11 +60,28 @@ def get_query_limits(dataset: Dataset) -> Limits:
 
 
 def get_database(dataset: Dataset, database: str) -> Database:
-    """Return the dataset's own copy of a SQLite database, or the database on the dataset's server."""
-    files = dataset.manifest.find_files("database", database)
-    if not files:
+    """Return the dataset's own copy of a SQLite database, one of its scripts, or the database on its server."""
+    if files := dataset.manifest.find_files("database", database):
+        return Database.from_published(dataset.path(files[0]), get_now(dataset))
+    if not has_database(dataset, database):
         raise InputError(f'{dataset.address} has no database "{database}". Use the dataset that the prompts came from.')
-    return Database.from_published(dataset.path(files[0]), get_now(dataset))
+    return Database(Script(read_scripts(dataset)[database]), now=get_now(dataset))
+
+
+def has_database(dataset: Dataset, database: str) -> bool:
+    return bool(dataset.manifest.find_files("database", database)) or database in read_scripts(dataset)
+
+
+@lru_cache(maxsize=1)
+def read_scripts(dataset: Dataset) -> dict[str, str]:
+    """Return the scripts that a dataset's rows carry, by name. There are none if it has databases of its own."""
+    if dataset.manifest.find_files("database"):
+        return {}
+    scripts = {}
+    for path in dataset.paths("rows"):
+        rows = pq.ParquetFile(path).read(["database", SCRIPT_COLUMN]).to_pylist()
+        scripts |= {row["database"]: row[SCRIPT_COLUMN] for row in rows if row.get(SCRIPT_COLUMN)}
+    return scripts
 
 
 def get_now(dataset: Dataset) -> ClockTime | None:

@@ -244,5 +244,5 @@ def test_a_crashing_check_is_reported_as_not_checked_and_the_others_still_run(sh
 
 def test_every_listed_check_is_registered_or_reported_elsewhere():
     elsewhere = {"invalid", "missing-database", "no-gold", "answer-mismatch", "conflicting-gold", "not-checked"}
-    elsewhere |= {"models-disagree", "broken-alternative"}
+    elsewhere |= {"models-disagree", "broken-alternative", "broken-script", "no-rows"}
     assert CHECKS.keys() - CHECK_FUNCTIONS.keys() == elsewhere | {"error", "not-read-only", "timeout", "too-large"}

@@ -2,6 +2,7 @@
 
 - `database` says where a database is, and opens a sandbox on it.
 - `sqlite` and `sqlite_catalog` are the engine for SQLite files, which needs only the standard library.
+- `scripts` builds a SQLite database in memory from the statements that a record carries.
 - `postgres/` is the engine for PostgreSQL servers. It imports psycopg only when it connects.
 - `statements` refuses text that is not a single query, for both.
 """

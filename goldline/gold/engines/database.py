@@ -8,14 +8,17 @@ from typing import Any, Self, TypeAlias
 
 from goldline.errors import InputError
 from goldline.gold.clock import ClockTime
-from goldline.gold.databases import find_databases
+from goldline.gold.databases import find_databases, list_database_names
 from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
+from goldline.gold.engines.scripts import Script
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.sql_text import DialectName
 
 MAX_SERVER_WORKERS = 4
 """No more processes than this work on a server, however many cores the machine has."""
+_SCRIPT_PREFIX = "\0"
+"""Marks a reference that is a script. No path or address can start with it."""
 
 Place: TypeAlias = Path | ServerAddress
 """Where databases are looked up: a folder of SQLite files, one such file, or a PostgreSQL server."""
@@ -25,7 +28,7 @@ Place: TypeAlias = Path | ServerAddress
 class Database:
     """A database that questions refer to. It can be hashed and pickled, and holds no connection."""
 
-    location: Path | ServerDatabase
+    location: Path | ServerDatabase | Script
     digest: str | None = None
     """A hash of the database's content. Results are cached only if it is set."""
     now: ClockTime | None = None
@@ -40,20 +43,24 @@ class Database:
     def from_published(cls, path: Path, now: ClockTime | None = None) -> Self:
         """Return the database of one of a dataset's files, as training sees it: a server's data is today's."""
         location = cls.from_stored(path).location
-        return cls(location if isinstance(location, Path) else location.as_live(), now=now)
+        return cls(location.as_live() if isinstance(location, ServerDatabase) else location, now=now)
 
     @classmethod
     def from_reference(cls, reference: str, now: ClockTime | None = None) -> Self:
+        if reference.startswith(_SCRIPT_PREFIX):
+            return cls(Script(reference.removeprefix(_SCRIPT_PREFIX)), now=now)
         is_server = is_server_address(reference)
         return cls(ServerDatabase(ServerAddress.parse(reference)) if is_server else Path(reference), now=now)
 
     @property
     def reference(self) -> str:
-        """The database's path or address, for where only text can be passed."""
+        """The database's path, address or script, for where only text can be passed."""
+        if isinstance(self.location, Script):
+            return _SCRIPT_PREFIX + self.location.text
         return str(self.location) if isinstance(self.location, Path) else self.location.address.uri
 
     def __str__(self) -> str:
-        return self.location.name if isinstance(self.location, Path) else self.location.address.describe()
+        return self.location.address.describe() if isinstance(self.location, ServerDatabase) else self.location.name
 
     @property
     def dialect(self) -> DialectName:
@@ -65,7 +72,7 @@ class Database:
         return self.digest and f"{self.digest} {self.now}"
 
     def open(self, limits: Limits = Limits()) -> Sandbox:
-        if isinstance(self.location, Path):
+        if isinstance(self.location, Path | Script):
             return SqliteSandbox(self.location, limits, self.now)
         from goldline.gold.engines.postgres.sandbox import PostgresSandbox
 
@@ -84,7 +91,8 @@ def parse_places(databases: object) -> list[Place]:
     )
     if not entries or not all(isinstance(entry, str | os.PathLike) for entry in entries):
         raise InputError(
-            f"`databases` must be the path of a folder, a PostgreSQL address, or a list of these, not {databases!r}."
+            f"`databases` must be the path of a folder or a file, a PostgreSQL address, or a list of these, "
+            f"not {databases!r}."
         )
     texts = map(os.fspath, entries)
     return [ServerAddress.parse(text) if is_server_address(text) else Path(text).expanduser() for text in texts]
@@ -104,3 +112,16 @@ def locate_databases(places: Sequence[Place], names: Iterable[str]) -> dict[str,
     from goldline.gold.engines.postgres.finding import find_on_servers
 
     return dict(find_on_servers(servers, names))
+
+
+def list_available_names(places: Sequence[Place], found: Sequence[str]) -> list[str]:
+    """List the names of all the databases in these places, for a hint. `found` are some that are known to be there."""
+    names = []
+    for place in places:
+        if isinstance(place, Path):
+            names += list_database_names(place)
+        else:
+            from goldline.gold.engines.postgres.finding import list_databases
+
+            names += list_databases(place, found)
+    return names

@@ -16,10 +16,14 @@ from goldline.gold.clock import ClockTime, freeze_clock
 from goldline.gold.failures import get_sqlite_code, raise_if_machine_failure, require_free_memory
 from goldline.gold.sql_text import TextEdit, apply_edits, quote_name, tokenize_sql
 
+SCRIPT_COLUMN = "database_script"
+"""The field of a record, and the column of a dataset's rows, that holds the script."""
+
 MAX_SCRIPT_STEPS = 50_000_000
 MAX_DATABASE_BYTES = 64 * 2**20
 MAX_HEAP_BYTES = 512 * 2**20
 """SQLite has one heap limit for the whole process, and it can only be lowered."""
+UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 
 _MAX_CPU_SECONDS = 10
 _STEPS_PER_CALLBACK = 1000
@@ -27,7 +31,6 @@ _PAGE_BYTES = 4096
 _MAX_QUOTED_CHARACTERS = 80
 _NAME = re.compile("script-[0-9a-f]{16}")
 _CLOCK_KEYWORDS = ("current_date", "current_time", "current_timestamp")
-_UNSAFE_FUNCTIONS = ("load_extension", "fts3_tokenizer")
 _DENIED_ACTIONS = {
     sqlite3.SQLITE_ATTACH: "opens another database",
     sqlite3.SQLITE_CREATE_VTABLE: "creates a virtual table",
@@ -45,6 +48,9 @@ class Script:
     """The SQL statements that create a database and fill it."""
 
     text: str
+
+    def __str__(self) -> str:
+        return self.name
 
     @property
     def name(self) -> str:
@@ -66,6 +72,14 @@ class Script:
 def is_script_name(name: str) -> bool:
     """Return whether a row's `database` is the name of a script."""
     return _NAME.fullmatch(name) is not None
+
+
+def get_leak_scope(name: str | None) -> str | None:
+    """Return the name under which a database's questions are compared.
+
+    All scripts count as one database. A prompt shows no rows, so the same gold is a leak whatever a script inserts.
+    """
+    return "script" if name and is_script_name(name) else name
 
 
 def has_rows(connection: sqlite3.Connection) -> bool:
@@ -134,7 +148,7 @@ class _ScriptRunner:
     def _authorize(self, action: int, _: str | None, function: str | None, *context: str | None) -> int:
         if action == sqlite3.SQLITE_PRAGMA:
             return sqlite3.SQLITE_IGNORE  # Dumps begin with one, and it could lift the limits.
-        if action == sqlite3.SQLITE_FUNCTION and function in _UNSAFE_FUNCTIONS:
+        if action == sqlite3.SQLITE_FUNCTION and function in UNSAFE_FUNCTIONS:
             self._refusal = f"calls {function}, which is not allowed"
         elif action in _DENIED_ACTIONS:
             self._refusal = f"{_DENIED_ACTIONS[action]}, which is not allowed"

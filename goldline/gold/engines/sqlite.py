@@ -20,8 +20,9 @@ from goldline.errors import InputError
 from goldline.files import sha256_of
 from goldline.gold.answers import Answer, Cell, Row
 from goldline.gold.catalog import Catalog
-from goldline.gold.clock import ClockTime
+from goldline.gold.clock import SANDBOX_TIME, ClockTime
 from goldline.gold.databases import copy_standalone, list_database_files
+from goldline.gold.engines.scripts import MAX_HEAP_BYTES, UNSAFE_FUNCTIONS, Script, ScriptError, has_rows
 from goldline.gold.engines.sqlite_catalog import read_catalog
 from goldline.gold.engines.statements import require_single_query
 from goldline.gold.failures import FileState, get_sqlite_code, raise_if_machine_failure, require_free_memory
@@ -36,44 +37,45 @@ _STEPS_PER_CALLBACK = 1000
 _MIN_STEPS_PER_SECOND = 5_000_000
 _MIN_CPU_SECONDS = 5
 _MAX_SAMPLING_STEPS = 5_000_000
-# SQLite has one heap limit for the whole process, and it can only be lowered.
-_MAX_HEAP_BYTES = 512 * 2**20
 # Smaller databases sort in memory. No reasonable sort on them nears the heap limit, and a hostile one gets no disk.
 _SORT_IN_MEMORY_BYTES = 16 * 2**20
 
-_UNSAFE_FUNCTIONS = {"load_extension", "fts3_tokenizer"}
 # SQLite requests these itself, to open json_each and to search a full-text table.
 _INTERNAL_ACTIONS = {(sqlite3.SQLITE_UPDATE, "sqlite_master"), (sqlite3.SQLITE_PRAGMA, "data_version")}
 
 
 class SqliteSandbox(Sandbox):
-    """A read-only connection to a SQLite file. Steps are counted in whole thousands."""
+    """A read-only connection to a SQLite file, or to the database of a script. Steps are counted in whole thousands."""
 
     dialect = "sqlite"
 
-    def __init__(self, path: Path, limits: Limits = Limits(), now: ClockTime | None = None) -> None:
+    def __init__(self, location: Path | Script, limits: Limits = Limits(), now: ClockTime | None = None) -> None:
         super().__init__(limits, now)
         self._schema: dict[str, SchemaEntry] = {}
         self._names_read: set[str] = set()
         # While the sandbox runs statements of its own, the authorizer allows everything.
         self._trusted = True
-        # If the file is corrupt, every query fails with this message.
-        self._open_error: str | None = None
+        # If the file is corrupt or the script is broken, every query fails with this error.
+        self._open_error: QueryError | None = None
         self._max_steps = limits.steps
         self._cpu_deadline = 0.0
         self._reached_limit = False
         self._is_readable = False
         self._random = random.Random()
-        self._path = path
+        self._location = location
+        self._file: FileState | None = None
         with ExitStack() as cleanup:
-            self._connection, self._file = _connect(path, cleanup)
+            if isinstance(location, Path):
+                self._connection, self._file = _connect(location, cleanup)
+            else:
+                self._connection = cleanup.enter_context(closing(self._run_script(location)))
             try:
-                self._configure(path)
+                self._configure()
             except (sqlite3.Error, UnicodeError) as error:
                 self._check_machine(error)
                 if _may_hide_exception(error):  # The sandbox's own statements are never denied.
                     raise KeyboardInterrupt from None
-                self._open_error = str(error)
+                self._open_error = QueryError("error", str(error))
             self._cleanup = cleanup.pop_all()
         self._views_read_clock = any(self.freeze_clock(cte) != cte for cte in self._make_view_ctes(self.schema))
         self._trusted = False
@@ -147,16 +149,26 @@ class SqliteSandbox(Sandbox):
         finally:
             self._trusted = was_trusted
 
-    def _configure(self, path: Path) -> None:
+    def _run_script(self, script: Script) -> sqlite3.Connection:
+        """Return a connection to the script's database, or to an empty one if the script is broken."""
+        try:
+            connection = script.run(self.now or SANDBOX_TIME)
+        except ScriptError as error:
+            self._open_error = QueryError("broken-script", str(error))
+            return sqlite3.connect(":memory:", check_same_thread=False)
+        self.is_schema_only = not has_rows(connection)
+        return connection
+
+    def _configure(self) -> None:
         """Install the authorizer, the limits and the seeded random functions, and read the schema."""
         connection = self._connection
         connection.text_factory = partial(str, encoding="utf-8", errors="surrogateescape")
         connection.set_authorizer(self._authorize)
         connection.create_function("random", 0, self._draw_integer)
         connection.create_function("randomblob", 1, self._draw_blob)
-        connection.execute(f"PRAGMA hard_heap_limit = {_MAX_HEAP_BYTES}")
+        connection.execute(f"PRAGMA hard_heap_limit = {MAX_HEAP_BYTES}")
         connection.execute("PRAGMA query_only = ON")
-        if path.stat().st_size < _SORT_IN_MEMORY_BYTES:
+        if self._file and self._file.status.st_size < _SORT_IN_MEMORY_BYTES:
             connection.execute("PRAGMA temp_store = MEMORY")
         listing = "SELECT name, type, sql FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY rowid"
         self._schema = {entry.name.lower(): entry for entry in map(SchemaEntry._make, connection.execute(listing))}
@@ -177,7 +189,7 @@ class SqliteSandbox(Sandbox):
             return sqlite3.SQLITE_OK
         allowed = (
             action in (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_RECURSIVE)
-            or (action == sqlite3.SQLITE_FUNCTION and column_or_function not in _UNSAFE_FUNCTIONS)
+            or (action == sqlite3.SQLITE_FUNCTION and column_or_function not in UNSAFE_FUNCTIONS)
             or (action, target) in _INTERNAL_ACTIONS
             or self._trusted
         )
@@ -210,22 +222,23 @@ class SqliteSandbox(Sandbox):
     ) -> Result:
         """Run one statement within the limits, and `read` its cursor. Its own faults are raised as `QueryError`."""
         if self._open_error:
-            raise QueryError("error", self._open_error)
+            raise QueryError(self._open_error.check, self._open_error.detail)
         attempt = partial(self._execute_once, sql, read, max_steps, seed)
         try:
             return attempt()
         except MemoryError:
             # SQLite's heap limit and a real lack of memory raise the same error. Python copies each row, so a query
             # within the limit can need twice as much.
-            require_free_memory(2 * _MAX_HEAP_BYTES)
-            raise QueryError("too-large", f"The query needs more than {_MAX_HEAP_BYTES >> 20} MB of memory.") from None
+            require_free_memory(2 * MAX_HEAP_BYTES)
+            raise QueryError("too-large", f"The query needs more than {MAX_HEAP_BYTES >> 20} MB of memory.") from None
         except (sqlite3.Error, ValueError) as error:
             self._check_machine(error)
             if _may_hide_exception(error) and not _fails_again(attempt, error):
                 raise KeyboardInterrupt from None
             raise self._translate_error(error) from None
         finally:
-            self._file.check_unchanged()
+            if self._file:
+                self._file.check_unchanged()
 
     def _execute_once(
         self, sql: str, read: Callable[[sqlite3.Cursor], Result], max_steps: int | None, seed: int
@@ -242,12 +255,12 @@ class SqliteSandbox(Sandbox):
 
     def _check_machine(self, error: Exception) -> None:
         """Raise if an error from SQLite is due to the machine or to Ctrl-C, and not to the query or the database."""
-        raise_if_machine_failure(error, self._path)
+        raise_if_machine_failure(error, self._location if isinstance(self._location, Path) else None)
         code = get_sqlite_code(error)
         if code == sqlite3.SQLITE_INTERRUPT and not self._reached_limit:
             # Python runs signal handlers inside `_count_steps`, and sqlite3 discards the exceptions of its callbacks.
             raise KeyboardInterrupt from None
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and not self._is_readable:
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) and self._file and not self._is_readable:
             # SQLite reports some read errors as corruption. Reading the whole file raises such an error as it is.
             sha256_of(self._file.path)
             self._is_readable = True

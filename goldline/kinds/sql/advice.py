@@ -1,4 +1,4 @@
-"""Add advice to the findings whose cause is likely the setup and not the gold: a misspelt name, or the default clock."""
+"""Add advice to the findings whose cause may be the setup and not the gold: a misspelt name, or the default clock."""
 
 from collections.abc import Collection, Mapping
 from functools import cache

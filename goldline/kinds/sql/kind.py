@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -19,14 +22,18 @@ from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
-from goldline.gold.databases import copy_standalone, list_database_files
-from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place, locate_databases
+from goldline.gold.clock import parse_now
+from goldline.gold.databases import copy_standalone, hint_at_name, list_database_files
+from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place, list_available_names, locate_databases
 from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
 from goldline.gold.engines.postgres.snapshots import Snapshots
+from goldline.gold.engines.scripts import SCRIPT_COLUMN, get_leak_scope
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql, to_one_line
+from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
+from goldline.kinds.sql.advice import advise_on_names
 from goldline.kinds.sql.corrections import (
     CORRECTIONS_LABEL,
     CORRECTIONS_ROLE,
@@ -39,7 +46,14 @@ from goldline.kinds.sql.corrections import (
 from goldline.kinds.sql.encoding import encode_questions
 from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
-from goldline.kinds.sql.questions import FIELDS, read_question_file
+from goldline.kinds.sql.questions import (
+    FIELDS,
+    choose_fields,
+    list_script_databases,
+    make_fields_with_default,
+    name_scripts,
+    read_question_file,
+)
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
 from goldline.matching.exact import digests
@@ -59,6 +73,7 @@ if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
 DATABASE_ROLE = "database"
+_MAX_NAME_HINTS = 5
 _GOLD_COLUMNS = ("gold_sql", OTHER_GOLDS_COLUMN, "original_gold_sql")
 
 
@@ -67,7 +82,7 @@ class Sql(Kind):
 
     Settings = SqlSettings
     settings: SqlSettings
-    fields = FIELDS
+    fields: Sequence[Field] = FIELDS
     derived_columns: Sequence[str] = ("verdict", "answer", OTHER_GOLDS_COLUMN, "prompt", "request")
     judge_columns: Sequence[str] = (
         "question",
@@ -82,7 +97,7 @@ class Sql(Kind):
         "audited",
         "decision",
     )
-    attachment_field = "database"
+    attachment_field: str | None = "database"
     shard_rows = 1000
     needs_exact_targets = True
     has_leak_keys = True
@@ -93,6 +108,10 @@ class Sql(Kind):
         # This reports a bad template early. The result isn't kept, because it can't be pickled for a worker.
         self._compile_template()
         self._snapshots = Snapshots()
+        self.fields = choose_fields([self._parse_place(address) for address in settings.databases or ()])
+        if not settings.databases:
+            self.attachment_field = None
+            self.derived_columns = ("database", *self.derived_columns)
         if settings.test_suite:
             self.derived_columns = (*self.derived_columns, SUITE_COLUMN)
             self.judge_columns = (*self.judge_columns, "excused", "suite_problem")
@@ -101,6 +120,8 @@ class Sql(Kind):
         settings = super().cache_settings()
         for file_key in ("databases", "databases_sha256", "corrections"):
             del settings[file_key]
+        if settings["now"] is None:
+            del settings["now"]
         difficulties = sorted({label.strip().lower() for label in self.settings.difficulty})
         return settings | {"difficulty": difficulties, "drop": sorted(set(self.settings.drop))}
 
@@ -110,14 +131,15 @@ class Sql(Kind):
     def schema(self) -> DataFrameSchema:
         from goldline.schemas.rows.sql import record_schema
 
-        return record_schema()
+        return record_schema(field.name for field in self.fields)
 
     def limit_workers(self, workers: int) -> int:
-        return min(workers, MAX_SERVER_WORKERS) if any(map(is_server_address, self.settings.databases)) else workers
+        has_server = any(map(is_server_address, self.settings.databases or ()))
+        return min(workers, MAX_SERVER_WORKERS) if has_server else workers
 
     def check_paths(self, cache: Path) -> None:
         settings, locations = self.settings, self.locations
-        for address in settings.databases:
+        for address in settings.databases or ():
             if not is_remote(address) and not is_server_address(address):
                 with locations.error_context("sql", "databases"):
                     locate_folder(address, locations.folder, cache)
@@ -153,21 +175,21 @@ class Sql(Kind):
         from goldline.kinds.sql.suites import add_suites
 
         is_audited = marks.is_kept(rows)
-        rows = apply_corrections(rows, self._read_corrections(attached))
-        databases = self._get_databases(attached)
+        rows = apply_corrections(name_scripts(rows), self._read_corrections(attached))
+        databases = self._get_databases(rows, attached)
         limits = Limits(**self.settings.limits.model_dump())
         audit = audit_golds(rows, is_audited.to_pylist(), databases, limits, cache)
-        rows = marks.with_columns(audit.rows, audited=is_audited)
-        if self.settings.test_suite:
-            rows = add_suites(Checked(rows, audit.findings), databases, self.settings, cache)
-        return Checked(rows, audit.findings)
+        checked = replace(audit, rows=marks.with_columns(audit.rows, audited=is_audited))
+        return add_suites(checked, databases, self.settings, cache) if self.settings.test_suite else checked
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
         """Drop rows by verdict and by difficulty. This needs all rows, because two questions' gold can conflict."""
         from goldline.kinds.sql.selection import drop_by_difficulty, drop_by_verdict
 
         check_correction_ids(checked.rows, self._read_corrections(attached))
-        judged = drop_by_verdict(checked, self.settings.drop, self.locations)
+        names = [name for role, name in attached if role == DATABASE_ROLE]
+        findings = advise_on_names(checked.rows, checked.findings, names)
+        judged = drop_by_verdict(Checked(checked.rows, findings), self.settings.drop, self.locations)
         return Checked(drop_by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
@@ -179,7 +201,8 @@ class Sql(Kind):
             evidence = fold_keeping_numbers(row["evidence"] or "")
             # The file's first gold decides the group, so that no correction or verdict moves a row to another split.
             originals = list_gold_queries(row["original_gold_sql"])
-            groups.append(json.dumps([row["database"], normalize_sql(originals[0]) if originals else question]))
+            scope = get_leak_scope(row["database"])
+            groups.append(json.dumps([scope, normalize_sql(originals[0]) if originals else question]))
             leaks.append(wording)
             duplicates.append(
                 json.dumps([wording, row["database"], evidence, *sorted(map(normalize_sql, _list_golds(row)))])
@@ -204,14 +227,16 @@ class Sql(Kind):
     def answer_templates(self, rows: pa.Table) -> pa.Array:
         """Return each row's database, and its gold query without literals."""
         pairs = zip(rows["database"].to_pylist(), rows["gold_sql"].to_pylist(), strict=True)
-        return strings([gold and json.dumps([database, mask_literals(gold)]) for database, gold in pairs])
+        return strings(
+            [gold and json.dumps([get_leak_scope(database), mask_literals(gold)]) for database, gold in pairs]
+        )
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return the questions."""
         return contiguous(rows["question"])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        prompt_builder = PromptBuilder(self.settings, self._compile_template(), self._get_databases(attached))
+        prompt_builder = PromptBuilder(self.settings, self._compile_template(), self._get_databases(rows, attached))
         for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
             yield self.settings.system or ""
             yield prompt_builder.render_full(Question.from_record(record))
@@ -223,7 +248,7 @@ class Sql(Kind):
                 f"{self.locations.line_of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
                 f"context of {encoder.context:,}. Lower it."
             )
-        databases = self._get_databases(attached)
+        databases = self._get_databases(rows, attached)
         prompt_builder = PromptBuilder(self.settings, self._compile_template(), databases)
         return encode_questions(rows, databases, prompt_builder, encoder)
 
@@ -241,17 +266,22 @@ class Sql(Kind):
 
         The databases are looked up in the folders or servers `attachments`, or else in the dataset.
         """
-        questions = read_question_file(path, optional=["gold_sql"])
+        stored = dataset.manifest.find_files(DATABASE_ROLE)
+        if attachments or not stored:
+            fields = choose_fields(attachments)
+        else:
+            fields = make_fields_with_default(stored[0].label if len(stored) == 1 else None)
+        questions = read_question_file(path, optional=["gold_sql"], fields=fields)
         records = questions.to_pylist()
         wanted = {record["database"] for record in records if record["database"]}
         if attachments:
             locations = locate_databases(attachments, wanted)
             databases = {name: Database(location, now=get_now(dataset)) for name, location in locations.items()}
+        elif SCRIPT_COLUMN in questions.column_names:
+            databases = list_script_databases(questions, get_now(dataset))
         else:
-            stored = dataset.manifest.find_files(DATABASE_ROLE)
             databases = {file.label: get_database(dataset, file.label) for file in stored if file.label in wanted}
-        # A manifest stores no paths, so the required `databases` setting gets a placeholder.
-        settings = SqlSettings.model_validate({"databases": ".", **dataset.settings("sql")})
+        settings = SqlSettings.model_validate(dataset.settings("sql"))
         prompt_builder = PromptBuilder(settings, PromptTemplate(settings.template, dataset.address), databases)
         encoder = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
         references = {name: database.reference for name, database in databases.items()}
@@ -259,7 +289,8 @@ class Sql(Kind):
         for record in records:
             prompt_ids, problem = [], record["problem"]
             if not problem and record["database"] not in databases:
-                problem = f'there is no database "{record["database"]}". Name its folder with --databases'
+                hint = hint_at_name(record["database"], [file.label for file in stored])
+                problem = f'there is no database "{record["database"]}".{hint} Name its folder with --databases'
             if not problem:
                 fitted = prompt_builder.fit(Question.from_record(record), encoder)
                 if fitted.fits:
@@ -280,6 +311,8 @@ class Sql(Kind):
     ) -> dict[str, Path | ServerDatabase]:
         """Find the named databases in the recipe's folders, archives or servers. A name may mean only one."""
         settings = self.settings
+        if not settings.databases:
+            return {}
         if settings.databases_sha256 and len(settings.databases) > 1:
             raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
         places: list[Place] = [
@@ -288,7 +321,19 @@ class Sql(Kind):
             else locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
             for address in settings.databases
         ]
-        return locate_databases(places, names)
+        found = locate_databases(places, names)
+        if missing := sorted(set(names) - found.keys()):
+            known = list_available_names(places, list(found))
+            hints = ((name, hint_at_name(name, known)) for name in missing)
+            for name, hint in islice(((name, hint) for name, hint in hints if hint), _MAX_NAME_HINTS):
+                progress.warn(f'There is no database "{name}", so its questions are dropped.{hint}')
+        return found
+
+    def _parse_place(self, address: str) -> Place | str:
+        """Return an entry of `databases` as a server's address, a local path, or else the URL that it is."""
+        if is_server_address(address):
+            return ServerAddress.parse(address)
+        return address if is_remote(address) else self.locations.folder / os.path.expanduser(address)  # noqa: PTH111
 
     def _attach_database(self, name: str, location: Path | ServerDatabase) -> Attachment:
         """Attach a SQLite file, or a file that says where a server's database is and identifies its current data."""
@@ -298,9 +343,12 @@ class Sql(Kind):
         text = self._snapshots.take(location).to_json()
         return Attachment(DATABASE_ROLE, name, ServerDatabase.SUFFIX, [], partial(Path.write_text, data=text), text)
 
-    def _get_databases(self, attached: AttachedFiles) -> dict[str, Database]:
+    def _get_databases(self, rows: pa.Table, attached: AttachedFiles) -> dict[str, Database]:
+        now = parse_now(self.settings.now)
+        if not self.settings.databases:
+            return list_script_databases(rows, now)
         files = {name: file for (role, name), file in attached.items() if role == DATABASE_ROLE}
-        return {name: Database.from_stored(file.path, file.digest) for name, file in files.items()}
+        return {name: Database.from_stored(file.path, file.digest, now) for name, file in files.items()}
 
     def _copy_corrections(self, file: SourceFile, options: ReadOptions, out: Path) -> None:
         """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""

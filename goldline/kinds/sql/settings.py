@@ -1,10 +1,12 @@
 """The recipe's `sql` section."""
 
+from datetime import date
 from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from goldline.errors import suggest
+from goldline.gold.clock import parse_now
 from goldline.gold.engines.postgres.address import ServerAddress, is_server_address
 from goldline.gold.sandbox import Limits
 from goldline.kinds.settings import MatchSettings
@@ -28,8 +30,13 @@ class LimitSettings(Section):
 class SqlSettings(MatchSettings):
     """Settings for text-to-SQL questions."""
 
-    databases: Annotated[list[Text], Field(min_length=1), OneOrMore]
-    """The path or URL of a folder or archive of SQLite files, or a PostgreSQL address. It can also be a list."""
+    databases: Annotated[list[Text], Field(min_length=1), OneOrMore] | None = None
+    """The path or URL of a SQLite file, or of a folder or archive of them, or a PostgreSQL address, or a list of these.
+
+    Without it, each record carries the CREATE and INSERT statements of its own database.
+    """
+    now: Text | None = None
+    """The date or time that queries see as the present, such as 2026-03-31. By default, a fixed date."""
     databases_sha256: Checksum | None = None
     """The expected SHA-256 checksum of the archive of databases."""
     difficulty: Annotated[list[Text], OneOrMore] = Field(default_factory=list)
@@ -55,10 +62,16 @@ class SqlSettings(MatchSettings):
 
     @field_validator("databases")
     @classmethod
-    def _check_server_addresses(cls, addresses: list[str]) -> list[str]:
-        for address in filter(is_server_address, addresses):
+    def _check_server_addresses(cls, addresses: list[str] | None) -> list[str] | None:
+        for address in filter(is_server_address, addresses or ()):
             ServerAddress.parse(address)
         return addresses
+
+    @field_validator("now", mode="before")
+    @classmethod
+    def _check_now(cls, value: str | date | None) -> str | None:
+        parse_now(value)
+        return None if value is None else str(value).strip()
 
     @field_validator("drop")
     @classmethod

@@ -4,7 +4,7 @@ Nothing here imports torch or Prefect.
 """
 
 import warnings
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,8 +18,9 @@ from goldline.gold.canonical import list_question_keys
 from goldline.gold.engines.database import Database, locate_databases, parse_places
 from goldline.gold.examine import difficulty_label
 from goldline.gold.sandbox import Limits
+from goldline.kinds.fields import Field
 from goldline.kinds.sql.golds import audit_golds
-from goldline.kinds.sql.questions import read_question_file
+from goldline.kinds.sql.questions import FIELDS, choose_fields, read_question_file
 from goldline.schemas.folding import fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey, Rule
 
@@ -50,7 +51,10 @@ def load_question_prompts(
     questions whose gold is unusable are left out with a warning.
     """
     path = Path(questions_path)
-    table = _read_questions_with_text(path, optional=_SQL_FIELDS if db_dir is None else ())
+    if db_dir is None:
+        table = _read_questions_with_text(path, _SQL_FIELDS)
+    else:
+        table = _read_questions_with_text(path, (), choose_fields(parse_places(db_dir)))
     records = filter_questions_by_difficulty(table.to_pylist(), allowed)
     if not records:
         labels = pa.array([_get_difficulty(record) or "none" for record in table.to_pylist()])
@@ -104,9 +108,9 @@ def _get_difficulty(record: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _read_questions_with_text(path: Path, optional: Collection[str]) -> pa.Table:
+def _read_questions_with_text(path: Path, optional: Collection[str], fields: Sequence[Field] = FIELDS) -> pa.Table:
     """Read the records that have a question, and warn if there are others."""
-    table = read_question_file(path, optional=[*optional, "question"])
+    table = read_question_file(path, optional=[*optional, "question"], fields=fields)
     usable = table.filter(pc.is_valid(table["question"]))
     if not len(usable):
         cause = next(filter(None, table["problem"].to_pylist()), "no record has a `question` or `question_text`")

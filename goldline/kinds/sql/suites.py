@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from goldline.arrays import strings
 from goldline.engine import marks
@@ -22,23 +23,25 @@ from goldline.kinds.sql.settings import SqlSettings
 from goldline.loaders.prompts import SUITE_COLUMN
 
 
-def add_suites(checked: Checked, databases: Mapping[str, Database], settings: SqlSettings, cache: Path) -> pa.Table:
+def add_suites(checked: Checked, databases: Mapping[str, Database], settings: SqlSettings, cache: Path) -> Checked:
     """Return one shard's audited rows with their suites, and with two columns for the decisions that follow.
 
     `suite_problem` says why a suite has no database, and `excused` whether `keep_with_suite` applies to the row.
+    A `no-rows` finding is withdrawn if the suite can judge.
     """
     records = checked.rows.select(["database", "gold_sql", "answer", "other_golds", "decision"]).to_pylist()
     dropping_checks = find_dropping_checks(checked.findings, settings.drop)
     excusable = set(EXCUSABLE_CHECKS if settings.keep_with_suite else ())
     rows_by_database = defaultdict(list)
     for row, record in enumerate(records):
-        if record["answer"] and (record["decision"] == "keep" or dropping_checks[row] <= excusable):
+        if record["answer"] and (record["decision"] == "keep" or dropping_checks[row] <= excusable | {"no-rows"}):
             rows_by_database[record["database"]].append(row)
 
     texts: list[str | None] = [None] * len(records)
     other_golds = [record["other_golds"] for record in records]
     problems: dict[int, str] = {}
     excused = [False] * len(records)
+    can_judge = [False] * len(records)
     for name, rows in rows_by_database.items():
         with databases[name].open(Limits(**settings.limits.model_dump())) as sandbox:
             source = SuiteSource(sandbox, cache, databases[name].cache_key)
@@ -49,10 +52,14 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
                 suite = Suite.from_json(text)
                 if not suite.databases:
                     problems[row] = (suite.problem or "").encode(errors="backslashreplace").decode()
+                can_judge[row] = suite.can_judge
                 excused[row] = bool(excusable) and suite.can_judge and knows_its_ties(answer, dropping_checks[row])
     columns: dict[str, Any] = {SUITE_COLUMN: strings(texts), "excused": pa.array(excused, pa.bool_())}
     columns["other_golds"] = strings(other_golds)
-    return marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
+    table = marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
+    is_judged = pa.array(can_judge, pa.bool_()).take(checked.findings["row"])
+    is_withdrawn = pc.and_(pc.equal(checked.findings["check"], "no-rows"), is_judged)
+    return replace(checked, rows=table, findings=checked.findings.filter(pc.invert(is_withdrawn)))
 
 
 def _add_other_suites(other_golds: str | None, source: SuiteSource) -> str | None:

@@ -142,16 +142,14 @@ def _list_hub_files(source: Address, cache: Path, progress: Progress, options: R
 def locate_folder(
     address: str, base: Path, cache: Path, sha256: str | None = None, progress: Progress = SILENT
 ) -> Path:
-    """Return the local folder of databases at an address.
+    """Return the local folder of databases at an address, or the file there if it is not an archive.
 
     An archive is unpacked, and folders in it that only wrap one other folder are skipped.
     """
     local_address, base = _mirror_if_s3(address, base, cache, progress)
     root = _resolve(local_address, base, cache, sha256, progress)
-    if root.path.is_dir():
+    if root.path.is_dir() or not archives.is_archive(root.path, root.name):
         return root.path
-    if not archives.is_archive(root.path, root.name):
-        raise InputError(f"{root.name}: this is one file. Give the folder that holds it, or an archive.")
     folder = archives.unpack(root.path, root.name, cache)
     while True:
         children = [path for path in folder.iterdir() if path.is_dir() or path.suffix.lower() in _DATABASE_SUFFIXES]

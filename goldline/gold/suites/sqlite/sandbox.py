@@ -4,7 +4,6 @@ import math
 import sqlite3
 import sys
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from goldline.errors import InputError
 from goldline.gold.answers import Cell, to_literal
@@ -22,7 +21,7 @@ class MemorySandbox(SqliteSandbox, SuiteSandbox):
     def __init__(self, real: SqliteSandbox) -> None:
         self._definitions = read_sqlite_schema(real)
         self._tables: Tables = {}
-        super().__init__(real._path, real.limits, real.now)
+        super().__init__(real._location, real.limits, real.now)
 
     def close(self) -> None:
         self._connection.close()
@@ -42,7 +41,7 @@ class MemorySandbox(SqliteSandbox, SuiteSandbox):
         except sqlite3.Error as error:
             self._check_machine(error)
             raise InputError(
-                f"{self._path}: the rows of a test suite don't fit this database: {error}.\n"
+                f"{self._location}: the rows of a test suite don't fit this database: {error}.\n"
                 "Use the database that the suite was generated for, or build the dataset again."
             ) from None
         finally:
@@ -67,11 +66,11 @@ class MemorySandbox(SqliteSandbox, SuiteSandbox):
         statements += [_write_insert(name, rows) for name, rows in self._tables.items() if rows]
         return "\n".join([*statements, format_script(*((title, self.freeze_clock(sql)) for title, sql in queries))])
 
-    def _configure(self, path: Path) -> None:
+    def _configure(self) -> None:
         """Swap the real file for an empty copy of its schema, and then protect that as any sandbox does."""
         self._connection.close()
         self._connection = connect_in_memory(self._definitions, self._definitions.tables)
-        super()._configure(path)
+        super()._configure()
 
 
 def _write_insert(table: str, rows: Sequence[Sequence[Cell]]) -> str:
