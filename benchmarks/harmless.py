@@ -8,6 +8,7 @@ from sqlglot import exp
 from goldline.gold.checks.gold_query import OpenDatabase
 from goldline.gold.parsing.clauses import get_conditions, get_group_terms
 from goldline.gold.parsing.names import NameResolver
+from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import quote_name
 
 SAME_FOR_GROUP_SIZES = ({exp.GT, exp.NEQ}, {exp.EQ, exp.LTE})
@@ -42,7 +43,10 @@ class HarmlessEdits:
         if stored is None or not stored.table.find_column(name or stored.column.name):
             return None
         aggregate = expression.replace("{0}", quote_name(name or stored.column.name))
-        return self.sandbox.run(f"SELECT {aggregate} FROM {quote_name(stored.table.name)}").rows[0][0]
+        try:
+            return self.sandbox.run(f"SELECT {aggregate} FROM {stored.table.quoted}").rows[0][0]
+        except QueryError:  # PostgreSQL refuses a comparison between types.
+            return None
 
     def is_unique(self, node: exp.Expr, name: str | None = None) -> bool:
         return self.count(node, "count(*) - count(DISTINCT {0})", name) == 0
@@ -78,4 +82,4 @@ class HarmlessEdits:
         if not isinstance(node, exp.EQ | exp.NEQ) or not isinstance(replacement, exp.Predicate):
             return False
         tests = [type(test)(this=exp.var("{0}"), expression=right.copy()).sql("sqlite") for test in (node, replacement)]
-        return self.count(left, f"total(({tests[0]}) IS NOT ({tests[1]}))") == 0
+        return self.count(left, f"count(*) FILTER (WHERE ({tests[0]}) IS DISTINCT FROM ({tests[1]}))") == 0

@@ -54,7 +54,7 @@ def change_number(node: exp.Expr, context: Context) -> Iterator[exp.Expr]:
 
 
 def change_pattern(node: exp.Expr, context: Context) -> Iterator[exp.Expr]:
-    if isinstance(node.parent, exp.Like) and node.arg_key == "expression":
+    if isinstance(node.parent, exp.Like | exp.ILike) and node.arg_key == "expression":
         for pattern in (node.name.lstrip("%"), node.name.rstrip("%"), f"%{node.name.strip('%')}%"):
             if pattern != node.name:
                 yield exp.Literal.string(pattern)
@@ -145,8 +145,9 @@ EDITS: list[Edit] = [
 
 def mutate(sql: str, database: OpenDatabase) -> Iterator[Mutant]:
     """Yield each edit of each node of a query. Some of them are not valid SQL."""
-    tree = sqlglot.parse_one(sql, dialect="sqlite")
-    tables = [table for node in tree.find_all(exp.Table) if (table := database.catalog.find_table(node.name))]
+    dialect = database.sandbox.dialect
+    tree = sqlglot.parse_one(sql, dialect=dialect)
+    tables = [table for node in tree.find_all(exp.Table) if (table := database.catalog.find_table(node.name, node.db))]
     context = Context([[column.name for column in table.columns] for table in dict.fromkeys(tables)], Random(sql))
     harmless = HarmlessEdits(database)
     for index, node in enumerate(tree.dfs()):
@@ -158,4 +159,4 @@ def mutate(sql: str, database: OpenDatabase) -> Iterator[Mutant]:
                 else:
                     mutant = tree.copy()
                     list(mutant.dfs())[index].replace(replacement)
-                yield Mutant(edit.__name__.replace("_", " "), mutant.sql("sqlite"), is_harmless)
+                yield Mutant(edit.__name__.replace("_", " "), mutant.sql(dialect), is_harmless)

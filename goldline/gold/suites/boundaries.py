@@ -36,12 +36,18 @@ class Boundary:
     """Real rows that have some of these values."""
     misspelled: str | None = None
     """A text that the real data has only with other capitals or padding."""
-
+    latest: str | None = None
+    """The time after which no date may fall."""
     is_category: bool = False
     """Whether the column has only a few values, each of which is then common, even "female" beside "male"."""
 
     def is_lookalike(self, value: Cell) -> bool:
-        """Return whether only some right spellings of a test, such as `=` and LIKE, would tell a value from a text."""
+        """Return whether only some right spellings of a test, such as `=` and LIKE, would tell a value from a text.
+
+        That also holds for a date in the future, which only a test with an upper bound leaves out.
+        """
+        if self.latest and _is_after(value, self.latest):
+            return True
         if not self.texts or not isinstance(value, str) or value in self.texts:
             return False
         lower, texts = value.lower().strip(), [text.lower().strip() for text in self.texts]
@@ -92,12 +98,8 @@ class BoundaryFinder:
         boundary = self.boundary
         boundary.passing = [value for value in boundary.passing if value is not None]
         boundary.failing = [value for value in boundary.failing if value is not None]
-        if self._domain.format is Format.DATE and not any(map(self._is_in_future, self._domain.values)):
-            # "In the last 30 days" is as right with an end at today as without one, if nothing is dated later.
-            boundary.passing = [
-                value for value in boundary.passing if not self._is_in_future(value)
-            ] or boundary.passing
-            boundary.failing = [value for value in boundary.failing if not self._is_in_future(value)]
+        if self._domain.format is Format.DATE:
+            self._keep_dates_in_the_past()
         values = dict.fromkeys(boundary.passing + boundary.failing)
         if values and self._table.columns[self._position].is_unique and not self._table.is_complete:
             condition = f"{self._name} IN ({', '.join(map(self._write, values))})"
@@ -107,8 +109,16 @@ class BoundaryFinder:
     def _write(self, value: Cell) -> str:
         return to_literal(value, self._sandbox.dialect)
 
-    def _is_in_future(self, value: Cell) -> bool:
-        return is_date(value) and str(value).replace("T", " ")[:19] > (self._sandbox.now or SANDBOX_TIME).utc
+    def _keep_dates_in_the_past(self) -> None:
+        """Rule out dates after now, if the real data has none and the gold doesn't ask for them.
+
+        "In the last 30 days" is then as right with an end at today as without one.
+        """
+        boundary, now = self.boundary, (self._sandbox.now or SANDBOX_TIME).utc
+        passing = [value for value in boundary.passing if not _is_after(value, now)]
+        if passing and not any(_is_after(value, now) for value in self._domain.values):
+            boundary.latest, boundary.passing = now, passing
+            boundary.failing = [value for value in boundary.failing if not _is_after(value, now)]
 
     def _find_real_values(self, condition: str, alias: str = "") -> list[Cell]:
         rows = self._table.find_rows(self._sandbox, condition, _REAL_ROWS_PER_CONDITION, alias)
@@ -226,6 +236,10 @@ class BoundaryFinder:
                 pieces += [str(number + steps).zfill(len(pieces[0])) for steps in (-1, 1)]
             for piece in pieces:
                 self.boundary.passing += domain.embed(piece, self._random)[:2]
+
+
+def _is_after(value: Cell, time: str) -> bool:
+    return is_date(value) and str(value).replace("T", " ")[: len(time)] > time
 
 
 def _list_distances(domain: Domain) -> list[float]:

@@ -25,9 +25,9 @@ def add_group_key(sql: str, message: str, position: int, columns: Collection[str
     alias, column = max(named, key=lambda pair: (len("".join(pair)), pair))
     for select in _find_enclosing_selects(tokens, position):
         own = [index for index, token in enumerate(select) if token.depth == select[0].depth]
-        start = next((index for index in own if _is_keyword(select, index, "from")), 0)
+        start = next((index for index in own if _is_keyword(select, index, "from")), len(select))
         group = next((i for i in own[:-2] if _is_keyword(select, i, "group") and select[i + 1].lower == "by"), 0)
-        if any(token.name == alias for token in select[start:group]):
+        if any(select[index].name == alias and select[index + 1].text != "." for index in range(start, group)):
             last = select[group + (2 if select[group + 2].lower in ("all", "distinct") else 1)]
             key = ".".join(quote_if_needed(name, "postgres") for name in (alias, column))
             return f"{sql[: last.stop]} {key},{sql[last.stop :]}"
