@@ -94,6 +94,9 @@ def _judge(position: int, gold_sql: str, gold: Answer, sql: str, database: Scori
         proof = database.judge.checker.prove(judgement.rejection)
         reason = f"It matches on the real database only by luck. {proof.detail}"
         return Mark(position, "lucky", reason, proof.script, shows=preview_proof(proof))
+    if judgement.unchecked:
+        reason = f"It gives the gold's answer, but was not checked on the test suite. {judgement.unchecked}"
+        return Mark(position, "right", reason)
     if gold.has_inner_tie and suite.can_judge:
         return Mark(position, "right", "It passes the test suite, which alone decides when a subquery has a tie.")
     if not suite.databases:

@@ -85,6 +85,7 @@ def shop(postgres):
         " SELECT name FROM public.people WHERE age {} (SELECT max(n) FROM people)",
         "(WITH old AS (SELECT name FROM people WHERE age {} 30) SELECT * FROM old)",
         "SELECT name FROM sales.adults WHERE age {} 30",
+        "SELECT a.name FROM sales.adults a WHERE a.age {} 30",
         "SELECT name FROM (TABLE sales.adults) AS a WHERE age {} 30",
         "WITH people AS (SELECT 1) SELECT name FROM listed, people WHERE age {} 30",
         "SELECT p.name FROM people AS p GROUP BY id HAVING age {} 30",

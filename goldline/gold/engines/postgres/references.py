@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, count
 
 from goldline.gold.catalog import Catalog, Table
-from goldline.gold.sql_text import TextEdit, Token, add_ctes, apply_edits, quote_name, tokenize_sql
+from goldline.gold.sql_text import TextEdit, Token, add_ctes, apply_edits, quote_if_needed, quote_name, tokenize_sql
 
 _ENDS_FROM_CLAUSE = {
     *("where", "group", "having", "window", "order", "limit", "offset", "fetch", "for"),
@@ -121,7 +121,7 @@ def shadow_tables(sql: str, catalog: Catalog, queries: Mapping[str, str]) -> str
             name = define(table, enclosing)
             aliases[table.name] = alias = name if _needs_other_alias(table, references, tokens) else table.bare_name
             suffix = f" AS {quote_name(alias)}" if reference.takes_alias and name != alias else ""
-            if suffix or name != text[reference.start : reference.stop]:
+            if suffix or quote_if_needed(name, "postgres") != text[reference.start : reference.stop]:
                 edits.append(TextEdit(reference.start, reference.stop, quote_name(name) + suffix))
         edits += [
             TextEdit(start, stop, quote_name(aliases[table.name]))
