@@ -10,6 +10,7 @@ import pytest
 import goldline
 from goldline import InputError
 from goldline.commands.init.command import write_first_recipe
+from goldline.kinds.traces.kind import Traces
 from goldline.kinds.traces.records import read_traces
 from goldline.progress import SILENT
 from goldline.schemas.messages import MalformedTraceError
@@ -311,3 +312,16 @@ def test_the_shared_files_go_from_init_to_a_build(tmp_path, shared_data):
 def test_the_example_has_its_planted_faults(tmp_path):
     dataset = goldline.build(ROOT / "examples/ferry/recipe.yaml", store=tmp_path, workers=1, overrides={"train": None})
     assert (dataset.manifest.reasons, dataset.manifest.notes) == ({"duplicate": 1, "malformed": 1}, {"undesirable": 1})
+
+
+def test_a_prompt_to_predict_is_the_same_in_every_form_and_leaves_out_its_answer(tmp_path):
+    records = [
+        {"messages": [{"role": "system", "content": "S"}, user("Q")]},
+        {"system": "S", "prompt": "Q"},
+        {"system": "S", "instruction": "Q", "output": "Unseen.", "label": False},
+    ]
+    (path := tmp_path / "new.jsonl").write_text("\n".join(map(json.dumps, records)))
+    dataset = build_traces(tmp_path, RECORDS[:1])
+    prompts = Traces.prepare_prediction(dataset, path, [])["prompt_ids"].to_pylist()
+    texts = {dataset.tokenizer().decode(ids, False) for ids in prompts}
+    assert texts == {"<bos>system\nS<eos>\n<bos>user\nQ<eos>\n<bos>assistant\n"}

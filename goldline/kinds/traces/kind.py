@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.kinds.fields import normalize_name
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
@@ -189,7 +190,7 @@ class Traces(Kind):
         return guess_chats(sample)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         """Return the `prompt_ids` for the next assistant turn of each conversation."""
         from goldline.schemas.rows.traces import PROMPT, RECORD
 
