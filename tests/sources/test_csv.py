@@ -149,3 +149,20 @@ def test_a_copy_as_json_lines_has_the_same_records_at_the_same_positions(tmp_pat
     )
     assert read_file(tmp_path / "b").records == [{"id": "1", "text": '"café'}, {}, {"id": "3", "text": '5"'}]
     assert warnings == ["a.tsv, position 1: line 3: 1 cells, but the header has 2."]
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        ('1,"Cars, if "in stock" today","a, b"', 'Cars, if "in stock" today'),
+        ('1,"Low, then high". Return both.,"a, ""b""\nc"', '"Low, then high". Return both.'),
+        ('1,"Low" and, too, high,x', None),
+        ('1,"a "b" c,x', None),
+    ],
+)
+def test_undoubled_quotes_in_a_csv_cell_are_text_if_the_record_then_fits(tmp_path, line, text):
+    invalid = "line 3: a quote is not closed, or text follows it"
+    reading = read_file(tmp_path / "a.csv", f"id,text,note\n0,first,x\n{line}\n2,last,x\n")
+    assert texts(reading) == ["first", text or invalid, "last"]
+    assert ["a.csv: line 3: quotes" in warning for warning in reading.warnings] == [True] * bool(text)
+    assert texts(read_file(tmp_path / "a.csv", quoted=True))[1] == invalid

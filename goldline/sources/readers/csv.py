@@ -7,7 +7,7 @@ delimiters and may put a title above the header.
 import csv
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -124,18 +124,28 @@ def _split_tsv(
 
 
 def _split_csv(splitter: RowSplitter, lines: Iterator[str], first_line: int, name: str, warn: Warn) -> Iterator[Row]:
-    """Split a CSV file's lines with quoting. Warn if that seems to join rows.
+    """Split a CSV file's lines with quoting. Warn if that seems to join rows, or if a row's quotes needed repair.
 
-    It does if every line of a record is a whole row. In a file that needs no quoting, the first and the last suffice.
+    Rows seem joined if every line of a record is a whole row.
+    In a file that needs no quoting, the first and the last suffice.
     """
     evidence = QuotingEvidence(splitter)
     joined = None
-    for row in splitter.split_quoted(lines, first_line):
+    repaired_lines = []
+    for row in replace(splitter, repairs_quotes=True).split_quoted(lines, first_line):
+        if row.is_repaired:
+            repaired_lines.append(row.line_number)
         if not evidence.fit_only_quoted:
             evidence.add(row)
         if joined is None and splitter.joins_whole_rows(row):
             joined = row
         yield row
+    if repaired_lines:
+        others = f" and {len(repaired_lines) - 1:,} more" if len(repaired_lines) > 1 else ""
+        warn(
+            f"{name}: line {repaired_lines[0]}{others}: quotes inside a quoted cell are not doubled. They were kept as "
+            "text, which gives the header's number of cells. Double them, or set `quoted: true` to reject such records."
+        )
     if not evidence.fit_only_quoted:
         joined = evidence.first_joined
     # With a single column, every line would be a whole row, so that says nothing.

@@ -26,6 +26,8 @@ class Row(NamedTuple):
     lines: Sequence[str] = ()
     """In a text file, the lines that the row spans."""
     problem: str | None = None
+    is_repaired: bool = False
+    """Whether the row has quotes inside a cell that should have been doubled, and that were read as text."""
 
     @property
     def filled_cell_count(self) -> int:

@@ -5,9 +5,11 @@ and each line is one row. TSV files come in both forms, and nothing in a file sa
 """
 
 import csv
+import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from goldline.sources.readers.header import Row
 
@@ -23,6 +25,8 @@ class RowSplitter:
     """Whether the spaces after a delimiter are left out of the cell."""
     widths: Collection[int] = ()
     """The numbers of cells that a row may have, once the header is known."""
+    repairs_quotes: bool = False
+    """Whether a row with undoubled quotes is accepted, if reading them as text gives it the right number of cells."""
 
     def split_unquoted(self, lines: Iterable[str], first_line_number: int = 1) -> Iterator[Row]:
         """Yield one row for each line, in which quotes are ordinary characters."""
@@ -50,6 +54,13 @@ class RowSplitter:
             except csv.Error as error:
                 if len(row_lines) == 1 and "new-line character" in str(error):
                     problem = "a cell has a carriage return, and is not in quotes"
+                elif len(row_lines) == 1 and self.repairs_quotes:
+                    more_lines = _feed_lines(lines_to_retry, unread_lines, consumed=row_lines)
+                    if repaired := self._read_repaired(row_lines[0], more_lines):
+                        yield Row(line_number, repaired, False, row_lines.copy(), is_repaired=True)
+                        line_number += len(row_lines)
+                        row_lines.clear()
+                        continue
             bad_line = row_lines[0]
             lines_to_retry.extendleft(reversed(row_lines[1:]))
             row_lines.clear()
@@ -72,6 +83,28 @@ class RowSplitter:
     def joins_whole_rows(self, row: Row) -> bool:
         """Return whether a row has several lines, and each that isn't blank would be a whole row without quoting."""
         return len(row.lines) > 1 and all(self.fit_unquoted([line]) or self._is_blank(line) for line in row.lines)
+
+    def _read_repaired(self, line: str, more_lines: Iterator[str]) -> list[str] | None:
+        """Return the cells of a row whose first line has `"a "b" c"` or `"a" b` for a cell, if they fit the header."""
+        delimiter = re.escape(self.delimiter)
+        end = rf"(?={delimiter}|[\r\n]*\Z)"
+        inner_quote = rf'(?<!{delimiter})"(?!{end})'
+        cell = rf"""
+            (?:^|(?<={delimiter})) (?:
+                "(?:[^"]|"")*+(?:"{end}|\Z)
+              | "(?P<with_pairs>(?:[^"]*+{inner_quote}[^"]*+{inner_quote})++[^"]*+)"{end}
+              | (?P<closed_early>"[^"]*+"[^"{delimiter}\r\n]++){end} )"""
+
+        def double_quotes(match: re.Match[str]) -> str:
+            text = match["with_pairs"] or match["closed_early"]
+            return '"' + text.replace('"', '""') + '"' if text else match[0]
+
+        lines = chain([re.sub(cell, double_quotes, line, flags=re.VERBOSE)], more_lines)
+        try:
+            cells = next(csv.reader(lines, delimiter=self.delimiter, strict=True, skipinitialspace=self.skip_spaces))
+        except csv.Error:
+            return None
+        return cells if len(cells) in self.widths else None
 
     def _is_blank(self, line: str) -> bool:
         return not line.strip(self.delimiter + " \t\r\n")
