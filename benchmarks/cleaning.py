@@ -105,7 +105,7 @@ def compare_decisions(peers_python: str, source: Path) -> None:
                 )
         dropped = sum(map(bool, theirs.values()))
         print(
-            f"{', '.join(names)}: {1 - (len(differences) + spared) / len(ledger):.1%} of {len(ledger)} decisions agree. "
+            f"{', '.join(names)}: {1 - (len(differences) + spared) / len(ledger):.1%} of {len(ledger)} agree. "
             f"datatrove drops {dropped}, of which Goldline keeps {spared} as not English. The other differences are:"
         )
         print(*differences, sep="\n")

@@ -78,14 +78,13 @@ class NGrams:
     def share_in_duplicates(self, size: int) -> Measures:
         """Return the share of each document's characters, apart from spaces, in n-grams that equal an earlier one.
 
-        N-grams that overlap an earlier counted one are skipped, so that no character counts twice.
+        A character that is in several such n-grams counts once.
         """
         text, later = self._text, self._find(size).later_indices
         starts_run = np.diff(later, prepend=-size) >= size
         run_starts = later[starts_run]
         run_lasts = later[np.append(np.flatnonzero(starts_run), len(later))[1:] - 1]
-        run_stops = run_starts + ((run_lasts - run_starts) // size + 1) * size
-        lengths = self._token_offsets[run_stops] - self._token_offsets[run_starts]
+        lengths = self._token_offsets[run_lasts + size] - self._token_offsets[run_starts]
         return divide(text.sum_by_document(text.tokens.documents[run_starts], lengths), text.document_lengths)
 
     def _find(self, size: int) -> Repeats:

@@ -151,7 +151,8 @@ class SegmentedText:
         is_inside_word = (before >= DIGIT) & (after >= DIGIT)
         is_in_name = is_inside_word & is_one_of(symbols, "._@&")
         is_in_number = (before == DIGIT) & (after == DIGIT) & is_one_of(symbols, ",:/")
-        ends_initial = (symbols == ord(".")) & (before >= LATIN_LETTER) & (self._classes[positions - 2] < DIGIT)
+        follows_single_letter = (before >= LATIN_LETTER) & (self._classes[positions - 2] < DIGIT)
+        ends_initial = follows_single_letter & (symbols == ord(".")) & (self.characters[positions + 1] != ord("."))
         starts_contraction = is_inside_word & is_one_of(symbols, "'’")
         is_separate = ~(is_in_name | is_in_number | ends_initial | self._is_in_url(positions))
         can_repeat = is_one_of(symbols, ".-")  # An ellipsis or a dash is one token.

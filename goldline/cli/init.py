@@ -21,7 +21,10 @@ def init(
         str | None,
         Option(
             metavar="NAME",
-            help="Copy an example: ferry (chat), library (sql), almanac (text), rooms (traces) or support (decisions).",
+            help=(
+                "Copy an example: ferry (chat), library (sql), almanac (text), crawl (web text), rooms (traces) or "
+                "support (decisions)."
+            ),
         ),
     ] = None,
     kind: Annotated[

@@ -62,7 +62,12 @@ def test_local_bucket_and_cluster_builds_agree_though_a_node_dies_midway(shop, s
             [*valid_questions(range(250 * n, 250 * n + 260)), question("Who?", "SELECT name FROM oldest")],
         )
     shop.write("test.jsonl", valid_questions([3, 999]))
-    recipe = shop.recipe(sources=["parts", {"path": "test.jsonl", "split": "test"}], name="spread")
+    (shop.folder / "manners.py").write_text("OPENING = 'Please: '")
+    (shop.folder / "steps.py").write_text(
+        "import manners\nask = lambda row: {'question': manners.OPENING + row['question']}"
+    )
+    steps = [{"map": "steps.py:ask"}]
+    recipe = shop.recipe(sources=["parts", {"path": "test.jsonl", "split": "test"}], name="spread", clean=steps)
     call = [sys.executable, "-m", "goldline", "build", recipe, "--ray", address, "--store", s3.store, "--json"]
     with subprocess.Popen(
         call, env=os.environ | server | LOOPBACK, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

@@ -1,4 +1,4 @@
-"""Copy one of the examples that are installed with Goldline. There is one for each kind of data."""
+"""Copy one of the examples that are installed with Goldline. There is one for each sort of data."""
 
 import shutil
 from pathlib import Path
@@ -6,7 +6,14 @@ from pathlib import Path
 from goldline.errors import InputError, suggest
 from goldline.versions import PACKAGE_ROOT
 
-EXAMPLE_BY_KIND = {"chat": "ferry", "sql": "library", "text": "almanac", "traces": "rooms", "decisions": "support"}
+EXAMPLE_BY_KIND = {
+    "chat": "ferry",
+    "sql": "library",
+    "text": "almanac",
+    "traces": "rooms",
+    "decisions": "support",
+    "web": "crawl",
+}
 
 
 def copy_example(name: str, folder: Path | None) -> Path:

@@ -6,6 +6,7 @@ and its notes about itself are not pages.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 WARC_MAGIC = b"WARC/"
 _PAGE_RECORD_TYPES = ("response", "resource", "revisit", "conversion")
+_STARTS_WITH_MARKUP = re.compile(rb"\s*(\xef\xbb\xbf)?\s*<")
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
 
 
@@ -83,7 +85,9 @@ def _read_page(record: WarcRecord, content: bytes, options: ReadOptions) -> Entr
 def _parse_http_body(record: WarcRecord, response: bytes) -> bytes:
     """Parse a response's headers into the record, and return its body without any chunking or compression."""
     record.set_bytes_content(response)
-    record.parse_http(auto_decode="all", quirks_mode=True)
+    # Some crawlers store the decoded page under the headers of the encoded one.
+    is_decoded = _STARTS_WITH_MARKUP.match(response, response.find(b"\r\n\r\n"))
+    record.parse_http(auto_decode="none" if is_decoded else "all", quirks_mode=True)
     body = record.reader.read(limits.RECORD_BYTES.value + 1)
     if len(body) > limits.RECORD_BYTES.value:
         raise limits.record_too_long()
