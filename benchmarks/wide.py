@@ -61,8 +61,14 @@ def write_questions(count: int) -> Iterator[dict[str, str]]:
         subject = f"{table.replace('_', ' ')} rows with an amount over {number % 700}"
         text, sql = (
             (f"How many {subject} are there?", f"SELECT count(*) FROM {table} WHERE {test}"),
-            (f"Name the dearest of the {subject}.", f"SELECT name FROM {table} WHERE {test} ORDER BY price DESC LIMIT 1"),
-            (f"Total the {subject} by status.", f"SELECT status, sum(amount) FROM {table} WHERE {test} GROUP BY status"),
+            (
+                f"Name the dearest of the {subject}.",
+                f"SELECT name FROM {table} WHERE {test} ORDER BY price DESC LIMIT 1",
+            ),
+            (
+                f"Total the {subject} by status.",
+                f"SELECT status, sum(amount) FROM {table} WHERE {test} GROUP BY status",
+            ),
             (
                 f"List the {subject}, each with its {parent.replace('_', ' ')}.",
                 f"SELECT a.name, b.name FROM {table} AS a JOIN {parent} AS b ON a.parent_id = b.id WHERE a.{test}",

@@ -8,7 +8,7 @@ from goldline.gold.engines.database import Database
 from goldline.gold.examine import examine
 from goldline.gold.sandbox import QueryError
 from goldline.gold.suites.generation import SuiteGenerator
-from goldline.gold.suites.profile import Profile, profile_database
+from goldline.gold.suites.profile import Profiler
 from goldline.scoring.judging import Gold
 from goldline.scoring.sandboxes import SandboxCache
 
@@ -23,7 +23,7 @@ class GoldMaker:
     def __init__(self, sandboxes: SandboxCache) -> None:
         self._sandboxes = sandboxes
         self._get_suite = lru_cache(_MAX_CACHED_SUITES)(self._generate_suite)
-        self._get_profile = lru_cache(_MAX_CACHED_PROFILES)(self._profile_database)
+        self._get_profiler = lru_cache(_MAX_CACHED_PROFILES)(self._make_profiler)
 
     def make_gold(self, sql: str, database: Database) -> Gold:
         """Return the gold of a query on a database. Raises `QueryError` if the query fails."""
@@ -34,8 +34,8 @@ class GoldMaker:
 
     def _generate_suite(self, sql: str, database: Database) -> str:
         return (
-            SuiteGenerator(self._sandboxes.get_sandbox(database), self._get_profile(database)).generate(sql).to_json()
+            SuiteGenerator(self._sandboxes.get_sandbox(database), self._get_profiler(database)).generate(sql).to_json()
         )
 
-    def _profile_database(self, database: Database) -> Profile:
-        return profile_database(self._sandboxes.get_sandbox(database))
+    def _make_profiler(self, database: Database) -> Profiler:
+        return Profiler(self._sandboxes.get_sandbox(database))

@@ -44,7 +44,8 @@ UNDETERMINED = [
     ("tie-at-limit", "SELECT name FROM oldest"),
     (
         "tie-at-limit",
-        "SELECT c.id, o.size FROM customers c, LATERAL (SELECT * FROM orders WHERE customer_id = c.id ORDER BY customer_id LIMIT 1) o",
+        "SELECT c.id, o.size FROM customers c,"
+        " LATERAL (SELECT * FROM orders WHERE customer_id = c.id ORDER BY customer_id LIMIT 1) o",
     ),
     ("limit-without-order", f'SELECT "user" FROM {RETURNS} FETCH FIRST 1 ROW ONLY'),
     ("bare-column", "SELECT DISTINCT ON (town) town, name FROM customers ORDER BY town, age"),
@@ -120,7 +121,8 @@ SOUND = [
     "SELECT size, sum(weight), sum(total), avg(size) FROM orders GROUP BY ROLLUP (size) ORDER BY sum(total), 1",
     "SELECT n, t.b FROM generate_series(1, 9) AS n, unnest(ARRAY['x']) AS t(b) LIMIT 3",
     "SELECT a FROM customers AS c(a, b) WHERE b = 'Bo'",
-    "WITH RECURSIVE n(x) AS (SELECT min(id) FROM orders UNION SELECT x + 1 FROM n WHERE x < 4) SELECT array_agg(x ORDER BY x) FROM n",
+    "WITH RECURSIVE n(x) AS (SELECT min(id) FROM orders UNION SELECT x + 1 FROM n WHERE x < 4)"
+    " SELECT array_agg(x ORDER BY x) FROM n",
     "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY age), count(*) FILTER (WHERE age > 25) FROM customers",
 ]
 

@@ -2,11 +2,11 @@
 
 A prediction is right if it matches the gold on the real database and on every database of the gold's suite.
 
-Generating suites needs sqlglot. Make one generator for each database, because it profiles the database first:
+Generating suites needs sqlglot. Make one generator for each database, because it remembers the tables that it has read:
 
     from goldline.gold.suites.generation import SuiteGenerator
 
-    generator = SuiteGenerator(sandbox)     # or SuiteGenerator(sandbox, profile_database(sandbox))
+    generator = SuiteGenerator(sandbox)     # or SuiteGenerator(sandbox, Profiler(sandbox))
     suite = generator.generate(gold_sql)    # raises QueryError only if the gold fails on the real database
     text = suite.to_json()                  # the same text in every process, to store beside the question
     suite.survivors                         # the mutants that neither the suite nor the real database rejects

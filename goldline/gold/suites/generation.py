@@ -21,7 +21,7 @@ from goldline.gold.suites.guards import Guards, is_trivial
 from goldline.gold.suites.mutants import make_mutants
 from goldline.gold.suites.plan import Plan, Planner
 from goldline.gold.suites.probes import write_probes, write_variants
-from goldline.gold.suites.profile import Profile, profile_database
+from goldline.gold.suites.profile import Profile, Profiler
 from goldline.gold.suites.search import Search, Trial
 from goldline.gold.suites.suite import Suite, SuiteDatabase
 
@@ -35,10 +35,10 @@ _MAX_REAL_STEPS = 2_000_000
 class SuiteGenerator:
     """Generates the suites of the gold queries on one database. A suite depends only on that database and its gold."""
 
-    def __init__(self, sandbox: Sandbox, profile: Profile | None = None) -> None:
-        """`sandbox` has the real database, and must stay open. The database is profiled unless `profile` is given."""
+    def __init__(self, sandbox: Sandbox, profiler: Profiler | None = None) -> None:
+        """`sandbox` has the real database, and must stay open. Pass a `profiler` to reuse what it has read."""
         self._sandbox = sandbox
-        self._profile = profile or profile_database(sandbox)
+        self._profiler = profiler or Profiler(sandbox)
 
     def generate(self, gold_sql: str, real_answer: Answer | None = None) -> Suite:
         """Return the suite of a gold query. If none can be made, it has no databases, and `problem` says why.
@@ -51,16 +51,17 @@ class SuiteGenerator:
         )
 
     def _generate(self, gold_sql: str, real_answer: Answer) -> Suite:
-        sql, tables = self._profile.schema.inline(self._sandbox, gold_sql)
+        sql, tables = self._profiler.schema.inline(self._sandbox, gold_sql)
+        profile = self._profiler.profile(self._sandbox, tables)
         tree = parse_query(sql, self._sandbox.dialect)
-        if problem := self._find_problem(sql, tables):
+        if problem := self._find_problem(sql, tables, profile):
             return Suite(gold_sql, problem=problem)
         if tree is None:
             return Suite(gold_sql, problem="The gold can't be parsed, so its ties can't be found.")
 
-        resolver = NameResolver(self._profile.catalog)
+        resolver = NameResolver(profile.catalog)
         try:
-            demands = read_demands(tree, resolver, self._profile, self._sandbox)
+            demands = read_demands(tree, resolver, profile, self._sandbox)
             probes, variants = list(write_probes(tree, resolver)), write_variants(tree, resolver)
         except Exception as error:  # Syntax that the analysis doesn't expect must not stop a whole build.
             raise_if_machine_failure(error)
@@ -76,17 +77,19 @@ class SuiteGenerator:
         suite = Suite(
             gold_sql, has_trivial_answer=is_trivial(real_answer.rows), ignores_repeats=ignores_repeats, guards=guards
         )
-        return self._fill(suite, sql, tables, demands, real_answer)
+        return self._fill(suite, sql, tables, profile, demands, real_answer)
 
-    def _fill(self, suite: Suite, sql: str, tables: Sequence[str], demands: Demands, real_answer: Answer) -> Suite:
+    def _fill(
+        self, suite: Suite, sql: str, tables: Sequence[str], profile: Profile, demands: Demands, real_answer: Answer
+    ) -> Suite:
         """Return the suite with its databases and survivors. `sql` is its gold, with views and the clock inlined."""
         random = Random(suite.gold_sql.encode(errors="replace"))
-        planner = Planner(self._sandbox, self._profile, tables, demands, random)
+        planner = Planner(self._sandbox, profile, tables, demands, random)
         plan = planner.make_plan()
-        profiles = [self._profile.tables[name] for name in tables]
+        profiles = [profile.tables[name] for name in tables]
         mutants = make_mutants(sql, profiles, random, suite.ignores_repeats, self._sandbox.dialect)
         planned = [table.profile.name for table in plan.core + plan.others]
-        with closing(open_workbench(self._sandbox, self._profile.schema, planned)) as bench:
+        with closing(open_workbench(self._sandbox, profile.schema, planned)) as bench:
             guards = suite.guards
             valid = bench.select_valid([sql, *(mutant.sql for mutant in mutants), *guards.probes, *guards.variants])
             if sql not in valid:
@@ -115,17 +118,17 @@ class SuiteGenerator:
             references=plan.list_references(),
         )
 
-    def _find_problem(self, sql: str, tables: Sequence[str]) -> str | None:
+    def _find_problem(self, sql: str, tables: Sequence[str], profile: Profile) -> str | None:
         """Return the reason why no suite can be generated for a query, if there is one."""
         if not tables:
             return "The gold reads no table."
-        if unsupported := [name for name in tables if name not in self._profile.tables]:
+        if unsupported := [name for name in tables if name not in profile.tables]:
             return f"Rows can't be generated for {unsupported[0]}, which is not an ordinary table."
         tokens = tokenize_sql(sql, self._sandbox.dialect)
         calls = {token.unquoted.lower() for token, after in pairwise(tokens) if after.text == "("}
         if calls & {"random", "randomblob", "random_normal"}:
             return "The gold's answer is random."
-        return self._profile.schema.find_problem(sql)
+        return profile.schema.find_problem(sql)
 
     def _passes_on_real(self, suite: Suite, real_answer: Answer, mutant: str) -> bool:
         try:

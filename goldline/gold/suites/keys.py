@@ -1,15 +1,16 @@
 """Find the foreign keys of a database, whether it declares them or only its data shows them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from goldline.gold.answers import Row, to_literal
-from goldline.gold.catalog import Catalog
+from goldline.gold.catalog import Table
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import quote_name
-from goldline.gold.suites.tables import TableProfile, simplify_name
+from goldline.gold.suites.tables import TableProfile, list_stems, simplify_name
 from goldline.gold.suites.values import Format
 
 _MIN_SHARE_FOUND = 0.9
@@ -95,10 +96,52 @@ class KeyGraph:
             self._links.append(_make_link(sandbox, table, [child.position], parent, [key.position]))
 
 
-def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> list[Link]:
-    """Return the declared foreign keys, and then those that names and values suggest."""
-    links = list(_read_declared_links(sandbox, catalog, tables))
-    linked = {(link.table, position) for link in links for position in link.columns}
+class LinkFinder:
+    """Finds the links among some tables of one database. It looks at the data for each possible link only once."""
+
+    def __init__(self) -> None:
+        self._is_supported: dict[Link, bool] = {}
+        self._measured: dict[Link, Link] = {}
+        self._copies: dict[Link, list[tuple[int, int]]] = {}
+
+    def find_links(self, sandbox: Sandbox, tables: Mapping[str, TableProfile]) -> list[Link]:
+        """Return the declared foreign keys, and then those that names and values suggest."""
+        keys = list(_list_declared_keys(tables))
+        keys += self._infer_keys(sandbox, tables, keys)
+        for key in keys:
+            if key not in self._measured:
+                table, parent = tables[key.table], tables[key.parent]
+                link = self._measured[key] = _make_link(sandbox, table, key.columns, parent, key.parent_columns)
+                self._copies[link] = list(_find_copied_columns(link, table, parent))
+        links = [self._measured[key] for key in keys]
+        graph = KeyGraph(tables, links)
+        return [_add_copied_columns(link, self._copies[link], graph) for link in links]
+
+    def _infer_keys(self, sandbox: Sandbox, tables: Mapping[str, TableProfile], declared: Sequence[Link]) -> list[Link]:
+        linked = {(link.table, position) for link in declared for position in link.columns}
+        keys_by_name = _index_keys(tables)
+        inferred = []
+        for table in tables.values():
+            for position, column in enumerate(table.columns):
+                for parent, key in keys_by_name.get(simplify_name(column.name), ()):
+                    if parent is table or (table.name, position) in linked or (parent.name, key) in linked:
+                        continue
+                    if (position,) in table.declared_keys and (
+                        _is_own_key(table, position) or (key,) not in parent.declared_keys
+                    ):
+                        continue
+                    link = Link(table.name, (position,), parent.name, (key,))
+                    if link not in self._is_supported:
+                        share = _measure_share_found(sandbox, table, position, parent, key)
+                        self._is_supported[link] = share >= _MIN_SHARE_FOUND
+                    if self._is_supported[link]:
+                        inferred.append(link)
+                        linked.add((table.name, position))
+        return inferred
+
+
+def _index_keys(tables: Mapping[str, TableProfile]) -> dict[str, list[tuple[TableProfile, int]]]:
+    """Map each name that a foreign key could have to the unique columns that it could refer to."""
     keys = [
         (table, position)
         for table in tables.values()
@@ -111,20 +154,24 @@ def find_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TablePro
     for parent, key in keys:
         for name in _list_referring_names(parent, key):
             keys_by_name.setdefault(name, []).append((parent, key))
+    return keys_by_name
 
-    for table in tables.values():
-        for position, column in enumerate(table.columns):
-            for parent, key in keys_by_name.get(simplify_name(column.name), ()):
-                if parent is table or (table.name, position) in linked or (parent.name, key) in linked:
-                    continue
-                is_primary = (position,) in table.declared_keys and (
-                    _is_own_key(table, position) or (key,) not in parent.declared_keys
-                )
-                if not is_primary and _measure_share_found(sandbox, table, position, parent, key) >= _MIN_SHARE_FOUND:
-                    links.append(_make_link(sandbox, table, (position,), parent, (key,)))
-                    linked.add((table.name, position))
-    graph = KeyGraph(tables, links)
-    return [_add_copied_columns(link, graph) for link in links]
+
+def guess_parents(tables: Sequence[Table]) -> dict[str, list[str]]:
+    """Map each table to those that its columns are named after, as `singer_id` is after `singers`. No row is read."""
+    tables_by_name = defaultdict(list)
+    for table in tables:
+        own_key = {simplify_name(name) for name in table.primary_key if len(table.primary_key) == 1} - _GENERIC_NAMES
+        for name in {*list_stems(table), *own_key}:
+            tables_by_name[name].append(table.name)
+    parents = {}
+    for table in tables:
+        names = [simplify_name(column.name) for column in table.columns]
+        found = (
+            other for name in names for stem in (name, _KEY_SUFFIX.sub("", name)) for other in tables_by_name[stem]
+        )
+        parents[table.name] = [other for other in dict.fromkeys(found) if other != table.name]
+    return parents
 
 
 def _make_link(
@@ -163,18 +210,17 @@ def _to_key(values: Row) -> tuple[str, ...]:
     return tuple(str(value).removesuffix(".0") for value in values)
 
 
-def _read_declared_links(sandbox: Sandbox, catalog: Catalog, tables: Mapping[str, TableProfile]) -> Iterator[Link]:
+def _list_declared_keys(tables: Mapping[str, TableProfile]) -> Iterator[Link]:
     """Yield the declared foreign keys, except those that name a table or a column that isn't stored."""
-    for declared in catalog.tables:
-        for key in dict.fromkeys(declared.foreign_keys):
-            table, parent = tables.get(declared.name), tables.get(key.parent_table)
-            if table and parent:
+    for table in tables.values():
+        for key in dict.fromkeys(table.declared.foreign_keys):
+            if parent := tables.get(key.parent_table):
                 columns = [position for position in map(table.find_position, key.columns) if position is not None]
                 targets = [
                     position for position in map(parent.find_position, key.parent_columns) if position is not None
                 ]
                 if len(columns) == len(targets) == len(key.columns) and (table is not parent or columns != targets):
-                    yield _make_link(sandbox, table, columns, parent, targets)
+                    yield Link(table.name, tuple(columns), parent.name, tuple(targets))
 
 
 def _is_own_key(table: TableProfile, position: int) -> bool:
@@ -192,22 +238,26 @@ def _list_referring_names(parent: TableProfile, key: int) -> list[str]:
     return [*([] if name in _GENERIC_NAMES else [name]), *(stem + name for stem in stems), *stems]
 
 
-def _add_copied_columns(link: Link, graph: KeyGraph) -> Link:
-    """Extend a link with the columns that repeat a value of the parent row, as a denormalized table's do."""
-    table, parent = graph.tables[link.table], graph.tables[link.parent]
+def _find_copied_columns(link: Link, table: TableProfile, parent: TableProfile) -> Iterator[tuple[int, int]]:
+    """Yield the positions in both tables of each column that repeats a value of the parent row."""
     parent_rows = {_to_key(tuple(row[key] for key in link.parent_columns)): row for row in parent.rows}
     pairs = [(row, parent_rows.get(_to_key(tuple(row[key] for key in link.columns)))) for row in table.rows[:200]]
     matched = [(row, parent_row) for row, parent_row in pairs if parent_row]
-    columns, parent_columns = list(link.columns), list(link.parent_columns)
     for position, column in enumerate(table.columns):
         source = parent.find_position(column.name)
-        if source is None or table is parent or position in columns or (position,) in table.declared_keys:
-            continue
-        place = Place(table.name, position)
-        if graph.find_source(place) not in (place, graph.find_source(Place(parent.name, source))):
+        if source is None or table is parent or position in link.columns or (position,) in table.declared_keys:
             continue
         is_copy = all(row[position] == parent_row[source] for row, parent_row in matched)
         if is_copy and len({row[position] for row, _ in matched}) > 2:
+            yield position, source
+
+
+def _add_copied_columns(link: Link, copies: Iterable[tuple[int, int]], graph: KeyGraph) -> Link:
+    """Extend a link with the columns that its table copies from the parent, unless another link sets them."""
+    columns, parent_columns = list(link.columns), list(link.parent_columns)
+    for position, source in copies:
+        place = Place(link.table, position)
+        if graph.find_source(place) in (place, graph.find_source(Place(link.parent, source))):
             columns.append(position)
             parent_columns.append(source)
     return Link(link.table, tuple(columns), link.parent, tuple(parent_columns), link.covers_parent)

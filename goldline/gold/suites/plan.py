@@ -11,13 +11,11 @@ from goldline.gold.suites.boundaries import MIN_ROWS_OF_FLAG, Boundary, Boundary
 from goldline.gold.suites.conditions import Comparison, Count, Demands
 from goldline.gold.suites.guards import Reference
 from goldline.gold.suites.keys import KeyGraph, Link, Place
-from goldline.gold.suites.profile import Profile
+from goldline.gold.suites.profile import MAX_TABLES, Profile
 from goldline.gold.suites.tables import TableProfile
 from goldline.gold.suites.uniqueness import list_unique_sets
 from goldline.gold.suites.values import Format
 
-_MAX_TABLES = 40
-"""Rows are generated for the gold's tables, their parents, and the nearest other tables up to this number."""
 _MAX_INVENTED_GROUPS = 10
 _MIN_ROWS_OF_SPLIT_ENTITY = 20
 
@@ -127,10 +125,10 @@ class Planner:
         names = list(core)
         # The list grows during the loop, so that nearer tables come first.
         for name in names:
-            if len(names) < _MAX_TABLES:
+            if len(names) < MAX_TABLES:
                 names += graph.list_with_parents([link.table for link in graph.get_links_to(name)], names)
         for name in self._tables:
-            if len(names) < _MAX_TABLES:
+            if len(names) < MAX_TABLES:
                 names += graph.list_with_parents([name], names)
         plans = [self._plan_table(name, names[:index], is_relaxed) for index, name in enumerate(names)]
         for count in self._demands.counts:

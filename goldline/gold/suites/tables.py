@@ -99,9 +99,7 @@ class TableProfile:
 
     @cached_property
     def stems(self) -> list[str]:
-        """The table's simplified name, and its possible singular forms."""
-        name = simplify_name(self.declared.bare_name)
-        return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
+        return list_stems(self.declared)
 
     @cached_property
     def _values_by_column(self) -> list[frozenset[Cell]]:
@@ -120,6 +118,12 @@ class TableProfile:
 def simplify_name(name: str) -> str:
     """Return a name in lowercase, without spaces, underscores or other punctuation."""
     return re.sub(r"[\W_]", "", name.lower())
+
+
+def list_stems(table: Table) -> list[str]:
+    """Return a table's simplified name, and its possible singular forms."""
+    name = simplify_name(table.bare_name)
+    return list(dict.fromkeys([name, name.removesuffix("s"), name.removesuffix("es"), re.sub("ies$", "y", name)]))
 
 
 def profile_table(sandbox: Sandbox, stored: StoredTable) -> TableProfile:
