@@ -66,7 +66,7 @@ class MeasuredText(SegmentedText):
         return self._share_of_lines(is_one_of(self.characters[self.lines.starts], _BULLETS))
 
     def share_of_ellipsis_lines(self) -> Measures:
-        endings = self.characters.take(self.lines.stops[:, None] - [1, 2, 3], mode="wrap")
+        endings = self.characters.take(self.lines.stops[:, None] - np.arange(1, 4), mode="wrap")
         return self._share_of_lines((endings[:, 0] == ord("…")) | (endings == ord(".")).all(axis=1))
 
     def share_of_punctuated_lines(self) -> Measures:

@@ -197,4 +197,5 @@ def _class_table() -> Bytes:
 def _powers(count: int) -> tuple[Hashes, Hashes]:
     """Return the first powers of the hash's base, and those of its inverse modulo 2^64."""
     inverse = pow(int(GOLDEN_RATIO_64), -1, 2**64)
-    return np.cumprod(np.full(count, GOLDEN_RATIO_64)), np.cumprod(np.full(count, inverse, np.uint64))
+    powers, inverse_powers = (np.full(count, base, np.uint64) for base in (GOLDEN_RATIO_64, inverse))
+    return np.cumprod(powers, out=powers), np.cumprod(inverse_powers, out=inverse_powers)

@@ -57,7 +57,7 @@ def compute_funnel(dataset: Dataset) -> list[FunnelStep]:
         ledger = pq.ParquetFile(path).read(["stage", "reason"])
         for stage in ledger["stage"].filter(ledger["reason"].is_valid()).value_counts().to_pylist():
             dropped_by_stage[stage["values"]] += stage["counts"]
-    dropped_by_step = {}
+    dropped_by_step: dict[str, int] = {}
     for stage in STAGES:
         if stage == "clean":
             steps = enumerate(dataset.cleaning(), 1)

@@ -20,6 +20,7 @@ from goldline.sources.readers.formats import TextFile, choose_error_handler, ope
 from goldline.sources.readers.json_values import BadRecordError, encode_json
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
 from goldline.sources.readers.parquet import ColumnarFile
+from goldline.sources.readers.warc import WebArchive
 from goldline.sources.readers.xlsx import Sheet, write_sheet
 from goldline.sources.replacing import Changes, replace_in_batch, replace_in_sheet_row, replace_in_text
 
@@ -40,6 +41,8 @@ def rewrite(
             record_count = _copy_columnar_records(file, keep, changes, output)
         elif isinstance(file, Sheet):
             record_count = _copy_sheet_records(file, keep, changes, output)
+        elif isinstance(file, WebArchive):
+            raise InputError(f"{path}: a web archive can't be written again. Give a file of records.")
         else:
             record_count = _copy_text_records(file, keep, changes, output)
         if record_count != len(keep):

@@ -72,7 +72,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
         shards = drop_repeats(shards, unique_rules, context.executor)
         check_invalid_share(replace(rows, shards=shards), plan)
     shards = apply_limits(shards, source_numbers, context)
-    return FilteredRows(**vars(rows) | {"shards": shards}, attachments=attachments, findings=judged[_FINDINGS_FILE])
+    return FilteredRows(**vars(replace(rows, shards=shards)), attachments=attachments, findings=judged[_FINDINGS_FILE])
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,11 @@ def extract_page(content: bytes, options: ReadOptions, http_charset: str | None 
 
     html = decode_page(content, options, http_charset)
     tree = HTMLTree.parse(html)
+    document = tree.document
+    assert document is not None, "the parser makes a document of any text"
 
     def read_first(tags: tuple[tuple[str, str], ...]) -> str | None:
-        nodes = ((tree.document.query_selector(selector), attribute) for selector, attribute in tags)
+        nodes = ((document.query_selector(selector), attribute) for selector, attribute in tags)
         return next((value for node, attribute in nodes if node and (value := node.getattr(attribute))), None)
 
     url, date = read_first(_URL_TAGS), read_first(_DATE_TAGS)

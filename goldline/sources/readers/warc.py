@@ -41,7 +41,7 @@ def open_web_archive(stream: IO[bytes], options: ReadOptions) -> WebArchive:
 def _read_entries(stream: IO[bytes], options: ReadOptions) -> Iterator[Entry]:
     from fastwarc.warc import ArchiveIterator
 
-    for record in ArchiveIterator(stream, parse_http=False, stream_detect=False):  # type: ignore[arg-type]
+    for record in ArchiveIterator(stream, parse_http=False, stream_detect=False):
         length = record.content_length
         if length > limits.RECORD_BYTES.value:
             raise limits.record_too_long()
