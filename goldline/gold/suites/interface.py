@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from goldline.gold.answers import Answer, Cell, Row
 from goldline.gold.catalog import Column, Table
@@ -70,6 +70,9 @@ class SuiteSandbox(ABC):
 class Workbench(ABC):
     """Runs one gold and the queries derived from it, on one candidate after another. Each is compiled only once."""
 
+    batch_size: ClassVar[int] = 1
+    """The number of candidates to make before any is tried, so that they can be passed to `prefetch` together."""
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -82,12 +85,12 @@ class Workbench(ABC):
     def select_valid(self, queries: Sequence[str]) -> set[str]:
         """Return those of the queries that compile. Call this before rows are loaded."""
 
-    @abstractmethod
-    def load(self, tables: Tables, upcoming: Sequence[str] = ()) -> bool:
-        """Make these the only rows, and return whether they meet the declared constraints.
+    def prefetch(self, candidates: Sequence[Tables], queries: Sequence[str]) -> None:  # noqa: B027
+        """Announce that these queries will be run on these candidates. A server answers all in one round trip."""
 
-        `upcoming` are queries that will probably be run next. A server can answer them in the same round trip.
-        """
+    @abstractmethod
+    def load(self, tables: Tables) -> bool:
+        """Make these the only rows, and return whether they meet the declared constraints."""
 
     @abstractmethod
     def meets_checks(self, table: str, row: Sequence[Cell]) -> bool:

@@ -5,7 +5,7 @@ The search first draws random candidates. Then it edits those, in short random w
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from random import Random
 from typing import NamedTuple
 
@@ -72,7 +72,7 @@ class Search:
         self._bench = bench
         self._random = random
         self._editor = Editor(plan, random)
-        self._gold_and_guards = [sql, *suite.guards.probes, *suite.guards.variants]
+        self._guards = [*suite.guards.probes, *suite.guards.variants]
 
     def run(self) -> list[Trial]:
         """Return the chosen databases, strongest first, or none if no candidate was a fair test."""
@@ -85,14 +85,14 @@ class Search:
         spares: dict[tuple[Row, ...], Trial] = {}
         alive = list(self._mutants)
         idle = 0
-        for candidate in self._draw_candidates():
+        for candidate in self._prefetch_in_batches(self._draw_candidates(), alive):
             gold_rows = self._run_gold(candidate)
             if gold_rows is None:
                 continue
             trial = Trial(candidate, tuple(gold_rows), frozenset(self._find_rejected(gold_rows, alive)))
             if trial.rejected:
                 trials.append(self._try_all_mutants(trial))
-                alive = [mutant for mutant in alive if mutant not in trial.rejected]
+                alive[:] = [mutant for mutant in alive if mutant not in trial.rejected]
                 idle = 0
             else:
                 spares.setdefault(trial.gold_rows, trial)
@@ -113,7 +113,7 @@ class Search:
             idle += _EDITS_PER_WALK
             for candidate, gold_rows in self._walk(self._random.choice([*drawn, *trials]).candidate, alive):
                 rejected = self._find_rejected(gold_rows, alive)
-                if rejected and self._suite.guards.accept(gold_rows, self._bench.run):
+                if rejected and self._is_fair(candidate, gold_rows):
                     trials.append(self._try_all_mutants(Trial(candidate, tuple(gold_rows), frozenset())))
                     alive = [mutant for mutant in alive if mutant not in rejected]
                     idle = 0
@@ -121,13 +121,31 @@ class Search:
 
     def _walk(self, candidate: Candidate, mutants: Sequence[Mutant] = ()) -> Iterator[tuple[Candidate, list[Row]]]:
         """Load and yield a chain of edited candidates, with the gold's answers. An edit that empties it is undone."""
-        for _ in range(_EDITS_PER_WALK):
-            edited = self._editor.change_row(candidate)
-            if edited and self._bench.load(edited.tables, [self._sql, *(mutant.sql for mutant in mutants)]):
-                gold_rows = self._bench.run(self._sql)
+        for _ in range(_EDITS_PER_WALK // self._bench.batch_size):
+            batch: list[Candidate] = []
+            for _ in range(self._bench.batch_size):
+                if edited := self._editor.change_row(batch[-1] if batch else candidate):
+                    batch.append(edited)
+            self._bench.prefetch([edited.tables for edited in batch], [self._sql, *(mutant.sql for mutant in mutants)])
+            for edited in batch:
+                gold_rows = self._bench.run(self._sql) if self._bench.load(edited.tables) else None
                 if gold_rows and not is_trivial(gold_rows):
                     candidate = edited
                     yield candidate, gold_rows
+
+    def _prefetch_in_batches(self, candidates: Iterator[Candidate], alive: Sequence[Mutant]) -> Iterator[Candidate]:
+        """Yield the candidates, after announcing the queries for each batch. The caller keeps `alive` up to date."""
+        while batch := list(islice(candidates, self._bench.batch_size)):
+            self._bench.prefetch([candidate.tables for candidate in batch], [self._sql, *self._guards])
+            if len(batch) > 1:
+                fair = [candidate.tables for candidate in batch if self._run_gold(candidate)]
+                self._bench.prefetch(fair, [mutant.sql for mutant in alive])
+            yield from batch
+
+    def _is_fair(self, candidate: Candidate, gold_rows: list[Row]) -> bool:
+        """Return whether the loaded candidate, on which the gold has this answer, is a fair test."""
+        self._bench.prefetch([candidate.tables], self._guards)
+        return self._suite.guards.accept(gold_rows, self._bench.run)
 
     def _try_all_mutants(self, trial: Trial) -> Trial:
         """Return the trial with every mutant that its candidate rejects. The candidate must be loaded."""
@@ -193,7 +211,8 @@ class Search:
 
     def _run_gold(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer, or None if the candidate is not a fair test."""
-        if not self._bench.load(candidate.tables, self._gold_and_guards):
+        self._bench.prefetch([candidate.tables], [self._sql, *self._guards])
+        if not self._bench.load(candidate.tables):
             return None
         rows = self._bench.run(self._sql)
         return rows if rows and self._suite.guards.accept(rows, self._bench.run) else None

@@ -57,21 +57,22 @@ def send(
     connection: Connection, commands: Sequence[Prepare] | Sequence[Execute], seconds: float = 1
 ) -> list[PGresult | Failure]:
     """Return the outcome of each command. An `Execute` may take `seconds`. The server's failures are `OSError`s."""
-    outcomes: list[PGresult | Failure] = []
-    try:
-        # A failed Execute makes the server skip the following ones, which are then sent again.
-        while len(outcomes) < len(commands):
-            start = time.monotonic()
-            for result in _exchange(connection.raw.pgconn, commands[len(outcomes) :], seconds):
-                if result.status == pq.ExecStatus.PIPELINE_ABORTED:
-                    break
-                is_error = result.status == pq.ExecStatus.FATAL_ERROR
-                outcomes.append(
-                    _read_failure(connection, result, time.monotonic() - start >= seconds) if is_error else result
-                )
-    except psycopg.Error as error:
-        raise TransientError(f"{connection.address.describe()}: {' '.join(str(error).split())}") from None
-    return outcomes
+    outcomes: dict[int, PGresult | Failure] = {}
+    # A failed Execute makes the server skip the following ones, which are then sent again.
+    while pending := [index for index in range(len(commands)) if index not in outcomes]:
+        start = time.monotonic()
+        try:
+            results = _exchange(connection.raw.pgconn, [commands[index] for index in pending], seconds)
+        except psycopg.Error as error:
+            raise TransientError(f"{connection.address.describe()}: {' '.join(str(error).split())}") from None
+        for index, result in zip(pending, results, strict=True):
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                outcomes[index] = failure = _read_failure(connection, result, time.monotonic() - start >= seconds)
+                if failure.is_timeout:  # To wait as long again for the same statement's other runs would gain little.
+                    outcomes |= {i: failure for i in pending if i > index and commands[i].name == commands[index].name}
+            elif result.status != pq.ExecStatus.PIPELINE_ABORTED:
+                outcomes[index] = result
+    return [outcomes[index] for index in range(len(commands))]
 
 
 def _exchange(pgconn: PGconn, commands: Sequence[Prepare | Execute], seconds: float) -> list[PGresult]:

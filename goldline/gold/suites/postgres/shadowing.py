@@ -17,6 +17,7 @@ from goldline.gold.suites.suite import Tables
 
 GROUPING_ERROR = "42803"
 _MAX_ADDED_KEYS = 200
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,11 @@ def read_parameter(table: ShadowTable, number: int) -> str:
 
 
 def encode_rows(rows: Sequence[Sequence[Cell]]) -> str:
-    """Write rows as JSON. Floats become text, because JSON has no infinity."""
-    cells = [[repr(cell) if isinstance(cell, float) else cell for cell in row] for row in rows]
-    return json.dumps(cells, ensure_ascii=False, separators=(",", ":"))
+    """Write rows as JSON. If a float is infinite, for which JSON has no number, floats become text."""
+    try:
+        return _ENCODER.encode(rows)
+    except ValueError:
+        return _ENCODER.encode([[repr(cell) if isinstance(cell, float) else cell for cell in row] for row in rows])
 
 
 def _write_values(table: ShadowTable, rows: Sequence[Sequence[Cell]]) -> str:

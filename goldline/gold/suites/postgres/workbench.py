@@ -1,9 +1,10 @@
 """Try the generator's candidates on a server. Each query is prepared once, and takes its tables' rows as parameters."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 
 from goldline.gold.answers import Cell, Row
 from goldline.gold.engines.postgres.connection import Connection
@@ -22,15 +23,24 @@ from goldline.gold.suites.postgres.shadowing import (
 from goldline.gold.suites.suite import Tables
 
 _MAX_RUNS = 5000
-_SECONDS_PER_QUERY = 2
+_SECONDS_PER_QUERY = 1
 """A query on a few dozen rows takes about a millisecond, so only one that never ends reaches this limit."""
-_MAX_TIMEOUTS = 5
+_MAX_TIMEOUTS = 20
 
 _statement_numbers = count()
 
 
+class _Run(NamedTuple):
+    """A query, and the rows of each table that it reads."""
+
+    sql: str
+    parameters: tuple[bytes, ...]
+
+
 class PostgresWorkbench(Workbench):
     """Runs queries that derive from a gold which has passed the sandbox. They read no real rows."""
+
+    batch_size = 6
 
     def __init__(self, sandbox: Sandbox, schema: Schema) -> None:
         assert isinstance(sandbox, PostgresSandbox)
@@ -43,12 +53,11 @@ class PostgresWorkbench(Workbench):
         self._connection: Connection | None = None
         self._names: dict[str, str] = {}
         self._tables: Tables = {}
-        self._parameters: dict[str, bytes] = {}
-        self._answers: dict[str, list[Row] | None] = {}
-        self._valid_parameters: set[tuple[str, bytes]] = set()
+        self._rows: dict[str, bytes] = {}
+        """The loaded tables, as parameters."""
+        self._answers: dict[_Run, list[Row] | None] = {}
         self._checked_cells: dict[tuple[str, Row], bool] = {}
         self._endless: set[str] = set()
-        self._runs = 0
 
     def close(self) -> None:
         # A lost connection has no statements left, and the failure that lost it is already on its way to the caller.
@@ -58,20 +67,22 @@ class PostgresWorkbench(Workbench):
 
     @property
     def is_spent(self) -> bool:
-        return self._runs > _MAX_RUNS or len(self._endless) > _MAX_TIMEOUTS
+        return len(self._answers) > _MAX_RUNS or len(self._endless) > _MAX_TIMEOUTS
 
     def select_valid(self, queries: Sequence[str]) -> set[str]:
         new = {sql: shadow(sql, self._schema) for sql in queries if sql not in self._queries}
         self._sandbox.with_connection(partial(self._add_valid, new))
         return self._queries.keys() & set(queries)
 
-    def load(self, tables: Tables, upcoming: Sequence[str] = ()) -> bool:
-        self._tables, self._answers = tables, {}
-        self._parameters = {name: encode_rows(rows).encode(errors="replace") for name, rows in tables.items()}
-        unseen = [item for item in self._parameters.items() if item not in self._valid_parameters]
-        answers = self.run_all([*(self._get_validation(name) for name, _ in unseen), *upcoming])
-        self._valid_parameters.update(item for item, rows in zip(unseen, answers, strict=False) if rows == [])
-        return self._valid_parameters.issuperset(unseen)
+    def prefetch(self, candidates: Sequence[Tables], queries: Sequence[str]) -> None:
+        runs: list[_Run] = []
+        for rows in map(_encode, candidates):
+            runs += [self._make_run(sql, rows) for sql in (*map(self._get_validation, rows), *queries)]
+        self._fetch(runs)
+
+    def load(self, tables: Tables) -> bool:
+        self._tables, self._rows = tables, _encode(tables)
+        return all(faults == [] for faults in self.run_all(list(map(self._get_validation, tables))))
 
     def meets_checks(self, table: str, row: Sequence[Cell]) -> bool:
         checked = self._schema.tables[table].checked_columns
@@ -87,21 +98,19 @@ class PostgresWorkbench(Workbench):
         return self.run_all([sql])[0]
 
     def run_all(self, queries: Sequence[str]) -> list[list[Row] | None]:
-        pending = [
-            sql for sql in queries if sql in self._queries and sql not in self._answers and sql not in self._endless
-        ]
-        if pending:
-            self._sandbox.with_connection(partial(self._execute, pending))
-            self._runs += len(pending)
-        return list(map(self._answers.get, queries))
+        return self._fetch([self._make_run(sql, self._rows) for sql in queries])
 
     def run_reversed(self, sql: str) -> list[Row] | None:
-        tables = self._tables
-        self._parameters = {name: encode_rows(rows[::-1]).encode(errors="replace") for name, rows in tables.items()}
-        self._answers = {}
-        rows = self.run(sql)
-        self.load(tables)
-        return rows
+        return self._fetch([self._make_run(sql, _encode({name: rows[::-1] for name, rows in self._tables.items()}))])[0]
+
+    def _make_run(self, sql: str, rows: Mapping[str, bytes]) -> _Run:
+        return _Run(sql, tuple([rows.get(table.table.name, b"[]") for table in self._queries[sql].tables]))
+
+    def _fetch(self, runs: Sequence[_Run]) -> list[list[Row] | None]:
+        """Return the answer of each run, and ask the server only for those that are not known."""
+        if pending := [run for run in dict.fromkeys(runs) if run not in self._answers and run.sql not in self._endless]:
+            self._sandbox.with_connection(partial(self._execute, pending))
+        return list(map(self._answers.get, runs))
 
     def _get_validation(self, name: str) -> str:
         """Return the query that finds the faults in a table's rows."""
@@ -140,20 +149,18 @@ class PostgresWorkbench(Workbench):
         self._names |= {sql: command.name for sql, command in commands.items() if sql not in failures}
         return failures
 
-    def _execute(self, queries: Sequence[str], connection: Connection) -> None:
-        """Run queries on the loaded rows, and record their answers."""
-        failures = self._prepare(connection, {sql: self._queries[sql] for sql in queries})
-        commands = {
-            sql: Execute(
-                self._names[sql], [self._parameters.get(t.table.name, b"[]") for t in self._queries[sql].tables]
-            )
-            for sql in queries
-            if sql not in failures
-        }
-        for sql, outcome in zip(commands, send(connection, list(commands.values()), _SECONDS_PER_QUERY), strict=True):
+    def _execute(self, runs: Sequence[_Run], connection: Connection) -> None:
+        """Send runs to the server, and record their answers."""
+        failures = self._prepare(connection, {run.sql: self._queries[run.sql] for run in runs})
+        runs = [run for run in runs if run.sql not in failures]
+        commands = [Execute(self._names[run.sql], run.parameters) for run in runs]
+        for run, outcome in zip(runs, send(connection, commands, _SECONDS_PER_QUERY), strict=True):
+            self._answers[run] = None
             if isinstance(outcome, Failure):
-                self._answers[sql] = None
-                self._endless.update([sql] if outcome.is_timeout else [])
-            else:
-                is_too_large = outcome.ntuples >= MAX_ANSWER_ROWS
-                self._answers[sql] = None if is_too_large else list(self._sandbox.convert(outcome, outcome.nfields)[1])
+                self._endless.update([run.sql] if outcome.is_timeout else [])
+            elif outcome.ntuples < MAX_ANSWER_ROWS:
+                self._answers[run] = list(self._sandbox.convert(outcome, outcome.nfields)[1])
+
+
+def _encode(tables: Tables) -> dict[str, bytes]:
+    return {name: encode_rows(rows).encode(errors="replace") for name, rows in tables.items()}

@@ -36,7 +36,7 @@ class SqliteWorkbench(Workbench):
     def is_spent(self) -> bool:
         return self._steps > _MAX_STEPS
 
-    def load(self, tables: Tables, upcoming: Sequence[str] = ()) -> bool:
+    def load(self, tables: Tables) -> bool:
         self._step_limit = self._steps + _MAX_STEPS_PER_QUERY
         try:
             replace_rows(self._connection, tables)
