@@ -44,13 +44,13 @@ def measure(command: Command) -> Measurement:
         return Measurement(time.perf_counter() - start, peak_bytes, output.read())
 
 
-def time_alternately(*candidates: list[Command]) -> list[float]:
+def time_alternately(*candidates: list[Command], rounds: int = ROUNDS) -> list[float]:
     """Return the median seconds that each candidate's list of commands takes.
 
-    The candidates alternate for `ROUNDS` rounds, so that a slow spell on the machine affects them all alike.
+    The candidates alternate for some rounds, so that a slow spell on the machine affects them all alike.
     """
-    rounds = [[_time_commands(commands) for commands in candidates] for _ in range(ROUNDS)]
-    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+    seconds = [[_time_commands(commands) for commands in candidates] for _ in range(rounds)]
+    return [statistics.median(times) for times in zip(*seconds, strict=True)]
 
 
 def _time_commands(commands: list[Command]) -> float:

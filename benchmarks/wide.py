@@ -23,8 +23,8 @@ from tests.shop import make_database
 
 SIZES = (8, 300)
 ROWS_PER_TABLE = 40
-SUBJECTS = "customer order product store supplier invoice shipment employee account campaign ticket contract".split()
-AREAS = "sales billing support audit stock legal retail online partner archive export import".split()
+SUBJECTS = ("customer", "order", "product", "store", "supplier", "invoice", "shipment", "employee", "account", "ticket")
+AREAS = ("sales", "billing", "support", "stock", "legal", "retail", "online", "partner", "archive", "export")
 PARTS = ("", "_history", "_summary")
 STATUSES = ("open", "closed", "late", "draft")
 
