@@ -7,6 +7,7 @@ import shutil
 import struct
 import tempfile
 from collections.abc import Callable
+from contextlib import closing, suppress
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -18,12 +19,14 @@ from goldline.commands.card import render_card
 from goldline.commands.export_chats import TRL_FORMATS, has_prompts, list_message_fields
 from goldline.errors import InputError, format_count, suggest
 from goldline.files import temporary_path
+from goldline.gold.clock import SANDBOX_TIME
 from goldline.gold.databases import copy_standalone
+from goldline.gold.engines.scripts import Script, ScriptError
 from goldline.loaders.prompts import prompt_table
 from goldline.schemas.manifest import SPLITS, STREAM
 from goldline.schemas.tables import REJECTED
+from goldline.scoring.sandboxes import get_now, list_server_databases, read_scripts
 from goldline.sources.readers.options import Warn, log_warning
-from goldline.scoring.sandboxes import list_server_databases
 from goldline.store.dataset import Dataset
 from goldline.store.layout import VERSIONS_FOLDER
 
@@ -208,10 +211,19 @@ def _write_verl(dataset: Dataset, folder: Path) -> None:
         databases = 'Path(__file__).parent / "databases"'
         for file in dataset.manifest.find_files("database"):
             copy_standalone(dataset.path(file), folder / "databases" / f"{file.label}.sqlite")
+        _write_script_databases(dataset, folder / "databases")
     limits = {name: int(value) for name, value in dataset.settings("sql")["limits"].items()}
     now = dataset.settings("sql").get("now")
     module = _VERL_REWARD_MODULE.format(databases=databases, limits=json.dumps(limits), now=now)
     (folder / "reward.py").write_text(module, encoding="utf-8")
+
+
+def _write_script_databases(dataset: Dataset, folder: Path) -> None:
+    """Write the database of each script as a SQLite file. A broken script has none, and its rows were dropped."""
+    folder.mkdir(exist_ok=True)
+    for name, text in read_scripts(dataset).items():
+        with suppress(ScriptError), closing(Script(text).run(get_now(dataset) or SANDBOX_TIME)) as connection:
+            (folder / f"{name}.sqlite").write_bytes(connection.serialize())
 
 
 FORMATS: dict[str, Callable[[Dataset, Path], None]] = {

@@ -32,6 +32,16 @@ class Fit(IntEnum):
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """A key of the kind's section that one file calls for, and that does the recipe's other files no harm."""
+
+    key: str
+    value: object
+    remark: str
+    """Why it is set. This becomes a comment in the recipe."""
+
+
+@dataclass(frozen=True)
 class Guess:
     """A kind's proposal for how to read a file."""
 
@@ -44,6 +54,7 @@ class Guess:
     """Returns roughly a record's split group. By default each record is a group of its own."""
     remark: str = ""
     """Advice for the user, which becomes a comment in the recipe."""
+    suggestions: Sequence[Suggestion] = ()
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class Sample:
     """The non-blank values of each column, as text."""
     near: Sequence[Path]
     """The folders in which to look for other files that the records name."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """The keys of the kind's section that the user gave as options."""
 
     def find_column(self, *names: str) -> str | None:
         """Return the column that has the first of these lower-case names, as the file spells it."""

@@ -18,23 +18,8 @@ from goldline.commands.init.recipe import choose_shares
 from goldline.config.json_schema import SCHEMA_PATH, recipe_schema
 from tests.conftest import ROOT
 from tests.corpus import documents, prose
-from tests.shop import invoke_cli, make_database, outcomes, valid_questions
+from tests.shop import make_database, outcomes, valid_questions
 from tests.sources.reading import make_workbook
-
-
-@pytest.fixture
-def init(tmp_path, monkeypatch):
-    """Return a function that runs `goldline init` in an empty working folder, and returns the parsed recipe."""
-    here = tmp_path / "here"
-    here.mkdir()
-    monkeypatch.chdir(here)
-
-    def run(*arguments):
-        recipe = yaml.safe_load((here / invoke_cli("init", *arguments).strip()).read_text())
-        jsonschema.validate(recipe, json.loads(SCHEMA_PATH.read_text()))
-        return recipe
-
-    return run
 
 
 def write_csv(path, rows):

@@ -1,9 +1,12 @@
 """Where questions' databases come from: one file, misspelt names and scripts. Also the clock that queries see."""
 
+import runpy
+
 import pytest
 
 import goldline
 from goldline import InputError
+from goldline.commands.export import export
 from goldline.kinds.sql.kind import Sql
 from goldline.loaders.prompts import prompt_table
 from goldline.scoring.execution import ExecutionScorer
@@ -100,6 +103,13 @@ def test_predictions_on_scripts_are_judged_by_suites_even_if_there_are_no_rows(s
     assert [mark.verdict for mark in system.marks] == ["right", "lucky", "right", "lucky"]
 
 
+def test_the_verl_export_has_the_scripts_databases(scripts, tmp_path):
+    export(scripts, "verl", tmp_path / "out")
+    reward = runpy.run_path(str(tmp_path / "out" / "reward.py"))["reward"]
+    row = prompt_table(scripts, "test").to_pylist()[0]
+    assert [reward.score(sql, row["database"], row["gold"]) for sql in (OLD, LUCKY)] == [1, 0]
+
+
 def test_a_new_question_brings_its_own_script(scripts, shop):
     path = shop.write("new.jsonl", [{"question": "Who came?", "context": VISITS}])
     (new,) = Sql.prepare_prediction(scripts, path, []).to_pylist()
@@ -118,7 +128,7 @@ def test_the_clock_is_stored_and_used_by_later_scorers(shop):
     unset = shop.build(
         train, [*records, {"question": "When?", "query": "SELECT day FROM visits"}], sql={"databases": "visits.db"}
     )
-    assert "Set `sql.now` or --now" in ledger(unset)["recent"]["detail"]
+    assert "`now`" in ledger(unset)["recent"]["detail"]
     assert any("1 row: the gold reads the clock" in warning for warning in unset.warnings)
 
     dataset = shop.build(train, records, sql={"databases": "visits.db", "now": "2024-05-10"})

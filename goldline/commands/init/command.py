@@ -1,13 +1,13 @@
 """Write a first recipe. If the data is so small that a split could come out empty, try the recipe out first."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from goldline.commands.init import entrenar
 from goldline.commands.init.draft import Draft, paths_to_strings
 from goldline.commands.init.recipe import draft_recipe
-from goldline.commands.init.survey import survey_files
+from goldline.commands.init.survey import Survey, survey_files
 from goldline.config.yaml import parse_yaml
 from goldline.errors import EmptySplitError, InputError
 from goldline.files import write_text
@@ -25,17 +25,28 @@ MAX_TRIAL_SEEDS = 12
 
 
 def write_first_recipe(
-    address: str, out: Path, kind: str | None, progress: Progress, options: ReadOptions = DEFAULT_OPTIONS
+    address: str,
+    out: Path,
+    kind: str | None,
+    progress: Progress,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    settings: Mapping[str, object] | None = None,
 ) -> Draft:
-    """Write a recipe to `out` for the data or the entrenar manifest at `address`, and return its draft."""
+    """Write a recipe to `out` for the data or the entrenar manifest at `address`, and return its draft.
+
+    `settings` are keys of the kind's section that the user has chosen.
+    """
     if out.exists():
         raise InputError(f"{out} already exists. Remove it, or name another file with --out.")
     recipe_folder = out.absolute().parent
     with tempfile.TemporaryDirectory(prefix="goldline-init-") as scratch:
         if address.lower().endswith((".yaml", ".yml")):
+            if settings:
+                raise InputError(f"{address} is a manifest, which names its own data. Leave out --{min(settings)}.")
             draft = _draft_from_manifest(Path(address), recipe_folder, Path(scratch), progress)
         else:
-            draft = _draft_from_data(address, kind, options, recipe_folder, Path(scratch), progress)
+            survey = survey_files(address, kind, Path(scratch, ".cache"), progress, options, settings)
+            draft = _draft_from_survey(address, survey, recipe_folder, Path(scratch), progress)
     write_text(out, draft.text())
     return draft
 
@@ -48,10 +59,7 @@ def _draft_from_manifest(path: Path, recipe_folder: Path, scratch: Path, progres
         return entrenar.convert_manifest(manifest, path, recipe_folder, scratch, progress)
 
 
-def _draft_from_data(
-    address: str, kind: str | None, options: ReadOptions, recipe_folder: Path, scratch: Path, progress: Progress
-) -> Draft:
-    survey = survey_files(address, kind, scratch / ".cache", progress, options)
+def _draft_from_survey(address: str, survey: Survey, recipe_folder: Path, scratch: Path, progress: Progress) -> Draft:
     draft, group_count = draft_recipe(address, survey, recipe_folder)
     if group_count < MAX_TRIAL_GROUPS and sum(file.size for file in survey.files) < MAX_TRIAL_BYTES:
         with progress.bar("try the recipe", 1):

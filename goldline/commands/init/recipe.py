@@ -139,7 +139,10 @@ def choose_shares(group_count: int, splits: Sequence[str], kind: str) -> dict[st
 
 
 def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:
-    """Return the first file's settings, where each path is replaced by the existing paths of all the files."""
+    """Return the first file's settings, where each path is replaced by the existing paths of all the files.
+
+    Every file's suggestions are added.
+    """
     settings = dict(files[0].guess.settings)
     for key, value in files[0].guess.settings.items():
         if isinstance(value, Path):
@@ -147,7 +150,8 @@ def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:
             paths = [path for path in candidates if isinstance(path, Path) and path.exists()]
             if paths:
                 settings[key] = paths if len(paths) > 1 else paths[0]
-    return settings
+    suggested = {suggestion.key: suggestion.value for file in files for suggestion in file.guess.suggestions}
+    return settings | suggested
 
 
 def _find_base_folder(address: str) -> Path | None:

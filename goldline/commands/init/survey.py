@@ -78,10 +78,16 @@ class Survey:
 
 
 def survey_files(
-    address: str, kind: str | None, cache: Path, progress: Progress, options: ReadOptions = DEFAULT_OPTIONS
+    address: str,
+    kind: str | None,
+    cache: Path,
+    progress: Progress,
+    options: ReadOptions = DEFAULT_OPTIONS,
+    settings: Mapping[str, object] | None = None,
 ) -> Survey:
     """Find the data files at an address and guess how to read them, as `kind` if that is given.
 
+    `settings` are keys of the kind's section that the user has chosen.
     If the files have several layouts, only one is chosen, and the others are named in warnings.
     """
     kinds = [resolve_alias(kind)] if kind else kind_names()
@@ -89,12 +95,14 @@ def survey_files(
     source = Address.model_validate({"path": address, **options.recipe_keys()})
     listing = list_source(source, Path.cwd(), cache, progress, with_documents)
     recorder = WarningRecorder(progress, show_warnings=False)
-    recognized, problems = _recognize_files(listing.files, kinds, _nearby_folders(address), recorder.warn)
+    surroundings = Sample({}, _nearby_folders(address), settings or {})
+    recognized, problems = _recognize_files(listing.files, kinds, surroundings, recorder.warn)
     if not recognized:
         raise InputError("\n".join(problems[:_MAX_LISTED_PROBLEMS]))
     chosen, *others = sorted(_group_by_layout(recognized), key=_rank_layout, reverse=True)
 
     warnings = list(dict.fromkeys(file.guess.remark for file in chosen if file.guess.remark))
+    warnings += dict.fromkeys(suggestion.remark for file in chosen for suggestion in file.guess.suggestions)
     warnings += recorder.warnings[:_MAX_LISTED_PROBLEMS]
     if skipped := [
         file.name for file in listing.skipped if not is_boilerplate(file.name) and not is_database(file.name)
@@ -122,10 +130,11 @@ def _nearby_folders(address: str) -> list[Path]:
 
 
 def _recognize_files(
-    files: Sequence[SourceFile], kinds: Sequence[str], nearby_folders: Sequence[Path], warn: Warn
+    files: Sequence[SourceFile], kinds: Sequence[str], surroundings: Sample, warn: Warn
 ) -> tuple[list[SurveyedFile], list[str]]:
     """Return the files that fit one of `kinds`, and an error message for each of the others.
 
+    `surroundings` is what every file's sample has besides its values.
     A file with several tables, such as a workbook with a sheet for each split, counts as one file for each.
     """
     similar_files = defaultdict[tuple[Path, str, str | None], list[SurveyedFile]](list)
@@ -139,7 +148,7 @@ def _recognize_files(
             similar.append(replace(similar[0], file=file))
             continue
         try:
-            similar.append(_recognize_file(file, kinds, nearby_folders, warn))
+            similar.append(_recognize_file(file, kinds, surroundings, warn))
         except SeveralTablesError as error:
             for choice in error.choices:
                 changes: dict[str, Any] = {error.option: choice, "suffix": get_format_suffix(file.name)}
@@ -149,13 +158,13 @@ def _recognize_files(
     return [surveyed for similar in similar_files.values() for surveyed in similar], problems
 
 
-def _recognize_file(file: SourceFile, kinds: Sequence[str], nearby_folders: Sequence[Path], warn: Warn) -> SurveyedFile:
+def _recognize_file(file: SourceFile, kinds: Sequence[str], surroundings: Sample, warn: Warn) -> SurveyedFile:
     """Show a sample of the file to each kind, and choose the kind that fits best. Raise if none does."""
     values = _sample_values(file, warn)
     split_column = _find_split_column(file, values)
     if split_column:  # A kind could take it for a column of labels.
         del values[split_column.name]
-    sample = Sample(values, nearby_folders)
+    sample = replace(surroundings, values=values)
     try:
         guesses = {kind: guess for kind in kinds if (guess := get_kind(kind).guess(sample))}
     except InputError as error:
@@ -221,7 +230,7 @@ def _group_by_layout(files: Sequence[SurveyedFile]) -> list[list[SurveyedFile]]:
         guess = reference.guess
         if file.kind == reference.kind:
             paths = {key: value for key, value in file.guess.settings.items() if isinstance(value, Path)}
-            guess = replace(guess, settings={**guess.settings, **paths})
+            guess = replace(guess, settings={**guess.settings, **paths}, suggestions=file.guess.suggestions)
         groups[reference.layout].append(replace(file, kind=reference.kind, guess=guess))
     return list(groups.values())
 

@@ -1,4 +1,4 @@
-"""Add advice to the findings whose cause may be the setup and not the gold: a misspelt name, or the default clock."""
+"""Give advice on findings whose cause may be the setup and not the gold: a misspelt name, or the default clock."""
 
 from collections.abc import Collection, Mapping
 from functools import cache
@@ -11,28 +11,22 @@ from goldline.engine import marks
 from goldline.gold.clock import SANDBOX_TIME, freeze_clock
 from goldline.gold.databases import hint_at_name
 from goldline.gold.engines.database import Database
-from goldline.kinds.protocol import Checked
 
-_DEFAULT_DATE = SANDBOX_TIME.utc.partition(" ")[0]
-_SET_THE_CLOCK = "Set `sql.now` or --now to the date for which the questions were written."
-CLOCK_WARNING = f"the gold reads the clock, which is fixed at {_DEFAULT_DATE}, and fails a check. {_SET_THE_CLOCK}"
+_CLOCK_WARNING = (
+    f"the gold reads the clock, which stands at {SANDBOX_TIME.utc}, and fails a check. "
+    "Set `sql.now` or --now to the date for which the questions were written."
+)
 _CHECKS_THAT_THE_CLOCK_AFFECTS = ("volatile", "empty", "null-answer", "zero-count", "answer-mismatch")
 
 
-def advise_on_clock(audited: Checked, databases: Mapping[str, Database]) -> Checked:
-    """Suggest `now` in each finding that the default clock may have caused, and count those rows in a warning."""
-    names, golds = (audited.rows[column].to_pylist() for column in ("database", "gold_sql"))
-    details, affected = [], set()
-    for finding in audited.findings.select(["row", "check", "detail"]).to_pylist():
-        row, detail = finding["row"], finding["detail"]
-        if finding["check"] in _CHECKS_THAT_THE_CLOCK_AFFECTS:
-            database = databases[names[row]]
-            if database.now is None and freeze_clock(golds[row], dialect=database.dialect) != golds[row]:
-                detail += f" The clock is fixed at {_DEFAULT_DATE}. {_SET_THE_CLOCK}"
-                affected.add(row)
-        details.append(detail)
-    findings = marks.with_columns(audited.findings, detail=strings(details))
-    return Checked(audited.rows, findings, {CLOCK_WARNING: len(affected)} if affected else {})
+def warn_about_clock(rows: pa.Table, findings: pa.Table, databases: Mapping[str, Database]) -> dict[str, int]:
+    """Return a warning with the number of questions whose findings the default clock may have caused, if any."""
+    affected = findings.filter(pc.is_in(findings["check"], pa.array(_CHECKS_THAT_THE_CLOCK_AFFECTS)))
+    count = 0
+    for row in rows.select(["database", "gold_sql"]).take(pc.unique(affected["row"])).to_pylist():
+        database, sql = databases[row["database"]], row["gold_sql"]
+        count += database.now is None and freeze_clock(sql, dialect=database.dialect) != sql
+    return {_CLOCK_WARNING: count} if count else {}
 
 
 def advise_on_names(rows: pa.Table, findings: pa.Table, known: Collection[str]) -> pa.Table:

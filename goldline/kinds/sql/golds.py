@@ -20,7 +20,7 @@ from goldline.gold.engines.database import Database
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import to_one_line
 from goldline.kinds.protocol import Checked
-from goldline.kinds.sql.advice import advise_on_clock
+from goldline.kinds.sql.advice import warn_about_clock
 from goldline.progress import SILENT, Progress
 from goldline.schemas.findings import CHECKS, Finding, Verdict
 from goldline.schemas.tables import ROW_FINDINGS
@@ -105,7 +105,8 @@ def audit_golds(
         ),
     )
     tables = [pa.Table.from_pylist(findings, ROW_FINDINGS), build_findings_table(notation_errors)]
-    return advise_on_clock(Checked(questions, pa.concat_tables(tables)), databases)
+    all_findings = pa.concat_tables(tables)
+    return Checked(questions, all_findings, warn_about_clock(questions, all_findings, databases))
 
 
 def _choose_learnt(golds: Sequence[_AuditedGold]) -> tuple[_AuditedGold, list[_AuditedGold]]:

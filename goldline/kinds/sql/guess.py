@@ -3,17 +3,40 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
 from itertools import islice
 from pathlib import Path
 
+from goldline.errors import InputError
+from goldline.gold.alternatives import list_gold_queries
+from goldline.gold.clock import freeze_clock
 from goldline.gold.databases import EXTENSIONS
-from goldline.kinds.guessing import Fit, Guess, Sample
-from goldline.kinds.sql.questions import FIELDS
+from goldline.gold.engines.sqlite import SqliteSandbox
+from goldline.gold.sandbox import QueryError
+from goldline.kinds.guessing import Fit, Guess, Sample, Suggestion
+from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD
 
-# A SELECT or WITH query, after any whitespace, comments and opening parentheses.
-_QUERY_PATTERN = r"(\s|--[^\n]*\n|/\*.*?\*/|\()*(select\s.*\bfrom\b|with\s.*\bas\s*\(|select\s+[\d'(])"
+_COMMENTS = r"\s|--[^\n]*\n|/\*.*?\*/"
+# A SELECT or WITH query, after any whitespace, comments and opening parentheses. It may be the first in a list.
+_QUERY_PATTERN = rf"""(\[\s*["'])?({_COMMENTS}|\()*(select[\s\\].*(\b|\\n)from\b|with\s.*\bas\s*\(|select\s+[\d'(])"""
+_SCRIPT_PATTERN = rf"({_COMMENTS})*((pragma|begin|drop)\b.*?;\s*)?create\s+(table|schema|view|database)\s"
 _MAX_SEARCH_DEPTH = 4
 _MAX_SEARCH_FOLDERS = 5000
+_MAX_FILES_TO_TRY = 50
+_MAX_QUERIES_TO_TRY = 20
+
+
+@dataclass(frozen=True)
+class _Databases:
+    """Where the questions' databases seem to be."""
+
+    setting: object = None
+    """The value of `sql.databases`, or None if the records carry scripts."""
+    column: str | None = None
+    """The column that holds each record's database name or script."""
+    remark: str = ""
 
 
 def guess_questions(sample: Sample) -> Guess | None:
@@ -21,38 +44,81 @@ def guess_questions(sample: Sample) -> Guess | None:
 
     Each field is found by its usual names if possible, and otherwise by what the columns hold.
     """
-    by_name = {field.name: sample.find_field(field) for field in FIELDS}
-    query_columns = sample.matching(_QUERY_PATTERN)
+    by_name = {field.name: sample.find_field(field) for field in (*FIELDS, SCRIPT_FIELD)}
+    query_columns, script_columns = sample.matching(_QUERY_PATTERN), sample.matching(_SCRIPT_PATTERN)
     gold = by_name["gold_sql"]
     if query_columns and gold not in query_columns:
         gold = query_columns[0]
-    if not gold or not (query_columns or (by_name["question"] and by_name["database"])):
+    has_database = by_name["database"] or script_columns or "databases" in sample.settings
+    if not gold or not (query_columns or (by_name["question"] and has_database)):
         return None
 
-    database_files = [path for folder in sample.near for path in _find_database_files(folder)]
-    database = by_name["database"] or _find_database_column(sample, database_files)
+    queries = [sql for text in sample.values[gold] for sql in list_gold_queries(text)[:1]]
+    script = by_name[SCRIPT_FIELD.name] if by_name[SCRIPT_FIELD.name] in script_columns else None
+    name_column = None if by_name["database"] in script_columns else by_name["database"]
+    databases = _find_databases(sample, name_column, script or next(iter(script_columns), None), queries)
     question = by_name["question"]
     if not question:
-        prose_columns = sample.find_prose_columns(exclude=[*query_columns, database, by_name["evidence"]])
-        question = prose_columns[0] if prose_columns else None
+        taken = [*query_columns, *script_columns, databases.column, by_name["evidence"]]
+        question = next(iter(sample.find_prose_columns(exclude=taken)), None)
     if not question:
         return None
 
-    chosen = {"question": question, "database": database, "gold_sql": gold}
-    folder = _choose_database_folder(database_files, sample.values[database]) if database else None
-    remark = ""
-    if not database:
-        remark = "No column names a database. Add one called db_id, with the SQLite file's name without its extension."
-    elif not folder:
-        remark = "The SQLite files of the questions were not found. Put them where `sql.databases` says."
-    default_folder = sample.near[0] / "databases" if sample.near else "databases"
+    has_scripts = databases.setting is None
+    database_field = SCRIPT_FIELD.name if has_scripts else "database"
+    chosen = {"question": question, database_field: databases.column, "gold_sql": gold}
+    group_column = "" if has_scripts else databases.column or ""
     return Guess(
         Fit.STRONG,
         columns={name: column for name, column in chosen.items() if column and column != by_name[name]},
-        settings={"databases": folder or default_folder},
-        group=lambda record: (record.get(database or ""), record.get(gold)),
-        remark=remark,
+        settings={**({} if has_scripts else {"databases": databases.setting}), **sample.settings},
+        group=lambda record: (record.get(group_column), record.get(gold)),
+        remark=databases.remark,
+        suggestions=[] if "now" in sample.settings else _suggest_now(queries),
     )
+
+
+def _find_databases(sample: Sample, column: str | None, script: str | None, queries: Sequence[str]) -> _Databases:
+    """Look for the files that `column` names, then for one file that the queries fit, and then take the `script`."""
+    files = [path for folder in sample.near for path in _find_database_files(folder)]
+    column = column or _find_database_column(sample, files)
+    if "databases" in sample.settings:
+        return _Databases(sample.settings["databases"], column)
+    if column and (folder := _choose_database_folder(files, sample.values[column])):
+        return _Databases(folder, column)
+    if not column or len({name.strip() for name in sample.values[column]}) <= 1:
+        fits = {file: _count_fitting_queries(file, queries) for file in files[:_MAX_FILES_TO_TRY]}
+        best = [file for file, count in fits.items() if count == max(fits.values())]
+        if len(best) > 1 and fits[best[0]]:
+            remark = f"The queries fit both {best[0].name} and {best[1].name}. Check `sql.databases`."
+            return _Databases(best[0], column, remark)
+        if len(best) == 1 and (fits[best[0]] or not script):
+            return _Databases(best[0], column)
+    if script:
+        return _Databases(column=script)
+    remark = (
+        "The questions' databases were not found. Set `sql.databases` to a SQLite file, a folder of them or a "
+        "postgresql:// address, or give that to `goldline init` with --databases."
+    )
+    return _Databases(sample.near[0] / "databases" if sample.near else "databases", column, remark)
+
+
+def _count_fitting_queries(file: Path, queries: Sequence[str]) -> int:
+    """Count how many of the first queries SQLite can compile for a database. None of them is run."""
+    count = 0
+    with suppress(InputError), SqliteSandbox(file) as sandbox:
+        for sql in queries[:_MAX_QUERIES_TO_TRY]:
+            with suppress(QueryError):
+                count += bool(sandbox.tables_read(sql))
+    return count
+
+
+def _suggest_now(queries: Sequence[str]) -> list[Suggestion]:
+    """Suggest today as the clock if a query reads it, since such questions would otherwise be dropped."""
+    if all(freeze_clock(sql) == sql == freeze_clock(sql, dialect="postgres") for sql in queries):
+        return []
+    remark = "Some queries read the clock, so `sql.now` fixes it at today. Change it if the data is from another day."
+    return [Suggestion("now", date.today().isoformat(), remark)]
 
 
 def _find_database_files(root: Path) -> Iterator[Path]:
@@ -60,7 +126,7 @@ def _find_database_files(root: Path) -> Iterator[Path]:
     for folder, subfolders, names in islice(os.walk(root, followlinks=True), _MAX_SEARCH_FOLDERS):
         is_deepest = len(Path(folder).relative_to(root).parts) >= _MAX_SEARCH_DEPTH
         subfolders[:] = [] if is_deepest else sorted(name for name in subfolders if not name.startswith("."))
-        yield from (Path(folder, name) for name in sorted(names) if name.endswith(EXTENSIONS))
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(EXTENSIONS))
 
 
 def _find_database_column(sample: Sample, database_files: Sequence[Path]) -> str | None:
