@@ -84,6 +84,9 @@ def evaluate(
     prompts: int = EvaluateSettings.prompts,
     prompt_tokens: int = EvaluateSettings.prompt_tokens,
     continuation_tokens: int = EvaluateSettings.continuation_tokens,
+    samples: int = EvaluateSettings.samples,
+    temperature: float = EvaluateSettings.temperature,
+    seed: int = EvaluateSettings.seed,
     device: str = "auto",
 ) -> dict[str, Any]:
     """Score a run's model before and after its training, and return what `goldline evaluate --json` writes.
@@ -93,7 +96,18 @@ def evaluate(
     """
     from goldline.tasks import train as train_stage
 
-    settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts, prompt_tokens, continuation_tokens)
+    settings = EvaluateSettings(
+        split,
+        limit,
+        max_new_tokens,
+        batch_size,
+        prompts,
+        prompt_tokens,
+        continuation_tokens,
+        samples,
+        temperature,
+        seed,
+    )
     return asdict(train_stage.evaluate(_open_run(run), settings, LoggingProgress(), device))
 
 
@@ -102,12 +116,18 @@ def predict(
     records: str | Path | Iterable[Mapping[str, object]],
     *,
     databases: str | Path | Iterable[str | Path] | None = None,
+    descriptions: str | Path | Iterable[str | Path] = (),
+    max_new_tokens: int = EvaluateSettings.max_new_tokens,
     batch_size: int = EvaluateSettings.batch_size,
+    samples: int = EvaluateSettings.samples,
+    temperature: float = EvaluateSettings.temperature,
+    seed: int = EvaluateSettings.seed,
     device: str = "auto",
 ) -> list[dict[str, Any]]:
     """Answer dicts, a table or a file of records, as `goldline predict --json` does. Each call loads the model again.
 
     `databases` is a folder of SQLite databases, a PostgreSQL address, or a list, to use instead of the dataset's own.
+    `descriptions` names files or folders that describe them. With several `samples`, SQL answers vote by their results.
     """
     from goldline.commands.predict import predict as predict_records
     from goldline.gold.engines.database import parse_places
@@ -121,8 +141,18 @@ def predict(
     else:
         inputs = list(records)
     places = [] if databases is None else parse_places(databases)
+    paths = [descriptions] if isinstance(descriptions, str | Path) else descriptions
+    settings = EvaluateSettings(
+        max_new_tokens=max_new_tokens, batch_size=batch_size, samples=samples, temperature=temperature, seed=seed
+    )
     return predict_records(
-        _open_run(run), inputs, places, EvaluateSettings(batch_size=batch_size), LoggingProgress(), device
+        _open_run(run),
+        inputs,
+        places,
+        settings,
+        LoggingProgress(),
+        device,
+        descriptions=[Path(path).expanduser() for path in paths],
     )
 
 

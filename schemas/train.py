@@ -314,11 +314,28 @@ class EvaluateSettings:
     """For BLEU on text, the number of tokens of each passage that the model is shown."""
     continuation_tokens: int = 48
     """For BLEU on text, the number of tokens that the model generates for each passage."""
+    samples: int = 1
+    """For `sql`, the number of answers to sample for each question. One of those that return the commonest result is
+    chosen. With 1, the answer is greedy."""
+    temperature: float = 0.8
+    """The temperature at which `samples` are drawn."""
+    seed: int = 0
+    """The random seed for `samples`."""
 
     def __post_init__(self) -> None:
         bounds.check_choice("split", self.split, HELD_OUT)
         bounds.check_at_least(1, self, "limit", "max_new_tokens", "batch_size")
-        bounds.check_at_least(1, self, "prompts", "prompt_tokens", "continuation_tokens")
+        bounds.check_at_least(1, self, "prompts", "prompt_tokens", "continuation_tokens", "samples")
+        bounds.check_at_least(0, self, "seed")
+        bounds.check_positive(self, "temperature")
+        for key in ("temperature", "seed"):
+            if self.samples == 1 and getattr(self, key) != getattr(EvaluateSettings, key):
+                raise InputError(f"{key} has no effect on one greedy answer. Set `samples` to 2 or more, or remove it.")
+
+    def check_kind(self, kind: str) -> None:
+        """Raise an error if these settings ask for a vote, and the kind's answers have no results to vote by."""
+        if self.samples > 1 and kind != "sql":
+            raise InputError(f"`samples` votes by the results of SQL queries, and this is {kind}. Leave it out.")
 
     def choose_split(self, rows: Mapping[str, int]) -> str | None:
         """Return the split to score, given each split's row count, or None if no suitable split has rows."""

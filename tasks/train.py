@@ -55,6 +55,8 @@ def plan_training(loaded: LoadedRecipe, resume_from: str | Path | None = None, s
         raise InputError(
             f"{loaded.locations.file}: there is no `train` section. Add one, such as `train: {{model: HUB_ID}}`."
         )
+    with loaded.locations.error_context("evaluate", "samples"):
+        loaded.recipe.evaluate.check_kind(loaded.recipe.kind)
     # A kind from another package has a validation loss, but no scores of its own.
     evaluation = loaded.recipe.evaluate if score and loaded.recipe.kind in KINDS else None
     return TrainingPlan(settings, evaluation, Run.open(resume_from) if resume_from else None)

@@ -16,6 +16,9 @@ from goldline.schemas.train import EvaluateSettings
 
 MaxNewTokens = Annotated[int, Option(min=1, help="The maximum number of tokens to generate for one answer.")]
 BatchSize = Annotated[int, Option(min=1, help="How many records to run through the model at once.")]
+Samples = Annotated[int, Option(min=1, help="For SQL: sample this many answers, and choose by their commonest result.")]
+Temperature = Annotated[float, Option(help="The temperature for --samples.")]
+Seed = Annotated[int, Option(min=0, help="The random seed for --samples.")]
 
 
 def evaluate(
@@ -29,6 +32,9 @@ def evaluate(
     prompts: Annotated[
         int, Option(min=1, help="For text datasets: how many passages the model continues.")
     ] = EvaluateSettings.prompts,
+    samples: Samples = EvaluateSettings.samples,
+    temperature: Temperature = EvaluateSettings.temperature,
+    seed: Seed = EvaluateSettings.seed,
     device: Device = "auto",
     json: Json = False,
 ) -> None:
@@ -42,7 +48,9 @@ def evaluate(
     from goldline.tasks import train
 
     run = Run.open(address)
-    settings = EvaluateSettings(split, limit, max_new_tokens, batch_size, prompts)
+    settings = EvaluateSettings(
+        split, limit, max_new_tokens, batch_size, prompts, samples=samples, temperature=temperature, seed=seed
+    )
     with progress_bars() as progress:
         evaluation = train.evaluate(run, settings, progress, device)
     if json:
@@ -72,8 +80,15 @@ def predict(
         list[str] | None,
         Option(metavar="DIR", help="A folder or a postgresql:// address. Repeatable. Default: the dataset's own."),
     ] = None,
+    descriptions: Annotated[
+        list[Path] | None,
+        Option(metavar="PATH", help="A file or folder that describes the databases' columns. Repeatable."),
+    ] = None,
     max_new_tokens: MaxNewTokens = EvaluateSettings.max_new_tokens,
     batch_size: BatchSize = EvaluateSettings.batch_size,
+    samples: Samples = EvaluateSettings.samples,
+    temperature: Temperature = EvaluateSettings.temperature,
+    seed: Seed = EvaluateSettings.seed,
     device: Device = "auto",
     json: Json = False,
     encoding: reading.Encoding = None,
@@ -99,11 +114,13 @@ def predict(
     else:
         inputs = Path(model_input)
     run = Run.open(address)
-    settings = EvaluateSettings(max_new_tokens=max_new_tokens, batch_size=batch_size)
+    settings = EvaluateSettings(
+        max_new_tokens=max_new_tokens, batch_size=batch_size, samples=samples, temperature=temperature, seed=seed
+    )
     with progress_bars() as progress:
         read_options = ReadOptions(encoding, sheet, quoted, records_key)
         places = parse_places(databases) if databases else []
-        predictions = predict_records(run, inputs, places, settings, progress, device, read_options)
+        predictions = predict_records(run, inputs, places, settings, progress, device, read_options, descriptions or [])
     is_continuation = run.dataset().manifest.kind == "text"
     for prediction in predictions:
         if json:
@@ -122,6 +139,8 @@ def _find_warning(prediction: Mapping[str, Any], is_continuation: bool) -> str |
         return "the state was truncated to fit the context"
     if prediction.get("cut_off") and not is_continuation:
         return "the answer was cut off"
+    if prediction.get("votes") == 0:
+        return "none of the sampled queries runs"
     return None
 
 

@@ -123,7 +123,7 @@ def _format_scores(evaluation: AnyEvaluation) -> str:
 def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
     # The scores are too many to stand side by side.
     table = format_table(zip(*evaluation.format_table(), strict=True))
-    lines = [f"Execution accuracy on {describe_sample(evaluation)} records:", table]
+    lines = [f"Execution accuracy on {describe_sample(evaluation)} records{evaluation.describe_voting()}:", table]
     if evaluation.unscorable:
         lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
     cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MODEL_STAGES}

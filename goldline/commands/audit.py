@@ -53,6 +53,7 @@ _QUESTION_COLUMNS = [
     "parsed",
     "verdict",
     "reason",
+    "other_golds",
     "row_id",
     "decision",
     "is_corrected",
@@ -405,11 +406,11 @@ def count_at_least(result: AuditResult, threshold: Verdict) -> int:
 
 
 def list_replacements(result: AuditResult, options: AuditOptions) -> dict[int, list[Replacement]]:
-    """Return the changes that the corrections make to the records, by position. A stored answer goes with its gold."""
+    """Return the changes that the corrections make to the records, by position. What belongs to the old gold goes."""
     names = {field.name: field.column_names for field in FIELDS}
     names |= {field: (normalize_name(column),) for field, column in options.columns.items()}
+    cleared = [Replacement(names[field], None) for field in ("gold_answer", "reasoning")]
     corrected = result.questions.filter(result.questions["is_corrected"]).select(["position", "gold_sql"])
     return {
-        row["position"]: [Replacement(names["gold_sql"], row["gold_sql"]), Replacement(names["gold_answer"], None)]
-        for row in corrected.to_pylist()
+        row["position"]: [Replacement(names["gold_sql"], row["gold_sql"]), *cleared] for row in corrected.to_pylist()
     }

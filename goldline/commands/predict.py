@@ -23,19 +23,22 @@ def predict(
     progress: Progress,
     device: str,
     read_options: ReadOptions = DEFAULT_OPTIONS,
+    descriptions: Sequence[Path] = (),
 ) -> list[dict[str, object]]:
     """Return the model's answer to each record of a file or table, in order.
 
     A record that can't be used has a `problem` instead of an answer. SQL questions are asked about the databases in
-    the places `databases`, or else about the dataset's own.
+    the places `databases`, or else about the dataset's own. `descriptions` are files or folders that describe them.
     """
     from goldline.kinds.registry import get_kind
+    from goldline.kinds.sql.new_questions import prepare_questions
 
     dataset = run.dataset()
-    if databases and dataset.manifest.kind != "sql":
-        raise InputError(
-            f"{run} was trained on {dataset.manifest.kind}, which has no databases. Leave out --databases."
-        )
+    kind = dataset.manifest.kind
+    settings.check_kind(kind)
+    if (databases or descriptions) and kind != "sql":
+        flag = "--databases" if databases else "--descriptions"
+        raise InputError(f"{run} was trained on {kind}, which has no databases. Leave out {flag}.")
     with tempfile.TemporaryDirectory() as scratch:
         if not isinstance(inputs, Path):
             path = write_table_source(inputs, Path(scratch))
@@ -45,7 +48,10 @@ def predict(
             path = Path(scratch, f"records{ONE_RECORD_A_LINE_SUFFIX}")
             copy_as_json_lines(inputs, str(inputs), read_options, path, progress.warn)
         try:
-            records = get_kind(dataset.manifest.kind).prepare_prediction(dataset, path, databases).to_pylist()
+            if kind == "sql":
+                records = prepare_questions(dataset, path, databases, descriptions, progress.warn).to_pylist()
+            else:
+                records = get_kind(kind).prepare_prediction(dataset, path, ()).to_pylist()
         except InputError as error:  # The user has never seen the temporary file.
             name = str(inputs) if isinstance(inputs, Path) else "records"
             raise type(error)(str(error).replace(str(path), name)) from None

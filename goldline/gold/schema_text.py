@@ -2,28 +2,45 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from goldline.gold.answers import Cell, to_literal
-from goldline.gold.catalog import ForeignKey, Table
+from goldline.gold.catalog import Column, ForeignKey, Table
 from goldline.gold.engines.database import Database
+from goldline.gold.prompting.comments import read_comments
+from goldline.gold.prompting.descriptions import TABLE_ITSELF, Descriptions
+from goldline.gold.prompting.values import CellValue
 from goldline.gold.sandbox import Sandbox
 from goldline.gold.sql_text import DialectName, quote_if_needed
 
 _MAX_VALUE_CHARACTERS = 40
 _TABLE_NAME_WEIGHT = 3
 """A word in a table's name counts this many times as much as a word in a column's name."""
+_DESCRIPTION_WEIGHT = 0.5
 
 
 class SchemaText:
     """A database's CREATE statements as a prompt shows them, with up to `samples` example values for each column."""
 
-    def __init__(self, database: Database, samples: int) -> None:
+    def __init__(self, database: Database, samples: int, descriptions: Descriptions | None = None) -> None:
+        """If `descriptions` is given, even an empty one, it is shown together with the database's own comments."""
         self.dialect = database.dialect
+        self.descriptions = Descriptions()
         with database.open() as sandbox:
             self.catalog = sandbox.catalog
-            self._statements = {table.name: _format_table(table, sandbox, samples) for table in self.catalog.tables}
-        self._word_weights = {table.name: _weigh_words(table) for table in self.catalog.tables}
+            if descriptions is not None:
+                self.descriptions = read_comments(sandbox)
+                self.descriptions.update(descriptions)
+            self._statements: dict[str, str] = {}
+            self._described_statements: dict[str, str] = {}
+            self._word_weights: dict[str, dict[str, float]] = {}
+            for table in self.catalog.tables:
+                described = self.descriptions.tables.get(table.name, {})
+                values = {column.name: _format_samples(table, column, sandbox, samples) for column in table.columns}
+                self._statements[table.name] = _format_table(table, sandbox, values, {})
+                if described:
+                    self._described_statements[table.name] = _format_table(table, sandbox, values, described)
+                self._word_weights[table.name] = _weigh_words(table, described)
         self._tables_per_word = Counter(word for weights in self._word_weights.values() for word in weights)
 
     @property
@@ -31,19 +48,30 @@ class SchemaText:
         """The names of all tables and views, in schema order."""
         return list(self._statements)
 
-    def text(self, names: Sequence[str]) -> str:
-        """Return the statements of these tables. They are in schema order, so the order gives the model no hint."""
-        return "\n".join(statement for name, statement in self._statements.items() if name in names)
+    def text(self, names: Collection[str], described: Collection[str] | None = None) -> str:
+        """Return the statements of these tables. They are in schema order, so the order gives the model no hint.
 
-    def rank_tables(self, question: str) -> list[str]:
+        Those in `described` have their descriptions, and by default all do.
+        """
+        shown = set(names)
+        with_descriptions = self._described_statements.keys() & (names if described is None else described)
+        return "\n".join(
+            self._described_statements[name] if name in with_descriptions else statement
+            for name, statement in self._statements.items()
+            if name in shown
+        )
+
+    def rank_tables(self, question: str, with_values: Collection[str] = ()) -> list[str]:
         """Return all table names, with the most relevant to the question first.
 
         A table scores for each word that it shares with the question, and more for words that few tables have.
+        One of `with_values`, which holds a value that the question mentions, scores as if the question named it.
         It also gets a quarter of the scores of its two best neighbours by foreign key, since a join may need it.
         """
         words = sorted(_split_words(question))
         word_scores = {
             name: sum(weights[word] / self._tables_per_word[word] for word in words if word in weights)
+            + _TABLE_NAME_WEIGHT * (name in with_values)
             for name, weights in self._word_weights.items()
         }
         scores = {}
@@ -76,8 +104,26 @@ def format_value(value: Cell) -> str:
     return to_literal(value)
 
 
-def _format_table(table: Table, sandbox: Sandbox, samples: int) -> str:
-    """Write a table as a one-line CREATE statement with its keys and sample values."""
+def format_cell_value(value: CellValue, dialect: DialectName) -> str:
+    """Write a value as a condition that a query can use. Unlike a sample, it is spelled exactly as it is stored."""
+    column = f"{format_table_name(value.table, dialect)}.{quote_if_needed(value.column.name, dialect)}"
+    return f"{column} = {to_literal(value.text, dialect)}".encode(errors="replace").decode()
+
+
+def _format_samples(table: Table, column: Column, sandbox: Sandbox, count: int) -> str:
+    return ", ".join(map(format_value, sandbox.sample_values(table.name, column.name, count))) if count else ""
+
+
+def _format_comment(description: str, samples: str = "") -> str:
+    """Write a comment with a description and sample values, or nothing if there are neither."""
+    # PostgreSQL's comments nest, so a description must neither close one nor open one.
+    description = description.replace("*/", "* /").replace("/*", "/ *")
+    text = f"{description} (e.g. {samples})" if description and samples else description or samples
+    return f"/* {text} */" if text else ""
+
+
+def _format_table(table: Table, sandbox: Sandbox, samples: Mapping[str, str], described: Mapping[str, str]) -> str:
+    """Write a table as a one-line CREATE statement with its keys, and each column's samples and description."""
     single_column_keys = {key.columns[0].lower(): key for key in table.foreign_keys if len(key.columns) == 1}
     definitions = []
     dialect = sandbox.dialect
@@ -87,8 +133,7 @@ def _format_table(table: Table, sandbox: Sandbox, samples: int) -> str:
             parts.append("PRIMARY KEY")
         if key := single_column_keys.get(column.name.lower()):
             parts.append(_format_references(key, sandbox))
-        if samples and (values := sandbox.sample_values(table.name, column.name, samples)):
-            parts.append(f"/* {', '.join(map(format_value, values))} */")
+        parts.append(_format_comment(described.get(column.name, ""), samples[column.name]))
         definitions.append(" ".join(part for part in parts if part))
     if len(table.primary_key) > 1:
         definitions.append(f"PRIMARY KEY {_format_names(table.primary_key, dialect)}")
@@ -96,7 +141,8 @@ def _format_table(table: Table, sandbox: Sandbox, samples: int) -> str:
         if len(key.columns) > 1:
             definitions.append(f"FOREIGN KEY {_format_names(key.columns, dialect)} {_format_references(key, sandbox)}")
     keyword = "VIEW" if table.is_view else "TABLE"
-    statement = f"CREATE {keyword} {format_table_name(table, dialect)} ({', '.join(definitions)});"
+    heading = f"CREATE {keyword} {format_table_name(table, dialect)} {_format_comment(described.get(TABLE_ITSELF, ''))}"
+    statement = f"{heading.rstrip()} ({', '.join(definitions)});"
     return statement.encode(errors="replace").decode()
 
 
@@ -124,9 +170,10 @@ def _format_names(names: Sequence[str], dialect: DialectName) -> str:
     return f"({', '.join(quote_if_needed(name, dialect) for name in names)})"
 
 
-def _weigh_words(table: Table) -> dict[str, int]:
-    column_words = _split_words(" ".join(column.name for column in table.columns))
-    return dict.fromkeys(column_words, 1) | dict.fromkeys(_split_words(table.name), _TABLE_NAME_WEIGHT)
+def _weigh_words(table: Table, described: Mapping[str, str]) -> dict[str, float]:
+    weights = dict.fromkeys(_split_words(" ".join(described.values())), _DESCRIPTION_WEIGHT)
+    weights |= dict.fromkeys(_split_words(" ".join(column.name for column in table.columns)), 1)
+    return weights | dict.fromkeys(_split_words(table.name), _TABLE_NAME_WEIGHT)
 
 
 def _split_words(text: str) -> set[str]:

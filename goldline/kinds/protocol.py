@@ -9,7 +9,8 @@ The stages are the same for every kind. They call the kind's members in this ord
 | validate     | `fields`        | Says which columns of a source to read.                                     |
 |              | `schema`        | Says what a valid record is.                                                |
 | clean        | `prose_fields`  | Says which fields the built-in steps read.                                  |
-| filter       | `attachments`   | Finds the other files that the rows need, such as SQLite databases.         |
+| filter       | `check_own_columns` | Fails if the settings name a column that no record has.                 |
+|              | `attachments`   | Finds the other files that the rows need, such as SQLite databases.         |
 |              | `inspect`       | Checks one shard, and drops its bad rows. Shards run in parallel.           |
 |              | `judge`         | Makes the decisions that need all rows at once.                             |
 | split        | `keys`          | Says which rows belong together, and which are leaks or duplicates.         |
@@ -219,6 +220,9 @@ class Kind(ABC):
 
     def check_paths(self, cache: Path) -> None:  # noqa: B027
         """Raise an error if a local file that the settings name is missing."""
+
+    def check_own_columns(self, names: Sequence[str]) -> None:  # noqa: B027
+        """Raise an error if the settings need a column that is not among the user's own, which `names` lists."""
 
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         """Find the files that the rows or the settings name. `wanted` lists the values of `attachment_field`."""

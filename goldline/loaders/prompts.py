@@ -12,6 +12,9 @@ SUITE_COLUMN = "test_suite"
 OTHER_GOLDS_COLUMN = "other_golds"
 """The column, and the field of a prompt's `gold`, with a question's other gold queries. Older datasets lack it."""
 
+THINKING_COLUMN = "expects_reasoning"
+"""The column that says whether the model learns to reason before it answers. It is the same in every row."""
+
 _MESSAGES_TYPE = pa.list_(pa.struct([("role", pa.string()), ("content", pa.string())]))
 
 
@@ -44,6 +47,11 @@ def write_gold(answer: str, suite: str | None, other_golds: str | None = None) -
 def has_suites(dataset: Dataset) -> bool:
     """Return whether the dataset was built with test suites. If not, a column of that name is the user's own."""
     return bool(dataset.settings("sql").get("test_suite"))
+
+
+def expects_reasoning(dataset: Dataset) -> bool:
+    """Return whether the dataset's prompts ask the model to reason first. Older datasets lack the column."""
+    return any(row.get(THINKING_COLUMN) for row in dataset.rows("train", ["row_id", THINKING_COLUMN])[:1].to_pylist())
 
 
 def list_gold_columns(dataset: Dataset) -> list[str]:

@@ -16,7 +16,10 @@ MAX_FINDINGS = 20_000
 MAX_VALUE_CHARACTERS = 4000
 MAX_EXCERPT_CHARACTERS = 500
 """How much of a document's `text` is shown."""
-_ROW_COLUMNS = {name: name for name in ("question", "database", "gold_sql", "fate")} | {"verdict": "row_verdict"}
+_ROW_COLUMNS = {
+    **{name: name for name in ("question", "evidence", "database", "gold_sql", "fate")},
+    "verdict": "row_verdict",
+}
 """The columns of `rows` that go with an entry if the dataset has them, and the key of each in the entry."""
 _NEVER_TRUNCATED = ("proof", "suggestion", "gold_sql", "source", "row_id")
 """These are SQL for the reader to run or to edit, and the names by which a correction refers to a row."""
@@ -93,6 +96,8 @@ def _query_listing(
 ) -> Listing:
     available_columns = connection.table("rows").columns
     row_columns = [f"rows.{name} AS {key}" for name, key in _ROW_COLUMNS.items() if name in available_columns]
+    if "other_golds" in available_columns:
+        row_columns.append("json_extract_string(try_cast(rows.other_golds AS JSON), '$[*].sql') AS other_golds")
     if "text" in available_columns:
         row_columns.append(f"left(rows.text::VARCHAR, {MAX_EXCERPT_CHARACTERS}) AS text")
     query = sample_query.format(row_columns=", ".join(row_columns))

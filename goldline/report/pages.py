@@ -30,7 +30,7 @@ _SAMPLE_ROWS = 4
 # This gives an audit's tables the shape of a dataset's views, so that the same queries can list its findings.
 CREATE_AUDIT_VIEWS = """
     CREATE TEMP VIEW rows AS
-        SELECT source, position, question, database, gold_sql, verdict
+        SELECT source, position, question, evidence, database, gold_sql, other_golds, verdict
         FROM audit_questions;
     CREATE TEMP VIEW findings AS
         SELECT source, position, row_id, audit_findings.* EXCLUDE (position)

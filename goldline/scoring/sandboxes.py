@@ -1,7 +1,9 @@
 """Finding a dataset's databases, and keeping sandboxes on them open between queries."""
 
 from collections import OrderedDict
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -10,6 +12,7 @@ from goldline.gold.clock import ClockTime, parse_now
 from goldline.gold.engines.database import Database
 from goldline.gold.engines.postgres.address import ServerDatabase
 from goldline.gold.engines.scripts import SCRIPT_COLUMN, Script
+from goldline.gold.prompting.descriptions import DESCRIPTIONS_ROLE, Descriptions
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.schema_text import SchemaText
 from goldline.scoring.judging import Judge
@@ -44,10 +47,10 @@ class SandboxCache:
             oldest.close()
         return self._judges[database]
 
-    def get_schema(self, database: Database) -> SchemaText:
-        """Return the database's schema as text for a model, without sample rows."""
+    def get_schema(self, database: Database, descriptions: Descriptions | None = None) -> SchemaText:
+        """Return the database's schema as text for a model, without sample rows. The first descriptions are kept."""
         if database not in self._schemas:
-            self._schemas[database] = SchemaText(database, 0)
+            self._schemas[database] = SchemaText(database, 0, descriptions)
         self._schemas.move_to_end(database)
         if len(self._schemas) > _MAX_CACHED_DATABASES:
             self._schemas.popitem(last=False)
@@ -82,6 +85,19 @@ def read_scripts(dataset: Dataset) -> dict[str, str]:
         rows = pq.ParquetFile(path).read(["database", SCRIPT_COLUMN]).to_pylist()
         scripts |= {row["database"]: row[SCRIPT_COLUMN] for row in rows if row.get(SCRIPT_COLUMN)}
     return scripts
+
+
+def get_record_database(dataset: Dataset, record: Mapping[str, Any]) -> Database:
+    """Return the database of one of the dataset's rows, or of a new question whose `path` field locates it."""
+    if record.get("path"):
+        return Database.from_reference(record["path"], get_now(dataset))
+    return get_database(dataset, record["database"])
+
+
+def get_descriptions(dataset: Dataset) -> dict[str, Descriptions]:
+    """Return the descriptions that the dataset took from files, by the name of their database."""
+    files = dataset.manifest.find_files(DESCRIPTIONS_ROLE)
+    return {file.label: Descriptions.from_json(dataset.path(file).read_text()) for file in files}
 
 
 def get_now(dataset: Dataset) -> ClockTime | None:

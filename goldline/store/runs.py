@@ -189,6 +189,9 @@ class Run:
             generation = f"{settings.prompts}-{settings.prompt_tokens}-{settings.continuation_tokens}"
         else:
             generation = str(settings.max_new_tokens)
+        settings.check_kind(dataset.manifest.kind)
+        if settings.samples > 1:
+            generation += f"-vote-{settings.samples}-{float(settings.temperature)}-{settings.seed}"
         return self.location / EVALUATIONS / f"{split}-{settings.limit or 'all'}-{generation}"
 
     def evaluation(self, settings: EvaluateSettings) -> AnyEvaluation | None:

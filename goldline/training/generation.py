@@ -157,10 +157,16 @@ def complete(
     settings: EvaluateSettings,
     progress: Progress = SILENT,
     title: str = "generate",
+    rngs: Sequence[np.random.Generator] | None = None,
 ) -> list[Completion]:
-    """Complete each prompt greedily. A prompt that fills the context gets an empty completion, marked as cut off."""
-    generator = Generator(dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens)
-    requests = [Request(prompt) for prompt in prompts]
+    """Complete each prompt greedily, or by sampling with its own generator from `rngs`.
+
+    A prompt that fills the context gets an empty completion, marked as cut off.
+    """
+    generator = Generator(
+        dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens, settings.temperature
+    )
+    requests = [Request(prompt, rngs[index] if rngs else None) for index, prompt in enumerate(prompts)]
     with explain_out_of_memory("evaluate.batch_size"):
         generated = generator.generate(model, requests, settings.batch_size, progress, title)
     return [generator.decode(token_ids) for token_ids in generated]

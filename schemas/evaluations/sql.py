@@ -64,6 +64,16 @@ class SqlEvaluation(Evaluation):
     before: SqlScores
     after: SqlScores
     format: int = FORMAT
+    samples: int = 1
+    """The number of answers to each question that voted by their results. A single answer is greedy."""
+    temperature: float | None = None
+    seed: int | None = None
+
+    def describe_voting(self) -> str:
+        """Return the end of a caption that says how the answers were chosen. It is empty if they are greedy."""
+        if self.samples == 1:
+            return ""
+        return f", by a vote of {self.samples:,} answers sampled at temperature {self.temperature:g}"
 
     def list_scores(self) -> list[tuple[str, Score, Score]]:
         """Return the label of each score that this evaluation has, with its value before and after training."""

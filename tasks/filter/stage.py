@@ -49,6 +49,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     conditions = [plan.recipe.where, *(source.where for source in plan.recipe.sources)]
     warn_if_source_is_ambiguous(" ".join(filter(None, conditions)), rows.column_types, context.progress)
     unique_rules = _match_checks_with_columns(rows, plan)
+    plan.kind.check_own_columns(list(rows.column_types))
     attachments = copy_attachments(rows.shards, plan, context.progress)
 
     source_numbers = {file.name: file.source_number for file in rows.files}

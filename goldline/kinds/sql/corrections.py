@@ -94,8 +94,9 @@ def apply_corrections(rows: pa.Table, corrections: Sequence[Correction]) -> pa.T
         rows,
         original_gold_sql=original_gold,
         gold_sql=pc.coalesce(new_gold, original_gold),
-        # A stored answer belongs to the query that was replaced.
+        # A stored answer belongs to the query that was replaced, and so does the reasoning that led to it.
         gold_answer=pc.if_else(is_replaced, None, rows["gold_answer"]),
+        reasoning=pc.if_else(is_replaced, None, rows["reasoning"]),
         decision=strings([match.decision if match else None for match in matches]),
     )
     rows = marks.drop(rows, "filter", "reviewed", strings([_explain_drop(match) for match in matches]))

@@ -27,9 +27,9 @@ from goldline.gold.databases import copy_standalone, hint_at_name, list_database
 from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place, list_available_names, locate_databases
 from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
 from goldline.gold.engines.postgres.snapshots import Snapshots
-from goldline.gold.engines.scripts import SCRIPT_COLUMN, get_leak_scope
+from goldline.gold.engines.scripts import get_leak_scope
 from goldline.gold.sandbox import Limits
-from goldline.gold.sql_text import normalize_sql, to_one_line
+from goldline.gold.sql_text import normalize_sql
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Attachment, Checked, Encoded, Keys, Kind
@@ -43,26 +43,21 @@ from goldline.kinds.sql.corrections import (
     read_corrections,
     warn_about_corrections,
 )
-from goldline.kinds.sql.encoding import encode_questions
+from goldline.kinds.sql.describing.loading import attach_descriptions, read_attached_descriptions
+from goldline.kinds.sql.encoding import encode_questions, list_answer_texts, mark_thinking
 from goldline.kinds.sql.guess import guess_questions
-from goldline.kinds.sql.prompt import PromptBuilder, PromptTemplate, Question
-from goldline.kinds.sql.questions import (
-    FIELDS,
-    choose_fields,
-    list_script_databases,
-    make_fields_with_default,
-    name_scripts,
-    read_question_file,
-)
+from goldline.kinds.sql.new_questions import prepare_questions
+from goldline.kinds.sql.prompt import PromptBuilder, list_hints
+from goldline.kinds.sql.questions import FIELDS, choose_fields, list_script_databases, name_scripts
 from goldline.kinds.sql.settings import SqlSettings
-from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN
+from goldline.kinds.sql.template import PromptTemplate
+from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN, THINKING_COLUMN
 from goldline.matching.exact import digests
 from goldline.progress import Progress
 from goldline.schemas.folding import fold, fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
-from goldline.scoring.sandboxes import get_database, get_now
 from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 from goldline.sources.rewrite import copy_as_json_lines
@@ -83,11 +78,10 @@ class Sql(Kind):
     Settings = SqlSettings
     settings: SqlSettings
     fields: Sequence[Field] = FIELDS
-    derived_columns: Sequence[str] = ("verdict", "answer", OTHER_GOLDS_COLUMN, "prompt", "request")
+    derived_columns: Sequence[str] = ("verdict", "answer", OTHER_GOLDS_COLUMN, "prompt", "request", THINKING_COLUMN)
     judge_columns: Sequence[str] = (
         "question",
         "database",
-        "evidence",
         "gold_sql",
         "difficulty",
         # `inspect` adds the rest.
@@ -96,6 +90,8 @@ class Sql(Kind):
         "parsed",
         "audited",
         "decision",
+        "hints",
+        "has_reasoning",
     )
     attachment_field: str | None = "database"
     shard_rows = 1000
@@ -106,7 +102,13 @@ class Sql(Kind):
     def __init__(self, settings: SqlSettings, locations: RecipeLocations) -> None:
         super().__init__(settings, locations)
         # This reports a bad template early. The result isn't kept, because it can't be pickled for a worker.
-        self._compile_template()
+        template = self._compile_template()
+        for key, variable in (("matching_values", "values"), ("descriptions", "schema")):
+            if getattr(settings, key) and variable not in template.variables:
+                raise InputError(
+                    f"{locations.line_of('sql', key)}: the template has no place for {key}. "
+                    f"Write {{{{ {variable} }}}} in it, or remove `{key}`."
+                )
         self._snapshots = Snapshots()
         self.fields = choose_fields([self._parse_place(address) for address in settings.databases or ()])
         if not settings.databases:
@@ -123,6 +125,7 @@ class Sql(Kind):
         if settings["now"] is None:
             del settings["now"]
         difficulties = sorted({label.strip().lower() for label in self.settings.difficulty})
+        settings["descriptions"] = bool(settings["descriptions"])
         return settings | {"difficulty": difficulties, "drop": sorted(set(self.settings.drop))}
 
     def engines(self) -> dict[str, str]:
@@ -147,11 +150,19 @@ class Sql(Kind):
             with locations.error_context("sql", "corrections"):
                 locate(settings.corrections.path, locations.folder, cache)
 
+    def check_own_columns(self, names: Sequence[str]) -> None:
+        self._compile_template().check_columns(names)
+
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
-        """Attach each database that a question names, and the corrections file if there is one."""
+        """Attach each database that a question names, with its descriptions, and any corrections file."""
         with self.locations.error_context("sql", "databases"):
             databases = self._find_databases(wanted, cache, progress)
             attachments = [self._attach_database(name, location) for name, location in databases.items()]
+        if self.settings.descriptions:
+            with self.locations.error_context("sql", "descriptions"):
+                opened = {name: Database(location) for name, location in databases.items()}
+                addresses, folder = self.settings.description_addresses, self.locations.folder
+                attachments += attach_descriptions(addresses, folder, opened, cache, progress)
         if self.settings.corrections:
             with self.locations.error_context("sql", "corrections"):
                 file, *others = locate(self.settings.corrections.path, self.locations.folder, cache, None, progress)
@@ -179,7 +190,9 @@ class Sql(Kind):
         databases = self._get_databases(rows, attached)
         limits = Limits(**self.settings.limits.model_dump())
         audit = audit_golds(rows, is_audited.to_pylist(), databases, limits, cache)
-        checked = replace(audit, rows=marks.with_columns(audit.rows, audited=is_audited))
+        hints, has_reasoning = list_hints(rows, self._compile_template()), rows["reasoning"].is_valid()
+        rows = marks.with_columns(audit.rows, audited=is_audited, hints=hints, has_reasoning=has_reasoning)
+        checked = replace(audit, rows=rows)
         return add_suites(checked, databases, self.settings, cache) if self.settings.test_suite else checked
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
@@ -190,15 +203,16 @@ class Sql(Kind):
         names = [name for role, name in attached if role == DATABASE_ROLE]
         findings = advise_on_names(checked.rows, checked.findings, names)
         judged = drop_by_verdict(Checked(checked.rows, findings), self.settings.drop, self.locations)
-        return Checked(drop_by_difficulty(judged.rows, self.settings.difficulty, self.locations), judged.findings)
+        rows = drop_by_difficulty(judged.rows, self.settings.difficulty, self.locations)
+        return Checked(mark_thinking(rows, self.settings.reasoning), judged.findings)
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Group questions by database and gold query, so that paraphrases share a split. A copy is the same wording."""
         groups, leaks, duplicates = [], [], []
-        for row in rows.select(["question", "database", "evidence", *_GOLD_COLUMNS]).to_pylist():
+        for row in rows.select(["question", "database", "hints", *_GOLD_COLUMNS]).to_pylist():
             question = fold(row["question"]) if row["question"] else None
             wording = fold_keeping_numbers(row["question"]) if row["question"] else None
-            evidence = fold_keeping_numbers(row["evidence"] or "")
+            evidence = fold_keeping_numbers(row["hints"] or "")
             # The file's first gold decides the group, so that no correction or verdict moves a row to another split.
             originals = list_gold_queries(row["original_gold_sql"])
             scope = get_leak_scope(row["database"])
@@ -236,11 +250,11 @@ class Sql(Kind):
         return contiguous(rows["question"])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        prompt_builder = PromptBuilder(self.settings, self._compile_template(), self._get_databases(rows, attached))
-        for record in rows.select(["question", "evidence", "database", "gold_sql"]).to_pylist():
+        prompt_builder, answers = self._make_prompt_builder(rows, attached), list_answer_texts(rows)
+        for index, question in prompt_builder.read_questions(rows):
             yield self.settings.system or ""
-            yield prompt_builder.render_full(Question.from_record(record))
-            yield to_one_line(record["gold_sql"])
+            yield prompt_builder.render_full(question)
+            yield answers[index] or ""
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
         if (self.settings.answer_tokens or 0) >= encoder.context:
@@ -248,13 +262,10 @@ class Sql(Kind):
                 f"{self.locations.line_of('sql', 'answer_tokens')}: answer_tokens leaves no room for a prompt in a "
                 f"context of {encoder.context:,}. Lower it."
             )
-        databases = self._get_databases(rows, attached)
-        prompt_builder = PromptBuilder(self.settings, self._compile_template(), databases)
-        return encode_questions(rows, databases, prompt_builder, encoder)
+        return encode_questions(rows, self._make_prompt_builder(rows, attached), encoder)
 
     def target_texts(self, rows: pa.Table) -> pa.Array:
-        """Return the gold queries, as they are tokenized."""
-        return strings([gold and to_one_line(gold) for gold in rows["gold_sql"].to_pylist()])
+        return strings(list_answer_texts(rows))
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -262,49 +273,7 @@ class Sql(Kind):
 
     @classmethod
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
-        """Return each question's `prompt_ids`, and the `path` of its database.
-
-        The databases are looked up in the folders or servers `attachments`, or else in the dataset.
-        """
-        stored = dataset.manifest.find_files(DATABASE_ROLE)
-        if attachments or not stored:
-            fields = choose_fields(attachments)
-        else:
-            fields = make_fields_with_default(stored[0].label if len(stored) == 1 else None)
-        questions = read_question_file(path, optional=["gold_sql"], fields=fields)
-        records = questions.to_pylist()
-        wanted = {record["database"] for record in records if record["database"]}
-        if attachments:
-            locations = locate_databases(attachments, wanted)
-            databases = {name: Database(location, now=get_now(dataset)) for name, location in locations.items()}
-        elif SCRIPT_COLUMN in questions.column_names:
-            databases = list_script_databases(questions, get_now(dataset))
-        else:
-            databases = {file.label: get_database(dataset, file.label) for file in stored if file.label in wanted}
-        settings = SqlSettings.model_validate(dataset.settings("sql"))
-        prompt_builder = PromptBuilder(settings, PromptTemplate(settings.template, dataset.address), databases)
-        encoder = Encoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer)
-        references = {name: database.reference for name, database in databases.items()}
-        prompts, problems = [], []
-        for record in records:
-            prompt_ids, problem = [], record["problem"]
-            if not problem and record["database"] not in databases:
-                hint = hint_at_name(record["database"], [file.label for file in stored])
-                problem = f'there is no database "{record["database"]}".{hint} Name its folder with --databases'
-            if not problem:
-                fitted = prompt_builder.fit(Question.from_record(record), encoder)
-                if fitted.fits:
-                    prompt_ids = fitted.prompt.ids
-                else:
-                    problem = "the prompt fills the whole context"
-            prompts.append(prompt_ids)
-            problems.append(problem)
-        return marks.with_columns(
-            questions.select(["position", "id", "database", "question", "evidence"]),
-            path=strings([references.get(record["database"], "") for record in records]),
-            prompt_ids=pa.array(prompts, pa.list_(pa.int64())),
-            problem=strings(problems),
-        )
+        return prepare_questions(dataset, path, attachments)
 
     def _find_databases(
         self, names: Sequence[str], cache: Path, progress: Progress
@@ -358,6 +327,10 @@ class Sql(Kind):
             shutil.copyfile(file.path, out)
         else:  # The work that depends on the corrections is cached by the copy's content alone.
             copy_as_json_lines(file.path, file.name, options, out, ignore_warning)
+
+    def _make_prompt_builder(self, rows: pa.Table, attached: AttachedFiles) -> PromptBuilder:
+        databases, descriptions = self._get_databases(rows, attached), read_attached_descriptions(attached)
+        return PromptBuilder(self.settings, self._compile_template(), databases, descriptions)
 
     def _compile_template(self) -> PromptTemplate:
         return PromptTemplate(self.settings.template, self.locations.line_of("sql", "template"))

@@ -1,24 +1,28 @@
-"""Turn a question and its database's schema into a prompt that fits the context."""
+"""Turn a question and what is known about its database into a prompt that fits the context.
+
+A build and `predict` both use `PromptBuilder`, and an evaluation uses the prompts that the build stored.
+"""
 
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from jinja2 import StrictUndefined, TemplateError, meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from goldline.errors import InputError, suggest
+from goldline.arrays import strings
+from goldline.engine.user_columns import PREFIX
+from goldline.gold.engines import DIALECT_TITLES
 from goldline.gold.engines.database import Database
-from goldline.gold.schema_text import SchemaText
+from goldline.gold.prompting.descriptions import Descriptions
+from goldline.gold.prompting.values import CellValue, ValueIndex
+from goldline.gold.schema_text import SchemaText, format_cell_value
+from goldline.kinds.fields import normalize_name
 from goldline.kinds.sql.settings import SqlSettings
+from goldline.kinds.sql.template import PromptTemplate, Variables
 from goldline.tokenizing.encoder import Encoder, Prompt
 
-DEFAULT_TEMPLATE = (
-    "{{ schema }}\n\n{% if evidence %}Evidence: {{ evidence }}\n{% endif %}"
-    "Write an SQLite query that answers: {{ question }}"
-)
-TEMPLATE_VARIABLES = ("schema", "evidence", "question", "database")
 MAX_DEFAULT_ANSWER_TOKENS = 256
 
 
@@ -30,93 +34,148 @@ class Question:
     evidence: str | None
     """A hint that comes with the question, as in the BIRD benchmark."""
     database: str
-
-    @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        return cls(record["question"], record["evidence"], record["database"])
+    columns: Mapping[str, str]
+    """The user's own columns that the template shows."""
 
 
 @dataclass(frozen=True)
 class FittedPrompt:
-    """A prompt from which tables were removed, if necessary, to fit the context."""
+    """A prompt from which descriptions and tables were removed, if necessary, to fit the context."""
 
     prompt: Prompt
     request: str
     """The text of the user's turn, before the chat template is applied."""
     omitted_tables: list[str]
     """The tables that were left out, from the most relevant to the least."""
+    undescribed_tables: list[str]
+    """The tables that are shown without their descriptions."""
     fits: bool
     """Whether the context has room for at least one token of the answer."""
 
 
-class PromptTemplate:
-    """The recipe's Jinja template for the user's turn, checked and compiled in a sandbox."""
+def list_hints(rows: pa.Table, template: PromptTemplate) -> pa.Array:
+    """Return each row's evidence, followed by the columns that the template shows.
 
-    def __init__(self, source: str | None, location: str) -> None:
-        """Compile `source`, or the default template if it is None. Messages start with `location`."""
-        self._location = location
-        source = source or DEFAULT_TEMPLATE
-        environment = ImmutableSandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=True)
-        try:
-            variables = meta.find_undeclared_variables(environment.parse(source))
-            self._template = environment.from_string(source)
-        except TemplateError as error:
-            raise InputError(f"{location}: the template is not valid Jinja: {error}. Fix it.") from None
-        if unknown := variables.difference(TEMPLATE_VARIABLES):
-            name = min(unknown)
-            raise InputError(f'{location}: the template has no variable "{name}". {suggest(name, TEMPLATE_VARIABLES)}')
-        if "question" not in variables:
-            raise InputError(f"{location}: the template leaves out the question. Write {{{{ question }}}} in it.")
+    Two rows with the same question but other hints have other prompts, so they are neither copies nor in conflict.
+    """
+    pairs = zip(rows["evidence"].to_pylist(), _read_template_columns(rows, template), strict=True)
+    return strings([f"{evidence or ''} {columns}" if columns else evidence for evidence, columns in pairs])
 
-    def render(self, question: Question, schema: str) -> str:
-        """Return the text of the user's turn."""
-        try:
-            return self._template.render(
-                question=question.text, evidence=question.evidence or "", database=question.database, schema=schema
-            )
-        except Exception as error:  # A template can raise any exception that Python can.
-            raise InputError(f"{self._location}: the template fails: {error}. Fix it.") from None
+
+def _read_template_columns(rows: pa.Table, template: PromptTemplate) -> list[dict[str, str]]:
+    """Return each row's values for the columns that the template shows. `rows` names them as a shard does."""
+    records: list[dict[str, str]] = [{} for _ in range(len(rows))]
+    own_columns = [stored for stored in rows.column_names if stored.startswith(PREFIX)]
+    for name in template.columns:
+        spellings = [rows[stored] for stored in own_columns if normalize_name(stored.removeprefix(PREFIX)) == name]
+        for record, value in zip(records, pc.coalesce(*spellings).to_pylist() if spellings else (), strict=False):
+            if value:
+                record[name] = value
+    return records
 
 
 class PromptBuilder:
-    """Builds the prompts for questions about a set of databases, and reads each database's schema only once."""
+    """Builds the prompts for questions about a set of databases. It keeps one database in memory at a time."""
 
-    def __init__(self, settings: SqlSettings, template: PromptTemplate, databases: Mapping[str, Database]) -> None:
+    def __init__(
+        self,
+        settings: SqlSettings,
+        template: PromptTemplate,
+        databases: Mapping[str, Database],
+        descriptions: Mapping[str, Descriptions],
+    ) -> None:
+        """`descriptions` has those that come from files. The databases' own comments are read here."""
+        self.databases = databases
         self._settings = settings
         self._template = template
-        self._databases = databases
-        self._schemas: dict[str, SchemaText] = {}
+        self._descriptions = descriptions
+        self._loaded: tuple[str, SchemaText, ValueIndex | None] | None = None
+
+    def read_questions(self, rows: pa.Table) -> Iterator[tuple[int, Question]]:
+        """Yield the index and the question of each row that has one and a database, one database after another."""
+        records = rows.select(["question", "evidence", "database"]).to_pylist()
+        columns = _read_template_columns(rows, self._template)
+        for index in pc.sort_indices(rows["database"]).to_pylist():
+            record = records[index]
+            if record["question"] and record["database"] in self.databases:
+                yield index, Question(record["question"], record["evidence"], record["database"], columns[index])
 
     def render_full(self, question: Question) -> str:
-        """Return the text of the user's turn, with all of the database's tables."""
-        schema = self._load_schema(question.database)
-        return self._template.render(question, schema.text(schema.names))
+        """Return the text of the user's turn, with all of the database's tables and descriptions."""
+        schema, values = self._look_up(question)
+        return self._render(question, schema, values, schema.names, schema.names)
 
-    def fit(self, question: Question, encoder: Encoder) -> FittedPrompt:
-        """Build a prompt with as many of the most relevant tables as leave room for the answer, and at least one."""
+    def fit(self, question: Question, encoder: Encoder, thinking: bool = False) -> FittedPrompt:
+        """Build a prompt that leaves room for the answer. `thinking` says whether the model is to reason first.
+
+        The least relevant tables lose their descriptions first. If that isn't enough, they are left out, down to one.
+        """
         answer_tokens = self._settings.answer_tokens or min(MAX_DEFAULT_ANSWER_TOKENS, encoder.context // 4)
-        max_prompt_tokens = encoder.context - answer_tokens
-        request = self.render_full(question)
-        prompt = encoder.prompt(self._settings.system, request)
-        if len(prompt.ids) <= max_prompt_tokens:
-            return FittedPrompt(prompt, request, omitted_tables=[], fits=True)
+        schema, values = self._look_up(question)
 
-        tables = self._load_schema(question.database).rank_tables(f"{question.text} {question.evidence or ''}")
+        def build(shown: Sequence[str], described: Sequence[str]) -> FittedPrompt:
+            request = self._render(question, schema, values, shown, described)
+            prompt = encoder.prompt(self._settings.system, request, thinking)
+            undescribed = [name for name in shown[len(described) :] if name in schema.descriptions.tables]
+            return FittedPrompt(prompt, request, [], undescribed, fits=len(prompt.ids) < encoder.context)
 
-        def is_too_long(table_count: int) -> bool:
-            return len(self._build_shortened(question, tables, table_count, encoder).prompt.ids) > max_prompt_tokens
+        def is_too_long(fitted: FittedPrompt) -> bool:
+            return len(fitted.prompt.ids) > encoder.context - answer_tokens
 
-        # The counts start at 1, so the index of the first that is too long is the largest count that fits.
-        table_count = bisect_left(range(1, len(tables)), True, key=is_too_long)
-        return self._build_shortened(question, tables, max(table_count, 1), encoder)
+        if not is_too_long(whole := build(schema.names, schema.names)):
+            return whole
+        tables = schema.rank_tables(_join_texts(question), {value.table.name for value in values})
+        if schema.descriptions.tables and not is_too_long(build(tables, [])):
+            count = _find_largest_count(len(tables), lambda count: is_too_long(build(tables, tables[:count])))
+            return build(tables, tables[:count])
+        count = max(1, _find_largest_count(len(tables), lambda count: is_too_long(build(tables[:count], []))))
+        return replace(build(tables[:count], []), omitted_tables=tables[count:])
 
-    def _build_shortened(self, question: Question, tables: Sequence[str], count: int, encoder: Encoder) -> FittedPrompt:
-        """Build a prompt that shows only the first `count` of the tables."""
-        request = self._template.render(question, self._load_schema(question.database).text(tables[:count]))
-        prompt = encoder.prompt(self._settings.system, request)
-        return FittedPrompt(prompt, request, list(tables[count:]), fits=len(prompt.ids) < encoder.context)
+    def _render(
+        self,
+        question: Question,
+        schema: SchemaText,
+        values: Sequence[CellValue],
+        shown: Sequence[str],
+        described: Sequence[str],
+    ) -> str:
+        variables = Variables(
+            schema=schema.text(shown, described),
+            evidence=question.evidence or "",
+            question=question.text,
+            database=question.database,
+            dialect=DIALECT_TITLES[schema.dialect],
+            values=", ".join(format_cell_value(value, schema.dialect) for value in values if value.table.name in shown),
+            glossary=schema.descriptions.glossary,
+        )
+        return self._template.render(variables, question.columns)
 
-    def _load_schema(self, database: str) -> SchemaText:
-        if database not in self._schemas:
-            self._schemas[database] = SchemaText(self._databases[database], self._settings.sample_values)
-        return self._schemas[database]
+    def _look_up(self, question: Question) -> tuple[SchemaText, list[CellValue]]:
+        """Return the schema of the question's database, and the values in it that the question mentions."""
+        settings, name = self._settings, question.database
+        if self._loaded is None or self._loaded[0] != name:
+            database = self.databases[name]
+            descriptions = self._descriptions.get(name, Descriptions()) if settings.descriptions else None
+            # Without a digest, nothing would say that the data has changed since it was indexed.
+            index_values = _index_values if database.digest else _index_values.__wrapped__
+            schema = SchemaText(database, settings.sample_values, descriptions)
+            self._loaded = name, schema, index_values(database) if settings.matching_values else None
+        _, schema, index = self._loaded
+        return schema, index.find(_join_texts(question), settings.matching_values) if index else []
+
+
+@lru_cache(maxsize=2)
+def _index_values(database: Database) -> ValueIndex:
+    """Index a database's values. The result is kept for the next shard, which is often about the same database."""
+    with database.open() as sandbox:
+        return ValueIndex(sandbox)
+
+
+def _join_texts(question: Question) -> str:
+    return f"{question.text} {question.evidence or ''}"
+
+
+def _find_largest_count(too_many: int, is_too_long: Callable[[int], bool]) -> int:
+    """Return the largest count below `too_many` that is not too long, or 0."""
+    # The counts start at 1, so the index of the first that is too long is the largest count that fits.
+    return bisect_left(range(1, too_many), True, key=is_too_long)

@@ -41,6 +41,7 @@ FIELDS = (
     Field("evidence", fallbacks=("instructions",)),
     Field("difficulty", ("hardness",), trimmed=True),
     Field("gold_answer", nested=True),
+    Field("reasoning", nested=True, identifying=False),
 )
 """The fields of a question that names its database."""
 

@@ -19,7 +19,8 @@ def drop_by_verdict(checked: Checked, drop: Sequence[str], locations: RecipeLoca
     """Give each row a `verdict`, and drop those with a verdict or check in `drop`, unless a reviewer keeps them."""
     rows = checked.rows
     # A row that is already dropped, as by a reviewer, must not count as conflicting with one that is kept.
-    comparable = marks.with_columns(rows, answer=pc.if_else(marks.is_kept(rows), rows["answer"], None))
+    answers = pc.if_else(marks.is_kept(rows), rows["answer"], None)
+    comparable = marks.with_columns(rows, answer=answers, evidence=rows["hints"])
     judged = assign_verdicts(comparable, checked.findings, drop)
     reasons = judged.verdicts["reason"]
     verdicts = pc.if_else(rows["audited"], judged.verdicts["verdict"], None)

@@ -52,13 +52,28 @@ class SqlSettings(MatchSettings):
     limits: LimitSettings = LimitSettings()
     """Limits on running one query."""
     template: Text | None = None
-    """A Jinja template for the prompt. Its variables are `schema`, `evidence`, `question` and `database`."""
+    """A Jinja template for the prompt. Its variables are `schema`, `evidence`, `question`, `database`, `dialect`,
+    `values` and `glossary`. `row.NAME` is one of the row's own columns."""
     system: Text | None = None
     """A system prompt to put before each question."""
     sample_values: Annotated[int, Field(ge=0, le=20)] = 0
     """How many example values of each column to show in the prompt's schema."""
+    descriptions: bool | Text | list[Text] = False
+    """Whether the prompt describes tables and columns, by the databases' comments and BIRD's `database_description`
+    folders. Give the path or URL of a file or folder of descriptions, or a list of them, to add those."""
+    matching_values: Annotated[int, Field(ge=0, le=100)] = 0
+    """How many of the database's text values that the question mentions to show in the prompt."""
+    reasoning: bool = True
+    """Whether a record's `reasoning` is learnt before its query."""
     answer_tokens: Count | None = None
     """How many tokens a prompt leaves free for the answer. By default a quarter of the context, and at most 256."""
+
+    @property
+    def description_addresses(self) -> list[str]:
+        """The files and folders that `descriptions` names."""
+        if isinstance(self.descriptions, bool):
+            return []
+        return [self.descriptions] if isinstance(self.descriptions, str) else self.descriptions
 
     @field_validator("databases")
     @classmethod

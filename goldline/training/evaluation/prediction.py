@@ -6,24 +6,23 @@ from typing import Any, TypeAlias
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.gold.extraction import extract_sql
 from goldline.progress import Progress
 from goldline.schemas.decisions import Question
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.runs import Run
 from goldline.tokenizing.decisions import DecisionEncoder
 from goldline.training.devices import explain_out_of_memory
+from goldline.training.evaluation.sql import answer_questions
 from goldline.training.generation import complete
 from goldline.training.models.loading import max_sequence_length
 from goldline.training.objectives.calibration import FloatArray, get_temperatures, softmax
 from goldline.training.objectives.decide import predict_logits
-from goldline.training.objectives.rollouts import complete_with_tools
 
 Record: TypeAlias = dict[str, Any]
 Predictor: TypeAlias = Callable[[PreTrainedModel, Run, Sequence[Record], EvaluateSettings, Progress], list[Record]]
 """A function that takes records from a kind's `prepare_prediction`, and returns the fields of each one's answer."""
 
-_INPUT_ONLY_FIELDS = ("prompt_ids", "path", "evidence", "questions")
+_INPUT_ONLY_FIELDS = ("prompt_ids", "path", "descriptions", "evidence", "questions")
 """These fields are needed to run the model, and are left out of the results."""
 
 
@@ -60,20 +59,18 @@ def _check_prompt_length(record: Record, max_length: int | None) -> Record:
 def _predict_replies(
     model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
 ) -> list[Record]:
-    """Decode a reply to each record greedily, with as many turns as the run was trained with."""
-    max_turns = run.record.settings.turns
-    if max_turns > 1:
-        replies = complete_with_tools(model, run.dataset(), records, max_turns, settings, progress)
-    else:
-        replies = complete(model, run.dataset(), [record["prompt_ids"] for record in records], settings, progress)
+    """Decode a reply to each record greedily."""
+    replies = complete(model, run.dataset(), [record["prompt_ids"] for record in records], settings, progress)
     return [{"reply": reply.text, "cut_off": not reply.ended} for reply in replies]
 
 
 def _predict_sql(
     model: PreTrainedModel, run: Run, records: Sequence[Record], settings: EvaluateSettings, progress: Progress
 ) -> list[Record]:
-    answers = _predict_replies(model, run, records, settings, progress)
-    return [answer | {"sql": extract_sql(answer["reply"])} for answer in answers]
+    return [
+        {"reply": answer.reply.text, "cut_off": not answer.reply.ended, "sql": answer.sql, **answer.describe_vote()}
+        for answer in answer_questions(model, run, records, settings, progress)
+    ]
 
 
 def _predict_decisions(

@@ -1,31 +1,58 @@
-"""The evaluator for `sql` datasets: execution accuracy on the held-out questions."""
+"""The evaluator for `sql` datasets: execution accuracy on the held-out questions.
+
+`predict` has its questions answered by the same function, `answer_questions`.
+"""
 
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
+from transformers import PreTrainedModel
 
 from goldline.gold.answers import Answer
 from goldline.gold.extraction import extract_sql
 from goldline.loaders.prompts import list_gold_columns
+from goldline.progress import Progress
 from goldline.schemas.evaluations import MODEL_STAGES, SqlEvaluation, SqlScores
 from goldline.schemas.manifest import DROPPED
 from goldline.schemas.reasons import SAME_TEMPLATE
+from goldline.schemas.train import EvaluateSettings
 from goldline.scoring.execution import (
     ExecutionScorer,
     HeldOutQuestion,
     aggregate_scores,
     write_benchmark_files,
 )
+from goldline.scoring.sandboxes import SandboxCache, get_query_limits, get_record_database
+from goldline.scoring.voting import vote_by_result
 from goldline.store.dataset import Dataset
+from goldline.store.runs import Run
 from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.generation import Completion, complete
 from goldline.training.objectives.rollouts import complete_with_tools
 
 _REPORTED_COLUMNS = ("source", "position", "row_id", "question", "database", "gold_sql", "difficulty")
 """The columns that are copied to `answers.jsonl`."""
+
+
+@dataclass(frozen=True)
+class SqlAnswer:
+    """A model's answer to one question."""
+
+    reply: Completion
+    sql: str
+    votes: int | None = None
+    """How many of the sampled queries return the chosen one's result. It is None for a greedy answer."""
+    candidates: Sequence[str] = ()
+    """All of the sampled queries."""
+
+    def describe_vote(self) -> dict[str, object]:
+        """Return the fields that a vote adds to the JSON of an answer."""
+        return {} if self.votes is None else {"votes": self.votes, "candidates": list(self.candidates)}
 
 
 def evaluate_sql(context: EvaluationContext) -> SqlEvaluation:
@@ -35,20 +62,27 @@ def evaluate_sql(context: EvaluationContext) -> SqlEvaluation:
     questions = [all_questions[row] for row in sorted(sample.rows)]
     scorer = ExecutionScorer(context.dataset)
     golds = [scorer.get_gold_answer(question) for question in questions]
-    scorable = [question if gold else None for question, gold in zip(questions, golds, strict=True)]
+    scorable = [
+        vars(question) | {"prompt_ids": question.prompt} if gold else None
+        for question, gold in zip(questions, golds, strict=True)
+    ]
 
-    scores = {}
+    scores, settings = {}, context.settings
     for moment in MODEL_STAGES:
-        replies = _generate_replies(context, moment, scorable)
+        title = f"evaluate {moment} training"
+        replies = answer_questions(context.load_model(moment), context.run, scorable, settings, context.progress, title)
         scores[moment] = _score_replies(questions, golds, replies, scorer, context.folder / moment)
     return SqlEvaluation(
         split=context.split,
         records=sample.total,
         sample=sample.size_if_partial,
         unscorable=golds.count(None),
-        max_new_tokens=context.settings.max_new_tokens,
+        max_new_tokens=settings.max_new_tokens,
         before=scores["before"],
         after=scores["after"],
+        samples=settings.samples,
+        temperature=settings.temperature if settings.samples > 1 else None,
+        seed=settings.seed if settings.samples > 1 else None,
     )
 
 
@@ -75,37 +109,75 @@ def _find_shared_templates(dataset: Dataset, split: str) -> set[tuple[str, int]]
     return {(entry["source"], entry["position"]) for entry in dataset.ledger().filter(is_noted).to_pylist()}
 
 
+def answer_questions(
+    model: PreTrainedModel,
+    run: Run,
+    records: Sequence[Mapping[str, Any] | None],
+    settings: EvaluateSettings,
+    progress: Progress,
+    title: str = "generate",
+) -> list[SqlAnswer]:
+    """Answer each record greedily, or by sampling several answers that vote by their results.
+
+    A record has a question's fields and its `prompt_ids`. None gets an empty answer.
+    """
+    dataset, count = run.dataset(), settings.samples
+    databases = [get_record_database(dataset, record) if record else None for record in records]
+    judges = SandboxCache(get_query_limits(dataset))
+    if count > 1:
+        for used in dict.fromkeys(filter(None, databases)):
+            judges.get_judge(used)  # This fails before the slow part if the model's SQL may not run there.
+
+    replies = _generate_replies(model, run, records, settings, progress, title)
+    answers = []
+    for index, database in enumerate(databases):
+        own_replies = replies[index * count : (index + 1) * count]
+        queries = [extract_sql(reply.text, database.dialect) if database else "" for reply in own_replies]
+        if count == 1 or database is None:
+            answers.append(SqlAnswer(own_replies[0], queries[0]))
+        else:
+            vote = vote_by_result(queries, judges.get_judge(database).sandbox)
+            answers.append(SqlAnswer(own_replies[vote.winner], queries[vote.winner], vote.votes, queries))
+    return answers
+
+
 def _generate_replies(
-    context: EvaluationContext, moment: str, questions: Sequence[HeldOutQuestion | None]
+    model: PreTrainedModel,
+    run: Run,
+    records: Sequence[Mapping[str, Any] | None],
+    settings: EvaluateSettings,
+    progress: Progress,
+    title: str,
 ) -> list[Completion]:
-    """Decode greedily, with as many turns as the run was trained with. None gets an empty reply."""
-    model, title = context.load_model(moment), f"evaluate {moment} training"
-    max_turns = context.run.record.settings.turns
+    """Return `settings.samples` replies to each record in a row, with as many turns as the run was trained with."""
+    dataset, max_turns, count = run.dataset(), run.record.settings.turns, settings.samples
+    repeated = [record for record in records for _ in range(count)]
+    prompts = [record["prompt_ids"] if record else [] for record in repeated]
+    # A sample depends only on the seed and its prompt, so `evaluate` and `predict` agree, in any order of questions.
+    seeds = ([settings.seed, index % count, *prompt] for index, prompt in enumerate(prompts))
+    rngs = list(map(np.random.default_rng, seeds)) if count > 1 else None
     if max_turns > 1:
-        records = [vars(question) if question else None for question in questions]
-        return complete_with_tools(
-            model, context.dataset, records, max_turns, context.settings, context.progress, title
-        )
-    prompts = [question.prompt if question else [] for question in questions]
-    return complete(model, context.dataset, prompts, context.settings, context.progress, title)
+        return complete_with_tools(model, dataset, repeated, max_turns, settings, progress, title, rngs)
+    return complete(model, dataset, prompts, settings, progress, title, rngs)
 
 
 def _score_replies(
     questions: Sequence[HeldOutQuestion],
     golds: Sequence[Answer | None],
-    replies: Sequence[Completion],
+    replies: Sequence[SqlAnswer],
     scorer: ExecutionScorer,
     folder: Path,
 ) -> SqlScores:
     """Score one model's replies, and write them to `folder` as `answers.jsonl` and in the benchmarks' formats."""
     answers, lines, cut_off = [], [], 0
-    for question, gold, reply in zip(questions, golds, replies, strict=True):
-        answer = scorer.score(question, gold, extract_sql(reply.text))
+    for question, gold, generated in zip(questions, golds, replies, strict=True):
+        answer = scorer.score(question, gold, generated.sql)
         answers.append(answer)
-        if gold and not reply.ended:
+        if gold and not generated.reply.ended:
             cut_off += 1
         columns = {name: getattr(question, name) for name in _REPORTED_COLUMNS}
-        lines.append(json.dumps({**columns, "reply": reply.text, **asdict(answer)}) + "\n")
+        line = {**columns, "reply": generated.reply.text, **asdict(answer), **generated.describe_vote()}
+        lines.append(json.dumps(line) + "\n")
     folder.mkdir()
     (folder / "answers.jsonl").write_text("".join(lines))
     write_benchmark_files(folder, questions, [answer.sql for answer in answers])

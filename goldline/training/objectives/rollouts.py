@@ -16,13 +16,16 @@ from goldline.gold import exploring
 from goldline.gold.answers import Answer
 from goldline.gold.engines.database import Database
 from goldline.gold.extraction import extract_sql
+from goldline.gold.prompting.descriptions import Descriptions
 from goldline.gold.sandbox import QueryError
+from goldline.gold.schema_text import SchemaText
+from goldline.loaders.prompts import expects_reasoning
 from goldline.loaders.tokens import Examples
 from goldline.progress import SILENT, Progress
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, Turn
 from goldline.schemas.train import EvaluateSettings
 from goldline.scoring.judging import Gold
-from goldline.scoring.sandboxes import SandboxCache, get_database, get_now, get_query_limits
+from goldline.scoring.sandboxes import SandboxCache, get_descriptions, get_query_limits, get_record_database
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.windows import Exchange, Window
@@ -42,6 +45,8 @@ class Task:
     prompt: list[int]
     """The token ids of the opening turns."""
     gold: Gold | None = None
+    descriptions: Descriptions | None = None
+    """What DESCRIBE shows with the database's own comments. With None, it shows neither."""
 
 
 @dataclass
@@ -106,25 +111,33 @@ class RolloutWorker:
         self._dataset = dataset
         self._max_turns = max_turns
         self._system_prompt = dataset.settings("sql")["system"]
+        # Demonstrations of several turns have no reasoning.
+        self._thinking = max_turns == 1 and expects_reasoning(dataset)
+        is_described = max_turns > 1 and dataset.settings("sql").get("descriptions")
+        self._descriptions = get_descriptions(dataset) if is_described else None
         self._databases = SandboxCache(get_query_limits(dataset))
         stop_ids = dataset.manifest.tokenizer.stop_ids
         self._generator = Generator(dataset.tokenizer(), stop_ids, max_new_tokens, temperature)
 
     def make_task(self, record: Mapping[str, Any]) -> Task:
         """Make a task from a row of the dataset, or from a new question whose `path` field locates its database."""
-        if record.get("path"):
-            database = Database.from_reference(record["path"], get_now(self._dataset))
-        else:
-            database = get_database(self._dataset, record["database"])
+        database = get_record_database(self._dataset, record)
+        descriptions = self._find_descriptions(record)
         if self._max_turns > 1:
-            schema = self._databases.get_schema(database)
+            schema = self._databases.get_schema(database, descriptions)
             request = exploring.write_opening_message(schema, record["question"], record["evidence"], self._max_turns)
         else:
             request = record.get("request", "")
         opening_turns = [Turn(SYSTEM, self._system_prompt)] if self._system_prompt else []
         opening_turns.append(Turn(USER, request))
         gold = Gold.from_row(Answer.from_json(record["answer"]), record) if record.get("answer") else None
-        return Task(database, opening_turns, self.encoder.prompt(self._system_prompt, request).ids, gold)
+        return Task(
+            database,
+            opening_turns,
+            self.encoder.prompt(self._system_prompt, request, self._thinking).ids,
+            gold,
+            descriptions,
+        )
 
     def run(
         self,
@@ -175,7 +188,7 @@ class RolloutWorker:
     def _make_demonstration(self, record: Mapping[str, Any]) -> Window:
         """Tokenize a demonstration turn by turn, so that it has the tokens that the same rollout would have."""
         task = self.make_task(record)
-        schema, sandbox = self._databases.get_schema(task.database), self._databases.get_sandbox(task.database)
+        schema, sandbox = self._get_schema(task), self._databases.get_sandbox(task.database)
         prompt = self.encoder.prompt(self._system_prompt, task.opening_turns[-1].content)
         exchanges = []
         for reply in exploring.write_demonstration_turns(record["gold_sql"], sandbox, self._max_turns):
@@ -221,15 +234,25 @@ class RolloutWorker:
         """Run the reply as a tool call if it is one, and otherwise as the answer."""
         judge = self._databases.get_judge(task.database)
         if self._max_turns > 1:
-            tool_output = exploring.run_tool_call(reply, self._databases.get_schema(task.database), judge.sandbox)
+            tool_output = exploring.run_tool_call(reply, self._get_schema(task), judge.sandbox)
             if tool_output:
                 return _Outcome(tool_output, reward=None)
         sql = extract_sql(reply, task.database.dialect)
         try:
             return _Outcome(observation=None, reward=judge.reward(sql, task.gold))
         except QueryError as error:
-            schema = self._databases.get_schema(task.database)
-            return _Outcome(exploring.observe_failure(error, sql, schema), reward=0.0)
+            return _Outcome(exploring.observe_failure(error, sql, self._get_schema(task)), reward=0.0)
+
+    def _get_schema(self, task: Task) -> SchemaText:
+        return self._databases.get_schema(task.database, task.descriptions)
+
+    def _find_descriptions(self, record: Mapping[str, Any]) -> Descriptions | None:
+        """Return those of the record's database, if the dataset has descriptions. A new question brings its own."""
+        if self._descriptions is None:
+            return None
+        if text := record.get("descriptions"):
+            return Descriptions.from_json(text)
+        return self._descriptions.get(record["database"], Descriptions())
 
 
 def complete_with_tools(
@@ -240,10 +263,17 @@ def complete_with_tools(
     settings: EvaluateSettings,
     progress: Progress,
     title: str = "generate",
+    rngs: Sequence[np.random.Generator] | None = None,
 ) -> list[Completion]:
-    """Run a greedy multi-turn rollout for each record, and return its final answer. None gets an empty answer."""
-    worker = RolloutWorker(dataset, max_turns, settings.max_new_tokens)
-    rollouts = [Rollout(worker.make_task(record)) if record else None for record in records]
+    """Return the final answer of a multi-turn rollout for each record. None gets an empty answer.
+
+    The rollouts are greedy, unless `rngs` has a generator for each to sample with.
+    """
+    worker = RolloutWorker(dataset, max_turns, settings.max_new_tokens, settings.temperature)
+    rollouts = [
+        Rollout(worker.make_task(record), rngs[index] if rngs else None) if record else None
+        for index, record in enumerate(records)
+    ]
     with explain_out_of_memory("evaluate.batch_size"):
         worker.run(model, [rollout for rollout in rollouts if rollout], settings.batch_size, progress, title)
     return [rollout.answer if rollout else Completion("", ended=False) for rollout in rollouts]
