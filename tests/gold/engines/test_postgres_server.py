@@ -1,6 +1,7 @@
 """Builds, scores and rewards on a server that others write to, lock and restart."""
 
 import json
+import socket
 
 import pytest
 
@@ -28,7 +29,7 @@ def reusable_address(postgres):
 @pytest.fixture
 def address(postgres, reusable_address, monkeypatch):
     """Return the address of a database with three orders, which the test may change."""
-    monkeypatch.setattr(connection, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(connection, "RETRY_DELAYS", (0, 0, 0))
     postgres.execute(reusable_address, f"DROP TABLE orders; {ORDERS}; GRANT SELECT ON orders TO reader")
     return reusable_address
 
@@ -135,12 +136,19 @@ def test_a_reward_follows_the_data_and_holds_no_transaction(postgres, address, s
         score("SELECT sum(weight) FROM orders")
 
 
-def test_a_process_keeps_two_connections_however_many_sandboxes_it_has(postgres, address):
+def test_a_process_keeps_one_connection_however_many_sandboxes_it_has(postgres, address):
     sandboxes = [Database.from_reference(f"{address}?application_name=many").open() for _ in range(5)]
     assert [sandbox.run(TOTAL).rows for sandbox in sandboxes * 2] == [((7,),)] * 10
     # A closed session takes a moment to leave the server's list.
     count = f"SELECT count(*) {OWN_SESSIONS} AND application_name = 'many'"
-    assert any(postgres.execute(address, count) == [(2,)] for _ in range(200))
+    assert any(postgres.execute(address, count) == [(1,)] for _ in range(200))
+
+
+def test_a_server_that_is_down_stops_the_work_and_is_no_verdict(address):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(TransientError, match="Check that it is reachable"):
+            goldline.audit(ask(address, total=TOTAL), f"postgresql://reader@127.0.0.1:{unused.getsockname()[1]}/")
 
 
 def test_predictions_run_as_a_superuser_only_if_that_is_allowed(address, monkeypatch):

@@ -36,6 +36,13 @@ _REFUSED_LOGIN = re.compile(
 _TEMPORARY_STATES = ("08", "40", "53300", "55P03", "55006", "57", "25P03", "25P04", "72000", "HV00N")
 # The server's disk, memory, files and configuration, and corrupt data.
 _SERVER_STATES = ("53000", "53100", "53200", "58", "F0", "XX001", "XX002")
+_RETRIES_IF_NEVER_REACHED = 3
+
+_reached_servers: set[str] = set()
+
+
+class _NeverReachedError(TransientError):
+    """A server has not answered this process yet. Its address is probably wrong, so it gets only a few retries."""
 
 
 class Connection:
@@ -58,11 +65,14 @@ class Connection:
         except psycopg.Error as error:
             reason = " ".join(str(error).split())
             if isinstance(error, psycopg.OperationalError) and not _REFUSED_LOGIN.search(reason):
-                raise TransientError(f"{address.describe()}: {reason}") from None
+                has_answered = address.server in _reached_servers or "FATAL" in reason
+                failure = TransientError if has_answered else _NeverReachedError
+                raise failure(f"{address.describe()}: {reason}") from None
             raise InputError(
                 f"{address.describe()}: {reason}\n"
                 "Check the user and the database in the address, and the password in ~/.pgpass or PGPASSWORD."
             ) from None
+        _reached_servers.add(address.server)
 
     @property
     def info(self) -> psycopg.ConnectionInfo:
@@ -107,15 +117,16 @@ class Connection:
 
 def with_retries(attempt: Callable[[], Result]) -> Result:
     """Call `attempt` again after each temporary failure of the server, and give up after about half a minute."""
-    for delay in RETRY_DELAYS:
+    retries = 0
+    while True:
         try:
             return attempt()
-        except TransientError:
-            time.sleep(delay)
-    try:
-        return attempt()
-    except TransientError as error:
-        raise TransientError(
-            f"{error}\nThis is a failure of the server, and not of a query. Check that it is reachable, has a free "
-            f"connection, and that no table is locked. If a dataset's server has moved, name it in {SERVER_VARIABLE}."
-        ) from None
+        except TransientError as error:
+            if retries >= (_RETRIES_IF_NEVER_REACHED if isinstance(error, _NeverReachedError) else len(RETRY_DELAYS)):
+                raise TransientError(
+                    f"{error}\nThis is a failure of the server, and not of a query. Check that it is reachable, has a "
+                    "free connection, and that no table is locked. For a published dataset, another server can be "
+                    f"named in {SERVER_VARIABLE}."
+                ) from None
+        time.sleep(RETRY_DELAYS[retries])
+        retries += 1

@@ -130,7 +130,7 @@ class PostgresSandbox(Sandbox):
             rows = self.run(sql, max_rows=MAX_SAMPLED_ROWS).rows
         except QueryError:
             return []
-        return list(dict.fromkeys(value for (value,) in rows if value is not None))[:count]
+        return [value for (value,) in dict.fromkeys(rows) if value is not None][:count]
 
     def check_may_run_predictions(self) -> None:
         if self._objects.is_superuser and os.environ.get(SUPERUSER_VARIABLE) != "1":

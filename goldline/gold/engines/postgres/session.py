@@ -1,4 +1,4 @@
-"""One sandbox's connection and its read-only transactions. A process keeps only a few connections open."""
+"""One sandbox's connection and its read-only transactions. A process keeps only one idle connection open."""
 
 import re
 import threading
@@ -9,9 +9,6 @@ from typing import Any
 
 from goldline.gold.engines.postgres.address import ServerAddress
 from goldline.gold.engines.postgres.connection import Connection
-
-MAX_OPEN_SESSIONS = 2
-"""When a process needs one more connection than this, it closes the idle one that it has used the least lately."""
 
 # SET LOCAL ends with the transaction, so nothing is left on a connection that a pooler gives to someone else.
 _SETTINGS = {
@@ -38,9 +35,9 @@ _FIND_HOLDERS = """
     WHERE datname = current_database() AND usename = session_user AND starts_with(application_name, $1)
 """
 
-_open_sessions: "weakref.WeakKeyDictionary[Session, None]" = weakref.WeakKeyDictionary()
-"""The sessions that have a connection, from the least recently used."""
-_open_sessions_lock = threading.Lock()
+_sessions: "weakref.WeakSet[Session]" = weakref.WeakSet()
+"""The sessions that may have a connection."""
+_sessions_lock = threading.Lock()
 
 
 class Session:
@@ -62,9 +59,10 @@ class Session:
     def use(self) -> Iterator[None]:
         """Have a connection during the block. It is closed after a failure that leaves its state unknown."""
         with self._in_use:
-            self._make_room()
+            if self._connection is None:
+                self._close_idle_sessions()
+                self._connection = Connection(self._address)
             try:
-                self._connection = self._connection or Connection(self._address)
                 yield
             except (OSError, KeyboardInterrupt):
                 self.close()
@@ -114,15 +112,15 @@ class Session:
                 self.end()
         return False
 
-    def _make_room(self) -> None:
-        with _open_sessions_lock:
-            _open_sessions.pop(self, None)
-            others = [session for session in _open_sessions if session._connection]
-            for session in others[: max(0, len(others) + 1 - MAX_OPEN_SESSIONS)]:
+    def _close_idle_sessions(self) -> None:
+        """Close the connections of the process's other sessions, apart from those that a thread is using."""
+        with _sessions_lock:
+            for session in list(_sessions):
                 if session._in_use.acquire(blocking=False):
                     session.close()
                     session._in_use.release()
-            _open_sessions[self] = None
+                    _sessions.remove(session)
+            _sessions.add(self)
 
 
 def _name_holder(fingerprint: str) -> str:
