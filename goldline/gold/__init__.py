@@ -12,11 +12,12 @@ To follow the audit, read these in order:
 - `verdicts` turns the findings into one verdict for each question.
 - `suites/` then generates a test suite for each gold.
 
-Queries are run and compared by `sandbox`, `clock`, `answers`, `ties`, `floats` and `constants`. `databases` finds the
-database files, `catalog` reads their schemas, `sql_text` works on SQL text, and `canonical` tells when two queries are
+Queries are run and compared by `sandbox`, `clock`, `answers`, `ties`, `floats` and `constants`. `engines/` implements
+the sandbox for SQLite and PostgreSQL, `databases` finds SQLite files, and `catalog` describes a schema.
+`sql_text` works on SQL text, and `canonical` tells when two queries are
 the same. A model sees a database through `schema_text` and `exploring`, and `extraction` takes the SQL out of its
 reply, with `query_end`.
 
 Scoring must work on a machine that has only the training libraries. So the modules in the previous
-paragraph need only the standard library, and this file imports nothing.
+paragraph need only the standard library (and psycopg for PostgreSQL), and this file imports nothing.
 """

@@ -4,6 +4,7 @@
 - `reward` gives the 0-or-1 reward for reinforcement learning. It uses `gold_sql` for a gold given as SQL.
 - `execution` computes execution accuracy, and writes the files that Spider's and BIRD's own scorers read.
 - `sandboxes` finds a dataset's databases and keeps them open, for both.
+- `current` brings a gold's answer up to date, when its data is on a server and has changed.
 - `survivors` counts the mutants that a dataset's suites let through.
 - `official` gives the marks of Spider's and BIRD's own scorers.
 

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.kinds.decisions import tables
 from goldline.kinds.decisions.encoding import encode_decisions
 from goldline.kinds.decisions.guess import guess_decisions
@@ -158,7 +159,7 @@ class Decisions(Kind):
         return guess_decisions(sample)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         """Return each record's `state` and `questions`.
 
         If the dataset was a plain table, the records only need its state columns, and are asked its question.

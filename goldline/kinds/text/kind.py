@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from goldline.arrays import TextBuffer, contiguous, offsets_from_lengths, strings
 from goldline.engine import marks
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.kinds.fields import BLANK_PATTERN, Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
@@ -166,7 +167,7 @@ class Text(Kind):
         return Guess(Fit.ANY_TEXT, {"text": longest}, group=group, remark=remark)
 
     @classmethod
-    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Path]) -> pa.Table:
+    def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         """Return the `prompt_ids` of each text to continue."""
         from goldline.schemas.rows.checks import default_record_schema
 
