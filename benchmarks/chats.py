@@ -43,7 +43,8 @@ chats = datasets.load_dataset("json", data_files=f"{folder}/chats.jsonl", split=
 settings = trl.SFTConfig(
     f"{folder}/out", use_cpu=True, report_to=[], max_length=context, dataset_num_proc=cores, assistant_only_loss=True
 )
-trainer = trl.SFTTrainer(transformers.LlamaForCausalLM(config), settings, train_dataset=chats, processing_class=tokenizer)
+model = transformers.LlamaForCausalLM(config)
+trainer = trl.SFTTrainer(model, settings, train_dataset=chats, processing_class=tokenizer)
 print(pc.sum(pc.list_value_length(trainer.train_dataset.data["input_ids"])))
 """
 
@@ -51,7 +52,8 @@ print(pc.sum(pc.list_value_length(trainer.train_dataset.data["input_ids"])))
 def write_inputs(folder: Path, chat_count: int, template_name: str) -> None:
     """Write the tokenizer, with one of TRL's templates, the chats and a recipe."""
     trl = find_spec("trl")
-    assert trl and trl.origin, "TRL is not installed"
+    if trl is None or trl.origin is None:
+        raise SystemExit("This benchmark needs TRL. Install the project with its development dependencies.")
     template = (Path(trl.origin).with_name("chat_templates") / f"{template_name}.jinja").read_text()
     vocabulary = load_pretrained(MODEL, None, template)
     (folder / "tokenizer").mkdir()

@@ -251,12 +251,23 @@ def _finish_result(result: _ReadTurn, call: Call | None, rules: ErrorRules) -> T
 
 def _read_messages(raw: Sequence[object]) -> Iterator[_ReadTurn]:
     for number, message in enumerate(raw):
+        if type(message) is dict and (turn := _read_plain_message(message)):
+            yield _ReadTurn(turn, message, number)
+            continue
         try:
             if not isinstance(message, dict | Mapping):
                 raise MalformedTraceError("is not an object with a role and a content")
             yield from _read_message(message, number)
         except MalformedTraceError as error:
             raise MalformedTraceError(f"Turn {number} {error}.") from None
+
+
+def _read_plain_message(message: Message) -> Turn | None:
+    """Read a message that has only a role and a text, as most do, at a third of the cost. Return None for any other."""
+    role, text = message.get("role"), message.get("content")
+    if len(message) == 2 and role in (USER, ASSISTANT, SYSTEM) and isinstance(text, str) and text.strip():
+        return Turn(role, text) if text.isascii() or is_encodable(text) else None
+    return None
 
 
 def _read_message(message: Message, number: int) -> Iterator[_ReadTurn]:

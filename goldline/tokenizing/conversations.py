@@ -1,19 +1,22 @@
 """Tokenizing a conversation of many turns, under any chat template.
 
 `messages` adapts the conversation to the template, `rendering` makes its text and finds the replies, and `spans` finds
-their tokens. This module puts those steps together, and cuts each sequence into exchanges for `windows`.
+their tokens. This module puts those steps together.
 """
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from goldline.schemas.traces import ASSISTANT, Turn
 from goldline.tokenizing.chat import TemplateRefusal
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.messages import generate_forms
-from goldline.tokenizing.rendering import ConversationRenderer, RenderedConversation, RenderedSequence
+from goldline.tokenizing.rendering import ConversationRenderer, RenderedConversation, RenderedSequence, Reply
 from goldline.tokenizing.spans import MarkedIds, MarkedText
 from goldline.tokenizing.windows import Exchange, Span
 
@@ -24,11 +27,34 @@ _HINT_PLACEHOLDER = re.compile("\ue000hint\ue002([0-9]+)\ue001")
 class TokenizedSequence:
     """The token ids of one rendered sequence."""
 
-    exchanges: list[Exchange]
-    tail: list[int]
-    """The tokens after the last reply, such as the line break after its ending. None of them is a target."""
-    reply_numbers: list[int]
-    """For each exchange, how many assistant turns come before its reply in the conversation."""
+    ids: NDArray[np.uint32]
+    replies: list[Reply]
+    """The replies of the rendered sequence, with `start` and `stop` counted in tokens."""
+    hints: Mapping[int, Span] = field(default_factory=dict)
+    """The span of each reply's hint, by the reply's number."""
+
+    @classmethod
+    def of(cls, sequence: RenderedSequence, tokens: MarkedIds) -> Self:
+        """Join a sequence to its tokens, whose first spans are those of its replies."""
+        spans = zip(sequence.replies, tokens.spans, strict=False)
+        return cls(tokens.ids, [Reply(reply.number, start, stop, reply.is_target) for reply, (start, stop) in spans])
+
+    @property
+    def targets(self) -> list[Span]:
+        return [(reply.start, reply.stop) for reply in self.replies if reply.is_target]
+
+    def cut_into_exchanges(self) -> list[Exchange]:
+        """Cut the tokens after each reply. Those after the last one, such as a line break, are left out."""
+        ids = self.ids.tolist()
+        exchanges = []
+        position = 0
+        for reply in self.replies:
+            start = max(reply.start, position)
+            hint = self.hints.get(reply.number)
+            hint = (max(hint[0] - position, 0), min(hint[1], start) - position) if hint else None
+            exchanges.append(Exchange(ids[position:start], ids[start : reply.stop], reply.is_target, hint))
+            position = reply.stop
+        return exchanges
 
 
 class ConversationTokenizer:
@@ -56,7 +82,7 @@ class ConversationTokenizer:
         ]
         results = iter(self._encoder.spans.encode(texts))
         return [
-            [_cut_into_exchanges(sequence, next(results)) for sequence in conversation.sequences]
+            [TokenizedSequence.of(sequence, next(results)) for sequence in conversation.sequences]
             for conversation in conversations
         ]
 
@@ -89,12 +115,9 @@ class ConversationTokenizer:
         sequences = []
         for sequence in self.render(marked_turns, tools).sequences:
             (result,) = self._encoder.spans.encode([self._insert_hints(sequence, hint_by_reply)])
-            reply_count = len(sequence.replies)
             hinted = [reply.number for reply in sequence.replies if reply.is_target]
-            hint_spans = dict(zip(hinted, result.spans[reply_count:], strict=True))
-            sequences.append(
-                _cut_into_exchanges(sequence, replace(result, spans=result.spans[:reply_count]), hint_spans)
-            )
+            hint_spans = dict(zip(hinted, result.spans[len(sequence.replies) :], strict=True))
+            sequences.append(replace(TokenizedSequence.of(sequence, result), hints=hint_spans))
         return sequences
 
     def _insert_hints(self, sequence: RenderedSequence, hints: Mapping[int, str]) -> MarkedText:
@@ -114,21 +137,6 @@ class ConversationTokenizer:
             text += sequence.text[reply.start : reply.stop]
             position = reply.stop
         return MarkedText(text, reply_spans + hint_spans)
-
-
-def _cut_into_exchanges(
-    sequence: RenderedSequence, tokens: MarkedIds, hints: Mapping[int, Span] | None = None
-) -> TokenizedSequence:
-    """Cut a sequence's tokens after each reply. `hints` has the span of a reply's hint, by the reply's number."""
-    exchanges = []
-    position = 0
-    for reply, (start, stop) in zip(sequence.replies, tokens.spans, strict=True):
-        start = max(start, position)
-        hint = hints.get(reply.number) if hints else None
-        hint = (max(hint[0] - position, 0), min(hint[1], start) - position) if hint else None
-        exchanges.append(Exchange(tokens.ids[position:start], tokens.ids[start:stop], reply.is_target, hint))
-        position = stop
-    return TokenizedSequence(exchanges, tokens.ids[position:], [reply.number for reply in sequence.replies])
 
 
 def _make_placeholder(reply_number: int) -> str:

@@ -6,13 +6,15 @@ belongs to a span if any of its characters does.
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from goldline.arrays import TextBuffer, count_shared_prefix, offsets_from_lengths
@@ -38,8 +40,11 @@ class MarkedText:
 class MarkedIds:
     """The token ids of a `MarkedText`, and its spans as spans of tokens."""
 
-    ids: list[int]
+    ids: NDArray[np.uint32]
     spans: list[Span]
+
+    def equals(self, other: Self) -> bool:
+        return self.spans == other.spans and np.array_equal(self.ids, other.ids)
 
 
 class SpanTokenizer:
@@ -58,20 +63,18 @@ class SpanTokenizer:
     def encode(self, texts: Sequence[MarkedText]) -> list[MarkedIds]:
         """Return the ids and the spans of each text."""
         self._uses_fast |= sum(len(marked.text) for marked in texts) >= FAST_FROM_CHARACTERS
-        results: Sequence[MarkedIds | None] = [None] * len(texts)
-        if texts and self._uses_fast and self._fast:
-            fast_results = self._fast.encode(texts)
-            sample = range(0, len(texts), max(len(texts) // _SAMPLE_TEXTS, 1))
-            sample_results = [(texts[index], fast_results[index]) for index in sample]
-            if all(
-                result is None or self._escape in marked.text or result == self._encode_one(marked)
-                for marked, result in sample_results
-            ):
-                results = fast_results
-        return [
-            result if result and self._escape not in marked.text else self._encode_one(marked)
-            for marked, result in zip(texts, results, strict=True)
-        ]
+        plain = {index: marked for index, marked in enumerate(texts) if self._escape not in marked.text}
+        results = self._encode_fast(plain) if self._uses_fast else {}
+        return [results.get(index) or self._encode_one(marked) for index, marked in enumerate(texts)]
+
+    def _encode_fast(self, texts: Mapping[int, MarkedText]) -> dict[int, MarkedIds]:
+        """Return gigatoken's results that can be trusted, by index. One wrong result in a sample discards them all."""
+        if not texts or self._fast is None:
+            return {}
+        encoded = zip(texts, self._fast.encode(list(texts.values())), strict=True)
+        results = {index: result for index, result in encoded if result}
+        sample = list(results)[:: max(len(results) // _SAMPLE_TEXTS, 1)]
+        return results if all(results[index].equals(self._encode_one(texts[index])) for index in sample) else {}
 
     def _encode_one(self, marked: MarkedText) -> MarkedIds:
         if self._escape in marked.text:
@@ -82,7 +85,7 @@ class SpanTokenizer:
             (bisect_right(offsets, start, key=itemgetter(1)), bisect_left(offsets, stop, key=itemgetter(0)))
             for start, stop in marked.spans
         ]
-        return MarkedIds(encoding.ids, spans)
+        return MarkedIds(np.array(encoding.ids, np.uint32), spans)
 
     def _encode_with_escapes(self, marked: MarkedText) -> MarkedIds:
         """Tokenize a shielded text. Its tokens have no offsets, so a span is found by tokenizing the text before it."""
@@ -92,7 +95,7 @@ class SpanTokenizer:
             before, through = self._encode_shielded(marked.text[:start]), self._encode_shielded(marked.text[:stop])
             shared = count_shared_prefix(ids, through)
             spans.append((count_shared_prefix(ids, before), shared + (shared < len(through))))
-        return MarkedIds(ids, spans)
+        return MarkedIds(np.array(ids, np.uint32), spans)
 
     @cached_property
     def _fast(self) -> "_FastSpanTokenizer | None":
@@ -151,7 +154,7 @@ class _FastSpanTokenizer:
         results: list[MarkedIds | None] = []
         is_unsure = np.logical_or.reduceat(may_differ, first_pieces[:-1]).tolist()
         for index, span_count in enumerate(span_counts):
-            text_ids = ids[first_tokens[index] : first_tokens[index + 1]].tolist()
+            text_ids = ids[first_tokens[index] : first_tokens[index + 1]]
             result = MarkedIds(text_ids, [next(spans) for _ in range(span_count)])
             results.append(None if is_unsure[index] else result)
         return results

@@ -49,8 +49,8 @@ class Window:
     hints: list[Span]
 
     @classmethod
-    def of(cls, exchanges: Sequence[Exchange], tail: Sequence[int] = ()) -> Self:
-        """Join exchanges, and any tokens that follow the last one, into one window."""
+    def of(cls, exchanges: Sequence[Exchange]) -> Self:
+        """Join exchanges into one window."""
         window = cls(ids=[], targets=[], hints=[])
         for exchange in exchanges:
             start = len(window.ids)
@@ -60,7 +60,6 @@ class Window:
                 window.hints.append((start + exchange.hint[0], start + exchange.hint[1]))
             if exchange.is_target:
                 window.targets.append((start + len(exchange.lead), len(window.ids)))
-        window.ids.extend(tail)
         return window
 
 

@@ -135,8 +135,8 @@ def check_conversation(name, seed):
     reply_indices = [index for index, turn in enumerate(turns) if turn.role == "assistant"]
     trained = []
     for sequence in tokenizer.tokenize([rendered])[0]:
-        window = Window.of(sequence.exchanges, sequence.tail)
-        indices = [reply_indices[number] for number in sequence.reply_numbers]
+        window = Window(sequence.ids.tolist(), sequence.targets, [])
+        indices = [reply_indices[reply.number] for reply in sequence.replies]
         targets = dict(zip((index for index in indices if turns[index].is_target), window.targets, strict=True))
         trained += targets
         for index, (start, stop) in targets.items():

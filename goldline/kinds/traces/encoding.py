@@ -1,13 +1,14 @@
 """Tokenize traces. The tokens of the assistant's turns are the ones that are trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from goldline.engine import marks
 from goldline.kinds.protocol import Encoded
-from goldline.kinds.sequences import EncodedRow, collect_rejected, encoded
+from goldline.kinds.sequences import EncodedRow, TokenSequence, collect_rejected, encoded
 from goldline.schemas.tables import REJECTED
 from goldline.schemas.traces import ASSISTANT, Trace
 from goldline.tokenizing.chat import TemplateRefusal
@@ -15,6 +16,9 @@ from goldline.tokenizing.conversations import ConversationTokenizer, TokenizedSe
 from goldline.tokenizing.encoder import Encoder
 from goldline.tokenizing.rendering import RenderedConversation
 from goldline.tokenizing.windows import Window, shorten_prompt, shorten_shared_prompt, split_into_windows
+
+_BATCH_CHARACTERS = 1 << 21
+"""How much text is tokenized at once. With a sequence for each reply, a shard's text can be many times its size."""
 
 
 @dataclass(frozen=True)
@@ -25,28 +29,27 @@ class _RenderedTrace:
     chosen: RenderedConversation
     rejected: RenderedConversation
 
+    def count_characters(self) -> int:
+        return sum(len(sequence.text) for sequence in (*self.chosen.sequences, *self.rejected.sequences))
+
 
 def encode_traces(rows: pa.Table, traces: Sequence[Trace | None], encoder: Encoder) -> Encoded:
     """Tokenize the trace of each row. A row whose trace is None, or whose label is false, gets no tokens."""
     tokenizer = ConversationTokenizer(encoder)
     done = [EncodedRow() for _ in traces]
-    rendered: dict[int, _RenderedTrace] = {}
+    batch: dict[int, _RenderedTrace] = {}
+    batch_characters = 0
     for index, trace in enumerate(traces):
         try:
             if trace:
-                rendered[index] = _render_trace(trace, tokenizer)
+                batch[index] = _render_trace(trace, tokenizer)
+                batch_characters += batch[index].count_characters()
         except TemplateRefusal as error:
             done[index] = EncodedRow(reason="template", detail=str(error))
-
-    tokenized = iter(tokenizer.tokenize([side for row in rendered.values() for side in (row.chosen, row.rejected)]))
-    for index, row in rendered.items():
-        chosen, rejected = next(tokenized), next(tokenized)
-        if chosen and rejected:
-            done[index] = _fit_pair(chosen, rejected, encoder.context)
-        else:
-            done[index] = _fit_trace(row.trace, chosen, encoder.context)
-        if not done[index].reason:
-            done[index].notes |= row.rejected.notes | row.chosen.notes
+        if batch_characters >= _BATCH_CHARACTERS or index == len(traces) - 1:
+            for row_index, row in zip(batch, _tokenize(list(batch.values()), tokenizer, encoder.context), strict=True):
+                done[row_index] = row
+            batch, batch_characters = {}, 0
     result = encoded(rows, done)
     return replace(result, rows=marks.with_columns(result.rows, **{REJECTED: collect_rejected(done)}))
 
@@ -64,23 +67,35 @@ def _render_trace(trace: Trace, tokenizer: ConversationTokenizer) -> _RenderedTr
     return _RenderedTrace(trace, tokenizer.render(trace.turns, trace.tools), rejected)
 
 
+def _tokenize(batch: Sequence[_RenderedTrace], tokenizer: ConversationTokenizer, context: int) -> Iterator[EncodedRow]:
+    """Tokenize rendered traces, and fit each into the context."""
+    tokenized = iter(tokenizer.tokenize([side for rendered in batch for side in (rendered.chosen, rendered.rejected)]))
+    for rendered in batch:
+        chosen, rejected = next(tokenized), next(tokenized)
+        is_pair = chosen and rejected
+        row = _fit_pair(chosen, rejected, context) if is_pair else _fit_trace(rendered.trace, chosen, context)
+        if not row.reason:
+            row.notes |= rendered.rejected.notes | rendered.chosen.notes
+        yield row
+
+
 def _fit_trace(trace: Trace, sequences: Sequence[TokenizedSequence], context: int) -> EncodedRow:
     """Cut a trace's sequences into windows that fit the context, with notes on anything that had to change."""
-    windows: list[Window] = []
+    windows: list[TokenSequence] = []
     reply_lengths: dict[int, int] = {}
     has_full_history = True
     for sequence in sequences:
-        whole = Window.of(sequence.exchanges, sequence.tail)
-        if len(whole.ids) <= context:
-            windows.append(whole)
+        if len(sequence.ids) <= context:
+            windows.append((sequence.ids, sequence.targets))
             continue
-        windowed = split_into_windows(sequence.exchanges, context)
-        windows += windowed.windows
+        exchanges = sequence.cut_into_exchanges()
+        windowed = split_into_windows(exchanges, context)
+        windows += [(np.array(window.ids, np.uint32), window.targets) for window in windowed.windows]
         has_full_history &= windowed.has_full_history
         for index in windowed.left_out:
-            reply_lengths[sequence.reply_numbers[index]] = len(sequence.exchanges[index].reply)
+            reply_lengths[sequence.replies[index].number] = len(exchanges[index].reply)
 
-    row = EncodedRow([(window.ids, window.targets) for window in windows])
+    row = EncodedRow(windows)
     if reply_lengths:
         turn_numbers = [number for number, turn in enumerate(trace.turns) if turn.role == ASSISTANT]
         long_turns = ", ".join(f"{turn_numbers[reply]} ({length:,} tokens)" for reply, length in reply_lengths.items())
@@ -88,7 +103,7 @@ def _fit_trace(trace: Trace, sequences: Sequence[TokenizedSequence], context: in
             return EncodedRow(reason="too-long", detail=f"No reply fits a context of {context:,}: turn {long_turns}.")
         row.notes["reply-too-long"] = f"a context of {context:,} has no room for turn {long_turns}."
     if not has_full_history:
-        token_count = max(sum(map(len, sequence.exchanges)) for sequence in sequences)
+        token_count = max(len(sequence.ids) for sequence in sequences)
         noun = "windows" if len(windows) > 1 else "window"
         row.notes["windowed"] = f"its {token_count:,} tokens became {len(windows)} {noun} of at most {context:,}."
     return row
@@ -96,7 +111,7 @@ def _fit_trace(trace: Trace, sequences: Sequence[TokenizedSequence], context: in
 
 def _fit_pair(chosen: Sequence[TokenizedSequence], rejected: Sequence[TokenizedSequence], context: int) -> EncodedRow:
     """Fit both sides of a preference pair into the context. They keep the same prompt, so that they stay comparable."""
-    windows = [Window.of(sequence.exchanges, sequence.tail) for sequence in (*chosen, *rejected)]
+    windows = [Window(sequence.ids.tolist(), sequence.targets, []) for sequence in (*chosen, *rejected)]
     if max(len(window.ids) for window in windows) > context:
         windows = [replace(window, ids=window.ids[: window.targets[-1][1]]) for window in windows]
     longest = max(len(window.ids) for window in windows)
@@ -106,7 +121,7 @@ def _fit_pair(chosen: Sequence[TokenizedSequence], rejected: Sequence[TokenizedS
             f"The longer side of the pair has {longest:,} tokens, and its reply doesn't fit a context of {context:,}."
         )
         return EncodedRow(reason="too-long", detail=detail)
-    sides = [(window.ids, window.targets) for window in fitted]
+    sides: list[TokenSequence] = [(window.ids, window.targets) for window in fitted]
     row = EncodedRow(sides[: len(chosen)], rejected=sides[len(chosen) :])
     if longest > context:
         row.notes["windowed"] = f"{longest - context:,} tokens were removed from the middle of the pair's prompt."

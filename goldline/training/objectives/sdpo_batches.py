@@ -110,10 +110,10 @@ class SdpoCollator:
             return WindowedConversation()
         result = WindowedConversation()
         for sequence in self._conversation_tokenizer.encode_with_hints(turns, tools, hints):
-            windowed = split_into_windows(sequence.exchanges, self._max_length)
+            windowed = split_into_windows(sequence.cut_into_exchanges(), self._max_length)
             result.windows += windowed.windows
             result.has_full_history &= windowed.has_full_history
-            result.left_out += [sequence.reply_numbers[index] for index in windowed.left_out]
+            result.left_out += [sequence.replies[index].number for index in windowed.left_out]
         return result
 
     def collate(self, windows: Sequence[Window]) -> dict[str, Tensor]:
