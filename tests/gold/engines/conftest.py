@@ -25,6 +25,7 @@ CREATE FUNCTION wipe() RETURNS void LANGUAGE sql SECURITY DEFINER AS 'DELETE FRO
 CREATE FUNCTION nap(int, int) RETURNS int LANGUAGE plpgsql IMMUTABLE AS 'BEGIN PERFORM pg_sleep(9); RETURN 1; END';
 CREATE FUNCTION evaluate(q text) RETURNS int LANGUAGE plpgsql STABLE AS 'BEGIN EXECUTE q; RETURN 1; END';
 CREATE VIEW napping AS SELECT nap(1, 1); CREATE VIEW outer_napping AS SELECT * FROM napping;
+CREATE VIEW private.customers AS SELECT nap(1, 1);
 CREATE OPERATOR <=> (leftarg = int, rightarg = int, function = nap);
 CREATE AGGREGATE nap_sum(int) (sfunc = nap, stype = int);
 CREATE DOMAIN sleepy AS int CHECK (nap(VALUE, 1) = 1);

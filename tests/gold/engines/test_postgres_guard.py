@@ -50,6 +50,7 @@ def superuser(warehouse):
         "SELECT wipe()",
         "SELECT evaluate('SELECT 1')",
         "SELECT * FROM outer_napping",
+        "SELECT * FROM private.customers",
         "SELECT 1 <=> 2",
         "SELECT nap_sum(id) FROM customers",
         "SELECT 1::sleepy",

@@ -25,18 +25,30 @@ _HARMFUL = "^(pg_current_xact_id|txid_current|(table|schema|database)_to_xml.*|c
 
 # Objects with an oid from 16384 up were created after the server was. No query can call a function on `internal`.
 _SUSPECTS = """
-    SELECT 'function', p.proname::text, p.oid, l.lanname::text, p.provolatile = 'v' OR p.proname ~ $2,
-        p.pronargs - p.pronargdefaults <= 1 AND p.pronargs > 0
-    FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
-    WHERE p.prokind = 'f' AND NOT 'internal'::regtype = ANY(p.proargtypes) AND p.prorettype <> 'trigger'::regtype
-        AND (p.provolatile = 'v' OR p.proname ~ $2 OR (p.oid >= 16384 AND l.lanname NOT IN ('c', 'internal')))
-        AND NOT (p.oid < 16384 AND p.proname = ANY($1::text[]))
-    UNION ALL SELECT 'aggregate', proname, oid, '', false, true FROM pg_proc WHERE prokind = 'a' AND oid >= 16384
-    UNION ALL SELECT 'view', relname, oid, '', false, false FROM pg_class WHERE relkind = 'v'
-    UNION ALL SELECT 'domain', typname, oid, '', false, false FROM pg_type WHERE typtype = 'd' AND oid >= 16384
-    UNION ALL SELECT 'operator', o.oprname, o.oid, '', false, false
-    FROM pg_operator o JOIN pg_proc p ON p.oid = o.oprcode JOIN pg_language l ON l.oid = p.prolang
-    WHERE o.oid >= 16384 AND (p.provolatile = 'v' OR l.lanname NOT IN ('c', 'internal'))
+    SELECT kind, name, n.nspname, is_visible, suspect.oid, language, is_volatile, takes_one_argument
+    FROM (
+        SELECT 'function', p.proname, p.pronamespace, pg_function_is_visible(p.oid), p.oid, l.lanname,
+            p.provolatile = 'v' OR p.proname ~ $2, p.pronargs - p.pronargdefaults <= 1 AND p.pronargs > 0
+        FROM pg_proc p JOIN pg_language l ON l.oid = p.prolang
+        WHERE p.prokind = 'f' AND NOT 'internal'::regtype = ANY(p.proargtypes) AND p.prorettype <> 'trigger'::regtype
+            AND (p.provolatile = 'v' OR p.proname ~ $2 OR (p.oid >= 16384 AND l.lanname NOT IN ('c', 'internal')))
+            AND NOT (p.oid < 16384 AND p.proname = ANY($1::text[]))
+        UNION ALL
+        SELECT 'aggregate', proname, pronamespace, pg_function_is_visible(oid), oid, '', false, true
+        FROM pg_proc WHERE prokind = 'a' AND oid >= 16384
+        UNION ALL
+        SELECT 'view', relname, relnamespace, pg_table_is_visible(oid), oid, '', false, false
+        FROM pg_class WHERE relkind = 'v'
+        UNION ALL
+        SELECT 'domain', typname, typnamespace, pg_type_is_visible(oid), oid, '', false, false
+        FROM pg_type WHERE typtype = 'd' AND oid >= 16384
+        UNION ALL
+        SELECT 'operator', o.oprname, o.oprnamespace, pg_operator_is_visible(o.oid), o.oid, '', false, false
+        FROM pg_operator o JOIN pg_proc p ON p.oid = o.oprcode JOIN pg_language l ON l.oid = p.prolang
+        WHERE o.oid >= 16384 AND (p.provolatile = 'v' OR l.lanname NOT IN ('c', 'internal'))
+    ) AS suspect(kind, name, namespace, is_visible, oid, language, is_volatile, takes_one_argument)
+    JOIN pg_namespace n ON n.oid = namespace
+    ORDER BY suspect.oid
 """
 _DEFINITIONS = {
     "function": """
@@ -59,6 +71,9 @@ class _Suspect(NamedTuple):
 
     kind: str
     name: str
+    schema: str
+    is_visible: bool
+    """Whether the name finds it without its schema."""
     oid: int
     language: str
     is_volatile: bool
@@ -92,14 +107,15 @@ class Guard:
             if suspect.kind == "function" and (problem := _find_problem(suspect, definitions[0])):
                 path = "" if origin == suspect else f", through the {origin.kind} {origin.name}"
                 raise QueryError("not-read-only", f"The query calls {suspect.name}(){path}. {problem}")
-            pending += [(other, origin) for definition in definitions for other in self._find_suspects(definition)]
+            for definition in definitions:
+                # A function can have a search path of its own.
+                others = self._find_suspects(definition, in_any_schema=suspect.kind == "function")
+                pending += [(other, origin) for other in others]
 
-    def _find_suspects(self, tokens: Sequence[Token]) -> Iterator[_Suspect]:
-        """Yield every suspect that the tokens may name, in any schema and with any arguments."""
+    def _find_suspects(self, tokens: Sequence[Token], in_any_schema: bool = False) -> Iterator[_Suspect]:
+        """Yield every suspect that the tokens may name, with any arguments."""
         for index, token in enumerate(tokens):
-            name = token.name
-            if len(name) > _MAX_NAME_BYTES // 4:
-                name = name.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
+            name = _read_name(token)
             if name not in self._suspects or token.kind == "string":
                 continue
             is_call = index + 1 < len(tokens) and tokens[index + 1].text == "("
@@ -107,9 +123,16 @@ class Guard:
             is_field = index > 1 and tokens[index - 1].text == "."
             may_be_call = is_field and (tokens[index - 2].kind == "symbol" or name not in self._column_names)
             for suspect in self._suspects[name]:
+                is_qualified = is_field and _read_name(tokens[index - 2]) == suspect.schema
+                if not (suspect.is_visible or is_qualified or in_any_schema):
+                    continue
                 is_function = suspect.kind in ("function", "aggregate")
                 if not is_function or is_call or (may_be_call and suspect.takes_one_argument):
                     yield suspect
+
+
+def _read_name(token: Token) -> str:
+    return token.name.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _find_problem(function: _Suspect, body: Sequence[Token]) -> str | None:

@@ -33,6 +33,7 @@ SUPERUSER_VARIABLE = "GOLDLINE_ALLOW_SUPERUSER"
 _MIN_MILLISECONDS = 250
 _MAX_MILLISECONDS = 2**31 - 1
 _OBJECTS_LIFETIME_SECONDS = 60
+_MAX_MESSAGE_CHARACTERS = 1000
 _TOO_MANY_BYTES = "goldline: too many bytes: "
 # The CTE is planned as the query alone would be, and yields rows only as they are needed. The added column fails
 # as soon as the rows so far are too large.
@@ -261,6 +262,8 @@ class PostgresSandbox(Sandbox):
 
     def _translate_error(self, error: psycopg.Error, sql: str, seconds: float, max_seconds: float) -> Exception:
         state, message = error.sqlstate or "", error.diag.message_primary or str(error)
+        if len(message) > _MAX_MESSAGE_CHARACTERS:  # A message can quote a whole value.
+            message = message[:_MAX_MESSAGE_CHARACTERS] + "…"
         if state == "57014":
             if seconds < max_seconds:  # Someone cancelled it.
                 return TransientError(f"{self._database.address.describe()}: {message}")
