@@ -39,6 +39,8 @@ class Suggestion:
     value: object
     remark: str
     """Why it is set. This becomes a comment in the recipe."""
+    files: Sequence[Path] = ()
+    """The files that it puts to use, which are therefore not data."""
 
 
 @dataclass(frozen=True)

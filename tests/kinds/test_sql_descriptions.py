@@ -3,13 +3,17 @@
 import json
 
 import pytest
+import yaml
 
+from goldline.commands.init.recipe import draft_recipe
+from goldline.commands.init.survey import survey_files
 from goldline.errors import InputError
 from goldline.gold.engines.database import Database
 from goldline.kinds.sql.describing.finding import list_description_files
 from goldline.kinds.sql.describing.loading import load_descriptions
 from goldline.kinds.sql.describing.reading import read_entries
-from tests.shop import make_database
+from goldline.progress import SILENT
+from tests.shop import make_database, valid_questions
 
 EXPECTED = {"orders": {"total": "In €, with tax", "size": "no"}}
 COLUMNS = [{"name": name, "description": text} for name, text in EXPECTED["orders"].items()]
@@ -112,3 +116,26 @@ def test_every_one_of_defogs_descriptions_is_read(shared_data):
             for column in columns
         }
         assert dict(read_entries(file, print)) == {names: text for names, text in expected.items() if text}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("databases/shop/database_description/orders.csv", "original_column_name,column_description\nsize,A b\n", True),
+        ("databases/shop/shop.json", FORMS["defog.json"], "databases"),
+        ("docs/schema.yml", FORMS["models.yml"], "docs/schema.yml"),
+        ("data dictionary.csv", FORMS["sheet.csv"], "data dictionary.csv"),
+        ("docs/schema.yml", "openapi: {title: Another thing}", None),
+    ],
+)
+def test_init_sets_up_the_descriptions_that_it_finds_and_takes_none_for_data(shop, name, content, expected):
+    shop.database.unlink()
+    make_database(shop.databases / "shop" / "shop.sqlite")
+    (shop.folder / name).parent.mkdir(exist_ok=True)
+    write(shop, name, content)
+    shop.write("questions.jsonl", valid_questions(range(200)))
+    survey = survey_files(str(shop.folder), None, shop.folder / ".cache", SILENT)
+    draft, _ = draft_recipe(str(shop.folder), survey, shop.folder)
+    recipe = yaml.safe_load(draft.text())
+    assert (recipe["sql"].get("descriptions"), recipe["sources"]) == (expected, [{"path": "questions.jsonl"}])
+    assert any("Left out" in warning for warning in draft.warnings) == (expected is None)

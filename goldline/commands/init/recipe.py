@@ -141,7 +141,7 @@ def choose_shares(group_count: int, splits: Sequence[str], kind: str) -> dict[st
 def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:
     """Return the first file's settings, where each path is replaced by the existing paths of all the files.
 
-    Every file's suggestions are added.
+    Every file's suggestions are added, and their paths are joined in the same way.
     """
     settings = dict(files[0].guess.settings)
     for key, value in files[0].guess.settings.items():
@@ -150,8 +150,13 @@ def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:
             paths = [path for path in candidates if isinstance(path, Path) and path.exists()]
             if paths:
                 settings[key] = paths if len(paths) > 1 else paths[0]
-    suggested = {suggestion.key: suggestion.value for file in files for suggestion in file.guess.suggestions}
-    return settings | suggested
+    suggested = defaultdict[str, list[object]](list)
+    for suggestion in (suggestion for file in files for suggestion in file.guess.suggestions):
+        suggested[suggestion.key] += suggestion.value if isinstance(suggestion.value, list) else [suggestion.value]
+    for key, values in suggested.items():
+        paths = list(dict.fromkeys(value for value in values if isinstance(value, Path)))
+        settings[key] = paths if len(paths) > 1 else (paths or values)[0]
+    return settings
 
 
 def _find_base_folder(address: str) -> Path | None:

@@ -97,6 +97,12 @@ def survey_files(
     recorder = WarningRecorder(progress, show_warnings=False)
     surroundings = Sample({}, _nearby_folders(address), settings or {})
     recognized, problems = _recognize_files(listing.files, kinds, surroundings, recorder.warn)
+    suggestions = [suggestion for file in recognized for suggestion in file.guess.suggestions]
+    used_paths = {path.resolve() for suggestion in suggestions for path in suggestion.files}
+    data_files = [file for file in listing.files if file.path.resolve() not in used_paths]
+    if has_other_uses := len(data_files) < len(listing.files):
+        recorder = WarningRecorder(progress, show_warnings=False)
+        recognized, problems = _recognize_files(data_files, kinds, surroundings, recorder.warn)
     if not recognized:
         raise InputError("\n".join(problems[:_MAX_LISTED_PROBLEMS]))
     chosen, *others = sorted(_group_by_layout(recognized), key=_rank_layout, reverse=True)
@@ -104,9 +110,8 @@ def survey_files(
     warnings = list(dict.fromkeys(file.guess.remark for file in chosen if file.guess.remark))
     warnings += dict.fromkeys(suggestion.remark for file in chosen for suggestion in file.guess.suggestions)
     warnings += recorder.warnings[:_MAX_LISTED_PROBLEMS]
-    if skipped := [
-        file.name for file in listing.skipped if not is_boilerplate(file.name) and not is_database(file.name)
-    ]:
+    unused = [file.name for file in listing.skipped if file.path.resolve() not in used_paths]
+    if skipped := [name for name in unused if not is_boilerplate(name) and not is_database(name)]:
         warnings.append(f"Left out {format_names(skipped)}. To use such a file, run `goldline init` on it.")
     warnings += [f"Left out {problem}" for problem in problems[:_MAX_LISTED_PROBLEMS]]
     if len(problems) > _MAX_LISTED_PROBLEMS:
@@ -118,7 +123,7 @@ def survey_files(
             "To use it, run `goldline init` on it separately."
         )
     chosen.sort(key=lambda surveyed: surveyed.file.name)
-    return Survey(chosen, warnings, is_complete=not problems and not others)
+    return Survey(chosen, warnings, is_complete=not (problems or others or has_other_uses))
 
 
 def _nearby_folders(address: str) -> list[Path]:

@@ -16,6 +16,7 @@ from goldline.gold.databases import EXTENSIONS
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import QueryError
 from goldline.kinds.guessing import Fit, Guess, Sample, Suggestion
+from goldline.kinds.sql.describing.guessing import suggest_descriptions
 from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD
 
 _COMMENTS = r"\s|--[^\n]*\n|/\*.*?\*/"
@@ -68,13 +69,17 @@ def guess_questions(sample: Sample) -> Guess | None:
     database_field = SCRIPT_FIELD.name if has_scripts else "database"
     chosen = {"question": question, database_field: databases.column, "gold_sql": gold}
     group_column = "" if has_scripts else databases.column or ""
+    suggestions = [] if "now" in sample.settings else _suggest_now(queries)
+    if not has_scripts:
+        names = {name.strip() for name in sample.values.get(databases.column or "", ())}
+        suggestions += suggest_descriptions(sample.near, databases.setting, names)
     return Guess(
         Fit.STRONG,
         columns={name: column for name, column in chosen.items() if column and column != by_name[name]},
         settings={**({} if has_scripts else {"databases": databases.setting}), **sample.settings},
         group=lambda record: (record.get(group_column), record.get(gold)),
         remark=databases.remark,
-        suggestions=[] if "now" in sample.settings else _suggest_now(queries),
+        suggestions=suggestions,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from goldline.errors import InputError
+from goldline.gold.engines.database import Database
 
 BIRD_FOLDER = "database_description"
 NESTED_SUFFIXES = (".json", ".yaml", ".yml")
@@ -51,11 +52,11 @@ def search_folder(folder: Path, databases: Collection[str]) -> Iterator[Descript
         yield from (DescriptionFile(path, name) for path in paths if path.is_file())
 
 
-def list_files_beside(database_files: Mapping[str, Path]) -> Iterator[DescriptionFile]:
+def list_files_beside(databases: Mapping[str, Database]) -> Iterator[DescriptionFile]:
     """Yield the files of BIRD's folder next to each SQLite file, unless several of the databases share that folder."""
-    folders = [path.parent for path in database_files.values()] if len(database_files) == 1 else []
-    for name, path in sorted(database_files.items()):
-        if path.parent.name == path.stem or path.parent in folders:
+    for name in sorted(databases):
+        path = databases[name].location
+        if isinstance(path, Path) and (path.parent.name == path.stem or len(databases) == 1):
             yield from _list_bird_files(path.parent / BIRD_FOLDER, name)
 
 

@@ -9,7 +9,12 @@ from goldline.gold.engines.database import Database
 from goldline.gold.prompting.comments import read_comments
 from goldline.gold.prompting.descriptions import DESCRIPTIONS_ROLE, Descriptions
 from goldline.kinds.protocol import AttachedFiles, Attachment
-from goldline.kinds.sql.describing.finding import BIRD_FOLDER, list_description_files, list_files_beside
+from goldline.kinds.sql.describing.finding import (
+    BIRD_FOLDER,
+    DescriptionFile,
+    list_description_files,
+    list_files_beside,
+)
 from goldline.kinds.sql.describing.matching import match_descriptions
 from goldline.progress import Progress
 from goldline.sources.fetch.archives import is_archive
@@ -56,21 +61,25 @@ def _locate(address: str, base: Path, cache: Path, progress: Progress) -> list[P
 
 def load_descriptions(paths: Sequence[Path], databases: Mapping[str, Database], warn: Warn) -> dict[str, Descriptions]:
     """Read BIRD's folders beside the SQLite files, and then the files and folders `paths`, which win over them."""
-    sqlite_files = {
-        name: database.location for name, database in databases.items() if isinstance(database.location, Path)
-    }
-    files = list(list_files_beside(sqlite_files))
+    files = list(list_files_beside(databases))
     for path in paths:
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder of descriptions. Check the path.")
         files += list_description_files(path, databases)
+    return match_files(list({file.path.resolve(): file for file in files}.values()), databases, warn)
+
+
+def match_files(
+    files: Sequence[DescriptionFile], databases: Mapping[str, Database], warn: Warn
+) -> dict[str, Descriptions]:
+    """Return what the files say about each database. Only the databases that they may be about are opened."""
     catalogs = {}
     described_names = {file.database for file in files}
     for name, database in databases.items():
         if None in described_names or name in described_names:
             with database.open() as sandbox:
                 catalogs[name] = sandbox.catalog
-    return match_descriptions(list({file.path.resolve(): file for file in files}.values()), catalogs, warn)
+    return match_descriptions(files, catalogs, warn)
 
 
 def has_comments(database: Database) -> bool:
