@@ -13,7 +13,7 @@ Generating suites needs sqlglot. Make one generator for each database, because i
     suite.can_judge                         # whether it can score a gold that is empty, NULL, zero or tied
     suite.problem                           # why the suite has no database, if it has none
 
-Checking needs only the standard library. Keep one checker for each database, and use it from one thread at a time:
+Checking does not. Keep one checker for each database, and use it from one thread at a time:
 
     from goldline.gold.suites.checking import SuiteChecker
     from goldline.gold.suites.suite import Suite
@@ -22,6 +22,8 @@ Checking needs only the standard library. Keep one checker for each database, an
         rejection = checker.check(Suite.from_json(text), predicted_sql)  # None if the prediction passes
         if rejection:
             proof = checker.prove(rejection)  # slower: .script, .gold_answer, .predicted_answer and .detail
+
+`examine` is like `check`, but returns `Unchecked` for a prediction that the suite can't judge.
 
 `check` does not look at the real rows, so compare the prediction with the gold's real answer first. A suite with no
 database passes every prediction.
@@ -32,8 +34,10 @@ To follow generation, read these in order:
 - `conditions` reads what a gold tests, and `plan`, with `boundaries` and `uniqueness`, makes rules for rows from that.
 - `rows` draws candidate databases, and `edits` makes more by changing one row at a time.
 - `probes` writes the `guards` that refuse the unfair candidates.
-- `mutants` makes the near misses, and `search` keeps the few candidates that reject them on a `workbench`.
+- `mutants` makes the near misses, and `search` keeps the few candidates that reject them on a `Workbench`.
 - `generation` calls all of these in turn.
 
-Only `suite`, `guards`, `memory` and `checking` are used on a training machine, so this file imports nothing.
+`interface` says what all this needs from an engine, `sqlite/` and `postgres/` provide it, and `engines` chooses.
+
+A training machine uses only those, with `suite`, `guards` and `checking`, so this file imports nothing.
 """

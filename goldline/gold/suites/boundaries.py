@@ -66,10 +66,15 @@ class BoundaryFinder:
         self._domain = column.domain
         self._name = quote_name(column.name)
         self._random = random
+        self._now = (sandbox.now or SANDBOX_TIME).utc
+        self._names_future = False
+        declared = table.declared.find_column(column.name)
+        self._has_time_type = declared is not None and declared.category == "D"
 
     def add_comparison(self, comparison: Comparison) -> None:
         operator, literal = comparison.operator, comparison.literal
         self.boundary.literals += [literal, self._domain.convert(literal)]
+        self._names_future |= _is_after(literal, self._now) and not comparison.is_computed
         if operator == "like":
             self._add_pattern(str(literal))
         elif operator == "ilike":
@@ -77,9 +82,9 @@ class BoundaryFinder:
         elif (
             self._domain.format is Format.DATE
             and is_date(literal)
-            and (comparison.is_computed or not comparison.is_direct)
+            and (self._has_time_type or comparison.is_computed or not comparison.is_direct)
         ):
-            self._add_day(operator, str(literal))
+            self._add_time(operator, str(literal), comparison.is_direct)
         elif not comparison.is_direct:
             self._add_part(literal)
         elif operator in ("=", "!="):
@@ -98,7 +103,7 @@ class BoundaryFinder:
         boundary = self.boundary
         boundary.passing = [value for value in boundary.passing if value is not None]
         boundary.failing = [value for value in boundary.failing if value is not None]
-        if self._domain.format is Format.DATE:
+        if self._domain.format is Format.DATE and not self._names_future:
             self._keep_dates_in_the_past()
         values = dict.fromkeys(boundary.passing + boundary.failing)
         if values and self._table.columns[self._position].is_unique and not self._table.is_complete:
@@ -114,7 +119,7 @@ class BoundaryFinder:
 
         "In the last 30 days" is then as right with an end at today as without one.
         """
-        boundary, now = self.boundary, (self._sandbox.now or SANDBOX_TIME).utc
+        boundary, now = self.boundary, self._now
         passing = [value for value in boundary.passing if not _is_after(value, now)]
         if passing and not any(_is_after(value, now) for value in self._domain.values):
             boundary.latest, boundary.passing = now, passing
@@ -182,20 +187,23 @@ class BoundaryFinder:
         boundary.passing += inside
         boundary.failing += outside
 
-    def _add_day(self, operator: str, literal: str) -> None:
-        """Add dates around a time that the gold computes, or compares with a column's day, week or month."""
+    def _add_time(self, operator: str, literal: str, is_direct: bool) -> None:
+        """Add a time itself, another time of that day, and days on both sides of it."""
         domain, boundary = self._domain, self.boundary
         same_day = domain.shift(literal[:10], 0)
+        # Dates that are stored as text must all have one format.
+        exact = literal if self._has_time_type else domain.convert(literal) or domain.convert(f"{literal} 00:00:00")
         if operator in ("=", "!="):
             self._add_equality(same_day, is_wanted=operator == "=")
+            boundary.passing += [exact] * 3 if is_direct and exact != same_day else []
             # The value may stand for a whole month.
             boundary.failing += [domain.shift(same_day, days) for days in (-20, 20, 40)]
             return
         self._add_range(operator, literal)
         direction = 1 if operator.startswith(">") else -1
         boundary.passing += [domain.shift(same_day, direction * days) for days in _DAYS_INSIDE_A_PERIOD]
-        # The day itself is on either side, depending on the operator and the time of day.
-        boundary.failing += [same_day, domain.convert(f"{literal[:10]} 00:00:00")]
+        # These are on either side, depending on the operator and the time of day.
+        boundary.failing += [same_day, exact]
 
     def _add_loose_pattern(self, pattern: str) -> None:
         """Add values for a pattern that ignores case, in the spelling of the real data."""

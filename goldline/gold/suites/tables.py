@@ -131,7 +131,9 @@ def profile_table(sandbox: Sandbox, stored: StoredTable) -> TableProfile:
     names = [column.name for column in stored.columns]
     count = min(_ROWS_FROM_EACH_END, _MAX_CELLS_FROM_EACH_END // len(names))
     select = f"SELECT {stored.outputs} FROM {stored.table.quoted}"
-    rows = _read_rows(sandbox, f"{select} LIMIT {2 * count + 1}")
+    # On PostgreSQL steps are time, and a busy server must not make a table look empty.
+    max_steps = _MAX_LOOKUP_STEPS if sandbox.dialect == "sqlite" else None
+    rows = _read_rows(sandbox, f"{select} LIMIT {2 * count + 1}", max_steps)
     is_complete = len(rows) <= 2 * count
     # PostgreSQL can't read a table from its end without sorting it.
     if not is_complete and sandbox.dialect == "sqlite":
@@ -148,10 +150,12 @@ def profile_table(sandbox: Sandbox, stored: StoredTable) -> TableProfile:
     return TableProfile(stored.table, stored.outputs, columns, tuple(rows), is_complete, declared_keys, dependencies)
 
 
-def _read_rows(sandbox: Sandbox, sql: str, reverse_scans: bool = False) -> list[Row]:
+def _read_rows(
+    sandbox: Sandbox, sql: str, max_steps: int | None = _MAX_LOOKUP_STEPS, reverse_scans: bool = False
+) -> list[Row]:
     """Return a query's rows with any bytes that aren't UTF-8 replaced, or none if it fails or takes too long."""
     try:
-        rows = sandbox.run(sql, max_steps=_MAX_LOOKUP_STEPS, reverse_scans=reverse_scans).rows
+        rows = sandbox.run(sql, max_steps=max_steps, reverse_scans=reverse_scans).rows
     except QueryError:
         return []
     return [
