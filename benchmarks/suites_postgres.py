@@ -139,9 +139,7 @@ def main() -> None:
     results.mutants.show("Mutants that pass on the real database, rejected", with_total=True)
     results.wrong_edits.show("Those that aren't known to be harmless, by kind")
     results.right_queries.show("Right queries, rejected or not checked", with_total=True)
-    print(
-        f"\nThe suites took {results.totals['seconds']:.0f} s in one process, and {results.totals['bytes'] / 1e6:.1f} MB."
-    )
+    print(f"\nThe suites took {results.totals['seconds']:.0f} s and {results.totals['bytes'] / 1e6:.1f} MB.")
 
 
 if __name__ == "__main__":

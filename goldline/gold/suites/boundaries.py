@@ -1,12 +1,14 @@
 """Choose values on both sides of each of a gold's conditions, in the format of the column that it tests."""
 
 import re
+from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
 
 from goldline.gold.answers import Cell, Row, to_literal
 from goldline.gold.clock import SANDBOX_TIME
-from goldline.gold.sandbox import Sandbox
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_name
 from goldline.gold.suites.conditions import Comparison, RowFilter
 from goldline.gold.suites.tables import TableProfile
@@ -14,6 +16,7 @@ from goldline.gold.suites.values import Domain, Format, is_date, shift_text, to_
 
 _REAL_ROWS_PER_CONDITION = 4
 _MAX_CATEGORIES = 8
+_MAX_DAYS_AGO = 2**15
 _DAYS_INSIDE_A_PERIOD = (16, 35, 70)
 """A period such as the last three months is often grouped by week or month, so it also gets dates this far inside."""
 MIN_ROWS_OF_FLAG = 12
@@ -69,7 +72,8 @@ class BoundaryFinder:
         self._now = (sandbox.now or SANDBOX_TIME).utc
         self._names_future = False
         declared = table.declared.find_column(column.name)
-        self._has_time_type = declared is not None and declared.category == "D"
+        self._time_type = declared.type if declared and declared.category == "D" else None
+        """The column's type, if it is one of PostgreSQL's for dates and times."""
 
     def add_comparison(self, comparison: Comparison) -> None:
         operator, literal = comparison.operator, comparison.literal
@@ -82,7 +86,7 @@ class BoundaryFinder:
         elif (
             self._domain.format is Format.DATE
             and is_date(literal)
-            and (self._has_time_type or comparison.is_computed or not comparison.is_direct)
+            and (self._time_type or comparison.is_computed or not comparison.is_direct)
         ):
             self._add_time(operator, str(literal), comparison.is_direct)
         elif not comparison.is_direct:
@@ -97,6 +101,10 @@ class BoundaryFinder:
         boundary = self.boundary
         boundary.passing += self._find_real_values(row_filter.sql, row_filter.alias)
         boundary.failing += self._find_real_values(f"NOT ({row_filter.sql})", row_filter.alias)
+        reads_clock = self._now[:10] in row_filter.sql
+        is_solved = any(map(is_date, boundary.literals))
+        if reads_clock and not is_solved and self._domain.format is Format.DATE and len(row_filter.places) == 1:
+            self._add_last_day(row_filter)
 
     def finish(self) -> Boundary:
         """Return the boundary, with the real rows that hold its values if the column identifies a row."""
@@ -192,7 +200,7 @@ class BoundaryFinder:
         domain, boundary = self._domain, self.boundary
         same_day = domain.shift(literal[:10], 0)
         # Dates that are stored as text must all have one format.
-        exact = literal if self._has_time_type else domain.convert(literal) or domain.convert(f"{literal} 00:00:00")
+        exact = literal if self._time_type else domain.convert(literal) or domain.convert(f"{literal} 00:00:00")
         if operator in ("=", "!="):
             self._add_equality(same_day, is_wanted=operator == "=")
             boundary.passing += [exact] * 3 if is_direct and exact != same_day else []
@@ -204,6 +212,26 @@ class BoundaryFinder:
         boundary.passing += [domain.shift(same_day, direction * days) for days in _DAYS_INSIDE_A_PERIOD]
         # These are on either side, depending on the operator and the time of day.
         boundary.failing += [same_day, exact]
+
+    def _add_last_day(self, row_filter: RowFilter) -> None:
+        """Find how far back a condition such as `CURRENT_DATE - placed <= 30` reaches, and add both sides."""
+
+        def make_date(days_ago: int) -> Cell:
+            return self._domain.shift(self._now[:10], -days_ago)
+
+        def is_met(days_ago: int) -> bool:
+            value = self._write(make_date(days_ago))
+            value = f"CAST({value} AS {self._time_type})" if self._time_type else value
+            row = f"(SELECT {value} AS {self._name}) AS {quote_name(row_filter.alias)}"
+            return bool(self._sandbox.run(f"SELECT 1 FROM {row} WHERE {row_filter.sql}").rows)
+
+        with suppress(QueryError):
+            is_met_lately = is_met(1)
+            edge = bisect_left(range(_MAX_DAYS_AGO), True, lo=1, key=lambda days: is_met(days) != is_met_lately)
+            if edge < _MAX_DAYS_AGO:
+                later, earlier = [make_date(edge - 1)] * 3, [make_date(edge)] * 3
+                self.boundary.passing += later if is_met_lately else earlier
+                self.boundary.failing += earlier if is_met_lately else later
 
     def _add_loose_pattern(self, pattern: str) -> None:
         """Add values for a pattern that ignores case, in the spelling of the real data."""

@@ -10,12 +10,13 @@ from sqlglot import exp
 
 from goldline.gold.parsing.clauses import (
     get_aggregates,
+    get_dialect,
     get_order_terms,
     get_parent_outside_parens,
     get_post_grouping_parts,
     is_aggregate,
 )
-from goldline.gold.parsing.editing import EditedQuery, get_dialect, to_sql, verbatim
+from goldline.gold.parsing.editing import EditedQuery, to_sql, verbatim
 from goldline.gold.parsing.names import NameResolver, ResolvedColumn, Value
 from goldline.gold.sql_text import DialectName, add_ctes
 from goldline.gold.ties import make_tie_breakers

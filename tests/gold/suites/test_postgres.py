@@ -116,7 +116,7 @@ def test_every_way_to_name_a_table_reads_the_generated_rows(shop, template):
         ),
         (
             f'"Id", tags, details, wait, total FROM {ORDERS} WHERE price > 20',
-            f"\"Id\"::text::uuid, tags[:], details || '{{}}', wait * 1, price * quantity FROM {ORDERS} WHERE price >= 20.01",
+            f'"Id"::text, tags[:], details::json, wait * 1, price * quantity FROM {ORDERS} WHERE price >= 20.01',
             f'"Id", tags, details, wait, total FROM {ORDERS} WHERE price >= 20',
         ),
         (
@@ -208,7 +208,8 @@ def test_a_server_that_is_gone_gives_no_verdict(shop, postgres, monkeypatch):
     monkeypatch.setattr(connection, "RETRY_DELAYS", ())
     postgres.execute(
         shop.address,
-        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = current_database() AND usename = 'reader'",
+        "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity"
+        " WHERE datname = current_database() AND usename = 'reader'",
     )
     with pytest.raises(OSError, match="failure of the server"):
         shop.checker.check(suite, f"{OVER_30} AND id > 0")
@@ -232,7 +233,8 @@ from goldline.gold.engines.database import Database
 from goldline.gold.suites.checking import SuiteChecker
 from goldline.gold.suites.suite import Suite
 checker, suite = SuiteChecker(Database.from_reference({shop.address!r}).open()), Suite.from_json(input())
-print([bool(checker.check(suite, f"SELECT name FROM people GROUP BY id HAVING age {{sign}} 30")) for sign in (">", ">=")])
+queries = [f"SELECT name FROM people GROUP BY id HAVING age {{sign}} 30" for sign in (">", ">=")]
+print([bool(checker.check(suite, sql)) for sql in queries])
 """
     text = shop.get_suite(OVER_30).to_json()
     assert subprocess.check_output([sys.executable, "-c", script], input=text, text=True) == "[False, True]\n"

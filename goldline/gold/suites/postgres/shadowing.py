@@ -1,6 +1,7 @@
 """Rewrite a query to read generated rows: each table becomes a common table expression (CTE) of typed values."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,8 @@ from goldline.gold.suites.postgres.schema import PostgresSchema, ShadowTable
 from goldline.gold.suites.suite import Tables
 
 GROUPING_ERROR = "42803"
-_MAX_ADDED_KEYS = 200
+_MAX_REPAIRS_PER_COLUMN = 20
+"""A column needs one repair in each SELECT that shows it. This limit ends the search if a repair doesn't help."""
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
@@ -39,16 +41,18 @@ class ShadowedQuery:
     def compile(self, connection: Connection) -> tuple[Self, Failure | None]:
         """Return the query with the columns that its GROUP BY now needs, and the error if it is still invalid."""
         query = self
+        failures: Counter[str] = Counter()
         columns = {column.declared.name for table in self.tables for column in table.columns}
-        for _ in range(_MAX_ADDED_KEYS):
+        while True:
             (outcome,) = send(connection, [Prepare("", query.sql, len(self.tables))])
             if not isinstance(outcome, Failure):
                 return query, None
-            is_repairable = outcome.state == GROUPING_ERROR
-            if not (is_repairable and (sql := add_group_key(query.sql, outcome.message, outcome.position, columns))):
-                break
+            if outcome.state != GROUPING_ERROR or failures[outcome.message] > _MAX_REPAIRS_PER_COLUMN:
+                return self, outcome
+            failures[outcome.message] += 1
+            if not (sql := add_group_key(query.sql, outcome.message, outcome.position, columns)):
+                return self, outcome
             query = replace(query, sql=sql)
-        return self, outcome
 
     @cached_property
     def _parameters(self) -> list[Token]:
