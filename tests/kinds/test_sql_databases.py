@@ -103,6 +103,18 @@ def test_predictions_on_scripts_are_judged_by_suites_even_if_there_are_no_rows(s
     assert [mark.verdict for mark in system.marks] == ["right", "lucky", "right", "lucky"]
 
 
+def test_a_schema_of_varchar_columns_can_judge_numbers_and_groups():
+    golds = [
+        "SELECT avg(mpg) FROM cars WHERE year < 1980",
+        "SELECT maker FROM makers GROUP BY maker HAVING count(*) > 2",
+    ]
+    script = "CREATE TABLE cars (mpg VARCHAR, year VARCHAR); CREATE TABLE makers (maker VARCHAR)"
+    records = [scripted(f"q{number}", script, gold) for number, gold in enumerate(golds * 2)]
+    near_misses = [golds[0].replace("<", "<="), golds[1].replace(">", ">=")]
+    (system,) = goldline.score(records, golds + near_misses, workers=1).systems
+    assert [mark.verdict for mark in system.marks] == ["right", "right", "lucky", "lucky"]
+
+
 def test_the_verl_export_has_the_scripts_databases(scripts, tmp_path):
     export(scripts, "verl", tmp_path / "out")
     reward = runpy.run_path(str(tmp_path / "out" / "reward.py"))["reward"]

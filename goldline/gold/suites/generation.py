@@ -22,6 +22,7 @@ from goldline.gold.suites.mutants import make_mutants
 from goldline.gold.suites.plan import Plan, Planner
 from goldline.gold.suites.probes import write_probes, write_variants
 from goldline.gold.suites.profile import Profile, Profiler
+from goldline.gold.suites.schema_only import assume_numerals
 from goldline.gold.suites.search import Search, Trial
 from goldline.gold.suites.suite import Suite, SuiteDatabase
 
@@ -59,6 +60,8 @@ class SuiteGenerator:
         if tree is None:
             return Suite(gold_sql, problem="The gold can't be parsed, so its ties can't be found.")
 
+        if self._sandbox.is_schema_only:
+            profile = assume_numerals(profile, tree)
         resolver = NameResolver(profile.catalog)
         try:
             demands = read_demands(tree, resolver, profile, self._sandbox)

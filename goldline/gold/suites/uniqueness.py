@@ -48,7 +48,8 @@ def list_unique_sets(
     linked = tuple(sorted({position for link in links for position in link.columns}))
     if len(links) > 1 and len(table.get_values(linked)) > 1:
         observed.append(linked)
-    observed.append(tuple(range(len(table.columns))))
+    if table.rows:  # An empty table shows nothing, and may have only the columns by which the gold groups.
+        observed.append(tuple(range(len(table.columns))))
 
     unique = list(table.declared_keys)
     unique += [(p,) for p, column in enumerate(table.columns) if column.is_unique and p not in repeating]
