@@ -1,7 +1,7 @@
-"""The `sql` kind: text-to-SQL questions, each with a SQLite database and a gold (reference) query.
+"""The `sql` kind: text-to-SQL questions, each with a database and a gold (reference) query.
 
 `kind` has the class that the stages call, and `settings` is the recipe's section. `questions` defines the fields.
-The filter stage applies `corrections`, audits the gold with `goldline.gold`, adds test `suites`, and drops rows in
-`selection`. The tokenize stage builds a `prompt` and uses `encoding`. `guess` recognizes a file for `goldline init`,
-and `standalone` has helpers for people who use their own trainer.
+The filter stage finds the `databases`, applies `corrections`, audits each question's `golds`, adds `advice` and test
+`suites`, and drops rows in `selection`. The tokenize stage builds a `prompt` and uses `encoding`. `guess` recognizes a
+file for `goldline init`, and `standalone` has helpers for people who use their own trainer.
 """
