@@ -110,8 +110,8 @@ class ConversationRenderer:
         elif not traits.ending:
             text += self._choose_next_marker(index)
             stop = len(text)
-        elif not traits.special_tokens.search(traits.ending):
-            self._note(turn, "no-stop-token", f"the tokenizer has no special token for {traits.ending.strip()}.")
+        if traits.unknown_ending:
+            self._note(turn, "no-stop-token", f"the tokenizer has no special token for {traits.unknown_ending}.")
         if turn.is_target:
             self._check_reply(turn, text[start:stop], text)
         return text, start, stop

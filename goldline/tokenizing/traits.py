@@ -71,7 +71,7 @@ class TemplateTraits:
     def __init__(self, chat: ChatTemplate, special_tokens: re.Pattern[str], eos_token: str) -> None:
         self.chat = chat
         self.eos_token = eos_token
-        self.special_tokens = special_tokens
+        self._special_tokens = special_tokens
         self._marker = re.compile(f"{special_tokens.pattern}|{_TAG}")
         self._frames: dict[bool | None, ReplyFrame] = {}
 
@@ -143,6 +143,12 @@ class TemplateTraits:
     def has_ending_marker(self) -> bool:
         """Whether anything in the template's own text tells that a reply is over."""
         return bool(self._marker.search(self.ending) or self.next_markers.get(USER))
+
+    @cached_property
+    def unknown_ending(self) -> str:
+        """The marker that ends a reply if it is not one of the tokenizer's special tokens, and otherwise ""."""
+        ending = self.ending.strip() or self.next_markers.get(USER, "")
+        return ending if self.has_ending_marker and not self._special_tokens.search(ending) else ""
 
     @cached_property
     def call_ending(self) -> str:

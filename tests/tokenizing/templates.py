@@ -209,6 +209,9 @@ def _check_start(name, messages, options, before, through_first_target):
 def _check_mask(name, ids, mask, start, stop):
     """Assert that a target is a whole run of transformers' assistant mask, but for what a model never writes."""
     reference, _ = load_tokenizers(name)
+    # After a tool result, this template's generation prompt lacks the header that its mask leaves out.
+    if name == "diffusion_gemma_training" and reference.decode(ids[start:stop]).startswith("<|turn>model\n"):
+        start += len(reference.encode("<|turn>model\n"))
     padded = [0, *mask, 0]
     first = max(position for position in range(start + 1) if not padded[position])
     last = padded.index(0, stop + 1) - 1
