@@ -1,8 +1,8 @@
 """Format a database's schema for a prompt, and rank its tables by their relevance to a question."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 
 from goldline.gold.answers import Cell, to_literal
 from goldline.gold.catalog import Column, ForeignKey, Table
@@ -33,32 +33,35 @@ class SchemaText:
                 self.descriptions.update(descriptions)
             self._statements: dict[str, str] = {}
             self._described_statements: dict[str, str] = {}
-            self._word_weights: dict[str, dict[str, float]] = {}
+            self._weights_by_word: dict[str, dict[str, float]] = {}
             for table in self.catalog.tables:
                 described = self.descriptions.tables.get(table.name, {})
                 values = {column.name: _format_samples(table, column, sandbox, samples) for column in table.columns}
                 self._statements[table.name] = _format_table(table, sandbox, values, {})
                 if described:
                     self._described_statements[table.name] = _format_table(table, sandbox, values, described)
-                self._word_weights[table.name] = _weigh_words(table, described)
-        self._tables_per_word = Counter(word for weights in self._word_weights.values() for word in weights)
+                for word, weight in _weigh_words(table, described).items():
+                    self._weights_by_word.setdefault(word, {})[table.name] = weight
+        self._positions = {name: position for position, name in enumerate(self._statements)}
 
     @property
     def names(self) -> list[str]:
         """The names of all tables and views, in schema order."""
         return list(self._statements)
 
+    def get_statement(self, name: str) -> str:
+        """Return one table's statement, without its descriptions."""
+        return self._statements[name]
+
     def text(self, names: Collection[str], described: Collection[str] | None = None) -> str:
         """Return the statements of these tables. They are in schema order, so the order gives the model no hint.
 
         Those in `described` have their descriptions, and by default all do.
         """
-        shown = set(names)
+        shown = sorted(self._positions.keys() & names, key=self._positions.__getitem__)
         with_descriptions = self._described_statements.keys() & (names if described is None else described)
         return "\n".join(
-            self._described_statements[name] if name in with_descriptions else statement
-            for name, statement in self._statements.items()
-            if name in shown
+            self._described_statements[name] if name in with_descriptions else self._statements[name] for name in shown
         )
 
     def rank_tables(self, question: str, with_values: Collection[str] = ()) -> list[str]:
@@ -68,19 +71,21 @@ class SchemaText:
         One of `with_values`, which holds a value that the question mentions, scores as if the question named it.
         It also gets a quarter of the scores of its two best neighbours by foreign key, since a join may need it.
         """
-        words = sorted(_split_words(question))
-        word_scores = {
-            name: sum(weights[word] / self._tables_per_word[word] for word in words if word in weights)
-            + _TABLE_NAME_WEIGHT * (name in with_values)
-            for name, weights in self._word_weights.items()
+        word_scores = dict.fromkeys(self._statements, 0.0)
+        for word in sorted(_split_words(question)):
+            weights = self._weights_by_word.get(word, {})
+            for name, weight in weights.items():
+                word_scores[name] += weight / len(weights)
+        for name in word_scores.keys() & with_values:
+            word_scores[name] += _TABLE_NAME_WEIGHT
+        scores = {
+            name: word_scores[name] + sum(sorted(map(word_scores.__getitem__, neighbours))[-2:]) / 4
+            for name, neighbours in self._neighbours.items()
         }
-        scores = {}
-        for name, neighbours in self._find_neighbours().items():
-            neighbour_scores = sorted((word_scores[neighbour] for neighbour in neighbours), reverse=True)
-            scores[name] = word_scores[name] + sum(neighbour_scores[:2]) / 4
-        return sorted(scores, key=lambda name: -scores[name])
+        return sorted(scores, key=scores.__getitem__, reverse=True)
 
-    def _find_neighbours(self) -> dict[str, set[str]]:
+    @cached_property
+    def _neighbours(self) -> dict[str, set[str]]:
         """Map each table to the other tables that a foreign key links it to, in either direction."""
         neighbours: dict[str, set[str]] = {name: set() for name in self._statements}
         for table in self.catalog.tables:

@@ -5,6 +5,7 @@ import pytest
 from tokenizers import Tokenizer, processors
 
 import goldline
+from goldline.tokenizing.encoder import Encoder
 from tests.shop import ledger, make_database, outcomes, question, valid_questions
 
 BYTE_TOKENIZER = {"train": 260}
@@ -103,3 +104,20 @@ def test_a_hub_chat_model_gets_the_ids_that_transformers_gives(shop, require_hub
     assert dataset.tokens("train")[:].tolist() == reference[:-1]  # The line break after the end token is left out.
     assert decode_prompt_and_answer(dataset)[1] == "SELECT count(*) FROM orders<|im_end|>"
     assert len(dataset.manifest.tokenizer.revision) == 40
+
+
+def test_a_wide_schema_keeps_as_many_tables_as_fit_and_is_never_tokenized_whole(shop, monkeypatch):
+    make_database(shop.databases / "wide.db", "".join(f"CREATE TABLE t{n} (a INT);" for n in range(100, 400)))
+    lengths = []
+    tokenize = Encoder.ids
+    monkeypatch.setattr(
+        Encoder, "ids", lambda self, text, **options: lengths.append(len(text)) or tokenize(self, text, **options)
+    )
+    questions = [question("t399" + "?" * n, "SELECT count(*) + 1 FROM t399", id=f"q{n}", db_id="wide") for n in (1, 60)]
+    dataset = shop.build(questions, tokenizer=BYTE_TOKENIZER | {"context": 512}, sql={"answer_tokens": 100})
+    for row in range(2):
+        prompt = decode_prompt_and_answer(dataset, row=row)[0].removeprefix("<bos>")
+        assert 0 <= 412 - (1 + len(prompt)) < len("CREATE TABLE t100 (a int);\n")
+        assert "t399 (a" in prompt
+    assert 0 < max(lengths) < 512
+    assert ledger(dataset)["q1"]["detail"].endswith(" more.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
@@ -9,14 +10,15 @@ import pyarrow.compute as pc
 
 from goldline.arrays import strings
 from goldline.engine import marks
-from goldline.gold.engines.database import Database
-from goldline.gold.sandbox import QueryError
+from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line
 from goldline.kinds.protocol import Encoded
 from goldline.kinds.sql.prompt import FittedPrompt, PromptBuilder, Question
 from goldline.loaders.prompts import THINKING_COLUMN
 from goldline.schemas.tables import TARGETS
 from goldline.tokenizing.encoder import Encoder
+
+_MAX_LISTED_TABLES = 30
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ def encode_questions(rows: pa.Table, prompt_builder: PromptBuilder, encoder: Enc
     """Tokenize each row, add its `prompt` and `request` columns, and drop the train rows that don't fit the context."""
     records = rows.select(["gold_sql", "reasoning", THINKING_COLUMN, "split", "reason"]).to_pylist()
     results = [_EncodedQuestion()] * len(rows)
-    for index, question in prompt_builder.read_questions(rows):
-        results[index] = _encode_question(question, records[index], prompt_builder, encoder)
+    for name, questions in groupby(prompt_builder.read_questions(rows), key=lambda pair: pair[1].database):
+        with prompt_builder.databases[name].open() as sandbox:
+            for index, question in questions:
+                results[index] = _encode_question(question, records[index], prompt_builder, encoder, sandbox)
     targets = [[{"start": row.answer_start, "stop": len(row.ids)}] if row.ids else [] for row in results]
     rows = marks.with_columns(
         rows,
@@ -73,17 +77,17 @@ def list_answer_texts(rows: pa.Table) -> list[str | None]:
 
 
 def _encode_question(
-    question: Question, record: Mapping[str, Any], prompt_builder: PromptBuilder, encoder: Encoder
+    question: Question, record: Mapping[str, Any], prompt_builder: PromptBuilder, encoder: Encoder, sandbox: Sandbox
 ) -> _EncodedQuestion:
     """Tokenize one row. A held-out row is tokenized even if it was dropped, because the whole file is scored too."""
     is_train = record["split"] == "train"
     if not record["gold_sql"] or record["split"] is None or (is_train and record["reason"]):
         return _EncodedQuestion()
-    database, thinking = prompt_builder.databases[question.database], record[THINKING_COLUMN]
+    thinking = record[THINKING_COLUMN]
     fitted = prompt_builder.fit(question, encoder, thinking)
     prompt_ids = fitted.prompt.ids
     reasoning = record["reasoning"].strip() if thinking and record["reasoning"] else None
-    answer_ids = encoder.answer(fitted.prompt, to_one_line(record["gold_sql"], database.dialect), reasoning)
+    answer_ids = encoder.answer(fitted.prompt, to_one_line(record["gold_sql"], sandbox.dialect), reasoning)
     if is_train and len(prompt_ids) + len(answer_ids) > encoder.context:
         return _EncodedQuestion(
             reason="too-long",
@@ -91,7 +95,7 @@ def _encode_question(
             f"the context is {encoder.context:,}.",
         )
     omitted = fitted.omitted_tables
-    if is_train and omitted and (needed := _find_used_tables(database, record["gold_sql"], omitted)):
+    if is_train and omitted and (needed := _find_used_tables(sandbox, record["gold_sql"], omitted)):
         detail = f"The gold reads {', '.join(needed)}, for which a context of {encoder.context:,} tokens has no room."
         return _EncodedQuestion(reason="lost-table", detail=detail)
     return _EncodedQuestion(
@@ -106,16 +110,20 @@ def _encode_question(
 
 def _describe_shortening(fitted: FittedPrompt) -> str | None:
     """Return the ledger's note on what a prompt leaves out, or None if it is complete."""
-    parts = [", ".join(fitted.omitted_tables)] if fitted.omitted_tables else []
+    parts = [_list_tables(fitted.omitted_tables)] if fitted.omitted_tables else []
     if fitted.undescribed_tables:
-        parts.append(f"the descriptions of {', '.join(fitted.undescribed_tables)}")
+        parts.append(f"the descriptions of {_list_tables(fitted.undescribed_tables)}")
     return f"the prompt leaves out {', and '.join(parts)}." if parts else None
 
 
-def _find_used_tables(database: Database, sql: str, tables: Sequence[str]) -> list[str]:
+def _list_tables(names: Sequence[str]) -> str:
+    rest = len(names) - _MAX_LISTED_TABLES
+    return ", ".join(names[:_MAX_LISTED_TABLES]) + (f" and {rest:,} more" if rest > 0 else "")
+
+
+def _find_used_tables(sandbox: Sandbox, sql: str, tables: Sequence[str]) -> list[str]:
     """Return those of `tables` that the query reads."""
-    with database.open() as sandbox:
-        try:
-            return sorted(sandbox.tables_named(sql) & set(tables))
-        except QueryError:  # A recipe may keep gold that doesn't run.
-            return []
+    try:
+        return sorted(sandbox.tables_named(sql).intersection(tables))
+    except QueryError:  # A recipe may keep gold that doesn't run.
+        return []

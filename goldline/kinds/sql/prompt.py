@@ -3,10 +3,9 @@
 A build and `predict` both use `PromptBuilder`, and an evaluation uses the prompts that the build stored.
 """
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -90,6 +89,7 @@ class PromptBuilder:
         self._template = template
         self._descriptions = descriptions
         self._loaded: tuple[str, SchemaText, ValueIndex | None] | None = None
+        self._token_counts: dict[str, int] = {}
 
     def read_questions(self, rows: pa.Table) -> Iterator[tuple[int, Question]]:
         """Yield the index and the question of each row that has one and a database, one database after another."""
@@ -111,25 +111,44 @@ class PromptBuilder:
         The least relevant tables lose their descriptions first. If that isn't enough, they are left out, down to one.
         """
         answer_tokens = self._settings.answer_tokens or min(MAX_DEFAULT_ANSWER_TOKENS, encoder.context // 4)
+        max_tokens = encoder.context - answer_tokens
         schema, values = self._look_up(question)
+        tables = schema.names
 
-        def build(shown: Sequence[str], described: Sequence[str]) -> FittedPrompt:
-            request = self._render(question, schema, values, shown, described)
+        @cache
+        def build(shown_count: int, described_count: int) -> FittedPrompt:
+            shown = tables[:shown_count]
+            request = self._render(question, schema, values, shown, shown[:described_count])
             prompt = encoder.prompt(self._settings.system, request, thinking)
-            undescribed = [name for name in shown[len(described) :] if name in schema.descriptions.tables]
-            return FittedPrompt(prompt, request, [], undescribed, fits=len(prompt.ids) < encoder.context)
+            undescribed = [name for name in shown[described_count:] if name in schema.descriptions.tables]
+            return FittedPrompt(prompt, request, tables[shown_count:], undescribed, len(prompt.ids) < encoder.context)
 
-        def is_too_long(fitted: FittedPrompt) -> bool:
-            return len(fitted.prompt.ids) > encoder.context - answer_tokens
+        def is_too_long(shown_count: int, described_count: int = 0) -> bool:
+            return len(build(shown_count, described_count).prompt.ids) > max_tokens
 
-        if not is_too_long(whole := build(schema.names, schema.names)):
-            return whole
+        # Tokenizing a wide schema takes long, so the tables' own lengths say which prompts are worth trying.
+        total = len(tables)
+        if self._guess_table_count(schema, tables, encoder, max_tokens) == total and not is_too_long(total, total):
+            return build(total, total)
         tables = schema.rank_tables(_join_texts(question), {value.table.name for value in values})
-        if schema.descriptions.tables and not is_too_long(build(tables, [])):
-            count = _find_largest_count(len(tables), lambda count: is_too_long(build(tables, tables[:count])))
-            return build(tables, tables[:count])
-        count = max(1, _find_largest_count(len(tables), lambda count: is_too_long(build(tables[:count], []))))
-        return replace(build(tables[:count], []), omitted_tables=tables[count:])
+        guess = self._guess_table_count(schema, tables, encoder, max_tokens - len(build(0, 0).prompt.ids))
+        count = _find_largest_count(total, guess, is_too_long)
+        if count < total:
+            return build(max(count, 1), 0)
+        if not schema.descriptions.tables:
+            return build(total, 0)
+        return build(total, _find_largest_count(total, total // 2, partial(is_too_long, total)))
+
+    def _guess_table_count(self, schema: SchemaText, tables: Sequence[str], encoder: Encoder, max_tokens: int) -> int:
+        """Return how many of the first tables fit, if each takes as many tokens as its line does alone."""
+        for count, name in enumerate(tables):
+            statement = schema.get_statement(name)
+            if statement not in self._token_counts:
+                self._token_counts[statement] = len(encoder.ids(encoder.shield(statement) + "\n"))
+            max_tokens -= self._token_counts[statement]
+            if max_tokens < 0:
+                return count
+        return len(tables)
 
     def _render(
         self,
@@ -159,6 +178,7 @@ class PromptBuilder:
             # Without a digest, nothing would say that the data has changed since it was indexed.
             index_values = _index_values if database.digest else _index_values.__wrapped__
             schema = SchemaText(database, settings.sample_values, descriptions)
+            self._token_counts.clear()
             self._loaded = name, schema, index_values(database) if settings.matching_values else None
         _, schema, index = self._loaded
         return schema, index.find(_join_texts(question), settings.matching_values) if index else []
@@ -175,7 +195,17 @@ def _join_texts(question: Question) -> str:
     return f"{question.text} {question.evidence or ''}"
 
 
-def _find_largest_count(too_many: int, is_too_long: Callable[[int], bool]) -> int:
-    """Return the largest count below `too_many` that is not too long, or 0."""
-    # The counts start at 1, so the index of the first that is too long is the largest count that fits.
-    return bisect_left(range(1, too_many), True, key=is_too_long)
+def _find_largest_count(maximum: int, guess: int, is_too_long: Callable[[int], bool]) -> int:
+    """Return the largest count up to `maximum` that is not too long, or 0. A right guess takes two tries."""
+    fitting, too_long, step = 0, maximum + 1, 1
+    count = min(max(guess, 1), maximum)
+    # The steps away from the guess double until they pass the answer, and then the range is halved.
+    while fitting + 1 < too_long:
+        if is_too_long(count):
+            too_long, count = count, count - step
+        else:
+            fitting, count = count, count + step
+        step *= 2
+        if not fitting < count < too_long:
+            count = (fitting + too_long) // 2
+    return fitting
