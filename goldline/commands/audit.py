@@ -54,6 +54,7 @@ _QUESTION_COLUMNS = [
     "verdict",
     "reason",
     "other_golds",
+    "source",
     "row_id",
     "decision",
     "is_corrected",
@@ -69,7 +70,7 @@ class AuditResult:
 
     `position` counts from 0, and is followed by the question's fields. `parsed` says whether the gold SQL could be
     parsed. `verdict` is ok, suspect, undetermined or unusable. `reason` names the check for which a build would drop
-    the question, and is null if it would be kept. `row_id` is the id that a build gives it. `decision` is a
+    the question, and is null if it would be kept. `source` and `row_id` name it as a build does. `decision` is a
     correction's keep or drop, and `is_corrected` says whether a correction replaced the gold.
     """
     findings: pa.Table

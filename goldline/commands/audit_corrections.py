@@ -31,14 +31,15 @@ def read_corrections_file(path: Path, progress: Progress) -> list[Correction]:
 def correct_questions(
     questions: pa.Table, path: Path | None, corrections: Sequence[Correction], progress: Progress
 ) -> pa.Table:
-    """Replace the corrected golds, and add the columns `decision`, `decision_note` and `is_corrected`.
+    """Replace the corrected golds, and add the columns `source`, `decision`, `decision_note` and `is_corrected`.
 
     `path` is the questions' file, or None for a table. A recipe's corrections may name its other sources too, and
     those are skipped with a warning.
     """
     source = _find_source_name(path, corrections)
     row_ids = set(questions["row_id"].to_pylist())
-    own, others = [], []
+    own: list[Correction] = []
+    others: list[Correction] = []
     for correction in corrections:
         is_own = ":" not in correction.id or correction.id in row_ids or correction.id.startswith(f"{source}:")
         (own if is_own else others).append(correction)

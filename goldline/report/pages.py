@@ -109,9 +109,9 @@ def write_report(dataset: Dataset, run: Run | None, out: Path) -> None:
 def write_audit_report(
     title: str, questions: pa.Table, findings: pa.Table, out: Path, corrections: Sequence[Correction] = ()
 ) -> None:
-    """Write the report on an audit, from the fields of an `AuditResult`. `title` is the name of the audited file."""
+    """Write the report on an audit, from the fields of an `AuditResult`."""
     with duckdb.connect() as connection:
-        connection.register("audit_questions", questions.append_column("source", pa.repeat(title, len(questions))))
+        connection.register("audit_questions", questions)
         connection.register("audit_findings", findings)
         connection.execute(CREATE_AUDIT_VIEWS)
         listing = lists.list_findings(connection)

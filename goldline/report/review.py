@@ -25,8 +25,8 @@ class Review:
 def prepare_review(name: str, findings: Listing, corrections: Sequence[Correction]) -> Review:
     """Add three keys to each finding.
 
-    `group` is equal for findings with one cause. `correction_id` names the row in a corrections file. `state` changes
-    with the row's gold and its correction, so that a stored decision never applies to a row that has changed since.
+    `group` is equal for findings with one cause. `correction_id` names the row in a corrections file. `state`
+    identifies the row with its gold and its correction, so that no stored decision applies after they have changed.
     """
     by_id = {correction.id: correction for correction in corrections}
     groups: dict[object, int] = {}
@@ -34,11 +34,11 @@ def prepare_review(name: str, findings: Listing, corrections: Sequence[Correctio
     for finding in findings.entries:
         qualified_id = f"{finding['source']}:{finding['row_id']}"
         earlier = by_id.get(qualified_id) or by_id.get(finding["row_id"])
-        state = [finding.get("database"), finding.get("gold_sql"), earlier and earlier.decision]
+        state = [qualified_id, finding.get("database"), finding.get("gold_sql"), earlier and earlier.decision]
         added = {
             "group": groups.setdefault(_identify_cause(finding), len(groups)),
             "correction_id": earlier.id if earlier else qualified_id,
-            "state": fingerprint(state)[:12],
+            "state": fingerprint(state)[:16],
         }
         entries.append(finding | added)
     return Review(name, Listing(entries, findings.counts), [correction.to_record() for correction in corrections])

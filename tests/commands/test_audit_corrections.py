@@ -64,6 +64,7 @@ def test_a_source_in_a_folder_is_found_by_its_path_and_other_sources_are_skipped
         shop.write("a/q.jsonl", RECORDS), shop.databases, corrections=shop.write("c.jsonl", corrections)
     )
     assert result.questions["decision"].to_pylist() == [None, "drop", None, None]
+    assert set(result.questions["source"].to_pylist()) == {"a/q.jsonl"}
     assert "Skipped 1 correction for sources other than a/q.jsonl" in caplog.text
 
 

@@ -60,7 +60,7 @@ class ValueIndex:
                 if len(self._phrases_by_word[word]) <= _MAX_VALUES_PER_WORD:
                     self._phrases_by_word[word].append(phrase)
         tables = sandbox.catalog.tables
-        names = (item.name for table in tables for item in (table, *table.columns))
+        names = [table.name for table in tables] + [column.name for table in tables for column in table.columns]
         self._schema_words = {word for name in names for word in _split_phrase(name)}
 
     def find(self, question: str, count: int) -> list[CellValue]:

@@ -19,17 +19,13 @@ class Decisions {
     this.load();
   }
 
-  static #keyOf(finding) {
-    return `${finding.state} ${finding.correction_id}`;
-  }
-
   get canUndo() {
     return this.#history.length > 0;
   }
 
   // Returns the decision on a finding's row that was taken in this report, if there is one.
   get(finding) {
-    return this.#byRow.get(Decisions.#keyOf(finding));
+    return this.#byRow.get(finding.state);
   }
 
   // Returns the correction of a finding's row that the build or the audit has applied already, if there is one.
@@ -48,7 +44,7 @@ class Decisions {
 
   // Takes pairs of a finding and its decision, which `undo` reverts together. An undefined decision clears the row's.
   set(pairs) {
-    const changes = pairs.map(([finding, decision]) => [Decisions.#keyOf(finding), decision]);
+    const changes = pairs.map(([finding, decision]) => [finding.state, decision]);
     this.#history.push(changes.map(([key]) => [key, this.#byRow.get(key)]));
     this.#apply(changes);
   }

@@ -23,7 +23,8 @@ function createButton(label, onClick) {
 
 class ReviewList {
   #section;
-  #findings;
+  // One finding of each row.
+  #rows;
   #decisions;
   #groups = [];
   // What each bar of buttons on the page decides on: one finding, or those of a group.
@@ -32,7 +33,7 @@ class ReviewList {
   constructor(section) {
     const data = JSON.parse(section.querySelector("script").textContent);
     this.#section = section;
-    this.#findings = data.findings;
+    this.#rows = [...new Map(data.findings.map((finding) => [finding.state, finding])).values()];
     this.#decisions = new Decisions(data.name, data.corrections);
     this.#find(".more").addEventListener("click", () => this.#showMoreGroups());
     this.#find(".undo").addEventListener("click", () => this.#undo());
@@ -44,7 +45,7 @@ class ReviewList {
     });
     const getStatus = (finding) => (this.#decisions.isDecided(finding) ? "decided" : "undecided");
     const getValue = (finding, column) => (column === "status" ? getStatus(finding) : finding[column]);
-    setUpSearch(section, this.#findings, (matches) => this.#showMatches(matches), getValue);
+    setUpSearch(section, data.findings, (matches) => this.#showMatches(matches), getValue);
   }
 
   #find(selector) {
@@ -257,12 +258,11 @@ class ReviewList {
       }
       bar.querySelector(".status").textContent = this.#describe(findings);
     }
-    const countRows = (findings) => new Set(findings.map((finding) => finding.correction_id)).size;
-    const decided = countRows(this.#findings.filter((finding) => this.#decisions.isDecided(finding)));
-    const total = formatCount(countRows(this.#findings), "row");
+    const decided = this.#rows.filter((finding) => this.#decisions.isDecided(finding)).length;
+    const total = formatCount(this.#rows.length, "row");
     this.#find(".progress").textContent = `${decided.toLocaleString("en")} of ${total} decided`;
     this.#find(".undo").disabled = !this.#decisions.canUndo;
-    this.#find(".download").disabled = this.#decisions.isEmpty(this.#findings);
+    this.#find(".download").disabled = this.#decisions.isEmpty(this.#rows);
     this.#find(".not-stored").hidden = this.#decisions.areStored;
   }
 
@@ -287,7 +287,7 @@ class ReviewList {
   }
 
   #download() {
-    const file = new Blob([this.#decisions.toCorrectionsFile(this.#findings)], { type: "application/jsonl" });
+    const file = new Blob([this.#decisions.toCorrectionsFile(this.#rows)], { type: "application/jsonl" });
     const link = document.createElement("a");
     link.href = URL.createObjectURL(file);
     link.download = "corrections.jsonl";

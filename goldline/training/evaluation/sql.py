@@ -152,7 +152,7 @@ def _generate_replies(
     """Return `settings.samples` replies to each record in a row, with as many turns as the run was trained with."""
     dataset, max_turns, count = run.dataset(), run.record.settings.turns, settings.samples
     repeated = [record for record in records for _ in range(count)]
-    prompts = [record["prompt_ids"] if record else [] for record in repeated]
+    prompts: list[list[int]] = [record["prompt_ids"] if record else [] for record in repeated]
     # A sample depends only on the seed and its prompt, so `evaluate` and `predict` agree, in any order of questions.
     seeds = ([settings.seed, index % count, *prompt] for index, prompt in enumerate(prompts))
     rngs = list(map(np.random.default_rng, seeds)) if count > 1 else None
