@@ -14,6 +14,11 @@ from goldline.tokenizing.chat import TemplateRefusal
 from goldline.tokenizing.messages import Conversation, make_message
 from goldline.tokenizing.traits import ANSWER, THINK_END, THINK_START, TemplateTraits
 
+_HEADER_CHARACTERS = 16
+"""This much of a generation prompt's end is the template's own header, and none of it is the user's text."""
+_PREFILL_CHARACTERS = 64
+"""A generation prompt's header is within this many characters of its end, even if an empty thought follows it."""
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -151,6 +156,12 @@ class ConversationRenderer:
         header = before.removesuffix(self._traits.frame(self._thinking).before_answer)
         if found and text.startswith(header):
             return len(header)
+        if prompt is not None and switched is not None and has_thought:
+            # The switch also changes the system turn, so only the end of its prompt can be found in the text.
+            header = switched[-_HEADER_CHARACTERS:]
+            position = text.rfind(header, max(len(prompt) - _PREFILL_CHARACTERS, 0), len(prompt) + _HEADER_CHARACTERS)
+            if position >= 0 and prompt.startswith(text[:position]):
+                return position + len(header)
         raise TemplateRefusal.because("a reply can't be told from the text before it")
 
     def _choose_next_marker(self, index: int) -> str:

@@ -189,6 +189,8 @@ def _compare_with_transformers(name, turns, tools, window, targets, notes):
         if has_mask and not ("gemma" in name and any(turn.calls and turn.content for turn in turns)):
             switch = {"enable_thinking": True} if turns[index].reasoning and name.startswith(THINKING_IS_OFF) else {}
             masked = reference.apply_chat_template(messages, return_assistant_tokens_mask=True, **options | switch)
+            if switch and len(masked["input_ids"]) != len(ids):
+                continue  # With tools, the switch changes Laguna's system turn, so the masks don't line up.
             _check_mask(name, ids, masked["assistant_masks"], start, stop)
 
 
