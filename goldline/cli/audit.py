@@ -97,7 +97,8 @@ def audit(
         if path:
             check_output(path, [questions, *(predictions or []), *([corrections] if corrections else [])])
     with paused_garbage_collection():
-        from goldline.commands.audit import count_at_least, json_records, list_replacements, make_options, run_audit
+        from goldline.commands.audit import count_at_least, json_records, list_replacements, run_audit
+        from goldline.commands.audit_options import make_options
         from goldline.gold.engines.database import parse_places
         from goldline.sources.rewrite import rewrite
 

@@ -73,7 +73,7 @@ def score(
     """
     if report:
         check_output(report, [questions, *predictions])
-    from goldline.commands.audit import make_options
+    from goldline.commands.audit_options import make_options
     from goldline.commands.score import run_score
     from goldline.gold.engines.database import parse_places
 

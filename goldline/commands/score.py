@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.commands.audit import (
-    AuditOptions,
     audit_table,
     explain_drop,
     list_answered,
-    make_options,
     open_databases,
     read_questions,
 )
+from goldline.commands.audit_options import AuditOptions, make_options
 from goldline.engine.marks import with_columns
 from goldline.gold.engines.database import Place, parse_places
 from goldline.gold.sandbox import Limits

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 import shutil
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -22,11 +20,7 @@ from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
-from goldline.gold.clock import parse_now
-from goldline.gold.databases import copy_standalone, hint_at_name, list_database_files
-from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place, list_available_names, locate_databases
-from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
-from goldline.gold.engines.postgres.snapshots import Snapshots
+from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place
 from goldline.gold.engines.scripts import get_leak_scope
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql
@@ -43,12 +37,13 @@ from goldline.kinds.sql.corrections import (
     read_corrections,
     warn_about_corrections,
 )
+from goldline.kinds.sql.databases import DATABASE_ROLE, RecipeDatabases
 from goldline.kinds.sql.describing.loading import attach_descriptions, read_attached_descriptions
 from goldline.kinds.sql.encoding import encode_questions, list_answer_texts, mark_thinking
 from goldline.kinds.sql.guess import guess_questions
 from goldline.kinds.sql.new_questions import prepare_questions
 from goldline.kinds.sql.prompt import PromptBuilder, list_hints
-from goldline.kinds.sql.questions import FIELDS, choose_fields, list_script_databases, name_scripts
+from goldline.kinds.sql.questions import FIELDS, name_scripts
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.kinds.sql.template import PromptTemplate
 from goldline.loaders.prompts import OTHER_GOLDS_COLUMN, SUITE_COLUMN, THINKING_COLUMN
@@ -58,7 +53,7 @@ from goldline.schemas.folding import fold, fold_keeping_numbers
 from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
-from goldline.sources.fetch.locate import SourceFile, is_remote, locate, locate_folder
+from goldline.sources.fetch.locate import SourceFile, is_remote, locate
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, ignore_warning
 from goldline.sources.rewrite import copy_as_json_lines
 from goldline.store.dataset import Dataset
@@ -67,8 +62,6 @@ from goldline.tokenizing.encoder import Encoder
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
 
-DATABASE_ROLE = "database"
-_MAX_NAME_HINTS = 5
 _GOLD_COLUMNS = ("gold_sql", OTHER_GOLDS_COLUMN, "original_gold_sql")
 
 
@@ -109,9 +102,9 @@ class Sql(Kind):
                     f"{locations.line_of('sql', key)}: the template has no place for {key}. "
                     f"Write {{{{ {variable} }}}} in it, or remove `{key}`."
                 )
-        self._snapshots = Snapshots()
-        self.fields = choose_fields([self._parse_place(address) for address in settings.databases or ()])
-        if not settings.databases:
+        self._databases = RecipeDatabases(settings, locations.folder)
+        self.fields = self._databases.choose_fields()
+        if self._databases.are_scripts:
             self.attachment_field = None
             self.derived_columns = ("database", *self.derived_columns)
         if settings.test_suite:
@@ -137,15 +130,12 @@ class Sql(Kind):
         return record_schema(field.name for field in self.fields)
 
     def limit_workers(self, workers: int) -> int:
-        has_server = any(map(is_server_address, self.settings.databases or ()))
-        return min(workers, MAX_SERVER_WORKERS) if has_server else workers
+        return min(workers, MAX_SERVER_WORKERS) if self._databases.are_on_server else workers
 
     def check_paths(self, cache: Path) -> None:
         settings, locations = self.settings, self.locations
-        for address in settings.databases or ():
-            if not is_remote(address) and not is_server_address(address):
-                with locations.error_context("sql", "databases"):
-                    locate_folder(address, locations.folder, cache)
+        with locations.error_context("sql", "databases"):
+            self._databases.check_paths(cache)
         if settings.corrections and not is_remote(settings.corrections.path):
             with locations.error_context("sql", "corrections"):
                 locate(settings.corrections.path, locations.folder, cache)
@@ -156,8 +146,8 @@ class Sql(Kind):
     def attachments(self, wanted: Sequence[str], cache: Path, progress: Progress) -> list[Attachment]:
         """Attach each database that a question names, with its descriptions, and any corrections file."""
         with self.locations.error_context("sql", "databases"):
-            databases = self._find_databases(wanted, cache, progress)
-            attachments = [self._attach_database(name, location) for name, location in databases.items()]
+            databases = self._databases.find(wanted, cache, progress)
+            attachments = [self._databases.attach(name, location) for name, location in databases.items()]
         if self.settings.descriptions:
             with self.locations.error_context("sql", "descriptions"):
                 opened = {name: Database(location) for name, location in databases.items()}
@@ -178,7 +168,7 @@ class Sql(Kind):
         return attachments
 
     def release(self) -> None:
-        self._snapshots.close()
+        self._databases.release()
 
     def inspect(self, rows: pa.Table, attached: AttachedFiles, cache: Path, encoder: Encoder | None) -> Checked:
         """Apply the corrections, audit each gold query, and generate its test suite. `judge` acts on the findings."""
@@ -187,7 +177,7 @@ class Sql(Kind):
 
         is_audited = marks.is_kept(rows)
         rows = apply_corrections(name_scripts(rows), self._read_corrections(attached))
-        databases = self._get_databases(rows, attached)
+        databases = self._databases.get(rows, attached)
         limits = Limits(**self.settings.limits.model_dump())
         audit = audit_golds(rows, is_audited.to_pylist(), databases, limits, cache)
         hints, has_reasoning = list_hints(rows, self._compile_template()), rows["reasoning"].is_valid()
@@ -275,50 +265,6 @@ class Sql(Kind):
     def prepare_prediction(cls, dataset: Dataset, path: Path, attachments: Sequence[Place]) -> pa.Table:
         return prepare_questions(dataset, path, attachments)
 
-    def _find_databases(
-        self, names: Sequence[str], cache: Path, progress: Progress
-    ) -> dict[str, Path | ServerDatabase]:
-        """Find the named databases in the recipe's folders, archives or servers. A name may mean only one."""
-        settings = self.settings
-        if not settings.databases:
-            return {}
-        if settings.databases_sha256 and len(settings.databases) > 1:
-            raise InputError("databases_sha256 is for one archive, and there are several. Remove it.")
-        places: list[Place] = [
-            ServerAddress.parse(address)
-            if is_server_address(address)
-            else locate_folder(address, self.locations.folder, cache, settings.databases_sha256, progress)
-            for address in settings.databases
-        ]
-        found = locate_databases(places, names)
-        if missing := sorted(set(names) - found.keys()):
-            known = list_available_names(places, list(found))
-            hints = ((name, hint_at_name(name, known)) for name in missing)
-            for name, hint in islice(((name, hint) for name, hint in hints if hint), _MAX_NAME_HINTS):
-                progress.warn(f'There is no database "{name}", so its questions are dropped.{hint}')
-        return found
-
-    def _parse_place(self, address: str) -> Place | str:
-        """Return an entry of `databases` as a server's address, a local path, or else the URL that it is."""
-        if is_server_address(address):
-            return ServerAddress.parse(address)
-        return address if is_remote(address) else self.locations.folder / os.path.expanduser(address)  # noqa: PTH111
-
-    def _attach_database(self, name: str, location: Path | ServerDatabase) -> Attachment:
-        """Attach a SQLite file, or a file that says where a server's database is and identifies its current data."""
-        if isinstance(location, Path):
-            copy = partial(copy_standalone, location)
-            return Attachment(DATABASE_ROLE, name, ".sqlite", list_database_files(location), copy)
-        text = self._snapshots.take(location).to_json()
-        return Attachment(DATABASE_ROLE, name, ServerDatabase.SUFFIX, [], partial(Path.write_text, data=text), text)
-
-    def _get_databases(self, rows: pa.Table, attached: AttachedFiles) -> dict[str, Database]:
-        now = parse_now(self.settings.now)
-        if not self.settings.databases:
-            return list_script_databases(rows, now)
-        files = {name: file for (role, name), file in attached.items() if role == DATABASE_ROLE}
-        return {name: Database.from_stored(file.path, file.digest, now) for name, file in files.items()}
-
     def _copy_corrections(self, file: SourceFile, options: ReadOptions, out: Path) -> None:
         """Copy the corrections file, and read it first so that a mistake in it is reported before the audit starts."""
         with self.locations.error_context("sql", "corrections"):
@@ -329,7 +275,7 @@ class Sql(Kind):
             copy_as_json_lines(file.path, file.name, options, out, ignore_warning)
 
     def _make_prompt_builder(self, rows: pa.Table, attached: AttachedFiles) -> PromptBuilder:
-        databases, descriptions = self._get_databases(rows, attached), read_attached_descriptions(attached)
+        databases, descriptions = self._databases.get(rows, attached), read_attached_descriptions(attached)
         return PromptBuilder(self.settings, self._compile_template(), databases, descriptions)
 
     def _compile_template(self) -> PromptTemplate:
