@@ -50,8 +50,8 @@ class Field:
     """Whether the value may be a list of texts, which is then kept as JSON text."""
     default: str | None = None
     """The value for a record that has none."""
-    advice: str = ""
-    """A sentence that says how to do without this field's column, for a file that lacks it."""
+    missing_message: str = "{}"
+    """What to say about a file that lacks this field's column. `{}` stands for the usual message."""
     identifying: bool = True
     """Whether the value is part of the hash that serves as the id of a record without one."""
     part_of: str | None = None
@@ -113,12 +113,12 @@ def check_columns(seen: Sequence[str], name: str, fields: Sequence[Field], colum
             accepted = " or ".join(_accepted_names(field, columns))
             if isinstance(field.alternative, tuple) and field.name not in columns:
                 accepted += f", and none {' or '.join(field.alternative)}"
-            raise InputError(
-                f"{name}: no column holds the {field.name}: none is called {accepted}. "
+            message = (
+                f"no column holds the {field.name}: none is called {accepted}. "
                 f"The file has: {', '.join(seen)}. Rename a column, or name it in the recipe's source, as in "
                 f"`columns: {{{field.name}: COLUMN}}` (for an audit, --column {field.name}=COLUMN)."
-                + (f" {field.advice}" if field.advice else "")
             )
+            raise InputError(f"{name}: {field.missing_message.format(message)}")
 
 
 def select_fields(records: Records, file: str, fields: Sequence[Field], columns: Mapping[str, str]) -> SelectedFields:

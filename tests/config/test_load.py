@@ -28,7 +28,6 @@ MINIMAL = "name: shop\nkind: sql\nsources: [train.jsonl]\nsql:\n  databases: dat
         (MINIMAL + "where: [\n", "not valid YAML"),
         (MINIMAL.replace("shop", "../up"), r":1: the name becomes a folder"),
         (MINIMAL.replace("kind: sql", "kind: sqll"), r':2: there is no kind "sqll"'),
-        (MINIMAL.partition("sql:")[0], "`sql.databases` is missing"),
         ("", "not a recipe"),
     ],
 )

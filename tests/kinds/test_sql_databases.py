@@ -47,7 +47,7 @@ def test_a_missing_column_or_a_wrong_file_says_what_to_give(shop):
     records = [{"question": "How many?", "query": COUNT}]
     for databases, message in [
         (shop.databases, "give its file or its full address"),
-        (None, "name their databases with `sql.databases` or --databases"),
+        (None, "`sql.databases` is missing"),
         (shop.folder / "typo.sqlite", "does not exist"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -25,13 +25,14 @@ DATABASE_FIELD = Field(
     required=True,
     trimmed=True,
     fallbacks=("db_name",),
-    advice="If all questions are about one database, give its file or its full address as the databases.",
+    missing_message="{} If all questions are about one database, give its file or its full address as the databases.",
 )
 SCRIPT_FIELD = Field(
     SCRIPT_COLUMN,
     required=True,
     fallbacks=("sql_context", "context", "schema", "db_schema", "ddl"),
-    advice="If the records carry no CREATE TABLE statements, name their databases with `sql.databases` or --databases.",
+    missing_message="`sql.databases` is missing. Give it, or --databases, the path of a folder or a SQLite file, or a "
+    "PostgreSQL address.\nWithout that, each record needs its own CREATE TABLE statements, but {}",
 )
 FIELDS = (
     Field("id", ("question_id",)),
