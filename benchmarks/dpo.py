@@ -40,14 +40,15 @@ def run_benchmark(pairs: Path, context: int, epochs: int, store: str) -> bool:
     epoch_margins = [statistics.fmean(margins[n * steps_per_epoch : (n + 1) * steps_per_epoch]) for n in range(epochs)]
     by_epoch = ", ".join(f"{margin:.3f}" for margin in epoch_margins)
     print(f"Train margin over {len(margins)} steps: {margins[0]:.3f} at the first, and by epoch {by_epoch}.")
-    print(format_evaluation(goldline.evaluate(run)))
+    goldline.evaluate(run)
+    print(format_evaluation(run.evaluations()[-1]))
     return epoch_margins[-1] > margins[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pairs", type=Path, default=PAIRS)
-    parser.add_argument("--context", type=int, default=512)
+    parser.add_argument("--context", type=int, default=256)
     parser.add_argument("--epochs", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as store:

@@ -32,10 +32,10 @@ class PreferenceScores:
         return cls(**data)
 
     def format_cells(self) -> TableRow:
-        error = "" if self.margin_error is None else f" (standard error {self.margin_error:.3f})"
+        error = "" if self.margin_error is None else f" (standard error {self.margin_error:.2g})"
         return (
             str(self.accuracy or "all ties"),
-            f"{self.margin:.3f}{error}",
+            f"{self.margin:.3g}{error}",
             f"{self.likelihood_accuracy.accuracy:.1%}",
             f"{self.chosen_loss:.3f}",
             f"{self.rejected_loss:.3f}",
