@@ -41,6 +41,7 @@ class Results:
     suites: Tally = field(default_factory=Tally)
     mutants: Tally = field(default_factory=Tally)
     wrong_edits: Tally = field(default_factory=Tally)
+    rewards: Tally = field(default_factory=Tally)
     right_queries: Tally = field(default_factory=Tally)
 
     def note(self, title: str, *queries: str) -> None:
@@ -87,6 +88,7 @@ def measure_question(queries: Sequence[str], golds: Sequence[Gold], judge: Judge
         results.suites.add("accepted golds", own.suite.databases)
         # A judge passes the gold's own text without running it, so the checker is asked directly.
         results.right_queries.add("accepted golds", judge.checker.examine(own.suite, sql))
+        results.rewards.add("accepted golds", judge.reward(f"{sql}\n-- Another text.", gold))
     if not gold.answer.rows:
         return
 
@@ -136,6 +138,7 @@ def main() -> None:
         with Database.from_reference(f"{arguments.server.rstrip('/')}/{name}", arguments.now).open() as sandbox:
             measure_database(sandbox, questions, results)
     results.suites.show("With a suite")
+    results.rewards.show("Rewarded with 1")
     results.mutants.show("Mutants that pass on the real database, rejected", with_total=True)
     results.wrong_edits.show("Those that aren't known to be harmless, by kind")
     results.right_queries.show("Right queries, rejected or not checked", with_total=True)

@@ -22,6 +22,7 @@ from goldline.gold.parsing.names import NameResolver, Value
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.suites.keys import Place
 from goldline.gold.suites.profile import Profile
+from goldline.gold.suites.values import Format
 
 _OPERATORS: dict[type[exp.Expr], str] = {
     exp.EQ: "=",
@@ -78,7 +79,7 @@ class Demands:
     joins: list[tuple[Place, Place]] = field(default_factory=list)
     """The pairs of columns whose values the query matches, by a join, an IN or a set operation."""
     inequalities: list[tuple[Place, Place]] = field(default_factory=list)
-    """The pairs of columns of which the query asks which is greater."""
+    """The pairs of columns of which the query asks which is greater, or whether their dates are close."""
     null_tested: list[Place] = field(default_factory=list)
     """The columns that the query tests for NULL. `count(column)` is too often a mere habit to be such a test."""
     repeating: list[Place] = field(default_factory=list)
@@ -203,6 +204,8 @@ class _DemandReader:
                 self._add_comparison(value, operator, constant, is_computed=literal is None)
                 if isinstance(node, exp.In) or isinstance(node.parent, exp.Or):
                     self._demands.alternatives += self._locate_all([value])
+            elif dates := self._locate_compared_dates(subject, operand):
+                self._demands.inequalities.append(dates)
             elif operator == "=":
                 outputs = self._resolver.get_output_values(operand) if isinstance(operand, exp.Subquery) else [operand]
                 for output in outputs[:1]:
@@ -212,6 +215,15 @@ class _DemandReader:
             is_direct &= "like" not in operator and literal is not None and self._locate(subject) is not None
         if not is_direct:
             self._add_filter(node)
+
+    def _locate_compared_dates(self, left: exp.Expr, right: exp.Expr) -> tuple[Place, Place] | None:
+        """Return the two date columns of a test such as `date_trunc('month', a) = date_trunc('month', b)`."""
+        sides = [self._locate_all(walk_outside_subqueries(side)) for side in (left, right)]
+        if list(map(len, sides)) != [1, 1] or (self._locate(left) and self._locate(right)):
+            return None
+        (first,), (second,) = sides
+        formats = {self._profile.tables[table].columns[position].domain.format for table, position in (first, second)}
+        return (first, second) if formats == {Format.DATE} and first != second else None
 
     def _add_comparison(self, subject: Value, operator: str, literal: Cell, is_computed: bool) -> None:
         places = self._locate_all([subject])
