@@ -71,9 +71,9 @@ class ShadowSandbox(SuiteSandbox):
     def write_proof(self, names: Collection[str], queries: Sequence[tuple[str, str]]) -> str:
         statements = []
         for title, sql in queries:
-            query = shadow(to_one_line(sql, "postgres"), self._schema, self._tables)
+            query = shadow("\n" + to_one_line(sql, "postgres"), self._schema, self._tables)
             query, _ = self._real.with_connection(query.compile)
-            statements.append(f"-- {title}\n{self._real.freeze_clock(query.sql)};")
+            statements.append(f"-- {title}\n{self._real.freeze_clock(query.sql).strip()};")
         return "\n".join(statements)
 
     def _shadow_and_compile(self, sql: str) -> tuple[ShadowedQuery, Failure | None]:
