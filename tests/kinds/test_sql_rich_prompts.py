@@ -96,6 +96,17 @@ def test_the_least_relevant_descriptions_are_left_out_before_any_table(shop):
     assert "leaves out the descriptions of" in ledger(dataset)["q0"]["detail"]
 
 
+def test_in_a_schema_that_is_too_wide_the_most_relevant_table_is_found_by_its_description_and_keeps_it(shop):
+    make_database(shop.database, "".join(f"CREATE TABLE t{n} (c{n} INT /* Number {n}. */);" for n in range(100)))
+    make_database(shop.database, "CREATE TABLE zz (v INT /* Refunds in cents. */); INSERT INTO zz VALUES (5);")
+    records = [question("What do refunds add up to?", "SELECT sum(v) FROM zz")]
+    dataset = shop.build(records, sql={"descriptions": True}, tokenizer={"train": 400, "context": 256})
+    (row,) = dataset.rows("train").to_pylist()
+    assert "zz (v int /* Refunds in cents. */)" in row["request"]
+    assert row["request"].count("/*") < row["request"].count("CREATE") < 100
+    assert len(dataset.examples("train")[0].prompt) <= 256 - 64
+
+
 def test_a_postgres_prompt_names_its_dialect(shop, postgres):
     address = postgres.create("CREATE TABLE t (a text); INSERT INTO t VALUES ('Elm'); COMMENT ON COLUMN t.a IS 'Town.'")
     record = {"question": "How many in elm?", "db_id": address.rpartition("/")[2], "query": "SELECT count(*) FROM t"}

@@ -108,7 +108,8 @@ class PromptBuilder:
     def fit(self, question: Question, encoder: Encoder, thinking: bool = False) -> FittedPrompt:
         """Build a prompt that leaves room for the answer. `thinking` says whether the model is to reason first.
 
-        The least relevant tables lose their descriptions first. If that isn't enough, they are left out, down to one.
+        The least relevant tables lose their descriptions first. If that isn't enough, they are left out, down to one,
+        and half of the room goes to the most relevant tables with their descriptions.
         """
         answer_tokens = self._settings.answer_tokens or min(MAX_DEFAULT_ANSWER_TOKENS, encoder.context // 4)
         max_tokens = encoder.context - answer_tokens
@@ -133,11 +134,16 @@ class PromptBuilder:
         tables = schema.rank_tables(_join_texts(question), {value.table.name for value in values})
         guess = self._guess_table_count(schema, tables, encoder, max_tokens - len(build(0, 0).prompt.ids))
         count = _find_largest_count(total, guess, is_too_long)
-        if count < total:
-            return build(max(count, 1), 0)
         if not schema.descriptions.tables:
-            return build(total, 0)
-        return build(total, _find_largest_count(total, total // 2, partial(is_too_long, total)))
+            return build(max(count, 1), 0)
+        if count == total:
+            return build(total, _find_largest_count(total, total // 2, partial(is_too_long, total)))
+        half_full = (len(build(0, 0).prompt.ids) + max_tokens) // 2
+        described = _find_largest_count(
+            count, count // 4, lambda first: len(build(first, first).prompt.ids) > half_full
+        )
+        count = _find_largest_count(count, described + count // 2, lambda shown: is_too_long(shown, described))
+        return build(max(count, 1), described)
 
     def _guess_table_count(self, schema: SchemaText, tables: Sequence[str], encoder: Encoder, max_tokens: int) -> int:
         """Return how many of the first tables fit, if each takes as many tokens as its line does alone."""

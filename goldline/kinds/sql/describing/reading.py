@@ -52,7 +52,8 @@ def read_entries(file: DescriptionFile, warn: Warn) -> list[Entry]:
         entries = _read_nested(path)
     else:
         entries = list(_read_table(path, warn))
-    return [entry for entry in entries if entry.text.strip()]
+    # JSON can hold half of a surrogate pair, which no tokenizer takes.
+    return [Entry(names, text.encode(errors="replace").decode()) for names, text in entries if text.strip()]
 
 
 def _read_bird_file(path: Path, table: str, warn: Warn) -> Iterator[Entry]:
