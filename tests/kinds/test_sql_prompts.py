@@ -110,9 +110,12 @@ def test_a_wide_schema_keeps_as_many_tables_as_fit_and_is_never_tokenized_whole(
     make_database(shop.databases / "wide.db", "".join(f"CREATE TABLE t{n} (a INT);" for n in range(100, 400)))
     lengths = []
     tokenize = Encoder.ids
-    monkeypatch.setattr(
-        Encoder, "ids", lambda self, text, **options: lengths.append(len(text)) or tokenize(self, text, **options)
-    )
+
+    def record_length(self, text, preceding=""):
+        lengths.append(len(text))
+        return tokenize(self, text, preceding)
+
+    monkeypatch.setattr(Encoder, "ids", record_length)
     questions = [question("t399" + "?" * n, "SELECT count(*) + 1 FROM t399", id=f"q{n}", db_id="wide") for n in (1, 60)]
     dataset = shop.build(questions, tokenizer=BYTE_TOKENIZER | {"context": 512}, sql={"answer_tokens": 100})
     for row in range(2):
