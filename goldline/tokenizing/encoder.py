@@ -171,7 +171,7 @@ class Encoder:
     @cached_property
     def spans(self) -> SpanTokenizer:
         """The bulk tokenizer for rendered conversations, which also finds the tokens of spans of their text."""
-        return SpanTokenizer(self._tokenizer, self.vocabulary.files[TOKENIZER_FILE], self.ids, _ESCAPE)
+        return SpanTokenizer(self.vocabulary, self.ids, _ESCAPE)
 
     @cached_property
     def documents(self) -> DocumentTokenizer:

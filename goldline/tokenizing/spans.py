@@ -19,6 +19,7 @@ from tokenizers import Tokenizer
 
 from goldline.arrays import TextBuffer, count_shared_prefix, offsets_from_lengths
 from goldline.tokenizing.fast import FastTokenizer, UnsupportedTokenizerError
+from goldline.tokenizing.vocabulary import TOKENIZER_FILE, Vocabulary
 from goldline.tokenizing.windows import Span
 
 FAST_FROM_CHARACTERS = 500_000
@@ -50,12 +51,11 @@ class MarkedIds:
 class SpanTokenizer:
     """Tokenizes many marked texts at once, with gigatoken wherever that gives the ids of the `tokenizers` library."""
 
-    def __init__(
-        self, tokenizer: Tokenizer, tokenizer_json: str, encode_shielded: Callable[[str], list[int]], escape: str
-    ) -> None:
+    def __init__(self, vocabulary: Vocabulary, encode_shielded: Callable[[str], list[int]], escape: str) -> None:
         """Create the tokenizer. A text that has the `escape` character is tokenized by `encode_shielded`."""
-        self._tokenizer = tokenizer
-        self._tokenizer_json = tokenizer_json
+        self._tokenizer = vocabulary.tokenizer()
+        self._tokenizer.post_processor = None  # It may trim spaces from the offsets of tokens.
+        self._tokenizer_json = vocabulary.files[TOKENIZER_FILE]
         self._encode_shielded = encode_shielded
         self._escape = escape
         self._uses_fast = False
