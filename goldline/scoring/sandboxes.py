@@ -80,7 +80,7 @@ def read_scripts(dataset: Dataset) -> dict[str, str]:
     """Return the scripts that a dataset's rows carry, by name. There are none if it has databases of its own."""
     if dataset.manifest.find_files("database"):
         return {}
-    scripts = {}
+    scripts: dict[str, str] = {}
     for path in dataset.paths("rows"):
         rows = pq.ParquetFile(path).read(["database", SCRIPT_COLUMN]).to_pylist()
         scripts |= {row["database"]: row[SCRIPT_COLUMN] for row in rows if row.get(SCRIPT_COLUMN)}

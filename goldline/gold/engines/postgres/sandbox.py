@@ -131,7 +131,8 @@ class PostgresSandbox(Sandbox):
             rows = self.run(sql, max_rows=MAX_SAMPLED_ROWS).rows
         except QueryError:
             return []
-        return [value for (value,) in dict.fromkeys(rows) if value is not None][:count]
+        values: list[Cell] = [value for (value,) in dict.fromkeys(rows) if value is not None]
+        return values[:count]
 
     def check_may_run_predictions(self) -> None:
         if self._objects.is_superuser and os.environ.get(SUPERUSER_VARIABLE) != "1":
