@@ -1,5 +1,6 @@
 """Audit the gold SQL of a set of questions, without a recipe. This serves `goldline.audit` and `goldline audit`."""
 
+import json
 import os
 import tempfile
 from collections import Counter, defaultdict
@@ -18,6 +19,7 @@ from goldline.commands.audit_options import AuditOptions, make_options
 from goldline.engine import marks
 from goldline.errors import InputError, format_count
 from goldline.files import sha256_of
+from goldline.gold.alternatives import read_other_golds
 from goldline.gold.answers import Answer
 from goldline.gold.audit import build_findings_table
 from goldline.gold.databases import list_database_files
@@ -340,7 +342,9 @@ def list_replacements(result: AuditResult, options: AuditOptions) -> dict[int, l
     names = {field.name: field.column_names for field in FIELDS}
     names |= {field: (normalize_name(column),) for field, column in options.columns.items()}
     cleared = [Replacement(names[field], None) for field in ("gold_answer", "reasoning")]
-    corrected = result.questions.filter(result.questions["is_corrected"]).select(["position", "gold_sql"])
-    return {
-        row["position"]: [Replacement(names["gold_sql"], row["gold_sql"]), *cleared] for row in corrected.to_pylist()
-    }
+    changes = {}
+    for row in result.questions.filter(result.questions["is_corrected"]).to_pylist():
+        others = [other.sql for other in read_other_golds(row["other_golds"])]
+        gold = json.dumps([row["gold_sql"], *others], ensure_ascii=False) if others else row["gold_sql"]
+        changes[row["position"]] = [Replacement(names["gold_sql"], gold), *cleared]
+    return changes

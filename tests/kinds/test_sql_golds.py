@@ -1,12 +1,15 @@
 """Questions with several equally right gold queries, from the audit to the reward."""
 
+import json
+
 import pytest
 
 import goldline
+from goldline.gold.alternatives import expand_gold
 from goldline.loaders.prompts import prompt_table
 from goldline.scoring.execution import ExecutionScorer
 from goldline.training.evaluation.sql import load_held_out_questions
-from tests.shop import Shop, ledger, outcomes, question, valid_questions
+from tests.shop import Shop, invoke_cli, ledger, outcomes, question, valid_questions
 
 OAK = "SELECT {} FROM customers WHERE town = 'Oak'"
 NAMES, IDS, BOTH = OAK.format("name"), OAK.format("id"), OAK.format("name, id")
@@ -77,6 +80,14 @@ def test_a_faulty_gold_is_reported_and_costs_the_question_only_if_all_are(shop):
     ]
     assert "no such column: nope" in result.findings["detail"][0].as_py()
     assert result.questions["reason"].to_pylist()[:3] == [None, None, "empty"]
+
+
+def test_a_correction_may_give_several_golds_and_the_rewritten_file_has_them_all(shop):
+    questions = shop.write("questions.jsonl", [question("Who lives in Oak?", ["SELECT nope", EMPTY], id="oak")])
+    corrections = shop.write("corrections.jsonl", [{"id": "oak", "gold_sql": [NAMES, IDS]}])
+    out = shop.folder / "out.jsonl"
+    invoke_cli("audit", questions, "--databases", shop.database, "--corrections", corrections, "--out", out)
+    assert expand_gold(json.loads(out.read_text())["query"]) == [NAMES, IDS]
 
 
 def test_db_name_and_instructions_are_read_unless_the_usual_columns_are_there(shop):
