@@ -75,7 +75,7 @@ def predict(
     database: Annotated[
         str | None, Option(metavar="NAME", help="Treat INPUT as one question about this database.")
     ] = None,
-    text: Annotated[bool, Option("--text", help="Treat INPUT as one text to continue or to label.")] = False,
+    text: Annotated[bool, Option("--text", help="Treat INPUT as one text to continue, label or answer.")] = False,
     databases: Annotated[
         list[str] | None,
         Option(metavar="DIR", help="A folder or a postgresql:// address. Repeatable. Default: the dataset's own."),
@@ -106,14 +106,14 @@ def predict(
     from goldline.sources.readers.options import ReadOptions
     from goldline.store.runs import Run
 
+    run = Run.open(address)
     inputs: Path | list[dict[str, str]]
     if database:
         inputs = [{"question": model_input, "database": database}]
     elif text:
-        inputs = [{"text": model_input}]
+        inputs = [{"question" if run.dataset().manifest.kind == "sql" else "text": model_input}]
     else:
         inputs = Path(model_input)
-    run = Run.open(address)
     settings = EvaluateSettings(
         max_new_tokens=max_new_tokens, batch_size=batch_size, samples=samples, temperature=temperature, seed=seed
     )

@@ -123,8 +123,9 @@ def test_the_verl_export_has_the_scripts_databases(scripts, tmp_path):
 
 
 def test_a_new_question_brings_its_own_script(scripts, shop):
-    path = shop.write("new.jsonl", [{"question": "Who came?", "context": VISITS}])
-    (new,) = Sql.prepare_prediction(scripts, path, []).to_pylist()
+    path = shop.write("new.jsonl", [{"question": "Who came?", "context": script} for script in (VISITS, "CREATE")])
+    new, broken = Sql.prepare_prediction(scripts, path, []).to_pylist()
+    assert "fails in SQLite" in broken["problem"]
     assert "CREATE TABLE visits" in scripts.tokenizer().decode(new["prompt_ids"])
 
 

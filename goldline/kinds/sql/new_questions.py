@@ -9,9 +9,10 @@ from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.engine.user_columns import PREFIX
 from goldline.errors import InputError
+from goldline.gold.clock import SANDBOX_TIME
 from goldline.gold.databases import hint_at_name
 from goldline.gold.engines.database import Database, Place, locate_databases
-from goldline.gold.engines.scripts import SCRIPT_COLUMN
+from goldline.gold.engines.scripts import SCRIPT_COLUMN, Script, ScriptError
 from goldline.gold.prompting.descriptions import Descriptions
 from goldline.kinds.fields import normalize_name, read_fields
 from goldline.kinds.sql.describing.loading import has_comments, load_descriptions
@@ -60,7 +61,7 @@ def prepare_questions(
     descriptions = _gather_descriptions(dataset, description_paths, databases, warn) if settings.descriptions else {}
 
     problems = [
-        problem or (None if name in databases else _explain_missing_database(name, stored_names))
+        problem or _find_database_problem(name, databases.get(name), stored_names)
         for name, problem in zip(names, questions["problem"].to_pylist(), strict=True)
     ]
     prompts: list[list[int]] = [[] for _ in names]
@@ -96,8 +97,16 @@ def _find_databases(dataset: Dataset, places: Sequence[Place], questions: pa.Tab
     return {file.label: get_database(dataset, file.label) for file in stored if file.label in wanted}
 
 
-def _explain_missing_database(name: str, stored_names: Sequence[str]) -> str:
-    return f'there is no database "{name}".{hint_at_name(name, stored_names)} Name its folder with --databases'
+def _find_database_problem(name: str, database: Database | None, stored_names: Sequence[str]) -> str | None:
+    """Return why a question can't be asked about its database: it is missing, or its script is broken."""
+    if database is None:
+        return f'there is no database "{name}".{hint_at_name(name, stored_names)} Name its folder with --databases'
+    if isinstance(database.location, Script):
+        try:
+            database.location.run(database.now or SANDBOX_TIME).close()
+        except ScriptError as error:
+            return str(error).removesuffix(".")
+    return None
 
 
 def _gather_descriptions(
