@@ -1,7 +1,6 @@
-"""Load the model that a run starts from, pretrained or from scratch, and save and reload the one that it ends with."""
+"""Load the model that a run starts from, pretrained or from scratch, and reload the one that it ends with."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,10 +15,12 @@ from goldline.store.dataset import Dataset
 from goldline.store.model_files import local_model_path
 from goldline.store.runs import Run
 from goldline.training.devices import choose_device, exclusive_use_of_torch
-from goldline.training.models import encoders, lora
+from goldline.training.models import encoders, experts, lora
 from goldline.training.models.configs import make_config
 from goldline.training.models.errors import explain_load_errors
+from goldline.training.models.multimodal import freeze_other_modalities
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
+from goldline.training.models.saving import save_model as save_model
 from goldline.training.objectives.hints import make_hint_generator
 
 
@@ -49,6 +50,7 @@ def load_starting_model(
     if settings.from_scratch:
         model = _build_from_scratch(settings, dataset.manifest.tokenizer, context)
         _check_context(model, context)
+        _prepare_for_training(model, settings, progress)
         return LoadedModel(model, commit=None, vocabulary={})
 
     source = _model_source(settings, dtype)
@@ -66,6 +68,7 @@ def load_starting_model(
     _check_vocabulary(source.name, loaded, dataset)
     if not loaded.vocabulary:
         progress.warn(f"{source.name} comes with no tokenizer, so it can't be checked against the dataset's tokenizer.")
+    _prepare_for_training(loaded.model, settings, progress)
     return loaded
 
 
@@ -84,16 +87,8 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
         else:
             model = load_pretrained(_model_source(settings, torch.bfloat16)).model
         _check_context(model, context)
-
-
-def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
-    """Save the model for `from_pretrained`, with the dataset's tokenizer and stop tokens."""
-    tokenizer = dataset.manifest.tokenizer
-    if model.can_generate():
-        model.generation_config.eos_token_id = tokenizer.stop_ids
-        model.generation_config.pad_token_id = tokenizer.pad_id
-    model.save_pretrained(folder)
-    dataset.save_tokenizer(folder)
+        if settings.lora:
+            lora.check_targets(model, settings.lora)
 
 
 def load_final_model(run: Run) -> PreTrainedModel:
@@ -128,6 +123,19 @@ def _model_source(settings: TrainSettings, dtype: torch.dtype) -> ModelSource:
     )
 
 
+def _prepare_for_training(model: PreTrainedModel, settings: TrainSettings, progress: Progress) -> None:
+    """Freeze what text can't train, and say where the settings do less for this model than one would expect."""
+    freeze_other_modalities(model)
+    if settings.lora and settings.lora.nf4:
+        lora.warn_if_little_is_quantized(model, progress)
+    is_next_token = settings.objective in ("pretrain", "sft")
+    if is_next_token and experts.can_have_router_loss(model) and not experts.has_router_loss(model):
+        progress.log(
+            "The router's load-balancing loss is off in this model's configuration. To add it to the loss, set "
+            "`train.overrides.output_router_logits` to true."
+        )
+
+
 def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
     """Build a model with random weights. Without a tokenizer, the model serves only to check the architecture."""
     defaults: dict[str, Any] = {
@@ -144,7 +152,7 @@ def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | N
         pad_id = tokenizer.pad_id if tokenizer else 0
         defaults |= {"model_type": "bert", "pad_token_id": pad_id, "cls_token_id": None, "sep_token_id": None}
     config = make_config("`train.model`", defaults, settings.architecture, SILENT)
-    if tokenizer and config.vocab_size < tokenizer.vocab_size:
+    if tokenizer and config.get_text_config().vocab_size < tokenizer.vocab_size:
         raise ModelError(f"`vocab_size` is below the tokenizer's {tokenizer.vocab_size:,}. Remove it.")
 
     with explain_load_errors(f"{config.model_type}, from scratch", "Check the fields of `train.model`."):
@@ -153,8 +161,10 @@ def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | N
             model_class = encoders.configure_classifier("train.model", config)
             config.update({"label_similarity": settings.label_similarity})
         model: PreTrainedModel = model_class.from_config(config)
-        if tokenizer is None:
+        # Routing depends on values, which the meta device doesn't have.
+        if tokenizer is None and not experts.has_experts(model):
             model(torch.zeros((1, 1), dtype=torch.long))  # Sizes that don't fit each other fail only in a forward pass.
+    experts.prepare_experts(model)
     return model
 
 

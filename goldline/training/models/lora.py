@@ -1,5 +1,6 @@
 """Add LoRA adapters with peft and merge them back, optionally on a base model quantized to four bits (QLoRA)."""
 
+import re
 from importlib.util import find_spec
 from typing import Any
 
@@ -7,10 +8,14 @@ import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import ModelError
+from goldline.progress import Progress
 from goldline.schemas.train import LoraSettings
+from goldline.training.models.multimodal import find_other_modalities
 
 _NF4_BLOCK_SIZE = 64
 """The number of weights that share one scale in NF4 quantization."""
+_FUSED_MAMBA_LAYERS = ("conv1d", "x_proj", "dt_proj", "out_proj")
+"""Mamba's kernels read these layers' weights without calling the layers, so they would skip an adapter."""
 
 
 def check_installed(settings: LoraSettings) -> None:
@@ -21,26 +26,59 @@ def check_installed(settings: LoraSettings) -> None:
         raise ModelError("`train.lora.nf4` needs bitsandbytes. Install it, or Goldline with its `qlora` extra.")
 
 
+def check_targets(model: PreTrainedModel, settings: LoraSettings) -> None:
+    """Raise if one of `settings.targets` matches no layer of the model that can have an adapter."""
+    excluded = _find_excluded_modules(model)
+    for target in settings.targets or ():
+        matches = {name for name, _ in model.named_modules() if f".{name}".endswith(f".{target}")}
+        if matches - excluded:
+            continue
+        layer_names = ", ".join(sorted({name.rpartition(".")[2] for name in _linear_layers(model)}))
+        if matches:
+            raise ModelError(
+                f'`train.lora.targets`: training on text would never run an adapter on "{target}". '
+                f"Choose from: {layer_names}."
+            )
+        raise ModelError(f'`train.lora.targets`: the model has no "{target}". It has: {layer_names}.')
+
+
 def add_adapters(model: PreTrainedModel, settings: LoraSettings, seed: int) -> Any:
     """Freeze the model and add adapters to it, in place. Returns peft's wrapper, which can save or merge them."""
     check_installed(settings)
     import peft
 
-    for target in settings.targets or ():
-        if not any(f".{name}".endswith(f".{target}") for name, _ in model.named_modules()):
-            layer_names = sorted({name.rpartition(".")[2] for name in _linear_layers(model)})
-            raise ModelError(f'`train.lora.targets`: the model has no "{target}". It has: {", ".join(layer_names)}.')
+    check_targets(model, settings)
     torch.manual_seed(seed)
     config = peft.LoraConfig(
         r=settings.rank,
         lora_alpha=settings.alpha or 2 * settings.rank,
         lora_dropout=settings.dropout,
         target_modules=list(settings.targets) if settings.targets else "all-linear",
+        exclude_modules=sorted(_find_excluded_modules(model)) or None,
         # GPT-2's Conv1D layers store their weights transposed.
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         task_type="CAUSAL_LM",
     )
-    return peft.get_peft_model(model, config)
+    try:
+        return peft.get_peft_model(model, config)
+    except ValueError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise ModelError(
+            f"peft can't add adapters to this model: {cause}\nName other layers in `train.lora.targets`."
+        ) from error
+
+
+def warn_if_little_is_quantized(model: PreTrainedModel, progress: Progress) -> None:
+    """Warn if NF4 would leave most of the weights outside the embeddings as they are, as in a mixture of experts."""
+    quantized_count = sum(layer.weight.numel() for layer in _linear_layers(model).values())
+    # transformers keeps a layer's experts in one tensor with three dimensions, which bitsandbytes has no layer for.
+    expert_count = sum(weight.numel() for name, weight in model.named_parameters() if "experts" in name and weight.ndim == 3)
+    if expert_count > quantized_count:
+        share = quantized_count / sum(weight.numel() for weight in model.parameters())
+        progress.warn(
+            f"`train.lora.nf4` quantizes only {share:.0%} of this model's weights, because it can't quantize experts. "
+            "It saves little memory, so consider removing it."
+        )
 
 
 def quantize_to_nf4(model: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> None:
@@ -95,10 +133,20 @@ def merge_adapters(base: PreTrainedModel, trained: PreTrainedModel, settings: Lo
 
 
 def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Linear]:
-    """Return every linear layer except the output head, by name."""
+    """Return the linear layers that can be adapted or quantized, by name. The output head is not one of them."""
     head = model.get_output_embeddings()
+    excluded = _find_excluded_modules(model)
     return {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear) and module is not head
+        if isinstance(module, torch.nn.Linear) and module is not head and name not in excluded
     }
+
+
+def _find_excluded_modules(model: PreTrainedModel) -> set[str]:
+    """Return the names of the modules that a forward pass on text doesn't call."""
+    excluded = set(find_other_modalities(model))
+    for name, module in model.named_modules():
+        if re.search("Mamba.*(Mixer|Layer)|H1Mixer", type(module).__name__) and hasattr(module, "A_log"):
+            excluded.update(f"{name}.{layer}" for layer in _FUSED_MAMBA_LAYERS if hasattr(module, layer))
+    return excluded

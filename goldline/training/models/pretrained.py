@@ -4,7 +4,6 @@ Loading is strict. Where transformers would fill a missing or misshapen tensor w
 extra one, this raises an error that names the tensor.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,8 +19,8 @@ from goldline.errors import ModelError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.store.model_files import find_weight_files, local_model_path, model_hash
-from goldline.training.models import encoders
-from goldline.training.models.configs import make_config
+from goldline.training.models import encoders, experts
+from goldline.training.models.configs import make_config, read_config_json
 from goldline.training.models.errors import explain_load_errors, raise_if_hub_outage
 from goldline.training.models.weights import apr
 from goldline.training.models.weights.content import WeightsFile, deinterleave_rotary
@@ -90,7 +89,7 @@ def load_pretrained(source: ModelSource, progress: Progress = SILENT) -> LoadedM
 def _load_folder(source: ModelSource, folder: Path, commit: str, progress: Progress) -> LoadedModel:
     """Load a model in transformers' own layout. `folder` is the local folder that has its config.json."""
     _check_no_base(source)
-    config = make_config(source.name, _read_config_json(folder), source.overrides or {}, progress)
+    config = make_config(source.name, read_config_json(folder), source.overrides or {}, progress)
     model = _load_strictly(source.name, config, source)
     return LoadedModel(model, commit, _read_vocabulary(source.name, source.revision))
 
@@ -112,7 +111,7 @@ def _load_single_file(weights: WeightsFile, path: Path, source: ModelSource, pro
     _check_no_base(source)
     fields = dict(weights.config_fields)
     if path.suffix != ".gguf":
-        fields |= _read_config_json(path.parent)
+        fields |= read_config_json(path.parent)
 
     tensors = weights.tensors
     if _EMBEDDINGS in tensors:
@@ -196,6 +195,7 @@ def _load_strictly(
         )
     model, loading_info = result
     _check_loading_info(model_name, model, loading_info, source.is_encoder)
+    experts.prepare_experts(model)
     return model
 
 
@@ -243,13 +243,6 @@ def _check_no_base(source: ModelSource) -> None:
         raise ModelError(
             f'"{source.name}" is a whole model, and `train.base` is for a delta file. Remove `train.base`.'
         )
-
-
-def _read_config_json(folder: Path) -> dict[str, Any]:
-    """Return the fields in the folder's config.json, or none if it has no such file."""
-    path = folder / "config.json"
-    with explain_load_errors(str(path), "Fix the file."):
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
 
 
 def _read_vocabulary(model_name: str, revision: str | None) -> dict[int, str]:
