@@ -34,6 +34,7 @@ from goldline.schemas.provenance import Provenance
 from goldline.schemas.tables import REJECTED, REJECTED_TYPE, SEQUENCES
 from goldline.store.layout import PROVENANCE_FOLDER, DatasetFolder, parse_address
 from goldline.store.notebook import render_summary
+from goldline.store.tokenizer_files import make_config_generic
 from goldline.store.upload import check_file, file_location
 
 if TYPE_CHECKING:
@@ -246,6 +247,7 @@ class Dataset:
         folder.mkdir(parents=True, exist_ok=True)
         for file in self.manifest.find_files("tokenizer"):
             shutil.copyfile(self.path(file), folder / Path(file.label).name)
+        make_config_generic(folder)
 
     def settings(self, section: str) -> dict[str, Any]:
         """Return one section, such as `sql`, of the recipe that the dataset was built with; empty if it has none."""

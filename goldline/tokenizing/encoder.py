@@ -150,10 +150,10 @@ class Encoder:
 
     @cached_property
     def stop_ids(self) -> list[int]:
-        """The ids that end a reply: that of `stop_text`, and then those that end a tool call or a text, if others."""
+        """The ids that end a reply: that of `stop_text`, and then any others that end a call, a text or generation."""
         call_endings = self._special_token_pattern.findall(self.traits.call_ending)
-        tokens = dict.fromkeys([self.stop_text, *call_endings, self._special_tokens["eos_token"]])
-        return [self._token_id(token) for token in tokens]
+        tokens = [self.stop_text, *call_endings, self._special_tokens["eos_token"], *self.vocabulary.stop_tokens]
+        return [self._token_id(token) for token in dict.fromkeys(tokens)]
 
     @cached_property
     def chat(self) -> ChatTemplate:

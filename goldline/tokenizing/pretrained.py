@@ -10,18 +10,13 @@ from tokenizers import Tokenizer
 
 from goldline.errors import HubOutage, ModelError, describe_outage
 from goldline.locations.cache_entries import is_intact_hub_file
-from goldline.tokenizing.vocabulary import (
-    CONFIG_FILE,
-    GENERIC_TOKENIZER_CLASS,
-    TEMPLATE_FILE,
-    TOKENIZER_FILE,
-    Vocabulary,
-    serialize_tokenizer,
-)
+from goldline.store.tokenizer_files import CONFIG_FILE, GENERIC_TOKENIZER_CLASS, STOP_TOKENS_KEY, TOKENIZER_FILE
+from goldline.tokenizing.vocabulary import TEMPLATE_FILE, Vocabulary, serialize_tokenizer
 
 _SPECIAL_TOKENS_FILE = "special_tokens_map.json"
 _MODEL_CONFIG_FILE = "config.json"
-_FILE_NAMES = (TOKENIZER_FILE, CONFIG_FILE, TEMPLATE_FILE, _SPECIAL_TOKENS_FILE, _MODEL_CONFIG_FILE)
+_GENERATION_FILE = "generation_config.json"
+_FILE_NAMES = (TOKENIZER_FILE, CONFIG_FILE, TEMPLATE_FILE, _SPECIAL_TOKENS_FILE, _MODEL_CONFIG_FILE, _GENERATION_FILE)
 
 _COMMON_SPECIAL_TOKENS = {
     "eos_token": ("<eos>", "</s>", "<|endoftext|>", "<|end_of_text|>", "[EOS]", "[SEP]"),
@@ -90,6 +85,7 @@ def _read_vocabulary(origin: str, paths: Mapping[str, Path], chat_template: str 
         config = _read_json(paths.get(CONFIG_FILE))
         special_tokens_map = _read_json(paths.get(_SPECIAL_TOKENS_FILE))
         model_config = _read_json(paths.get(_MODEL_CONFIG_FILE))
+        generation_config = _read_json(paths.get(_GENERATION_FILE))
     except Exception as error:  # tokenizers raises no more specific class.
         raise ModelError(f"{origin}: the tokenizer can't be read ({error}). Save or download it again.") from error
 
@@ -113,6 +109,8 @@ def _read_vocabulary(origin: str, paths: Mapping[str, Path], chat_template: str 
             f"{origin}: the tokenizer has no end token, so a model could not learn to stop. "
             f"Name one of its tokens as `eos_token` in {CONFIG_FILE}, or choose another tokenizer."
         )
+    if stop_tokens := _find_other_stop_tokens(tokenizer, generation_config, config["eos_token"]):
+        config[STOP_TOKENS_KEY] = stop_tokens
     files = serialize_tokenizer(tokenizer, config, chat_template or saved_template)
     return Vocabulary(files, max_length=_find_max_length(config, model_config))
 
@@ -129,6 +127,17 @@ def _find_max_length(config: Mapping[str, Any], model_config: Mapping[str, Any])
         model_config.get("n_positions"),
     ]
     return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+
+def _find_other_stop_tokens(tokenizer: Tokenizer, generation_config: Mapping[str, Any], eos_token: str) -> list[str]:
+    """Return the tokens besides `eos_token` at which a model's generation settings stop.
+
+    Only added tokens count. Any other id is a default of the model's type, and would stop at an ordinary word.
+    """
+    stop_ids = generation_config.get("eos_token_id")
+    stop_ids = stop_ids if isinstance(stop_ids, list) else [stop_ids]
+    added_tokens = sorted(tokenizer.get_added_tokens_decoder().items())
+    return [token.content for token_id, token in added_tokens if token_id in stop_ids and token.content != eos_token]
 
 
 def _find_special_tokens(

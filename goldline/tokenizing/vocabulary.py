@@ -11,15 +11,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from goldline.errors import InputError
 from goldline.schemas.manifest import fingerprint
+from goldline.store.tokenizer_files import CONFIG_FILE, GENERIC_TOKENIZER_CLASS, STOP_TOKENS_KEY
+from goldline.store.tokenizer_files import TOKENIZER_FILE as TOKENIZER_FILE
 from goldline.tokenizing.chat import DEFAULT_TEMPLATE, ChatTemplate
 from goldline.tokenizing.traits import TemplateTraits
 
-TOKENIZER_FILE = "tokenizer.json"
-CONFIG_FILE = "tokenizer_config.json"
 TEMPLATE_FILE = "chat_template.jinja"
-
-GENERIC_TOKENIZER_CLASS = "PreTrainedTokenizerFast"
-"""The class with which transformers loads a tokenizer whose configuration names no other."""
 
 TRAINED_SPECIAL_TOKENS = {"pad_token": "<pad>", "bos_token": "<bos>", "eos_token": "<eos>", "unk_token": "<unk>"}
 """The special tokens of a tokenizer that Goldline trains. They have the ids 0 to 3."""
@@ -53,6 +50,11 @@ class Vocabulary:
         """The text of each special token by its role, such as `{"eos_token": "</s>"}`."""
         config = json.loads(self.files[CONFIG_FILE])
         return {key: value for key, value in config.items() if key.endswith("_token") and isinstance(value, str)}
+
+    @property
+    def stop_tokens(self) -> list[str]:
+        """The tokens besides the EOS token at which its model's `generation_config.json` says to stop."""
+        return list(json.loads(self.files[CONFIG_FILE]).get(STOP_TOKENS_KEY, ()))
 
     def tokenizer(self) -> Tokenizer:
         """Load a new `Tokenizer`, which the caller is free to modify."""

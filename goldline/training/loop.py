@@ -32,7 +32,8 @@ from goldline.training.checkpoints import Checkpoint
 from goldline.training.distributed import Distributed, init_distributed
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
-from goldline.training.models.loading import load_starting_model, save_model
+from goldline.training.models.loading import load_starting_model
+from goldline.training.models.saving import rehearse_saving, save_model
 from goldline.training.objectives.protocol import Objective
 from goldline.training.steps import make_optimizer
 from goldline.training.trainer import Trainer
@@ -152,6 +153,8 @@ def _train_run(
         settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype
     )
     model = loaded.model
+    if distributed.is_main:
+        rehearse_saving(model, dataset, run.path)
     peft_model = _prepare_model(model, settings, distributed.device)
 
     parent = parent_checkpoint.run if parent_checkpoint else None

@@ -9,7 +9,8 @@ from goldline.schemas.train import TrainSettings
 from goldline.training import steps
 from goldline.training.distributed import Distributed
 from goldline.training.loop import make_objective
-from goldline.training.models.loading import load_starting_model, save_model
+from goldline.training.models.loading import load_starting_model
+from goldline.training.models.saving import save_model
 from goldline.training.objectives.protocol import Batch
 from tests.shop import TINY_MODEL
 

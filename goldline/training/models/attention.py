@@ -8,6 +8,8 @@ from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
+from goldline.training.models.configs import shortest_attention_window
+
 _MASKLESS_SDPA = "goldline_causal"
 AttentionInterface.register(_MASKLESS_SDPA, sdpa_attention_forward)
 
@@ -43,9 +45,7 @@ def needs_no_mask(model: PreTrainedModel) -> bool:
 
 def has_full_attention(model: PreTrainedModel, length: int) -> bool:
     """Return whether every layer attends over `length` tokens, with no shorter sliding window or attention chunk."""
-    config = model.config.get_text_config()
-    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
-    return all(window >= length for window in windows if window)
+    return (shortest_attention_window(model.config) or length) >= length
 
 
 def packed_causal_mask(positions: Tensor, dtype: torch.dtype) -> dict[str, Tensor]:

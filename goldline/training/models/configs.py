@@ -18,7 +18,13 @@ from goldline.training.models.errors import explain_load_errors
 REQUIRED_SIZES = ("hidden_size", "num_attention_heads", "num_hidden_layers", "intermediate_size", "vocab_size")
 _REPORTED_DEFAULTS = ("rope_theta", "max_position_embeddings", "rms_norm_eps")
 """Fields that a model normally sets. With a wrong value it still loads, so using the default gets a message."""
-_WINDOW_FIELDS = ("sliding_window", "sliding_window_size", "window_size", "attention_window_size", "attention_chunk_size")
+_WINDOW_FIELDS = (
+    "sliding_window",
+    "sliding_window_size",
+    "window_size",
+    "attention_window_size",
+    "attention_chunk_size",
+)
 
 
 def read_config_json(folder: Path) -> dict[str, Any]:

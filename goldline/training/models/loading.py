@@ -20,7 +20,6 @@ from goldline.training.models.configs import make_config
 from goldline.training.models.errors import explain_load_errors
 from goldline.training.models.multimodal import freeze_other_modalities
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
-from goldline.training.models.saving import save_model as save_model
 from goldline.training.objectives.hints import make_hint_generator
 
 

@@ -72,7 +72,9 @@ def warn_if_little_is_quantized(model: PreTrainedModel, progress: Progress) -> N
     """Warn if NF4 would leave most of the weights outside the embeddings as they are, as in a mixture of experts."""
     quantized_count = sum(layer.weight.numel() for layer in _linear_layers(model).values())
     # transformers keeps a layer's experts in one tensor with three dimensions, which bitsandbytes has no layer for.
-    expert_count = sum(weight.numel() for name, weight in model.named_parameters() if "experts" in name and weight.ndim == 3)
+    expert_count = sum(
+        weight.numel() for name, weight in model.named_parameters() if "experts" in name and weight.ndim == 3
+    )
     if expert_count > quantized_count:
         share = quantized_count / sum(weight.numel() for weight in model.parameters())
         progress.warn(

@@ -22,7 +22,9 @@ from transformers import {GENERIC_TOKENIZER_CLASS}
 class GenericTokenizer({GENERIC_TOKENIZER_CLASS}):
     pass
 '''
-_PROBE_TEXT = " It's I'LL age  >  20\r\n\n\tx_1=(12345.6);camelCase Cafe\u0301 \ufb01 \u0939\u093f \u4e2d\u6587 \U0001f980  "
+_PROBE_TEXT = (
+    " It's I'LL age  >  20\r\n\n\tx_1=(12345.6);camelCase Cafe\u0301 \ufb01 \u0939\u093f \u4e2d\u6587 \U0001f980  "
+)
 """Text with the things that normalizers and pre-tokenizers treat differently."""
 
 

@@ -15,6 +15,7 @@ from transformers import PreTrainedModel
 
 from goldline.training.devices import mixed_precision
 from goldline.training.models.attention import has_full_attention, needs_no_mask, packed_causal_mask, without_mask
+from goldline.training.models.experts import RouterLoss, has_router_loss
 from goldline.training.models.logits import CHUNK_ROWS, logits_at, map_in_chunks, select_tokens
 
 _VOCAB_ALIGNMENT = 128
@@ -34,6 +35,7 @@ class NextTokenLoss(torch.nn.Module):
         self._static_shapes = compiled and static_shapes
         self._has_linear_head = _has_linear_head(model)
         self._needs_no_mask = needs_no_mask(model)
+        self._router_loss = RouterLoss(model) if has_router_loss(model) else None
 
         def run_decoder(**model_inputs: Tensor) -> Tensor:
             hidden: Tensor = model.base_model(**model_inputs, use_cache=False)[0]
@@ -43,7 +45,8 @@ class NextTokenLoss(torch.nn.Module):
         self._loss_and_gradient: _LossAndGradient = _compute_loss_and_gradient
         if compiled:
             dynamic = False if static_shapes else None
-            self._run_decoder = torch.compile(run_decoder, dynamic=dynamic)
+            if not self._router_loss:  # Its hooks differ in each pass, which compiled code would not follow.
+                self._run_decoder = torch.compile(run_decoder, dynamic=dynamic)
             self._loss_and_gradient = torch.compile(_compute_loss_and_gradient, dynamic=dynamic)
 
     def forward(
@@ -60,11 +63,17 @@ class NextTokenLoss(torch.nn.Module):
             model_inputs |= packed_causal_mask(positions, self.model.dtype)
         skip_mask = positions is None and self._needs_no_mask and has_full_attention(self.model, inputs.shape[1])
         compute_loss = self._compute_chunked_loss if self._has_linear_head else self._compute_loss_from_logits
+        router_loss = self._router_loss if torch.is_grad_enabled() else None  # Scores are cross-entropy alone.
         with (
             mixed_precision(inputs.device, self._static_shapes),
             without_mask(self.model) if skip_mask else nullcontext(),
+            router_loss.record() if router_loss else nullcontext([]) as router_logits,
         ):
-            return {"loss": compute_loss(model_inputs, targets.flatten(), target_indices)}
+            loss = compute_loss(model_inputs, targets.flatten(), target_indices)
+        if not router_loss:
+            return {"loss": loss}
+        balancing_loss = router_loss.compute(router_logits, inputs, target_indices) * targets.numel()
+        return {"loss": loss + balancing_loss, "router_loss": balancing_loss}
 
     def _compute_chunked_loss(
         self, model_inputs: dict[str, Tensor], targets: Tensor, target_indices: Tensor | None
