@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from itertools import combinations, islice, pairwise, product
 
-from goldline.gold.sql_text import tokenize_sql
+from goldline.gold.sql_text import to_one_line, tokenize_sql
 
 MAX_GOLDS = 128
 """The most queries that one question may have. Each is audited and gets a test suite. Seven columns give 127."""
@@ -33,6 +33,7 @@ _PUNCTUATION = re.compile(
 )
 _LIST_START = re.compile(r"""\s*\[\s*(?:["'\]]|null\b|None\b)""")
 _COLUMN_ALIAS = re.compile(r"""\s+as\s+(?:\w+|"[^"]*")$""", re.IGNORECASE)
+_BEFORE_COLUMNS = re.compile(r"(?:\b(?:select|distinct|all|by)|[,)])$", re.IGNORECASE)
 _QUERY_STARTS = ("select", "with", "values", "(")
 
 
@@ -127,8 +128,15 @@ def _expand_choices(sql: str) -> Iterator[str]:
     if "".join(brace[0] for brace in braces) != "{}" * (len(braces) // 2):
         raise NotationError("The gold's braces don't come in pairs. Write each choice of columns as {a, b}.")
     groups = [sql[left.end() : right.start()].strip() for left, right in zip(braces[::2], braces[1::2], strict=True)]
+    if len(groups) > MAX_GOLDS:
+        raise _make_limit_error()
     if groups and not groups[0]:
         raise NotationError("The gold's {} repeats a choice of columns, but no choice such as {a, b} comes before it.")
+    for left, right in zip(braces[::2], braces[1::2], strict=True):
+        # A template's placeholder must not become a column, which would turn `id = {id}` into `id = id`.
+        if not _BEFORE_COLUMNS.search(to_one_line(sql[: left.start()])):
+            text = sql[left.start() : right.end()]
+            raise NotationError(f"The gold has {text} where no list of columns can stand. Put a value in its place.")
     for choices in product(*(_list_choices(group) for group in groups if group)):
         remaining, parts, position = iter(choices), [], 0
         for group, left, right in zip(groups, braces[::2], braces[1::2], strict=True):

@@ -57,6 +57,7 @@ def test_a_plain_query_is_unchanged_whatever_its_strings_names_and_comments_hold
         ("SELECT {a, b FROM t", "don't come in pairs"),
         ("SELECT {a, {b}} FROM t", "don't come in pairs"),
         ("SELECT a FROM t GROUP BY {}", "no choice such as"),
+        ("SELECT a FROM t WHERE id = {id}", "where no list of columns can stand"),
         ("SELECT {,} FROM t", "no column in it"),
         ('["SELECT 1", "SELECT 2"', "not a list of queries"),
         ('["SELECT 1", 2]', "not a list of queries"),

@@ -8,13 +8,13 @@ import random
 import re
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from goldline.gold.clock import ClockTime, freeze_clock
 from goldline.gold.failures import get_sqlite_code, raise_if_machine_failure, require_free_memory
-from goldline.gold.sql_text import TextEdit, apply_edits, quote_name, tokenize_sql
+from goldline.gold.sql_text import TextEdit, Token, apply_edits, quote_name, tokenize_sql
 
 SCRIPT_COLUMN = "database_script"
 """The field of a record, and the column of a dataset's rows, that holds the script."""
@@ -168,15 +168,21 @@ class _ScriptRunner:
 
 def _split_statements(script: str) -> Iterator[str]:
     """Yield each statement. The semicolons in the body of a trigger end nothing."""
-    start = None
+    tokens: list[Token] = []
     for token in tokenize_sql(script):
-        if start is None:
-            start = None if token.text == ";" else token.start
-        elif token.text == ";" and ("\0" in (text := script[start : token.stop]) or sqlite3.complete_statement(text)):
-            yield text
-            start = None
-    if start is not None:
-        yield script[start:].rstrip("; \t\r\n")
+        if token.text != ";" or _is_inside_trigger(tokens):
+            tokens.append(token)
+        elif tokens:
+            yield script[tokens[0].start : tokens[-1].stop]
+            tokens = []
+    if tokens:
+        yield script[tokens[0].start : tokens[-1].stop]
+
+
+def _is_inside_trigger(tokens: Sequence[Token]) -> bool:
+    """Return whether these tokens begin a CREATE TRIGGER, and don't yet reach its END."""
+    is_trigger = any(token.lower == "trigger" for token in tokens[1:2])
+    return is_trigger and tokens[0].lower == "create" and [token.lower for token in tokens[-2:]] != [";", "end"]
 
 
 def _freeze_statement(statement: str, now: ClockTime) -> str:

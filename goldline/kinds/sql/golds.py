@@ -64,8 +64,9 @@ def audit_golds(
     `gold_sql` becomes the one query that is learnt, and `other_golds` gets the rest. The columns `answer` and `parsed`
     are added, and a missing `difficulty` is filled in.
     """
-    records = questions.select(["database", "gold_sql", "gold_answer", "difficulty"]).to_pylist()
-    queries, notation_errors = [], []
+    columns = questions.select(["database", "gold_sql", "gold_answer", "difficulty"])
+    records = columns.to_pylist()
+    rows_of_queries, queries, notation_errors = [], [], []
     for row, record in enumerate(records):
         database = record["database"] if is_audited[row] else None
         try:
@@ -74,19 +75,18 @@ def audit_golds(
             if database is not None:
                 notation_errors.append((row, Finding("error", Verdict.UNUSABLE, str(error))))
             texts, database = [record["gold_sql"]], None
-        queries += [(row, database, sql or None, record["gold_answer"]) for sql in texts or [""]]
+        for sql in texts or [""]:
+            rows_of_queries.append(row)
+            queries.append(record | {"database": database, "gold_sql": sql or None})
 
-    columns = {
-        name: strings([query[index] for query in queries])
-        for index, name in enumerate(("database", "gold_sql", "gold_answer"), 1)
-    }
-    audit = audit_questions(pa.table(columns), databases, limits, cache, workers, progress)
+    audit = audit_questions(pa.Table.from_pylist(queries, columns.schema), databases, limits, cache, workers, progress)
     findings_by_query = defaultdict(list)
     for finding in audit.findings.to_pylist():
         findings_by_query[finding["row"]].append(finding)
     golds_by_row = defaultdict(list)
-    for index, ((row, _, sql, _), results) in enumerate(zip(queries, audit.answers.to_pylist(), strict=True)):
-        golds_by_row[row].append(_AuditedGold(sql, **results, findings=findings_by_query[index]))
+    for index, results in enumerate(audit.answers.to_pylist()):
+        gold = _AuditedGold(queries[index]["gold_sql"], **results, findings=findings_by_query[index])
+        golds_by_row[rows_of_queries[index]].append(gold)
 
     learnt_golds, other_golds, findings = [], [], []
     for row, golds in golds_by_row.items():
