@@ -55,13 +55,14 @@ def test_scripts_need_no_databases(init, tmp_path, header, columns):
 
 
 @pytest.mark.usefixtures("no_trial")
-def test_a_server_is_taken_as_given_and_date_questions_set_the_clock(init, tmp_path):
-    header, address = ["question", "query", "db_name"], "postgresql://reader@127.0.0.1:5432/"
-    write_csv(tmp_path / "team" / "a.csv", [header, *([*row, "shop"] for row in ROWS)])
-    write_csv(tmp_path / "team" / "b.csv", [header, ["What is new?", "SELECT {a, b} FROM t WHERE at > now()", "shop"]])
+def test_a_server_is_taken_as_given_and_date_questions_set_the_clock(init, tmp_path, postgres):
+    server, _, name = postgres.create("CREATE TABLE orders (id int)").rpartition("/")
+    header, address = ["question", "query", "db_name"], f"{server}/"
+    write_csv(tmp_path / "team" / "a.csv", [header, *([*row, name] for row in ROWS)])
+    write_csv(tmp_path / "team" / "b.csv", [header, ["What is new?", "SELECT {a, b} FROM t WHERE at > now()", name]])
     recipe = init(tmp_path / "team", "--databases", address)
     assert (len(recipe["sources"]), recipe["sql"]) == (2, {"databases": address, "now": str(date.today())})
     recipe = init(tmp_path / "team", "--databases", address, "--now", "2024-05-10", "--out", "dated.yaml")
     assert recipe["sql"]["now"] == "2024-05-10"
     with pytest.raises(InputError, match="has a password"):
-        init(tmp_path / "team", "--databases", "postgresql://reader:made-up@127.0.0.1/", "--out", "refused.yaml")
+        init(tmp_path / "team", "--databases", address.replace("@", ":made-up@"), "--out", "refused.yaml")

@@ -43,6 +43,12 @@ def test_one_file_serves_its_own_name_or_the_only_name(shop):
         assert goldline.audit(records, file, workers=1).questions["verdict"].to_pylist() == verdicts
 
 
+def test_an_address_with_one_database_needs_no_column_either(postgres):
+    address = postgres.create("CREATE TABLE visits (day date); INSERT INTO visits VALUES ('2024-05-09')")
+    records = [{"Question": "When this week?", "SQL": "SELECT day FROM visits WHERE day > CURRENT_DATE - 7"}]
+    assert goldline.audit(records, address, now="2024-05-10", workers=1).counts["ok"] == 1
+
+
 def test_a_missing_column_or_a_wrong_file_says_what_to_give(shop):
     records = [{"question": "How many?", "query": COUNT}]
     for databases, message in [
