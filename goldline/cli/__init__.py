@@ -27,6 +27,7 @@ from goldline.cli import audit, datasets, init, pipeline, runs, score, server, v
 from goldline.cli.options import NoRepeatsCommand
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
+from goldline.imports import hide_module
 
 app = typer.Typer(
     help="Turn raw training data into a checked, versioned, tokenized dataset, and train a model on it.",
@@ -73,6 +74,8 @@ def main() -> None:
         os.environ.setdefault(name, "1")
     signal.signal(signal.SIGTERM, _raise_on_signal)
     signal.signal(signal.SIGINT, _raise_on_signal)
+    if sys.argv[1:2] == ["audit"]:
+        hide_module("pandas")
     try:
         app(prog_name="goldline")
     except KeyboardInterrupt:  # Typer handles this only once a command has started.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +13,10 @@ from typer import Argument, Exit, Option
 from goldline.cli import reading
 from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
+from goldline.cores import available_cores
+from goldline.engine.pool import ProcessPool
 from goldline.errors import InputError, format_count, suggest
+from goldline.gold.engines import MAX_SERVER_WORKERS
 from goldline.gold.sandbox import Limits
 from goldline.imports import paused_garbage_collection
 from goldline.schemas.findings import CHECKS, MEANINGS, Verdict
@@ -23,6 +27,7 @@ if TYPE_CHECKING:
 
 _FAILING_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
 _DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
+_MIN_BYTES_FOR_WORKERS = 20_000
 
 Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
 Databases = Annotated[
@@ -96,20 +101,23 @@ def audit(
     for path in (out_path, report):
         if path:
             check_output(path, [questions, *(predictions or []), *([corrections] if corrections else [])])
-    with paused_garbage_collection():
-        from goldline.commands.audit import count_at_least, json_records, list_replacements, run_audit
-        from goldline.commands.audit_options import make_options
-        from goldline.gold.engines.database import parse_places
-        from goldline.sources.rewrite import rewrite
+    with _start_workers_for_server(questions, databases or [], workers) as pool:
+        with paused_garbage_collection():
+            from goldline.commands.audit import count_at_least, json_records, list_replacements, run_audit
+            from goldline.commands.audit_options import make_options
+            from goldline.gold.engines.database import parse_places
+            from goldline.sources.rewrite import rewrite
 
-        import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera, and with it pandas.
+            import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera.
 
-    limits = Limits(max_steps, max_rows, max_bytes)
-    read_options = ReadOptions(encoding, sheet, quoted, records_key)
-    options = make_options(parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options, now)
-    places = parse_places(databases) if databases else []
-    with progress_bars() as progress:
-        result = run_audit(questions, predictions or None, places, options, progress, corrections)
+        limits = Limits(max_steps, max_rows, max_bytes)
+        read_options = ReadOptions(encoding, sheet, quoted, records_key)
+        options = make_options(
+            parse_columns(column or []), drop or None, limits, workers, not no_cache, read_options, now
+        )
+        places = parse_places(databases) if databases else []
+        with progress_bars() as progress:
+            result = run_audit(questions, predictions or None, places, options, progress, corrections, pool)
 
     if json:
         for record in json_records(result):
@@ -128,6 +136,26 @@ def audit(
     if fail_on and (failures := count_at_least(result, Verdict(fail_on))):
         err.print(f"Questions that are {fail_on} or worse: {failures:,}.")
         raise Exit(1)
+
+
+def _start_workers_for_server(
+    questions: Path, databases: list[str], workers: int | None
+) -> AbstractContextManager[ProcessPool | None]:
+    """Start the workers for a server's questions at once, so that they import their libraries while this process does.
+
+    They are worth it for all but a few questions, because each query waits for the server.
+    """
+    has_many = questions.is_file() and questions.stat().st_size > _MIN_BYTES_FOR_WORKERS
+    if (
+        not has_many
+        or not databases
+        or not all(place.startswith(("postgresql://", "postgres://")) for place in databases)
+    ):
+        return nullcontext()
+    modules = ["goldline.gold.audit", "goldline.gold.engines.postgres.sandbox", "sqlglot.dialects.postgres"]
+    pool = ProcessPool(min(workers or available_cores(), MAX_SERVER_WORKERS), preload=modules)
+    pool.start()
+    return pool
 
 
 def check_output(path: Path, inputs: list[Path]) -> None:
@@ -171,6 +199,8 @@ def _format_summary(result: AuditResult) -> str:
         )
     if unparsed := result.questions["parsed"].to_pylist().count(False):
         sections.append(f"Queries that could not be parsed, and so were only partly checked: {unparsed:,}.")
+    for check, reason in sorted({pair for checks in result.not_applicable.values() for pair in checks.items()}):
+        sections.append(f"The check {check} does not apply. {reason}")
     if check_counts:
         sections.append("A question can have several findings. To see their proofs, add --report FILE.html or --json.")
     return "\n\n".join(sections)

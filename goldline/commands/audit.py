@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from goldline.arrays import strings
 from goldline.commands.audit_corrections import apply_decisions, correct_questions, read_corrections_file
 from goldline.commands.audit_options import AuditOptions, make_options
 from goldline.engine import marks
+from goldline.engine.pool import ProcessPool
 from goldline.errors import InputError, format_count
 from goldline.files import sha256_of
 from goldline.gold.alternatives import read_other_golds
@@ -36,7 +37,7 @@ from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD, choose_fields, list_script_databases, read_question_file
 from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
 from goldline.progress import LoggingProgress, Progress
-from goldline.schemas.findings import DEFAULT_DROP, Finding, Verdict
+from goldline.schemas.findings import DEFAULT_DROP, NOT_APPLICABLE, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
 from goldline.scoring.batches import AnsweredQuestion, map_questions
 from goldline.scoring.disagreement import MIN_VOTES, find_disagreement
@@ -82,6 +83,8 @@ class AuditResult:
     """
     corrections: Sequence[Correction] = ()
     """The records of the corrections file, if one was given."""
+    not_applicable: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each database whose engine rules out some checks, those checks with the reason."""
 
     @property
     def counts(self) -> dict[str, int]:
@@ -150,6 +153,7 @@ def run_audit(
     options: AuditOptions,
     progress: Progress,
     corrections_file: str | Path | None = None,
+    started_pool: ProcessPool | None = None,
 ) -> AuditResult:
     """Audit a file of questions, or an in-memory table of them. `predictions` may be None."""
     corrections = read_corrections_file(Path(corrections_file).expanduser(), progress) if corrections_file else []
@@ -161,10 +165,12 @@ def run_audit(
     if 0 < len(systems) < MIN_VOTES:
         progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
     with open_databases(table, places, options) as databases:
-        tables = audit_table(table, databases, places, options, progress, systems)
+        tables = audit_table(table, databases, places, options, progress, systems, started_pool=started_pool)
     positions = tables.questions["position"].take(tables.findings["row"])
     findings = tables.findings.drop_columns("row").add_column(0, "position", positions)
-    return AuditResult(apply_decisions(tables.questions).select(_QUESTION_COLUMNS), findings, corrections)
+    not_applicable = {name: checks for name, item in databases.items() if (checks := NOT_APPLICABLE[item.dialect])}
+    decided = apply_decisions(tables.questions).select(_QUESTION_COLUMNS)
+    return AuditResult(decided, findings, corrections, not_applicable)
 
 
 def read_questions(questions: object, places: Sequence[Place], options: AuditOptions, progress: Progress) -> pa.Table:
@@ -224,6 +230,7 @@ def audit_table(
     progress: Progress,
     voters: Sequence[System] = (),
     keep_with_suite: bool = False,
+    started_pool: ProcessPool | None = None,
 ) -> AuditTables:
     """Run the checks on each gold query, and give each question its verdict.
 
@@ -231,7 +238,7 @@ def audit_table(
     """
     limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
     is_valid = questions["problem"].is_null().to_pylist()
-    audited = audit_golds(questions, is_valid, databases, limits, cache_folder, workers, progress)
+    audited = audit_golds(questions, is_valid, databases, limits, cache_folder, workers, progress, started_pool)
     invalid = build_findings_table(
         (row, Finding("invalid", Verdict.UNUSABLE, problem))
         for row, problem in enumerate(questions["problem"].to_pylist())
@@ -326,9 +333,11 @@ def json_records(result: AuditResult) -> Iterator[dict[str, object]]:
     for finding in result.findings.drop_columns("shows").to_pylist():
         findings_by_position[finding.pop("position")].append(finding)
     for question in result.questions.select(
-        ["position", "verdict", "id", "difficulty", "parsed", "row_id", "decision"]
+        ["position", "verdict", "id", "difficulty", "parsed", "row_id", "decision", "database"]
     ).to_pylist():
-        yield question | {"findings": findings_by_position[question["position"]]}
+        checks = result.not_applicable.get(question.pop("database"))
+        record = question | {"findings": findings_by_position[question["position"]]}
+        yield record | {"not_applicable": checks} if checks else record
 
 
 def count_at_least(result: AuditResult, threshold: Verdict) -> int:

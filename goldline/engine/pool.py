@@ -54,6 +54,10 @@ class ProcessPool:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
+    @property
+    def is_running(self) -> bool:
+        return self._executor is not None
+
     def start(self) -> None:
         """Start the workers without waiting for them. A pool of one worker never starts a process."""
         if self._executor or self.workers < 2:
@@ -81,7 +85,7 @@ class ProcessPool:
         """Start the workers if this many jobs justify it, and return whether they are running."""
         if job_count >= MIN_JOBS_TO_START:
             self.start()
-        return self._executor is not None
+        return self.is_running
 
     def submit(self, function: Callable[[Item], Result], item: Item) -> Future[Result]:
         """Send one job to the running workers. The function and the item must be picklable."""

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _MAX_QUERIES_PER_JOB = 24
+_MAX_QUERIES_PER_CONNECTION = 50
+"""A job on a server is larger, because a new connection costs as much as a dozen queries."""
 _MAX_BYTES_PER_JOB = 64 << 20
 """The limit on a job's number of queries times its database's size. It spreads a few slow queries over all cores."""
 _MIN_SECONDS_FOR_WORKERS = 3.0
@@ -68,11 +70,12 @@ def audit_questions(
     cache: Path | None = None,
     workers: int = 1,
     progress: Progress = SILENT,
+    started_pool: ProcessPool | None = None,
 ) -> AuditTables:
     """Run and check the gold query of every question.
 
     `questions` needs the columns `database`, `gold_sql` and `gold_answer`. Rows whose `database` is null are skipped.
-    `cache` is the folder of the verdict cache.
+    `cache` is the folder of the verdict cache. If there is a `started_pool`, its workers do all the work.
     """
     names = questions["database"].to_pylist()
     queries = questions["gold_sql"].to_pylist()
@@ -82,7 +85,7 @@ def audit_questions(
     for name, sql in dict.fromkeys(zip(names, queries, strict=True)):
         if sql and name in databases:
             queries_by_database[name].append(sql)
-    examinations = _examine_queries(queries_by_database, databases, limits, cache, workers, progress)
+    examinations = _examine_queries(queries_by_database, databases, limits, cache, workers, progress, started_pool)
 
     results = [
         _add_record_findings(name, sql, stored_answer, examinations.get((name, sql)))
@@ -99,6 +102,7 @@ def _examine_queries(
     cache_folder: Path | None,
     workers: int,
     progress: Progress,
+    started_pool: ProcessPool | None,
 ) -> dict[tuple[str, str], Examination]:
     """Examine the queries in a process pool, and return the results by database name and query."""
     examinations: dict[tuple[str, str], Examination] = {}
@@ -111,7 +115,8 @@ def _examine_queries(
             for number, name in enumerate(queries_by_database)
         }
         jobs = list(_plan_jobs(queries_by_database, standalone, limits, cache_folder))
-        with ProcessPool(limit_workers(min(workers, len(jobs)), databases.values()), preload=[__name__]) as pool:
+        workers = limit_workers(min(workers, len(jobs)), databases.values())
+        with started_pool or ProcessPool(workers, preload=[__name__]) as pool:
             for job, results in _run_jobs(jobs, pool):
                 for sql, examination in results.items():
                     examinations[job.database_name, sql] = examination
@@ -122,11 +127,11 @@ def _examine_queries(
 def _run_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[AuditJob, dict[str, Examination]]]:
     """Yield each job with its results. The last and smallest jobs run here, until their pace calls for workers."""
     remaining = list(jobs)
-    start = time.process_time()
-    while remaining:
+    start = time.monotonic()
+    while remaining and not pool.is_running:
         job = remaining.pop()
         yield job, run_audit_job(job)
-        elapsed = time.process_time() - start
+        elapsed = time.monotonic() - start
         seconds_left = elapsed / (len(jobs) - len(remaining)) * len(remaining)
         if elapsed > _MIN_SECONDS_TO_ESTIMATE and seconds_left > _MIN_SECONDS_FOR_WORKERS:
             break
@@ -154,7 +159,8 @@ def _plan_jobs(
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         database, queries = databases[name], queries_by_database[name]
         cache = VerdictCache(cache_folder, database.cache_key, limits) if cache_folder and database.cache_key else None
-        batch_size = max(1, min(_MAX_QUERIES_PER_JOB, _MAX_BYTES_PER_JOB // (sizes[name] + 1)))
+        max_queries = _MAX_QUERIES_PER_CONNECTION if database.dialect == "postgres" else _MAX_QUERIES_PER_JOB
+        batch_size = max(1, min(max_queries, _MAX_BYTES_PER_JOB // (sizes[name] + 1)))
         for start in range(0, len(queries), batch_size):
             yield AuditJob(name, database, files.get(name), queries[start : start + batch_size], limits, cache)
 
@@ -165,7 +171,7 @@ def run_audit_job(job: AuditJob) -> dict[str, Examination]:
     missing = [sql for sql in job.queries if sql not in cached]
     if not missing:
         return cached
-    with job.database.open(job.limits) as sandbox:
+    with job.database.open(job.limits) as sandbox, sandbox.batch():
         database = OpenDatabase(sandbox)
         examined = {sql: examine(sql, database) for sql in missing}
     if job.file:

@@ -6,6 +6,7 @@ may become a verdict or a reward. A failure of the machine or the server is rais
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Self, TypeVar
 
@@ -132,6 +133,10 @@ class Sandbox(ABC):
         Its argument is None if the data can't change, and otherwise a text that changes whenever the data does.
         """
         return action(None)
+
+    def batch(self) -> AbstractContextManager[None]:
+        """Make the calls of `run` in a block cheaper. Their results can be trusted only once it has ended normally."""
+        return nullcontext()
 
     def freeze_clock(self, sql: str, time: ClockTime | None = None) -> str:
         """Return the query with `time` written in, or else the sandbox's own, as `run` runs it."""

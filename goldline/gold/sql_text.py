@@ -181,7 +181,7 @@ def format_script(*titled_queries: tuple[str, str], dialect: DialectName = "sqli
 
 def fold_name(name: str) -> str:
     """Return an unquoted name as PostgreSQL reads it, with only A to Z made lowercase."""
-    return name.translate(_ASCII_TO_LOWER)
+    return name.lower() if name.isascii() else name.translate(_ASCII_TO_LOWER)
 
 
 def quote_name(name: str) -> str:

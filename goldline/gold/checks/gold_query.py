@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from math import isclose
 from typing import NamedTuple, TypeVar
 
 from sqlglot import exp
@@ -101,6 +102,7 @@ class GoldQuery:
         self._steps_left = PROBE_BUDGET_FACTOR * self.sandbox.limits.steps
         self._results: dict[_Probe, Answer | QueryError] = {}
         self._shared_results = database.shared_results
+        self._tie_keys: dict[int, list[str]] = {}
         self._column_count = len(answer.columns)
         self.answer = self._mark_own_ties(answer)
 
@@ -157,6 +159,11 @@ class GoldQuery:
 
     def list_tie_keys(self, subquery: exp.Expr | None = None) -> list[str]:
         """Return sort keys for all output columns of the gold or of a subquery, so that only identical rows tie."""
+        if id(subquery) not in self._tie_keys:
+            self._tie_keys[id(subquery)] = self._write_tie_keys(subquery)
+        return self._tie_keys[id(subquery)]
+
+    def _write_tie_keys(self, subquery: exp.Expr | None) -> list[str]:
         count = len(self.resolver.get_outputs(subquery)) if subquery else self._column_count
         keys = number_columns(count, self.has_collations)
         query = (subquery or self.tree) if self.dialect == "postgres" else None
@@ -298,11 +305,27 @@ class GoldQuery:
         sql = self.original_sql
         if answer.ties and len(answer.rows) > 1:
             try:
+                if self._shows_distinct_keys(answer):
+                    return answer
                 sql = self._round_sums_in_order_by()
             except Exception as error:  # Syntax that can't be edited must not stop the whole audit.
                 raise_if_machine_failure(error)
                 self.misparsed = True
         return self._mark_ties(answer, sql)
+
+    def _shows_distinct_keys(self, answer: Answer) -> bool:
+        """Return whether the answer has a sort key that is a different number in each row. This only saves probes."""
+        if not isinstance(self.tree, exp.Select) or self.uses_random:
+            return False
+        resolver = self.resolver
+        outputs = [resolver.resolve_column(value) or value for value in resolver.get_output_values(self.tree)]
+        for key in resolver.get_sort_keys(self.tree) if len(outputs) == len(answer.columns) else ():
+            if (value := resolver.resolve_column(key) or key) in outputs:
+                cells = [row[outputs.index(value)] for row in answer.rows]
+                numbers = sorted(cell for cell in cells if isinstance(cell, int | float))
+                if len(numbers) == len(cells) and not any(isclose(a, b) for a, b in pairwise(numbers)):
+                    return True
+        return False
 
     def _round_sums_in_order_by(self) -> str:
         """Return the query with each sort key that has a sum or an average rounded to 12 digits."""

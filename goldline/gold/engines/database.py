@@ -9,14 +9,13 @@ from typing import Any, Self, TypeAlias
 from goldline.errors import InputError
 from goldline.gold.clock import ClockTime
 from goldline.gold.databases import find_databases, list_database_names
+from goldline.gold.engines import MAX_SERVER_WORKERS
 from goldline.gold.engines.postgres.address import ServerAddress, ServerDatabase, is_server_address
 from goldline.gold.engines.scripts import Script
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Limits, Sandbox
 from goldline.gold.sql_text import DialectName
 
-MAX_SERVER_WORKERS = 4
-"""No more processes than this work on a server, however many cores the machine has."""
 _SCRIPT_PREFIX = "\0"
 """Marks a reference that is a script. No path or address can start with it."""
 

@@ -5,7 +5,6 @@ The rules are those for `standard_conforming_strings = on`, in which a backslash
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 _KEYWORD_LIST = """
     all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both case
@@ -29,16 +28,16 @@ KEYWORDS = frozenset(_KEYWORD_LIST.split())
 _GAP = r"(?: [ \t\f] | --[^\n\r]*+ )*+ [\n\r] (?: [ \t\n\r\f\v] | --[^\n\r]*+ )*+"
 _PLAIN = r"'(?: [^']++ | '' )*+'"
 _ESCAPED = r"'(?: [^'\\]++ | \\. | '' )*+'"
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
+_LETTER = r"(?: [A-Za-z_]++ | [^\x00-\x7f] )"
 _TOKEN = re.compile(
     rf"""
     (?: [ \t\n\r\f\v]+ | --[^\n\r]* )*+
     (?: (?P<comment> /\* )
       | (?P<string> [eE]{_ESCAPED} (?:{_GAP}{_ESCAPED})*+ | (?:[nN]|[uU]&)?{_PLAIN} (?:{_GAP}{_PLAIN})*+
-                  | (?P<tag> \$(?:[{_LETTER}][0-9{_LETTER}]*+)?\$ ) .*? (?:(?P=tag)|\Z) )
+                  | (?P<tag> \$(?:{_LETTER}(?:{_LETTER}|[0-9])*+)?\$ ) .*? (?:(?P=tag)|\Z) )
       | (?P<quoted> (?:[uU]&)?"(?: [^"]++ | "" )*+" )
       | (?P<number> [bBxX]'[^']*+' | (?:[0-9]+(?:\.(?!\.)[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)? )
-      | (?P<word> [{_LETTER}][0-9${_LETTER}]* )
+      | (?P<word> {_LETTER}(?:{_LETTER}|[0-9$])*+ )
       | (?P<operator> (?: (?!--|/\*)[-+*/<>=~!@\#%^&|`?] ){{1,63}} )
       | (?P<symbol> :: | := | \$[0-9]+ | . )
       | \Z )
@@ -53,16 +52,8 @@ _UNICODE_ESCAPE = re.compile(r"\\(?:([\dA-Fa-f]{4}|\+[\dA-Fa-f]{6})|\\)")
 _CONTROL_CHARACTERS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 
 
-class Lexeme(NamedTuple):
-    """A token's kind, as `Token.kind` lists them, with its text and its position."""
-
-    kind: str
-    text: str
-    start: int
-
-
-def scan_postgres(sql: str) -> Iterator[Lexeme]:
-    """Yield the tokens of any text, without whitespace and comments."""
+def scan_postgres(sql: str) -> Iterator[tuple[str, str, int]]:
+    """Yield the kind, the text and the position of each token of any text, without whitespace and comments."""
     position = 0
     while (match := _TOKEN.match(sql, position)) and (kind := match.lastgroup):
         text, start = match[kind], match.start(kind)
@@ -71,9 +62,9 @@ def scan_postgres(sql: str) -> Iterator[Lexeme]:
             continue
         if kind == "operator":
             kind = "symbol"
-            if not any(character in "~!@#%^&|`?" for character in text):
+            if len(text) > 1 and not any(character in "~!@#%^&|`?" for character in text):
                 text = text.rstrip("+-") or text[0]  # In `a<-1`, the sign belongs to the number.
-        yield Lexeme(kind, text, start)
+        yield kind, text, start
         position = start + len(text)
 
 

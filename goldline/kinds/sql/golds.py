@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from goldline.arrays import strings
 from goldline.engine import marks
+from goldline.engine.pool import ProcessPool
 from goldline.gold.alternatives import NotationError, OtherGold, expand_gold, write_other_golds
 from goldline.gold.audit import audit_questions, build_findings_table
 from goldline.gold.engines.database import Database
@@ -58,6 +59,7 @@ def audit_golds(
     cache: Path | None = None,
     workers: int = 1,
     progress: Progress = SILENT,
+    started_pool: ProcessPool | None = None,
 ) -> Checked:
     """Audit the questions for which `is_audited` is true, and return all of them with the findings.
 
@@ -79,7 +81,8 @@ def audit_golds(
             rows_of_queries.append(row)
             queries.append(record | {"database": database, "gold_sql": sql or None})
 
-    audit = audit_questions(pa.Table.from_pylist(queries, columns.schema), databases, limits, cache, workers, progress)
+    table = pa.Table.from_pylist(queries, columns.schema)
+    audit = audit_questions(table, databases, limits, cache, workers, progress, started_pool)
     findings_by_query = defaultdict(list)
     for finding in audit.findings.to_pylist():
         findings_by_query[finding["row"]].append(finding)

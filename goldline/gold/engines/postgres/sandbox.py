@@ -6,7 +6,8 @@ so an oversized result is never sent. A lost connection or a wait for a lock is 
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -62,6 +63,8 @@ class PostgresSandbox(Sandbox):
         self._is_busy = False
         self._known_objects: DatabaseObjects | None = None
         self._objects_expire = 0.0
+        self._batch_tables: set[str] | None = None
+        """The tables that the queries of the open batch have read."""
 
     def close(self) -> None:
         self._session.close()
@@ -146,6 +149,19 @@ class PostgresSandbox(Sandbox):
             return action(None)
         return self._in_transaction(lambda: action(self._session.data_version))
 
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """Undo each query in the round trip that prepares the next, and look for replaced tables once, at the end."""
+        if not self._database.fingerprint:  # Each query has a transaction of its own.
+            yield
+            return
+        tables = self._batch_tables = set[str]()
+        try:
+            yield
+        finally:
+            self._batch_tables = None
+        self._in_transaction(lambda: self._undo(frozenset(tables)))
+
     def with_connection(self, action: Callable[[Connection], Result]) -> Result:
         """Call `action` with the connection inside the read-only transaction, which it must leave as it found it.
 
@@ -216,7 +232,7 @@ class PostgresSandbox(Sandbox):
         connection = self._session.connection
         milliseconds = min(max(steps * 1000 // STEPS_PER_SECOND, _MIN_MILLISECONDS), _MAX_MILLISECONDS)
         # A wait for a lock must end long before the time limit does, so that it is never taken for a slow query.
-        connection.fetch(
+        self._session.undo(
             f"SET LOCAL statement_timeout = {milliseconds:d}; "
             f"SET LOCAL lock_timeout = {min(milliseconds // 10, 1000):d}; "
             f"SELECT pg_catalog.setseed({seed % 1000 / 1000})"
@@ -231,7 +247,10 @@ class PostgresSandbox(Sandbox):
             self._undo(tables)
             raise self._translate_error(error, sql, seconds, milliseconds / 1000) from None
         self.steps_used = int((time.monotonic() - start) * STEPS_PER_SECOND)
-        self._undo(tables)
+        if self._batch_tables is None:
+            self._undo(tables)
+        else:
+            self._batch_tables |= tables
         assert result is not None
         return self.convert(result, result.nfields - 1)
 
