@@ -18,7 +18,7 @@ from goldline.gold.failures import raise_if_machine_failure
 from goldline.gold.parsing.clauses import get_distinct_on, get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver, Value
-from goldline.gold.parsing.types import may_be_float, may_be_unsortable
+from goldline.gold.parsing.types import is_sortable, may_be_float, may_be_unsortable, may_make_unsortable
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
 from goldline.gold.ties import break_ties, find_limit_clause, keeps_ties, mark_ties, number_columns
@@ -70,6 +70,7 @@ class OpenDatabase:
         self.has_views = any(table.is_view for table in self.catalog.tables)
         definitions = (entry.sql or "" for entry in sandbox.schema.values()) if sandbox.dialect == "sqlite" else ()
         self.has_collations = any("collate" in definition.lower() for definition in definitions)
+        self.has_unsortable = not all(is_sortable(column) for table in self.catalog.tables for column in table.columns)
         self.shared_results: dict[str, _SharedResult] = {}
         """The results of `GoldQuery.probe_data`, by SQL."""
 
@@ -102,6 +103,7 @@ class GoldQuery:
         self._steps_left = PROBE_BUDGET_FACTOR * self.sandbox.limits.steps
         self._results: dict[_Probe, Answer | QueryError] = {}
         self._shared_results = database.shared_results
+        self._may_have_unsortable = database.has_unsortable or may_make_unsortable(self.expanded_sql)
         self._tie_keys: dict[int, list[str]] = {}
         self._column_count = len(answer.columns)
         self.answer = self._mark_own_ties(answer)
@@ -169,7 +171,7 @@ class GoldQuery:
         query = (subquery or self.tree) if self.dialect == "postgres" else None
         if not isinstance(query, exp.Select) or (query.args.get("distinct") and not get_distinct_on(query)):
             return keys
-        values = self.resolver.get_output_values(query)
+        values = self.resolver.get_output_values(query) if self._may_have_unsortable else []
         for index, value in enumerate(values if len(values) == count else ()):
             if may_be_unsortable(value, self.resolver):
                 keys[index] = f"CAST({to_sql(value)} AS text)"

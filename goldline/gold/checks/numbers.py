@@ -151,6 +151,9 @@ def _may_divide_integers(gold: GoldQuery, repeats: list[exp.Div]) -> bool:
     """Return whether a division may be one of integers. On PostgreSQL, a cast would also change a float's digits."""
     if gold.dialect == "sqlite":
         return True
+    operands = (repeats[0].this.unnest(), repeats[0].expression.unnest())
+    if any(isinstance(operand, exp.Cast) and operand.to.is_type(*exp.DataType.REAL_TYPES) for operand in operands):
+        return False
     variant = gold.edit()
     for division in repeats:
         variant.replace(division, f"(({to_sql(division)}) | 0)")  # Only integers have this operator.

@@ -23,10 +23,15 @@ def can_hold_text(column: Column) -> bool:
     return not column.category or column.affinity == "text"
 
 
+def may_make_unsortable(sql: str) -> bool:
+    """Return whether SQL may make a json or xml value."""
+    return bool(_MAY_MAKE_JSON.search(sql))
+
+
 def may_be_unsortable(value: Value, resolver: NameResolver) -> bool:
     """Return whether an expression of a PostgreSQL query may have a type that ORDER BY can't take."""
     if isinstance(value, exp.Expr) and not isinstance(value, exp.Column):
-        return bool(_MAY_MAKE_JSON.search(to_sql(value))) or any(
+        return may_make_unsortable(to_sql(value)) or any(
             may_be_unsortable(column, resolver) for column in value.find_all(exp.Column)
         )
     stored = resolver.trace_to_table(value)
