@@ -87,7 +87,7 @@ def write_gguf(path, tensors, architecture="llama", quantized=False, tokens=None
 
 def write_apr(path, tensors, metadata, flags=0):
     """Write an APR file: a 64-byte header, JSON metadata, an index, and the tensors' bytes."""
-    dtype_codes = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 2, torch.int8: 8}
+    dtype_codes = {torch.float32: 0, torch.float16: 1, torch.bfloat16: 30, torch.int8: 8}
     index, data = b"", b""
     for name, tensor in tensors.items():
         content = tensor.contiguous().view(torch.uint8).numpy().tobytes()
@@ -176,7 +176,7 @@ def test_a_delta_is_applied_to_its_base_and_a_run_from_it_begins_at_step_0(origi
         ({}, {}, 0x4, "is encrypted"),
         ({}, {}, 0x10, "is sharded"),
         ({"model.norm.weight": torch.zeros(32, dtype=torch.int8)}, {}, 0, '"model.norm.weight" has dtype 8'),
-        ({"lora.0.q_proj.lora_a": torch.zeros(2)}, {}, 0, 'adapters, such as "lora.0.q_proj.lora_a"'),
+        ({"lora.0.q_proj.lora_a": torch.zeros(2)}, {}, 0, 'adapter "lora.0.q_proj.lora_a" is incomplete'),
         (
             {"model.norm.weight": torch.zeros(31)},
             {},

@@ -22,7 +22,7 @@ from goldline.store.model_files import find_weight_files, local_model_path, mode
 from goldline.training.models import encoders, experts
 from goldline.training.models.configs import make_config, read_config_json
 from goldline.training.models.errors import explain_load_errors, raise_if_hub_outage
-from goldline.training.models.weights import apr
+from goldline.training.models.weights import apr, entrenar
 from goldline.training.models.weights.content import WeightsFile, deinterleave_rotary
 from goldline.training.models.weights.gguf_file import read_gguf
 
@@ -69,6 +69,8 @@ def load_pretrained(source: ModelSource, progress: Progress = SILENT) -> LoadedM
         return _load_folder(replace(source, revision=commit), snapshot, commit, progress)
 
     weights_path = find_weight_files(path)
+    if entrenar.wrote_safetensors(weights_path / "model.safetensors"):
+        weights_path /= "model.safetensors"  # transformers would refuse the shapes that entrenar gives its tensors.
     if weights_path.is_dir():
         folder_source = replace(source, name=str(weights_path), revision=None)
         return _load_folder(folder_source, weights_path, model_hash(path), progress)
@@ -103,7 +105,7 @@ def _read_weights_file(path: Path) -> WeightsFile:
     if magic in apr.MAGIC_NUMBERS:
         return apr.read_apr(path)
     with explain_load_errors(str(path), "It should be a safetensors, GGUF or APR file."):
-        return WeightsFile(load_file(path))
+        return WeightsFile(load_file(path), is_from_entrenar=entrenar.wrote_safetensors(path))
 
 
 def _load_single_file(weights: WeightsFile, path: Path, source: ModelSource, progress: Progress) -> PreTrainedModel:
@@ -114,6 +116,8 @@ def _load_single_file(weights: WeightsFile, path: Path, source: ModelSource, pro
         fields |= read_config_json(path.parent)
 
     tensors = weights.tensors
+    if weights.is_from_entrenar:
+        fields = entrenar.correct_fields(fields, tensors)
     if _EMBEDDINGS in tensors:
         fields.setdefault("num_key_value_heads", fields.get("num_attention_heads"))
         fields.setdefault("tie_word_embeddings", _HEAD not in tensors)
@@ -123,11 +127,13 @@ def _load_single_file(weights: WeightsFile, path: Path, source: ModelSource, pro
     config = make_config(str(path), fields, source.overrides or {}, progress)
     with explain_load_errors(str(path), "Check its fields."), torch.device("meta"):
         empty_model = AutoModelForCausalLM.from_config(config)
-    return _load_strictly(str(path), config, source, _arrange_tensors(weights, empty_model))
+    model = _load_strictly(str(path), config, source, _arrange_tensors(weights, empty_model))
+    entrenar.merge_adapters(model, weights.adapters, path)
+    return model
 
 
 def _apply_delta(delta: WeightsFile, path: Path, source: ModelSource, progress: Progress) -> LoadedModel:
-    """Load `source.base`, and replace those of its tensors that the delta file has."""
+    """Load `source.base`, replace those of its tensors that the delta file has, and merge in the file's adapters."""
     if not source.base:
         raise ModelError(
             f"{path}: this is a delta, with only the tensors that changed. Name its model as `train.base`."
@@ -149,18 +155,22 @@ def _apply_delta(delta: WeightsFile, path: Path, source: ModelSource, progress: 
         head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model.config.tie_word_embeddings = False
     model.load_state_dict(tensors, strict=False)
+    entrenar.merge_adapters(model, delta.adapters, path)
     return replace(base, commit=fingerprint([model_hash(path), base.commit]))
 
 
 def _arrange_tensors(weights: WeightsFile, model: PreTrainedModel) -> dict[str, torch.Tensor]:
-    """Return the file's tensors as the model needs them: reshaped if saved flat, and in transformers' rotary order.
+    """Return the file's tensors in the model's shapes, if flat or mislabelled, and in transformers' rotary order.
 
     A tensor that doesn't fit the model is left as it is, for the caller to report.
     """
     config = model.config
     tensors = dict(weights.tensors)
     for name, expected in model.state_dict().items():
-        if name in tensors and tensors[name].shape in (expected.shape, (expected.numel(),)):
+        if name not in tensors:
+            continue
+        shape = tensors[name].shape
+        if shape in (expected.shape, (expected.numel(),)) or entrenar.is_guessed_shape(name, shape, expected.shape):
             tensors[name] = tensors[name].view(expected.shape)
             if weights.interleaved_rotary:
                 head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads

@@ -6,6 +6,7 @@ A file has a 64-byte header, JSON metadata, an index of its tensors, and the ten
 import json
 import math
 import struct
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -13,12 +14,15 @@ from typing import IO, Any, NamedTuple
 import torch
 
 from goldline.errors import ModelError
+from goldline.training.models.weights import entrenar
 from goldline.training.models.weights.content import WeightsFile, translate_gguf_name
 
 MAGIC_NUMBERS = (b"APR\0", b"APR2")
 _HEADER_FORMAT = struct.Struct("<4sHHIQIQQI20x")
 _UNSUPPORTED_FLAGS = {0x1: "compressed", 0x2: "compressed", 0x4: "encrypted", 0x10: "sharded"}
-_DTYPES = {0: torch.float32, 1: torch.float16, 2: torch.bfloat16}
+_DTYPES = {0: torch.float32, 1: torch.float16, 30: torch.bfloat16, 2: torch.bfloat16}
+"""The dtype for each code. aprender writes BF16 as 30. realizar's reader has also used 2 for it."""
+_CHECKSUM_BYTES = slice(40, 44)
 _DELTA_FORMAT = "entrenar-delta-checkpoint"
 _FIELD_ALIASES = {
     "hidden_size": ("hidden_dim", "d_model", "n_embd"),
@@ -31,7 +35,7 @@ _FIELD_ALIASES = {
     "rms_norm_eps": ("layer_norm_eps", "norm_eps"),
     "rope_theta": (),
     "head_dim": (),
-    "tie_word_embeddings": (),
+    "tie_word_embeddings": ("tied_embeddings",),
     "attention_bias": (),
     "rope_scaling": (),
     "sliding_window": (),
@@ -83,7 +87,7 @@ class _BoundedReader:
 
 
 def read_apr(path: Path) -> WeightsFile:
-    """Read an APR file. One that is compressed, encrypted, sharded or quantized, or has adapters, is refused."""
+    """Read an APR file. One that is compressed, encrypted, sharded or quantized is refused."""
     with path.open("rb") as file:
         try:
             return _parse(_BoundedReader(file, path.stat().st_size), path)
@@ -94,7 +98,11 @@ def read_apr(path: Path) -> WeightsFile:
 
 
 def _parse(reader: _BoundedReader, path: Path) -> WeightsFile:
-    header = _Header(*_HEADER_FORMAT.unpack(reader.read(_HEADER_FORMAT.size)))
+    header_bytes = bytearray(reader.read(_HEADER_FORMAT.size))
+    header = _Header(*_HEADER_FORMAT.unpack(header_bytes))
+    del header_bytes[_CHECKSUM_BYTES]
+    if header.checksum not in (0, zlib.crc32(header_bytes)):
+        raise ValueError("its header doesn't match its checksum")
     for flag, description in _UNSUPPORTED_FLAGS.items():
         if header.flags & flag:
             raise ModelError(f"{path}: this APR file is {description}. Save it as one uncompressed, unencrypted file.")
@@ -109,19 +117,37 @@ def _parse(reader: _BoundedReader, path: Path) -> WeightsFile:
         for entry in index
         if not entry.name.startswith("__training__")  # These hold the trainer's state, not the model's weights.
     }
-    if any(name == "token_embd.weight" or name.startswith("blk.") for name in tensors):
+    adapters = {name: tensors.pop(name) for name in list(tensors) if name.startswith(entrenar.ADAPTER_PREFIX)}
+    has_gguf_names = any(name == "token_embd.weight" or name.startswith("blk.") for name in tensors)
+    if has_gguf_names:
         tensors = {translate_gguf_name(name, path): tensor for name, tensor in tensors.items()}
 
     tokens = metadata.get("tokenizer.vocabulary") or []
     if not isinstance(tokens, list) or not all(isinstance(token, str) for token in tokens):
         raise ValueError("its vocabulary is not a list of strings")
+    fields = _read_config_fields(metadata, entrenar.read_model_config(metadata))
     return WeightsFile(
         tensors,
-        _read_config_fields(metadata),
+        fields,
         tokens,
         is_delta=metadata.get("format") == _DELTA_FORMAT,
-        interleaved_rotary=metadata.get("rope_type") in (0, "0"),
+        interleaved_rotary=_has_interleaved_rotary(metadata, fields["model_type"], has_gguf_names),
+        is_from_entrenar=str(metadata.get("format")).startswith("entrenar-"),
+        adapters=adapters,
     )
+
+
+def _has_interleaved_rotary(metadata: dict[str, Any], model_type: str | None, has_gguf_names: bool) -> bool:
+    """Return whether the query and key weights are in llama.cpp's order, for which `rope_type` is 0.
+
+    aprender's importer, which leaves `tensor_shapes` in the metadata, sets `rope_type` from the architecture's name
+    and never reorders the weights. So they are in that order only if it imported a Llama from GGUF.
+    """
+    if metadata.get("rope_type") not in (0, "0") or model_type in ("qwen2", "qwen3"):
+        return False
+    is_from_gguf = has_gguf_names or metadata.get("original_format") == "gguf" or "tokenizer.architecture" in metadata
+    is_imported = "tensor_shapes" in metadata or metadata.get("original_format") is not None
+    return is_from_gguf or not is_imported
 
 
 def _read_index_entry(reader: _BoundedReader) -> _IndexEntry:
@@ -133,8 +159,6 @@ def _read_index_entry(reader: _BoundedReader) -> _IndexEntry:
 
 
 def _read_tensor(reader: _BoundedReader, entry: _IndexEntry, data_offset: int, path: Path) -> torch.Tensor:
-    if entry.name.startswith("lora."):
-        raise ModelError(f'{path}: it holds adapters, such as "{entry.name}". Merge them into the weights first.')
     if entry.dtype_code not in _DTYPES:
         raise ModelError(
             f'{path}: the tensor "{entry.name}" has dtype {entry.dtype_code}. Save it as F32, F16 or BF16.'
@@ -146,10 +170,12 @@ def _read_tensor(reader: _BoundedReader, entry: _IndexEntry, data_offset: int, p
     return torch.frombuffer(bytearray(reader.read(entry.byte_count)), dtype=dtype).view(entry.shape)
 
 
-def _read_config_fields(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Return the model's configuration fields from the metadata, under transformers' names."""
+def _read_config_fields(metadata: dict[str, Any], model_config: dict[str, Any]) -> dict[str, Any]:
+    """Return the model's configuration fields from the metadata and its `model_config`, under transformers' names."""
     from transformers import CONFIG_MAPPING
 
+    # aprender writes null for each of its own fields that has no value.
+    metadata = model_config | {key: value for key, value in metadata.items() if value is not None}
     fields = {}
     for name, aliases in _FIELD_ALIASES.items():
         # transformers' own name comes last, so it wins if the metadata has several.
@@ -159,6 +185,7 @@ def _read_config_fields(metadata: dict[str, Any]) -> dict[str, Any]:
                 fields[name] = json.loads(value)  # entrenar writes numbers as strings.
             elif value is not None:
                 fields[name] = value
-    candidates = [str(metadata.get(key)).lower().removesuffix("forcausallm") for key in ("architecture", "model_type")]
+    type_keys = ("hf_model_type", "architecture", "model_type")
+    candidates = [str(metadata.get(key)).lower().removesuffix("forcausallm") for key in type_keys]
     fields["model_type"] = next((candidate for candidate in candidates if candidate in CONFIG_MAPPING), None)
     return fields

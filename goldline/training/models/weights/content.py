@@ -38,6 +38,9 @@ class WeightsFile:
     """Whether the file holds only the tensors that differ from a base model's."""
     interleaved_rotary: bool = False
     """Whether the two rows of each rotary pair are adjacent in the query and key weights, as in llama.cpp's Llama."""
+    is_from_entrenar: bool = False
+    adapters: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The LoRA adapters in an entrenar checkpoint, which are yet to be merged into the weights."""
 
 
 def translate_gguf_name(name: str, path: Path) -> str:
