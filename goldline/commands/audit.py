@@ -161,7 +161,7 @@ def run_audit(
     table = marks.with_columns(table, row_id=strings(list_row_ids(table, choose_fields(places))))
     path = Path(questions).expanduser() if isinstance(questions, str | os.PathLike) else None
     table = correct_questions(table, path, corrections, progress)
-    systems = [] if predictions is None else read_systems(predictions, table, progress)
+    systems = [] if predictions is None else read_systems(predictions, table, progress, places)
     if 0 < len(systems) < MIN_VOTES:
         progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
     with open_databases(table, places, options) as databases:
@@ -212,9 +212,12 @@ def open_databases(
         return
     with Snapshots() as snapshots:
         databases = {}
-        for name, location in locate_databases(places, questions["database"].to_pylist()).items():
+        locations = locate_databases(places, questions["database"].to_pylist())
+        on_servers = [location for location in locations.values() if isinstance(location, ServerDatabase)]
+        taken = iter(snapshots.take_all(on_servers, options.workers))
+        for name, location in locations.items():
             if isinstance(location, ServerDatabase):
-                snapshot = snapshots.take(location)
+                snapshot = next(taken)
                 databases[name] = Database(snapshot, snapshot.to_json(), options.now)
             else:
                 digest = _database_digest(location) if options.cache_folder else None

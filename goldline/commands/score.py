@@ -78,7 +78,7 @@ def run_score(
 ) -> tuple[ScoreResult, pa.Table]:
     """Audit the questions and mark the predictions. Returns the result, and the audited questions for a report."""
     table = read_questions(questions, places, options, progress)
-    systems = read_systems(predictions, table, progress)
+    systems = read_systems(predictions, table, progress, places)
     with open_databases(table, places, options) as databases:
         audited = audit_table(table, databases, places, options, progress, keep_with_suite=keep_with_suite)
         answered = list_answered(audited, systems)

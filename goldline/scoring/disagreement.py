@@ -84,7 +84,9 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
         return _make_finding(summary, sql, example.script, example.gold_answer, example.predicted_answer)
     if _is_repaired_to(gold, sql, database):
         return None
-    proof = format_script(("The gold", question.gold_sql), ("The systems' query", sql))
+    sandbox = database.judge.sandbox
+    queries = ("The gold", sandbox.freeze_clock(question.gold_sql)), ("The systems' query", sandbox.freeze_clock(sql))
+    proof = format_script(*queries, dialect=sandbox.dialect)
     return _make_finding(summary, sql, proof, gold, largest.answers[sql])
 
 
@@ -96,7 +98,7 @@ def _make_finding(summary: str, sql: str, proof: str, gold: Answer, answer: Answ
 
 def _find_rejections(gold_sql: str, gold: Answer, camp: _Camp, database: ScoringDatabase) -> dict[str, Rejection]:
     """Return the rejection of each query that gives the gold's real answer, and fails its test suite."""
-    others = [sql for sql in camp.votes if sql != to_one_line(gold_sql)]
+    others = [sql for sql in camp.votes if sql != to_one_line(gold_sql, database.judge.sandbox.dialect)]
     checked = {sql: database.judge.checker.check(database.get_suite(gold_sql, gold), sql) for sql in others}
     return {sql: rejection for sql, rejection in checked.items() if rejection}
 
@@ -104,7 +106,10 @@ def _find_rejections(gold_sql: str, gold: Answer, camp: _Camp, database: Scoring
 def _form_camps(question: AnsweredQuestion, database: ScoringDatabase) -> list[_Camp]:
     """Group the predictions that run by their rows on the real database."""
     camps: list[_Camp] = []
-    queries = Counter(take_first_statement(prediction.sql) for prediction in question.predictions if prediction)
+    dialect = database.judge.sandbox.dialect
+    queries = Counter(
+        take_first_statement(prediction.sql, dialect) for prediction in question.predictions if prediction
+    )
     for sql, count in sorted(queries.items()):
         answer = database.official.run(sql)
         if not sql or isinstance(answer, QueryError):

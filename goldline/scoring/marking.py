@@ -46,7 +46,8 @@ def mark_question(question: AnsweredQuestion, database: ScoringDatabase) -> list
             mark = Mark(question.position, "unscorable", problem or "The gold has no answer.")
         else:
             answers = {question.gold_sql: gold} | other_answers
-            mark = _judge_by_any(question.position, answers, take_first_statement(sql or ""), database)
+            statement = take_first_statement(sql or "", database.judge.sandbox.dialect)
+            mark = _judge_by_any(question.position, answers, statement, database)
         is_line = bool(prediction and prediction.is_line)
         official = database.official.mark_by_any(sql, [question.gold_sql, *other_answers], is_line)
         marks[prediction] = replace(mark, spider=official.spider, bird=official.bird, sql=sql)
@@ -77,7 +78,7 @@ def _judge(position: int, gold_sql: str, gold: Answer, sql: str, database: Scori
     if isinstance(answer, QueryError):
         return Mark(position, "wrong", f"It fails: {answer}")
     # The gold itself needs no suite, unless its answer is empty, which counts only where a suite can judge it.
-    needs_suite = sql != to_one_line(gold_sql) or not gold.rows
+    needs_suite = sql != to_one_line(gold_sql, database.judge.sandbox.dialect) or not gold.rows
     expected = _LazyGold(gold_sql, gold, database) if needs_suite else Gold(gold)
     judgement = database.judge.judge(sql, answer, expected)
     if judgement.mismatch == "other-rows":

@@ -109,8 +109,9 @@ def _keep_types_consistent(repair: EditedQuery, use: _NumericUse, number: str) -
     if select is None:
         return
     comparison = select.parent.parent if select.parent else None
-    if isinstance(call, exp.Min | exp.Max) and isinstance(comparison, exp.EQ | exp.NEQ | exp.In):
-        # In `points = (SELECT max(points) ...)`, the other side is still text.
+    meets_text = isinstance(comparison, exp.EQ | exp.NEQ | exp.In) or isinstance(select.parent, exp.SetOperation)
+    if isinstance(call, exp.Min | exp.Max) and meets_text:
+        # In `points = (SELECT max(points) ...)` and in a UNION, the other side is still text.
         repair.replace(call, f"CAST({call.key}({number}) AS text)")
     elif isinstance(call, exp.Ordered) and select.args.get("distinct"):
         # A SELECT DISTINCT can be sorted only by what it selects.

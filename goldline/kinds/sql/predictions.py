@@ -15,8 +15,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from goldline.errors import InputError
+from goldline.gold.engines.database import Place
 from goldline.gold.extraction import extract_sql
 from goldline.gold.query_end import QUERY_START, take_first_statement
+from goldline.gold.sql_text import DialectName
 from goldline.kinds.fields import Field, normalize_name, read_fields
 from goldline.progress import Progress
 from goldline.scoring.predictions import Prediction, System
@@ -51,11 +53,17 @@ class _Entry:
     """The database that the file says it is for."""
 
 
-def read_systems(predictions: object, questions: pa.Table, progress: Progress) -> list[System]:
-    """Read the `predictions` argument of `score` or `audit`. `questions` has the columns `id` and `database`."""
+def read_systems(
+    predictions: object, questions: pa.Table, progress: Progress, places: Sequence[Place] = ()
+) -> list[System]:
+    """Read the `predictions` argument of `score` or `audit`. `questions` has the columns `id` and `database`.
+
+    If any of `places` is a server, queries are taken out of replies by PostgreSQL's rules, which accept more.
+    """
+    dialect: DialectName = "sqlite" if all(isinstance(place, Path) for place in places) else "postgres"
     systems = []
     for name, source in _name_sources(predictions):
-        system = System(name, _Reader(name, questions, progress).read(source))
+        system = System(name, _Reader(name, questions, progress, dialect).read(source))
         if unanswered := [position for position, prediction in enumerate(system.predictions) if prediction is None]:
             progress.warn(
                 f"{name} has no prediction for {len(unanswered):,} of the {len(questions):,} questions, which count "
@@ -92,8 +100,9 @@ def _is_path(value: object) -> bool:
 class _Reader:
     """Reads one system's predictions."""
 
-    def __init__(self, name: str, questions: pa.Table, progress: Progress) -> None:
+    def __init__(self, name: str, questions: pa.Table, progress: Progress, dialect: DialectName) -> None:
         self._name = name
+        self._dialect = dialect
         self._ids: list[str | None] = questions["id"].to_pylist()
         self._databases: list[str | None] = questions["database"].to_pylist()
         self._known_databases = set(self._databases)
@@ -202,7 +211,9 @@ class _Reader:
             others = f" Its other columns are: {', '.join(sorted(other_columns))}." if other_columns else ""
             raise InputError(f"{self._name}: no record has a `sql` or a `reply`. Put the predictions there.{others}")
         both = [(record["sql"], record["reply"]) for record in records if record["sql"] and record["reply"]]
-        if differing := sum(take_first_statement(sql) != extract_sql(reply) for sql, reply in both):
+        if differing := sum(
+            take_first_statement(sql, self._dialect) != extract_sql(reply, self._dialect) for sql, reply in both
+        ):
             self._progress.warn(
                 f"In {differing:,} records of {self._name}, `sql` is not the query in `reply`. It is `sql` that is "
                 "scored, so remove that column if it holds the gold."
@@ -227,7 +238,7 @@ class _Reader:
         if record["sql"]:
             entry = self._split_bird_value(place, record["sql"])
         else:
-            entry = _Entry(place, Prediction(extract_sql(record["reply"])) if record["reply"] else None)
+            entry = _Entry(place, Prediction(extract_sql(record["reply"], self._dialect)) if record["reply"] else None)
         return replace(entry, database=record["database"] or entry.database)
 
     def _index_ids(self) -> Mapping[str, int]:

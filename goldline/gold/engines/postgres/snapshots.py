@@ -1,8 +1,12 @@
 """Hold a snapshot of each database while a build, an audit or a scoring lasts, so that its workers see one state."""
 
+import threading
+from collections.abc import Sequence
 from contextlib import closing
+from multiprocessing.pool import ThreadPool
 from typing import TYPE_CHECKING, Any, Self
 
+from goldline.gold.engines import MAX_SERVER_WORKERS
 from goldline.gold.engines.postgres.address import ServerDatabase
 
 if TYPE_CHECKING:
@@ -25,6 +29,8 @@ class Snapshots:
 
     def __init__(self) -> None:
         self._holders: list[Connection] = []
+        self._allowed_connections = 0
+        self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -42,10 +48,22 @@ class Snapshots:
 
         with closing(PostgresSandbox(database)) as sandbox:
             fingerprint, holder = sandbox.export_snapshot()
-        self._holders.append(holder)
-        if len(self._holders) > min(MAX_HELD_SNAPSHOTS, holder.fetch(_ALLOWED_CONNECTIONS)[0][0] // 2):
-            self._holders.pop().close()
+        with self._lock:
+            self._holders.append(holder)
+            self._allowed_connections = holder.fetch(_ALLOWED_CONNECTIONS)[0][0]
+            if len(self._holders) > min(MAX_HELD_SNAPSHOTS, self._allowed_connections // 2):
+                self._holders.pop().close()
         return ServerDatabase(database.address, fingerprint)
+
+    def take_all(self, databases: Sequence[ServerDatabase], workers: int) -> list[ServerDatabase]:
+        """Call `take` for each database. The server does most of that work, so several threads wait for it at once."""
+        taken = list(map(self.take, databases[:1]))
+        threads = min(workers, MAX_SERVER_WORKERS, len(databases) - 1, self._allowed_connections // 4)
+        if threads < 2:
+            return taken + list(map(self.take, databases[1:]))
+        # Unlike an executor's, this pool's threads don't delay the exit after Ctrl-C.
+        with ThreadPool(threads) as pool:
+            return taken + pool.map(self.take, databases[1:], chunksize=1)
 
     def close(self) -> None:
         while self._holders:
