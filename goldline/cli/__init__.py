@@ -16,6 +16,7 @@ docstring is its `--help` text. Commands import their libraries only when they a
 """
 
 import errno
+import gc
 import os
 import signal
 import sys
@@ -76,6 +77,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, _raise_on_signal)
     if sys.argv[1:2] == ["audit"]:
         hide_module("pandas")
+        gc.set_threshold(50_000)  # This process parses SQL into many small objects, as the workers do.
     try:
         app(prog_name="goldline")
     except KeyboardInterrupt:  # Typer handles this only once a command has started.

@@ -154,7 +154,7 @@ def _start_workers_for_server(
         return nullcontext()
     modules = ["goldline.gold.audit", "goldline.gold.engines.postgres.sandbox", "sqlglot.dialects.postgres"]
     pool = ProcessPool(min(workers or available_cores(), MAX_SERVER_WORKERS), preload=modules)
-    pool.start()
+    pool.start(caller_works=True)
     return pool
 
 

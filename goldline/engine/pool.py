@@ -58,19 +58,23 @@ class ProcessPool:
     def is_running(self) -> bool:
         return self._executor is not None
 
-    def start(self) -> None:
-        """Start the workers without waiting for them. A pool of one worker never starts a process."""
+    def start(self, caller_works: bool = False) -> None:
+        """Start the workers without waiting for them. A pool of one worker never starts a process.
+
+        With `caller_works`, the calling process counts as one of the workers, so one process fewer is started.
+        """
         if self._executor or self.workers < 2:
             return
         from loky import ProcessPoolExecutor
 
+        count = self.workers - caller_works
         self._executor = ProcessPoolExecutor(
-            self.workers, initializer=_initialize_worker, initargs=[os.getpid()], env=_WORKER_ENVIRONMENT
+            count, initializer=_initialize_worker, initargs=[os.getpid()], env=_WORKER_ENVIRONMENT
         )
         # The workers inherit the blocked signal, which protects them from Ctrl-C until they can ignore it.
         previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
-            for _ in range(self.workers):
+            for _ in range(count):
                 self._executor.submit(_import_modules, self._preload)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)

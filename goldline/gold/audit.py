@@ -10,11 +10,12 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from goldline.engine.pool import ProcessPool
+from goldline.engine.pool import ProcessPool, wait_for_result
 from goldline.gold.answers import Answer
 from goldline.gold.cache import VerdictCache
 from goldline.gold.checks.gold_query import OpenDatabase
@@ -75,7 +76,7 @@ def audit_questions(
     """Run and check the gold query of every question.
 
     `questions` needs the columns `database`, `gold_sql` and `gold_answer`. Rows whose `database` is null are skipped.
-    `cache` is the folder of the verdict cache. If there is a `started_pool`, its workers do all the work.
+    `cache` is the folder of the verdict cache. If there is a `started_pool`, this process shares the work with it.
     """
     names = questions["database"].to_pylist()
     queries = questions["gold_sql"].to_pylist()
@@ -117,7 +118,7 @@ def _examine_queries(
         jobs = list(_plan_jobs(queries_by_database, standalone, limits, cache_folder))
         workers = limit_workers(min(workers, len(jobs)), databases.values())
         with started_pool or ProcessPool(workers, preload=[__name__]) as pool:
-            for job, results in _run_jobs(jobs, pool):
+            for job, results in _share_jobs(jobs, pool) if pool.is_running else _run_jobs(jobs, pool):
                 for sql, examination in results.items():
                     examinations[job.database_name, sql] = examination
                 advance(len(results))
@@ -128,7 +129,7 @@ def _run_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[Aud
     """Yield each job with its results. The last and smallest jobs run here, until their pace calls for workers."""
     remaining = list(jobs)
     start = time.monotonic()
-    while remaining and not pool.is_running:
+    while remaining:
         job = remaining.pop()
         yield job, run_audit_job(job)
         elapsed = time.monotonic() - start
@@ -136,6 +137,22 @@ def _run_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[Aud
         if elapsed > _MIN_SECONDS_TO_ESTIMATE and seconds_left > _MIN_SECONDS_FOR_WORKERS:
             break
     yield from zip(remaining, pool.map(run_audit_job, remaining), strict=True)
+
+
+def _share_jobs(jobs: Sequence[AuditJob], pool: ProcessPool) -> Iterator[tuple[AuditJob, dict[str, Examination]]]:
+    """Yield each job with its results. This process is one of the workers, and feeds the others between its jobs."""
+    remaining = sorted(jobs, key=lambda job: len(job.queries))
+    submitted: dict[Future[dict[str, Examination]], AuditJob] = {}
+    helpers = pool.workers - 1
+    while remaining:
+        # Each helper has a second job waiting, except near the end, when that would leave this process idle.
+        while len(remaining) > 1 and len(submitted) < (2 * helpers if len(remaining) > pool.workers else helpers):
+            job = remaining.pop()
+            submitted[pool.submit(run_audit_job, job)] = job
+        job = remaining.pop()
+        yield job, run_audit_job(job)
+        for future in [future for future in submitted if future.done() or not remaining]:
+            yield submitted.pop(future), wait_for_result(future)
 
 
 def _make_standalone(database: Database, copy_path: Path) -> Database:
