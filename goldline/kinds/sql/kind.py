@@ -20,7 +20,8 @@ from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries, read_other_golds
 from goldline.gold.canonical import list_question_keys, mask_literals
-from goldline.gold.engines.database import MAX_SERVER_WORKERS, Database, Place
+from goldline.gold.engines import MAX_SERVER_WORKERS
+from goldline.gold.engines.database import Database, Place
 from goldline.gold.engines.scripts import get_leak_scope
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import normalize_sql
