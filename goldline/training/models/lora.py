@@ -14,8 +14,11 @@ from goldline.training.models.multimodal import find_other_modalities
 
 _NF4_BLOCK_SIZE = 64
 """The number of weights that share one scale in NF4 quantization."""
-_FUSED_MAMBA_LAYERS = ("conv1d", "x_proj", "dt_proj", "out_proj")
-"""Mamba's kernels read these layers' weights without calling the layers, so they would skip an adapter."""
+_UNCALLED_LAYERS = {
+    "Mamba.*(Mixer|Layer)$|H1Mixer$": ("conv1d", "x_proj", "dt_proj", "out_proj"),
+    "AltUp$": ("correction_coefs", "prediction_coefs"),
+}
+"""Layers whose weights a parent uses directly, as Mamba's kernels do, by a pattern for the parent's class."""
 
 
 def check_installed(settings: LoraSettings) -> None:
@@ -146,9 +149,13 @@ def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Linear]:
 
 
 def _find_excluded_modules(model: PreTrainedModel) -> set[str]:
-    """Return the names of the modules that a forward pass on text doesn't call."""
+    """Return the names of the modules that a forward pass on text doesn't call as plain layers."""
     excluded = set(find_other_modalities(model))
     for name, module in model.named_modules():
-        if re.search("Mamba.*(Mixer|Layer)|H1Mixer", type(module).__name__) and hasattr(module, "A_log"):
-            excluded.update(f"{name}.{layer}" for layer in _FUSED_MAMBA_LAYERS if hasattr(module, layer))
+        class_name = type(module).__name__
+        if isinstance(module, torch.nn.Linear) and class_name.endswith("Router"):
+            excluded.add(name)  # It returns the chosen experts too, so it can't be wrapped or replaced.
+        for pattern, layers in _UNCALLED_LAYERS.items():
+            if re.search(pattern, class_name):
+                excluded.update(f"{name}.{layer}" for layer in layers if hasattr(module, layer))
     return excluded

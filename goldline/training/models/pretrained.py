@@ -19,7 +19,7 @@ from goldline.errors import ModelError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.manifest import fingerprint
 from goldline.store.model_files import find_weight_files, local_model_path, model_hash
-from goldline.training.models import encoders, experts
+from goldline.training.models import encoders, experts, multimodal
 from goldline.training.models.configs import make_config, read_config_json
 from goldline.training.models.errors import explain_load_errors, raise_if_hub_outage
 from goldline.training.models.weights import apr, entrenar
@@ -93,6 +93,10 @@ def _load_folder(source: ModelSource, folder: Path, commit: str, progress: Progr
     _check_no_base(source)
     config = make_config(source.name, read_config_json(folder), source.overrides or {}, progress)
     model = _load_strictly(source.name, config, source)
+    if multimodal.find_other_modalities(model):
+        multimodal.keep_processor_files(model, source.name, source.revision)
+    elif multimodal.is_multimodal(config):
+        progress.warn(f"transformers loads only the language model of {source.name}, so the result takes only text.")
     return LoadedModel(model, commit, _read_vocabulary(source.name, source.revision))
 
 
@@ -204,6 +208,8 @@ def _load_strictly(
             **weights_option,
         )
     model, loading_info = result
+    if multimodal.is_multimodal(config) and not multimodal.is_multimodal(model.config):
+        loading_info["unexpected_keys"] = multimodal.without_other_modalities(loading_info["unexpected_keys"])
     _check_loading_info(model_name, model, loading_info, source.is_encoder)
     experts.prepare_experts(model)
     return model

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 from goldline.errors import ModelError
 from goldline.store.dataset import Dataset
 from goldline.store.tokenizer_files import CONFIG_FILE, GENERIC_TOKENIZER_CLASS
+from goldline.training.models.multimodal import save_processor_files
 
 _TOKENIZER_MODULE = "tokenization_generic"
 _TOKENIZER_SOURCE = f'''"""A tokenizer that uses tokenizer.json as it is."""
@@ -41,6 +42,7 @@ def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
             model.generation_config = generation_config
         _save_generation_config(model, dataset, folder)
     _save_tokenizer(dataset, folder)
+    save_processor_files(model, folder)
 
 
 def rehearse_saving(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:

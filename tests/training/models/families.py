@@ -28,6 +28,7 @@ PACKED_FAMILIES = {
     "gpt_neox": SIZES | {"intermediate_size": 32},
     "mixtral": EXPERTS | {"num_local_experts": 4},
     "qwen3_moe": EXPERTS | {"num_experts": 4, "moe_intermediate_size": 16},
+    "phimoe": EXPERTS | {"num_local_experts": 4, "router_jitter_noise": 0.0},
     "granitemoe": EXPERTS | {"num_local_experts": 4, "logits_scaling": 2.0},
 }
 """The fields of each family in which a mask keeps packed rows apart."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 from goldline import InputError
 from goldline.progress import LogProgress
@@ -15,7 +15,7 @@ from goldline.training.generation import Generator, Request
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
 from tests.training.models.conftest import REPLIES
-from tests.training.models.families import FAMILIES, PACKED_FAMILIES, save_family
+from tests.training.models.families import FAMILIES, LLAMA, PACKED_FAMILIES, VISION, save_family
 from tests.training.runs import first_step
 
 INPUT_IDS = torch.arange(5, 25)[None]
@@ -85,7 +85,7 @@ def test_a_family_trains_with_transformers_loss_and_reloads_with_the_same_ids_an
         assert reloaded(torch.tensor([prompt + completion[:-1]])).logits[0, -3:].argmax(-1).tolist() == completion
 
 
-@pytest.mark.parametrize("family", ["mamba", "falcon_h1", "gemma3", "granitemoehybrid", "qwen3_moe"])
+@pytest.mark.parametrize("family", ["mamba", "falcon_h1", "gemma3", "granitemoehybrid", "phimoe"])
 def test_every_default_adapter_is_trained_and_merged(chats, tmp_path, monkeypatch, family):
     original = save_family(family, chats, tmp_path / "start")
     run, trained = train_and_keep_model(chats, make_settings(tmp_path / "start", lora=LoraSettings(2)), monkeypatch)
@@ -101,11 +101,27 @@ def test_a_target_that_mambas_kernels_would_skip_is_refused(chats, tmp_path):
         lora.add_adapters(save_family("mamba", chats, tmp_path), LoraSettings(targets=("out_proj",)), seed=0)
 
 
-def test_an_override_reaches_the_language_model_of_a_multimodal_checkpoint(chats, tmp_path):
-    save_family("gemma3", chats, tmp_path / "start")
-    settings = make_settings(tmp_path / "start", overrides={"sliding_window": 4})
-    config = load_starting_model(settings, chats).model.config.text_config
-    assert (config.sliding_window, config.hidden_size) == (4, 32)
+def test_gemma_3_keeps_its_vision_tower_and_processor_and_takes_overrides_of_its_language_model(chats, tmp_path):
+    original = save_family("gemma3", chats, tmp_path / "start")
+    (tmp_path / "start/preprocessor_config.json").write_text('{"size": 8}')
+    run = loop.train(chats, make_settings(tmp_path / "start", overrides={"sliding_window": 4}))
+    model = AutoModelForCausalLM.from_pretrained(run.model)
+    assert (model.config.text_config.sliding_window, model.config.text_config.hidden_size) == (4, 32)
+    torch.testing.assert_close(
+        model.model.vision_tower.state_dict(), original.model.vision_tower.state_dict(), atol=0, rtol=0
+    )
+    assert (run.model / "preprocessor_config.json").read_text() == '{"size": 8}'
+
+
+def test_llama_4_is_loaded_as_its_language_model_with_a_warning(chats, tmp_path):
+    text_config = LLAMA | {"vocab_size": 400, "num_local_experts": 2, "intermediate_size_mlp": 32}
+    vision_config = VISION | dict.fromkeys(("vision_output_dim", "projector_input_dim", "projector_output_dim"), 32)
+    config = AutoConfig.for_model("llama4", text_config=text_config, vision_config=vision_config)
+    original, messages = AutoModelForImageTextToText.from_config(config).eval(), []
+    original.save_pretrained(tmp_path / "start")
+    model = load_starting_model(make_settings(tmp_path / "start"), chats, progress=LogProgress(messages.append)).model
+    assert "loads only the language model" in messages[0]
+    torch.testing.assert_close(model(INPUT_IDS).logits, original(INPUT_IDS).logits)
 
 
 def test_gpt_neos_window_rules_out_packing_even_if_it_is_longer_than_the_probe(chats, tmp_path):
