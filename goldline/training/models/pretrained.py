@@ -189,6 +189,11 @@ def _load_strictly(
     with explain_load_errors(model_name):
         if source.is_encoder:
             model_class = encoders.configure_classifier(model_name, config)
+        elif type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING and multimodal.is_multimodal(config):
+            raise ModelError(
+                f'The model "{model_name}" is a {config.model_type}, which transformers doesn\'t load as a causal '
+                "language model. Choose a text-only version of it."
+            )
         elif type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
             raise ModelError(
                 f'The model "{model_name}" is a {config.model_type}, which can\'t generate text. '
