@@ -13,7 +13,14 @@ GENERIC_TOKENIZER_CLASS = "PreTrainedTokenizerFast"
 STOP_TOKENS_KEY = "stop_tokens"
 """The key of a stored tokenizer's configuration that lists the other tokens at which its model stops generating."""
 
-_DROPPED_KEYS = ("added_tokens_decoder", "auto_map", "fast_tokenizer_files", "split_special_tokens", STOP_TOKENS_KEY)
+_DROPPED_KEYS = (
+    "added_tokens_decoder",
+    "auto_map",
+    "fast_tokenizer_files",
+    "fix_mistral_regex",
+    "split_special_tokens",
+    STOP_TOKENS_KEY,
+)
 
 
 def make_config_generic(folder: Path) -> None:

@@ -110,13 +110,18 @@ def _save_tokenizer(dataset: Dataset, folder: Path) -> None:
 def _loads_unchanged(tokenizer: Tokenizer, folder: Path) -> bool:
     """Return whether `AutoTokenizer` splits a probe text, and a sample of the vocabulary, as `tokenizer` does."""
     try:
-        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).backend_tokenizer
+        loaded = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     except Exception:  # A class for another type of tokenizer fails in `tokenizers`, which raises no specific class.
         return False
     size = tokenizer.get_vocab_size()
-    sample = tokenizer.decode(list(range(0, size, max(size // 2000, 1))))
-    for text in (_PROBE_TEXT, sample):
-        expected, actual = tokenizer.encode(text), loaded.encode(text)
+    special_ids = set(loaded.all_special_ids)
+    sample_ids = [token_id for token_id in range(0, size, max(size // 2000, 1)) if token_id not in special_ids]
+    for text in (_PROBE_TEXT, tokenizer.decode(sample_ids)):
+        try:
+            expected = tokenizer.encode(text)
+        except Exception:  # A vocabulary without an unknown token can't encode every text.
+            continue
+        actual = loaded.backend_tokenizer.encode(text)
         # The word ids show a different pre-tokenizer even where this vocabulary has no merge that it would affect.
         if (expected.ids, expected.word_ids) != (actual.ids, actual.word_ids):
             return False

@@ -5,7 +5,7 @@ GPT-2's vocabulary and 16,000 tokens, the full float32 logits and their gradient
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import torch
@@ -64,10 +64,11 @@ class NextTokenLoss(torch.nn.Module):
         skip_mask = positions is None and self._needs_no_mask and has_full_attention(self.model, inputs.shape[1])
         compute_loss = self._compute_chunked_loss if self._has_linear_head else self._compute_loss_from_logits
         router_loss = self._router_loss if torch.is_grad_enabled() else None  # Scores are cross-entropy alone.
+        recording: AbstractContextManager[list[Tensor]] = router_loss.record() if router_loss else nullcontext([])
         with (
             mixed_precision(inputs.device, self._static_shapes),
             without_mask(self.model) if skip_mask else nullcontext(),
-            router_loss.record() if router_loss else nullcontext([]) as router_logits,
+            recording as router_logits,
         ):
             loss = compute_loss(model_inputs, targets.flatten(), target_indices)
         if not router_loss:

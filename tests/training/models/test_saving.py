@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from tokenizers import Tokenizer, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from goldline import InputError
@@ -49,6 +49,18 @@ def test_a_models_own_tokenizer_and_generation_settings_survive_training(chats, 
     config = AutoModelForCausalLM.from_pretrained(run.model).generation_config
     assert (config.temperature, config.top_p, config.eos_token_id, config.pad_token_id) == (0.6, 0.9, [2, 3], 0)
     assert not config.do_sample
+
+
+def test_a_bare_tokenizer_whose_end_token_is_an_ordinary_word_is_saved(tmp_path):
+    tokenizer = Tokenizer(models.WordLevel({"</s>": 0, "<unk>": 1, "tea": 2, "now": 3}, unk_token="<unk>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    corpus = Corpus(tmp_path)
+    corpus.write("a.jsonl", [{"text": "tea now " * 20}])
+    sources = [{"path": "a.jsonl", "split": "train"}]
+    dataset = corpus.build(sources=sources, tokenizer={"name": str(tmp_path / "tokenizer.json")})
+    saving.save_model(save_family("llama", dataset, tmp_path / "start"), dataset, tmp_path / "saved")
+    assert AutoTokenizer.from_pretrained(tmp_path / "saved")("now tea").input_ids == [3, 2]
 
 
 def test_a_qwen2_with_another_tokenizer_gives_its_ids_with_remote_code_too(chats, tmp_path, monkeypatch):
