@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from math import isclose
 from typing import NamedTuple, TypeVar
 
 from sqlglot import exp
@@ -15,10 +14,11 @@ from sqlglot import exp
 from goldline.gold.answers import Answer, have_same_rows, preview_difference
 from goldline.gold.checks.phrasebook import PHRASEBOOKS
 from goldline.gold.failures import raise_if_machine_failure
-from goldline.gold.parsing.clauses import get_distinct_on, get_order_terms
+from goldline.gold.parsing.clauses import get_order_terms
 from goldline.gold.parsing.editing import EditedQuery, parse_query, to_sql
 from goldline.gold.parsing.names import NameResolver, Value
-from goldline.gold.parsing.types import is_sortable, may_be_float, may_be_unsortable, may_make_unsortable
+from goldline.gold.parsing.sort_keys import adapt_keys_to_postgres, shows_distinct_keys
+from goldline.gold.parsing.types import is_sortable, may_be_float, may_make_unsortable
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import format_script, to_one_line, tokenize_sql
 from goldline.gold.ties import break_ties, find_limit_clause, keeps_ties, mark_ties, number_columns
@@ -162,21 +162,12 @@ class GoldQuery:
     def list_tie_keys(self, subquery: exp.Expr | None = None) -> list[str]:
         """Return sort keys for all output columns of the gold or of a subquery, so that only identical rows tie."""
         if id(subquery) not in self._tie_keys:
-            self._tie_keys[id(subquery)] = self._write_tie_keys(subquery)
+            count = len(self.resolver.get_outputs(subquery)) if subquery else self._column_count
+            keys = number_columns(count, self.has_collations)
+            if self.dialect == "postgres":
+                keys = adapt_keys_to_postgres(keys, subquery or self.tree, self.resolver, self._may_have_unsortable)
+            self._tie_keys[id(subquery)] = keys
         return self._tie_keys[id(subquery)]
-
-    def _write_tie_keys(self, subquery: exp.Expr | None) -> list[str]:
-        count = len(self.resolver.get_outputs(subquery)) if subquery else self._column_count
-        keys = number_columns(count, self.has_collations)
-        query = (subquery or self.tree) if self.dialect == "postgres" else None
-        if not isinstance(query, exp.Select) or (query.args.get("distinct") and not get_distinct_on(query)):
-            return keys
-        values = self.resolver.get_output_values(query) if self._may_have_unsortable else []
-        for index, value in enumerate(values if len(values) == count else ()):
-            if may_be_unsortable(value, self.resolver):
-                keys[index] = f"CAST({to_sql(value)} AS text)"
-        # PostgreSQL sorts by no other key until it has sorted by all those of DISTINCT ON.
-        return [*map(to_sql, get_distinct_on(query)), *keys]
 
     def make_tie_breakers(self, subquery: exp.Expr | None = None, descending: bool = False) -> list[str]:
         """Return `list_tie_keys` as ORDER BY terms."""
@@ -307,27 +298,13 @@ class GoldQuery:
         sql = self.original_sql
         if answer.ties and len(answer.rows) > 1:
             try:
-                if self._shows_distinct_keys(answer):
-                    return answer
+                if not self.uses_random and shows_distinct_keys(answer, self.tree, self.resolver):
+                    return answer  # This only saves probes.
                 sql = self._round_sums_in_order_by()
             except Exception as error:  # Syntax that can't be edited must not stop the whole audit.
                 raise_if_machine_failure(error)
                 self.misparsed = True
         return self._mark_ties(answer, sql)
-
-    def _shows_distinct_keys(self, answer: Answer) -> bool:
-        """Return whether the answer has a sort key that is a different number in each row. This only saves probes."""
-        if not isinstance(self.tree, exp.Select) or self.uses_random:
-            return False
-        resolver = self.resolver
-        outputs = [resolver.resolve_column(value) or value for value in resolver.get_output_values(self.tree)]
-        for key in resolver.get_sort_keys(self.tree) if len(outputs) == len(answer.columns) else ():
-            if (value := resolver.resolve_column(key) or key) in outputs:
-                cells = [row[outputs.index(value)] for row in answer.rows]
-                numbers = sorted(cell for cell in cells if isinstance(cell, int | float))
-                if len(numbers) == len(cells) and not any(isclose(a, b) for a, b in pairwise(numbers)):
-                    return True
-        return False
 
     def _round_sums_in_order_by(self) -> str:
         """Return the query with each sort key that has a sum or an average rounded to 12 digits."""
