@@ -15,6 +15,7 @@ docstring is its `--help` text. Commands import their libraries only when they a
 `options` has the arguments that commands share, `summaries` formats results as text, and `terminal` prints.
 """
 
+import atexit
 import errno
 import gc
 import os
@@ -78,6 +79,7 @@ def main() -> None:
     if sys.argv[1:2] == ["audit"]:
         hide_module("pandas")
         gc.set_threshold(50_000)  # This process parses SQL into many small objects, as the workers do.
+        atexit.register(gc.freeze)  # Otherwise they would all be scanned once more at the exit.
     try:
         app(prog_name="goldline")
     except KeyboardInterrupt:  # Typer handles this only once a command has started.

@@ -35,7 +35,6 @@ from goldline.kinds.sql.corrections import Correction
 from goldline.kinds.sql.golds import audit_golds
 from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD, choose_fields, list_script_databases, read_question_file
-from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
 from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import DEFAULT_DROP, NOT_APPLICABLE, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
@@ -289,6 +288,9 @@ def _withdraw_no_rows(findings: pa.Table, progress: Progress) -> pa.Table:
 
 def _find_excused(audited: AuditTables, options: AuditOptions, progress: Progress) -> pa.Array:
     """Return whether each question has a tied, empty or zero gold that would be dropped, but that its suite judges."""
+    # Only `score` needs this, and it would slow down the start of every audit.
+    from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
+
     checks = find_dropping_checks(audited.findings, options.drop)
     candidates = [
         AnsweredQuestion(position, row["database"], row["gold_sql"], row["answer"], problem=None, predictions=())

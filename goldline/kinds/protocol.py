@@ -55,11 +55,12 @@ from goldline.schemas.manifest import EXAMPLES, Json
 from goldline.schemas.recipe import Section
 from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import ROW_FINDINGS
-from goldline.store.dataset import Dataset
-from goldline.tokenizing.encoder import Encoder
 
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
+
+    from goldline.store.dataset import Dataset
+    from goldline.tokenizing.encoder import Encoder
 
 
 @dataclass(frozen=True)

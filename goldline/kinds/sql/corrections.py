@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,9 @@ from goldline.kinds.fields import Field, read_fields
 from goldline.kinds.validation import read_and_validate
 from goldline.sources.fetch.selection import format_names
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, ignore_warning
-from goldline.store.dataset import Dataset
+
+if TYPE_CHECKING:
+    from goldline.store.dataset import Dataset
 
 CORRECTIONS_ROLE = CORRECTIONS_LABEL = "corrections"
 DECISIONS = ("keep", "drop")
@@ -74,7 +77,7 @@ def read_corrections(path: Path, name: str, options: ReadOptions) -> list[Correc
     return list(corrections.values())
 
 
-def read_stored_corrections(dataset: Dataset) -> list[Correction]:
+def read_stored_corrections(dataset: "Dataset") -> list[Correction]:
     """Read the corrections that a dataset version was built with."""
     paths = dataset.paths(CORRECTIONS_ROLE)
     return read_corrections(paths[0], str(paths[0]), DEFAULT_OPTIONS) if paths else []
