@@ -10,10 +10,12 @@ from goldline.errors import InputError
 from goldline.gold.clock import parse_now
 from goldline.gold.engines.database import Database
 from goldline.gold.engines.postgres import connection
-from goldline.gold.suites.checking import Rejection, SuiteChecker, Unchecked
+from goldline.gold.suites.checking import Rejection, SuiteChecker
 from goldline.gold.suites.generation import SuiteGenerator
 from goldline.gold.suites.postgres import workbench
+from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.suite import Suite
+from goldline.scoring.judging import Gold, Judge
 
 SHOP = r"""
     CREATE SCHEMA sales; CREATE SCHEMA archive; CREATE SCHEMA private;
@@ -159,9 +161,10 @@ def test_generated_rows_keep_the_constraints(shop):
     ],
 )
 def test_a_query_that_shadows_cannot_serve_is_unchecked(shop, gold, prediction, reason):
-    outcome = shop.examine(gold, prediction)
-    assert isinstance(outcome, Unchecked)
-    assert reason in outcome.reason
+    expected = Gold(shop.sandbox.run(gold), shop.get_suite(gold).to_json())
+    judgement = Judge(shop.sandbox).judge(prediction, shop.sandbox.run(prediction), expected)
+    assert judgement.is_right
+    assert reason in judgement.unchecked
 
 
 def test_an_unchecked_query_earns_nothing_for_an_empty_answer(shop):
@@ -189,8 +192,27 @@ def test_a_proof_runs_in_psql_and_text_stays_text(shop, postgres):
     assert postgres.psql(shop.address, shadows.write_proof((), [("Names", OVER_30)])) == "\n".join(real) + "\n"
 
 
+def test_a_failing_or_endless_statement_does_not_disturb_its_neighbours(shop):
+    endless = "WITH RECURSIVE r AS (SELECT 1 UNION ALL SELECT * FROM r) SELECT count(*) FROM r"
+    statements = [
+        Prepare("bad", "SELEC", 0),
+        Prepare("divide", "SELECT 6 / $1::int", 1),
+        Prepare("endless", endless, 0),
+    ]
+    runs = [Execute("divide", [b"0"]), Execute("divide", [b"2"]), Execute("endless", []), Execute("divide", [b"3"])]
+    syntax_error, *_ = shop.sandbox.with_connection(lambda connection: send(connection, statements))
+    outcomes = shop.sandbox.with_connection(lambda connection: send(connection, runs, seconds=0.5))
+    assert syntax_error.state == "42601"
+    assert [o.state if isinstance(o, Failure) else o.get_value(0, 0) for o in outcomes] == [
+        "22012",
+        b"3",
+        "57014",
+        b"2",
+    ]
+
+
 def test_a_lost_connection_changes_no_suite(shop, postgres, monkeypatch):
-    expected, send, calls = shop.get_suite(OVER_30), workbench.send, []
+    expected, calls = shop.get_suite(OVER_30), []
 
     def send_after_a_cut(connection, *arguments):
         calls.append(connection)
