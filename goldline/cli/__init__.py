@@ -29,7 +29,6 @@ from goldline.cli import audit, datasets, init, pipeline, runs, score, server, v
 from goldline.cli.options import NoRepeatsCommand
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
-from goldline.imports import hide_module
 
 app = typer.Typer(
     help="Turn raw training data into a checked, versioned, tokenized dataset, and train a model on it.",
@@ -77,7 +76,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _raise_on_signal)
     signal.signal(signal.SIGINT, _raise_on_signal)
     if sys.argv[1:2] == ["audit"]:
-        hide_module("pandas")
         gc.set_threshold(50_000)  # This process parses SQL into many small objects, as the workers do.
         atexit.register(gc.freeze)  # Otherwise they would all be scanned once more at the exit.
     try:
