@@ -1,1 +1,4 @@
-"""Estimate the GPU memory that a training needs. `sizes` counts a model's parts, and `estimate` turns them into bytes."""
+"""Estimate the GPU memory that a training needs.
+
+`sizes` counts the parts of a model, and `estimate` turns those counts into bytes.
+"""

@@ -98,7 +98,7 @@ class MemoryEstimator:
         )
 
     def estimate_step(self, shape: MicroBatchShape) -> Memory:
-        """Estimate the peak of a training step, which is at the loss, or at the start or the end of the backward pass."""
+        """Estimate the peak of a training step: at the loss, or at the start or the end of the backward pass."""
         state, weights, sizes = self.estimate_state(), self._sizes.weights, self._sizes
         # DDP's buckets are a second copy of the gradients, except in the pass that fills them.
         buckets = state.gradients if self._placement.count > 1 and not self._placement.sharded else 0
@@ -249,7 +249,8 @@ class MemoryEstimator:
         cache_per_token = 2 * self._compute_bytes * sizes.widths.keys * sizes.layers
         prompt_tokens = prompts * prompt_length
         reading = Memory(
-            activations=prompt_tokens * (self._count_inference_bytes(prompt_length, self._compute_bytes) + prompt_length),
+            activations=prompt_tokens
+            * (self._count_inference_bytes(prompt_length, self._compute_bytes) + prompt_length),
             kv_cache=prompt_tokens * cache_per_token,
         )
         decoding = Memory(logits=3 * _FLOAT32 * rows * sizes.vocabulary, kv_cache=rows * length * cache_per_token)

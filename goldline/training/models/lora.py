@@ -36,7 +36,7 @@ def check_targets(model: PreTrainedModel, settings: LoraSettings) -> None:
         matches = {name for name, _ in model.named_modules() if f".{name}".endswith(f".{target}")}
         if matches - excluded:
             continue
-        layer_names = ", ".join(sorted({name.rpartition(".")[2] for name in _linear_layers(model)}))
+        layer_names = ", ".join(sorted({name.rpartition(".")[2] for name in find_linear_layers(model)}))
         if matches:
             raise ModelError(
                 f'`train.lora.targets`: training on text would never run an adapter on "{target}". '
@@ -73,7 +73,7 @@ def add_adapters(model: PreTrainedModel, settings: LoraSettings, seed: int) -> A
 
 def warn_if_little_is_quantized(model: PreTrainedModel, progress: Progress) -> None:
     """Warn if NF4 would leave most of the weights outside the embeddings as they are, as in a mixture of experts."""
-    quantized_count = sum(layer.weight.numel() for layer in _linear_layers(model).values())
+    quantized_count = sum(layer.weight.numel() for layer in find_linear_layers(model).values())
     # transformers keeps a layer's experts in one tensor with three dimensions, which bitsandbytes has no layer for.
     expert_count = sum(
         weight.numel() for name, weight in model.named_parameters() if "experts" in name and weight.ndim == 3
@@ -93,7 +93,7 @@ def quantize_to_nf4(model: PreTrainedModel, device: torch.device, dtype: torch.d
     """
     import bitsandbytes as bnb
 
-    names = list(_linear_layers(model))
+    names = list(find_linear_layers(model))
     if not names:
         raise ModelError("`train.lora.nf4`: this model has no linear layer to quantize. Remove the setting.")
     for name in names:
@@ -116,7 +116,7 @@ def round_to_nf4(model: PreTrainedModel, dtype: torch.dtype) -> None:
     """Give the linear layers the values that `quantize_to_nf4` would give them, but keep them in float32."""
     from bitsandbytes import functional
 
-    for layer in _linear_layers(model).values():
+    for layer in find_linear_layers(model).values():
         weight = layer.weight.data.to(dtype)
         quantized, state = functional.quantize_4bit(weight, blocksize=_NF4_BLOCK_SIZE, quant_type="nf4")
         layer.weight.data = functional.dequantize_4bit(quantized, state).view_as(layer.weight).float()
@@ -137,7 +137,7 @@ def merge_adapters(base: PreTrainedModel, trained: PreTrainedModel, settings: Lo
     return merged
 
 
-def _linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Linear]:
+def find_linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Linear]:
     """Return the linear layers that can be adapted or quantized, by name. The output head is not one of them."""
     head = model.get_output_embeddings()
     excluded = _find_excluded_modules(model)

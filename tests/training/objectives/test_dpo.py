@@ -19,8 +19,8 @@ from goldline.training.distributed import Distributed
 from goldline.training.evaluation.evaluate import evaluate
 from goldline.training.loop import make_objective, train
 from goldline.training.models import lora
-from tests.training.runs import save_random_model, weights
 from tests.traces import build_traces, decode_targets, reply, user
+from tests.training.runs import save_random_model, weights
 
 TEMPLATE = (
     "{% for m in messages %}<bos>{{ m.role }}\n{{ m.content }}<eos>{% endfor %}"
