@@ -1,0 +1,100 @@
+"""Choose between DDP, in which every rank has the whole model, and FSDP, in which each has a shard of it."""
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from goldline.errors import InputError
+from goldline.progress import Progress
+from goldline.schemas.train import TrainSettings
+from goldline.store.runs import LOCK_FILE, Run
+from goldline.training.distributed import Distributed
+from goldline.training.parallel import sharding
+
+MAX_REPLICATED_SHARE = 0.5
+"""The share of a GPU's memory that weights, gradients and optimizer state may take. The rest is for activations."""
+_BYTES_PER_TRAINED_WEIGHT = 16
+"""A float32 weight, its gradient, and AdamW's two moments."""
+_BYTES_PER_REFERENCE_WEIGHT = 4
+
+
+def check_settings(settings: TrainSettings) -> None:
+    """Raise if the settings ask for FSDP, and for something that can't be sharded."""
+    if settings.distributed == "fsdp" and (obstacle := find_obstacle(settings)):
+        raise _cannot_shard_error(obstacle)
+
+
+def find_obstacle(settings: TrainSettings) -> str | None:
+    """Say why a run with these settings can't be sharded, or return None if it can."""
+    if not settings.objective_spec.can_shard:
+        return f"the objective {settings.objective} can't be sharded"
+    if settings.sdpo:
+        return "`train.sdpo` can't be sharded"
+    if settings.lora and settings.lora.nf4:
+        return "the four-bit weights of `train.lora.nf4` can't be sharded"
+    return None
+
+
+def is_too_large_to_replicate(model: torch.nn.Module, settings: TrainSettings, memory_bytes: float) -> bool:
+    """Return whether DDP would leave too little of a GPU's memory for activations. Any adapters must be added first."""
+    has_reference = settings.dpo or (settings.grpo and settings.grpo.kl)
+    trained_bytes = _BYTES_PER_TRAINED_WEIGHT + (_BYTES_PER_REFERENCE_WEIGHT if has_reference else 0)
+    needed_bytes = sum(
+        weight.numel() * (trained_bytes if weight.requires_grad else weight.element_size())
+        for weight in model.parameters()
+    )
+    return needed_bytes > MAX_REPLICATED_SHARE * memory_bytes
+
+
+def place_model(
+    model: torch.nn.Module, settings: TrainSettings, run: Run, distributed: Distributed, progress: Progress
+) -> None:
+    """Move the model to this rank's device, whole or sharded as `train.distributed` says. The run must be locked."""
+    if distributed.size > 1 and _should_shard(model, settings, run, distributed, progress):
+        sharding.shard(model, distributed)
+    else:
+        torch.nn.Module.to(model, distributed.device)
+    if distributed.size > 1:
+        strategy = "FSDP" if sharding.find_root(model) else "DDP"
+        progress.log(f"Training on {distributed.describe()} with {strategy}.")
+    elif settings.distributed == "fsdp":
+        progress.log("There is one process, so the model is not sharded. `train.processes` starts more.")
+
+
+def wrap_loss(loss_module: torch.nn.Module, model: torch.nn.Module, distributed: Distributed) -> torch.nn.Module:
+    """Wrap the model's loss module so that its backward pass averages the gradients over the ranks."""
+    if root := sharding.find_root(model):
+        return sharding.ShardedLoss(loss_module, root)
+    if distributed.size > 1:
+        return DistributedDataParallel(loss_module, broadcast_buffers=False, gradient_as_bucket_view=True)
+    return loss_module
+
+
+def _should_shard(
+    model: torch.nn.Module, settings: TrainSettings, run: Run, distributed: Distributed, progress: Progress
+) -> bool:
+    if settings.distributed == "ddp":
+        return False
+    if settings.distributed == "auto":
+        memory_bytes = min(distributed.all_gather([_get_memory_bytes(distributed.device)]))
+        if not is_too_large_to_replicate(model, settings, memory_bytes):
+            return False
+
+    obstacle = find_obstacle(settings)
+    if any(weight.ndim == 0 for weight in model.parameters()):
+        obstacle = "this model has a scalar weight, which can't be sharded"
+    if not all(distributed.all_gather([run.location.remote or (run.path / LOCK_FILE).exists()])):
+        obstacle = "sharded checkpoints need a store in a bucket, or on a disk that all the machines share"
+    if obstacle and settings.distributed == "fsdp":
+        raise _cannot_shard_error(obstacle)
+    if obstacle:
+        progress.warn(f"The model is large for one GPU, but {obstacle}. Each GPU gets all of it, and may run out of memory.")
+    return obstacle is None
+
+
+def _get_memory_bytes(device: torch.device) -> float:
+    """Return a GPU's memory. For any other device it is infinite, so that `auto` chooses DDP."""
+    return float(torch.cuda.get_device_properties(device).total_memory) if device.type == "cuda" else torch.inf
+
+
+def _cannot_shard_error(obstacle: str) -> InputError:
+    return InputError(f"`train.distributed` is fsdp, but {obstacle}. Set it to ddp or auto.")
