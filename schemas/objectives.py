@@ -36,6 +36,8 @@ class ObjectiveSpec:
 
     It is called on the main process with `(model, dataset, settings, progress)`.
     """
+    can_shard: bool = False
+    """Whether it works with FSDP. Its loss module must then run the model equally often for every micro-batch."""
 
     def accepts(self, kind: str, layout: str) -> bool:
         """Return whether the objective can train on a dataset of this kind and layout."""
@@ -43,15 +45,16 @@ class ObjectiveSpec:
 
 
 OBJECTIVES = {
-    "sft": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.sft:Sft"),
-    "pretrain": ObjectiveSpec(STREAM, "goldline.training.objectives.pretrain:Pretrain"),
-    "grpo": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.grpo:Grpo", required_kind="sql"),
+    "sft": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.sft:Sft", can_shard=True),
+    "pretrain": ObjectiveSpec(STREAM, "goldline.training.objectives.pretrain:Pretrain", can_shard=True),
+    "grpo": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.grpo:Grpo", required_kind="sql", can_shard=True),
     "sdpo": ObjectiveSpec(EXAMPLES, "goldline.training.objectives.sdpo:Sdpo", required_kind="traces"),
     "dpo": ObjectiveSpec(
         EXAMPLES,
         "goldline.training.objectives.dpo:Dpo",
         required_kind="traces",
         check_dataset="goldline.training.objectives.dpo:check_has_pairs",
+        can_shard=True,
     ),
     "decide": ObjectiveSpec(
         LABELS,

@@ -15,6 +15,7 @@ from goldline.schemas.objectives import DpoSettings, GrpoSettings, ObjectiveSpec
 
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
+STRATEGIES = ("auto", "ddp", "fsdp")
 HELD_OUT = ("test", "validation")
 """The splits that a model can be scored on, in order of preference."""
 
@@ -38,6 +39,8 @@ _OPERATIONAL_SETTINGS = {
     "pack",
     "activation_checkpointing",
     "compile",
+    "processes",
+    "distributed",
 }
 """Settings that affect the result only through rounding.
 
@@ -149,12 +152,19 @@ class TrainSettings:
     """For `decide`, how much a label's similarity to the state adds to that label's logit. The default is 10."""
     dpo: DpoSettings | None = None
     """Settings for `objective: dpo`."""
+    processes: int | None = None
+    """The number of processes to train in on this machine, each with its own GPU. The default is 1, or under torchrun
+    the number that it started."""
+    distributed: str = "auto"
+    """How several processes share the model. With `ddp` each has all of it, and with `fsdp` a shard. `auto` shards a
+    model whose weights, gradients and optimizer state would fill more than half of a GPU."""
 
     def __post_init__(self) -> None:
         bounds.check_choice("objective", self.objective, objectives.OBJECTIVES)
         bounds.check_choice("decay", self.decay, DECAYS)
         bounds.check_choice("device", self.device, DEVICES)
-        bounds.check_at_least(1, self, "steps", "batch_size", "context", "turns")
+        bounds.check_choice("distributed", self.distributed, STRATEGIES)
+        bounds.check_at_least(1, self, "steps", "batch_size", "context", "turns", "processes")
         bounds.check_at_least(1, self, "checkpoint_every", "micro_batch_tokens", "keep_checkpoints")
         bounds.check_at_least(0, self, "label_similarity")
         bounds.check_fraction(self, "warmup", "weight_decay")

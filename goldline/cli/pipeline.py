@@ -26,6 +26,9 @@ Assignments = Annotated[
         ),
     ),
 ]
+Processes = Annotated[
+    int | None, Option(min=1, metavar="N", help="Train in N processes, each with its own GPU. Overrides the recipe.")
+]
 
 
 def run(
@@ -36,13 +39,14 @@ def run(
     ray: Ray = None,
     retrain_tokenizer: RetrainTokenizer = False,
     resume_from: ResumeFrom = None,
+    processes: Processes = None,
     json: Json = False,
 ) -> None:
     """Build the recipe's dataset, train a model on it, and score the model."""
     from goldline.flows import launch
 
     with progress_bars() as progress:
-        request = _make_request(recipe, store, assignments, workers, ray)
+        request = _make_request(recipe, store, assignments, workers, ray, processes)
         outcome = launch.run(request, retrain_tokenizer, resume_from, progress)
     if outcome.run is None:
         err.print(f"{recipe} has no `train` section, so no model is trained.")
@@ -82,6 +86,7 @@ def train(
     store: Store = None,
     assignments: Assignments = None,
     resume_from: ResumeFrom = None,
+    processes: Processes = None,
     json: Json = False,
 ) -> None:
     """Train a model on a published dataset, or resume its training."""
@@ -90,7 +95,9 @@ def train(
     if dataset and store:
         raise InputError("--dataset names its own store. Leave out --store.")
     with progress_bars() as progress:
-        outcome = launch.train(_make_request(recipe, store, assignments), dataset, resume_from, progress)
+        outcome = launch.train(
+            _make_request(recipe, store, assignments, processes=processes), dataset, resume_from, progress
+        )
     _print_outcome(outcome, json)
 
 
@@ -121,16 +128,21 @@ def _try_on_sample(request: Request, record_count: int, as_json: bool) -> None:
 
 
 def _make_request(
-    recipe: Path, store: str | None, assignments: list[str] | None, workers: int | None = None, ray: str | None = None
+    recipe: Path,
+    store: str | None,
+    assignments: list[str] | None,
+    workers: int | None = None,
+    ray: str | None = None,
+    processes: int | None = None,
 ) -> Request:
-    """Collect a command's arguments. `--workers` and `--ray` are overrides of the recipe's keys with those names."""
+    """Collect a command's arguments. `--workers`, `--ray` and `--processes` are overrides of the recipe's keys."""
     from goldline.config.overrides import parse_assignments
     from goldline.flows.launch import Request
 
     overrides = parse_assignments(assignments or [])
-    for key, value in {"workers": workers, "ray": ray}.items():
+    for key, value in {"workers": workers, "ray": ray, "train.processes": processes}.items():
         if value and key in overrides:
-            raise InputError(f"--{key} and --set {key} are both given. Keep one of them.")
+            raise InputError(f"--{key.removeprefix('train.')} and --set {key} are both given. Keep one of them.")
         if value:
             overrides[key] = value
     return Request(recipe, store, overrides)

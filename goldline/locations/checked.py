@@ -47,19 +47,24 @@ def verified_path(
     return path
 
 
-def verified_folder(folder: Location) -> Path:
-    """Return the local path of a folder that `atomic_folder` wrote, after downloading and verifying its files."""
+def read_checksums(folder: Location) -> dict[str, str]:
+    """Return the SHA-256 of each file in a folder by its relative path, as the folder's checksums file gives it."""
     checksums_file = folder / CHECKSUMS_FILE
     content = checksums_file.read()
     if content is None:
         raise _damage_error(checksums_file, exists=False)
     try:
-        checksums = dict(json.loads(content.data))
+        return dict(json.loads(content.data))
     except (ValueError, TypeError):
         raise DamagedFileError(f"{checksums_file}: the file is not a valid list of checksums.") from None
+
+
+def verified_folder(folder: Location) -> Path:
+    """Return the local path of a folder that `atomic_folder` wrote, after downloading and verifying its files."""
+    checksums = read_checksums(folder)
     map_in_threads(lambda name: verified_path(folder / name, checksums[name]), checksums)
     if folder.remote:
-        checksums_file.download(folder.local / CHECKSUMS_FILE)
+        (folder / CHECKSUMS_FILE).download(folder.local / CHECKSUMS_FILE)
     return folder.local
 
 

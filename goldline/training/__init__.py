@@ -6,8 +6,9 @@ can run it with only the training libraries installed: `python -m goldline.train
 Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trainer`.
 
 - `steps`: gradient accumulation, the optimizer and the learning rate schedule.
-- `checkpoints`, `resume`, `logs`: what a run writes, and how it continues after it was stopped.
-- `devices`, `distributed`: the device, mixed precision, and training under torchrun.
+- `checkpoints/`, `resume`, `logs`, `signals`: what a run writes, and how it continues after it was stopped.
+- `devices`: the device and mixed precision.
+- `distributed`, `parallel/`: collectives, and training on several processes with DDP or FSDP.
 - `generation`: batched greedy decoding and sampling.
 - `models/`: loading and saving models. `objectives/`: batches and losses. `evaluation/`: held-out scores.
 """

@@ -19,7 +19,7 @@ from typing import Any
 from goldline.config.user_code import resolve_reference
 from goldline.errors import InputError, TransientError
 from goldline.progress import LogProgress
-from goldline.schemas.train import DEVICES, EvaluateSettings, TrainSettings
+from goldline.schemas.train import DEVICES, STRATEGIES, EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.model_files import find_model
 from goldline.store.runs import Run
@@ -89,6 +89,7 @@ def _build_parser() -> argparse.ArgumentParser:
         "model": {"type": _parse_model, "required": True},
         "base": {"type": _parse_model},
         "device": {"choices": DEVICES},
+        "distributed": {"choices": STRATEGIES},
     }
     for title, settings_class, prefix in (
         ("train", TrainSettings, ""),

@@ -1,9 +1,10 @@
 """Train a model on a published dataset, from finding the run's folder to saving its final model.
 
-`train` is the entry point, and the functions below it are in the order in which they are called. Under torchrun every
-process runs all of this, but only the main process reads or writes the run's folder.
+`train` is the entry point, and the functions below it are in the order in which they are called. With several processes
+each runs all of this, but only the main one writes the run's folder, apart from the shards of a checkpoint.
 """
 
+import gc
 import pkgutil
 import shutil
 from collections.abc import Callable, Iterator
@@ -27,14 +28,16 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS_FOLDER
 from goldline.store.runs import ADAPTER_FOLDER, LOCK_FILE, MODEL_FOLDER, Run
-from goldline.training import checkpoints, devices, resume
-from goldline.training.checkpoints import Checkpoint
+from goldline.training import devices, resume
+from goldline.training.checkpoints.folders import Checkpoint
+from goldline.training.checkpoints.tensors import restore
 from goldline.training.distributed import Distributed, init_distributed
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
 from goldline.training.models.saving import rehearse_saving, save_model
 from goldline.training.objectives.protocol import Objective
+from goldline.training.parallel import launch, sharding, strategy
 from goldline.training.steps import make_optimizer
 from goldline.training.trainer import Trainer
 
@@ -54,22 +57,28 @@ def train(
     `on_step` is called on the main process with the metrics of each step that this call trains. With `sft_first`, it
     gets that stage's steps first, and the step number then starts again from 1.
 
-    If another thread of this process is training, this waits for it to finish.
+    With `settings.processes`, the training runs in new processes, and `progress` and `on_step` are still called in
+    this one. If another thread of this process is training, this waits for it to finish.
     """
     settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
     if not dataset.manifest.rows["train"]:
         raise InputError(f"{dataset.address} has no train rows. Add a source that isn't pinned to a held-out split.")
     if settings.objective_spec.check_dataset:
         pkgutil.resolve_name(settings.objective_spec.check_dataset)(dataset)
+    strategy.check_settings(settings)
+
+    if launch.should_launch(settings, progress) and (resume_from or not Run.of(dataset, settings).finished):
+        with devices.exclusive_use_of_torch(progress):
+            return launch.launch(dataset, settings, progress, resume_from, on_step)
 
     with devices.exclusive_use_of_torch(progress), init_distributed(settings.device) as distributed:
         devices.make_cpu_deterministic()
         if not distributed.is_main:
             progress = SILENT
         _check_same_dataset_version(dataset, distributed)
-        parent_checkpoint = distributed.broadcast(
-            lambda: resume.find_parent_checkpoint(resume_from, dataset, settings, progress) if resume_from else None
-        )
+        parent_checkpoint = None
+        if resume_from:
+            parent_checkpoint = resume.find_parent_checkpoint(resume_from, dataset, settings, distributed, progress)
         return _train_unless_finished(dataset, settings, parent_checkpoint, distributed, progress, on_step)
 
 
@@ -103,6 +112,7 @@ def _train_unless_finished(
         # The first stage is a run of its own. `starting_model` later finds its final model from the settings.
         sft_run = _train_unless_finished(dataset, settings.first_stage(), None, distributed, progress, on_step)
         progress.log(f"Starting {settings.objective} from {sft_run.name}.")
+        gc.collect()  # A sharded model refers to itself, so it would keep its share of the GPU.
 
     other_remedies = " or `train.context`, or set `train.activation_checkpointing`"
     with (
@@ -144,7 +154,7 @@ def _train_run(
     renew_lock: RenewLock,
 ) -> None:
     """Load the model, restore the last checkpoint if there is one, train the remaining steps, and save the model."""
-    checkpoint = distributed.broadcast(lambda: resume.find_own_checkpoint(run, dataset, progress) or parent_checkpoint)
+    checkpoint = resume.find_own_checkpoint(run, dataset, distributed, progress) or parent_checkpoint
     saved_record = distributed.broadcast(lambda: checkpoint.record if checkpoint else None)
 
     # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
@@ -153,9 +163,11 @@ def _train_run(
         settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype
     )
     model = loaded.model
-    if distributed.is_main:
-        rehearse_saving(model, dataset, run.path)
+    if len(set(distributed.all_gather([loaded.commit]))) > 1:
+        raise InputError(f"The machines have different copies of {settings.model}. Give them all the same one.")
+    distributed.broadcast(lambda: rehearse_saving(model, dataset, run.path))
     peft_model = _prepare_model(model, settings, distributed.device)
+    strategy.place_model(model, settings, run, distributed, progress)
 
     parent = parent_checkpoint.run if parent_checkpoint else None
     lineage = start_lineage(run, dataset, settings, parent) if distributed.is_main else Lineage()
@@ -177,7 +189,7 @@ def _train_run(
         # The objective is made before the checkpoint is restored, because it may keep a copy of the starting weights.
         objective = make_objective(model, unseen, settings, distributed, progress)
         if checkpoint and saved_record:
-            checkpoints.restore(distributed.broadcast(checkpoint.read), checkpoint.location, model, optimizer)
+            restore(checkpoint, model, optimizer, distributed)
             record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)
             progress.log(f"Resuming from step {record.steps_done:,} of {settings.steps:,}.")
         elif distributed.is_main:
@@ -185,6 +197,7 @@ def _train_run(
         if distributed.is_main:
             run.remove_evaluations()  # If there are any, they are of a final model that has since been removed.
             run.save_record(record)
+        distributed.barrier()
 
         trainer = Trainer(run, record, model, objective, optimizer, distributed, progress, renew_lock, on_step)
         trainer.train()
@@ -192,6 +205,7 @@ def _train_run(
             before_save = pkgutil.resolve_name(settings.objective_spec.before_save)
             before_save(model, unseen, settings, progress)
 
+    model = sharding.gather_on_main(model)
     if distributed.is_main:
         renew_lock()
         upload_logs(run)
@@ -199,7 +213,7 @@ def _train_run(
 
 
 def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torch.device) -> Any:
-    """Add LoRA and activation checkpointing if they are asked for, and move the model to its device, in place.
+    """Add LoRA and activation checkpointing if they are asked for, in place.
 
     Returns peft's wrapper around the model, which can save the adapters, or None without LoRA.
     """
@@ -209,7 +223,6 @@ def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torc
         if settings.lora.nf4:
             lora.quantize_to_nf4(model, device, model.dtype)
         peft_model = lora.add_adapters(model, settings.lora, settings.seed)
-    torch.nn.Module.to(model, device)
     if settings.activation_checkpointing:
         if not model.supports_gradient_checkpointing:
             raise InputError(
@@ -246,7 +259,9 @@ def _save_final_model(
     """Save the model and mark the run finished. LoRA adapters are saved alone, and also merged into the model."""
     if record.settings.lora:
         with atomic_folder(run.location / ADAPTER_FOLDER) as folder:
-            peft_model.save_pretrained(folder, save_embedding_layers=False)
+            # With FSDP, peft's wrapper holds the shards, and `model` the gathered weights.
+            weights = model.state_dict(prefix="base_model.model.")
+            peft_model.save_pretrained(folder, save_embedding_layers=False, state_dict=weights)
         base_model = load_starting_model(record.settings, dataset, record.model_commit).model
         model = lora.merge_adapters(base_model, model, record.settings.lora)
     with atomic_folder(run.location / MODEL_FOLDER) as folder:

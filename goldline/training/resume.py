@@ -8,26 +8,39 @@ from goldline.schemas.run import RunRecord
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run, runs_in
-from goldline.training import checkpoints
-from goldline.training.checkpoints import Checkpoint
+from goldline.training.checkpoints.folders import Checkpoint, find_latest
+from goldline.training.distributed import Distributed
 
 
-def find_own_checkpoint(run: Run, dataset: Dataset, progress: Progress) -> Checkpoint | None:
+def find_own_checkpoint(run: Run, dataset: Dataset, distributed: Distributed, progress: Progress) -> Checkpoint | None:
     """Return the run's last intact checkpoint, if it has one. A checkpoint from other data is an error."""
-    checkpoint = checkpoints.find_latest(run, progress)
-    if checkpoint and checkpoint.record.dataset_version != dataset.version:
+    checkpoint = find_latest(run, distributed, progress)
+    if checkpoint is None:
+        return None
+    version = distributed.broadcast(lambda: checkpoint.record.dataset_version)
+    if version != dataset.version:
         raise InputError(
-            f"{checkpoint.location} was trained on version {checkpoint.record.dataset_version}, not "
-            f"{dataset.version}. Move it back to its own run, and name that run with --resume-from."
+            f"{checkpoint.location} was trained on version {version}, not {dataset.version}. "
+            "Move it back to its own run, and name that run with --resume-from."
         )
     return checkpoint
 
 
-def find_parent_checkpoint(parent: Run, dataset: Dataset, settings: TrainSettings, progress: Progress) -> Checkpoint:
+def find_parent_checkpoint(
+    parent: Run, dataset: Dataset, settings: TrainSettings, distributed: Distributed, progress: Progress
+) -> Checkpoint:
     """Return the last intact checkpoint of the run named by `--resume-from`, or raise if it can't be continued."""
-    checkpoint = checkpoints.find_latest(parent, progress)
+    checkpoint = find_latest(parent, distributed, progress)
     if checkpoint is None:
         raise InputError(f"{parent} has no intact checkpoint to resume from. Name another run.")
+    distributed.broadcast(lambda: _check_parent_checkpoint(checkpoint, dataset, settings, progress))
+    return checkpoint
+
+
+def _check_parent_checkpoint(
+    checkpoint: Checkpoint, dataset: Dataset, settings: TrainSettings, progress: Progress
+) -> None:
+    parent = checkpoint.run
     if parent.dataset().tokenizer_files() != dataset.tokenizer_files():
         raise InputError(
             f"{parent} was trained with another tokenizer than {dataset.address} has. Train without --resume-from."
@@ -44,7 +57,6 @@ def find_parent_checkpoint(parent: Run, dataset: Dataset, settings: TrainSetting
             f"The weights of {parent} were trained with other values of {', '.join(changed)}, so they may not work "
             "as they did. To continue that model unchanged, use its values."
         )
-    return checkpoint
 
 
 def _list_changed_model_settings(old: TrainSettings, new: TrainSettings) -> list[str]:

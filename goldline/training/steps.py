@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from goldline.schemas.train import TrainSettings
 from goldline.training.distributed import Distributed
 from goldline.training.objectives.protocol import Batch
+from goldline.training.parallel.sharding import ShardedLoss
 
 FINAL_LEARNING_RATE_FRACTION = 0.1
 """The learning rate decays to this fraction of its peak."""
@@ -68,22 +69,37 @@ def accumulate_metrics(loss_module: torch.nn.Module, batch: TensorBatch, distrib
 
     Returns this rank's share of each metric. Summed over the ranks, that is the mean over all the step's targets.
     """
-    weight = 0 if batch.batch.idle else 1 / batch.batch.target_count
     totals: dict[str, Tensor] = {}
-    for micro_batch in batch.micro_batches:
+    weighted = _weigh_micro_batches(loss_module, batch, distributed)
+    for number, (micro_batch, weight) in enumerate(weighted, 1):
         # DDP needs to exchange gradients only once, after the last micro-batch.
-        is_last = micro_batch is batch.micro_batches[-1]
+        is_last = number == len(weighted)
         with (
             loss_module.no_sync() if isinstance(loss_module, DistributedDataParallel) and not is_last else nullcontext()
         ):
             inputs = {name: tensor.to(distributed.device, non_blocking=True) for name, tensor in micro_batch.items()}
             sums = loss_module(**inputs)
             if torch.is_grad_enabled():
-                # DDP averages gradients over the ranks. Scaling by their number turns that average into a sum.
+                # Gradients are averaged over the ranks. Scaling by their number turns that average into a sum.
                 (sums["loss"] * (weight * distributed.size)).backward()
         for name, value in sums.items():
             totals[name] = value.detach() * weight + totals.get(name, 0)
     return totals
+
+
+def _weigh_micro_batches(
+    loss_module: torch.nn.Module, batch: TensorBatch, distributed: Distributed
+) -> list[tuple[dict[str, Tensor], float]]:
+    """Return the micro-batches that this rank runs, each with the weight of its loss.
+
+    Every pass through a sharded model needs all the ranks, so one with fewer micro-batches repeats one with no weight.
+    """
+    weight = 0 if batch.batch.idle else 1 / batch.batch.target_count
+    weighted = [(micro_batch, weight) for micro_batch in batch.micro_batches]
+    if isinstance(loss_module, ShardedLoss):
+        missing_count = max(distributed.all_gather([len(weighted)])) - len(weighted)
+        weighted += [(batch.micro_batches[-1], 0)] * missing_count
+    return weighted
 
 
 def learning_rate(step: int, settings: TrainSettings) -> float:

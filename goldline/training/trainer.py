@@ -4,22 +4,28 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from goldline.errors import InputError
 from goldline.locations.protocol import RenewLock
 from goldline.progress import Progress
 from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.store.runs import Run
-from goldline.training import checkpoints, steps
+from goldline.training import steps
+from goldline.training.checkpoints.tensors import get_trainable_parameters
+from goldline.training.checkpoints.writer import CheckpointWriter
 from goldline.training.distributed import Distributed
-from goldline.training.logs import RunLogger, open_run_logger, upload_logs
+from goldline.training.logs import RunLogger, open_run_logger
 from goldline.training.objectives.protocol import Batch, Objective
+from goldline.training.parallel.sharding import to_local, to_whole
+from goldline.training.parallel.strategy import wrap_loss
+from goldline.training.signals import on_sigterm
 
 GPU_STEPS_PER_SYNC = 10
 """Reading a metric makes the CPU wait for the GPU, so on CUDA metrics are read only once in this many steps."""
@@ -59,20 +65,23 @@ class Trainer:
         self.optimizer = optimizer
         self.distributed = distributed
         self.progress = progress
-        self.renew_lock = renew_lock
         self.on_step = on_step
-        self.loss_module = distributed.wrap_ddp(objective.loss_module).train()
+        self.loss_module = wrap_loss(objective.loss_module, model, distributed).train()
+        self.checkpoints = CheckpointWriter(run, distributed, progress, renew_lock)
 
     def train(self) -> None:
         """Take the remaining steps. On SIGTERM, save a checkpoint and exit with status 143."""
         steps_done, last_step = self.record.steps_done, self.settings.steps
         batches = steps.prefetch(self.objective.batches(steps_done), self.distributed.device, self.objective.on_policy)
         logging = open_run_logger(self.run, steps_done, self.progress) if self.distributed.is_main else nullcontext()
+        sigterm = threading.Event()
         with (
             logging as logger,
+            self.checkpoints,
             self.progress.bar("train", last_step - steps_done) as advance,
-            _catch_sigterm() as sigterm,
+            on_sigterm(sigterm.set),
         ):
+            self.distributed.barrier()  # The main process may have had logs to download.
             pending: list[_PendingStep] = []
             pending_since = time.perf_counter()
             for step in range(steps_done + 1, last_step + 1):
@@ -97,7 +106,8 @@ class Trainer:
                 if checkpoint_due or stopping:
                     self._save_checkpoint(metrics[-1].validation_loss)
                 if stopping:
-                    self.progress.log(f"Saved step {step:,} and stopped. Run again to resume.")
+                    outcome = "Saved" if self.checkpoints.wait() else "Could not save"
+                    self.progress.log(f"{outcome} step {step:,} and stopped. Run again to resume.")
                     raise SystemExit(128 + signal.SIGTERM)
                 advance(len(metrics), _format_status(metrics[-1]))
                 pending = []
@@ -118,7 +128,7 @@ class Trainer:
             gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.gradient_clip)
             self.optimizer.step()
             self.optimizer.zero_grad()
-        return metrics | {"gradient_norm": gradient_norm / self.distributed.size}
+        return metrics | {"gradient_norm": to_whole(gradient_norm) / self.distributed.size}
 
     def _seed_dropout(self, step: int) -> None:
         """Seed torch from the step number, so that a checkpoint needs to store no random state."""
@@ -182,7 +192,9 @@ class Trainer:
         if not isinstance(validation, Batch):
             return validation
         batch = steps.to_tensors(validation, self.distributed.device)
-        loss_module = self.objective.loss_module.eval()
+        # DDP's wrapper exchanges only gradients, but FSDP's also gathers the weights.
+        is_ddp = isinstance(self.loss_module, DistributedDataParallel)
+        loss_module = (self.objective.loss_module if is_ddp else self.loss_module).eval()
         with torch.compiler.set_stance("force_eager"):  # Compiling for a few passes would cost more than it saves.
             local_loss = steps.accumulate_metrics(loss_module, batch, self.distributed)["loss"]
         loss_module.train()
@@ -200,13 +212,10 @@ class Trainer:
 
     def _save_checkpoint(self, validation_loss: float | None) -> None:
         self.record = replace(self.record, validation_loss=validation_loss)
-        if not all(parameter.isfinite().all() for parameter in self.model.parameters() if parameter.requires_grad):
+        is_finite = all(to_local(weight).isfinite().all() for weight in get_trainable_parameters(self.model).values())
+        if not all(self.distributed.all_gather([is_finite])):
             raise self._not_finite_error(self.record.steps_done)
-        if self.distributed.is_main:
-            self.renew_lock()
-            upload_logs(self.run)
-            checkpoints.save(self.run, self.record, self.model, self.optimizer)
-            self.run.save_record(self.record)
+        self.checkpoints.save(self.record, self.model, self.optimizer)
 
     def _not_finite_error(self, step: int) -> InputError:
         return InputError(
@@ -223,20 +232,3 @@ def _format_status(metrics: StepMetrics) -> str:
     if "margin" in metrics.objective:
         return f"loss {metrics.loss:.3f}, margin {metrics.objective['margin']:.3f}, {speed}"
     return f"loss {metrics.loss:.3f}, {speed}"
-
-
-@contextmanager
-def _catch_sigterm() -> Iterator[threading.Event]:
-    """Yield an event that SIGTERM sets, instead of ending the process.
-
-    Python lets only the main thread install a signal handler, so in any other thread the event is never set.
-    """
-    received = threading.Event()
-    if threading.current_thread() is not threading.main_thread():
-        yield received
-        return
-    previous_handler = signal.signal(signal.SIGTERM, lambda signal_number, frame: received.set())
-    try:
-        yield received
-    finally:
-        signal.signal(signal.SIGTERM, previous_handler)

@@ -19,7 +19,8 @@ import torch
 import goldline
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import Run
-from goldline.training import checkpoints, loop
+from goldline.training import loop
+from goldline.training.checkpoints import tensors
 from goldline.training.trainer import Trainer
 
 
@@ -47,7 +48,7 @@ class Kill:
 KILLS = [
     Kill(Trainer, "train_step", 2, signal.SIGKILL),  # Before the first checkpoint.
     Kill(Trainer, "train_step", 4, signal.SIGKILL),  # Between checkpoints.
-    Kill(checkpoints, "save_file", 4, signal.SIGKILL),  # Halfway through writing a checkpoint.
+    Kill(tensors, "save_file", 4, signal.SIGKILL),  # Halfway through writing a checkpoint.
     Kill(Trainer, "train_step", 3, signal.SIGTERM),
     Kill(loop, "save_model", 1, signal.SIGKILL),  # While saving the final model.
 ]

@@ -27,6 +27,7 @@ train_step = Trainer.train_step
 
 def dying_step(trainer, step, batch):
     if step == 6:
+        trainer.checkpoints.wait()
         os.kill(os.getpid(), signal.SIGKILL)
     return train_step(trainer, step, batch)
 

@@ -53,7 +53,9 @@ class CheckpointWriter:
         For a bucket, this returns when the files are on the local disk, after waiting for the previous upload.
         """
         if self._upload and not self._upload.done():
-            self._progress.log("Waiting for the previous checkpoint's upload. Raise `train.checkpoint_every` to avoid this.")
+            self._progress.log(
+                "Waiting for the previous checkpoint's upload. Raise `train.checkpoint_every` to avoid this."
+            )
         self.wait()
 
         name = f"step-{record.steps_done:08}"

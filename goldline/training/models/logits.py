@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from goldline.training.parallel import sharding
+
 CHUNK_ROWS = {"cuda": 8192, "mps": 1024, "cpu": 512}
 """The number of tokens whose logits are processed at once, on each type of device."""
 
@@ -56,7 +58,12 @@ def gather_log_probs(logits: Tensor, targets: Tensor, temperature: float = 1.0) 
 
 
 def frozen_copy(model: torch.nn.Module) -> torch.nn.Module:
-    """Return a copy of the model that isn't trained. It shares the frozen weights, so with LoRA it is nearly free."""
+    """Return a copy of the model that isn't trained. It shares the frozen weights, so with LoRA it is nearly free.
+
+    The copy of a sharded model is sharded too, and shares no weights.
+    """
+    if root := sharding.find_root(model):
+        return sharding.copy_sharded(root)
     shared = {id(parameter): parameter for parameter in model.parameters() if not parameter.requires_grad}
     return copy.deepcopy(model, memo=shared).requires_grad_(False).eval()
 

@@ -35,6 +35,7 @@ from goldline.training.objectives.grpo_loss import PackedSequence
 from goldline.training.objectives.hints import check_hints
 from goldline.training.objectives.protocol import Batch, MicroBatch
 from goldline.training.objectives.rollouts import Rollout, RolloutWorker
+from goldline.training.parallel.sharding import gathered
 
 MAX_VALIDATION_QUESTIONS = 32
 SAMPLING_BATCH_FACTOR = 16
@@ -165,7 +166,8 @@ class Grpo:
         if self._settings.turns > 1:
             max_length = max(max_length, self._dataset.manifest.tokenizer.context)
         batch_size = max(SAMPLING_BATCH_FACTOR * self._max_tokens // max_length, 1)
-        self._worker.run(self._model, rollouts, batch_size)
+        with gathered(self._model) as model:
+            self._worker.run(model, rollouts, batch_size)
 
     def _find_recoveries(self, group: Sequence[Rollout]) -> list[Window]:
         """Return the windows for SDPO to distill, whose targets are the replies that follow an error."""
@@ -178,15 +180,16 @@ class Grpo:
         # If no rollout has an advantage, a sequence with no targets takes their place. Its backward pass still gives
         # every weight a gradient, which keeps this rank in sync with the others.
         sequences = sequences or [PackedSequence.from_prompt([0])]
-        micro_batches: list[MicroBatch] = []
-        for micro_batch in grpo_loss.make_micro_batches(sequences, self._max_tokens, self._distributed.device):
-            arrays = dict(micro_batch)
-            if self._grpo.updates > 1:
-                arrays["old_log_probs"] = self._compute_fixed_log_probs(self._model, micro_batch)
-            if self._reference_model is not None:
-                arrays["reference_log_probs"] = self._compute_fixed_log_probs(self._reference_model, micro_batch)
-            micro_batches.append(arrays)
+        micro_batches = list(grpo_loss.make_micro_batches(sequences, self._max_tokens, self._distributed.device))
+        if self._grpo.updates > 1:
+            micro_batches = self._add_log_probs("old_log_probs", self._model, micro_batches)
+        if self._reference_model is not None:
+            micro_batches = self._add_log_probs("reference_log_probs", self._reference_model, micro_batches)
         return micro_batches
+
+    def _add_log_probs(self, name: str, model: torch.nn.Module, micro_batches: list[MicroBatch]) -> list[MicroBatch]:
+        with gathered(model) as whole:
+            return [{**arrays, name: self._compute_fixed_log_probs(whole, arrays)} for arrays in micro_batches]
 
     def _compute_fixed_log_probs(self, model: torch.nn.Module, micro_batch: MicroBatch) -> np.ndarray:
         """Compute the targets' log-probabilities without dropout or gradients."""

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import torch
 
-from goldline.cores import usable_cores
+from goldline.cores import available_cores
 from goldline.errors import InputError, TransientError, format_count
 from goldline.progress import Advance, Progress
 from goldline.schemas.manifest import Manifest
@@ -136,7 +136,7 @@ class _Worker:
         self.connection, child_end = Pipe()
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         defaults = {"GLOO_SOCKET_IFNAME": loopback, "NCCL_SOCKET_IFNAME": loopback}
-        defaults["OMP_NUM_THREADS"] = str(max(usable_cores() // count, 1))
+        defaults["OMP_NUM_THREADS"] = str(max(available_cores() // count, 1))
         environment = defaults | os.environ | {"WORLD_SIZE": str(count), "RANK": str(rank), "LOCAL_RANK": str(rank)}
         environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
         with child_end:

@@ -100,7 +100,7 @@ def find_root(model: nn.Module) -> ShardingRoot | None:
 
 
 def reshard(model: nn.Module) -> None:
-    """Free any gathered weights, so that `model.parameters()` gives the shards, which are what the optimizer updates."""
+    """Free any gathered weights, so that `model.parameters()` gives the shards that the optimizer updates."""
     root = find_root(model)
     for module in root.modules() if root else ():
         if isinstance(module, FSDPModule):

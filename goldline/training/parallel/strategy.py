@@ -87,7 +87,9 @@ def _should_shard(
     if obstacle and settings.distributed == "fsdp":
         raise _cannot_shard_error(obstacle)
     if obstacle:
-        progress.warn(f"The model is large for one GPU, but {obstacle}. Each GPU gets all of it, and may run out of memory.")
+        progress.warn(
+            f"The model is large for one GPU, but {obstacle}. Each GPU gets all of it, and may run out of memory."
+        )
     return obstacle is None
 
 
