@@ -1,7 +1,7 @@
 """Read the lists and objects that a record may hold as JSON inside a string."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 
@@ -36,3 +36,11 @@ def is_encodable(value: object) -> bool:
 def escape_surrogates(text: str | None) -> str | None:
     """Replace each half of a surrogate pair with its backslash escape, so that Arrow can store the text."""
     return text and text.encode(errors="backslashreplace").decode()
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Return the values of nested mappings under dotted keys, such as `split.seed`."""
+    flat = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat

@@ -46,6 +46,12 @@ class RunRecord:
     validation_seen: int = 0
     """The number of validation rows that were in train in an earlier version. The validation loss leaves them out."""
     format: int = FORMAT
+    continued_from: str | None = None
+    """The name of the run, of the same dataset, whose final model this run started from under `continue_from`."""
+    original_commit: str | None = None
+    """For such a run, the commit or hash of `settings.model`, since `model_commit` is that of the other run's model."""
+    started_at: float | None = None
+    """When the run was first started, in seconds since 1970. Earlier releases stored no time."""
 
     @property
     def tokens_per_second(self) -> float:
@@ -82,6 +88,13 @@ class StepMetrics:
     """The objective's other metrics, such as `reward`."""
     loader_seconds: float = 0.0
     """How long the step waited for its batch."""
+
+    def to_scalars(self) -> dict[str, float]:
+        """Return each metric that this step has, the objective's included, by name."""
+        values = vars(self) | self.objective
+        return {
+            name: value for name, value in values.items() if name not in ("step", "objective") and value is not None
+        }
 
     def to_json(self) -> str:
         return json.dumps(asdict(self)) + "\n"

@@ -1,13 +1,12 @@
 """The result of scoring systems' predictions. The field names are the keys of `goldline score --json`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
-from statistics import NormalDist
 from typing import Any, Literal, Self, TypeAlias
 
 from goldline.schemas.evaluations import Score
+from goldline.schemas.evaluations.paired import compare_marks
 from goldline.schemas.findings import RowPreview
 
 MarkVerdict: TypeAlias = Literal["right", "wrong", "lucky", "unscorable"]
@@ -78,14 +77,8 @@ class Comparison:
     def from_systems(cls, first: SystemScores, second: SystemScores) -> Self:
         pairs = [(a.verdict == "right", b.verdict == "right") for a, b in zip(first.marks, second.marks, strict=True)]
         wins, losses = pairs.count((True, False)), pairs.count((False, True))
-        tail = sum(math.comb(wins + losses, count) for count in range(min(wins, losses) + 1))
-        p_value = min(1.0, 2 * tail / 2 ** (wins + losses))
-
         questions = first.scores["test_suite"].questions
-        win_rate, loss_rate = (wins + 1) / (questions + 2), (losses + 1) / (questions + 2)
-        center = win_rate - loss_rate
-        margin = NormalDist().inv_cdf(0.975) * math.sqrt((win_rate + loss_rate - center**2) / (questions + 2))
-        low, high = max(center - margin, -1.0), min(center + margin, 1.0)
+        low, high, p_value = compare_marks(wins, losses, questions)
         difference = (wins - losses) / max(questions, 1)
         return cls(first.name, second.name, wins, losses, difference, low, high, p_value, p_value)
 

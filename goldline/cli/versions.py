@@ -9,10 +9,12 @@ from typer import Argument, Option
 
 from goldline.cli.options import Address, Json
 from goldline.cli.terminal import out, print_json, progress_bars
+from goldline.errors import InputError
 
 if TYPE_CHECKING:
     from goldline.commands.diff import VersionDiff
 
+_DEFAULT_LISTED_ROWS = 10
 _MAX_REASON_CHARACTERS = 200
 _CHANGES_OF_FATE = ("moved", "newly_dropped", "restored")
 
@@ -20,22 +22,31 @@ _CHANGES_OF_FATE = ("moved", "newly_dropped", "restored")
 def diff(
     first: Annotated[
         str,
-        Argument(metavar="A", help="The older version, as STORE/NAME@VERSION. Without B, A is the newer version."),
+        Argument(metavar="A", help="The older version, as STORE/NAME@VERSION, or run. Without B, A is the newer one."),
     ],
-    second: Annotated[str | None, Argument(metavar="B", help="The newer version.")] = None,
-    limit: Annotated[int, Option(min=0, help="How many rows to list for each type of change.")] = 10,
+    second: Annotated[str | None, Argument(metavar="B", help="The newer version or run.")] = None,
+    limit: Annotated[int, Option(min=0, help="How many rows to list for each type of change.")] = _DEFAULT_LISTED_ROWS,
     list_all: Annotated[bool, Option("--all", help="List every row that differs.")] = False,
     json: Json = False,
 ) -> None:
-    """Compare two versions of a dataset, row by row.
+    """Compare two versions of a dataset row by row, or compare two runs.
 
     This lists the rows that were added, removed, changed, moved to another split, dropped or restored, and those whose
     content crossed between train and a held-out split. Given only one version, it compares that version with the one
     that was the latest before it.
+
+    Given runs, as STORE/NAME/runs/RUN, it compares their settings, their curves, and their scores on the rows that
+    both were scored on, with a paired test. Given only one run, it compares it with the run that it continued from.
     """
     from goldline.commands.diff import diff_versions, open_previous_version
+    from goldline.commands.run_diff.command import is_run_address
     from goldline.store.dataset import Dataset
 
+    if is_run_address(first) or (second and is_run_address(second)):
+        if list_all or limit != _DEFAULT_LISTED_ROWS:
+            raise InputError("--limit and --all list the rows of versions, and these are runs. Leave them out.")
+        _diff_runs(first, second, json)
+        return
     after = Dataset.open(second or first)
     before = open_previous_version(after) if second is None else Dataset.open(first)
     result = diff_versions(before, after, None if list_all else limit)
@@ -43,6 +54,17 @@ def diff(
         print_json(asdict(result))
     else:
         out.print(_format_diff(result))
+
+
+def _diff_runs(first: str, second: str | None, json: bool) -> None:
+    from goldline.cli.run_diff import format_run_diff
+    from goldline.commands.run_diff.command import diff_runs, open_run_pair
+
+    result = diff_runs(*open_run_pair(first, second))
+    if json:
+        print_json(asdict(result))
+    else:
+        out.print(format_run_diff(result))
 
 
 def _format_diff(result: VersionDiff) -> str:

@@ -16,6 +16,7 @@ from goldline.engine.duckdb import MEMORY_LIMIT
 from goldline.errors import InputError
 from goldline.lineage.crossing import find_crossed_rows
 from goldline.schemas.manifest import Json, Manifest
+from goldline.schemas.nested import flatten
 from goldline.store.dataset import Dataset
 
 CHANGES = ("added", "removed", "changed", "moved", "newly_dropped", "restored", "crossed")
@@ -148,12 +149,4 @@ def _flat_settings(manifest: Manifest) -> dict[str, Json]:
         "weight": {source.name: source.weight for source in manifest.sources},
         "tokenizer.sha256": manifest.tokenizer.sha256,
     }
-    return dict(_flatten(settings))
-
-
-def _flatten(settings: dict[str, Json], prefix: str = "") -> Iterator[tuple[str, Json]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
+    return flatten(settings)

@@ -151,6 +151,12 @@ class Run:
         file = self.location / RECORD_FILE
         return RunRecord.from_json(_read_text(file), str(file))
 
+    @property
+    def parent(self) -> Run | None:
+        """The run whose final model this one started from under `continue_from`. Its folder may be gone by now."""
+        name = self.record.continued_from
+        return Run(self.location.parent / name) if name else None
+
     def save_record(self, record: RunRecord) -> None:
         (self.location / RECORD_FILE).write(record.to_json())
 
@@ -200,8 +206,12 @@ class Run:
 
     def evaluations(self) -> list[AnyEvaluation]:
         """Return the results of all the run's intact evaluations, oldest first."""
+        return list(self.evaluations_by_name().values())
+
+    def evaluations_by_name(self) -> dict[str, AnyEvaluation]:
+        """Return the same results by the names of their folders, which spell out their settings."""
         folders = _find_subfolders_with(CHECKSUMS_FILE, self.location / EVALUATIONS)
-        return [evaluation for folder in folders if (evaluation := _read_evaluation(folder))]
+        return {folder.name: evaluation for folder in folders if (evaluation := _read_evaluation(folder))}
 
     def remove_evaluations(self) -> None:
         """Remove the stored scores. Their checksums go first, so that no part of one can pass as finished."""

@@ -1,5 +1,6 @@
 """The inputs that every evaluator starts from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from transformers import PreTrainedModel
 from goldline.errors import InputError
 from goldline.loaders.order import sample_by_id
 from goldline.progress import Progress
+from goldline.schemas.evaluations.rows import ROW_SCORES_FILE, RowScores, Tally
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
@@ -68,3 +70,10 @@ class EvaluationContext:
     def sample_split(self) -> RowSample:
         """Choose up to `settings.limit` of the split's rows."""
         return self.sample_rows(self.dataset.rows(self.split, ["row_id"])["row_id"].to_pylist())
+
+    def save_row_scores(self, scores_by_row: Mapping[int, dict[str, Tally]]) -> None:
+        """Store the final model's scores on each row, given by the row's number in the split."""
+        origins = self.dataset.rows(self.split, ["source", "row_id"]).to_pylist()
+        with (self.folder / ROW_SCORES_FILE).open("w") as file:
+            for row in sorted(scores_by_row):
+                file.write(RowScores(**origins[row], scores=scores_by_row[row]).to_json())

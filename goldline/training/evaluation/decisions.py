@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 
 from goldline.schemas.decisions import SCORE, DecisionSequence, Question
 from goldline.schemas.evaluations import CalibrationBin, DecisionEvaluation, DecisionScores
+from goldline.schemas.evaluations.rows import Tally
 from goldline.training.devices import explain_out_of_memory
 from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.objectives.calibration import FloatArray, get_temperatures, softmax
@@ -41,6 +42,18 @@ class AnsweredQuestion:
         is_named = [label == self.question.label for label in self.question.labels]
         return np.array(is_named if any(is_named) else self.gold == self.gold.max(), float)
 
+    @property
+    def accuracy(self) -> float:
+        return float(self.correct_labels[self.calibrated.argmax()])
+
+    @property
+    def log_loss(self) -> float:
+        return float(-self.gold @ np.log(np.maximum(self.calibrated, _MIN_PROBABILITY)))
+
+    @property
+    def brier(self) -> float:
+        return float(((self.calibrated - self.gold) ** 2).sum())
+
 
 def evaluate_decisions(context: EvaluationContext) -> DecisionEvaluation:
     """Score the final model. The starting model's head is random, so the baseline is chance instead."""
@@ -53,10 +66,13 @@ def evaluate_decisions(context: EvaluationContext) -> DecisionEvaluation:
 
     # A group's key is a workflow and a question type, where None means all of them.
     groups: defaultdict[tuple[str | None, str | None], list[AnsweredQuestion]] = defaultdict(list)
-    for row, answers in zip(sequence_rows[indices], answers_by_sequence, strict=True):
+    answers_by_row: defaultdict[int, list[AnsweredQuestion]] = defaultdict(list)
+    for row, answers in zip(sequence_rows[indices].tolist(), answers_by_sequence, strict=True):
         for answer in answers:
+            answers_by_row[row].append(answer)
             for key in product({None, workflows[row]}, {None, answer.question.type}):
                 groups[key].append(answer)
+    context.save_row_scores({row: _tally_row(answers) for row, answers in answers_by_row.items()})
     scores = [compute_scores(workflow, question_type, answers) for (workflow, question_type), answers in groups.items()]
     return DecisionEvaluation(
         split=context.split,
@@ -94,6 +110,14 @@ def _answer_questions(
     return answers
 
 
+def _tally_row(answers: Sequence[AnsweredQuestion]) -> dict[str, Tally]:
+    return {
+        "accuracy": Tally(sum(answer.accuracy for answer in answers), len(answers)),
+        "log_loss": Tally(sum(answer.log_loss for answer in answers), len(answers)),
+        "brier": Tally(sum(answer.brier for answer in answers), len(answers)),
+    }
+
+
 def compute_scores(
     workflow: str | None, question_type: str | None, answers: Sequence[AnsweredQuestion]
 ) -> DecisionScores:
@@ -109,9 +133,9 @@ def compute_scores(
         type=question_type,
         questions=len(answers),
         chance=fmean(answer.correct_labels.mean() for answer in answers),
-        accuracy=fmean(answer.correct_labels[answer.calibrated.argmax()] for answer in answers),
-        log_loss=fmean(-answer.gold @ np.log(np.maximum(answer.calibrated, _MIN_PROBABILITY)) for answer in answers),
-        brier=fmean(((answer.calibrated - answer.gold) ** 2).sum() for answer in answers),
+        accuracy=fmean(answer.accuracy for answer in answers),
+        log_loss=fmean(answer.log_loss for answer in answers),
+        brier=fmean(answer.brier for answer in answers),
         ece_before=_compute_calibration_error(answers, calibrated=False),
         ece_after=_compute_calibration_error(answers, calibrated=True),
         mean_error=fmean(expected_value_errors) if expected_value_errors else None,

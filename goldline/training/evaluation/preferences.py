@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from goldline.arrays import Indices
 from goldline.loaders.pairs import Pair
 from goldline.schemas.evaluations import PreferenceEvaluation, PreferenceScores, Score
+from goldline.schemas.evaluations.rows import Tally
 from goldline.schemas.objectives import DpoSettings
 from goldline.training.devices import default_micro_batch_tokens, supports_bfloat16
 from goldline.training.evaluation.context import EvaluationContext
@@ -44,6 +45,8 @@ def evaluate_preferences(context: EvaluationContext, settings: DpoSettings) -> P
         rewards = settings.beta * (after.log_probs - before.log_probs)
         scores_before, scores_after = _summarize(before, margins=None), _summarize(after, rewards[0] - rewards[1])
         _write_rewards(origins.take(indices), rewards, context.folder / PAIRS_FILE)
+        tallies = _tally_pairs(after, rewards[0] - rewards[1])
+        context.save_row_scores(dict(zip(all_pairs.rows[indices].tolist(), tallies, strict=True)))
     row_count = context.dataset.manifest.rows[context.split]
     return PreferenceEvaluation(
         split=context.split,
@@ -94,6 +97,24 @@ def _summarize(likelihoods: _ReplyLikelihoods, margins: NDArray[np.float64] | No
         chosen_loss=chosen_loss,
         rejected_loss=rejected_loss,
     )
+
+
+def _tally_pairs(likelihoods: _ReplyLikelihoods, margins: NDArray[np.float64]) -> list[dict[str, Tally]]:
+    """Return each pair's share of the scores that `_summarize` gives."""
+    chosen_losses, rejected_losses = (
+        list(map(Tally, losses, lengths))
+        for losses, lengths in zip((-likelihoods.log_probs).tolist(), likelihoods.lengths.tolist(), strict=True)
+    )
+    return [
+        {
+            "accuracy": Tally(int(margin > 0), 1),
+            "margin": Tally(margin, 1),
+            "likelihood_accuracy": Tally(int(chosen.total / chosen.weight < rejected.total / rejected.weight), 1),
+            "chosen_loss": chosen,
+            "rejected_loss": rejected,
+        }
+        for margin, chosen, rejected in zip(margins.tolist(), chosen_losses, rejected_losses, strict=True)
+    ]
 
 
 def _write_rewards(origins: pa.Table, rewards: NDArray[np.float64], path: Path) -> None:

@@ -9,17 +9,17 @@ from importlib.util import find_spec
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import torch
 from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
 from goldline.loaders.tokens import Ids
 from goldline.schemas.evaluations import TextEvaluation, TextScores
+from goldline.schemas.evaluations.rows import Tally
 from goldline.store.dataset import Dataset
 from goldline.training.devices import default_micro_batch_tokens, explain_out_of_memory
 from goldline.training.evaluation.context import EvaluationContext
+from goldline.training.evaluation.token_losses import TokenLosses
 from goldline.training.generation import complete
-from goldline.training.objectives.next_token import NextTokenLoss
 
 _MAX_EXPONENT = 700
 """`math.exp` overflows a little above this."""
@@ -33,8 +33,17 @@ def evaluate_text(context: EvaluationContext) -> TextEvaluation:
     documents = [tokens[offsets[row] : offsets[row + 1]] for row in sample.rows]
     # Every document ends with the end token. One goes in front too, so that the first document starts like the others.
     stream = np.concatenate([documents[0][-1:], *documents])
-    byte_count = int(_count_document_bytes(dataset, split)[sample.rows].sum())
+    lengths = np.diff(offsets)[sample.rows]
+    byte_counts = _count_document_bytes(dataset, split)[sample.rows]
     passages = _select_passages(context, documents)
+    before, _ = _score_model(context, "before", stream, lengths, int(byte_counts.sum()), passages)
+    after, losses = _score_model(context, "after", stream, lengths, int(byte_counts.sum()), passages)
+    context.save_row_scores(
+        {
+            row: {"loss": Tally(loss, int(length)), "bits_per_byte": Tally(loss / math.log(2), int(byte_count))}
+            for row, loss, length, byte_count in zip(sample.rows, losses, lengths, byte_counts, strict=True)
+        }
+    )
     return TextEvaluation(
         split=split,
         records=sample.total,
@@ -42,23 +51,25 @@ def evaluate_text(context: EvaluationContext) -> TextEvaluation:
         tokens=len(stream) - 1,
         prompts=len(passages),
         unigram_loss=_compute_unigram_loss(dataset, stream[1:]),
-        before=_score_model(context, "before", stream, byte_count, passages),
-        after=_score_model(context, "after", stream, byte_count, passages),
+        before=before,
+        after=after,
     )
 
 
 def _score_model(
-    context: EvaluationContext, moment: str, stream: Ids, byte_count: int, passages: Sequence[Ids]
-) -> TextScores:
+    context: EvaluationContext, moment: str, stream: Ids, lengths: Indices, byte_count: int, passages: Sequence[Ids]
+) -> tuple[TextScores, list[float]]:
+    """Return one model's scores, and its summed loss on each document. `lengths` are the documents' token counts."""
     model = context.load_model(moment)
-    total_loss = _compute_total_loss(context, model, stream, f"evaluate {moment} training")
-    mean_loss = total_loss / (len(stream) - 1)
-    return TextScores(
+    losses = _compute_document_losses(context, model, stream, lengths, f"evaluate {moment} training")
+    mean_loss = sum(losses) / (len(stream) - 1)
+    scores = TextScores(
         loss=mean_loss,
         perplexity=math.exp(min(mean_loss, _MAX_EXPONENT)),
-        bits_per_byte=total_loss / math.log(2) / byte_count,
+        bits_per_byte=sum(losses) / math.log(2) / byte_count,
         bleu=_compute_bleu(context, model, passages, moment) if passages else None,
     )
+    return scores, losses
 
 
 def _count_document_bytes(dataset: Dataset, split: str) -> Indices:
@@ -76,22 +87,23 @@ def _compute_unigram_loss(dataset: Dataset, targets: Ids) -> float:
     return float(-np.log(counts / counts.sum()) @ np.bincount(targets, minlength=vocab_size) / len(targets))
 
 
-@torch.no_grad()
-def _compute_total_loss(context: EvaluationContext, model: PreTrainedModel, stream: Ids, title: str) -> float:
-    """Sum the loss over every token but the first, in non-overlapping blocks of the length that training used."""
+def _compute_document_losses(
+    context: EvaluationContext, model: PreTrainedModel, stream: Ids, lengths: Indices, title: str
+) -> list[float]:
+    """Sum the loss over each document's tokens, in non-overlapping blocks of the length that training used."""
     block_length = context.run.record.settings.context_for(context.dataset.manifest)
     blocks_per_batch = max(
         min(default_micro_batch_tokens(model.device) // block_length, context.settings.batch_size), 1
     )
     target_count = len(stream) - 1
-    loss_module, total_loss = NextTokenLoss(model).eval(), 0.0
+    compute_losses, document_ends, totals = TokenLosses(model), np.cumsum(lengths), np.zeros(len(lengths))
     with context.progress.bar(title, target_count) as advance, explain_out_of_memory("evaluate.batch_size"):
         for start, stop in _plan_batches(target_count, block_length, blocks_per_batch):
-            ids = torch.from_numpy(stream[start : stop + 1].astype(np.int64)).to(model.device)
-            inputs = ids[:-1].view(-1, min(block_length, stop - start))
-            total_loss += float(loss_module(inputs, ids[1:])["loss"])
+            ids = stream[start : stop + 1].astype(np.int64)
+            losses = compute_losses(ids[:-1].reshape(-1, min(block_length, stop - start)), ids[1:])
+            np.add.at(totals, np.searchsorted(document_ends, np.arange(start, stop), "right"), losses)
             advance(stop - start)
-    return total_loss
+    return list(map(float, totals))
 
 
 def _plan_batches(token_count: int, block_length: int, blocks_per_batch: int) -> list[tuple[int, int]]:

@@ -5,26 +5,54 @@ errors: by its loss, and by its divergence from the teacher, which here is alway
 `dpo` run is scored in `preferences`.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
+from numpy.typing import NDArray
 from torch.nn import functional
 
 from goldline.arrays import Indices
-from goldline.loaders.tokens import Examples
-from goldline.schemas.evaluations import PreferenceEvaluation, TraceEvaluation, TraceScores
+from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
+from goldline.schemas.evaluations import MODEL_STAGES, PreferenceEvaluation, TraceEvaluation, TraceScores
+from goldline.schemas.evaluations.rows import Tally
 from goldline.schemas.objectives import SdpoSettings
-from goldline.training import steps
+from goldline.tokenizing.windows import Window
 from goldline.training.devices import default_micro_batch_tokens, explain_out_of_memory, mixed_precision
-from goldline.training.distributed import Distributed
 from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.evaluation.preferences import evaluate_preferences
+from goldline.training.evaluation.token_losses import TokenLosses
 from goldline.training.objectives import sdpo
-from goldline.training.objectives.protocol import MicroBatch
+from goldline.training.objectives.batching import group_by_length
+from goldline.training.objectives.sdpo_batches import SdpoCollator
 from goldline.training.objectives.sdpo_loss import compute_response_logits, generalized_jsd
-from goldline.training.objectives.sft import Sft
+
+
+class _RowLosses:
+    """Sums one model's loss, and counts its target tokens, for each row of the split."""
+
+    def __init__(self, context: EvaluationContext) -> None:
+        self._totals = np.zeros(context.dataset.manifest.rows[context.split])
+        self._counts = np.zeros(len(self._totals), np.int64)
+
+    def add(self, rows: Indices, losses: NDArray[np.float64]) -> None:
+        """Add the losses of some tokens. `rows` has each token's row."""
+        np.add.at(self._totals, rows, losses)
+        np.add.at(self._counts, rows, 1)
+
+    @property
+    def token_count(self) -> int:
+        return int(self._counts.sum())
+
+    @property
+    def mean(self) -> float | None:
+        return float(self._totals.sum()) / self.token_count if self.token_count else None
+
+    def tally(self, name: str) -> dict[int, dict[str, Tally]]:
+        """Return the loss of each row that has a target, as the score of this name."""
+        rows = np.flatnonzero(self._counts).tolist()
+        return {row: {name: Tally(float(self._totals[row]), int(self._counts[row]))} for row in rows}
 
 
 @torch.no_grad()
@@ -40,86 +68,103 @@ def evaluate_traces(context: EvaluationContext) -> TraceEvaluation | PreferenceE
 def _evaluate_replies(context: EvaluationContext) -> TraceEvaluation:
     sample, examples = context.sample_split(), context.dataset.examples(context.split)
     example_indices = np.flatnonzero(np.isin(examples.rows, sample.rows))  # A long trace is several examples.
-    loss_before, token_count = _compute_reply_loss(context, "before", examples, example_indices)
-    loss_after, _ = _compute_reply_loss(context, "after", examples, example_indices)
+    before, after = (_compute_reply_losses(context, moment, examples, example_indices) for moment in MODEL_STAGES)
+    context.save_row_scores(after.tally("loss"))
     return TraceEvaluation(
         split=context.split,
         records=sample.total,
         sample=sample.size_if_partial,
-        tokens=token_count,
+        tokens=after.token_count,
         recoveries=None,
         left_out=0,
-        before=TraceScores(loss_before, divergence=None),
-        after=TraceScores(loss_after, divergence=None),
+        before=TraceScores(before.mean, divergence=None),
+        after=TraceScores(after.mean, divergence=None),
     )
 
 
-def _compute_reply_loss(
+def _compute_reply_losses(
     context: EvaluationContext, moment: str, examples: Examples, example_indices: Indices
-) -> tuple[float | None, int]:
-    """Return one model's mean SFT loss on the examples, and the number of target tokens."""
+) -> _RowLosses:
+    """Return one model's SFT loss on the examples."""
+    losses = _RowLosses(context)
     if not len(example_indices):  # A row that is labelled false has no example.
-        return None, 0
-    model = context.load_model(moment)
-    distributed = Distributed(model.device)
-    objective = Sft(model, context.dataset, context.run.record.settings, distributed)
-    batch_count = math.ceil(len(example_indices) / context.settings.batch_size)
-    total_loss, token_count = 0.0, 0
+        return losses
+    compute_losses, lengths = TokenLosses(context.load_model(moment)), examples.lengths[example_indices]
+    max_tokens = min(default_micro_batch_tokens(context.device), context.settings.batch_size * int(lengths.max()))
     with context.progress.bar(f"evaluate {moment} training", len(example_indices)) as advance:
-        for indices in np.array_split(example_indices, batch_count):
-            batch = objective.make_batch(examples, indices)
-            metrics = steps.accumulate_metrics(
-                objective.loss_module.eval(), steps.to_tensors(batch, model.device), distributed
-            )
-            total_loss += float(metrics["loss"]) * batch.target_count
-            token_count += batch.target_count
+        for group in group_by_length(lengths, max_tokens, context.device):
+            indices = example_indices[group]
+            inputs, labels = _pad([examples[index] for index in indices.tolist()])
+            targets = np.flatnonzero(labels != IGNORE_INDEX)
+            token_rows = examples.rows[indices][targets // labels.shape[1]]
+            losses.add(token_rows, compute_losses(inputs, labels.ravel()[targets], targets))
             advance(len(indices))
-    return total_loss / token_count, token_count
+    return losses
+
+
+def _pad(examples: Sequence[Example]) -> tuple[Indices, Indices]:
+    """Return the examples' inputs, padded on the right, and the label that each position predicts."""
+    shape = (len(examples), max(len(example.ids) for example in examples) - 1)
+    inputs, labels = np.zeros(shape, np.int64), np.full(shape, IGNORE_INDEX)
+    for row, example in enumerate(examples):
+        inputs[row, : len(example.ids) - 1] = example.ids[:-1]
+        labels[row, : len(example.ids) - 1] = example.labels()[1:]
+    return inputs, labels
 
 
 def _evaluate_recoveries(context: EvaluationContext, sdpo_settings: SdpoSettings) -> TraceEvaluation:
-    all_traces = sdpo.load_traces_with_recoveries(context.dataset, context.split)
-    sample = context.sample_rows(all_traces["row_id"].to_pylist())
-    traces = all_traces.take(np.array(sample.rows, np.int64))
+    all_traces = context.dataset.rows(context.split, ["row_id", "turns", "tools", "recoveries"])
+    candidates = np.flatnonzero(pc.greater(all_traces["recoveries"], 0).fill_null(False).to_numpy())
+    sample = context.sample_rows(all_traces["row_id"].take(candidates).to_pylist())
+    rows = candidates[sample.rows]
     collator = sdpo.make_collator(context.dataset, sdpo_settings)
-    windows = sdpo.make_windows(traces, collator)
-    token_count, recovery_count = sdpo.count_target_tokens(windows), sdpo.count_recoveries(windows)
+    windows_by_row = [sdpo.make_windows(all_traces.slice(row, 1), collator) for row in rows.tolist()]
+    windows = [window for row_windows in windows_by_row for window in row_windows]
+    recovery_count = sdpo.count_recoveries(windows)
 
     before = after = TraceScores(loss=None, divergence=None)
     if windows:
-        max_tokens = default_micro_batch_tokens(context.device)
-        micro_batches = sdpo.make_micro_batches(windows, collator, max_tokens, context.device)
-        before, after = _score_recoveries(context, sdpo_settings, micro_batches, token_count)
+        window_rows = np.repeat(rows, list(map(len, windows_by_row)))
+        before, after = _score_recoveries(context, sdpo_settings, collator, windows, window_rows)
     return TraceEvaluation(
         split=context.split,
         records=context.dataset.manifest.rows[context.split],
         sample=sample.size_if_partial,
-        tokens=token_count,
+        tokens=sdpo.count_target_tokens(windows),
         recoveries=recovery_count,
-        left_out=sum(traces["recoveries"].to_pylist()) - recovery_count,
+        left_out=sum(all_traces["recoveries"].take(rows).to_pylist()) - recovery_count,
         before=before,
         after=after,
     )
 
 
 def _score_recoveries(
-    context: EvaluationContext, settings: SdpoSettings, micro_batches: Sequence[MicroBatch], token_count: int
+    context: EvaluationContext,
+    settings: SdpoSettings,
+    collator: SdpoCollator,
+    windows: Sequence[Window],
+    window_rows: Indices,
 ) -> list[TraceScores]:
     """Score the starting and the final model as students. Both are in memory, because the first is also the teacher."""
-    starting_model, final_model = context.load_model("before").eval(), context.load_model("after").eval()
-    totals = torch.zeros(2, 2, dtype=torch.float64)  # Each model has a row, with its loss and its divergence.
-    with context.progress.bar("evaluate", len(micro_batches)) as advance, mixed_precision(context.device):
-        for micro_batch in micro_batches:
-            batch = {name: torch.from_numpy(array).to(context.device) for name, array in micro_batch.items()}
-            teacher_logits = compute_response_logits(starting_model, batch, "teacher")
+    models = {moment: context.load_model(moment).eval() for moment in MODEL_STAGES}
+    losses, divergences = {moment: _RowLosses(context) for moment in models}, dict.fromkeys(models, 0.0)
+    lengths = np.array([len(window.ids) for window in windows])
+    with context.progress.bar("evaluate", len(windows)) as advance, mixed_precision(context.device):
+        for group in group_by_length(lengths, default_micro_batch_tokens(context.device), context.device):
+            collated = collator.collate([windows[index] for index in group])
+            token_rows = np.repeat(window_rows[group], collated["student_response_valid"].sum(1).numpy())
+            batch = {name: tensor.to(context.device) for name, tensor in collated.items()}
+            teacher_logits = compute_response_logits(models["before"], batch, "teacher")
             padded_targets = batch["input_ids"].gather(1, batch["student_response_idx"].clamp(min=0))
             targets = padded_targets[batch["student_response_valid"]]
-            for row, student in enumerate((starting_model, final_model)):
+            for moment, student in models.items():
                 logits = compute_response_logits(student, batch, "student").float()
-                loss = functional.cross_entropy(logits, targets) * len(targets)
+                token_losses = functional.cross_entropy(logits, targets, reduction="none")
+                losses[moment].add(token_rows, token_losses.cpu().double().numpy())
                 divergence = generalized_jsd(
                     logits, teacher_logits, beta=settings.beta, temperature=settings.temperature
                 )
-                totals[row] += torch.stack([loss, divergence.sum()]).cpu()
-            advance()
-    return [TraceScores(*means) for means in (totals / token_count).tolist()]
+                divergences[moment] += float(divergence.sum())
+            advance(len(group))
+    context.save_row_scores(losses["after"].tally("recovery_loss"))
+    return [TraceScores(losses[moment].mean, divergences[moment] / losses[moment].token_count) for moment in models]

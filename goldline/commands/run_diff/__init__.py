@@ -1,0 +1,1 @@
+"""Compare two training runs. Start at `command.diff_runs`."""
