@@ -58,6 +58,21 @@ def test_a_page_is_read_however_the_server_encoded_it(tmp_path):
     assert read_texts(tmp_path / "plain.warc") == read_texts(tmp_path / "packed.warc.gz") == [ARTICLE] * len(records)
 
 
+@pytest.mark.parametrize(
+    ("head", "encoding", "content_type"),
+    [
+        ("", "utf-8", "text/html"),
+        ("", "utf-8", "text/html; charset=ISO-8859-1"),
+        ('<meta charset="iso-8859-2">', "iso-8859-2", "text/html"),
+        ('<?xml version="1.0"?><head><title/><script src="a.js"/></head>', "utf-8", "application/xhtml+xml"),
+    ],
+)
+def test_a_page_with_one_accent_is_not_left_to_a_guess(tmp_path, head, encoding, content_type):
+    text = "The café opens at six." if encoding == "utf-8" else "He is called Łukasz."
+    (tmp_path / "a.warc").write_bytes(response("a", f"{head}<p>{text}</p>".encode(encoding), content_type=content_type))
+    assert read_texts(tmp_path / "a.warc") == [text]
+
+
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_an_archive_that_is_cut_short_is_refused(tmp_path, pack):
     (tmp_path / "cut.warc").write_bytes(pack(b"".join(response(str(n), PAGE.encode() * n) for n in range(40)))[:-200])

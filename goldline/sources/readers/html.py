@@ -1,5 +1,7 @@
 """Extract the main text of a web page, with resiliparse or trafilatura. Both come with the `web` extra."""
 
+import codecs
+import re
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
@@ -13,6 +15,8 @@ _DATE_TAGS = (
     ('meta[itemprop="datePublished"]', "content"),
     ('meta[name="date"]', "content"),
 )
+_EMPTY_XHTML_TAG = re.compile(r"<(title|script|style|textarea|iframe)\b[^<>]*/>")
+"""An HTML parser takes such a tag as left open, and the rest of the page as its content."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def extract_page(content: bytes, options: ReadOptions, http_charset: str | None 
     from resiliparse.parse.html import HTMLTree
 
     html = decode_page(content, options, http_charset)
-    tree = HTMLTree.parse(html)
+    tree = HTMLTree.parse(_EMPTY_XHTML_TAG.sub("", html) if html.startswith("<?xml") else html)
     document = tree.document
     assert document is not None, "the parser makes a document of any text"
 
@@ -58,12 +62,32 @@ def extract_page(content: bytes, options: ReadOptions, http_charset: str | None 
 
 
 def decode_page(content: bytes, options: ReadOptions, http_charset: str | None) -> str:
-    """Decode a page by the source's `encoding`, the server's charset or else its bytes. A bad byte becomes U+FFFD."""
-    from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
+    """Decode a page by the source's `encoding`, or else by its own. A bad byte becomes U+FFFD."""
+    from resiliparse.parse.encoding import bytes_to_str
 
-    declared = map_encoding_to_html5(http_charset or "", fallback_utf8=False)
-    encoding = options.encoding or declared or detect_encoding(content, max_len=len(content)) or "utf-8"
+    encoding = options.encoding or _find_encoding(content, http_charset)
     return bytes_to_str(content, encoding, errors="replace", fallback_encodings=())
+
+
+def _find_encoding(content: bytes, http_charset: str | None) -> str:
+    """Return UTF-8 if the bytes are that, or else the server's charset, the `meta` tag's, or resiliparse's guess."""
+    from resiliparse.parse.encoding import detect_encoding, map_encoding_to_html5
+
+    # Many servers call every page Latin-1, and the detector takes UTF-8 with few accents for something else.
+    if _is_utf8(content):
+        return "utf-8"
+    if declared := map_encoding_to_html5(http_charset or "", fallback_utf8=False):
+        return declared
+    in_meta_tag = detect_encoding(content, max_len=0, from_html_meta=True)
+    return (in_meta_tag if in_meta_tag != "utf-8" else detect_encoding(content, max_len=0)) or "utf-8"
+
+
+def _is_utf8(content: bytes) -> bool:
+    """Return whether the bytes have UTF-8's multi-byte characters and no others. A crawler may have cut the last."""
+    try:
+        return not codecs.getincrementaldecoder("utf-8")().decode(content).isascii()
+    except UnicodeDecodeError:
+        return False
 
 
 def explain_missing_text(options: ReadOptions) -> str:
