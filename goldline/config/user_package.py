@@ -127,8 +127,13 @@ _COPIES: dict[str, _RunningCopy] = {}
 def _add_imported_files(source: bytes, folder: Path, files: dict[str, bytes]) -> None:
     """Add the modules and packages in `folder` that some code imports, and those that they import."""
     for module in _list_imports(source):
-        is_package = (folder / module / "__init__.py").is_file()
-        for path in sorted((folder / module).rglob("*.py")) if is_package else [folder / f"{module}.py"]:
+        parts = module.split(".")
+        package = folder / parts[0]
+        # A package needs no __init__.py, but a folder of data may well share its name with an installed package.
+        is_package = (package / "__init__.py").is_file() or (
+            len(parts) > 1 and folder.joinpath(*parts).with_suffix(".py").is_file()
+        )
+        for path in sorted(package.rglob("*.py")) if is_package else [package.with_suffix(".py")]:
             name = path.relative_to(folder).as_posix()
             if path.is_file() and name not in files:
                 files[name] = path.read_bytes()
@@ -136,16 +141,17 @@ def _add_imported_files(source: bytes, folder: Path, files: dict[str, bytes]) ->
 
 
 def _list_imports(source: bytes) -> Iterator[str]:
-    """Yield the top-level names of the modules that some code imports."""
+    """Yield the dotted names of the modules that some code imports, and of the names that it imports from them."""
     try:
         tree = ast.parse(source)
     except (SyntaxError, ValueError):  # Loading the function reports this, with its line.
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0]
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
 def _read_data_files(path: Path, folder: Path) -> dict[str, bytes]:

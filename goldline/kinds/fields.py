@@ -166,6 +166,12 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
     return SelectedFields(pa.table(selected | {"problem": records.problems} | facts), user_columns)
 
 
+def find_copied_columns(names: Iterable[str], fields: Sequence[Field], columns: Mapping[str, str]) -> dict[str, str]:
+    """Return those of the user's columns that are also read as a field (see `Field.part_of`), by the field."""
+    parts = {name: field.name for field in fields if field.part_of for name in _accepted_names(field, columns)}
+    return {parts[normalize_name(name)]: name for name in names if normalize_name(name) in parts}
+
+
 def _choose_names(field: Field, columns: Mapping[str, str], present: Iterable[str]) -> tuple[str, ...]:
     """Return the names of the columns to read a field from: its own names, or else its first fallback."""
     accepted = _accepted_names(field, columns)

@@ -94,6 +94,8 @@ class Checked:
     """A table with the columns of `goldline.schemas.tables.ROW_FINDINGS`."""
     warnings: Mapping[str, int] = field(default_factory=dict)
     """From `inspect`: what the build should warn about, and for how many rows. A warning follows the file's name."""
+    is_sample: bool = False
+    """For `judge`: whether these are only some of the dataset's rows, as in `goldline build --sample`."""
 
 
 @dataclass(frozen=True)

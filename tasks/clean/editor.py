@@ -38,9 +38,18 @@ class RuleLabel:
 class ShardEditor:
     """The rows of one shard during one step, and a summary of what the step has done to them."""
 
-    def __init__(self, rows: pa.Table, column_types: user_columns.ColumnTypes, kind: Kind, step_name: str) -> None:
+    def __init__(
+        self,
+        rows: pa.Table,
+        column_types: user_columns.ColumnTypes,
+        copies: Mapping[str, str],
+        kind: Kind,
+        step_name: str,
+    ) -> None:
         self.rows = self._original = rows
         self.column_types = dict(column_types)
+        self.copies = copies
+        """For a field such as a chat's `prompt`, the user's column that repeats it. The two change together."""
         self.kind = kind
         self.kept: Indices = np.flatnonzero(marks.is_kept(rows).to_numpy())
         """The indices of the rows that reach the step."""
@@ -63,14 +72,21 @@ class ShardEditor:
             return
         is_set = np.zeros(len(self.rows), bool)
         is_set[indices] = True
-        cells = pc.replace_with_mask(self.get_column(column), booleans(is_set), contiguous(values.cast(pa.string())))
-        self.rows = marks.with_columns(self.rows, **{column: cells})
+        texts = contiguous(values.cast(pa.string()))
+        for name in [column, self.find_stored_name(self.copies[column])] if column in self.copies else [column]:
+            cells = pc.replace_with_mask(self.get_column(name), booleans(is_set), texts)
+            self.rows = marks.with_columns(self.rows, **{name: cells})
         self._is_changed |= is_set
         self._changed_columns.append(column)
 
     def get_column(self, name: str) -> pa.Array:
         """Return a column of text, which is all null if the shard lacks it."""
         return _get_column(self.rows, name)
+
+    def find_stored_name(self, own_column: str) -> str:
+        """Return the shard's name for one of the user's own columns, which may be a new one."""
+        stored_name = user_columns.PREFIX + own_column
+        return next((name for name in self.rows.column_names if name.lower() == stored_name.lower()), stored_name)
 
     def note(self, name: str, details: Details) -> None:
         """Add a note to the ledger lines of some kept rows. A row that has it from an earlier step counts once."""
@@ -122,7 +138,8 @@ class ShardEditor:
         examples = []
         for content, source, row_id, index in heapq.nsmallest(EXAMPLES_PER_RULE, candidates):
             before, after = quote(index)
-            examples.append(Example(content, source, row_id, details[index], before * self.shows_originals, after))
+            detail = mask_text(details[index], list(MASKS), Counter())
+            examples.append(Example(content, source, row_id, detail, before * self.shows_originals, after))
         return examples
 
     def _quote_row(self, index: int) -> tuple[str, str]:

@@ -10,6 +10,7 @@ import numpy as np
 from goldline.arrays import strings
 from goldline.cleaning.lines import match
 from goldline.cleaning.masking import MASKS, mask_text
+from goldline.engine import marks
 from goldline.schemas.manifest import Json
 from goldline.tasks.clean.editor import RuleLabel, ShardEditor
 from goldline.tasks.clean.prose import check_rows_have_text, edit_nested_text
@@ -18,7 +19,7 @@ from goldline.tasks.clean.step import Step
 
 @dataclass(frozen=True)
 class MaskStep(Step):
-    """Masks the rows that were dropped too, because the dataset stores those as well."""
+    """Masks the dropped rows and the ledger's details too, because the dataset stores those as well."""
 
     masks: Sequence[str]
     name = "mask"
@@ -34,6 +35,12 @@ class MaskStep(Step):
             if field.name in editor.kind.prose_fields:
                 for index, counts in self._mask_column(editor, field.name, field.nested).items():
                     counts_by_row.setdefault(index, Counter()).update(counts)
+
+        # A detail may quote its row, as an exception's message often does.
+        details = editor.get_column("detail")
+        if any(match(details.fill_null(""), MASKS[name].hint).any() for name in self.masks):
+            masked = [detail and mask_text(detail, self.masks, Counter()) for detail in details.to_pylist()]
+            editor.rows = marks.with_columns(editor.rows, detail=strings(masked))
 
         kept = {index: counts_by_row[index] for index in editor.kept.tolist() if index in counts_by_row}
         editor.note("masked", {index: _format_counts(counts) for index, counts in kept.items()})

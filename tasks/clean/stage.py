@@ -10,6 +10,7 @@ from goldline.engine import user_columns
 from goldline.engine.shards import PART_FILE, Shard
 from goldline.engine.work import Outputs, read_summary
 from goldline.errors import InputError
+from goldline.kinds.fields import find_copied_columns
 from goldline.schemas.cleaning_summary import StepSummary
 from goldline.tasks.clean.planning import describe_steps, plan_steps
 from goldline.tasks.clean.step import CleanShard, Step
@@ -34,7 +35,9 @@ def clean(rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
 def _apply_step(step: Step, rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
     plan = context.plan
     prepared = step.prepare(rows.shards, context.executor)
-    results = context.executor.run([CleanShard(shard, prepared, rows.column_types, plan) for shard in rows.shards])
+    copies = {file.name: find_copied_columns(rows.column_types, plan.kind.fields, file.columns) for file in rows.files}
+    units = [CleanShard(shard, prepared, rows.column_types, copies[shard.source], plan) for shard in rows.shards]
+    results = context.executor.run(units)
     stored = [read_summary(outputs) for outputs in results]
     summary = StepSummary(step.name)
     for entry in stored:

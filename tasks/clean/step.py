@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -56,6 +56,8 @@ class CleanShard(ShardUnit):
 
     step: Step
     column_types: ColumnTypes
+    copies: Mapping[str, str]
+    """The user's column that repeats a field in this shard's source, by the field."""
     recipe: LoadedRecipe
     name = "clean"
 
@@ -69,12 +71,13 @@ class CleanShard(ShardUnit):
             self.shard.digest,
             [self.step.name, self.step.settings()],
             self.column_types if self.step.reads_user_columns else None,
+            self.copies,
             [kind_code_digest(type(kind)), repr(kind.fields)],
         ]
 
     def run(self, folder: Path) -> None:
         original, kind = self.shard.read(), self.recipe.kind
-        editor = ShardEditor(original, self.column_types, kind, self.step.name)
+        editor = ShardEditor(original, self.column_types, self.copies, kind, self.step.name)
         with self.recipe.locations.error_context("clean", self.step.number):
             self.step.apply(editor)
         rows = editor.finish()

@@ -13,7 +13,7 @@ from goldline.engine import marks, user_columns
 from goldline.errors import InputError
 from goldline.kinds.fields import Field, select_fields
 from goldline.kinds.validation import find_problems
-from goldline.sources.cells import as_text, is_nested
+from goldline.sources.cells import as_text
 from goldline.sources.readers.records import Records
 from goldline.tasks.clean.editor import ShardEditor
 from goldline.tasks.clean.user_calls import UserCalls
@@ -46,8 +46,8 @@ def apply_updates(
     for update in updates:
         if update.name in ("id", calls.file_column):
             raise InputError(f"{function_name} changes `{update.name}`, which a row must keep. Leave it as it is.")
-        name = update.name if update.name in fields else _find_stored_name(update.name, editor, calls)
-        updates_by_column[name].append(update)
+        own_column = calls.own_columns.get(update.name, update.name)
+        updates_by_column[update.name if update.name in fields else editor.find_stored_name(own_column)].append(update)
 
     new_columns, is_changed = {}, {}
     for name, column_updates in updates_by_column.items():
@@ -67,24 +67,20 @@ def apply_updates(
         editor.set_cells(name, indices, new_columns[name].take(indices))
         for index in indices.tolist():
             changed_columns[index].append(name.removeprefix(user_columns.PREFIX))
-    _update_column_types(editor, updates_by_column, is_valid)
+    copied = {editor.find_stored_name(column): updates_by_column[field] for field, column in editor.copies.items()}
+    _update_column_types(editor, updates_by_column | copied, is_valid)
     return UpdateOutcome(changed_columns, problems)
-
-
-def _find_stored_name(name: str, editor: ShardEditor, calls: UserCalls) -> str:
-    """Return the shard's name for one of the user's own columns, which may be a new one."""
-    stored_name = user_columns.PREFIX + calls.own_columns.get(name, name)
-    return next((other for other in editor.rows.column_names if other.lower() == stored_name.lower()), stored_name)
 
 
 def _to_cells(values: pa.Array, field: Field | None, function_name: str) -> pa.Array:
     """Convert values to text, and for a field also treat blanks and spaces as its reader does."""
     if field is None:
         return as_text(values)
-    if not field.nested and pc.any(is_nested(values)).as_py():
-        raise InputError(f"{function_name} returned a list or a dict for `{field.name}`. Return text instead.")
     records = Records(0, pa.table({field.name: values}), pa.nulls(len(values), pa.string()))
-    return contiguous(select_fields(records, function_name, [field], {field.name: field.name}).table[field.name])
+    selected = select_fields(records, function_name, [field], {field.name: field.name}).table
+    if f"{field.name}:nested_column" in selected.column_names:
+        raise InputError(f"{function_name} returned a list or a dict for `{field.name}`. Return text instead.")
+    return contiguous(selected[field.name])
 
 
 def _flag_rows(updates: Sequence[ColumnUpdate], row_count: int) -> Flags:

@@ -30,9 +30,12 @@ class Row(dict[str, Any]):
 
     def __missing__(self, key: str) -> Any:
         name = self.aliases.get(normalize_name(str(key)))
-        if name is None or name not in self:
+        if name is None or not super().__contains__(name):
             raise KeyError(f"{key} (the row has {', '.join(self)})")
         return self[name]
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or super().__contains__(self.aliases.get(normalize_name(str(key))))
 
     def get(self, key: str, default: Any = None) -> Any:
         try:
@@ -50,21 +53,21 @@ class UserCalls:
         self._call = function.load()
         self._editor = editor
         fields = editor.kind.fields
-        self.own_columns = {
-            name: original
-            for original, name in user_columns.avoid_names(
-                [field.name for field in fields], editor.column_types
-            ).items()
-        }
+        own_names = [name for name in editor.column_types if name not in editor.copies.values()]
+        renamed = user_columns.avoid_names([field.name for field in fields], own_names)
+        self.own_columns = {name: original for original, name in renamed.items()}
         """The name in the file of each of the user's own columns, by the name under which the function sees it."""
         typed = user_columns.read_typed(editor.rows, editor.column_types)
         columns = {field.name: editor.rows[field.name] for field in fields}
+        # As text, a chat's label of false would be true in a condition.
+        columns |= {field: typed[name] for field, name in editor.copies.items() if editor.column_types[name] == "bool"}
         columns |= {name: typed[original] for name, original in self.own_columns.items()}
         self.file_column = user_columns.avoid_names(columns, ["source_file"])["source_file"]
         self.table = pa.table(columns | {self.file_column: editor.rows["source"]})
 
         self.aliases = {alias: field.name for field in fields for alias in field.column_names}
         self.aliases |= {normalize_name(column): field for column, field in source_columns.items()}
+        self.aliases |= {normalize_name(column): field for field, column in editor.copies.items()}
         self.aliases |= {normalize_name(name): name for name in self.table.column_names}
         self._nested = [field.name for field in fields if field.nested]
         self._nested += [name for name, original in self.own_columns.items() if editor.column_types[original] == "json"]
@@ -114,7 +117,7 @@ class UserCalls:
         row = Row(cells)
         row.aliases = self.aliases
         for name in self._nested:
-            if cells[name]:
+            if isinstance(cells[name], str):
                 row[name] = parse_nested(cells[name])
         return row
 

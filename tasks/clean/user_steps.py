@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -88,8 +88,9 @@ class DropIfStep(_UserStep):
             yield from zip(indices.tolist(), self._to_column(result, len(indices)).to_pylist(), strict=True)
 
     def _says_drop(self, result: object) -> bool:
-        # A dict is what a function for `map` returns, and a fraction is a score whose threshold was forgotten.
-        if isinstance(result, Mapping | float | Iterator):
+        # Each of these would count as true: a dict that was meant for `map`, a score whose threshold was forgotten,
+        # a pair such as (False, "reason"), and the result of a generator or an `async` function.
+        if isinstance(result, Mapping | float | np.floating | tuple | Iterator | Awaitable):
             raise InputError(
                 f"{self.function.name} returned a {type(result).__name__}. For `drop_if` it must return false to keep "
                 "a row, and true or a sentence to drop it."

@@ -190,7 +190,8 @@ class Sql(Kind):
         """Drop rows by verdict and by difficulty. This needs all rows, because two questions' gold can conflict."""
         from goldline.kinds.sql.selection import drop_by_difficulty, drop_by_verdict
 
-        check_correction_ids(checked.rows, self._read_corrections(attached))
+        if not checked.is_sample:
+            check_correction_ids(checked.rows, self._read_corrections(attached))
         names = [name for role, name in attached if role == DATABASE_ROLE]
         findings = advise_on_names(checked.rows, checked.findings, names)
         judged = drop_by_verdict(Checked(checked.rows, findings), self.settings.drop, self.locations)

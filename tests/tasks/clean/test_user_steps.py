@@ -103,6 +103,7 @@ def test_an_exception_costs_only_its_row_and_names_the_file_line_and_row(corpus,
         ("map", "open(__file__ + '.txt')", "list it in the step"),
         ("map", "return (", "steps.py:2: loading it fails with SyntaxError"),
         ("drop_if", "return 0.3", "step returned a float"),
+        ("drop_if", "return False, 'It is fine.'", "step returned a tuple"),
         ("drop_if", "return True", "no row is left: the step drop_if: step drops all 2"),
     ],
 )
@@ -144,6 +145,42 @@ def test_editing_a_file_redoes_its_step_and_the_later_ones_only(corpus, write_st
     assert last_result == [["second.py", "third.py"], "twob"]
     assert diff_versions(before, after, None).counts["changed"] == 1
     assert len(list((corpus.folder / ".goldline/.goldline-cache/validate").iterdir())) == 1
+
+
+def test_a_function_imports_from_a_folder_without_an_init_file(corpus, write_steps):
+    (corpus.folder / "lists").mkdir()
+    write_steps("from lists import blocked\ndef is_blocked(row):\n    return row['id'] == blocked.ID")
+    for blocked in ("d0", "d1"):
+        write_steps(f"ID = {blocked!r}", "lists/blocked.py")
+        dataset = corpus.build(documents(range(2)), clean=[{"drop_if": "steps.py:is_blocked"}])
+        assert dataset.rows("dropped")["id"].to_pylist() == [blocked]
+
+
+def test_a_chat_is_changed_under_its_files_names_and_keeps_no_old_text(corpus, write_steps):
+    write_steps("""
+        def spell_out(row):
+            assert "messages" in row and "prompt_" not in row
+            return {"answer": "four"} if row["label"] else None
+    """)
+    records = [
+        {"prompt": "Send 2 + 2 to ann@example.org.", "answer": 4, "label": True},
+        {"prompt": "What is 2 + 3?", "answer": 6, "label": False},
+    ]
+    sources = [{"path": corpus.write("sums.jsonl", records).name, "columns": {"completion": "answer"}}]
+    dataset = corpus.build(kind="chat", sources=sources, clean=[{"map": "steps.py:spell_out"}, {"mask": "email"}])
+    rows = dataset.rows("train").to_pylist()
+    expected = [["Send 2 + 2 to <EMAIL>.", "four"], ["What is 2 + 3?", "6"]]
+    assert [[turn["content"] for turn in json.loads(row["turns"])] for row in rows] == expected
+    assert [[row["prompt"], row["answer"]] for row in rows] == expected
+    assert not any("not used" in warning for warning in dataset.warnings)
+
+
+def test_a_mask_covers_the_details_that_quote_a_row(corpus, write_steps):
+    write_steps("def is_late(row):\n    return int(row['text'][:20]) > 2000")
+    records = [{"text": "ann@example.org"}, {"text": "1999".ljust(20) + prose(0)}]
+    dataset = corpus.build(records, clean=[{"drop_if": "steps.py:is_late"}, {"mask": "email"}])
+    assert dataset.ledger()["detail"][0].as_py().endswith("base 10: '<EMAIL>'")
+    assert "ann@" not in repr([dataset.cleaning(), dataset.warnings])
 
 
 def test_leaks_are_judged_on_the_cleaned_text(corpus, write_steps):
