@@ -15,6 +15,7 @@ from goldline.schemas.objectives import DpoSettings, GrpoSettings, ObjectiveSpec
 
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
+OPTIMIZERS = ("adamw", "muon")
 STRATEGIES = ("auto", "ddp", "fsdp")
 HELD_OUT = ("test", "validation")
 """The splits that a model can be scored on, in order of preference."""
@@ -106,7 +107,7 @@ class TrainSettings:
     """The peak learning rate, reached after warm-up. The default is 1e-4 for a pretrained model, and 1e-3 from
     scratch or with LoRA. For `grpo` it is a tenth of that, and for `dpo` a twentieth."""
     weight_decay: float = 0.01
-    """AdamW's weight decay. It applies to matrices only, not to biases or normalization weights."""
+    """The weight decay. It applies to matrices only, not to biases or normalization weights."""
     seed: int = 1337
     """The random seed for the order of the rows, for dropout, and for the initial weights of a model from scratch."""
     checkpoint_every: int = 100
@@ -158,11 +159,14 @@ class TrainSettings:
     distributed: str = "auto"
     """How several processes share the model. With `ddp` each has all of it, and with `fsdp` a shard. `auto` shards a
     model whose weights, gradients and optimizer state would fill more than half of a GPU."""
+    optimizer: str = "adamw"
+    """`adamw`, or `muon`, which updates the hidden layers' matrices with Muon and the other weights with AdamW."""
 
     def __post_init__(self) -> None:
         bounds.check_choice("objective", self.objective, objectives.OBJECTIVES)
         bounds.check_choice("decay", self.decay, DECAYS)
         bounds.check_choice("device", self.device, DEVICES)
+        bounds.check_choice("optimizer", self.optimizer, OPTIMIZERS)
         bounds.check_choice("distributed", self.distributed, STRATEGIES)
         bounds.check_at_least(1, self, "steps", "batch_size", "context", "turns", "processes")
         bounds.check_at_least(1, self, "checkpoint_every", "micro_batch_tokens", "keep_checkpoints")
@@ -288,6 +292,8 @@ class TrainSettings:
         `context` is left for the caller to add, because its default comes from the dataset.
         """
         fields = asdict(replace(self, learning_rate=self.peak_learning_rate), dict_factory=_normalize_fields)
+        if self.optimizer == "adamw":  # Runs from before this setting existed keep their names.
+            del fields["optimizer"]
         return {key: value for key, value in fields.items() if key != "context" and key not in _OPERATIONAL_SETTINGS}
 
 

@@ -5,7 +5,8 @@ can run it with only the training libraries installed: `python -m goldline.train
 
 Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trainer`.
 
-- `steps`: gradient accumulation, the optimizer and the learning rate schedule.
+- `steps`, `optimizers`: gradient accumulation and the learning rate schedule; AdamW and Muon.
+- `memory/`: the estimate of GPU memory, for the defaults and for `goldline train --dry-run`.
 - `checkpoints/`, `resume`, `logs`, `signals`: what a run writes, and how it continues after it was stopped.
 - `devices`: the device and mixed precision.
 - `distributed`, `parallel/`: collectives, and training on several processes with DDP or FSDP.

@@ -37,8 +37,8 @@ from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
 from goldline.training.models.saving import rehearse_saving, save_model
 from goldline.training.objectives.protocol import Objective
+from goldline.training.optimizers import make_optimizer
 from goldline.training.parallel import launch, sharding, strategy
-from goldline.training.steps import make_optimizer
 from goldline.training.trainer import Trainer
 
 
@@ -173,7 +173,7 @@ def _train_run(
     lineage = start_lineage(run, dataset, settings, parent) if distributed.is_main else Lineage()
     seen = distributed.broadcast(lambda: _find_seen_validation_rows(lineage, dataset, progress))
 
-    optimizer = make_optimizer(model.parameters(), settings)
+    optimizer = make_optimizer(model, settings)
     record = RunRecord(
         dataset=dataset.name,
         dataset_version=dataset.version,

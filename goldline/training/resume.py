@@ -50,6 +50,11 @@ def _check_parent_checkpoint(
         raise InputError(
             f"{parent} began from an sft run on other data. Name that run as `train.model`, and remove `sft_first`."
         )
+    if record.settings.optimizer != settings.optimizer:
+        raise InputError(
+            f"{parent} holds the state of {record.settings.optimizer}, and `train.optimizer` is {settings.optimizer}. "
+            "Use the same optimizer, or name that run as `train.model` to start from its final weights alone."
+        )
     if record.steps_done >= settings.steps:
         raise InputError(f"{parent} has done {record.steps_done:,} steps already. Set `train.steps` above that.")
     if changed := _list_changed_model_settings(record.settings, settings):

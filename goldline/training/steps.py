@@ -1,10 +1,10 @@
-"""The parts of a training step: batches as tensors, gradient accumulation, the learning rate and the optimizer.
+"""The parts of a training step: batches as tensors, gradient accumulation and the learning rate.
 
 Nothing here waits for the GPU, so the CPU can queue the next step while the GPU works on this one.
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -110,12 +110,3 @@ def learning_rate(step: int, settings: TrainSettings) -> float:
     elapsed = (step - warmup_steps) / (settings.steps - warmup_steps)
     remaining = {"cosine": (1 + math.cos(math.pi * elapsed)) / 2, "linear": 1 - elapsed, "none": 1}[settings.decay]
     return settings.peak_learning_rate * (FINAL_LEARNING_RATE_FRACTION + (1 - FINAL_LEARNING_RATE_FRACTION) * remaining)
-
-
-def make_optimizer(parameters: Iterable[torch.nn.Parameter], settings: TrainSettings) -> torch.optim.Optimizer:
-    """Return AdamW over the trainable parameters, with weight decay on matrices only."""
-    trainable = [parameter for parameter in parameters if parameter.requires_grad]
-    matrices = [parameter for parameter in trainable if parameter.ndim > 1]
-    vectors = [parameter for parameter in trainable if parameter.ndim <= 1]
-    groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)
