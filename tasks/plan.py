@@ -132,7 +132,7 @@ def make_plan(
     loaded = with_template_text(load_recipe(recipe, overrides))
     checks_code = _read_checks_code(loaded)
     clean_settings = _check_clean_steps(loaded)
-    pretrained = _load_tokenizer(loaded)
+    pretrained = load_tokenizer(loaded)
     store_location = resolve_store(loaded, store)
     _create_store(store_location)
     ray_address = _resolve_ray(loaded, ray)
@@ -250,7 +250,7 @@ def _resolve_model_name(name: str, locations: RecipeLocations) -> str:
     return name
 
 
-def _load_tokenizer(loaded: LoadedRecipe) -> Vocabulary | None:
+def load_tokenizer(loaded: LoadedRecipe) -> Vocabulary | None:
     """Load the tokenizer that the recipe names, or that of its pretrained model. Return None if there is neither."""
     tokenizer, locations = loaded.recipe.tokenizer, loaded.locations
     train = resolve_train_settings(loaded)

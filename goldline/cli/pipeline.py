@@ -87,13 +87,34 @@ def train(
     assignments: Assignments = None,
     resume_from: ResumeFrom = None,
     processes: Processes = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Only estimate GPU memory, and say whether the recipe fits. It needs no GPU.")
+    ] = False,
+    gpu: Annotated[
+        str | None,
+        Option(metavar="CARD", help="For --dry-run: a card, such as H100, or its memory, such as 48GB."),
+    ] = None,
+    gpu_count: Annotated[
+        int | None,
+        Option(min=1, max=100_000, metavar="N", help="For --dry-run: the number of GPUs on all the machines."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Train a model on a published dataset, or resume its training."""
-    from goldline.flows import launch
-
     if dataset and store:
         raise InputError("--dataset names its own store. Leave out --store.")
+    if dry_run:
+        from goldline.cli.dry_run import print_dry_run
+        from goldline.config.load import load_recipe
+
+        loaded = load_recipe(recipe, _collect_overrides(assignments, processes=processes))
+        print_dry_run(loaded, gpu, gpu_count, dataset, store, json)
+        return
+    if gpu is not None or gpu_count:
+        raise InputError("--gpu and --gpu-count go with --dry-run. To train on several GPUs, use --processes.")
+
+    from goldline.flows import launch
+
     with progress_bars() as progress:
         outcome = launch.train(
             _make_request(recipe, store, assignments, processes=processes), dataset, resume_from, progress
@@ -135,9 +156,16 @@ def _make_request(
     ray: str | None = None,
     processes: int | None = None,
 ) -> Request:
-    """Collect a command's arguments. `--workers`, `--ray` and `--processes` are overrides of the recipe's keys."""
-    from goldline.config.overrides import parse_assignments
     from goldline.flows.launch import Request
+
+    return Request(recipe, store, _collect_overrides(assignments, workers, ray, processes))
+
+
+def _collect_overrides(
+    assignments: list[str] | None, workers: int | None = None, ray: str | None = None, processes: int | None = None
+) -> dict[str, object]:
+    """Combine `--set` with `--workers`, `--ray` and `--processes`, which override the recipe's keys too."""
+    from goldline.config.overrides import parse_assignments
 
     overrides = parse_assignments(assignments or [])
     for key, value in {"workers": workers, "ray": ray, "train.processes": processes}.items():
@@ -145,7 +173,7 @@ def _make_request(
             raise InputError(f"--{key.removeprefix('train.')} and --set {key} are both given. Keep one of them.")
         if value:
             overrides[key] = value
-    return Request(recipe, store, overrides)
+    return overrides
 
 
 def _print_outcome(outcome: Outcome, as_json: bool) -> None:

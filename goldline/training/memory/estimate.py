@@ -4,7 +4,7 @@ It counts the tensors of the plain, uncompiled code. `benchmarks/memory.py` comp
 """
 
 import math
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from transformers import PreTrainedModel
 
@@ -14,6 +14,8 @@ from goldline.training.models.logits import CHUNK_ROWS
 
 USABLE_SHARE = 0.9
 """The share of a GPU's memory that tensors may take. The rest is for CUDA itself, NCCL and fragmentation."""
+MAX_REPLICATED_SHARE = 0.5
+"""The share of a GPU's memory that weights, gradients and optimizer state may take without being sharded."""
 MICRO_BATCH_SIZES = range(256, 32_768 + 1, 256)
 """The numbers of tokens from which the default micro-batch is chosen. A larger one would be no faster."""
 SAMPLING_BATCH_FACTOR = 16
@@ -52,7 +54,7 @@ class Memory:
 
     @property
     def total(self) -> int:
-        return round(sum(astuple(self)))
+        return round(sum(vars(self).values()))
 
 
 @dataclass(frozen=True)
@@ -62,8 +64,8 @@ class MicroBatchShape:
     tokens: int
     length: int
     """The number of tokens in each sequence."""
-    target_share: float = 1.0
-    """The share of the tokens that are in the loss mask."""
+    targets: int
+    """The number of tokens in the loss mask."""
     accumulates: bool = True
     """Whether the gradients of earlier micro-batches are in memory."""
 
@@ -87,18 +89,20 @@ class MemoryEstimator:
         frozen_bytes = self._compute_bytes if settings.lora else _FLOAT32
         quantized = weights.quantizable if settings.lora and settings.lora.nf4 else 0
         trained = _FLOAT32 * weights.trained
+        # AdamW keeps two moments of each weight, and Muon one.
+        moments = 2 * weights.trained - (sum(weights.matrices) if settings.optimizer == "muon" else 0)
         reference = 0.0
         if self._has_reference():
             reference = self._compute_bytes * weights.total if self._placement.sharded else trained
         return Memory(
             weights=(trained + _NF4 * quantized + frozen_bytes * (weights.frozen - quantized)) / self._shard_count,
             gradients=trained / self._shard_count,
-            optimizer=2 * trained / self._shard_count,
+            optimizer=_FLOAT32 * moments / self._shard_count,
             reference=reference / self._shard_count,
         )
 
     def estimate_step(self, shape: MicroBatchShape) -> Memory:
-        """Estimate the peak of a training step: at the loss, or at the start or the end of the backward pass."""
+        """Estimate the peak of a training step: at the loss, at either end of the backward pass, or in the update."""
         state, weights, sizes = self.estimate_state(), self._sizes.weights, self._sizes
         # DDP's buckets are a second copy of the gradients, except in the pass that fills them.
         buckets = state.gradients if self._placement.count > 1 and not self._placement.sharded else 0
@@ -116,7 +120,7 @@ class MemoryEstimator:
         gathered = self._compute_bytes * weights.embeddings if self._placement.sharded else 0
         gathered *= 2 if self._has_reference() else 1
 
-        logits, head_copies = self._count_loss_bytes(math.ceil(shape.tokens * shape.target_share), trained_head)
+        logits, head_copies = self._count_loss_bytes(shape.targets, trained_head)
         forward = replace(state, gradients=earlier_gradients, activations=activations)
         at_loss = replace(forward, copies=cast + gathered + head_copies, logits=logits)
         in_last_block = replace(
@@ -129,7 +133,11 @@ class MemoryEstimator:
             at_end = replace(at_end, copies=(self._compute_bytes + _FLOAT32) * trained_embeddings)
         elif earlier_gradients:
             at_end = replace(at_end, copies=_FLOAT32 * trained_head)
-        return max(at_loss, in_last_block, at_end, key=lambda memory: memory.total)
+        in_update = state
+        if self._settings.optimizer == "muon":  # It works on copies of one matrix, which FSDP must gather first.
+            matrix_copies = 6 if self._placement.sharded else 2
+            in_update = replace(state, copies=matrix_copies * _FLOAT32 * max(weights.matrices, default=0))
+        return max(at_loss, in_last_block, at_end, in_update, key=lambda memory: memory.total)
 
     def estimate_sampling(self, micro_batch_tokens: int, prompt_length: int) -> Memory:
         """Estimate the peak while `grpo` samples the rollouts of a step."""
@@ -160,23 +168,33 @@ class MemoryEstimator:
 
     def estimate_scoring(self, shape: MicroBatchShape) -> Memory:
         """Estimate the peak while the final model, alone on one GPU, computes its loss on a batch."""
-        weights, hidden = self._sizes.weights, self._sizes.widths.hidden
-        if self._settings.uses_encoder:  # It runs in float32, and keeps every layer's output.
-            per_token = self._count_inference_bytes(shape.length, _FLOAT32) + _FLOAT32 * hidden * self._sizes.layers
-            return Memory(weights=_FLOAT32 * weights.total, activations=shape.tokens * per_token)
-        loaded = Memory(weights=self._compute_bytes * weights.total)
-        in_block = replace(
-            loaded, activations=shape.tokens * self._count_inference_bytes(shape.length, self._compute_bytes)
+        settings, sizes = self._settings, self._sizes
+        value_bytes = _FLOAT32 if settings.dpo or settings.uses_encoder else self._compute_bytes
+        models = 2 if settings.sdpo else 1  # The starting model is the teacher.
+        loaded = Memory(
+            weights=value_bytes * sizes.weights.total, reference=(models - 1) * value_bytes * sizes.weights.total
         )
-        logits, head_copies = self._count_next_token_bytes(math.ceil(shape.tokens * shape.target_share), 0)
-        return max(in_block, replace(loaded, logits=logits, copies=head_copies), key=lambda memory: memory.total)
+        per_token = self._count_inference_bytes(shape.length, value_bytes)
+        if settings.uses_encoder:  # It returns every layer's output.
+            return replace(
+                loaded, activations=shape.tokens * (per_token + _FLOAT32 * sizes.widths.hidden * sizes.layers)
+            )
+
+        chunk = min(shape.targets, CHUNK_ROWS["cuda"])
+        if settings.sdpo:  # The teacher's logits, and six float32 tensors for the divergence.
+            per_entry = (value_bytes + 7 * _FLOAT32) * shape.targets
+        else:
+            kept = shape.targets if settings.dpo or sizes.transforms_logits else chunk
+            per_entry = value_bytes * kept + 2 * _FLOAT32 * chunk
+        at_loss = replace(loaded, logits=per_entry * sizes.vocabulary)
+        return max(at_loss, replace(loaded, activations=shape.tokens * per_token), key=lambda memory: memory.total)
 
     def fit_micro_batch_tokens(self, memory_bytes: float) -> int:
         """Return the largest of `MICRO_BATCH_SIZES` that fits a GPU, or the smallest if none does."""
         context = self._settings.context or _USUAL_CONTEXT
 
         def fits(tokens: int) -> bool:
-            peaks = [self.estimate_step(MicroBatchShape(tokens, min(tokens, context)))]
+            peaks = [self.estimate_step(MicroBatchShape(tokens, min(tokens, context), tokens))]
             if self._settings.grpo:
                 peaks.append(self.estimate_sampling(tokens, context))
             return all(peak.total <= USABLE_SHARE * memory_bytes for peak in peaks)
@@ -219,8 +237,7 @@ class MemoryEstimator:
         if self._settings.uses_encoder:
             return 0, 0
         if not (self._settings.dpo or self._settings.grpo or self._settings.sdpo):
-            logits, head_copies = self._count_next_token_bytes(targets, trained_head)
-            return logits, head_copies
+            return self._count_next_token_bytes(targets, trained_head)
         # All the logits and their gradient are kept, and one chunk at a time has several float32 copies.
         chunk = min(targets, CHUNK_ROWS["cuda"])
         whole_copies, chunk_copies = (2, 12) if self._settings.sdpo else (1, 3)
@@ -255,6 +272,12 @@ class MemoryEstimator:
         )
         decoding = Memory(logits=3 * _FLOAT32 * rows * sizes.vocabulary, kv_cache=rows * length * cache_per_token)
         return max(reading, decoding, key=lambda memory: memory.total)
+
+
+def is_too_large_to_replicate(sizes: ModelSizes, settings: TrainSettings, memory_bytes: float, bfloat16: bool) -> bool:
+    """Return whether DDP would leave too little of a GPU's memory for activations, so that `auto` shards the model."""
+    state = MemoryEstimator(sizes, settings, Placement(bfloat16=bfloat16)).estimate_state()
+    return state.total > MAX_REPLICATED_SHARE * memory_bytes
 
 
 def largest_micro_batch_tokens(

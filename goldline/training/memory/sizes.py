@@ -31,7 +31,7 @@ class WeightCounts:
     head: int
     """Those in the output head, whether or not it is tied."""
     matrices: tuple[int, ...]
-    """Those in each trained matrix of the blocks."""
+    """Those in each trained matrix of the blocks, or stack of experts' matrices."""
 
     @property
     def total(self) -> int:
@@ -70,6 +70,8 @@ class ModelSizes:
     stores_attention_scores: bool
     transforms_logits: bool
     """Whether the logits are capped, scaled or shifted after the head, so that the loss needs them all at once."""
+    can_recompute: bool
+    """Whether the model supports activation checkpointing."""
     is_recurrent: bool
     """Whether there are recurrent layers, such as Mamba's, whose activations these sizes don't describe."""
 
@@ -93,6 +95,7 @@ def read_sizes(model: PreTrainedModel) -> ModelSizes:
         stores_attention_scores=config._attn_implementation == "eager",
         transforms_logits=getattr(head, "bias", None) is not None
         or any(getattr(config, name, None) not in (None, 1) for name in _LOGIT_TRANSFORMS),
+        can_recompute=model.supports_gradient_checkpointing,
         is_recurrent=any(map(_RECURRENT_LAYER.search, class_names)),
     )
 
