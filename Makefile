@@ -35,7 +35,7 @@ bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.report
 
 # TEXT lists the folders from which the benchmark gathers a gigabyte of prose, code and documentation.
-# PARTS selects what to run. The default is peers, scaling, refresh, small and leaks.
+# PARTS selects what to run. The default is peers, scaling, refresh, small, files and leaks.
 # There is also bucket, which needs BUCKET and RAY in the environment.
 PEERS := .venv/peers
 TEXT ?= ../shared/data/text .venv $(shell $(PYTHON) -c 'import sys; print(sys.base_prefix)') /usr/include /usr/share /usr/lib

@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
 import httpx
@@ -36,6 +37,8 @@ from goldline.store.layout import CACHE_FOLDER
 CORPUS_BYTES = int(os.environ.get("CORPUS_BYTES", 10**9))
 SMALL_DOCUMENT_COUNT = CORPUS_BYTES // 1000
 SMALL_DOCUMENT_CHARS = 200
+SMALL_FILE_COUNT = 3000
+ROWS_PER_SMALL_FILE = 18
 
 # These are folders of the build cache. The first list is in the order in which a build writes them.
 BUILD_STEPS = ("validate", "inspect", "split", "repeated-keys", "tokenize", "write")
@@ -65,7 +68,7 @@ class TextBenchmark:
         recipe = {
             "name": "bench",
             "kind": "text",
-            "sources": f"{name}.jsonl",
+            "sources": name if name == "files" else f"{name}.jsonl",
             "tokenizer": {"name": TOKENIZER},
             "text": {"near_duplicates": near_duplicates},
             "split": {"leaks": leaks},
@@ -218,6 +221,18 @@ def measure_small_documents(bench: TextBenchmark) -> None:
     )
 
 
+def measure_small_files(bench: TextBenchmark) -> None:
+    """Compare a folder of many small files with the same rows in one file."""
+    with (bench.folder / "small.jsonl").open("rb") as lines:
+        contents = [b"".join(islice(lines, ROWS_PER_SMALL_FILE)) for _ in range(SMALL_FILE_COUNT)]
+    (bench.folder / "files").mkdir()
+    for number, content in enumerate(contents):
+        (bench.folder / "files" / f"{number:04}.jsonl").write_bytes(content)
+    (bench.folder / "joined.jsonl").write_bytes(b"".join(contents))
+    ratio = bench.time_goldline("files", near_duplicates=True) / bench.time_goldline("joined", near_duplicates=True)
+    print(f"=> {SMALL_FILE_COUNT:,} small files take {ratio:.1f} times as long as one file (target at most 2)")
+
+
 def measure_leak_rules(bench: TextBenchmark) -> None:
     """Compare the default leak rules with `leaks: exact`. The builds alternate, since the machine's speed drifts."""
     seconds: dict[str, list[float]] = {"broad": [], "exact": []}
@@ -248,10 +263,11 @@ PARTS = {
     "scaling": measure_scaling,
     "refresh": measure_refresh,
     "small": measure_small_documents,
+    "files": measure_small_files,
     "leaks": measure_leak_rules,
     "bucket": measure_bucket,
 }
-DEFAULT_PARTS = ("peers", "scaling", "refresh", "small", "leaks")
+DEFAULT_PARTS = ("peers", "scaling", "refresh", "small", "files", "leaks")
 
 
 def write_corpora(bench: TextBenchmark, folders: Sequence[Path]) -> None:

@@ -27,7 +27,7 @@ from goldline.tasks.plan import Plan, make_plan
 from goldline.tasks.publish.provenance import checksum_file
 from goldline.tasks.release import release_if_unchanged
 from goldline.tasks.train import TrainingPlan, check_model, open_training_data, plan_training
-from goldline.tasks.validate.chunks import plan_chunks
+from goldline.tasks.validate.planning import plan_validation
 
 
 @dataclass(frozen=True)
@@ -141,8 +141,9 @@ def _start_workers(plan: Plan, source_bytes: int) -> ProcessPool:
 
 def _prepare_sources(plan: Plan) -> None:
     """Hash the sources and find their chunks. The build finds the results in the cache, or meets any error itself."""
-    for file in download(plan, SILENT).files:
-        plan_chunks(file, plan)
+    files = download(plan, SILENT).files
+    plan_validation(files, plan)
+    for file in files:
         checksum_file(file, plan.cache)
 
 

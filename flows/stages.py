@@ -1,7 +1,7 @@
 """A Prefect task for each stage. The stages themselves are plain functions in `goldline.tasks`."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -31,6 +31,19 @@ from goldline.tasks.tokenize import stage as tokenize_stage
 from goldline.tasks.validate import stage as validate_stage
 
 RETRY_DELAYS_SECONDS = [10.0, 60.0]
+
+Value = TypeVar("Value", covariant=True)
+
+
+class StageResult(Generic[Value]):
+    """What one stage's task hands to the next.
+
+    Prefect searches through every list and dataclass that a task is given, which takes seconds for a few thousand
+    files. It doesn't look inside this class, and still draws the edge between the two tasks.
+    """
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
 
 
 def _is_transient(task: object, task_run: TaskRun, state: State[Any]) -> bool:
@@ -80,51 +93,51 @@ def check_model(plan: Plan, training: train_stage.TrainingPlan, monitor: RunMoni
 
 
 @task(**task_options("download"))
-def download(plan: Plan, context: BuildContext) -> DownloadedSources:
+def download(plan: Plan, context: BuildContext) -> StageResult[DownloadedSources]:
     """Find or fetch the source files, and hash them."""
-    return download_stage.download(plan, context.download_progress)
+    return StageResult(download_stage.download(plan, context.download_progress))
 
 
 @task(**task_options("validate"))
-def validate(sources: DownloadedSources, context: BuildContext) -> ValidatedRows:
+def validate(sources: StageResult[DownloadedSources], context: BuildContext) -> StageResult[ValidatedRows]:
     """Read the records into shards, and mark those that fail the kind's schema."""
-    return validate_stage.validate(sources, context)
+    return StageResult(validate_stage.validate(sources.value, context))
 
 
 @task(**task_options("clean"))
-def clean(rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
+def clean(rows: StageResult[ValidatedRows], context: BuildContext) -> StageResult[ValidatedRows]:
     """Apply the recipe's cleaning steps, which drop rows or change them."""
-    return clean_stage.clean(rows, context)
+    return StageResult(clean_stage.clean(rows.value, context))
 
 
 @task(**task_options("filter"))
-def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
+def filter_rows(rows: StageResult[ValidatedRows], context: BuildContext) -> StageResult[FilteredRows]:
     """Apply the recipe's `where` and `checks`, and the kind's own checks, such as the gold audit."""
-    return filter_stage.filter_rows(rows, context)
+    return StageResult(filter_stage.filter_rows(rows.value, context))
 
 
 @task(**task_options("split"))
-def assign_splits(rows: FilteredRows, context: BuildContext) -> FilteredRows:
+def assign_splits(rows: StageResult[FilteredRows], context: BuildContext) -> StageResult[FilteredRows]:
     """Assign each row to train, validation or test."""
-    return split_stage.assign_splits(rows, context)
+    return StageResult(split_stage.assign_splits(rows.value, context))
 
 
 @task(**task_options("deduplicate"))
-def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
+def deduplicate(rows: StageResult[FilteredRows], context: BuildContext) -> StageResult[DeduplicatedRows]:
     """Mark leaks between splits, and duplicates within a split."""
-    return dedup_stage.deduplicate(rows, context)
+    return StageResult(dedup_stage.deduplicate(rows.value, context))
 
 
 @task(**task_options("tokenize"))
-def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
+def tokenize(rows: StageResult[DeduplicatedRows], context: BuildContext) -> StageResult[TokenizedRows]:
     """Choose or train the tokenizer, and give each row its token ids."""
-    return tokenize_stage.tokenize(rows, context)
+    return StageResult(tokenize_stage.tokenize(rows.value, context))
 
 
 @task(**task_options("publish"))
-def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
+def publish(rows: StageResult[TokenizedRows], context: BuildContext) -> Dataset:
     """Store the rows, tokens, ledger and manifest as a version."""
-    return publish_stage.publish(rows, context)
+    return publish_stage.publish(rows.value, context)
 
 
 @task(**task_options("release"))

@@ -79,10 +79,10 @@ class SplitShard(ShardUnit):
         splits = pc.coalesce(original["pinned"], choose_splits(groups, plan.recipe))
         first_without_split = pc.index(pc.and_(marks.is_kept(original), pc.is_null(splits)), True).as_py()
         if first_without_split >= 0:
+            (row,) = self.shard.read(["source", "position"]).slice(first_without_split, 1).to_pylist()
             raise InputError(
-                f"{plan.locations.line_of('split', 'group')}: {self.shard.source} position "
-                f"{self.shard.first_position + first_without_split} has no {group_column}, so it has no group. "
-                "Give it one, or drop such records with `where`."
+                f"{plan.locations.line_of('split', 'group')}: {row['source']} position {row['position']} has no "
+                f"{group_column}, so it has no group. Give it one, or drop such records with `where`."
             )
         rows = marks.with_columns(
             original,

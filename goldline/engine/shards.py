@@ -19,7 +19,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,25 +33,34 @@ PART_FILE = "part.arrow"
 """The output in which a unit stores the columns that it added to its shard."""
 
 
+class Segment(NamedTuple):
+    """The consecutive rows of a shard that come from one file."""
+
+    source: str
+    """The name of the file, as the ledger's `source` column gives it."""
+    first_position: int
+    row_count: int
+
+
 @dataclass(frozen=True)
 class Shard:
-    """Consecutive rows of one source file.
+    """Consecutive rows of one of the recipe's sources: from one file, or from several small ones.
 
     Its columns are stored in *parts*, one from each stage. A *patch* replaces some values of a few rows.
 
     Its files don't record where in the source the rows are, so they stay valid when records are inserted earlier.
     """
 
-    source: str
-    """The name of the file, as the ledger's `source` column gives it."""
-    first_position: int
+    source_number: int
+    """The position of its source in the recipe."""
+    segments: tuple[Segment, ...]
     row_count: int
     size: int
     """The size of its records, in bytes."""
     work_share: float
     """How much work it is, as a share of a full shard."""
     line_offset: int
-    """How many lines of the source come before the chunk that it was read from."""
+    """If it was read from a chunk of a large file: how many of the file's lines come before that chunk."""
     attachment_names: tuple[str, ...]
     """The attachments, such as databases, that its rows refer to."""
     has_token_ids: bool
@@ -62,8 +71,17 @@ class Shard:
     """Files with the few rows that a shuffle changed, numbered in their `row` column. They override all parts."""
 
     @property
+    def file_names(self) -> str:
+        """The name of its file, or those of its first and last files, for messages."""
+        first, last = self.segments[0].source, self.segments[-1].source
+        return first if first == last else f"{first} to {last}"
+
+    @property
     def label(self) -> str:
-        return f"{self.source} {self.first_position}-{self.first_position + self.row_count - 1}"
+        if len(self.segments) > 1:
+            return self.file_names
+        start = self.segments[0].first_position
+        return f"{self.file_names} {start}-{start + self.row_count - 1}"
 
     @property
     def digest(self) -> str:
@@ -84,7 +102,8 @@ class Shard:
                 columns |= dict(zip(table.column_names, table.columns, strict=True))
         if wanted is None:
             wanted = sorted(columns)
-        columns["position"] = pa.arange(self.first_position, self.first_position + self.row_count)
+        if "position" in wanted:
+            columns["position"] = self._list_positions()
         for patch_file in self.patches:
             patch = read_table(patch_file.path)
             is_patched = np.zeros(self.row_count, bool)
@@ -96,6 +115,9 @@ class Shard:
 
     def with_part(self, part: CachedFile) -> Shard:
         return replace(self, parts=(*self.parts, part))
+
+    def _list_positions(self) -> pa.Array:
+        return pa.concat_arrays([pa.arange(start, start + count) for _, start, count in self.segments])
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from goldline.tasks.clean.planning import describe_steps, plan_steps
 from goldline.tasks.clean.step import CleanShard, Step
 from goldline.tasks.context import BuildContext
 from goldline.tasks.results import ValidatedRows
-from goldline.tasks.validate.chunks import ShardSummary
 from goldline.tasks.validate.invalid import check_invalid_share
+from goldline.tasks.validate.summaries import ShardSummary
 
 
 def clean(rows: ValidatedRows, context: BuildContext) -> ValidatedRows:

@@ -17,7 +17,7 @@ from goldline.kinds.registry import kind_code_digest
 from goldline.schemas.cleaning_summary import StepSummary
 from goldline.schemas.manifest import Json
 from goldline.tasks.clean.editor import ShardEditor
-from goldline.tasks.validate.chunks import summarize_shard
+from goldline.tasks.validate.summaries import summarize_shard
 
 
 @dataclass(frozen=True)

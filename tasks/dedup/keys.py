@@ -44,10 +44,10 @@ def read_match_columns(shard: Shard, *key_columns: str) -> pa.Table:
     `name` is the row's `SOURCE:ID`.
     """
     columns = ["content", "tiebreak", "reason", "group", "version", *key_columns]
-    rows = shard.read([*columns, "row_id", "split", "pinned"])
+    rows = shard.read([*columns, "source", "row_id", "split", "pinned"])
     return marks.with_columns(
         rows.select(columns),
-        name=pc.binary_join_element_wise(shard.source, rows["row_id"], ":"),
+        name=pc.binary_join_element_wise(rows["source"], rows["row_id"], ":"),
         protection=protection(rows),
         pinned=pc.is_valid(rows["pinned"]),
     )

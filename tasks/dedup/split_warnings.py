@@ -49,12 +49,12 @@ def warn_about_unguarded_rows(shards: Sequence[Shard], has_rule_keys: bool, prog
         # On a cluster, these two columns are already on this machine, and the keys would have to be downloaded.
         if not len(shard.read(["split", "reason"]).filter(is_dropped_held_out)):
             continue
-        rows = shard.read(["position", "pinned", "split", "reason", *key_columns])
+        rows = shard.read(["source", "position", "pinned", "split", "reason", *key_columns])
         rows = rows.filter(is_dropped_held_out & pc.field("pinned").is_valid() & pc.field("leak_key").is_null())
         if has_rule_keys:
             rows = rows.filter(pc.equal(pc.list_value_length(rows["rule_keys"]), 0))
-        if len(rows):
-            positions_by_source.setdefault(shard.source, []).extend(rows["position"].to_pylist())
+        for row in rows.select(["source", "position"]).to_pylist():
+            positions_by_source.setdefault(row["source"], []).append(row["position"])
     for source, positions in positions_by_source.items():
         count = "1 held-out record is" if len(positions) == 1 else f"{len(positions):,} held-out records are"
         progress.warn(

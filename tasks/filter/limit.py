@@ -5,7 +5,7 @@ before rows are compared, so no row is dropped as a duplicate of one that the li
 that is left out still keeps its copies out of train, as one that any other filter drops does.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,13 +20,13 @@ from goldline.schemas.reasons import LIMIT
 from goldline.tasks.context import BuildContext
 
 
-def apply_limits(shards: Sequence[Shard], source_numbers: Mapping[str, int], context: BuildContext) -> list[Shard]:
-    """Mark the rows beyond each limit as dropped. `source_numbers` has the recipe's source of each file's name."""
+def apply_limits(shards: Sequence[Shard], context: BuildContext) -> list[Shard]:
+    """Mark the rows beyond each limit as dropped."""
     limited = list(shards)
     for number, source in enumerate(context.plan.recipe.sources):
         if source.sample_size is None:
             continue
-        indices = [index for index, shard in enumerate(shards) if source_numbers[shard.source] == number]
+        indices = [index for index, shard in enumerate(shards) if shard.source_number == number]
         own_shards = [shards[index] for index in indices]
         cutoff = _find_cutoff(own_shards, source.sample_size)
         if cutoff is not None:

@@ -1,7 +1,7 @@
 """The filter stage: apply `where` and `checks`, the kind's own checks, such as the gold audit, and then `limit`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -52,17 +52,13 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
     plan.kind.check_own_columns(list(rows.column_types))
     attachments = copy_attachments(rows.shards, plan, context.progress)
 
-    source_numbers = {file.name: file.source_number for file in rows.files}
-    units = [
-        InspectShard(shard, source_numbers[shard.source], attachments.files, rows.column_types, plan)
-        for shard in rows.shards
-    ]
+    units = [InspectShard(shard, attachments.files, rows.column_types, plan) for shard in rows.shards]
     inspected = context.executor.run(units)
     shards: Sequence[Shard] = add_parts(rows.shards, inspected)
     check_invalid_share(replace(rows, shards=shards), plan)
     _check_some_row_is_left(shards, plan)
-    _warn_about_emptied_sources(shards, source_numbers, context)
-    _give_kind_warnings(shards, inspected, source_numbers, context)
+    _warn_about_emptied_sources(shards, context)
+    _give_kind_warnings(shards, inspected, context)
 
     shard_findings = [outputs[_FINDINGS_FILE] for outputs in inspected]
     judged = run_here(JudgeAllRows(shards, shard_findings, attachments.files, plan), plan.cache)
@@ -72,7 +68,7 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
         # This comes last, so that a row which a filter drops anyway doesn't displace a good row with the same value.
         shards = drop_repeats(shards, unique_rules, context.executor)
         check_invalid_share(replace(rows, shards=shards), plan)
-    shards = apply_limits(shards, source_numbers, context)
+    shards = apply_limits(shards, context)
     return FilteredRows(**vars(replace(rows, shards=shards)), attachments=attachments, findings=judged[_FINDINGS_FILE])
 
 
@@ -80,7 +76,6 @@ def filter_rows(rows: ValidatedRows, context: BuildContext) -> FilteredRows:
 class InspectShard(ShardUnit):
     """Apply `where`, `checks` and the kind's `inspect` method to one shard."""
 
-    source_number: int
     attached: AttachedFiles
     column_types: ColumnTypes
     plan: Plan
@@ -94,7 +89,7 @@ class InspectShard(ShardUnit):
 
     @property
     def source_where(self) -> str | None:
-        return self.plan.recipe.sources[self.source_number].where
+        return self.plan.recipe.sources[self.shard.source_number].where
 
     def cache_key(self) -> object:
         recipe = self.plan.recipe
@@ -113,7 +108,7 @@ class InspectShard(ShardUnit):
         plan = self.plan
         rows = original = self.shard.read()
         if self.source_where:
-            with plan.locations.error_context("sources", self.source_number, "where"):
+            with plan.locations.error_context("sources", self.shard.source_number, "where"):
                 rows = apply_where(rows, self.source_where, plan.kind, self.column_types)
         if plan.recipe.where:
             with plan.locations.error_context("where"):
@@ -195,14 +190,12 @@ def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:
         )
 
 
-def _give_kind_warnings(
-    shards: Sequence[Shard], inspected: Sequence[Outputs], source_numbers: Mapping[str, int], context: BuildContext
-) -> None:
+def _give_kind_warnings(shards: Sequence[Shard], inspected: Sequence[Outputs], context: BuildContext) -> None:
     """Give each warning from the kind's `inspect` once for a source, starting with those about the most rows."""
     row_counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
     for shard, outputs in zip(shards, inspected, strict=True):
         for message, count in read_summary(outputs).items():
-            row_counts[source_numbers[shard.source]][message][shard.source] += count
+            row_counts[shard.source_number][message][shard.file_names] += count
     for by_message in row_counts.values():
         ranked = sorted(by_message.items(), key=lambda entry: (-entry[1].total(), entry[0]))
         for message, by_file in ranked[:MAX_KIND_WARNINGS]:
@@ -214,15 +207,13 @@ def _give_kind_warnings(
             context.progress.warn(f"{format_names(names, 3)}: the ledger has {len(others):,} more such warnings.")
 
 
-def _warn_about_emptied_sources(
-    shards: Sequence[Shard], source_numbers: Mapping[str, int], context: BuildContext
-) -> None:
+def _warn_about_emptied_sources(shards: Sequence[Shard], context: BuildContext) -> None:
     """Warn of each source that has a `where` and no row left, as when the condition names another source's column."""
     for number, source in enumerate(context.plan.recipe.sources):
         if source.where:
-            own_shards = [shard for shard in shards if source_numbers[shard.source] == number]
+            own_shards = [shard for shard in shards if shard.source_number == number]
             if own_shards and not any(shard.read(["reason"])["reason"].null_count for shard in own_shards):
                 context.progress.warn(
-                    f"No row of {own_shards[0].source} is left after the filters. Check its source's `where`: "
+                    f"No row of {own_shards[0].file_names} is left after the filters. Check its source's `where`: "
                     f"{source.where}"
                 )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -81,14 +81,15 @@ class WriteOutputFiles(WorkUnit):
         return sum(shard.size for shard in self.shards) / boundaries.MAX_SHARD_BYTES
 
     def cache_key(self) -> object:
-        shards = [(shard.digest, shard.first_position, shard.line_offset) for shard in self.shards]
+        shards = [(shard.digest, shard.segments[0].first_position, shard.line_offset) for shard in self.shards]
         return [shards, self.column_types, token_dtype(self.vocab_size).str, self.include_empty]
 
     def run(self, folder: Path) -> None:
         ledgers, rows_to_check = [], []
         tables, token_ids = defaultdict[str, list[pa.Table]](list), defaultdict[str, list[pa.Array]](list)
-        row_counts = {shard.source: dict.fromkeys(FATES, 0) for shard in self.shards}
-        token_counts = {shard.source: dict.fromkeys(FATES, 0) for shard in self.shards}
+        sources = [segment.source for shard in self.shards for segment in shard.segments]
+        row_counts = {source: dict.fromkeys(FATES, 0) for source in sources}
+        token_counts = {source: dict.fromkeys(FATES, 0) for source in sources}
         reasons, notes = Counter[str](), Counter[str]()
         for shard in self.shards:
             rows = _read_final_rows(shard)
@@ -102,8 +103,6 @@ class WriteOutputFiles(WorkUnit):
                 has_fate = pc.equal(rows["fate"], fate).to_numpy()
                 tables[fate].append(stored_rows.filter(has_fate))
                 token_ids[fate].append(contiguous(rows["ids"]).filter(has_fate & has_tokens).flatten())
-                row_counts[shard.source][fate] += len(tables[fate][-1])
-                token_counts[shard.source][fate] += len(token_ids[fate][-1])
 
         ledger = pa.concat_tables(ledgers)
         check_table("ledger", ledger)
@@ -112,6 +111,8 @@ class WriteOutputFiles(WorkUnit):
         files = []
         for fate in FATES:
             table = pa.concat_tables(tables[fate])
+            for source, row_count, token_count in _count_by_source(table):
+                row_counts[source][fate], token_counts[source][fate] = row_count, token_count
             if len(table) or self.include_empty:
                 rows_path, tokens_path = folder / f"rows-{fate}.parquet", folder / f"tokens-{fate}.npy"
                 tokens = pa.chunked_array(token_ids[fate])
@@ -168,6 +169,13 @@ def write_parquet(table: pa.Table, path: Path) -> None:
         use_dictionary=_DICTIONARY_COLUMNS,
         write_statistics=[*_DICTIONARY_COLUMNS, "position"],
     )
+
+
+def _count_by_source(rows: pa.Table) -> Iterator[tuple[str, int, int]]:
+    """Yield the name of each file, with the number of its rows and of their tokens."""
+    aggregates = [("token_count", "count"), ("token_count", "sum")]
+    for counts in rows.select(["source", "token_count"]).group_by("source").aggregate(aggregates).to_pylist():
+        yield counts["source"], counts["token_count_count"], counts["token_count_sum"]
 
 
 def _write_tokens(token_ids: pa.ChunkedArray, vocab_size: int, path: Path) -> None:

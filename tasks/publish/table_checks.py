@@ -56,10 +56,11 @@ def check_positions_are_consecutive(shards: Sequence[Shard]) -> None:
     """Check that no two shards share a position in a source. The ledger's schema sees only a few shards at a time."""
     next_positions = Counter[str]()
     for shard in shards:
-        expected = next_positions[shard.source]
-        if shard.first_position != expected:
-            raise _failure(f"The rows {shard.label} should start at position {expected} [check: is_unique_in_source]")
-        next_positions[shard.source] += shard.row_count
+        for source, start, row_count in shard.segments:
+            if start != next_positions[source]:
+                rows = f"The rows {source} {start}-{start + row_count - 1}"
+                raise _failure(f"{rows} should start at position {next_positions[source]} [check: is_unique_in_source]")
+            next_positions[source] += row_count
 
 
 def _failure(*lines: str) -> TableCheckError:

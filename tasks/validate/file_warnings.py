@@ -9,8 +9,8 @@ from goldline.schemas.recipe import Recipe
 from goldline.sources.fetch.selection import format_names
 from goldline.sources.fetch.skipped import warn_about_empty
 from goldline.tasks.results import InputFile
-from goldline.tasks.validate.chunks import ChunkSummary
 from goldline.tasks.validate.split_column import describe_ignored_column
+from goldline.tasks.validate.summaries import ChunkSummary
 
 MAX_READER_WARNINGS = 5
 """How many of the readers' warnings are shown for one source, whose files may be thousands."""

@@ -106,7 +106,8 @@ class _WriteIdPatches(ShuffleStep):
 
 def _read_id_stems(shard: Shard) -> pa.Table:
     """Hash each id without any `#2` suffix, so that ids which could collide meet in one partition."""
-    ids = shard.read(["row_id"])["row_id"]
+    rows = shard.read(["source", "row_id"])
+    ids = rows["row_id"]
     if pc.any(pc.match_substring(ids, "#")).as_py():
         ids = pc.replace_substring_regex(ids, "#[#0-9]*$", "")
-    return pa.table({"stem": digests(pc.binary_join_element_wise(shard.source, ids, ":"))})
+    return pa.table({"stem": digests(pc.binary_join_element_wise(rows["source"], ids, ":"))})

@@ -24,15 +24,16 @@ def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
     malformed_sources = set[str]()
     examples = defaultdict[str, list[str]](list)
     for shard in rows.shards:
-        marked = shard.read(["position", "stage", "reason", "detail"])
+        marked = shard.read(["source", "position", "stage", "reason", "detail"])
         invalid = marked.filter(pc.field("reason").isin(["invalid", "malformed"]))
-        if len(invalid):
-            counts[shard.source] += len(invalid)
-            if "malformed" in marks.count_values(invalid["reason"]):
-                malformed_sources.add(shard.source)
-            first = invalid[:_EXAMPLES_SHOWN]
+        for source, count in marks.count_values(invalid["source"]).items():
+            of_file = invalid.filter(pc.equal(invalid["source"], source))
+            counts[source] += count
+            if "malformed" in marks.count_values(of_file["reason"]):
+                malformed_sources.add(source)
+            first = of_file[:_EXAMPLES_SHOWN]
             for position, detail in zip(first["position"], details_with_file_lines(shard, first), strict=True):
-                examples[shard.source].append(f"  position {position}: {detail}")
+                examples[source].append(f"  position {position}: {detail}")
 
     max_invalid = plan.recipe.max_invalid
     files_per_source = Counter(file.source_number for file in rows.files)

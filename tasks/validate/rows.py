@@ -15,9 +15,23 @@ from goldline.kinds.fields import Field
 from goldline.kinds.protocol import Kind
 from goldline.kinds.validation import find_problems
 from goldline.sources.chunks import boundaries
-from goldline.tasks.results import InputFile
 
 _HASH_CHARACTERS = 32
+_JOINED_BATCH_BYTES = 4 << 20
+
+
+def join_small_batches(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Yield the same records in fewer batches, since every batch has a fixed cost in the steps that follow."""
+    pending: list[pa.Table] = []
+    pending_bytes = 0
+    for batch in batches:
+        pending.append(batch)
+        pending_bytes += batch.get_total_buffer_size()
+        if pending_bytes >= _JOINED_BATCH_BYTES:
+            yield pa.concat_tables(pending, promote_options="default").combine_chunks()
+            pending, pending_bytes = [], 0
+    if pending:
+        yield pa.concat_tables(pending, promote_options="default").combine_chunks()
 
 
 def add_hashes(records: pa.Table, kind: Kind) -> pa.Table:
@@ -89,8 +103,11 @@ def cut_into_shards(batches: Iterable[pa.Table], max_rows: int) -> Iterator[tupl
         yield pa.concat_tables(pending, promote_options="default"), pending_bytes / max_bytes
 
 
-def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
-    """Give records the columns that every row has, and drop as `invalid` those that fail the kind's schema."""
+def make_rows(records: pa.Table, pinned: str | None, kind: Kind) -> pa.Table:
+    """Give records the columns that every row has, and drop as `invalid` those that fail the kind's schema.
+
+    `pinned` is the split of their source. Records that were read with a `split_column` have their own.
+    """
 
     def repeat(value: str | None) -> pa.Array:
         return pa.repeat(pa.scalar(value, pa.string()), len(records))
@@ -99,8 +116,8 @@ def make_rows(records: pa.Table, file: InputFile, kind: Kind) -> pa.Table:
     rows = marks.with_columns(
         records.select([*field_names, *_user_column_names(records), "content", "tiebreak", "size"]),
         row_id=_choose_ids(records["id"], records["content"]),
-        source=repeat(file.name),
-        pinned=records["pinned"] if file.split_column else repeat(file.pinned),
+        source=records["source"],
+        pinned=records["pinned"] if "pinned" in records.column_names else repeat(pinned),
         **dict.fromkeys(marks.MARKS, repeat(None)),
     )
     if "not_a_page" in records.column_names:

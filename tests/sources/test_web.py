@@ -143,7 +143,7 @@ def test_real_pages_go_from_init_to_an_english_corpus_and_a_new_threshold_extrac
     assert [step.name for step in dataset.cleaning()] == ["language", "quality: gopher", "quality: fineweb", "mask"]
     assert "Escopete" not in json.dumps(dataset.rows("train")["text"].to_pylist())  # That page is in Aragonese.
 
-    monkeypatch.setattr("goldline.tasks.validate.chunks.ValidateChunk.run", lambda *_: pytest.fail("read again"))
+    monkeypatch.setattr("goldline.tasks.validate.chunks.ValidateChunks.run", lambda *_: pytest.fail("read again"))
     stricter = goldline.build(
         recipe, workers=1, overrides=overrides | {"clean.1.quality": {"gopher": {"min_words": 300}}}
     )

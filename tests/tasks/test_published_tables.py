@@ -88,7 +88,9 @@ def test_shards_that_overlap_publish_nothing(corpus, monkeypatch, small_shards):
     assemble = validate_stage._assemble_shards
 
     def start_all_at_zero(*arguments):
-        return [replace(shard, first_position=0) for shard in assemble(*arguments)]
+        return [
+            replace(shard, segments=(shard.segments[0]._replace(first_position=0),)) for shard in assemble(*arguments)
+        ]
 
     monkeypatch.setattr(validate_stage, "_assemble_shards", start_all_at_zero)
     assert_nothing_is_published(corpus, "is_unique_in_source", records=100)
