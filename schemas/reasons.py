@@ -64,6 +64,8 @@ NOTES = {
     "thought-restored": "The chat template removes the thought that its generation prompt opens. It was put back.",
     "eos-added": "The chat template doesn't mark the end of a reply, so the tokenizer's end token was added.",
     "no-stop-token": "The chat template's turn ending is not a special token, so generation won't stop at it.",
+    "special-tokens": "The text spells a special token, which stays plain text. Is it already in a chat template?",
+    "broken-call": "A reply calls a tool with arguments that are not valid JSON, so it is not trained on.",
     "unanswered-error": "The trace ends on a tool error that no reply follows.",
     "undesirable": "The reply is labelled false, so the row is kept for export, but not trained on.",
     "unused": "The record has a column, or a key in a turn, that looks meaningful and is not used.",

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from goldline.schemas.messages import (
     MalformedTraceError,
     Message,
     find_text,
+    find_unused_keys,
     get_role,
     get_role_name,
     is_masked,
@@ -276,6 +278,10 @@ def _read_message(message: Message, number: int) -> Iterator[_ReadTurn]:
     An error's message continues the sentence "Turn N ...".
     """
     role = get_role(message)
+    if get_role_name(message) is None:
+        raise MalformedTraceError(
+            f'has no "role" or "from": {json.dumps(message, ensure_ascii=False, default=str):.80}'
+        )
     if role is None:
         quoted = json.dumps(get_role_name(message), ensure_ascii=False)
         raise MalformedTraceError(f"has the role {quoted}, not system, user, assistant or tool")
@@ -287,7 +293,8 @@ def _read_message(message: Message, number: int) -> Iterator[_ReadTurn]:
 
     is_target = not is_masked(message)
     if role == ASSISTANT and is_target and not content.calls and not content.text.strip():
-        raise MalformedTraceError("is an assistant turn with no text and no call")
+        unused = "".join(f'; its "{key:.40}" is not read' for key in islice(find_unused_keys(message), 3))
+        raise MalformedTraceError(f"is an assistant turn with no text and no call{unused}")
     calls = tuple(map(_read_call, content.calls))
     errors = _read_declared_error(message, role, content.text)
     call_id = _read_id(message.get("tool_call_id")) if role == TOOL else None

@@ -59,6 +59,8 @@ class Field:
 
     Such a field's column also stays one of the user's own, and it identifies only records that lack the other field.
     """
+    nested_pattern: str | None = None
+    """A regular expression. Even without `nested`, the value may be a list or an object whose JSON text matches it."""
 
     @property
     def column_names(self) -> tuple[str, ...]:
@@ -185,8 +187,8 @@ def _choose_names(field: Field, columns: Mapping[str, str], present: Iterable[st
 def _find_unwanted_nesting(field: Field, column: pa.Array, text: pa.Array) -> pa.Array:
     """Return which cells hold an object, or a list that the field doesn't take."""
     nested = is_nested(column)
-    if field.may_be_list:
-        return pc.and_not(nested, pc.match_substring_regex(text, r'^\[\s*["\]]').fill_null(False))
+    if pattern := r'^\[\s*["\]]' if field.may_be_list else field.nested_pattern:
+        return pc.and_not(nested, pc.match_substring_regex(text, pattern).fill_null(False))
     return nested
 
 

@@ -53,7 +53,7 @@ class ChatTemplate:
         try:
             self._template = environment.from_string(source)
         except TemplateError as error:
-            raise InputError(f"The chat template is not valid Jinja: {error}. {_ADVICE}") from None
+            raise InputError(f"The chat template is not valid Jinja: {str(error).rstrip('.')}. {_ADVICE}") from None
         # Jinja copies the globals for each rendering, which is several times as slow from its own `ChainMap`.
         self._template.globals = dict(self._template.globals)
 

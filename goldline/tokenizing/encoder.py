@@ -122,6 +122,11 @@ class Encoder:
         escaped = text.replace(_ESCAPE, _ESCAPE + _ESCAPE)
         return self._special_token_pattern.sub(lambda match: match[0][0] + _ESCAPE + match[0][1:], escaped)
 
+    def find_special_token(self, text: str) -> str | None:
+        """Return the first special token that a user's text spells, if any."""
+        match = self._special_token_pattern.search(text)
+        return match[0] if match else None
+
     def summary(self, layout: str) -> TokenizerSummary:
         """Describe the tokenizer for the manifest of a dataset that has this layout."""
         eos_token = self._special_tokens["eos_token"]

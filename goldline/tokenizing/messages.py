@@ -35,9 +35,14 @@ def generate_forms(turns: Sequence[Turn], tools: Sequence[Any], encoder: Encoder
     Whether tool calls are written as text depends on the template alone, so a dataset never has two syntaxes for them.
     """
     traits = encoder.traits
-    conversation = Conversation([_shield_turn(turn, encoder) for turn in turns], _shield_value(list(tools), encoder))
+    shielded = [_shield_turn(turn, encoder) for turn in turns]
+    conversation = Conversation(shielded, _shield_value(list(tools), encoder))
     if tools or any(turn.calls or turn.role == TOOL for turn in turns):
         conversation = _adapt_tools(conversation, traits)
+    changed_texts = (turn.content for turn, safe in zip(turns, shielded, strict=True) if turn.content != safe.content)
+    if token := next(filter(None, map(encoder.find_special_token, changed_texts)), None):
+        note = {"special-tokens": f"its text has {token}, which is tokenized as ordinary characters."}
+        conversation = replace(conversation, notes={**conversation.notes, **note})
     turns = conversation.turns
     has_system_turn = any(turn.role == SYSTEM for turn in turns)
 

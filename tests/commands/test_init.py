@@ -77,7 +77,7 @@ CHAT = [{"role": "user", "content": "Hello there."}, {"role": "assistant", "cont
         (lambda n: {"review": prose(n), "stars": n % 3}, [], "decisions", {"state": "review", "label": "stars"}),
         (lambda n: {"text": prose(n), "Label": n % 2}, [], "decisions", {"state": "text", "label": "Label"}),
         (lambda n: {"text": prose(n), "label": n % 2}, ["--kind", "text"], "text", None),
-        (lambda n: {"dialog": [{"role": "user", "content": prose(n, 5)}, CHAT[1]]}, [], "traces", {"turns": "dialog"}),
+        (lambda n: {"dialog": [{"role": "user", "content": prose(n, 5)}, CHAT[1]]}, [], "chat", {"turns": "dialog"}),
     ],
 )
 def test_a_files_kind_and_columns_are_guessed_from_names_or_content(init, corpus, record, flags, kind, expected):

@@ -77,6 +77,20 @@ FORMS = {
         | {"chosen": share("gpt", "y"), "rejected": share("gpt", "n")},
         "u: Hi | a: Ho | u: J | *a: y | -a: n",
     ),
+    "openai pair": (
+        {"input": {"messages": [user("T")], "parallel_tool_calls": True}}
+        | {"preferred_output": [reply("y")], "non_preferred_output": [reply("n")]},
+        "u: T | *a: y | -a: n",
+    ),
+    "responses": (
+        {"input": [{"type": "message", **user("U")}], "output": [{"type": "message", "id": "m1", **reply("u")}]},
+        "u: U | *a: u",
+    ),
+    "a chat as the answer": (
+        {"instruction": "V", "output": json.dumps([user("v")])},
+        'u: V | *a: [{"role": "user", "content": "v"}]',
+    ),
+    "kto_tag": ({"instruction": "W", "output": "w", "kto_tag": False}, "u: W | a: w"),
     "alpaca pair": ({"instruction": "K", "input": "k", "chosen": "y", "rejected": "n"}, "u: K\nk | *a: y | -a: n"),
     "true": ({"messages": [*EARLIER, user("L"), reply("l")], "label": True}, "u: Hi | *a: Ho | u: L | *a: l"),
     "false": ({"messages": [*EARLIER, user("M"), reply("m")], "label": False}, "u: Hi | a: Ho | u: M | a: m"),
@@ -99,7 +113,7 @@ def test_every_form_is_read_from_one_file_and_only_the_good_replies_are_learnt(t
     assert outline(dataset) == EXPECTED
     turns = [turn for expected in EXPECTED.values() for turn in expected.split(" | ")]
     assert decode_targets(dataset) == [f"{turn[4:]}<eos>" for turn in turns if turn[0] == "*"]
-    assert (dataset.warnings, dataset.manifest.notes) == ([], {"undesirable": 2})
+    assert (dataset.warnings, dataset.manifest.notes) == ([], {"undesirable": 3})
 
 
 @pytest.mark.parametrize("saved_as", ["json.csv", "python.csv", "parquet", "xlsx"])
@@ -119,6 +133,78 @@ def test_a_table_gives_what_json_gives(tmp_path, saved_as):
     assert outline(build_traces(tmp_path, None, sources=str(path))) == EXPECTED
 
 
+def test_a_csv_file_of_numpy_arrays_gives_what_its_arrow_table_gives(tmp_path):
+    def call(**arguments):
+        return reply("", tool_calls=[{"function": {"name": "f", "arguments": arguments}}])
+
+    tricky = "It's \"array([1], dtype=object)\" ] [ } {\\\n 'x' 'y'"
+    result = {"role": "tool", "content": "R"}
+    blank = dict.fromkeys(("messages", "instruction", "output", "history", "chosen", "rejected"))
+    records = [
+        {"messages": [user(tricky), call(sizes=[1, 20], names=["a", "b"], empty=[]), result, reply("a")]},
+        {"messages": [user("B"), call(weights=[1.0, 2.5], flags=[True, False])]},
+        {"instruction": "C", "output": "c", "history": [["a", "b"], ["c", tricky]]},
+        {"chosen": [user("D"), reply("y")], "rejected": [user("D"), reply("n")]},
+    ]
+    table = pa.Table.from_pylist([blank | record for record in records])
+    table.to_pandas().to_csv(tmp_path / "chats.csv", index=False)
+    assert "dtype=object" in (tmp_path / "chats.csv").read_text()
+    from_csv = build_traces(tmp_path / "csv", None, sources=str(tmp_path / "chats.csv"))
+    from_json = build_traces(tmp_path / "json", records)
+    traces = [read_traces(dataset.rows("train"), ErrorRules()) for dataset in (from_csv, from_json)]
+    assert (len(traces[0]), traces[0]) == (4, traces[1])
+
+
+def test_responses_items_give_the_trace_that_chat_messages_give(tmp_path):
+    calls = [{"id": name, "function": {"name": f"get_{name}", "arguments": '{"n": 1}'}} for name in "ab"]
+    results = [{"role": "tool", "tool_call_id": name, "content": name.upper()} for name in "ab"]
+    messages = [user("Q"), reply("Both.", reasoning="Hm.", tool_calls=calls), *results, reply("One."), reply("Two.")]
+    items = [
+        {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "Hm."}]},
+        {"type": "message", "status": "completed", **reply([{"type": "output_text", "text": "Both."}])},
+        *({"type": "function_call", "id": "fc", "call_id": call["id"], **call["function"]} for call in calls),
+        *({"type": "function_call_output", "call_id": name, "output": name.upper()} for name in "ba"),
+        *({"type": "message", **reply(text)} for text in ("One.", "Two.")),
+    ]
+    tools = [{"type": "function", "name": "get_a"}]
+    records = [
+        {"messages": messages, "tools": tools},
+        {"messages": [user("Q"), *items], "tools": tools},
+        {"input": "Q", "output": items, "tools": tools},
+        {"input": {"messages": [user("Q")], "tools": tools}, "output": items},
+    ]
+    datasets = [build_traces(tmp_path / str(n), [record]) for n, record in enumerate(records)]
+    expected, *others = (read_traces(dataset.rows("train"), ErrorRules()) for dataset in datasets)
+    assert (len(expected[0].turns), len(expected[0].tools), others) == (6, 1, [expected] * 3)
+    assert [dataset.warnings for dataset in datasets] == [[]] * 4
+
+
+def test_a_call_with_broken_json_is_learnt_only_as_a_rejected_answer(tmp_path):
+    def call(arguments):
+        return reply("Look.", tool_calls=[{"name": "f", "arguments": arguments}])
+
+    result = {"role": "tool", "content": "Error"}
+    records = [
+        {"id": "broken", "messages": [user("A"), call('{"n": '), result, reply("Sorry.")]},
+        {"id": "code", "messages": [user("B"), call("print(1)")]},
+        pair("pair", "C", "No need.", [call('{"n": ')]),
+    ]
+    dataset = build_traces(tmp_path, records)
+    assert outline(dataset)["broken"] == "u: A | a: Look. | t: Error | *a: Sorry."
+    assert ["print(1)" in target for target in decode_targets(dataset)] == [False, True, False]
+    assert (dataset.manifest.notes["broken-call"], len(dataset.pairs("train"))) == (1, 1)
+
+
+def test_the_ledger_tells_of_text_that_is_already_rendered_and_of_a_pair_that_renders_as_a_tie(tmp_path):
+    records = [
+        {"id": "rendered", "prompt": "<bos>user\nA<eos>", "completion": "a<eos>"},
+        pair("tie", "B", [reply("b", reasoning="Sound.")], [reply("b", reasoning="Unsound.")]),
+    ]
+    lines = ledger(build_traces(tmp_path, records))
+    assert lines["rendered"]["detail"].startswith("special-tokens: its text has <bos>")
+    assert lines["tie"]["reason"] == "no-preference"
+
+
 def test_a_record_that_makes_no_conversation_is_dropped_with_its_cause(tmp_path):
     faults = {
         "output and completion are missing": {"instruction": "A", "output": " "},
@@ -130,6 +216,8 @@ def test_a_record_that_makes_no_conversation_is_dropped_with_its_cause(tmp_path)
         "is not valid JSON": {"prompt": '[{"role": "user", "content": "cut', "completion": "a"},
         "chosen doesn't continue": {"chosen": [*EARLIER, user("A")], "rejected": [*EARLIER, user("B")]},
         'the role "narrator"': {"prompt": "A", "completion": share("narrator", "a")},
+        'its "parts" is not read': {"messages": [user("A"), {"role": "model", "parts": [{"text": "a"}]}]},
+        '{"type": "web_search_call"}': {"messages": [user("A"), {"type": "web_search_call"}, reply("a")]},
         '"image_url"': {"prompt": [{"type": "text", "text": "A"}, {"type": "image_url"}], "completion": "a"},
         "With the rejected answer: Turn 1": {"prompt": "A", "chosen": "a", "rejected": [reply("")]},
     }
@@ -288,6 +376,14 @@ def test_a_prompt_that_crosses_splits_in_another_form_is_found_by_lineage(tmp_pa
             lambda q, a: {"instruction": q, "context": "See above.", "response": a, "category": "qa"},
             {"input": "context", "output": "response"},
         ),
+        (
+            lambda q, a: (
+                {"input": {"messages": [user(q)]}}
+                | {"preferred_output": [reply(a)], "non_preferred_output": [reply("No.")]}
+            ),
+            None,
+        ),
+        (lambda q, a: {"instructions": "S", "input": [user(q)], "output": [reply(a)]}, {"system": "instructions"}),
         (lambda q, a: {"question": q, "answer": a}, {"instruction": "question", "output": "answer"}),
         (lambda q, a: {"messages": [user(q), reply(a)], "label": int(q[8:-1]) % 5}, None),
     ],
@@ -296,7 +392,7 @@ def test_init_recognizes_each_form(tmp_path, make_record, columns):
     records = [make_record(f"What is {n}?", f"It is {n}.") for n in range(210)]
     (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
     recipe = write_first_recipe(str(tmp_path / "data.jsonl"), tmp_path / "r.yaml", None, SILENT).content
-    assert (recipe["kind"], recipe["sources"][0].get("columns")) == ("traces", columns)
+    assert (recipe["kind"], recipe["sources"][0].get("columns")) == ("chat", columns)
     assert recipe.get("traces") == ({"ignore": ["label"]} if "messages" in records[0] else None)
 
 

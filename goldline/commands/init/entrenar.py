@@ -108,9 +108,9 @@ class _Converter:
                 f"The data was not recognized, so its kind is assumed to be {assumed_kind}: {error}"
             )
             return [{"path": path}]
-        kind = self.draft.content["kind"] = data_draft.content["kind"]
-        if kind in data_draft.content:
-            self.draft.content[kind] = data_draft.content[kind]
+        self.draft.content["kind"] = data_draft.content["kind"]
+        if (section := survey.files[0].kind) in data_draft.content:
+            self.draft.content[section] = data_draft.content[section]
         if not known_kind:
             self.draft.warnings += data_draft.warnings
         return list(data_draft.content["sources"])

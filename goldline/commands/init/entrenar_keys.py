@@ -99,7 +99,7 @@ UNSUPPORTED_REASONS = {
     "training.eval_interval": "the validation loss is measured at each checkpoint",
     "training.warmup_steps": "it must be less than `training.max_steps`",
     "scheduler.warmup.steps": "it must be less than `training.max_steps`",
-    "data.output_column": "the kind `text` trains on every token; for prompts with answers, use the kind `traces`",
+    "data.output_column": "the kind `text` trains on every token; for prompts with answers, use the kind `chat`",
     "output.dir": "runs are kept in the store",
     "training.output_dir": "runs are kept in the store",
 }

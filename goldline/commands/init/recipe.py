@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from goldline.commands.init.cleaning import suggest_cleaning
 from goldline.commands.init.draft import Draft, to_dataset_name
 from goldline.commands.init.survey import MAX_COUNTED_GROUPS, Survey, SurveyedFile, count_groups
-from goldline.kinds.registry import get_kind
+from goldline.kinds.registry import get_kind, resolve_alias
 from goldline.schemas.recipe import BY_HASH, DEFAULT_SHARE, SPLIT_SPELLINGS
 from goldline.sources.fetch.locate import is_remote
 from goldline.sources.fetch.selection import PAGE_SUFFIXES, WILDCARD, format_names, get_format_suffix, guess_split
@@ -24,6 +24,7 @@ MIN_HELD_OUT_GROUPS = 50
 """A held-out split gets the smallest of `SHARES` that gives it this many groups."""
 MAX_LISTED_FILES = 12
 """If there are more files than this, the recipe names their folders where it can."""
+_AGENT_COLUMNS = frozenset(("traj", "trace_id", "task_id", "reward", "final_reward"))
 _HELD_OUT_SPLITS = ("validation", "test")
 
 
@@ -91,7 +92,9 @@ def draft_recipe(address: str, survey: Survey, recipe_folder: Path) -> tuple[Dra
     kind = survey.files[0].kind
     base_folder = _find_base_folder(address)
     name = base_folder.resolve().name if base_folder else PurePosixPath(urlsplit(address).path).name.partition(".")[0]
-    draft = Draft(recipe_folder, {"name": to_dataset_name(name), "kind": kind}, warnings=list(survey.warnings))
+    draft = Draft(
+        recipe_folder, {"name": to_dataset_name(name), "kind": _name_kind(survey)}, warnings=list(survey.warnings)
+    )
 
     sources = [table for source in _choose_sources(address, base_folder, survey) for table in _divide_by_table(source)]
     sources = [_follow_split_column(source, is_only_source=len(sources) == 1) for source in sources]
@@ -136,6 +139,13 @@ def choose_shares(group_count: int, splits: Sequence[str], kind: str) -> dict[st
         return {split: 0.3 if split == "test" and group_count > 2 else 0 for split in splits}
     share = next((share for share in SHARES if share * group_count >= MIN_HELD_OUT_GROUPS), SHARES[-1])
     return {split: max(share, get_kind(kind).default_shares.get(split, DEFAULT_SHARE)) for split in splits}
+
+
+def _name_kind(survey: Survey) -> str:
+    """Return the kind's name. `traces` goes by its other name, `chat`, unless the files record an agent's attempts."""
+    kind = survey.files[0].kind
+    is_plain_chat = kind == resolve_alias("chat") and all(_AGENT_COLUMNS.isdisjoint(f.columns) for f in survey.files)
+    return "chat" if is_plain_chat else kind
 
 
 def _merge_settings(files: Sequence[SurveyedFile]) -> dict[str, object]:

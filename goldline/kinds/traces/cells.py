@@ -1,10 +1,10 @@
 """Read the cells of a chat record, which all arrive as text: lists of messages, labels and tool definitions."""
 
-import ast
 import re
-import warnings
 from typing import Any
 
+from goldline.kinds.traces.python_syntax import parse_python
+from goldline.kinds.traces.responses import convert_items
 from goldline.schemas.messages import get_role
 from goldline.schemas.nested import parse_if_json
 
@@ -15,7 +15,6 @@ _LABELS = {
 _LIST_START = re.compile(r"\s*[\[{]")
 _MESSAGES_START = re.compile(r"""\s*\[?\s*\{\s*["'](role|from|content|value)["']\s*:""")
 _KNOWN_ROLE = re.compile(r"""["'](role|from)["']\s*:\s*["'](system|user|human|assistant|gpt)["']""")
-_MISSING_COMMA = re.compile(r"(?<=[}\]])(?=\n +[\[{])")
 _SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")
 
 
@@ -29,15 +28,7 @@ def parse_nested(text: str) -> object:
     Any other text is returned unchanged.
     """
     value = parse_if_json(text)
-    if not isinstance(value, str) or not _LIST_START.match(text):
-        return value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            # NumPy separates an array's items with line breaks, which can't occur inside one of its strings.
-            value = ast.literal_eval(_MISSING_COMMA.sub(",", text.strip()))
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return text
-    return value if _is_json_value(value) else text
+    return parse_python(text) if isinstance(value, str) and _LIST_START.match(text) else value
 
 
 def read_messages(text: str, name: str) -> list[Any] | None:
@@ -47,8 +38,17 @@ def read_messages(text: str, name: str) -> list[Any] | None:
     value = parse_nested(text)
     if isinstance(value, str) and _MESSAGES_START.match(text) and _KNOWN_ROLE.search(text):
         raise InvalidRecordError(f"{name} starts like a list of messages, but is not valid JSON")
-    messages = value if isinstance(value, list) else [value]
+    messages = convert_items(value if isinstance(value, list) else [value])
     return messages if any(map(_is_message, messages)) else None
+
+
+def read_request(text: str) -> dict[str, Any] | None:
+    """Return the body of an API request, with its `messages`, if `input` holds one or a list of messages."""
+    body = parse_nested(text) if _LIST_START.match(text) else None
+    if isinstance(body, dict) and isinstance(body.get("messages"), list):
+        return body | {"messages": convert_items(body["messages"])}
+    messages = read_messages(text, "input")
+    return {"messages": messages} if messages else None
 
 
 def read_text_or_parts(text: str) -> object:
@@ -75,7 +75,7 @@ def read_history(text: str) -> list[Any]:
     if (messages := read_messages(text, "history")) is not None:
         return messages
     pairs = parse_nested(text)
-    if not isinstance(pairs, list) or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in pairs):
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise InvalidRecordError("history is not a list of [request, reply] pairs, or of messages")
     roles = ("user", "assistant")
     return [{"role": role, "content": content} for pair in pairs for role, content in zip(roles, pair, strict=True)]
@@ -103,11 +103,3 @@ def _is_message(item: object) -> bool:
     if get_role(item):
         return not item.keys().isdisjoint(("content", "value", "tool_calls"))
     return set(item) in ({"role", "content"}, {"from", "value"}) and all(isinstance(v, str) for v in item.values())
-
-
-def _is_json_value(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(key, str) and _is_json_value(member) for key, member in value.items())
-    if isinstance(value, list | tuple):
-        return all(map(_is_json_value, value))
-    return value is None or isinstance(value, str | int | float)

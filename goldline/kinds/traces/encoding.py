@@ -112,6 +112,9 @@ def _fit_trace(trace: Trace, sequences: Sequence[TokenizedSequence], context: in
 def _fit_pair(chosen: Sequence[TokenizedSequence], rejected: Sequence[TokenizedSequence], context: int) -> EncodedRow:
     """Fit both sides of a preference pair into the context. They keep the same prompt, so that they stay comparable."""
     windows = [Window(sequence.ids.tolist(), sequence.targets, []) for sequence in (*chosen, *rejected)]
+    if windows[: len(chosen)] == windows[len(chosen) :]:
+        detail = "The two answers differ only in what the chat template leaves out, such as their reasoning."
+        return EncodedRow(reason="no-preference", detail=detail)
     if max(len(window.ids) for window in windows) > context:
         windows = [replace(window, ids=window.ids[: window.targets[-1][1]]) for window in windows]
     longest = max(len(window.ids) for window in windows)

@@ -11,6 +11,7 @@ from typing import Any
 
 from goldline.kinds.traces import cells
 from goldline.kinds.traces.cells import InvalidRecordError
+from goldline.kinds.traces.responses import convert_items
 from goldline.schemas.messages import find_text, get_role
 from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, read_user_messages
 
@@ -35,11 +36,13 @@ class Assembled:
     unused_fields: list[str] = field(default_factory=list)
     """The fields that have a value, but no place in the record's form."""
     problem: str | None = None
+    tools: object = None
+    """The definitions of tools that came inside `input`, as in OpenAI's preference format."""
 
 
 def assemble(turns: list[Any] | None, fields: Mapping[str, str], needs_answer: bool = True) -> Assembled:
     """Assemble a record from its parsed `turns`, if it has any, and those of `FORM_FIELDS` that have a value."""
-    assembler = _Assembler(turns, fields)
+    assembler = _Assembler(turns and convert_items(turns), fields)
     try:
         assembler.run(needs_answer)
     except InvalidRecordError as error:
@@ -80,6 +83,11 @@ class _Assembler:
             text = fields.pop("prompt")
             result.messages = cells.read_messages(text, "prompt") or _read_open_transcript(text) or []
             request = [] if result.messages else [text, fields.pop("input", None)]
+        elif "instruction" not in fields and (body := cells.read_request(fields.get("input", ""))):
+            del fields["input"]
+            result.messages, result.tools, request = body["messages"], body.get("tools"), []
+            if body.get("system"):
+                result.messages.insert(0, {"role": SYSTEM, "content": body["system"]})
         else:
             request = [fields.pop("instruction", None), fields.pop("input", None)]
         if any(request):
@@ -99,7 +107,7 @@ class _Assembler:
         if name == "completion":
             self._continue_prompt(result.messages, _read_answer(fields.pop(name), name))
         elif name == "output":
-            result.messages = [*result.messages, {"role": ASSISTANT, "content": fields.pop(name)}]
+            result.messages = [*result.messages, *_read_output(fields.pop(name))]
         elif needs_answer:
             raise InvalidRecordError("it has a prompt, but output and completion are missing or blank")
 
@@ -165,6 +173,12 @@ def _mask(messages: Sequence[Any]) -> list[Any]:
 
 def _read_answer(text: str, name: str) -> list[Any]:
     return cells.read_messages(text, name) or [_message(ASSISTANT, text)]
+
+
+def _read_output(text: str) -> list[Any]:
+    """Read `output` as messages only if the assistant's come first. A whole dialogue can be what was asked for."""
+    messages = cells.read_messages(text, "output")
+    return messages if messages and get_role(messages[0]) == ASSISTANT else [{"role": ASSISTANT, "content": text}]
 
 
 def _read_open_transcript(text: str) -> list[Any] | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.traces.cells import read_label
 from goldline.kinds.traces.forms import ANSWER_FIELDS, PROMPT_FIELDS
-from goldline.kinds.traces.records import TURNS_FIELD
+from goldline.kinds.traces.records import FIELDS, TURNS_FIELD
 
 _CHAT_PATTERN = r"""\[\s*\{.*["'](role|from)["']\s*:.*["'](content|value)["']|\[\s*\{.*["']role["']\s*:"""
 _SYNONYMS = {
@@ -15,7 +15,6 @@ _SYNONYMS = {
     "output": ("response", "answer", "assistant", "reply", "solution"),
     "chosen": ("chosen_response", "response_chosen", "preferred", "accepted"),
     "rejected": ("rejected_response", "response_rejected", "dispreferred"),
-    "label": ("kto_tag",),
     "tools": ("functions",),
 }
 """Other usual names for the fields' columns. They mean too many things to be read unless the recipe names them."""
@@ -24,9 +23,7 @@ _DATABASE_COLUMNS = ("db_id", "database", "db")
 
 def guess_chats(sample: Sample) -> Guess | None:
     """Propose how to read the sample as conversations, or return None if it doesn't look like any."""
-    named = {
-        name: column for name in (*_SYNONYMS, *PROMPT_FIELDS, *ANSWER_FIELDS) if (column := sample.find_column(name))
-    }
+    named = {field.name: column for field in FIELDS if field != TURNS_FIELD and (column := sample.find_field(field))}
     columns = {
         name: column
         for name, synonyms in _SYNONYMS.items()
@@ -35,7 +32,6 @@ def guess_chats(sample: Sample) -> Guess | None:
     turns_column = sample.find_field(TURNS_FIELD)
     chat_columns = sample.matching(_CHAT_PATTERN)
     unnamed_chats = [column for column in chat_columns if column not in (named | columns).values()]
-    unnamed_chats = [column for column in unnamed_chats if column != sample.find_column("history")]
     has_turns = bool(turns_column or unnamed_chats)
     is_pair = {"chosen", "rejected"} <= (named | columns).keys()
 
@@ -47,6 +43,8 @@ def guess_chats(sample: Sample) -> Guess | None:
     if has_turns or is_pair or "completion" in named:
         unwanted |= {"output"}
     columns = {name: column for name, column in columns.items() if name not in unwanted}
+    if (instructions := sample.find_column("instructions")) and named.get("input") in chat_columns:
+        columns["system"] = instructions  # The Responses API's name for it.
     fields = named | columns
     is_exchange = bool(fields.keys() & PROMPT_FIELDS and fields.keys() & ANSWER_FIELDS)
     if turns_column not in chat_columns and unnamed_chats and not (turns_column and is_exchange):

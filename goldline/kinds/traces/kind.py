@@ -25,6 +25,7 @@ from goldline.kinds.traces.guess import guess_chats
 from goldline.kinds.traces.records import (
     FIELDS,
     PREDICTION_FIELDS,
+    ParsedTrace,
     parse_records,
     read_traces,
     tabulate_facts,
@@ -113,6 +114,7 @@ class Traces(Kind):
 
         details = pc.if_else(self.needs_targets(rows), None, "its label is false, so none of it is learnt.")
         rows = marks.note(rows, "filter", "undesirable", details)
+        rows = marks.note(rows, "filter", "broken-call", strings([_explain_broken_calls(row) for row in parsed]))
         ends_on_error = pa.array([bool(trace and count_trailing_errors(trace.turns)) for trace in traces], pa.bool_())
         details = pc.if_else(ends_on_error, "it ends on a tool error, with no reply to learn from.", None)
         return Checked(marks.note(rows, "filter", "unanswered-error", details), warnings=checked.warnings)
@@ -234,6 +236,11 @@ class Traces(Kind):
     def _read_traces(self, rows: pa.Table) -> list[Trace | None]:
         """Return each row's trace, or None for one that can't be parsed, which `inspect` has already dropped."""
         return read_traces(rows, self._error_rules)
+
+
+def _explain_broken_calls(parsed: ParsedTrace) -> str | None:
+    names = ", ".join(f'"{name}"' for name in dict.fromkeys(parsed.broken_calls))
+    return f"a reply is not learnt, because its arguments for {names} are not valid JSON." if names else None
 
 
 def _describe_variant(trace: Trace) -> str:

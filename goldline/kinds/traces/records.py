@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,19 +12,33 @@ from goldline.arrays import strings
 from goldline.kinds.fields import Field
 from goldline.kinds.traces.cells import normalize_tool, parse_nested
 from goldline.kinds.traces.forms import ANSWER_FIELDS, FORM_FIELDS, PROMPT_FIELDS, Assembled, assemble
-from goldline.schemas.messages import MalformedTraceError
+from goldline.schemas.messages import MalformedTraceError, get_role
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
-from goldline.schemas.traces import TURN_COLUMN_NAMES, ErrorRules, Trace, read_turns
+from goldline.schemas.traces import ASSISTANT, TURN_COLUMN_NAMES, ErrorRules, Trace, read_turns
 
 TURNS_FIELD = Field(TURN_COLUMN_NAMES[0], TURN_COLUMN_NAMES[1:], required=True, alternative=ANSWER_FIELDS, nested=True)
-_TEXT_FIELDS = ("instruction", "input", "output")
+_ALIASES = {"chosen": ("preferred_output",), "rejected": ("non_preferred_output",), "label": ("kto_tag",)}
+_MESSAGES_PATTERN = r'(?s)^(\{.*"messages"\s*:\s*\[|\[\s*\{.*("role"\s*:\s*"(user|assistant)"|"call_id"\s*:))'
+_NESTED_PATTERNS = {"instruction": None, "input": _MESSAGES_PATTERN, "output": _MESSAGES_PATTERN}
+"""Alpaca's fields are text. In OpenAI's formats, two of the same names hold messages."""
+_ASSEMBLED_FIELDS = tuple(
+    Field(
+        name,
+        _ALIASES.get(name, ()),
+        stored=False,
+        nested=name not in _NESTED_PATTERNS,
+        nested_pattern=_NESTED_PATTERNS.get(name),
+        part_of="turns",
+    )
+    for name in FORM_FIELDS
+)
 FIELDS = (
     Field("id", ("trace_id",), trimmed=True),
     Field("task_id", trimmed=True),
     Field("reward", ("final_reward",), trimmed=True),
     TURNS_FIELD,
     Field("tools", nested=True),
-    *(Field(name, stored=False, nested=name not in _TEXT_FIELDS, part_of="turns") for name in FORM_FIELDS),
+    *_ASSEMBLED_FIELDS,
 )
 PREDICTION_FIELDS = tuple(replace(item, alternative=PROMPT_FIELDS) if item is TURNS_FIELD else item for item in FIELDS)
 
@@ -54,6 +68,8 @@ class ParsedTrace:
     """What is wrong with the first malformed turn."""
     tools_is_list: bool | None = None
     tools_is_encodable: bool | None = None
+    broken_calls: Sequence[str] = ()
+    """The name of a call in each reply that was masked because the call's arguments are not valid JSON."""
 
 
 def parse_records(rows: pa.Table, rules: ErrorRules, needs_answer: bool = True) -> list[ParsedTrace]:
@@ -104,7 +120,7 @@ def tabulate_facts(rows: pa.Table, parsed: Sequence[ParsedTrace]) -> pa.Table:
             "turns:form_problem": strings([row.assembled.problem for row in parsed]),
             "turns:problem": strings([escape_surrogates(row.turn_problem) for row in parsed]),
             "turns:assistant_turns": pa.array(assistant_turns, pa.int32()),
-            "tools": rows["tools"],
+            "tools": strings([row.tools_json for row in parsed]),
             "tools:is_list": pa.array([row.tools_is_list for row in parsed], pa.bool_()),
             "tools:is_encodable": pa.array([row.tools_is_encodable for row in parsed], pa.bool_()),
         }
@@ -125,11 +141,20 @@ def _parse_record(record: Mapping[str, str | None], rules: ErrorRules, needs_ans
         parsed.turns_json = _to_json(assembled.messages)
     if assembled.problem:
         return parsed
+    if assembled.tools:
+        if parsed.tools_json and parse_nested(parsed.tools_json) not in ([], assembled.tools):
+            assembled.problem = "it has one list of tools in input, and another beside it"
+            return parsed
+        parsed.tools_json = _to_json(assembled.tools)
     try:
         trace = _make_trace(assembled, [], rules)
     except MalformedTraceError as error:
         parsed.turn_problem = str(error)
         return parsed
+    if needs_answer and (broken := _find_broken_calls(trace)):
+        assembled.messages = _mask_replies(assembled.messages, broken)
+        parsed.turns_json, parsed.broken_calls = _to_json(assembled.messages), list(broken.values())
+        trace = _make_trace(assembled, [], rules)
 
     tools = parse_nested(parsed.tools_json) if parsed.tools_json else []
     parsed.tools_is_list = isinstance(tools, list)
@@ -155,6 +180,26 @@ def _make_trace(assembled: Assembled, tools: list[Any], rules: ErrorRules) -> Tr
     except MalformedTraceError as error:
         raise MalformedTraceError(f"With the rejected answer: {error}") from None
     return Trace(turns, tools, prompt_turns, tuple(rejected), assembled.label)
+
+
+def _find_broken_calls(trace: Trace) -> dict[int, str]:
+    """Find the target replies with a call that no server could parse. Return the call's name by the reply's number.
+
+    Arguments that don't start like an object are free text, which a tool such as a code interpreter can take.
+    """
+    replies = (turn for turn in trace.turns if turn.role == ASSISTANT)
+    return {
+        number: call.name
+        for number, reply in enumerate(replies)
+        for call in reply.calls
+        if reply.is_target and isinstance(call.arguments, str) and call.arguments.lstrip().startswith("{")
+    }
+
+
+def _mask_replies(messages: Sequence[Any], numbers: Collection[int]) -> list[Any]:
+    reply_indices = [index for index, message in enumerate(messages) if get_role(message) == ASSISTANT]
+    masked = {reply_indices[number] for number in numbers}
+    return [message | {"weight": 0} if index in masked else message for index, message in enumerate(messages)]
 
 
 def _to_json(value: object) -> str | None:
