@@ -4,6 +4,7 @@ These are plain dataclasses, so that the command line and the report can read a 
 """
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -68,6 +69,8 @@ class RunRecord:
             data["settings"] = TrainSettings.from_fields(data["settings"])
             record = cls(**data)
             check_types(record, cls, "the record")
+            if record.continued_from and not re.fullmatch(r"\w+-[0-9a-f]+", record.continued_from):
+                raise ValueError(f"{record.continued_from!r} is not the name of a run")
             return record
 
 

@@ -16,6 +16,7 @@ from goldline.schemas.objectives import DpoSettings, GrpoSettings, ObjectiveSpec
 DECAYS = ("cosine", "linear", "none")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 OPTIMIZERS = ("adamw", "muon")
+TRACKERS = ("tensorboard", "mlflow", "wandb")
 STRATEGIES = ("auto", "ddp", "fsdp")
 HELD_OUT = ("test", "validation")
 """The splits that a model can be scored on, in order of preference."""
@@ -42,6 +43,7 @@ _OPERATIONAL_SETTINGS = {
     "compile",
     "processes",
     "distributed",
+    "report_to",
 }
 """Settings that affect the result only through rounding.
 
@@ -161,9 +163,25 @@ class TrainSettings:
     model whose weights, gradients and optimizer state would fill more than half of a GPU."""
     optimizer: str = "adamw"
     """`adamw`, or `muon`, which updates the hidden layers' matrices with Muon and the other weights with AdamW."""
+    continue_from: str | None = None
+    """With `previous`, a new run starts from the final model of the dataset's last finished run, or from `model` if
+    there is none."""
+    report_to: list[str] | str | None = None
+    """Where to send the metrics: any of `tensorboard`, `mlflow` and `wandb`. The default is TensorBoard, if it is
+    installed."""
 
     def __post_init__(self) -> None:
         bounds.check_choice("objective", self.objective, objectives.OBJECTIVES)
+        if self.report_to is not None:
+            names = [self.report_to] if isinstance(self.report_to, str) else self.report_to
+            object.__setattr__(self, "report_to", list(dict.fromkeys(names)))
+        for name in self.report_to or ():
+            bounds.check_choice("report_to", name, TRACKERS)
+        if self.continue_from not in (None, "previous"):
+            raise InputError(
+                f'continue_from can\'t be "{self.continue_from}". Write `previous`, or to start from one particular '
+                "run, give its folder as `model`."
+            )
         bounds.check_choice("decay", self.decay, DECAYS)
         bounds.check_choice("device", self.device, DEVICES)
         bounds.check_choice("optimizer", self.optimizer, OPTIMIZERS)

@@ -1,6 +1,6 @@
 """The train and evaluate stages. torch is imported only when one of them runs, so a build never loads it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,7 +89,9 @@ def train(
     return loop.train(dataset, plan.settings, progress, plan.resume_from, on_step=on_step)
 
 
-def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto") -> AnyEvaluation:
+def evaluate(
+    run: Run, settings: EvaluateSettings, progress: Progress, device: str = "auto", report_to: Sequence[str] = ()
+) -> AnyEvaluation:
     """Score a run's model on a held-out split, before and after its training, unless such scores are stored."""
     if stored := find_stored_evaluation(run, settings):
         return stored
@@ -98,4 +100,4 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress, device: s
     from goldline.training.evaluation import evaluate as evaluation
 
     with exclusive_use_of_torch(progress):
-        return evaluation.evaluate(run, settings, progress, device)
+        return evaluation.evaluate(run, settings, progress, device, report_to)

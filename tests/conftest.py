@@ -9,7 +9,8 @@ import pytest
 for name in [
     name
     for name in os.environ
-    if name.startswith(("AWS_", "PG", "GOLDLINE_POSTGRES")) or name in ("PREFECT_API_URL", "RAY_ADDRESS")
+    if name.startswith(("AWS_", "PG", "GOLDLINE_POSTGRES", "MLFLOW_", "WANDB_"))
+    or name in ("PREFECT_API_URL", "RAY_ADDRESS")
 ]:
     del os.environ[name]
 os.environ.update(
@@ -17,6 +18,9 @@ os.environ.update(
     DO_NOT_TRACK="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     RAY_USAGE_STATS_ENABLED="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,

@@ -96,7 +96,9 @@ def format_run(record: RunRecord) -> str:
     """Describe a training run in one line."""
     settings = record.settings
     origin = "from scratch" if settings.from_scratch else f"from {settings.model}"
-    if settings.sft_first:
+    if record.continued_from:
+        origin = f"from the run {record.continued_from}"
+    elif settings.sft_first:
         origin += f", after {settings.sft_first.steps:,} steps of sft"
     if record.lineage and len(record.lineage) > 1:
         origin += f", after training on {', '.join(record.lineage[:-1])}"

@@ -1,12 +1,12 @@
 """Write a dataset card in the Hugging Face Hub's format: a `README.md` that starts with YAML metadata."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from textwrap import indent
 
 import yaml
 
-from goldline.escaping import escape_control_characters, escape_markdown
+from goldline.escaping import escape_control_characters, escape_markdown, format_markdown_table
 from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import LABELS, SPLITS, Manifest
 from goldline.schemas.provenance import Provenance, SourceProvenance
@@ -37,7 +37,7 @@ def render_card(manifest: Manifest, provenance: Provenance | None, data_files: M
         f"This is version {manifest.version} of a dataset of the kind {escape_markdown(manifest.kind)}, built with "
         f"Goldline from {manifest.rows['read']:,} records. `manifest.json` has the settings that it was built with.",
         "## Splits",
-        _table(
+        format_markdown_table(
             ["split", "rows", "tokens"], [(split, manifest.rows[split], manifest.tokens[split]) for split in SPLITS]
         ),
     ]
@@ -45,11 +45,13 @@ def render_card(manifest: Manifest, provenance: Provenance | None, data_files: M
     for title, counts in (("Rows that were dropped", manifest.reasons), ("Rows kept with a note", manifest.notes)):
         if counts:
             rows = [(name, count, meanings.get(name, "")) for name, count in sorted(counts.items())]
-            sections += [f"## {title}", _table(["reason", "rows", "meaning"], rows)]
+            sections += [f"## {title}", format_markdown_table(["reason", "rows", "meaning"], rows)]
     sections.append("## Sources")
     if provenance is None:
         sections.append("This version was built before Goldline recorded its sources' addresses and checksums.")
-        sections.append(_table(["file", "records"], [(source.name, source.records) for source in manifest.sources]))
+        sections.append(
+            format_markdown_table(["file", "records"], [(source.name, source.records) for source in manifest.sources])
+        )
     else:
         for source in provenance.sources:
             sections += _describe_source(source)
@@ -94,7 +96,9 @@ def _describe_source(source: SourceProvenance) -> list[str]:
     if source.revision:
         paragraphs.append(f"Revision: {escape_markdown(source.revision)}")
     listed = source.files[:_MAX_LISTED_FILES]
-    paragraphs.append(_table(["file", "bytes", "SHA-256"], [(file.name, file.size, file.sha256) for file in listed]))
+    paragraphs.append(
+        format_markdown_table(["file", "bytes", "SHA-256"], [(file.name, file.size, file.sha256) for file in listed])
+    )
     if len(listed) < len(source.files):
         paragraphs.append(f"`provenance.json` lists all {len(source.files):,} files.")
     if source.citation:
@@ -102,9 +106,3 @@ def _describe_source(source: SourceProvenance) -> list[str]:
         lines = "\n".join(source.citation.strip().splitlines())
         paragraphs += ["Citation:", indent(escape_control_characters(lines), "    ")]
     return paragraphs
-
-
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str | int]]) -> str:
-    lines = [headings, ["---"] * len(headings)]
-    lines += [[f"{cell:,}" if isinstance(cell, int) else escape_markdown(cell) for cell in row] for row in rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -27,6 +27,7 @@ from goldline.store.layout import (
     VERSIONS_FOLDER,
     DatasetFolder,
 )
+from goldline.store.parents import list_finished_runs
 from goldline.store.runs import RECORD_FILE, Run
 
 _ALWAYS_CACHED = ("verdicts", "downloads")
@@ -148,14 +149,18 @@ def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _Remo
         plan.result.spared[str(folder)] = "a run is starting"
         return
     needed = set(kept)
+    kept_runs = [run for run in runs if run in active_runs or (run.started and run.record.dataset_version in kept)]
+    parents = _find_needed_parents(folder, kept_runs) if with_runs else {}
     for run in runs:
         version = run.record.dataset_version if run.started else None
         if version and version not in kept:
-            if with_runs and run not in active_runs:
+            if with_runs and run not in active_runs and run.name not in parents:
                 plan.add_run(run)
             else:
                 needed.add(version)
                 plan.result.spared[f"{folder}@{version}"] = f"the run {run.name} needs it"
+                if run.name in parents:
+                    plan.result.spared[str(run)] = parents[run.name]
         if run not in active_runs:
             plan.add_unfinished_uploads(run.location)
 
@@ -175,6 +180,17 @@ def _plan_dataset(folder: DatasetFolder, keep: int, with_runs: bool, plan: _Remo
     lock_folder = folder.location / locks.LOCKS_FOLDER
     held_locks, yesterday = lock_folder.held_locks(), time.time() - _DAY_SECONDS
     plan.add_files(lock_folder, lambda entry: entry.key not in held_locks and entry.modified < yesterday)
+
+
+def _find_needed_parents(folder: DatasetFolder, kept_runs: Sequence[Run]) -> dict[str, str]:
+    """Return the runs that `continue_from` still needs, by name, each with the reason.
+
+    A kept run needs its parent to resume and to be scored, but none of the runs before that.
+    """
+    reasons = {}
+    if (finished := list_finished_runs(folder)) and finished[-1].record.settings.continue_from:
+        reasons[finished[-1].name] = "the next run continues from it"
+    return reasons | {run.parent.name: f"the run {run.name} continues from it" for run in kept_runs if run.parent}
 
 
 def _plan_cache(store: Location, datasets: Sequence[DatasetFolder], plan: _RemovalPlan) -> None:

@@ -141,17 +141,21 @@ class Lineage:
         return replace(self, versions=tuple(versions))
 
 
-def start_lineage(run: Run, dataset: Dataset, settings: TrainSettings, parent: Run | None) -> Lineage:
+def start_lineage(
+    run: Run, dataset: Dataset, settings: TrainSettings, resumed_run: Run | None, parent: Run | None = None
+) -> Lineage:
     """Return the lineage of a run that starts or resumes training, and store it with the run unless it has one.
 
-    `parent` is the run whose checkpoint it continues from. The fingerprints of the run's own version wait for the
-    final model, because reading a large corpus would hold up the first step, and `gc` keeps a run's version.
+    It continues from the checkpoint of `resumed_run`, and from the final model of `parent`. The fingerprints of its own
+    version wait for the final model, because reading a large corpus would hold up the first step, and `gc` keeps a
+    run's version.
     """
-    if stored := _read_stored(run.location, dataset.home):
+    # An attempt that was killed before it wrote its record may have had another parent.
+    if run.started and (stored := _read_stored(run.location, dataset.home)):
         return stored
-    lineage = _trace_starting_model(settings)
-    if parent:
-        lineage += read_lineage(parent)
+    lineage = _trace_start(settings, parent)
+    if resumed_run:
+        lineage += read_lineage(resumed_run)
     lineage += Lineage.of_version(dataset.name, dataset.version, dataset.home)
     return lineage.save(run.location, postponed_version=dataset.version)
 
@@ -163,7 +167,7 @@ def read_lineage(run: Run) -> Lineage:
     if stored:
         return stored
     record = run.record
-    lineage = _trace_starting_model(record.settings) + _trace_resumed_run(run, record, home)
+    lineage = _trace_start(record.settings, run.parent) + _trace_resumed_run(run, record, home)
     return lineage + Lineage.of_version(record.dataset, record.dataset_version, home)
 
 
@@ -189,6 +193,15 @@ def _read_stored(folder: Location, home: DatasetFolder | None) -> Lineage | None
             versions.append(TrainedVersion(name, version, version_home, file, sha256))
         return Lineage(tuple(versions), tuple(map(str, data["gaps"])))
     return None
+
+
+def _trace_start(settings: TrainSettings, parent: Run | None) -> Lineage:
+    """Return the lineage of the weights that a run starts from."""
+    if parent is None:
+        return _trace_starting_model(settings)
+    if parent.started:
+        return read_lineage(parent)
+    return Lineage(gaps=(f"The run {parent.name} was continued but is gone, so what it was trained on is not known.",))
 
 
 def _trace_starting_model(settings: TrainSettings) -> Lineage:

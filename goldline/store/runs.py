@@ -35,6 +35,8 @@ EVALUATIONS = "evaluations"
 TENSORBOARD_FOLDER = "tensorboard"
 LOCK_FILE = ".lock/training"
 
+CARD_FILE = "README.md"
+"""The model card, in `MODEL_FOLDER`. It has no checksum, because each evaluation writes it again."""
 EVALUATION_FILE = "evaluation.json"
 """The file of scores in each subfolder of `EVALUATIONS`."""
 
@@ -119,7 +121,9 @@ class Run:
     @property
     def model(self) -> Path:
         """The local folder of the final model. A model in a bucket is downloaded and verified first."""
-        return self.verify_model() if self.location.remote else self.path / MODEL_FOLDER
+        if self.location.remote:
+            (self.location / MODEL_FOLDER / CARD_FILE).download(self.verify_model() / CARD_FILE)
+        return self.path / MODEL_FOLDER
 
     def verify_model(self) -> Path:
         """Return the local folder of the final model. Raises `DamagedFileError` if a file differs from its checksum."""

@@ -8,6 +8,7 @@ Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trai
 - `steps`, `optimizers`: gradient accumulation and the learning rate schedule; AdamW and Muon.
 - `memory/`: the estimate of GPU memory, for the defaults and for `goldline train --dry-run`.
 - `checkpoints/`, `resume`, `logs`, `signals`: what a run writes, and how it continues after it was stopped.
+- `reporting/`: the model card, and experiment trackers.
 - `devices`: the device and mixed precision.
 - `distributed`, `parallel/`: collectives, and training on several processes with DDP or FSDP.
 - `generation`: batched greedy decoding and sampling.

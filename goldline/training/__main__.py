@@ -58,7 +58,8 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     has_split = evaluate_settings.split or evaluate_settings.choose_split(dataset.manifest.rows)
     scores = None
     if not arguments.no_evaluate and has_split and dataset.manifest.kind in evaluation.EVALUATORS:
-        scores = asdict(evaluation.evaluate(run, evaluate_settings, progress, train_settings.device))
+        device, report_to = train_settings.device, train_settings.report_to or ()
+        scores = asdict(evaluation.evaluate(run, evaluate_settings, progress, device, report_to))
     print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores}))
 
 
@@ -89,6 +90,7 @@ def _build_parser() -> argparse.ArgumentParser:
         "model": {"type": _parse_model, "required": True},
         "base": {"type": _parse_model},
         "device": {"choices": DEVICES},
+        "report_to": {"type": lambda names: names.replace(",", " ").split(), "metavar": "NAME,NAME"},
         "distributed": {"choices": STRATEGIES},
     }
     for title, settings_class, prefix in (

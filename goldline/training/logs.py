@@ -1,4 +1,4 @@
-"""Write a run's metrics and sampled rollouts to JSON Lines files and, if it is installed, to TensorBoard."""
+"""Write a run's metrics and sampled rollouts to JSON Lines files, and pass them on as `train.report_to` says."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
@@ -16,6 +16,7 @@ from goldline.files import write_text
 from goldline.progress import Progress
 from goldline.schemas.run import StepMetrics
 from goldline.store.runs import METRICS_FILE, ROLLOUTS_FILE, TENSORBOARD_FOLDER, Run
+from goldline.training.reporting.trackers import Sender, open_senders
 
 if TYPE_CHECKING:
     from torch.utils.tensorboard import SummaryWriter
@@ -28,6 +29,7 @@ class RunLogger:
     metrics_file: TextIO
     rollouts_path: Path
     tensorboard: "SummaryWriter | None"
+    senders: Sequence[Sender]
 
     def log_step(self, metrics: StepMetrics, rollouts: Sequence[Mapping[str, Any]]) -> None:
         """Log a step's metrics, and its rollouts if the objective sampled any."""
@@ -35,19 +37,24 @@ class RunLogger:
             with self.rollouts_path.open("a", encoding="utf-8") as file:
                 file.writelines(json.dumps(rollout) + "\n" for rollout in rollouts)
         self.metrics_file.write(metrics.to_json())
+        for sender in self.senders:
+            sender.add(metrics)
         if self.tensorboard is None:
             return
         if rollouts:
             self.tensorboard.add_text("sample", _format_rollout(rollouts[0]), metrics.step)
-        for name, value in (asdict(metrics) | metrics.objective).items():
-            if isinstance(value, float):
-                self.tensorboard.add_scalar(name, value, metrics.step)
+        for name, value in metrics.to_scalars().items():
+            self.tensorboard.add_scalar(name, value, metrics.step)
 
 
 @contextmanager
 def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[RunLogger]:
     """Open the run's logs for appending. Entries after `steps_done` are dropped, since those steps will run again."""
-    write_text(run.metrics_path, "".join(metrics.to_json() for metrics in run.metrics() if metrics.step <= steps_done))
+    history, report_to = (
+        [metrics for metrics in run.metrics() if metrics.step <= steps_done],
+        run.record.settings.report_to,
+    )
+    write_text(run.metrics_path, "".join(metrics.to_json() for metrics in history))
     if not (run.location / ROLLOUTS_FILE).download(run.rollouts_path):
         run.rollouts_path.unlink(missing_ok=True)
     _truncate_after_step(run.rollouts_path, steps_done)
@@ -55,14 +62,15 @@ def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[R
     with ExitStack() as stack:
         metrics_file = stack.enter_context(run.metrics_path.open("a", buffering=1))
         tensorboard = None
-        if find_spec("tensorboard"):
+        if (report_to is None or "tensorboard" in report_to) and find_spec("tensorboard"):
             from torch.utils.tensorboard import SummaryWriter
 
             writer = SummaryWriter(str(run.path / TENSORBOARD_FOLDER), purge_step=steps_done + 1, flush_secs=5)
             tensorboard = stack.enter_context(writer)
-        else:
+        elif report_to is None:
             progress.log("TensorBoard is not installed, so metrics are written only to metrics.jsonl.")
-        yield RunLogger(metrics_file, run.rollouts_path, tensorboard)
+        senders = stack.enter_context(open_senders(run, report_to or (), history, progress))
+        yield RunLogger(metrics_file, run.rollouts_path, tensorboard, senders)
 
 
 def upload_logs(run: Run) -> None:

@@ -7,6 +7,7 @@ each runs all of this, but only the main one writes the run's folder, apart from
 import gc
 import pkgutil
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -27,11 +28,12 @@ from goldline.schemas.run import RunRecord, StepMetrics
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import RUNS_FOLDER
+from goldline.store.parents import find_parent, get_original_commit
 from goldline.store.runs import ADAPTER_FOLDER, LOCK_FILE, MODEL_FOLDER, Run
 from goldline.training import devices, resume
 from goldline.training.checkpoints.folders import Checkpoint
 from goldline.training.checkpoints.tensors import restore
-from goldline.training.distributed import Distributed, init_distributed
+from goldline.training.distributed import Distributed, get_rank, init_distributed
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
@@ -39,6 +41,8 @@ from goldline.training.models.saving import rehearse_saving, save_model
 from goldline.training.objectives.protocol import Objective
 from goldline.training.optimizers import make_optimizer
 from goldline.training.parallel import launch, sharding, strategy
+from goldline.training.reporting.card import write_card
+from goldline.training.reporting.trackers import check_trackers
 from goldline.training.trainer import Trainer
 
 
@@ -66,6 +70,8 @@ def train(
     if settings.objective_spec.check_dataset:
         pkgutil.resolve_name(settings.objective_spec.check_dataset)(dataset)
     strategy.check_settings(settings)
+    if get_rank() == 0:
+        check_trackers(settings)
 
     if launch.should_launch(settings, progress) and (resume_from or not Run.of(dataset, settings).finished):
         with devices.exclusive_use_of_torch(progress):
@@ -156,11 +162,16 @@ def _train_run(
     """Load the model, restore the last checkpoint if there is one, train the remaining steps, and save the model."""
     checkpoint = resume.find_own_checkpoint(run, dataset, distributed, progress) or parent_checkpoint
     saved_record = distributed.broadcast(lambda: checkpoint.record if checkpoint else None)
+    resumed_run = parent_checkpoint.run if parent_checkpoint else None
+    parent_name = distributed.broadcast(
+        lambda: found.name if (found := find_parent(run, dataset, settings, resumed_run, progress)) else None
+    )
+    parent = Run(run.location.parent / parent_name) if parent_name else None
 
     # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
     dtype = torch.bfloat16 if settings.lora and devices.supports_bfloat16(distributed.device) else torch.float32
     loaded = load_starting_model(
-        settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype
+        settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype, parent
     )
     model = loaded.model
     if len(set(distributed.all_gather([loaded.commit]))) > 1:
@@ -169,8 +180,7 @@ def _train_run(
     peft_model = _prepare_model(model, settings, distributed.device)
     strategy.place_model(model, settings, run, distributed, progress)
 
-    parent = parent_checkpoint.run if parent_checkpoint else None
-    lineage = start_lineage(run, dataset, settings, parent) if distributed.is_main else Lineage()
+    lineage = start_lineage(run, dataset, settings, resumed_run, parent) if distributed.is_main else Lineage()
     seen = distributed.broadcast(lambda: _find_seen_validation_rows(lineage, dataset, progress))
 
     optimizer = make_optimizer(model, settings)
@@ -183,6 +193,9 @@ def _train_run(
         device=distributed.describe(),
         lineage=lineage.names,
         validation_seen=seen.count,
+        continued_from=parent_name,
+        original_commit=get_original_commit(parent.record) if parent else None,
+        started_at=distributed.broadcast(lambda: run.record.started_at if run.started else time.time()),
     )
 
     with without_rows(dataset, seen.flags) as unseen:
@@ -262,9 +275,10 @@ def _save_final_model(
             # With FSDP, peft's wrapper holds the shards, and `model` the gathered weights.
             weights = model.state_dict(prefix="base_model.model.")
             peft_model.save_pretrained(folder, save_embedding_layers=False, state_dict=weights)
-        base_model = load_starting_model(record.settings, dataset, record.model_commit).model
+        base_model = load_starting_model(record.settings, dataset, record.model_commit, parent=run.parent).model
         model = lora.merge_adapters(base_model, model, record.settings.lora)
     with atomic_folder(run.location / MODEL_FOLDER) as folder:
         save_model(model, dataset, folder)
         lineage.save(Disk(folder))
+    write_card(run, record, lineage)
     run.save_record(replace(record, finished=True))

@@ -52,7 +52,10 @@ class EvaluationContext:
         Where possible, release one model before loading the other, so that only one is in memory at a time.
         """
         if moment == "before":
-            model = load_starting_model(self.run.record.settings, self.dataset, self.run.record.model_commit).model
+            record = self.run.record
+            model = load_starting_model(
+                record.settings, self.dataset, record.model_commit, parent=self.run.parent
+            ).model
         else:
             model = load_final_model(self.run)
         try:

@@ -1,6 +1,6 @@
 """Scoring a run's model on a held-out split, before and after training."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -22,6 +22,8 @@ from goldline.training.evaluation.sql import evaluate_sql
 from goldline.training.evaluation.text import evaluate_text
 from goldline.training.evaluation.traces import evaluate_traces
 from goldline.training.models.loading import load_final_model
+from goldline.training.reporting.card import write_card
+from goldline.training.reporting.trackers import report_scores
 
 SEEN_FILE = "seen.jsonl"
 """The file in an evaluation's folder that lists the rows which were left out, if there are any."""
@@ -37,10 +39,17 @@ EVALUATORS: dict[str, Evaluator] = {
 """The evaluator for each kind of dataset."""
 
 
-def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, device: str = "auto") -> AnyEvaluation:
+def evaluate(
+    run: Run,
+    settings: EvaluateSettings,
+    progress: Progress = SILENT,
+    device: str = "auto",
+    report_to: Sequence[str] = (),
+) -> AnyEvaluation:
     """Score a finished run on the held-out rows that it has not seen in training, and store the result with it.
 
-    If that evaluation is stored already, return it instead.
+    If that evaluation is stored already, return it instead. Otherwise the scores also go to the model's card, and to
+    the trackers in `report_to`.
     """
     if stored := find_stored_evaluation(run, settings):
         return stored
@@ -53,7 +62,8 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
         )
     split = settings.choose_split(dataset.manifest.rows)
     assert split, "looking for a stored evaluation has already raised if there is no split to score"
-    seen = find_seen_rows(read_lineage(run), dataset, split, list_scored_fates(dataset, split))
+    lineage = read_lineage(run)
+    seen = find_seen_rows(lineage, dataset, split, list_scored_fates(dataset, split))
     if seen.flags[split].all():
         raise InputError(
             f"{run}: there is nothing to score, because the model has seen all {dataset.manifest.rows[split]:,} "
@@ -69,6 +79,8 @@ def evaluate(run: Run, settings: EvaluateSettings, progress: Progress = SILENT, 
         if seen.count:
             seen.write(dataset, folder / SEEN_FILE)
         (folder / EVALUATION_FILE).write_text(evaluation_to_json(evaluation))
+    write_card(run, run.record, lineage)
+    report_scores(run, evaluation, report_to, progress)
     return evaluation
 
 

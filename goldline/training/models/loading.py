@@ -21,6 +21,7 @@ from goldline.training.models.errors import explain_load_errors
 from goldline.training.models.multimodal import freeze_other_modalities
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
 from goldline.training.objectives.hints import make_hint_generator
+from goldline.training.reporting.trackers import check_trackers
 
 
 def load_starting_model(
@@ -29,20 +30,22 @@ def load_starting_model(
     commit: str | None = None,
     progress: Progress = SILENT,
     dtype: torch.dtype = torch.float32,
+    parent: Run | None = None,
 ) -> LoadedModel:
     """Return the model as it is before the run's first step, with the same weights each time.
 
     For a run that has begun, pass its `model_commit` as `commit`. A Hub model is then loaded at that commit, and a
-    local model whose files have changed is refused.
+    local model whose files have changed is refused. `parent` is the run that it continues from, if any.
     """
     _silence_transformers()
     settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
     context = settings.context_for(dataset.manifest)
-    if settings.sft_first:
-        sft_run = Run.of(dataset, settings.first_stage())
-        if not sft_run.finished:
-            raise ModelError(f"{sft_run}: the sft run to start from is not on this machine. Copy it here.")
-        settings = replace(settings, model=str(sft_run.verify_model()), revision=None, base=None, overrides=None)
+    if parent is None and settings.sft_first:
+        parent = Run.of(dataset, settings.first_stage())
+    if parent:
+        if not parent.finished:
+            raise ModelError(f"{parent}: the run to start from is not on this machine. Copy it here.")
+        settings = replace(settings, model=str(parent.verify_model()), revision=None, base=None, overrides=None)
 
     # This fixes the random weights of a model from scratch, and those of a pretrained encoder's new head.
     torch.manual_seed(settings.seed)
@@ -76,6 +79,7 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
     with exclusive_use_of_torch(progress):
         _silence_transformers()
         choose_device(settings.device)
+        check_trackers(settings)
         if settings.lora:
             lora.check_installed(settings.lora)
         if settings.sdpo:
