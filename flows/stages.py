@@ -158,7 +158,8 @@ def train(dataset: Dataset, training: train_stage.TrainingPlan, monitor: RunMoni
 def evaluate(run: Run, training: train_stage.TrainingPlan, monitor: RunMonitor) -> AnyEvaluation:
     """Score the model on held-out rows, before and after its training."""
     assert training.evaluation
-    return train_stage.evaluate(run, training.evaluation, monitor, training.settings.device)
+    settings = training.settings
+    return train_stage.evaluate(run, training.evaluation, monitor, settings.device, settings.report_to or ())
 
 
 @task(**task_options("report dataset"))
