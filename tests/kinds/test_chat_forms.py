@@ -195,13 +195,15 @@ def test_a_call_with_broken_json_is_learnt_only_as_a_rejected_answer(tmp_path):
     assert (dataset.manifest.notes["broken-call"], len(dataset.pairs("train"))) == (1, 1)
 
 
-def test_the_ledger_tells_of_text_that_is_already_rendered_and_of_a_pair_that_renders_as_a_tie(tmp_path):
+def test_the_ledger_tells_of_rendered_text_an_empty_request_and_a_pair_that_renders_as_a_tie(tmp_path):
     records = [
         {"id": "rendered", "prompt": "<bos>user\nA<eos>", "completion": "a<eos>"},
+        {"id": "empty", "prompt": [{"role": "user"}], "completion": "c"},
         pair("tie", "B", [reply("b", reasoning="Sound.")], [reply("b", reasoning="Unsound.")]),
     ]
     lines = ledger(build_traces(tmp_path, records))
     assert lines["rendered"]["detail"].startswith("special-tokens: its text has <bos>")
+    assert lines["empty"]["detail"].startswith("empty-request: turn 0")
     assert lines["tie"]["reason"] == "no-preference"
 
 

@@ -39,7 +39,9 @@ def read_messages(text: str, name: str) -> list[Any] | None:
     if isinstance(value, str) and _MESSAGES_START.match(text) and _KNOWN_ROLE.search(text):
         raise InvalidRecordError(f"{name} starts like a list of messages, but is not valid JSON")
     messages = convert_items(value if isinstance(value, list) else [value])
-    return messages if any(map(_is_message, messages)) else None
+    # Arrow files leave out a null content, and so a message can have only its role.
+    has_bare_role = isinstance(value, list) and any(get_role(item) and len(item) == 1 for item in messages)
+    return messages if has_bare_role or any(map(_is_message, messages)) else None
 
 
 def read_request(text: str) -> dict[str, Any] | None:

@@ -40,7 +40,7 @@ from goldline.schemas.leaks import LeakKey, fold_turns, list_conversation_keys
 from goldline.schemas.manifest import Json
 from goldline.schemas.recipe_locations import RecipeLocations
 from goldline.schemas.tables import REJECTED, SEQUENCES
-from goldline.schemas.traces import ASSISTANT, SYSTEM, ErrorRules, Trace, count_trailing_errors
+from goldline.schemas.traces import ASSISTANT, SYSTEM, USER, ErrorRules, Trace, count_trailing_errors
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.conversations import ConversationTokenizer
 from goldline.tokenizing.encoder import Encoder
@@ -115,6 +115,7 @@ class Traces(Kind):
         details = pc.if_else(self.needs_targets(rows), None, "its label is false, so none of it is learnt.")
         rows = marks.note(rows, "filter", "undesirable", details)
         rows = marks.note(rows, "filter", "broken-call", strings([_explain_broken_calls(row) for row in parsed]))
+        rows = marks.note(rows, "filter", "empty-request", strings([_explain_empty_request(trace) for trace in traces]))
         ends_on_error = pa.array([bool(trace and count_trailing_errors(trace.turns)) for trace in traces], pa.bool_())
         details = pc.if_else(ends_on_error, "it ends on a tool error, with no reply to learn from.", None)
         return Checked(marks.note(rows, "filter", "unanswered-error", details), warnings=checked.warnings)
@@ -241,6 +242,12 @@ class Traces(Kind):
 def _explain_broken_calls(parsed: ParsedTrace) -> str | None:
     names = ", ".join(f'"{name}"' for name in dict.fromkeys(parsed.broken_calls))
     return f"a reply is not learnt, because its arguments for {names} are not valid JSON." if names else None
+
+
+def _explain_empty_request(trace: Trace | None) -> str | None:
+    turns = enumerate(trace.turns if trace else ())
+    number = next((number for number, turn in turns if turn.role == USER and not turn.content.strip()), None)
+    return None if number is None else f"turn {number} is a user's turn with no text."
 
 
 def _describe_variant(trace: Trace) -> str:
