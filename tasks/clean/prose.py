@@ -28,10 +28,13 @@ def iter_document_batches(editor: ShardEditor, batch_bytes: int) -> Iterator[tup
 
 def check_rows_have_text(editor: ShardEditor) -> None:
     """Fail if some documents came only as token ids, since a step would pass over them without a word."""
-    if editor.kind.token_ids_field and editor.get_column("text").take(editor.kept).null_count:
+    if not editor.kind.token_ids_field:
+        return
+    without_text = editor.kept[np.asarray(editor.get_column("text").is_null())[editor.kept]]
+    if len(without_text):
         raise InputError(
-            f"this step needs text, and {editor.rows['source'][0]} has records with only token ids. Give their text "
-            "instead, or remove the step."
+            f"this step needs text, and {editor.rows['source'][without_text[0]]} has records with only token ids. "
+            "Give their text instead, or remove the step."
         )
 
 

@@ -35,8 +35,10 @@ def clean(rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
 def _apply_step(step: Step, rows: ValidatedRows, context: BuildContext) -> ValidatedRows:
     plan = context.plan
     prepared = step.prepare(rows.shards, context.executor)
-    copies = {file.name: find_copied_columns(rows.column_types, plan.kind.fields, file.columns) for file in rows.files}
-    units = [CleanShard(shard, prepared, rows.column_types, copies[shard.source], plan) for shard in rows.shards]
+    copies = [
+        find_copied_columns(rows.column_types, plan.kind.fields, source.columns) for source in plan.recipe.sources
+    ]
+    units = [CleanShard(shard, prepared, rows.column_types, copies[shard.source_number], plan) for shard in rows.shards]
     results = context.executor.run(units)
     stored = [read_summary(outputs) for outputs in results]
     summary = StepSummary(step.name)
