@@ -71,6 +71,17 @@ class Distributed:
                 raise other_result.error
         return results
 
+    def run_in_turns(self, compute: Callable[[], Value]) -> Value:
+        """Call `compute` on one rank of each machine at a time, and return this rank's result.
+
+        It must not use a collective. Its errors reach every rank, as in `run_on_all`.
+        """
+        own_turn = _get_local_rank() if self.size > 1 else 0
+        results: list[Value] = []
+        for turn in sorted(set(self.all_gather([own_turn]))):
+            self.run_on_all((lambda: results.append(compute())) if turn == own_turn else lambda: None)
+        return results[0]
+
     def barrier(self) -> None:
         """Wait for every rank, however long that takes."""
         if self.size > 1:
@@ -112,6 +123,11 @@ def get_rank() -> int:
     return int(os.environ.get("RANK", 0)) if get_world_size() > 1 else 0
 
 
+def _get_local_rank() -> int:
+    """Return this process's number among those of its machine."""
+    return int(os.environ.get("LOCAL_RANK", 0))
+
+
 @contextmanager
 def init_distributed(device_name: str, init_method: str = "env://") -> Iterator[Distributed]:
     """Choose this process's device and, if there are other ranks, join their process group until the block ends.
@@ -123,7 +139,7 @@ def init_distributed(device_name: str, init_method: str = "env://") -> Iterator[
         yield Distributed(device)
         return
     if device.type == "cuda":
-        local_rank = int(os.environ.get("LOCAL_RANK", 0))
+        local_rank = _get_local_rank()
         gpu_count = torch.cuda.device_count()
         if local_rank >= gpu_count:
             raise InputError(

@@ -13,7 +13,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-import torch
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
@@ -37,10 +36,11 @@ from goldline.training.distributed import Distributed, get_rank, init_distribute
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
-from goldline.training.models.saving import rehearse_saving, save_model
+from goldline.training.models.saving import save_model
 from goldline.training.objectives.protocol import Objective
 from goldline.training.optimizers import make_optimizer
 from goldline.training.parallel import launch, sharding, strategy
+from goldline.training.preparation import prepare_model
 from goldline.training.reporting.card import write_card
 from goldline.training.reporting.trackers import check_trackers
 from goldline.training.trainer import Trainer
@@ -168,17 +168,8 @@ def _train_run(
     )
     parent = Run(run.location.parent / parent_name) if parent_name else None
 
-    # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
-    dtype = torch.bfloat16 if settings.lora and devices.supports_bfloat16(distributed.device) else torch.float32
-    loaded = load_starting_model(
-        settings, dataset, saved_record.model_commit if saved_record else None, progress, dtype, parent
-    )
-    model = loaded.model
-    if len(set(distributed.all_gather([loaded.commit]))) > 1:
-        raise InputError(f"The machines have different copies of {settings.model}. Give them all the same one.")
-    distributed.broadcast(lambda: rehearse_saving(model, dataset, run.path))
-    peft_model = _prepare_model(model, settings, distributed.device)
-    strategy.place_model(model, settings, run, distributed, progress)
+    prepared = prepare_model(run, dataset, settings, checkpoint, parent, distributed, progress)
+    model = prepared.model
 
     lineage = start_lineage(run, dataset, settings, resumed_run, parent) if distributed.is_main else Lineage()
     seen = distributed.broadcast(lambda: _find_seen_validation_rows(lineage, dataset, progress))
@@ -188,7 +179,7 @@ def _train_run(
         dataset=dataset.name,
         dataset_version=dataset.version,
         settings=settings,
-        model_commit=loaded.commit,
+        model_commit=prepared.commit,
         parameters=sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad),
         device=distributed.describe(),
         lineage=lineage.names,
@@ -222,27 +213,7 @@ def _train_run(
     if distributed.is_main:
         renew_lock()
         upload_logs(run)
-        _save_final_model(run, trainer.record, lineage, dataset, model, peft_model)
-
-
-def _prepare_model(model: PreTrainedModel, settings: TrainSettings, device: torch.device) -> Any:
-    """Add LoRA and activation checkpointing if they are asked for, in place.
-
-    Returns peft's wrapper around the model, which can save the adapters, or None without LoRA.
-    """
-    peft_model = None
-    if settings.lora:
-        lora.check_installed(settings.lora)
-        if settings.lora.nf4:
-            lora.quantize_to_nf4(model, device, model.dtype)
-        peft_model = lora.add_adapters(model, settings.lora, settings.seed)
-    if settings.activation_checkpointing:
-        if not model.supports_gradient_checkpointing:
-            raise InputError(
-                "This model doesn't support activation checkpointing. Remove `train.activation_checkpointing`."
-            )
-        model.gradient_checkpointing_enable({"use_reentrant": False})
-    return peft_model
+        _save_final_model(run, trainer.record, lineage, dataset, model, prepared.peft_model)
 
 
 def _find_seen_validation_rows(lineage: Lineage, dataset: Dataset, progress: Progress) -> SeenRows:

@@ -7,7 +7,7 @@ rank's file. The optimizer's tensors have keys such as `3.exp_avg`, where 3 is t
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -63,6 +63,26 @@ def write_tensors(
     return paths
 
 
+def unfreeze_trained_weights(model: torch.nn.Module, shapes: Shapes) -> None:
+    """Unfreeze the weights that the checkpoint's run has been training. Call this before making the optimizer.
+
+    An earlier release also saved weights that are now frozen, such as a vision tower. One that has no optimizer state
+    never got a gradient, so it still has its starting value and stays frozen.
+    """
+    saved_weights = [weight for name, weight in model.named_parameters() if name in shapes[WEIGHTS]]
+    if len(saved_weights) < len(shapes[WEIGHTS]):
+        return  # `restore` refuses a checkpoint of another model.
+    indices_with_state = {int(key.partition(".")[0]) for key in shapes[OPTIMIZER]}
+    for index, weight in enumerate(_order_as_adamw(saved_weights)):
+        if index in indices_with_state:
+            weight.requires_grad_()
+
+
+def _order_as_adamw(weights: Iterable[Tensor]) -> list[Tensor]:
+    """Put a model's weights in the order of their indices in AdamW's state: the matrices, and then the vectors."""
+    return sorted(weights, key=lambda weight: weight.ndim <= 1)
+
+
 @torch.no_grad()
 def restore(
     checkpoint: Checkpoint, model: torch.nn.Module, optimizer: torch.optim.Optimizer, distributed: Distributed
@@ -72,18 +92,22 @@ def restore(
     With FSDP each rank reads its own rows. With DDP the main process reads each tensor and sends it to the others,
     so their machines need no access to the checkpoint.
     """
-    shapes = distributed.broadcast(lambda: _read_shapes(checkpoint))
+    shapes = distributed.broadcast(lambda: read_shapes(checkpoint))
     weights = get_trainable_parameters(model)
-    if shapes[WEIGHTS] != _list_shapes(weights):
+    saved_weights = {name: weight for name, weight in model.named_parameters() if name in shapes[WEIGHTS]}
+    if shapes[WEIGHTS] != _list_shapes(saved_weights) or not weights.keys() <= saved_weights.keys():
         raise InputError(f"{checkpoint.location}: the checkpoint is of another model. Use the recipe that made it.")
 
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    index_by_id = {id(parameter): index for index, parameter in enumerate(parameters)}
+    saved_parameters = parameters if len(saved_weights) == len(weights) else _order_as_adamw(saved_weights.values())
     state_by_index: dict[int, dict[str, Tensor]] = {}
     optimizer_tensors = {}
     for key, shape in shapes[OPTIMIZER].items():
-        index, _, name = key.partition(".")
-        tensor = torch.empty_like(parameters[int(index)]) if shape else torch.empty((), device=distributed.device)
-        optimizer_tensors[key] = state_by_index.setdefault(int(index), {})[name] = tensor
+        saved_index, _, name = key.partition(".")
+        parameter = saved_parameters[int(saved_index)]
+        tensor = torch.empty_like(parameter) if shape else torch.empty((), device=distributed.device)
+        optimizer_tensors[key] = state_by_index.setdefault(index_by_id[id(parameter)], {})[name] = tensor
 
     def read_all() -> None:
         _ShardReader(checkpoint, WEIGHTS, distributed).fill(weights)
@@ -142,7 +166,8 @@ def _list_shapes(tensors: Mapping[str, Tensor]) -> dict[str, list[int]]:
     return {key: list(tensor.shape) for key, tensor in tensors.items()}
 
 
-def _read_shapes(checkpoint: Checkpoint) -> Shapes:
+def read_shapes(checkpoint: Checkpoint) -> Shapes:
+    """Return the whole shapes of a verified checkpoint's tensors, without loading them."""
     if checkpoint.shard_count > 1:
         return dict(json.loads(checkpoint.fetch(SHAPES_FILE).read_bytes()))
     shapes: Shapes = {}

@@ -91,7 +91,7 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
             model = load_pretrained(_model_source(settings, torch.bfloat16)).model
         _check_context(model, context)
         if settings.lora:
-            lora.check_targets(model, settings.lora)
+            lora.check_targets(model, settings.lora, may_resume=True)
 
 
 def load_final_model(run: Run) -> PreTrainedModel:

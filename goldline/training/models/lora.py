@@ -1,6 +1,7 @@
 """Add LoRA adapters with peft and merge them back, optionally on a base model quantized to four bits (QLoRA)."""
 
 import re
+from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
 
@@ -19,6 +20,7 @@ _UNCALLED_LAYERS = {
     "AltUp$": ("correction_coefs", "prediction_coefs"),
 }
 """Layers whose weights a parent uses directly, as Mamba's kernels do, by a pattern for the parent's class."""
+_KEPT_LAYERS = "_kept_adapted_layers"
 
 
 def check_installed(settings: LoraSettings) -> None:
@@ -29,9 +31,20 @@ def check_installed(settings: LoraSettings) -> None:
         raise ModelError("`train.lora.nf4` needs bitsandbytes. Install it, or Goldline with its `qlora` extra.")
 
 
-def check_targets(model: PreTrainedModel, settings: LoraSettings) -> None:
-    """Raise if one of `settings.targets` matches no layer of the model that can have an adapter."""
-    excluded = _find_excluded_modules(model)
+def keep_adapted_layers(model: PreTrainedModel, weight_names: Iterable[str]) -> None:
+    """Let the layers whose adapters are among these weights get adapters again, even if they are now left out.
+
+    A checkpoint of an earlier release may have such adapters. They are added frozen, since some never get a gradient.
+    """
+    vars(model)[_KEPT_LAYERS] = {name.partition(".lora_")[0] for name in weight_names if ".lora_" in name}
+
+
+def check_targets(model: PreTrainedModel, settings: LoraSettings, may_resume: bool = False) -> None:
+    """Raise if one of `settings.targets` matches no layer of the model that can have an adapter.
+
+    With `may_resume`, a layer need only exist, because the run's checkpoint may have an adapter on it.
+    """
+    excluded = set() if may_resume else _find_excluded_modules(model)
     for target in settings.targets or ():
         matches = {name for name, _ in model.named_modules() if f".{name}".endswith(f".{target}")}
         if matches - excluded:
@@ -62,13 +75,17 @@ def add_adapters(model: PreTrainedModel, settings: LoraSettings, seed: int) -> A
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
         task_type="CAUSAL_LM",
     )
+    frozen_layers = _find_unsuitable_modules(model) - _find_excluded_modules(model)
     try:
-        return peft.get_peft_model(model, config)
+        peft_model = peft.get_peft_model(model, config)
     except ValueError as error:
         cause = " ".join(str(error).split())[:300]
         raise ModelError(
             f"peft can't add adapters to this model: {cause}\nName other layers in `train.lora.targets`."
         ) from error
+    for name in frozen_layers:
+        model.get_submodule(name).requires_grad_(False)
+    return peft_model
 
 
 def warn_if_little_is_quantized(model: PreTrainedModel, progress: Progress) -> None:
@@ -127,6 +144,7 @@ def merge_adapters(base: PreTrainedModel, trained: PreTrainedModel, settings: Lo
 
     `base` is a freshly loaded copy of the starting model, and is changed in place.
     """
+    keep_adapted_layers(base, dict(trained.named_parameters()))
     if settings.nf4:
         # The adapters were trained on top of the quantized weights, so the base gets the same rounding.
         round_to_nf4(base, trained.dtype)
@@ -149,6 +167,11 @@ def find_linear_layers(model: PreTrainedModel) -> dict[str, torch.nn.Linear]:
 
 
 def _find_excluded_modules(model: PreTrainedModel) -> set[str]:
+    """Return the names of the modules that get no adapter, and are not quantized."""
+    return _find_unsuitable_modules(model).difference(vars(model).get(_KEPT_LAYERS, ()))
+
+
+def _find_unsuitable_modules(model: PreTrainedModel) -> set[str]:
     """Return the names of the modules that a forward pass on text doesn't call as plain layers."""
     excluded = set(find_other_modalities(model))
     for name, module in model.named_modules():

@@ -14,8 +14,9 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -72,13 +73,19 @@ class ShardedLoss(nn.Module):
 
 
 def shard(model: nn.Module, distributed: Distributed) -> None:
-    """Shard a model in place. It moves to the device one block at a time, so the whole of it is never there.
+    """Shard a model in place, ready to run. Every rank must call this, with the same weights."""
+    keep_own_shards(model, distributed)
+    initialize(model)
 
-    Every rank must pass the same weights. Each shard keeps its dtype, and is cast to bfloat16 when it is gathered if
-    the device supports that. Gradients are always summed in float32.
+
+def keep_own_shards(model: nn.Module, distributed: Distributed) -> None:
+    """Replace each weight with this rank's shard of it. This needs no other rank, and `initialize` must follow.
+
+    The model moves to the device one block at a time, so the whole of it is never there. Each shard keeps its dtype,
+    and is cast to bfloat16 when it is gathered if the device supports that. Gradients are always summed in float32.
     """
     root = ShardingRoot(model, distributed)
-    mesh = init_device_mesh(distributed.device.type, (distributed.size,))
+    mesh = DeviceMesh.from_group(cast(dist.ProcessGroup, dist.group.WORLD), distributed.device.type)
     # The inputs include advantages and log-probabilities, which must stay float32.
     policy = MixedPrecisionPolicy(root.compute_dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
     for weight in model.parameters():
@@ -89,9 +96,14 @@ def shard(model: nn.Module, distributed: Distributed) -> None:
     vars(model)[_ROOT_ATTRIBUTE] = root
     for module in {model, getattr(model, "base_model", model)}:
         module.register_forward_pre_hook(root.gather_own_weights, prepend=True)
-    with torch.no_grad():
+
+
+@torch.no_grad()
+def initialize(model: nn.Module) -> None:
+    """Let FSDP set up a model after `keep_own_shards`. Every rank must call this. Any other model is left as it is."""
+    if root := find_root(model):
         root(lambda: None)  # FSDP takes the first of its modules that is called for the root.
-    reshard(model)
+        reshard(model)
 
 
 def find_root(model: nn.Module) -> ShardingRoot | None:

@@ -1,5 +1,7 @@
 """Choose between DDP, in which every rank has the whole model, and FSDP, in which each has a shard of it."""
 
+from dataclasses import dataclass
+
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
@@ -15,6 +17,25 @@ MAX_REPLICATED_SHARE = 0.5
 _BYTES_PER_TRAINED_WEIGHT = 16
 """A float32 weight, its gradient, and AdamW's two moments."""
 _BYTES_PER_REFERENCE_WEIGHT = 4
+
+
+@dataclass(frozen=True)
+class Machines:
+    """What the choice depends on, and is the same on every rank."""
+
+    memory_bytes: float
+    """The memory of the smallest GPU."""
+    share_store: bool
+    """Whether every rank can write to the run's folder."""
+
+
+def survey_machines(run: Run, distributed: Distributed) -> Machines:
+    """Ask every rank about its device and its access to the run, which must be locked. Every rank must call this."""
+    distributed.barrier()  # The main process has then made the lock's file.
+    return Machines(
+        min(distributed.all_gather([_get_memory_bytes(distributed.device)])),
+        all(distributed.all_gather([run.location.remote or (run.path / LOCK_FILE).exists()])),
+    )
 
 
 def check_settings(settings: TrainSettings) -> None:
@@ -46,11 +67,14 @@ def is_too_large_to_replicate(model: torch.nn.Module, settings: TrainSettings, m
 
 
 def place_model(
-    model: torch.nn.Module, settings: TrainSettings, run: Run, distributed: Distributed, progress: Progress
+    model: torch.nn.Module, settings: TrainSettings, machines: Machines, distributed: Distributed, progress: Progress
 ) -> None:
-    """Move the model to this rank's device, whole or sharded as `train.distributed` says. The run must be locked."""
-    if distributed.size > 1 and _should_shard(model, settings, run, distributed, progress):
-        sharding.shard(model, distributed)
+    """Move the model to this rank's device, whole or sharded as `train.distributed` says.
+
+    This needs no other rank. `sharding.initialize` must follow.
+    """
+    if distributed.size > 1 and _should_shard(model, settings, machines, progress):
+        sharding.keep_own_shards(model, distributed)
     else:
         torch.nn.Module.to(model, distributed.device)
     if distributed.size > 1:
@@ -69,20 +93,16 @@ def wrap_loss(loss_module: torch.nn.Module, model: torch.nn.Module, distributed:
     return loss_module
 
 
-def _should_shard(
-    model: torch.nn.Module, settings: TrainSettings, run: Run, distributed: Distributed, progress: Progress
-) -> bool:
+def _should_shard(model: torch.nn.Module, settings: TrainSettings, machines: Machines, progress: Progress) -> bool:
     if settings.distributed == "ddp":
         return False
-    if settings.distributed == "auto":
-        memory_bytes = min(distributed.all_gather([_get_memory_bytes(distributed.device)]))
-        if not is_too_large_to_replicate(model, settings, memory_bytes):
-            return False
+    if settings.distributed == "auto" and not is_too_large_to_replicate(model, settings, machines.memory_bytes):
+        return False
 
     obstacle = find_obstacle(settings)
     if any(weight.ndim == 0 for weight in model.parameters()):
         obstacle = "this model has a scalar weight, which can't be sharded"
-    if not all(distributed.all_gather([run.location.remote or (run.path / LOCK_FILE).exists()])):
+    if not machines.share_store:
         obstacle = "sharded checkpoints need a store in a bucket, or on a disk that all the machines share"
     if obstacle and settings.distributed == "fsdp":
         raise _cannot_shard_error(obstacle)
