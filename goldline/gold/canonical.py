@@ -23,6 +23,20 @@ _JOIN_WORDS = {"join", "natural", "left", "right", "full", "inner", "outer", "cr
 _NOT_AN_ALIAS = _CLAUSES | _SET_OPERATORS | _JOIN_WORDS | {"and", "or", "offset"}
 _BEFORE_A_NEGATIVE_NUMBER = [[operator, "-"] for operator in ("=", "!=", "<", ">", "<=", ">=", "between", "(", ",")]
 _LITERAL = "?"
+_TYPE_SYNONYMS = {
+    # Types that differ only in their width count as one, because either cast gives the other's answer away.
+    "integer": ("int", "int2", "int4", "int8", "smallint", "bigint"),
+    "real": ("float", "float4", "float8", "double", "double precision"),
+    "numeric": ("decimal", "dec"),
+    "text": ("varchar", "character varying", "char varying"),
+    "char": ("character",),
+    "boolean": ("bool",),
+    "time": ("time without time zone",),
+    "timetz": ("time with time zone",),
+    "timestamp": ("timestamp without time zone",),
+    "timestamptz": ("timestamp with time zone",),
+}
+_TYPE_NAMES = {synonym: name for name, synonyms in _TYPE_SYNONYMS.items() for synonym in synonyms}
 
 
 def list_question_keys(question: str | None, database: str | None, golds: Iterable[str | None]) -> list[LeakKey]:
@@ -42,6 +56,7 @@ def canonicalize_sql(sql: str) -> str:
     tokens = tokenize_sql(normalize_sql(standardize_spellings(sql) if has_postgres_spelling(sql) else sql))
     places = _locate_tokens(tokens)
     texts = [token.text for token in tokens]
+    _standardize_types(tokens, texts)
     _remove_table_aliases(tokens, places, texts)
     _replace_qualifiers(tokens, places, texts)
     _inline_column_aliases(tokens, places, texts)
@@ -95,6 +110,20 @@ def _locate_tokens(tokens: Sequence[Token]) -> list[_Place]:
             open_places[-1] = _Place(scope, token.text)
         places.append(open_places[-1])
     return places
+
+
+def _standardize_types(tokens: Sequence[Token], texts: list[str]) -> None:
+    """In `texts`, give the type of each CAST one name. Any length or precision follows it."""
+    callers: dict[int, str] = {}  # By depth, the word before the parenthesis that is open there.
+    for index, token in enumerate(tokens):
+        if token.text == "(":
+            callers[token.depth + 1] = tokens[index - 1].text
+        elif token.text == "as" and callers.get(token.depth) == "cast":
+            stop = next((i for i in range(index, len(tokens)) if tokens[i].depth < token.depth), len(tokens))
+            words = [i for i in range(index + 1, stop) if tokens[i].kind == "word"]
+            if name := _TYPE_NAMES.get(" ".join(tokens[i].text for i in words)):
+                for word in words:
+                    texts[word] = name if word == words[0] else ""
 
 
 def _remove_table_aliases(tokens: Sequence[Token], places: Sequence[_Place], texts: list[str]) -> None:

@@ -20,7 +20,7 @@ from goldline.lineage.rules import Row, Rules, get_rules
 from goldline.schemas.manifest import StoredFile
 from goldline.store.dataset import Dataset
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 """Raise this when a row's fingerprints change, so that stored ones are made again instead of matching nothing."""
 
 

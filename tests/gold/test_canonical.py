@@ -43,8 +43,17 @@ SAME = [
         "SELECT DISTINCT ON (a) max(b) FROM s.t WHERE s.t.c IS DISTINCT FROM d GROUP BY a ORDER BY a, max(b)",
         "SELECT DISTINCT ON (x.a) max(b) AS m FROM s.t x WHERE x.c IS DISTINCT FROM x.d GROUP BY a ORDER BY a, m",
     ],
+    [f"SELECT {value} FROM t" for value in ("a::int", "a::INTEGER", "CAST(a AS int4)", "CAST(t.a AS BIGINT) AS n")],
+    [f"SELECT {value} FROM t" for value in ("a::float8 / 2", "a::double precision / 2", "CAST(a AS REAL) / 2")],
+    [
+        f"SELECT a::{name}(9, 2)::{text}(5) FROM t"
+        for name, text in (("decimal", "varchar"), ("numeric", "char varying"))
+    ],
+    [f"SELECT a::{name} FROM t" for name in ("timestamptz(3)", "timestamp(3) with time zone")],
 ]
 DIFFERENT = [
+    [f"SELECT a::{name} FROM t" for name in ("timestamp", "timestamp with time zone", "numeric", "numeric(9, 2)")],
+    [f"SELECT CAST((SELECT int FROM (SELECT a AS {name} FROM t)) AS int) FROM u" for name in ("int", "bigint")],
     [f"SELECT {value} FROM t" for value in ("(a / b)::float", "a / b::float", "a::float / b", "$$A$$", "$$a$$")],
     [f"SELECT a FROM {table}" for table in ("sales.t", "stock.t", "t", "t OFFSET 1")],
     [f"SELECT a FROM t ORDER BY a FETCH FIRST 2 ROWS {ending}" for ending in ("ONLY", "WITH TIES")],

@@ -22,8 +22,8 @@ def fingerprint(kind, **row):
         ("decisions", {"state": '{"N": 1.0}'}, ['EXACT [["n", "1.0"]]', 'STATE {"members": [["n", "1"]]}']),
         (
             "sql",
-            {"question": "Who?", "database": "d", "gold_sql": "SELECT T1.a FROM t AS T1"},
-            ["EXACT who?", "WORDING who", 'GOLD ["d", "select a from t"]'],
+            {"question": "Who?", "database": "d", "gold_sql": "SELECT T1.a::int FROM t AS T1"},
+            ["EXACT who?", "WORDING who", 'GOLD ["d", "select cast ( a as integer ) from t"]'],
         ),
         (
             "traces",
@@ -33,7 +33,7 @@ def fingerprint(kind, **row):
     ],
 )
 def test_the_keys_are_those_of_this_version_of_the_rules(kind, row, keys):
-    assert fingerprints.RULES_VERSION == 1, "A new version of the rules needs new keys here, and the reverse."
+    assert fingerprints.RULES_VERSION == 2, "A new version of the rules needs new keys here, and the reverse."
     assert fingerprint(kind, **row) == {int.from_bytes(hashlib.sha256(k.encode()).digest()[:8], "little") for k in keys}
 
 

@@ -46,12 +46,15 @@ def standardize_spellings(sql: str) -> str:
     """Return a query with its casts, strings, limits and the schema `public` written in one way."""
     tokens = tokenize_sql(sql, "postgres")
     texts = [_standardize_token(token) for token in tokens]
+    cast_starts: dict[int, int] = {}  # By the index of each cast's last token, that of its first.
     for index, token in enumerate(tokens[:-1]):
         following = tokens[index + 1]
         if token.text == "::" and index:
-            start = _find_operand_start(tokens, index - 1)
+            start = cast_starts.get(index - 1, _find_operand_start(tokens, index - 1))
+            end = _find_type_end(tokens, index + 1)
             texts[start], texts[index] = f"cast ( {texts[start]}", "as"
-            texts[_find_type_end(tokens, index + 1)] += " )"
+            texts[end] += " )"
+            cast_starts[end] = start
         elif token.lower in _TYPES_BEFORE_A_STRING and following.kind == "string":
             texts[index], texts[index + 1] = f"cast ( {texts[index + 1]} as", f"{token.text} )"
         elif token.name == "public" and following.text == ".":
@@ -68,13 +71,13 @@ def _standardize_token(token: Token) -> str:
 
 
 def _find_operand_start(tokens: Sequence[Token], end: int) -> int:
-    """Return the index of the first token of the value that ends at `end`, such as `t.a`, `f(a)` or `a::text`."""
+    """Return the index of the first token of the value that ends at `end`, such as `t.a`, `f(a)` or `a[1]`."""
     start = end
     while start:
         token, previous = tokens[start], tokens[start - 1]
         if token.text in (")", "]"):
             start = next((index for index in reversed(range(start)) if tokens[index].depth <= token.depth), 0)
-        elif previous.text in (".", "::") and start > 1:
+        elif previous.text == "." and start > 1:
             start -= 2
         elif token.text == "[" or (token.text == "(" and _is_function_name(previous)):
             start -= 1
