@@ -1,6 +1,7 @@
 """The reward for a model's SQL: 1 if it gives the gold's answer, also on its test suite, and otherwise 0."""
 
 import json
+import reprlib
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from datetime import date
 from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from goldline.errors import InputError
 from goldline.gold.alternatives import list_gold_queries
@@ -24,6 +25,9 @@ from goldline.store.dataset import Dataset
 
 if TYPE_CHECKING:
     from goldline.scoring.gold_sql import GoldMaker
+
+Reply: TypeAlias = str | Sequence[Mapping[str, Any]]
+"""A model's text, or chat messages of which the last is the model's."""
 
 # A trainer scores a group of replies to one question in a row, so few golds need to be kept ready for use.
 _MAX_CACHED_GOLDS = 64
@@ -64,26 +68,27 @@ class SqlReward:
 
     def __call__(
         self,
-        completions: Sequence[str | Sequence[Mapping[str, Any]]],
+        completions: Sequence[Reply],
         database: Sequence[str],
         gold: Sequence[str | Sequence[str]],
         **_: object,
     ) -> list[float]:
-        """Reward each completion, which is a string or a list of chat messages. TRL passes the columns by name."""
+        """Reward each completion. TRL passes the columns by name."""
         return [
-            self.score(_get_reply_text(completion), database_name, gold_answer)
+            self.score(completion, database_name, gold_answer)
             for completion, database_name, gold_answer in zip(completions, database, gold, strict=True)
         ]
 
-    def score(self, reply: str, database: str, gold: str | Sequence[str]) -> float:
+    def score(self, reply: Reply, database: str, gold: str | Sequence[str]) -> float:
         """Reward one reply. `gold` is one or several gold queries, or a value of `prompt_dataset`'s column `gold`."""
+        text = _get_reply_text(reply)
         if not isinstance(gold, str):
             gold = json.dumps(list(gold))
         with self._lock:
             found = self._get_database(database)
             expected = self._get_gold(gold, found)
             try:
-                return self._sandboxes.get_judge(found).reward(extract_sql(reply, found.dialect), expected)
+                return self._sandboxes.get_judge(found).reward(extract_sql(text, found.dialect), expected)
             except QueryError:
                 return 0.0
 
@@ -125,7 +130,14 @@ class SqlReward:
         return GoldMaker(self._sandboxes)
 
 
-def _get_reply_text(completion: str | Sequence[Mapping[str, Any]]) -> str:
-    if isinstance(completion, str):
-        return completion
-    return completion[-1].get("content") or ""
+def _get_reply_text(reply: object) -> str:
+    """Return a reply's text. Anything else is the caller's mistake, which a reward of 0 would hide."""
+    match reply:
+        case str():
+            return reply
+        case [*_, Mapping() as message] if isinstance(content := message.get("content") or "", str):
+            return content  # A message that only calls a tool has none.
+    raise InputError(
+        f"A reply must be text, or a list of chat messages whose last `content` is text, but got {reprlib.repr(reply)}."
+        '\nDecode any tokens or bytes, and pass "" for a missing reply.'
+    )

@@ -89,6 +89,15 @@ def test_gold_sql_that_fails_is_an_error_and_not_a_reward_of_zero(shop):
         goldline.SqlReward(shop.databases).score(FOUR, "shop", "SELECT nothing_here FROM orders")
 
 
+def test_a_reply_is_text_or_chat_messages_and_anything_else_is_explained(shop):
+    reward = goldline.SqlReward(shop.databases, test_suite=False)
+    messages = [{"role": "assistant", "content": None}, {"role": "assistant", "content": FOUR}]
+    assert [reward.score(reply, "shop", FOUR) for reply in (messages, messages[:1], "")] == [1, 0, 0]
+    for reply in (None, FOUR.encode(), float("nan"), [], [4, 7], [FOUR], [{"content": [{"text": FOUR}]}]):
+        with pytest.raises(goldline.InputError, match="A reply must be text"):
+            reward.score(reply, "shop", FOUR)
+
+
 def test_the_verl_export_rewards_its_own_gold_without_the_dataset(dataset, tmp_path):
     export(dataset, "verl", tmp_path / "out")
     dataset.folder.rename(tmp_path / "away")
