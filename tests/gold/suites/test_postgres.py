@@ -225,6 +225,18 @@ def test_a_lost_connection_changes_no_suite(shop, postgres, monkeypatch):
     assert len(set(calls)) == 2
 
 
+def test_a_stall_of_the_server_changes_no_suite(shop, monkeypatch):
+    expected, stalls = shop.get_suite(OVER_30), [Failure("57014", "canceling statement due to statement timeout", -1)]
+
+    def send_with_a_stall(connection, commands, *arguments):
+        if stalls and commands and isinstance(commands[0], Execute):
+            return [stalls.pop()] * len(commands)
+        return send(connection, commands, *arguments)
+
+    monkeypatch.setattr(workbench, "send", send_with_a_stall)
+    assert (SuiteGenerator(shop.sandbox).generate(OVER_30).to_json(), stalls) == (expected.to_json(), [])
+
+
 def test_a_server_that_is_gone_gives_no_verdict(shop, postgres, monkeypatch):
     suite = shop.get_suite(OVER_30)
     monkeypatch.setattr(connection, "RETRY_DELAYS", ())

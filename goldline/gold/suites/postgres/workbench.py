@@ -57,6 +57,8 @@ class PostgresWorkbench(Workbench):
         """The loaded tables, as parameters."""
         self._answers: dict[_Run, list[Row] | None] = {}
         self._checked_cells: dict[tuple[str, Row], bool] = {}
+        self._late: set[str] = set()
+        """The queries that have timed out. Each gets a second try, because the server may have stalled."""
         self._endless: set[str] = set()
 
     def close(self) -> None:
@@ -108,7 +110,7 @@ class PostgresWorkbench(Workbench):
 
     def _fetch(self, runs: Sequence[_Run]) -> list[list[Row] | None]:
         """Return the answer of each run, and ask the server only for those that are not known."""
-        if pending := [run for run in dict.fromkeys(runs) if run not in self._answers and run.sql not in self._endless]:
+        while pending := [r for r in dict.fromkeys(runs) if r not in self._answers and r.sql not in self._endless]:
             self._sandbox.with_connection(partial(self._execute, pending))
         return list(map(self._answers.get, runs))
 
@@ -152,14 +154,19 @@ class PostgresWorkbench(Workbench):
     def _execute(self, runs: Sequence[_Run], connection: Connection) -> None:
         """Send runs to the server, and record their answers."""
         failures = self._prepare(connection, {run.sql: self._queries[run.sql] for run in runs})
+        self._answers |= {run: None for run in runs if run.sql in failures}
         runs = [run for run in runs if run.sql not in failures]
         commands = [Execute(self._names[run.sql], run.parameters) for run in runs]
+        late = set()
         for run, outcome in zip(runs, send(connection, commands, _SECONDS_PER_QUERY), strict=True):
-            self._answers[run] = None
-            if isinstance(outcome, Failure):
-                self._endless.update([run.sql] if outcome.is_timeout else [])
-            elif outcome.ntuples < MAX_ANSWER_ROWS:
+            if isinstance(outcome, Failure) and outcome.is_timeout:
+                late.add(run.sql)
+            elif isinstance(outcome, Failure) or outcome.ntuples >= MAX_ANSWER_ROWS:
+                self._answers[run] = None
+            else:
                 self._answers[run] = list(self._sandbox.convert(outcome, outcome.nfields)[1])
+        self._endless |= late & self._late
+        self._late |= late
 
 
 def _encode(tables: Tables) -> dict[str, bytes]:
