@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -107,8 +106,6 @@ def audit(
             from goldline.commands.audit_options import make_options
             from goldline.gold.engines.database import parse_places
             from goldline.sources.rewrite import rewrite
-
-            import_module("goldline.schemas.rows.sql")  # Reading the questions imports pandera.
 
         limits = Limits(max_steps, max_rows, max_bytes)
         read_options = ReadOptions(encoding, sheet, quoted, records_key)

@@ -21,30 +21,24 @@ from goldline.engine.pool import ProcessPool
 from goldline.errors import InputError, format_count
 from goldline.files import sha256_of
 from goldline.gold.alternatives import read_other_golds
-from goldline.gold.answers import Answer
 from goldline.gold.audit import build_findings_table
 from goldline.gold.databases import list_database_files
 from goldline.gold.engines.database import Database, Place, list_available_names, locate_databases, parse_places
 from goldline.gold.engines.postgres.address import ServerDatabase
 from goldline.gold.engines.postgres.snapshots import Snapshots
 from goldline.gold.sandbox import Limits
-from goldline.gold.verdicts import EXCUSABLE_CHECKS, assign_verdicts
+from goldline.gold.verdicts import assign_verdicts
 from goldline.kinds.fields import normalize_name
 from goldline.kinds.sql.advice import advise_on_names
 from goldline.kinds.sql.corrections import Correction
 from goldline.kinds.sql.golds import audit_golds
-from goldline.kinds.sql.predictions import read_systems
 from goldline.kinds.sql.questions import FIELDS, SCRIPT_FIELD, choose_fields, list_script_databases, read_question_file
 from goldline.progress import LoggingProgress, Progress
 from goldline.schemas.findings import DEFAULT_DROP, NOT_APPLICABLE, Finding, Verdict
 from goldline.schemas.manifest import fingerprint
-from goldline.scoring.batches import AnsweredQuestion, map_questions
-from goldline.scoring.disagreement import MIN_VOTES, find_disagreement
-from goldline.scoring.marking import can_judge_by_suite
 from goldline.scoring.predictions import System
 from goldline.sources.readers.options import ReadOptions
 from goldline.sources.replacing import Replacement
-from goldline.sources.tables import write_table_source
 from goldline.tasks.validate.rows import list_row_ids
 
 _QUESTION_COLUMNS = [
@@ -160,9 +154,11 @@ def run_audit(
     table = marks.with_columns(table, row_id=strings(list_row_ids(table, choose_fields(places))))
     path = Path(questions).expanduser() if isinstance(questions, str | os.PathLike) else None
     table = correct_questions(table, path, corrections, progress)
-    systems = [] if predictions is None else read_systems(predictions, table, progress, places)
-    if 0 < len(systems) < MIN_VOTES:
-        progress.warn("One system can't outvote a gold, so its predictions change nothing. Give those of several.")
+    systems = []
+    if predictions is not None:
+        from goldline.commands.audit_predictions import read_voters
+
+        systems = read_voters(predictions, table, places, progress)
     with open_databases(table, places, options) as databases:
         tables = audit_table(table, databases, places, options, progress, systems, started_pool=started_pool)
     positions = tables.questions["position"].take(tables.findings["row"])
@@ -183,6 +179,9 @@ def read_questions(questions: object, places: Sequence[Place], options: AuditOpt
                 "database among those that --databases gives."
             )
         return read_question_file(path, options.columns, (), options.read_options, progress.warn, fields)
+
+    from goldline.sources.tables import write_table_source
+
     with tempfile.TemporaryDirectory(prefix="goldline-") as folder:
         path = write_table_source(questions, Path(folder))
         try:
@@ -258,7 +257,9 @@ def audit_table(
         is_dropped = pc.fill_null(pc.equal(questions["decision"], "drop"), False)
         questions = marks.with_columns(questions, answer=pc.if_else(is_dropped, None, questions["answer"]))
     if keep_with_suite:
-        excused = _find_excused(AuditTables(questions, findings, databases), options, progress)
+        from goldline.commands.audit_predictions import find_excused
+
+        excused = find_excused(AuditTables(questions, findings, databases), options, progress)
         questions = marks.with_columns(questions, excused=excused)
 
     def judge(findings: pa.Table, drop: Collection[str]) -> AuditTables:
@@ -267,11 +268,11 @@ def audit_table(
         return AuditTables(marks.with_columns(questions, **columns), judged.findings, databases)
 
     if voters:
+        from goldline.commands.audit_predictions import find_outvoted
+
         # Systems can only be said to contradict a gold that has one definite answer, whatever the user drops.
-        answered = list_answered(judge(findings, DEFAULT_DROP), voters)
-        outvoted = map_questions(find_disagreement, answered, databases, limits, cache_folder, workers, progress)
-        added = build_findings_table((row, finding) for row, finding in outvoted.items() if finding)
-        findings = pa.concat_tables([findings, added])
+        outvoted = find_outvoted(judge(findings, DEFAULT_DROP), voters, options, progress)
+        findings = pa.concat_tables([findings, outvoted])
     return judge(findings, options.drop)
 
 
@@ -284,47 +285,6 @@ def _withdraw_no_rows(findings: pa.Table, progress: Progress) -> pa.Table:
             "runs, and only a test suite can judge a prediction."
         )
     return others
-
-
-def _find_excused(audited: AuditTables, options: AuditOptions, progress: Progress) -> pa.Array:
-    """Return whether each question has a tied, empty or zero gold that would be dropped, but that its suite judges."""
-    # Only `score` needs this, and it would slow down the start of every audit.
-    from goldline.kinds.sql.suites import find_dropping_checks, knows_its_ties
-
-    checks = find_dropping_checks(audited.findings, options.drop)
-    candidates = [
-        AnsweredQuestion(position, row["database"], row["gold_sql"], row["answer"], problem=None, predictions=())
-        for position, row in enumerate(audited.questions.select(["database", "gold_sql", "answer"]).to_pylist())
-        if row["answer"]
-        and checks[position]
-        and checks[position].issubset(EXCUSABLE_CHECKS)
-        and knows_its_ties(Answer.from_json(row["answer"]), checks[position])
-    ]
-    limits, cache_folder, workers = options.limits, options.cache_folder, options.workers
-    excused = map_questions(can_judge_by_suite, candidates, audited.databases, limits, cache_folder, workers, progress)
-    return pa.array([excused.get(position, False) for position in range(len(audited.questions))], pa.bool_())
-
-
-def list_answered(audited: AuditTables, systems: Sequence[System]) -> list[AnsweredQuestion]:
-    """Pair each question that has a database and a gold with the systems' predictions for it."""
-    rows = audited.questions.select(["database", "gold_sql", "answer", "other_golds", "reason", "detail"]).to_pylist()
-    return [
-        AnsweredQuestion(
-            position,
-            row["database"],
-            row["gold_sql"],
-            row["answer"],
-            problem=explain_drop(row["reason"], row["detail"]) if row["reason"] else None,
-            predictions=[system.predictions[position] for system in systems],
-            other_golds=row["other_golds"],
-        )
-        for position, row in enumerate(rows)
-        if row["gold_sql"] and row["database"] in audited.databases
-    ]
-
-
-def explain_drop(check: str, detail: str) -> str:
-    return f"The question fails the audit's check {check}. {detail}"
 
 
 def _database_digest(database: Path) -> str:

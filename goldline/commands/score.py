@@ -8,14 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.commands.audit import (
-    audit_table,
-    explain_drop,
-    list_answered,
-    open_databases,
-    read_questions,
-)
+from goldline.commands.audit import audit_table, open_databases, read_questions
 from goldline.commands.audit_options import AuditOptions, make_options
+from goldline.commands.audit_predictions import explain_drop, list_answered
 from goldline.engine.marks import with_columns
 from goldline.gold.engines.database import Place, parse_places
 from goldline.gold.sandbox import Limits

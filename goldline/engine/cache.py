@@ -6,6 +6,7 @@ against its digest before it is used, and a damaged one is computed again.
 """
 
 import os
+import secrets
 import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -14,7 +15,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from goldline.engine.work import CachedFile, Outputs, WorkUnit
+from goldline.engine.work import PROVISIONAL_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import full_disk_as_os_error, sha256_of, temporary_path
 from goldline.locations.cache_entries import hash_cached_file, is_intact, read_entry, write_entry
 from goldline.locations.protocol import Location
@@ -107,6 +108,8 @@ class LocalCache:
         try:
             with full_disk_as_os_error(self.root):
                 unit.run(staging)
+            if (staging / PROVISIONAL_FILE).exists():  # No other build may find these outputs, or overwrite them.
+                folder = folder.with_name(f"{folder.name}-{secrets.token_hex(6)}")
             outputs: Outputs = {
                 path.name: LocalFile(folder / path.name, hash_cached_file(path)) for path in sorted(staging.iterdir())
             }

@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from goldline.engine.cache import LocalCache
 from goldline.engine.pool import ProcessPool
-from goldline.engine.work import Outputs, WorkUnit
+from goldline.engine.work import PROVISIONAL_FILE, Outputs, WorkUnit
 from goldline.progress import SILENT, Progress
 
 MIN_BATCH_SHARE = 0.25
@@ -55,6 +55,8 @@ class Executor:
     def __init__(self, cache: LocalCache, progress: Progress = SILENT) -> None:
         self.cache = cache
         self.progress = progress
+        self.has_provisional_outputs = False
+        """Whether a unit has given outputs that the next build must compute again."""
 
     def run(self, units: Sequence[WorkUnit]) -> list[Outputs]:
         """Return the outputs of each unit, in order. Only the units that are not in the cache are run."""
@@ -67,6 +69,7 @@ class Executor:
                 for batch_outputs in self.run_batches(batches):
                     fresh += batch_outputs
                     advance(len(batch_outputs))
+        self.has_provisional_outputs |= any(PROVISIONAL_FILE in outputs for outputs in fresh)
         remaining = iter(fresh)
         results = [next(remaining) if outputs is None else outputs for outputs in cached]
         self.cache.prefetch(results)

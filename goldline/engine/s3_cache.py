@@ -17,7 +17,7 @@ from typing import Any
 from goldline.engine import marks
 from goldline.engine.cache import INDEX_FILE, LocalCache
 from goldline.engine.shards import read_table, write_table
-from goldline.engine.work import SUMMARY_FILE, CachedFile, Outputs, WorkUnit
+from goldline.engine.work import PROVISIONAL_FILE, SUMMARY_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import temporary_path
 from goldline.locations.bucket import MAX_COPY_BYTES, Bucket, map_in_threads
 from goldline.locations.cache_entries import decode_entry, encode_entry
@@ -145,8 +145,9 @@ class S3Cache(LocalCache):
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         outputs = {path.name: file for path, file in zip(paths, files, strict=True)}
-        index = {name: file.to_index_entry() for name, file in outputs.items()}
-        (self.location / key / INDEX_FILE).write(encode_entry(key, index))
+        if PROVISIONAL_FILE not in outputs:
+            index = {name: file.to_index_entry() for name, file in outputs.items()}
+            (self.location / key / INDEX_FILE).write(encode_entry(key, index))
         return dict(outputs)
 
     def prepare_for_workers(self, units: Sequence[WorkUnit]) -> list[WorkUnit]:

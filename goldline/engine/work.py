@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
 SUMMARY_FILE = "summary.json"
+PROVISIONAL_FILE = "provisional"
+"""A unit writes this empty file if another try may give other outputs. They then serve only the current build."""
 
 
 class CachedFile(Protocol):

@@ -46,7 +46,7 @@ class AuditTables:
     """The results of auditing a table of questions."""
 
     answers: pa.Table
-    """One row for each question, with the `answer`, `parsed` and `difficulty` of its `Examination`."""
+    """One row for each question, with all the fields of its `Examination` but the findings."""
     findings: pa.Table
     """One row for each finding. Its `row` column is the index of the question."""
 
@@ -194,13 +194,8 @@ def run_audit_job(job: AuditJob) -> dict[str, Examination]:
     if job.file:
         job.file.check_unchanged()
     if job.cache:
-        job.cache.put({sql: result for sql, result in examined.items() if job.file or not _may_be_due_to_load(result)})
+        job.cache.put({sql: result for sql, result in examined.items() if not result.may_be_due_to_load})
     return cached | examined
-
-
-def _may_be_due_to_load(examination: Examination) -> bool:
-    """Return whether a limit was reached. On a server that is a limit on time, which a quieter day may not reach."""
-    return any(finding.check in ("timeout", "not-checked") for finding in examination.findings)
 
 
 def _add_record_findings(
@@ -232,6 +227,7 @@ def _build_answers_table(results: Sequence[Examination]) -> pa.Table:
             "answer": pa.array([result.answer for result in results], pa.string()),
             "parsed": pa.array([result.parsed for result in results], pa.bool_()),
             "difficulty": pa.array([result.difficulty for result in results], pa.string()),
+            "may_be_due_to_load": pa.array([result.may_be_due_to_load for result in results], pa.bool_()),
         }
     )
 

@@ -40,6 +40,8 @@ class Examination:
     parsed: bool | None = None
     """Whether the checks that need a syntax tree could run, or None if the query failed."""
     difficulty: str | None = None
+    may_be_due_to_load: bool = False
+    """Whether the query or a check reached a server's time limit, which it may not reach on a quieter day."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -61,12 +63,14 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     no finding: it is raised.
     """
     dialect = database.sandbox.dialect
+    is_timed = dialect == "postgres"  # SQLite counts steps instead.
     try:
         gold = GoldQuery(sql, database.sandbox.run(sql), database)
     except QueryError as error:
         script = format_script(("The gold", sql), dialect=dialect) if _is_safe_to_paste(sql, error, dialect) else ""
         finding = _make_finding(error.check, Proof(error.detail, script))
-        return Examination((finding,), difficulty=difficulty_label(sql, dialect))
+        is_late = is_timed and error.check == "timeout"
+        return Examination((finding,), difficulty=difficulty_label(sql, dialect), may_be_due_to_load=is_late)
 
     unfinished = []
     if gold.probes_over_budget:
@@ -89,7 +93,9 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     parsed = gold.tree is not None and not gold.misparsed
     is_tied = any(finding.check == "tie-at-limit" for finding in gold.findings)
     answer = mark_constant(mark_other_choices(gold) if is_tied else gold.answer, sql, database.sandbox)
-    return Examination(tuple(gold.findings), answer.to_json(), parsed, difficulty)
+    return Examination(
+        tuple(gold.findings), answer.to_json(), parsed, difficulty, is_timed and gold.probes_timed_out > 0
+    )
 
 
 def _is_safe_to_paste(sql: str, error: QueryError, dialect: DialectName) -> bool:

@@ -46,6 +46,7 @@ from goldline.arrays import contiguous
 from goldline.engine.work import CachedFile
 from goldline.errors import InputError
 from goldline.gold.engines.database import Place
+from goldline.kinds.checked import Checked as Checked
 from goldline.kinds.fields import Field
 from goldline.kinds.guessing import Fit, Guess, Sample
 from goldline.kinds.settings import MatchSettings
@@ -54,7 +55,6 @@ from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import EXAMPLES, Json
 from goldline.schemas.recipe import Section
 from goldline.schemas.recipe_locations import RecipeLocations
-from goldline.schemas.tables import ROW_FINDINGS
 
 if TYPE_CHECKING:
     from pandera.pyarrow import DataFrameSchema
@@ -83,19 +83,6 @@ class Attachment:
 
 AttachedFiles: TypeAlias = Mapping[tuple[str, str], CachedFile]
 """The dataset's copies of its attachments, by role and label."""
-
-
-@dataclass(frozen=True)
-class Checked:
-    """The result of `inspect` or `judge`: the rows, with the bad ones marked as dropped, and any audit findings."""
-
-    rows: pa.Table
-    findings: pa.Table = field(default_factory=ROW_FINDINGS.empty_table)
-    """A table with the columns of `goldline.schemas.tables.ROW_FINDINGS`."""
-    warnings: Mapping[str, int] = field(default_factory=dict)
-    """From `inspect`: what the build should warn about, and for how many rows. A warning follows the file's name."""
-    is_sample: bool = False
-    """For `judge`: whether these are only some of the dataset's rows, as in `goldline build --sample`."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +124,8 @@ class Encoded:
     """A list of token ids for each row. It is empty for a row that needs none."""
     engines: Mapping[str, int] = field(default_factory=dict)
     """How many rows each tokenizer library encoded, for the log. Empty if the kind always uses the same library."""
+    warnings: Sequence[str] = ()
+    """What the build should warn about. A warning that several shards give is shown once."""
 
 
 class Kind(ABC):

@@ -17,12 +17,13 @@ import pyarrow.compute as pc
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.kinds.fields import Field, read_fields
-from goldline.kinds.protocol import Kind
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 
 if TYPE_CHECKING:
     from pandera.errors import SchemaError
     from pandera.pyarrow import DataFrameSchema
+
+    from goldline.kinds.protocol import Kind
 
 MAX_VALUE_CHARACTERS = 40
 """How much of an offending value a detail quotes."""
@@ -55,10 +56,27 @@ def read_and_validate(
     The table has each record's `position`, its fields, and its `problem`, which is null if the record is valid.
     Messages call the file `name`. `columns` maps a field to its column, where the field's own names don't find it.
     """
+    return validate_records(read_all_records(path, name, fields, columns, options, warn), fields, schema)
+
+
+def read_all_records(
+    path: Path, name: str, fields: Sequence[Field], columns: Mapping[str, str] | None, options: ReadOptions, warn: Warn
+) -> pa.Table:
+    """Read a whole file's fields, with the fact columns that `validate_records` needs."""
     batches = [selected.table for selected in read_fields(path, name, fields, columns or {}, options, warn)]
-    records = pa.concat_tables(batches, promote_options="default")
-    problems = _find_record_problems(records, schema)
+    return pa.concat_tables(batches, promote_options="default")
+
+
+def validate_records(records: pa.Table, fields: Sequence[Field], schema: DataFrameSchema | None) -> pa.Table:
+    """Return each record's `position`, fields and `problem`. Without a schema, only the reader's problems count."""
+    problems = records["problem"] if schema is None else _find_record_problems(records, schema)
     return records.select(["position", *(field.name for field in fields)]).append_column("problem", problems)
+
+
+def may_fail_default_schema(records: pa.Table, fields: Sequence[Field]) -> bool:
+    """Return whether a required value is missing or the reader has noted a bad one, without importing pandera."""
+    has_facts = any(name.startswith(f"{field.name}:") for field in fields for name in records.column_names)
+    return has_facts or any(records[field.name].null_count for field in fields if field.required)
 
 
 def find_failures(rows: pa.Table, schema: DataFrameSchema) -> Failures:

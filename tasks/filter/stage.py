@@ -22,7 +22,7 @@ from goldline.engine.shards import (
     write_table,
 )
 from goldline.engine.user_columns import ColumnTypes
-from goldline.engine.work import CachedFile, Outputs, WorkUnit, read_summary, write_summary
+from goldline.engine.work import PROVISIONAL_FILE, CachedFile, Outputs, WorkUnit, read_summary, write_summary
 from goldline.errors import InputError, format_count
 from goldline.kinds.protocol import AttachedFiles, Checked
 from goldline.schemas.tables import FINDINGS, ORIGIN
@@ -122,6 +122,8 @@ class InspectShard(ShardUnit):
         write_changed_columns(original, checked.rows, folder / PART_FILE)
         write_table(checked.findings, folder / _FINDINGS_FILE)
         write_summary(folder, dict(checked.warnings))
+        if checked.is_provisional:
+            (folder / PROVISIONAL_FILE).touch()
 
 
 @dataclass(frozen=True)

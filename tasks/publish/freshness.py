@@ -15,6 +15,7 @@ from goldline.schemas.manifest import fingerprint
 from goldline.store.dataset import Dataset
 from goldline.store.layout import BUILDS_FOLDER
 from goldline.store.upload import unverified_files
+from goldline.tasks.context import BuildContext
 from goldline.tasks.download import download
 from goldline.tasks.filter.attachments import hash_originals
 from goldline.tasks.plan import Plan
@@ -37,10 +38,13 @@ class BuildRecord:
     """A hash of the version's files as they were stored, which changes if one is damaged or removed."""
     cache: Sequence[str]
     """The cache entries that the build used. `goldline gc` keeps them."""
+    is_provisional: bool = False
+    """Whether the same inputs may give another version next time, as after a server's timeout."""
 
 
-def save_build_record(dataset: Dataset, rows: FilteredRows, download_warnings: Sequence[str], plan: Plan) -> None:
+def save_build_record(dataset: Dataset, rows: FilteredRows, context: BuildContext) -> None:
     """Record what a version that has just been published was built from."""
+    plan = context.plan
     cache_root = plan.cache.root.absolute()
     paths_read = [*(path for file in rows.files for path in file.paths), *rows.attachments.original_paths]
     cached_inputs = {
@@ -50,11 +54,12 @@ def save_build_record(dataset: Dataset, rows: FilteredRows, download_warnings: S
     }
     record = BuildRecord(
         plan=_hash_plan(plan),
-        inputs=_hash_inputs(rows.files, download_warnings),
+        inputs=_hash_inputs(rows.files, context.download_progress.warnings),
         attachment_names=rows.attachments.names,
         attachments=rows.attachments.originals_digest,
         files=_hash_stored_files(dataset, plan),
         cache=sorted(plan.cache.used_keys | cached_inputs),
+        is_provisional=context.executor.has_provisional_outputs,
     )
     plan.folder.version_file(BUILDS_FOLDER, dataset.version).write(encode_entry(dataset.version, asdict(record)))
 
@@ -78,7 +83,7 @@ def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
             provenance = dataset.provenance()
         except (ValueError, TypeError):  # It is damaged, or from another release. A build replaces it.
             continue
-        if record.plan != _hash_plan(plan) or provenance is None:
+        if record.is_provisional or record.plan != _hash_plan(plan) or provenance is None:
             continue
         inputs_hash = inputs_hash or _hash_inputs(download(plan, recorder).files, recorder.warnings)
         if record.inputs != inputs_hash or record.attachments != hash_originals(

@@ -58,7 +58,7 @@ def publish(rows: TokenizedRows, context: BuildContext) -> Dataset:
     plan.folder.version_file(VERSIONS_FOLDER, manifest.version).write(manifest.to_json())
 
     dataset = Dataset(plan.folder, plan.folder.manifest(manifest.version))
-    save_build_record(dataset, rows, context.download_progress.warnings, plan)
+    save_build_record(dataset, rows, context)
     return dataset
 
 

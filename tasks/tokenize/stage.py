@@ -1,7 +1,7 @@
 """The tokenize stage: give each row its token ids, and the spans of them on which the loss is computed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from goldline.engine import marks
 from goldline.engine.shards import PART_FILE, ShardUnit, add_parts, add_patches, write_changed_columns
-from goldline.engine.work import Outputs, read_summary, write_summary
+from goldline.engine.work import read_summary, write_summary
 from goldline.kinds.protocol import AttachedFiles
 from goldline.progress import Progress
 from goldline.tasks.context import BuildContext
@@ -28,7 +28,10 @@ def tokenize(rows: DeduplicatedRows, context: BuildContext) -> TokenizedRows:
     vocabulary = choose_vocabulary(rows, context)
     units = [TokenizeShard(shard, rows.attachments.files, vocabulary, context.plan) for shard in rows.shards]
     results = context.executor.run(units)
-    _report_libraries(results, context.progress)
+    summaries = [read_summary(outputs) for outputs in results]
+    _report_libraries([summary["engines"] for summary in summaries], context.progress)
+    for warning in sorted({warning for summary in summaries for warning in summary["warnings"]}):
+        context.progress.warn(warning)
     shards = add_patches(add_parts(rows.shards, results), rows.drop_patches)
     check_no_split_is_empty(shards, context.plan, context.progress)
     if context.plan.kind.has_answer_templates:
@@ -74,12 +77,12 @@ class TokenizeShard(ShardUnit):
         rows = marks.drop(encoded.rows, "tokenize", "no-target", details)
         rows = mark_unspellable(replace(encoded, rows=rows), self.plan.kind, encoder.spelling)
         write_changed_columns(original, marks.with_columns(rows, ids=encoded.ids), folder / PART_FILE)
-        write_summary(folder, encoded.engines)
+        write_summary(folder, {"engines": encoded.engines, "warnings": encoded.warnings})
 
 
-def _report_libraries(results: Sequence[Outputs], progress: Progress) -> None:
+def _report_libraries(shard_counts: Sequence[Mapping[str, int]], progress: Progress) -> None:
     """Say how many rows each tokenizer library encoded, for a kind that has a choice of them."""
-    row_counts = sum((Counter(read_summary(outputs)) for outputs in results), Counter[str]())
+    row_counts = sum(map(Counter, shard_counts), Counter[str]())
     if row_counts:
         counts = ", ".join(f"{count:,} by {library}" for library, count in row_counts.most_common())
         progress.log(f"Rows tokenized: {counts}.")

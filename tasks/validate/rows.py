@@ -1,8 +1,11 @@
 """Turn batches of records into the rows of shards: hash them, cut them into shards, and mark the invalid ones."""
 
+from __future__ import annotations
+
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +15,11 @@ from xxhash import xxh3_128_hexdigest
 from goldline.arrays import Indices, TextBuffer, mix_hashes
 from goldline.engine import marks, user_columns
 from goldline.kinds.fields import Field
-from goldline.kinds.protocol import Kind
 from goldline.kinds.validation import find_problems
 from goldline.sources.chunks import boundaries
+
+if TYPE_CHECKING:
+    from goldline.kinds.protocol import Kind
 
 _HASH_CHARACTERS = 32
 _JOINED_BATCH_BYTES = 4 << 20

@@ -46,7 +46,10 @@ def test_the_verdicts_are_those_of_the_command(shop):
 
 @pytest.mark.parametrize("convert", [list, pd.DataFrame, pa.Table.from_pylist, datasets.Dataset.from_list])
 def test_a_table_gives_the_same_result_as_a_file(shop, convert):
-    assert audit(convert(RECORDS), shop.databases) == audit(shop.write("q.jsonl", RECORDS), shop.databases)
+    table, file = audit(convert(RECORDS), shop.databases), audit(shop.write("q.jsonl", RECORDS), shop.databases)
+    assert [set(result.questions["source"].to_pylist()) for result in (table, file)] == [{"questions"}, {"q.jsonl"}]
+    assert table.questions.drop_columns("source") == file.questions.drop_columns("source")
+    assert table.findings == file.findings
 
 
 def test_questions_without_findings_give_an_empty_findings_table(shop):
@@ -95,6 +98,8 @@ def test_neither_prefect_nor_torch_is_imported(shop):
     code = f"""
 import sys
 from goldline.commands.audit import audit
+assert audit({RECORDS[:1]!r}, sys.argv[1]).counts["ok"] == 1
+assert not {{"goldline.schemas.recipe", "goldline.gold.suites", "pandera"}} & sys.modules.keys(), "They start slowly."
 assert audit({RECORDS!r}, sys.argv[1]).counts["ok"] == 1
 assert not {{"prefect", "torch", "datasets"}} & sys.modules.keys()
 """

@@ -10,9 +10,10 @@ import pytest
 from pandera.pyarrow import Column, DataFrameSchema
 
 import goldline
-from goldline.kinds.sql.questions import read_question_file
+from goldline.kinds.sql.questions import choose_fields, make_fields_with_default, read_question_file
 from goldline.kinds.validation import find_failures
 from goldline.schemas.rows.checks import fact_is_true, row_check
+from goldline.schemas.rows.sql import record_schema
 from tests.corpus import documents
 from tests.decisions import QUESTIONS, build_decisions, decision
 from tests.shop import question, valid_questions
@@ -195,6 +196,14 @@ def test_turning_pandera_off_does_not_let_bad_rows_through(shop):
     path = shop.write("questions.jsonl", [question(" ")])
     with config_context(validation_enabled=False, validation_depth="SCHEMA_ONLY"):
         assert read_question_file(path)["problem"].null_count == 0
+
+
+def test_a_file_of_questions_is_only_spared_the_checks_that_look_at_facts_and_required_values():
+    """`read_question_file` skips pandera if `may_fail_default_schema` is false, so a new check must change that."""
+    fields = [*choose_fields([]), *make_fields_with_default(None)]
+    columns = record_schema(field.name for field in fields).columns
+    assert {check.name for column in columns.values() for check in column.checks} == {"is_utf8", "is_not_nested"}
+    assert {name for name in columns if not columns[name].nullable} <= {f.name for f in fields if f.required}
 
 
 def test_an_up_to_date_build_does_not_import_pandera(shop):

@@ -74,6 +74,16 @@ def test_predict_takes_the_descriptions_of_a_new_database_and_says_what_is_missi
     assert "/* Items. */" in dataset.tokenizer().decode(ids)
 
 
+def test_a_build_and_predict_warn_of_the_columns_whose_values_were_not_all_read(shop, monkeypatch):
+    monkeypatch.setattr("goldline.gold.prompting.values.MAX_VALUES", 2)
+    make_database(shop.database, "CREATE TABLE pets (name TEXT); INSERT INTO pets VALUES ('Rex'), ('Tom'), ('Zip');")
+    dataset, warnings = shop.build(valid_questions([0]), sql={"matching_values": 3}), []
+    (warning,) = [text for text in dataset.warnings if "may miss values" in text]
+    assert "pets.name" in warning
+    prepare_questions(dataset, shop.write("new.jsonl", [question("Rex?")]), [], warn=warnings.append)
+    assert warnings == [warning]
+
+
 def test_reasoning_is_not_learnt_if_it_is_off_or_led_to_a_replaced_gold(shop):
     records = [record | {"reasoning": "Because."} for record in valid_questions([0, 1])]
     corrections = shop.write("c.jsonl", [{"id": "q1", "gold_sql": "SELECT count(*) FROM returns"}])

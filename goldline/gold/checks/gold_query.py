@@ -98,6 +98,8 @@ class GoldQuery:
         """Whether the syntax tree has turned out to mean something different from the query."""
         self.probes_over_budget = 0
         """The number of probes that ran out of steps or memory."""
+        self.probes_timed_out = 0
+        """How many of those ran out of steps, which on a server means time."""
         self.probes_failed = 0
         """The number of probes that failed with an error."""
         self._steps_left = PROBE_BUDGET_FACTOR * self.sandbox.limits.steps
@@ -194,6 +196,7 @@ class GoldQuery:
             self.probes_failed += 1
         else:
             self.probes_over_budget += 1
+            self.probes_timed_out += result.check == "timeout"
         return None
 
     def try_probe(self, sql: str) -> Answer | None:

@@ -3,9 +3,13 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
+from goldline.gold.answers import Cell
 from goldline.gold.catalog import Column, Table
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_name
@@ -13,7 +17,7 @@ from goldline.gold.sql_text import quote_name
 MAX_CELLS = 20_000_000
 """How many cells of a database are read. Its text columns get equal shares, from their first rows."""
 MAX_VALUES = 300_000
-"""How many distinct values of a database are indexed. What one column leaves of its share goes to the next ones."""
+"""How many distinct values of a database are indexed. What a column leaves of its share goes to the others."""
 MAX_VALUE_CHARACTERS = 100
 
 _MAX_PHRASE_WORDS = 12
@@ -46,14 +50,30 @@ class CellValue(NamedTuple):
     text: str
 
 
+@dataclass
+class _ColumnValues:
+    """The distinct values that have been read from a column, and whether they are all that it has."""
+
+    table: Table
+    column: Column
+    cells: Sequence[Cell]
+    is_complete: bool
+
+
 class ValueIndex:
     """The short text values of a database's tables, by their words."""
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._values: defaultdict[Phrase, list[CellValue]] = defaultdict(list)
-        for value in _read_values(sandbox):
-            if phrase := _split_phrase(value.text):
-                self._values[phrase].append(value)
+        self.incomplete_columns: list[str] = []
+        """The columns that may have values which are not indexed, each as `table.column`."""
+        for values in _read_values(sandbox):
+            if not values.is_complete:
+                self.incomplete_columns.append(f"{values.table.name}.{values.column.name}")
+            # Sorting makes the result independent of the order in which a server happens to return the values.
+            for text in sorted(cell for cell in values.cells if isinstance(cell, str) and cell.isprintable()):
+                if phrase := _split_phrase(text):
+                    self._values[phrase].append(CellValue(values.table, values.column, text))
         self._phrases_by_word: defaultdict[str, list[Phrase]] = defaultdict(list)
         for phrase in self._values:
             for word in set(phrase):
@@ -104,21 +124,34 @@ class ValueIndex:
         return sorted((phrase for phrase, share in shares.items() if share >= 0.5), key=lambda phrase: -shares[phrase])
 
 
-def _read_values(sandbox: Sandbox) -> Iterator[CellValue]:
-    """Yield the distinct short text values of each column. Views are left out, since any one may be slow to read."""
+def _read_values(sandbox: Sandbox) -> list[_ColumnValues]:
+    """Return the distinct short text values of each column. Views are left out, since any one may be slow to read."""
     columns = [
-        (table, column)
+        _ColumnValues(table, column, column.enum_values, is_complete=bool(column.enum_values))
         for table in sandbox.catalog.tables
         for column in table.columns
         if not table.is_view and _may_hold_words(column)
     ]
+    row_limit = MAX_CELLS // max(len(columns), 1)
+    has_more_rows = cache(partial(_has_more_rows, sandbox, row_limit))
+    # The columns that outgrow an equal share are read again, and divide what the others have left.
+    pending = [values for values in columns if not values.is_complete]
     remaining = MAX_VALUES
-    for index, (table, column) in enumerate(columns):
-        row_limit, value_limit = MAX_CELLS // len(columns), remaining // (len(columns) - index)
-        texts = column.enum_values or _read_column(sandbox, table, column, row_limit, value_limit)
-        remaining = max(0, remaining - len(texts))
-        # Sorting makes the result independent of the order in which a server happens to return the values.
-        yield from (CellValue(table, column, text) for text in sorted(texts) if text.isprintable())
+    for _ in range(2):
+        outgrown = []
+        for index, values in enumerate(pending):
+            share = min(len(values.cells) + remaining // (len(pending) - index), sandbox.limits.rows - 1)
+            # An error may come from a time limit, or a collation or a module that this connection lacks.
+            with suppress(QueryError):
+                cells = _read_column(sandbox, values.table, values.column, row_limit, share + 1)
+                remaining -= len(cells[:share]) - len(values.cells)
+                values.cells = cells[:share]
+                if len(cells) > share:
+                    outgrown.append(values)
+                else:
+                    values.is_complete = not has_more_rows(values.table.quoted)
+        pending = outgrown
+    return columns
 
 
 def _may_hold_words(column: Column) -> bool:
@@ -126,18 +159,19 @@ def _may_hold_words(column: Column) -> bool:
     return column.affinity == "text" or bool(column.enum_values) or column.type.lower() in ("", "string")
 
 
-def _read_column(sandbox: Sandbox, table: Table, column: Column, row_limit: int, value_limit: int) -> list[str]:
+def _read_column(sandbox: Sandbox, table: Table, column: Column, row_limit: int, value_limit: int) -> list[Cell]:
     sql = f"""
         SELECT DISTINCT value
         FROM (
             SELECT source.{quote_name(column.name)} AS value FROM {table.quoted} AS source LIMIT {row_limit:d}
         ) AS cells
         WHERE length(value) <= {MAX_VALUE_CHARACTERS}
-        LIMIT {min(value_limit, sandbox.limits.rows):d}"""
-    try:
-        return [value for (value,) in sandbox.run(sql).rows if isinstance(value, str)]
-    except QueryError:  # The column may need a collation, a module or a privilege that this connection lacks.
-        return []
+        LIMIT {value_limit:d}"""
+    return [value for (value,) in sandbox.run(sql).rows]
+
+
+def _has_more_rows(sandbox: Sandbox, row_limit: int, quoted_table: str) -> bool:
+    return bool(sandbox.run(f"SELECT 1 FROM {quoted_table} LIMIT 1 OFFSET {row_limit:d}").rows)
 
 
 def _split_phrase(text: str) -> Phrase:

@@ -54,7 +54,8 @@ def encode_questions(rows: pa.Table, prompt_builder: PromptBuilder, encoder: Enc
     rows = marks.drop(rows, "tokenize", reasons, strings([row.detail for row in results]))
     rows = marks.note(rows, "tokenize", "shortened", strings([row.shortened_note for row in results]))
     rows = marks.note(rows, "tokenize", "reasoning", strings([row.reasoning_note for row in results]))
-    return Encoded(rows, pa.array([row.ids for row in results], pa.list_(pa.uint32())))
+    ids = pa.array([row.ids for row in results], pa.list_(pa.uint32()))
+    return Encoded(rows, ids, warnings=prompt_builder.warnings)
 
 
 def mark_thinking(rows: pa.Table, learns_reasoning: bool) -> pa.Table:

@@ -20,7 +20,7 @@ from goldline.gold.audit import audit_questions, build_findings_table
 from goldline.gold.engines.database import Database
 from goldline.gold.sandbox import Limits
 from goldline.gold.sql_text import to_one_line
-from goldline.kinds.protocol import Checked
+from goldline.kinds.checked import Checked
 from goldline.kinds.sql.advice import warn_about_clock
 from goldline.progress import SILENT, Progress
 from goldline.schemas.findings import CHECKS, Finding, Verdict
@@ -28,6 +28,11 @@ from goldline.schemas.tables import ROW_FINDINGS
 
 _FindingRecord: TypeAlias = dict[str, Any]
 """A row of a table of findings."""
+
+_LOAD_WARNING = (
+    "the gold or one of its checks reached the time limit. The server may have been busy, so the next run tries again. "
+    "If this recurs, raise `sql.limits.steps` or --max-steps, or drop the question with a correction."
+)
 
 
 @dataclass
@@ -38,6 +43,7 @@ class _AuditedGold:
     answer: str | None
     parsed: bool | None
     difficulty: str | None
+    may_be_due_to_load: bool
     findings: list[_FindingRecord]
 
     @property
@@ -109,7 +115,17 @@ def audit_golds(
     )
     tables = [pa.Table.from_pylist(findings, ROW_FINDINGS), build_findings_table(notation_errors)]
     all_findings = pa.concat_tables(tables)
-    return Checked(questions, all_findings, warn_about_clock(questions, all_findings, databases))
+    warnings = warn_about_clock(questions, all_findings, databases)
+    if late_count := _count_late(questions, golds_by_row):
+        warnings[_LOAD_WARNING] = late_count
+    return Checked(questions, all_findings, warnings, is_provisional=late_count > 0)
+
+
+def _count_late(questions: pa.Table, golds_by_row: Mapping[int, Sequence[_AuditedGold]]) -> int:
+    """Count the questions that reached a server's time limit, apart from those that a correction drops anyway."""
+    rows = [row for row, golds in golds_by_row.items() if any(gold.may_be_due_to_load for gold in golds)]
+    has_decisions = "decision" in questions.column_names
+    return sum(not has_decisions or questions["decision"][row].as_py() != "drop" for row in rows)
 
 
 def _choose_learnt(golds: Sequence[_AuditedGold]) -> tuple[_AuditedGold, list[_AuditedGold]]:

@@ -75,6 +75,8 @@ def prepare_questions(
                 prompts[index] = fitted.prompt.ids
             else:
                 problems[index] = "the prompt fills the whole context"
+    for warning in prompt_builder.warnings:
+        warn(warning)
     references = {name: database.reference for name, database in databases.items()}
     description_texts = {name: described.to_json() for name, described in descriptions.items()}
     return marks.with_columns(

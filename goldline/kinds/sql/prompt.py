@@ -20,6 +20,7 @@ from goldline.gold.schema_text import SchemaText, format_cell_value
 from goldline.kinds.fields import normalize_name
 from goldline.kinds.sql.settings import SqlSettings
 from goldline.kinds.sql.template import PromptTemplate, Variables
+from goldline.sources.fetch.selection import format_names
 from goldline.tokenizing.encoder import Encoder, Prompt
 
 MAX_DEFAULT_ANSWER_TOKENS = 256
@@ -85,6 +86,8 @@ class PromptBuilder:
     ) -> None:
         """`descriptions` has those that come from files. The databases' own comments are read here."""
         self.databases = databases
+        self.warnings: list[str] = []
+        """What the user should know about the prompts that have been built so far."""
         self._settings = settings
         self._template = template
         self._descriptions = descriptions
@@ -185,7 +188,14 @@ class PromptBuilder:
             index_values = _index_values if database.digest else _index_values.__wrapped__
             schema = SchemaText(database, settings.sample_values, descriptions)
             self._token_counts.clear()
-            self._loaded = name, schema, index_values(database) if settings.matching_values else None
+            index = index_values(database) if settings.matching_values else None
+            self._loaded = name, schema, index
+            if index and index.incomplete_columns:
+                self.warnings.append(
+                    f"{name}: `sql.matching_values` may miss values of {format_names(index.incomplete_columns, 5)}, "
+                    "which were too large or too slow to read in full. For a value that matters, write its exact "
+                    "spelling in the question's evidence or the column's description."
+                )
         _, schema, index = self._loaded
         return schema, index.find(_join_texts(question), settings.matching_values) if index else []
 

@@ -16,7 +16,7 @@ from goldline.gold.engines.database import Database, Place
 from goldline.gold.engines.postgres.address import ServerAddress
 from goldline.gold.engines.scripts import SCRIPT_COLUMN, Script
 from goldline.kinds.fields import Field
-from goldline.kinds.validation import read_and_validate
+from goldline.kinds.validation import may_fail_default_schema, read_all_records, validate_records
 from goldline.sources.readers.options import DEFAULT_OPTIONS, ReadOptions, Warn, log_warning
 
 DATABASE_FIELD = Field(
@@ -103,12 +103,15 @@ def read_question_file(
 
     `columns` maps a field to its column, and `optional` names required fields that the caller can do without.
     """
-    from goldline.schemas.rows.sql import record_schema
-
     if not path.exists():
         raise MissingFileError(f"{path}: there is no such file. Check the path.")
     if path.is_dir():
         raise InputError(f"{path}: this is a folder. Name one file of questions.")
     fields = [replace(field, required=False) if field.name in optional else field for field in fields]
-    schema = record_schema([field.name for field in fields], optional)
-    return name_scripts(read_and_validate(path, str(path), fields, schema, columns, options, warn).combine_chunks())
+    records = read_all_records(path, str(path), fields, columns, options, warn)
+    schema = None
+    if may_fail_default_schema(records, fields):  # To import pandera would add a tenth to the time of a small audit.
+        from goldline.schemas.rows.sql import record_schema
+
+        schema = record_schema([field.name for field in fields], optional)
+    return name_scripts(validate_records(records, fields, schema).combine_chunks())

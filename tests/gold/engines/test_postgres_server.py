@@ -86,6 +86,26 @@ def test_cached_verdicts_expire_with_the_data_even_if_it_is_too_large_to_hash(po
     assert goldline.audit(questions, server).questions["reason"].to_pylist() == [None]
 
 
+@pytest.mark.parametrize("query", [TOTAL, [f"{TOTAL} WHERE id > 0", TOTAL]])
+def test_a_timeout_on_a_busy_server_is_reported_and_the_next_build_tries_again(address, shop, monkeypatch, query):
+    execute = connection.Connection.execute
+
+    def execute_slowly(self, sql, *parameters):
+        return execute(self, sql.replace(f"\n{TOTAL}\n", f"{TOTAL}, pg_sleep(60)"), *parameters)
+
+    records = ask(address, total=query, count="SELECT count(*) FROM orders")
+    settings = {"databases": address, "limits": {"steps": 7_500_000}, "test_suite": False}
+    with monkeypatch.context() as patch:
+        patch.setattr(connection.Connection, "execute", execute_slowly)
+        busy = shop.build(records, sql=settings)
+    quiet = shop.build(records, sql=settings)
+    assert (len(busy.findings()), len(quiet.findings())) == (1, 0)
+    assert ("1 row: the gold or one of its checks reached the time limit" in busy.warnings[0], quiet.warnings) == (
+        True,
+        [],
+    )
+
+
 def test_a_lost_connection_returns_to_the_snapshot_or_stops_if_that_is_gone(postgres, address):
     with Snapshots() as snapshots, open_snapshot(snapshots, address) as sandbox:
         postgres.execute(address, WRITE)

@@ -47,8 +47,16 @@ def test_postgres_gives_the_same_values_and_those_of_enums(postgres):
     assert find(Database.from_reference(postgres.create(SCRIPT + enum)), cases) == cases
 
 
-@pytest.mark.parametrize("limit", ["MAX_CELLS", "MAX_VALUES"])
-def test_only_a_share_of_a_large_table_is_read_and_no_view(tmp_path, monkeypatch, limit):
+@pytest.mark.parametrize(
+    ("limit", "size", "last", "incomplete"),
+    [
+        ("MAX_CELLS", 100, 50, ["big.word"]),
+        ("MAX_VALUES", 100, 99, ["big.word"]),
+        ("MAX_CELLS", 2000, 1000, []),
+        ("MAX_VALUES", 1001, 1000, []),
+    ],
+)
+def test_only_a_share_of_a_large_table_is_read_and_no_view(tmp_path, monkeypatch, limit, size, last, incomplete):
     script = """
         CREATE VIEW endless AS
             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT 'w' || i AS word FROM n;
@@ -57,6 +65,8 @@ def test_only_a_share_of_a_large_table_is_read_and_no_view(tmp_path, monkeypatch
         CREATE TABLE small (word TEXT);
         INSERT INTO small VALUES ('last');
     """
-    monkeypatch.setattr(f"goldline.gold.prompting.values.{limit}", 100)
-    (found,) = find(Database(make_database(tmp_path / "d.sqlite", script)), ["w50 w51 last"]).values()
-    assert found == ["small.word = 'last'", "big.word = 'w50'"]
+    monkeypatch.setattr(f"goldline.gold.prompting.values.{limit}", size)
+    with Database(make_database(tmp_path / "d.sqlite", script)).open() as sandbox:
+        index = ValueIndex(sandbox)
+    assert {value.text for value in index.find(f"w{last} w{last + 1} last", 5)} == {"last", f"w{last}"}
+    assert index.incomplete_columns == incomplete

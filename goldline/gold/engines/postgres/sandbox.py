@@ -287,7 +287,7 @@ class PostgresSandbox(Sandbox):
         if state == "57014":
             if seconds < max_seconds:  # Someone cancelled it.
                 return TransientError(f"{self._database.address.describe()}: {message}")
-            return QueryError("timeout", f"The query takes longer than {max_seconds:g} seconds.")
+            return QueryError("timeout", f"The query takes longer than {max_seconds:g} s.")
         if _TOO_MANY_BYTES in message:
             return QueryError("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
         if state in ("53400", "54000"):
