@@ -1,5 +1,6 @@
 """Choose the device and precision that a model runs in, and guard torch's process-wide state."""
 
+import gc
 import re
 import threading
 from collections.abc import Iterator
@@ -88,8 +89,25 @@ def mixed_precision(device: torch.device, static_shapes: bool = False) -> Iterat
     enabled = supports_bfloat16(device)
     # This is not undone after the block: activation checkpointing must find the same kernel in the backward pass.
     torch.backends.cuda.enable_cudnn_sdp(static_shapes)
-    with torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled=enabled):
+    with torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled=enabled):
         yield
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Return whether the error says that torch could not allocate memory, on any device."""
+    pattern = "out of memory|can't allocate memory|CUBLAS_STATUS_ALLOC_FAILED"
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(pattern, str(error)))
+
+
+def release_memory() -> None:
+    """Free what a failed pass has left. Call it after the `except` block, whose traceback holds the pass's tensors."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def get_compute_dtype(device: torch.device) -> torch.dtype:
+    """Return the dtype that `mixed_precision` multiplies in. Weights that aren't trained need no more than that."""
+    return torch.bfloat16 if supports_bfloat16(device) else torch.float32
 
 
 @contextmanager
@@ -101,7 +119,7 @@ def explain_out_of_memory(setting: str, other_remedies: str = "") -> Iterator[No
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.OutOfMemoryError) or re.search("out of memory|can't allocate memory", str(error)):
+        if is_out_of_memory(error):
             raise InputError(
                 f"The device ran out of memory. Lower `{setting}`{other_remedies}, and run again."
             ) from error

@@ -4,10 +4,9 @@ This replaces transformers' `generate`, which applies penalties from a model's o
 sequences in the batch until the last one ends, and processes a prompt again for each sample drawn from it.
 """
 
-import inspect
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -17,8 +16,11 @@ from transformers import PreTrainedModel
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.dataset import Dataset
-from goldline.training.devices import explain_out_of_memory, mixed_precision
+from goldline.training import devices
+from goldline.training.decoding.choice import choose_decoder
+from goldline.training.decoding.decoders import Decoder
 from goldline.training.models.loading import max_sequence_length
+from goldline.training.models.logits import evaluation_mode
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Request:
     """
 
 
-@dataclass(frozen=True)
+@dataclass
 class Generator:
     """Generates token ids with a KV cache, and decodes them to text."""
 
@@ -50,6 +52,8 @@ class Generator:
     stop_ids: Sequence[int]
     max_new_tokens: int
     temperature: float = 1.0
+    _max_batch_size: int = field(default=sys.maxsize, init=False)
+    """Half the size of the last batch that ran out of memory."""
 
     def generate(
         self,
@@ -66,20 +70,23 @@ class Generator:
         """
         max_length = max_sequence_length(model) or sys.maxsize
         completions: list[list[int]] = [[] for _ in requests]
-        order = [index for index, request in enumerate(requests) if 0 < len(request.prompt) < max_length]
+        remaining = [index for index, request in enumerate(requests) if 0 < len(request.prompt) < max_length]
         # Prompts of similar length go into the same batch, which keeps padding small.
-        order.sort(key=lambda index: -len(requests[index].prompt))
+        remaining.sort(key=lambda index: -len(requests[index].prompt))
 
-        was_training = model.training
-        model.eval()
-        with progress.bar(title, len(order)) as advance:
-            for start in range(0, len(order), batch_size):
-                indices = order[start : start + batch_size]
-                generated = self._generate_batch(model, [requests[index] for index in indices], max_length)
+        with evaluation_mode(model), progress.bar(title, len(remaining)) as advance:
+            while remaining:
+                indices = remaining[: min(batch_size, self._max_batch_size)]
+                generated = self._try_batch(model, [requests[index] for index in indices], max_length, progress)
+                if generated is None:
+                    devices.release_memory()
+                    self._max_batch_size = len(indices) // 2
+                    progress.warn(f"Generation ran out of memory, and goes on in batches of {self._max_batch_size:,}.")
+                    continue
                 for index, token_ids in zip(indices, generated, strict=True):
                     completions[index] = token_ids
+                remaining = remaining[len(indices) :]
                 advance(len(indices))
-        model.train(was_training)
         return completions
 
     def decode(self, token_ids: list[int]) -> Completion:
@@ -88,48 +95,39 @@ class Generator:
         text_ids = token_ids[:-1] if ended else token_ids
         return Completion(self.tokenizer.decode(text_ids, skip_special_tokens=False), ended)
 
-    @torch.no_grad()
-    def _generate_batch(self, model: PreTrainedModel, requests: list[Request], max_length: int) -> list[list[int]]:
-        # The first forward pass has one row for each distinct prompt, and later ones have a row for each active
-        # request. Throughout, `rows[i]` is the batch row that holds the logits for request `active[i]`.
-        row_by_prompt: dict[tuple[int, ...], int] = {}
-        rows = [row_by_prompt.setdefault(tuple(request.prompt), len(row_by_prompt)) for request in requests]
-        active = list(range(len(requests)))
-
-        input_ids, mask = _pad_left(list(row_by_prompt), model.device)
-        positions = (mask.cumsum(1) - 1).clamp(min=0)
+    def _try_batch(
+        self, model: PreTrainedModel, requests: list[Request], max_length: int, progress: Progress
+    ) -> list[list[int]] | None:
+        """Generate for one batch. If memory runs out, undo the batch's random draws and return None."""
+        rng_states = [(request.rng, request.rng.bit_generator.state) for request in requests if request.rng]
         token_limits = [min(self.max_new_tokens, max_length - len(request.prompt)) for request in requests]
+        decoder_class = choose_decoder(model, len(requests[0].prompt) + token_limits[0], progress)
+        try:
+            with devices.mixed_precision(model.device):
+                decoder = decoder_class(model, [request.prompt for request in requests], max(token_limits))
+                return self._generate_batch(decoder, requests, token_limits)
+        except RuntimeError as error:
+            if len(requests) == 1 or not devices.is_out_of_memory(error):
+                raise
+        for rng, state in rng_states:
+            rng.bit_generator.state = state
+        return None
+
+    def _generate_batch(self, decoder: Decoder, requests: list[Request], token_limits: list[int]) -> list[list[int]]:
         completions: list[list[int]] = [[] for _ in requests]
-        cache = None
-        # The argument's name differs between the versions of transformers that Goldline supports.
-        cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-        with mixed_precision(model.device):
-            while True:
-                inputs = {"input_ids": input_ids, "attention_mask": mask, "position_ids": positions, cache_name: cache}
-                output = model(**inputs, use_cache=True, logits_to_keep=1)
-                cache = output[cache_name]
-                next_tokens = self._choose_tokens(output.logits[rows, -1], [requests[index] for index in active])
-
-                still_active, kept_rows = [], []
-                for index, row, token in zip(active, rows, next_tokens, strict=True):
-                    completions[index].append(token)
-                    if token not in self.stop_ids and len(completions[index]) < token_limits[index]:
-                        still_active.append(index)
-                        kept_rows.append(row)
-                if not still_active:
-                    return completions
-
-                if kept_rows != list(range(len(input_ids))):
-                    # This drops finished rows, and copies a shared prompt's cache for each request that uses it.
-                    row_indices = torch.tensor(kept_rows, device=model.device)
-                    cache.reorder_cache(row_indices)
-                    mask, positions = mask[row_indices], positions[row_indices]
-                active = still_active
-                rows = list(range(len(active)))
-                input_ids = torch.tensor([completions[index][-1:] for index in active], device=model.device)
-                mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-                positions = positions[:, -1:] + 1
+        active = list(range(len(requests)))  # Row `i` of the logits is for request `active[i]`.
+        logits = decoder.prefill()
+        while True:
+            next_tokens = self._choose_tokens(logits, [requests[index] for index in active])
+            kept = []
+            for row, (index, token) in enumerate(zip(active, next_tokens, strict=True)):
+                completions[index].append(token)
+                if token not in self.stop_ids and len(completions[index]) < token_limits[index]:
+                    kept.append(row)
+            if not kept:
+                return completions
+            active = [active[row] for row in kept]
+            logits = decoder.step(kept, [next_tokens[row] for row in kept])
 
     def _choose_tokens(self, logits: torch.Tensor, requests: Sequence[Request]) -> list[int]:
         """Pick each request's next token: the most likely one, or a sample drawn by inverting the CDF."""
@@ -140,14 +138,6 @@ class Generator:
         # Rounding can leave the total a little off 1, so each draw is scaled to it.
         thresholds = torch.tensor(uniforms, dtype=torch.float32, device=logits.device)[:, None] * cumulative[:, -1:]
         return torch.searchsorted(cumulative, thresholds)[:, 0].clamp(max=cumulative.shape[1] - 1).tolist()
-
-
-def _pad_left(prompts: Sequence[Sequence[int]], device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the input ids and the attention mask of the prompts, padded on the left to the same length."""
-    width = max(map(len, prompts))
-    input_ids = [[0] * (width - len(prompt)) + list(prompt) for prompt in prompts]
-    mask = [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]
-    return torch.tensor(input_ids, device=device), torch.tensor(mask, device=device)
 
 
 def complete(
@@ -167,6 +157,6 @@ def complete(
         dataset.tokenizer(), dataset.manifest.tokenizer.stop_ids, settings.max_new_tokens, settings.temperature
     )
     requests = [Request(prompt, rngs[index] if rngs else None) for index, prompt in enumerate(prompts)]
-    with explain_out_of_memory("evaluate.batch_size"):
+    with devices.explain_out_of_memory("evaluate.batch_size"):
         generated = generator.generate(model, requests, settings.batch_size, progress, title)
     return [generator.decode(token_ids) for token_ids in generated]

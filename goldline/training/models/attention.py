@@ -10,8 +10,15 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from goldline.training.models.configs import shortest_attention_window
 
+VARLEN_SDPA = "goldline_varlen"
+"""The name of the attention function in `fast_paths.varlen`, which is `sdpa` except on packed inputs."""
 _MASKLESS_SDPA = "goldline_causal"
 AttentionInterface.register(_MASKLESS_SDPA, sdpa_attention_forward)
+
+
+def uses_sdpa(model: PreTrainedModel) -> bool:
+    """Return whether the model's attention is torch's `scaled_dot_product_attention`."""
+    return model.config._attn_implementation in ("sdpa", VARLEN_SDPA)
 
 
 @contextmanager
@@ -32,7 +39,7 @@ def without_mask(model: PreTrainedModel) -> Iterator[None]:
 @torch.no_grad()
 def needs_no_mask(model: PreTrainedModel) -> bool:
     """Return whether the model gives the same logits under `without_mask`, by trying it on a short input."""
-    if model.config._attn_implementation != "sdpa":
+    if not uses_sdpa(model):
         return False
     input_ids = torch.arange(8, device=model.device)[None]
     expected = model.eval()(input_ids=input_ids, use_cache=False).logits

@@ -1,7 +1,7 @@
 """The GRPO policy loss, and the packing of rollouts into micro-batches for it.
 
 The prompt makes up most of a rollout's tokens, and all the rollouts of a group have the same prompt. So they are packed
-after one copy of it, with an attention mask that hides them from each other:
+after one copy of it, with attention that hides them from each other:
 
     tokens     [ prompt ][ rollout A ][ rollout B ]
     positions    0  1  2   3  4  5  6   3  4  5
@@ -24,7 +24,7 @@ from transformers import PreTrainedModel
 from goldline.schemas.objectives import GrpoSettings
 from goldline.tokenizing.windows import Window
 from goldline.training.devices import mixed_precision
-from goldline.training.models.attention import shared_prompt_mask
+from goldline.training.fast_paths.varlen import make_packed_inputs
 from goldline.training.models.logits import gather_log_probs, logits_at
 from goldline.training.objectives.batching import group_by_length
 from goldline.training.objectives.protocol import MicroBatch
@@ -144,9 +144,9 @@ def _pad(rows: Sequence[list[int]], width: int) -> NDArray[np.int64]:
 def compute_log_probs(model: torch.nn.Module, batch: dict[str, Tensor], temperature: float) -> Tensor:
     """Return the log-probability that `model` gives each target of a micro-batch, at the sampling temperature."""
     assert isinstance(model, PreTrainedModel)
-    mask = shared_prompt_mask(batch["positions"], batch["branches"], model.dtype) if "branches" in batch else {}
+    packing = make_packed_inputs(model, batch["positions"], batch["branches"]) if "branches" in batch else {}
     with mixed_precision(model.device):
-        logits = logits_at(model, batch["target_indices"], input_ids=batch["inputs"], **mask)
+        logits = logits_at(model, batch["target_indices"], input_ids=batch["inputs"], **packing)
         return gather_log_probs(logits, batch["targets"], temperature)
 
 

@@ -6,6 +6,7 @@ GPT-2's vocabulary and 16,000 tokens, the full float32 logits and their gradient
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -13,8 +14,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import PreTrainedModel
 
-from goldline.training.devices import mixed_precision
-from goldline.training.models.attention import has_full_attention, needs_no_mask, packed_causal_mask, without_mask
+from goldline.progress import SILENT, Progress
+from goldline.training import devices
+from goldline.training.fast_paths import checking, varlen
+from goldline.training.models.attention import has_full_attention, needs_no_mask, without_mask
 from goldline.training.models.experts import RouterLoss, has_router_loss
 from goldline.training.models.logits import CHUNK_ROWS, logits_at, map_in_chunks, select_tokens
 
@@ -28,11 +31,19 @@ _LossAndGradient: TypeAlias = Callable[[Tensor, Tensor, int], tuple[Tensor, Tens
 class NextTokenLoss(torch.nn.Module):
     """The loss module for SFT and pretraining: cross-entropy, summed over the target tokens."""
 
-    def __init__(self, model: PreTrainedModel, compiled: bool = False, static_shapes: bool = False) -> None:
-        """Set `static_shapes` if micro-batches come in only a few shapes, so that each can be compiled separately."""
+    def __init__(
+        self,
+        model: PreTrainedModel,
+        compiled: bool | None = False,
+        static_shapes: bool = False,
+        progress: Progress = SILENT,
+    ) -> None:
+        """Set `static_shapes` if micro-batches come in only a few shapes, so that each can be compiled separately.
+
+        If `compiled` is None, a GPU compiles the loss if that passes its check, and with `static_shapes` the decoder too.
+        """
         super().__init__()
         self.model = model
-        self._static_shapes = compiled and static_shapes
         self._has_linear_head = _has_linear_head(model)
         self._needs_no_mask = needs_no_mask(model)
         self._router_loss = RouterLoss(model) if has_router_loss(model) else None
@@ -43,11 +54,25 @@ class NextTokenLoss(torch.nn.Module):
 
         self._run_decoder: Callable[..., Tensor] = run_decoder
         self._loss_and_gradient: _LossAndGradient = _compute_loss_and_gradient
-        if compiled:
-            dynamic = False if static_shapes else None
-            if not self._router_loss:  # Its hooks differ in each pass, which compiled code would not follow.
-                self._run_decoder = torch.compile(run_decoder, dynamic=dynamic)
-            self._loss_and_gradient = torch.compile(_compute_loss_and_gradient, dynamic=dynamic)
+        if compiled or (compiled is None and devices.supports_bfloat16(model.device)):
+            is_usable = self._compile_loss(progress)
+            compiled = compiled or (is_usable and static_shapes)
+        # The router loss's hooks differ in each pass, which compiled code would not follow.
+        if compiled and not self._router_loss:
+            self._run_decoder = torch.compile(run_decoder, dynamic=False if static_shapes else None)
+        self._static_shapes = bool(compiled) and static_shapes
+
+    def _compile_loss(self, progress: Progress) -> bool:
+        """Use the compiled loss if it passes its check, and return whether it does."""
+        if not self._has_linear_head:
+            progress.log("Nothing is compiled, because this model's logits aren't just the output of a linear layer.")
+            return False
+        compiled_loss = torch.compile(_compute_loss_and_gradient)
+        check = partial(_check_loss, compiled_loss, len(self.model.get_output_embeddings().weight), self.model.device)
+        if not checking.passes_check(check, "The compiled loss", "Training is slower without it.", progress):
+            return False
+        self._loss_and_gradient = compiled_loss
+        return True
 
     def forward(
         self, inputs: Tensor, targets: Tensor, target_indices: Tensor | None = None, positions: Tensor | None = None
@@ -60,13 +85,13 @@ class NextTokenLoss(torch.nn.Module):
         """
         model_inputs = {"input_ids": inputs}
         if positions is not None:
-            model_inputs |= packed_causal_mask(positions, self.model.dtype)
+            model_inputs |= varlen.make_packed_inputs(self.model, positions)
         skip_mask = positions is None and self._needs_no_mask and has_full_attention(self.model, inputs.shape[1])
         compute_loss = self._compute_chunked_loss if self._has_linear_head else self._compute_loss_from_logits
         router_loss = self._router_loss if torch.is_grad_enabled() else None  # Scores are cross-entropy alone.
         recording: AbstractContextManager[list[Tensor]] = router_loss.record() if router_loss else nullcontext([])
         with (
-            mixed_precision(inputs.device, self._static_shapes),
+            devices.mixed_precision(inputs.device, self._static_shapes),
             without_mask(self.model) if skip_mask else nullcontext(),
             recording as router_logits,
         ):
@@ -115,7 +140,8 @@ class _ChunkedLinearCrossEntropy(torch.autograd.Function):
         for start in range(0, len(hidden), CHUNK_ROWS[device_type]):
             chunk = slice(start, start + CHUNK_ROWS[device_type])
             hidden_chunk = hidden[chunk].to(dtype)
-            loss, logits_grad = loss_and_gradient(hidden_chunk @ weight.T, targets[chunk], vocab_size)
+            # Compiled code is specialized on what a view is a view of, so it gets a copy of the targets.
+            loss, logits_grad = loss_and_gradient(hidden_chunk @ weight.T, targets[chunk].clone(), vocab_size)
             total_loss += loss
             if needs_grad:
                 hidden_grad[chunk] = logits_grad @ weight
@@ -148,6 +174,28 @@ def _compute_loss_and_gradient(logits: Tensor, targets: Tensor, vocab_size: int)
     else:
         gradient = log_probs.exp_().scatter_add_(1, targets[:, None], log_probs.new_full((len(log_probs), 1), -1))
     return loss, gradient.to(logits.dtype)
+
+
+@torch.no_grad()
+def _check_loss(loss_and_gradient: _LossAndGradient, vocab_size: int, device: torch.device) -> None:
+    """Compare a compiled `_compute_loss_and_gradient` with torch's cross-entropy, on random logits."""
+    generator = torch.Generator().manual_seed(0)
+    # The compiler tunes its kernel for the first size that it sees, so the trial has more than a few rows.
+    width = vocab_size + (-vocab_size % _VOCAB_ALIGNMENT if device.type == "cuda" else 0)
+    logits = (3 * torch.randn(256, width, generator=generator)).to(device, devices.get_compute_dtype(device))
+    targets = torch.randint(vocab_size, (len(logits),), generator=generator).to(device)
+    with torch.enable_grad():
+        plain_logits = logits[:, :vocab_size].detach().float().requires_grad_()
+        expected_loss = _compute_token_losses(plain_logits, targets).sum()
+        (expected_gradient,) = torch.autograd.grad(expected_loss, plain_logits)
+
+    # This compiles one kernel for any number of rows, which is the one that training then uses.
+    for tensor in (logits, targets):
+        torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    with devices.mixed_precision(device):
+        loss, gradient = loss_and_gradient(logits, targets, vocab_size)
+    checking.require_close(loss, expected_loss, 1e-3, "the losses")
+    checking.require_close(gradient[:, :vocab_size], expected_gradient, checking.KERNEL_TOLERANCE, "the gradients")
 
 
 def _compute_token_losses(logits: Tensor, targets: Tensor) -> Tensor:

@@ -37,10 +37,9 @@ class Pretrain:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        compiled = settings.compile
-        if compiled is None:
-            compiled = distributed.device.type == "cuda" and not settings.lora
-        self.loss_module: torch.nn.Module = NextTokenLoss(model, compiled, static_shapes=True)
+        # With LoRA, the decoder is compiled only on request.
+        static_shapes = bool(settings.compile) or not settings.lora
+        self.loss_module: torch.nn.Module = NextTokenLoss(model, settings.compile, static_shapes, progress)
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed

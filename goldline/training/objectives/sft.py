@@ -1,7 +1,7 @@
 """Supervised fine-tuning: next-token cross-entropy on the tokens in each example's loss mask.
 
-A step's examples are packed into sequences no longer than its longest example, so attention never costs more than it
-would with padding.
+With variable-length attention, each micro-batch is one sequence of packed examples, and has no padding. With a mask,
+a packed sequence is no longer than the step's longest example, so attention never costs more than it would with padding.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,6 +18,7 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
+from goldline.training.fast_paths import varlen
 from goldline.training.models.attention import supports_packing
 from goldline.training.objectives.batching import (
     draw_train_batches,
@@ -46,7 +47,7 @@ class Sft:
         distributed: Distributed,
         progress: Progress = SILENT,
     ) -> None:
-        self.loss_module: torch.nn.Module = NextTokenLoss(model, compiled=bool(settings.compile))
+        self.loss_module: torch.nn.Module = NextTokenLoss(model, settings.compile, progress=progress)
         self._dataset = dataset
         self._settings = settings
         self._distributed = distributed
@@ -57,6 +58,7 @@ class Sft:
         self._use_packing = settings.pack and supports_packing(model, dataset.manifest.tokenizer.context)
         if settings.pack and not self._use_packing:
             progress.log("Sequence packing is off, because this model's attention can't keep packed examples apart.")
+        self._use_varlen = self._use_packing and varlen.enable(model, progress)
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         examples, settings = self._load_examples("train"), self._settings
@@ -95,16 +97,18 @@ class Sft:
         example_by_row = {row: examples[row] for row in rows.tolist()}
         rank_rows, idle = select_rank_rows(rows, self._distributed)
         input_lengths = examples.lengths[rank_rows] - 1  # An example's last token is a target, but never an input.
+        longest = int(input_lengths.max())
         if self._use_packing:
-            packing = pack_best_fit(input_lengths, int(input_lengths.max()))
+            packing = pack_best_fit(input_lengths, max(longest, self._max_tokens) if self._use_varlen else longest)
         else:
             packing = [[index] for index in range(len(rank_rows))]
 
         sequences = [[example_by_row[row] for row in rank_rows[indices]] for indices in packing]
         sequence_lengths = np.array([input_lengths[indices].sum() for indices in packing])
+        max_padded_tokens = 0 if self._use_varlen else self._max_tokens  # With 0, each sequence is a group.
         micro_batches = [
             _collate([sequences[index] for index in group])
-            for group in group_by_length(sequence_lengths, self._max_tokens, self._distributed.device)
+            for group in group_by_length(sequence_lengths, max_padded_tokens, self._distributed.device)
         ]
         target_count = sum(map(_count_targets, example_by_row.values()))
         return Batch(micro_batches, target_count, int(examples.lengths[rows].sum()), idle=idle)
