@@ -1,0 +1,33 @@
+"""Fixtures that run a test on a CPU that imitates a GPU, and on a real one if there is one."""
+
+import pytest
+import torch
+
+from benchmarks.imitation import imitate_gpu
+from benchmarks.synthetic import write_synthetic_dataset
+from goldline.progress import SILENT, WarningRecorder
+
+ON_CUDA = pytest.param(
+    "cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
+)
+
+
+@pytest.fixture(params=["imitated", ON_CUDA])
+def gpu(request):
+    """The device on which the GPU's paths are taken."""
+    torch.compiler.reset()
+    if request.param == "cuda":
+        yield torch.device("cuda")
+    else:
+        with imitate_gpu():
+            yield torch.device("cpu")
+
+
+@pytest.fixture
+def progress():
+    return WarningRecorder(SILENT)
+
+
+@pytest.fixture
+def make_dataset(tmp_path):
+    return lambda objective: write_synthetic_dataset(tmp_path / objective, objective, 64, 24)
