@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.imitation import imitate_gpu
+from benchmarks.gpu.imitation import imitate_gpu
 from benchmarks.synthetic import write_synthetic_dataset
 from goldline.progress import SILENT, WarningRecorder
 
@@ -13,7 +13,7 @@ ON_CUDA = pytest.param(
 
 
 @pytest.fixture(params=["imitated", ON_CUDA])
-def gpu(request):
+def gpu(request, monkeypatch):
     """The device on which the GPU's paths are taken."""
     torch.compiler.reset()
     if request.param == "cuda":
@@ -21,6 +21,7 @@ def gpu(request):
     else:
         with imitate_gpu():
             yield torch.device("cpu")
+            monkeypatch.undo()  # A test may have patched over the imitation, so its patches must be undone first.
 
 
 @pytest.fixture

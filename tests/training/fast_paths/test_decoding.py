@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks.imitation import record_operations
+from benchmarks.gpu.imitation import record_operations
 from goldline.progress import LogProgress
 from goldline.training import devices
 from goldline.training.decoding import static

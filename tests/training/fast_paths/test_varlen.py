@@ -65,7 +65,7 @@ def test_rollouts_that_share_a_prompt_get_the_log_probs_and_gradient_that_each_h
     groups = [([5, 6, 7, 8], [[9, 10, 11], [12], [13, 14, 15, 16]]), ([20, 21], [[22, 23], [24, 25, 26]])]
     sequences, expected = [], []
     for prompt, replies in groups:
-        windows = [Window(prompt + reply, [(len(prompt), len(prompt + reply))]) for reply in replies]
+        windows = [Window(prompt + reply, [(len(prompt), len(prompt + reply))], []) for reply in replies]
         sequences += grpo_loss.pack_group(windows, [1, 0, 0][: len(replies)], GrpoSettings(), 5, 100)
         for reply in replies:
             log_probs = reference(torch.tensor([prompt + reply])).logits[0, len(prompt) - 1 : -1].log_softmax(1)
