@@ -116,7 +116,7 @@ class TrainSettings:
     """The number of steps between checkpoints. Validation loss is measured at each checkpoint."""
     micro_batch_tokens: int | None = None
     """The maximum number of tokens in one forward pass. A larger batch uses gradient accumulation. The default is
-    2,048, or on CUDA 256 for each GiB of GPU memory."""
+    2,048, or on CUDA the most that the model leaves room for. It is halved if memory runs out."""
     device: str = "auto"
     """`auto`, `cpu`, `cuda` or `mps`. `auto` uses CUDA if it is available, then MPS, then the CPU."""
     base: str | None = None
@@ -138,7 +138,8 @@ class TrainSettings:
     activation_checkpointing: bool = False
     """Save memory by recomputing each layer's activations in the backward pass."""
     compile: bool | None = None
-    """Use `torch.compile`. By default it is used only for `pretrain` on CUDA without LoRA."""
+    """Use `torch.compile`. By default, CUDA compiles the loss of `pretrain` and `sft`, and the model only for
+    `pretrain` without LoRA."""
     keep_checkpoints: int = 2
     """The number of recent checkpoints to keep. The one with the lowest validation loss is kept as well."""
     turns: int = 1

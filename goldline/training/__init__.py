@@ -11,6 +11,7 @@ Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trai
 - `reporting/`: the model card, and experiment trackers.
 - `devices`: the device and mixed precision.
 - `distributed`, `parallel/`: collectives, and training on several processes with DDP or FSDP.
-- `generation`: batched greedy decoding and sampling.
+- `generation`, `decoding/`: batched greedy decoding and sampling, and their KV caches.
+- `fast_paths/`: attention for packed rows, and micro-batches that fit a GPU.
 - `models/`: loading and saving models. `objectives/`: batches and losses. `evaluation/`: held-out scores.
 """

@@ -49,9 +49,9 @@ def describe_device(device: torch.device) -> str:
 
 
 def default_micro_batch_tokens(device: torch.device) -> int:
-    """Return the default limit on the tokens in one forward pass.
+    """Return the limit on the tokens in one forward pass of an evaluation, or of training on a CPU.
 
-    On a GPU a small model spends most of its time launching kernels, so the limit is as large as memory allows.
+    Training on CUDA must also hold activations for the backward pass, so `fast_paths.sizing` chooses its limit.
     """
     if device.type != "cuda":
         return 2048
@@ -62,6 +62,11 @@ def default_micro_batch_tokens(device: torch.device) -> int:
 def micro_batch_token_limit(settings: TrainSettings, device: torch.device) -> int:
     """Return `train.micro_batch_tokens`, or the device's default if it isn't set."""
     return settings.micro_batch_tokens or default_micro_batch_tokens(device)
+
+
+def get_gpu_memory(device: torch.device) -> int | None:
+    """Return a CUDA device's memory in bytes, or None for any other device."""
+    return int(torch.cuda.get_device_properties(device).total_memory) if device.type == "cuda" else None
 
 
 def supports_bfloat16(device: torch.device) -> bool:

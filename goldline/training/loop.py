@@ -33,6 +33,7 @@ from goldline.training import devices, resume
 from goldline.training.checkpoints.folders import Checkpoint
 from goldline.training.checkpoints.tensors import restore
 from goldline.training.distributed import Distributed, get_rank, init_distributed
+from goldline.training.fast_paths.sizing import size_micro_batches
 from goldline.training.logs import upload_logs
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
@@ -191,7 +192,8 @@ def _train_run(
 
     with without_rows(dataset, seen.flags) as unseen:
         # The objective is made before the checkpoint is restored, because it may keep a copy of the starting weights.
-        objective = make_objective(model, unseen, settings, distributed, progress)
+        sized_settings = size_micro_batches(model, dataset, settings, distributed, progress)
+        objective = make_objective(model, unseen, sized_settings, distributed, progress)
         if checkpoint and saved_record:
             restore(checkpoint, model, optimizer, distributed)
             record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)

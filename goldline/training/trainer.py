@@ -21,6 +21,7 @@ from goldline.training import steps
 from goldline.training.checkpoints.tensors import get_trainable_parameters
 from goldline.training.checkpoints.writer import CheckpointWriter
 from goldline.training.distributed import Distributed
+from goldline.training.fast_paths.out_of_memory import Accumulator
 from goldline.training.logs import RunLogger, open_run_logger
 from goldline.training.objectives.protocol import Batch, Objective
 from goldline.training.parallel.sharding import to_local, to_whole
@@ -66,6 +67,7 @@ class Trainer:
         self.distributed = distributed
         self.progress = progress
         self.on_step = on_step
+        self.accumulator = Accumulator(distributed, progress)
         self.loss_module = wrap_loss(objective.loss_module, model, distributed).train()
         self.checkpoints = CheckpointWriter(run, distributed, progress, renew_lock)
 
@@ -124,7 +126,7 @@ class Trainer:
             group["lr"] = steps.learning_rate(step, self.settings)
         parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         for _ in range(batch.batch.updates):
-            metrics = steps.accumulate_metrics(self.loss_module, batch, self.distributed)
+            metrics = self.accumulator.accumulate(self.loss_module, batch)
             gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.gradient_clip)
             self.optimizer.step()
             self.optimizer.zero_grad()
@@ -196,7 +198,7 @@ class Trainer:
         is_ddp = isinstance(self.loss_module, DistributedDataParallel)
         loss_module = (self.objective.loss_module if is_ddp else self.loss_module).eval()
         with torch.compiler.set_stance("force_eager"):  # Compiling for a few passes would cost more than it saves.
-            local_loss = steps.accumulate_metrics(loss_module, batch, self.distributed)["loss"]
+            local_loss = self.accumulator.accumulate(loss_module, batch)["loss"]
         loss_module.train()
         loss = float(self.distributed.all_reduce(local_loss))
         if not math.isfinite(loss):

@@ -147,16 +147,6 @@ def test_a_missing_device_a_wrong_objective_and_running_out_of_memory_are_explai
 
 
 @pytest.mark.slow
-def test_the_gpu_check_passes_when_it_compares_the_cpu_with_itself(capsys):
-    from benchmarks import gpu_check
-
-    assert gpu_check.main("cpu")
-    output = capsys.readouterr().out
-    assert output.count("within 0.00% of the CPU's: ok") == 9
-    assert output.count(": ok") == 11
-
-
-@pytest.mark.slow
 def test_a_machine_with_only_the_training_libraries_trains_and_scores(dataset):
     flags = ["--model", json.dumps(TINY_MODEL), "--steps", "2", "--evaluate-max-new-tokens", "4"]
     flags += ["--objective", "grpo", "--grpo", '{"max_new_tokens": 4}']

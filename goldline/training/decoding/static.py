@@ -2,7 +2,7 @@
 
 A decoding step runs some fifty small kernels for each layer, and Python takes several times longer to launch them than
 the GPU takes to run them. A graph launches them all at once, but needs the same shapes and addresses every time. So a
-finished sequence keeps its row until half of the rows are finished. Those are then dropped, and a new graph is recorded.
+finished sequence keeps its row until half of the rows are finished. Those are then dropped, and a new graph is made.
 """
 
 import functools
@@ -42,7 +42,9 @@ class _StaticLayer(DynamicLayer):
         self._dtype = dtype
         self._token_count = 0
 
-    def update(self, key_states: Tensor, value_states: Tensor, *arguments: Any, **options: Any) -> tuple[Tensor, Tensor]:
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *arguments: Any, **options: Any
+    ) -> tuple[Tensor, Tensor]:
         self._token_count += key_states.shape[2]
         if self.keys is None or self.values is None:
             self.keys, self.values = self._allocate(key_states), self._allocate(value_states)

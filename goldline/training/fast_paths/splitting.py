@@ -86,6 +86,8 @@ def _halve_packed_row(micro_batch: MicroBatch) -> list[MicroBatch] | None:
     halves: list[MicroBatch] = []
     for start, stop in ((0, cut), (cut, width)):
         is_kept = (start <= target_indices) & (target_indices < stop)
-        half = {name: array[is_kept] if array.ndim == 1 else array[:, start:stop] for name, array in micro_batch.items()}
+        half = {
+            name: array[is_kept] if array.ndim == 1 else array[:, start:stop] for name, array in micro_batch.items()
+        }
         halves.append(half | {"target_indices": target_indices[is_kept] - start})
     return halves

@@ -11,6 +11,7 @@ Where a segment has more keys than queries, flash attention aligns the queries w
 """
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,7 @@ from goldline.training.fast_paths import checking
 from goldline.training.fast_paths.checking import UnusableError
 from goldline.training.models.attention import VARLEN_SDPA, packed_causal_mask, shared_prompt_mask
 from goldline.training.models.logits import evaluation_mode
+from goldline.training.parallel import sharding
 
 _CAUSAL_WINDOW = (-1, 0)
 # torch 2.11 takes fewer key heads than query heads without being told.
@@ -55,7 +57,7 @@ def enable(model: PreTrainedModel, progress: Progress) -> bool:
     """Make the model use variable-length attention for packed inputs, if it passes its check. Return whether it does.
 
     The change is permanent, since activation checkpointing runs the layers again after the forward pass has returned.
-    Inputs that aren't packed are handled as before.
+    Inputs that aren't packed are handled as before. For a sharded model, every rank must call this.
     """
     if not devices.supports_bfloat16(model.device):
         return False
@@ -71,6 +73,7 @@ def enable(model: PreTrainedModel, progress: Progress) -> bool:
     if checking.passes_check(check, "Variable-length attention", "Packed rows use a mask, which is slower.", progress):
         return True
     model.config._attn_implementation = previous
+    sharding.reshard(model)
     return False
 
 
@@ -141,6 +144,10 @@ def attend(query: Tensor, key: Tensor, value: Tensor, segments: Segments, scale:
     return output.unflatten(0, (batch_size, length))
 
 
+def _refuse(problem: str) -> None:
+    raise UnusableError(problem)
+
+
 def _attention_forward(
     module: torch.nn.Module,
     query: Tensor,
@@ -148,15 +155,16 @@ def _attention_forward(
     value: Tensor,
     attention_mask: Tensor | None,
     segments: Segments | None = None,
+    report_problem: Callable[[str], None] = _refuse,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """The attention function that transformers calls. Without `segments` it is transformers' own `sdpa`."""
     if segments is None:
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     if options.get("dropout"):
-        raise UnusableError("it has no attention dropout, which this model's configuration asks for")
+        report_problem("it has no attention dropout, which this model's configuration asks for")
     if any(options.get(name) is not None for name in ("softcap", "position_bias", "s_aux")):
-        raise UnusableError("this model changes its attention scores before the softmax")
+        report_problem("this model changes its attention scores before the softmax")
     return attend(query, key, value, segments, options.get("scaling")), None
 
 
@@ -204,11 +212,16 @@ def _check_kernel(model: PreTrainedModel) -> None:
 def _check_logits(model: PreTrainedModel) -> None:
     """Compare the model's logits with those that it gives with a mask."""
     input_ids = torch.arange(1, 17, device=model.device).view(2, 8)
+    problems: list[str] = []  # They are collected, because an error in the middle of a pass would disturb FSDP.
     with evaluation_mode(model), devices.mixed_precision(model.device):
         for positions, branches in _make_trial_layouts(model.device):
-            packed_inputs = make_packed_inputs(model, positions, branches)
+            packed_inputs = make_packed_inputs(model, positions, branches) | {"report_problem": problems.append}
             actual = model(input_ids=input_ids, **packed_inputs, use_cache=False).logits
-            expected = model(input_ids=input_ids, **_make_mask(positions, branches, model.dtype), use_cache=False).logits
+            expected = model(
+                input_ids=input_ids, **_make_mask(positions, branches, model.dtype), use_cache=False
+            ).logits
             checking.require_close(actual, expected, checking.get_logits_tolerance(model), "the logits")
         # A layer asks for attention dropout only in training mode.
         model.train()(input_ids=input_ids, **packed_inputs, use_cache=False)
+    if problems:
+        raise UnusableError(problems[0])

@@ -20,13 +20,15 @@ from transformers import PreTrainedModel
 from goldline.gold.exploring import sample_errors
 from goldline.gold.suites.suite import Suite
 from goldline.loaders.prompts import SUITE_COLUMN, check_answers, list_gold_columns
-from goldline.progress import SILENT, Progress
+from goldline.progress import SILENT, Progress, SilentProgress
 from goldline.schemas.objectives import GrpoSettings
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.windows import Window
 from goldline.training.devices import micro_batch_token_limit
 from goldline.training.distributed import Distributed
+from goldline.training.fast_paths import varlen
+from goldline.training.memory.estimate import SAMPLING_BATCH_FACTOR
 from goldline.training.models.attention import supports_packing
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
@@ -38,8 +40,6 @@ from goldline.training.objectives.rollouts import Rollout, RolloutWorker
 from goldline.training.parallel.sharding import gathered
 
 MAX_VALIDATION_QUESTIONS = 32
-SAMPLING_BATCH_FACTOR = 16
-"""Sampling keeps only a KV cache in memory, so a batch can have this many times the tokens of a micro-batch."""
 _COLUMNS = ("row_id", "source", "question", "evidence", "database", "request")
 
 
@@ -58,6 +58,19 @@ class _GroupSummary:
     skipped_recoveries: int
     traces: list[dict[str, Any]]
     """The rollouts to append to `episodes.jsonl`."""
+
+
+class _WithoutBars(SilentProgress):
+    """Passes on what sampling has to say, but not its progress bars, of which every step would have one."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+
+    def log(self, message: str) -> None:
+        self._progress.log(message)
+
+    def warn(self, message: str) -> None:
+        self._progress.warn(message)
 
 
 class Grpo:
@@ -87,7 +100,6 @@ class Grpo:
         _warn_about_zero_answers(self._rows, progress)
 
         self._worker = RolloutWorker(dataset, settings.turns, self._grpo.max_new_tokens, self._grpo.temperature)
-        self._reference_model = frozen_copy(model) if self._grpo.kl else None
         self._sdpo_collator = sdpo.make_collator(dataset, settings.sdpo) if settings.sdpo else None
         if settings.sdpo:
             check_hints(settings.sdpo, sample_errors(), progress)
@@ -95,10 +107,13 @@ class Grpo:
         self._max_tokens = micro_batch_token_limit(settings, distributed.device)
         max_rollout_length = dataset.manifest.tokenizer.context + self._grpo.max_new_tokens
         if settings.pack and supports_packing(model, max_rollout_length):
-            # Attention is quadratic in the sequence length, so a packed sequence is at most two full rollouts long.
+            varlen.enable(model, progress)
+            # A packed sequence is at most two full rollouts long, since it can't be split if memory runs out, and
+            # since with a mask the cost of attention is quadratic in its length.
             self._max_packed_length = min(self._max_tokens, 2 * max_rollout_length)
         else:
             self._max_packed_length = 0  # Each rollout gets a sequence of its own.
+        self._reference_model = frozen_copy(model) if self._grpo.kl else None
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         all_rows = np.arange(len(self._rows))
@@ -167,7 +182,7 @@ class Grpo:
             max_length = max(max_length, self._dataset.manifest.tokenizer.context)
         batch_size = max(SAMPLING_BATCH_FACTOR * self._max_tokens // max_length, 1)
         with gathered(self._model) as model:
-            self._worker.run(model, rollouts, batch_size)
+            self._worker.run(model, rollouts, batch_size, _WithoutBars(self._progress))
 
     def _find_recoveries(self, group: Sequence[Rollout]) -> list[Window]:
         """Return the windows for SDPO to distill, whose targets are the replies that follow an error."""

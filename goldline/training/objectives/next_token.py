@@ -40,7 +40,7 @@ class NextTokenLoss(torch.nn.Module):
     ) -> None:
         """Set `static_shapes` if micro-batches come in only a few shapes, so that each can be compiled separately.
 
-        If `compiled` is None, a GPU compiles the loss if that passes its check, and with `static_shapes` the decoder too.
+        With `compiled=None`, a GPU compiles the loss if that passes its check, and with `static_shapes` the model too.
         """
         super().__init__()
         self.model = model

@@ -1,7 +1,7 @@
 """Supervised fine-tuning: next-token cross-entropy on the tokens in each example's loss mask.
 
 With variable-length attention, each micro-batch is one sequence of packed examples, and has no padding. With a mask,
-a packed sequence is no longer than the step's longest example, so attention never costs more than it would with padding.
+a packed sequence is no longer than the step's longest example, so attention never costs more than with padding.
 """
 
 from collections.abc import Iterator, Sequence

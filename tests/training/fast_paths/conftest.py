@@ -6,6 +6,7 @@ import torch
 from benchmarks.gpu.imitation import imitate_gpu
 from benchmarks.synthetic import write_synthetic_dataset
 from goldline.progress import SILENT, WarningRecorder
+from tests.training.parallel.conftest import fork_workers  # noqa: F401
 
 ON_CUDA = pytest.param(
     "cuda", marks=[pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
