@@ -49,7 +49,7 @@ def measure_training(dataset: Dataset, settings: TrainSettings, gpu_count: int) 
     """Return rank 0's peak bytes in `training`, and for `grpo` in `sampling`.
 
     The settings must name `micro_batch_tokens` and, for several GPUs, `distributed`. It takes two steps, because the
-    optimizer's state exists only after the first. DDP can't take fake tensors, so its model must be small enough to run.
+    optimizer has no state before the first. DDP can't take fake tensors, so its model must be small enough to run.
     """
     distributed = _EqualRanks(CPU, 0, gpu_count)
     settings = replace(settings, compile=False)
