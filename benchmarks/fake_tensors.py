@@ -40,6 +40,7 @@ from goldline.training.models.pretrained import LoadedModel, ModelSource
 from goldline.training.objectives import batching
 from goldline.training.optimizers import make_optimizer
 from goldline.training.parallel import sharding
+from goldline.training.preparation import configure_model
 from goldline.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -57,7 +58,7 @@ def measure_training(dataset: Dataset, settings: TrainSettings, gpu_count: int) 
         with tracker:
             dtype = torch.bfloat16 if settings.lora else torch.float32
             model = loading.load_starting_model(settings, dataset, dtype=dtype).model
-            loop._prepare_model(model, settings, CPU)
+            configure_model(model, settings, None, CPU)
             if gpu_count > 1 and settings.distributed == "fsdp":
                 sharding.shard(model, distributed)
             optimizer = make_optimizer(model, settings)

@@ -20,7 +20,7 @@ from goldline.training.memory.lengths import Lengths, measure_lengths
 from goldline.training.memory.remedies import Remedy
 from goldline.training.memory.sizes import ModelSizes, read_sizes
 from goldline.training.models.empty import build_empty_model
-from goldline.training.models.loading import _check_context, max_sequence_length
+from goldline.training.models.loading import check_context, max_sequence_length
 from goldline.training.parallel import strategy
 
 
@@ -104,7 +104,7 @@ class _EmptyModels:
         with self._locations.error_context("train", "model"), devices.exclusive_use_of_torch():
             model = build_empty_model(settings, settings.context or DEFAULT_CONTEXT, self._vocab_size)
             self.context = settings.context or min(DEFAULT_CONTEXT, max_sequence_length(model) or DEFAULT_CONTEXT)
-            _check_context(model, self.context)
+            check_context(model, self.context)
         self._sizes[repr(settings.lora)] = read_sizes(model)
 
     def read_sizes(self, settings: TrainSettings) -> ModelSizes:

@@ -1,6 +1,6 @@
 """The optimizers: AdamW alone, or Muon for the hidden matrices with AdamW for the other weights."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -85,7 +85,7 @@ class MuonWithAdamW(torch.optim.Optimizer):
         weights = sorted(weights, key=Tensor.numel)  # The ranks then take equally long in a round.
         for start in range(0, len(weights), mesh.size()):
             round_shards = [
-                (weight.detach(), weight.grad, self.state[weight]["momentum_buffer"])
+                cast(tuple[DTensor, ...], (weight.detach(), weight.grad, self.state[weight]["momentum_buffer"]))
                 for weight in weights[start : start + mesh.size()]
             ]
             own: list[Tensor] = []

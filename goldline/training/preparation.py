@@ -56,7 +56,7 @@ def prepare_model(
         loaded = load_starting_model(settings, dataset, commit, progress, dtype, parent)
         if distributed.is_main:
             rehearse_saving(loaded.model, dataset, run.path)
-        peft_model = _configure(loaded.model, settings, saved_shapes, distributed.device)
+        peft_model = configure_model(loaded.model, settings, saved_shapes, distributed.device)
         strategy.place_model(loaded.model, settings, machines, distributed, progress)
         return PreparedModel(loaded.model, loaded.commit, peft_model)
 
@@ -67,7 +67,7 @@ def prepare_model(
     return prepared
 
 
-def _configure(
+def configure_model(
     model: PreTrainedModel, settings: TrainSettings, saved_shapes: Shapes | None, device: torch.device
 ) -> Any:
     """Add LoRA and activation checkpointing in place, if they are asked for. Returns peft's wrapper, if any."""

@@ -35,7 +35,7 @@ class _StaticLayer(DynamicLayer):
 
     def __init__(self, prompt_rows: Tensor, length: int, column: Tensor, dtype: torch.dtype) -> None:
         """`prompt_rows` has each row's index among the distinct prompts, and `column` is where a step writes."""
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._prompt_rows = prompt_rows
         self._length = length
         self._column = column

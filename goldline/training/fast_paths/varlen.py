@@ -141,7 +141,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, segments: Segments, scale:
         **_GROUPED_QUERIES,
     )
     assert isinstance(output, Tensor)
-    return output.unflatten(0, (batch_size, length))
+    return torch.unflatten(output, 0, (batch_size, length))
 
 
 def _refuse(problem: str) -> None:

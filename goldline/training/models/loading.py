@@ -51,7 +51,7 @@ def load_starting_model(
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
         model = _build_from_scratch(settings, dataset.manifest.tokenizer, context)
-        _check_context(model, context)
+        check_context(model, context)
         _prepare_for_training(model, settings, progress)
         return LoadedModel(model, commit=None, vocabulary={})
 
@@ -63,7 +63,7 @@ def load_starting_model(
     loaded = load_pretrained(source, progress)
     if commit not in (None, loaded.commit):
         raise ModelError(f"{source.name}: the model has changed since the run began from it. Put the old one back.")
-    _check_context(loaded.model, context)
+    check_context(loaded.model, context)
     if source.is_encoder:
         encoders.add_marker_embeddings(loaded.model, dataset, set(loaded.vocabulary))
         loaded.model.config.label_similarity = settings.label_similarity
@@ -89,7 +89,7 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
                 model = _build_from_scratch(settings, None, context)
         else:
             model = load_pretrained(_model_source(settings, torch.bfloat16)).model
-        _check_context(model, context)
+        check_context(model, context)
         if settings.lora:
             lora.check_targets(model, settings.lora, may_resume=True)
 
@@ -171,7 +171,7 @@ def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | N
     return model
 
 
-def _check_context(model: PreTrainedModel, context: int) -> None:
+def check_context(model: PreTrainedModel, context: int) -> None:
     max_length = max_sequence_length(model)
     if max_length and max_length < context:
         raise ModelError(

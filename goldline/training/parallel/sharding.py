@@ -53,7 +53,7 @@ class ShardingRoot(nn.Module):
         """Return a plain copy of the model that has these weights."""
         return _copy_with_weights(self._template[0], weights)
 
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def gather_own_weights(self, module: nn.Module, arguments: object) -> None:
         """Gather the weights outside the blocks, unless they are gathered already. This is a forward pre-hook."""
         cast(FSDPModule, self).unshard()
