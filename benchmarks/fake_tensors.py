@@ -19,7 +19,9 @@ import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
 from torch.distributed._tools.mem_tracker import MemTracker
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.distributed.tensor import DTensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._pytree import tree_leaves
@@ -66,6 +68,8 @@ def measure_training(dataset: Dataset, settings: TrainSettings, gpu_count: int) 
             run = Run(dataset.home.location / "fake")
             record = RunRecord(dataset.name, dataset.version, settings, None, 0, "fake")
             trainer = Trainer(run, record, model, objective, optimizer, distributed, SILENT, lambda: True)
+        if isinstance(trainer.loss_module, DistributedDataParallel):  # The fake process group returns no sum.
+            trainer.loss_module.register_comm_hook(None, noop_hook)
         batches, peaks = objective.batches(0), {}
         for step in (1, 2):
             with _record_peak(tracker, peaks, "sampling"):
@@ -78,7 +82,7 @@ def measure_training(dataset: Dataset, settings: TrainSettings, gpu_count: int) 
 def measure_evaluation(dataset: Dataset, settings: TrainSettings, evaluation: EvaluateSettings, gpu_bytes: int) -> int:
     """Return the peak bytes of the evaluator for the dataset's kind, on a GPU with this much memory."""
     record = RunRecord(dataset.name, dataset.version, settings, None, 0, "fake")
-    run: Any = SimpleNamespace(record=record, verify_model=lambda: settings.model, dataset=lambda: dataset)
+    run: Any = SimpleNamespace(record=record, parent=None, verify_model=lambda: settings.model, dataset=lambda: dataset)
     peaks: dict[str, int] = {}
     with (
         _fake_gpus(1) as tracker,
@@ -114,7 +118,7 @@ def _fake_gpus(count: int, real_tensors: bool = False) -> Iterator[MemTracker]:
             patch.object(generation, "choose_decoder", lambda *arguments: StaticDecoder),
             patch.object(generation.Generator, "_generate_batch", _generate_briefly),
             patch.object(torch, "from_numpy", _with_real_tensors(torch.from_numpy)),
-            patch.object(sharding, "init_device_mesh", _with_real_tensors(sharding.init_device_mesh)),
+            patch.object(sharding.DeviceMesh, "from_group", _with_real_tensors(sharding.DeviceMesh.from_group)),
         ):
             stack.enter_context(replacement)
         if not real_tensors:
@@ -147,6 +151,10 @@ class _MadeUpValues(TorchFunctionMode):
             name = getattr(function, "__name__", "")
             if name in ("equal", "allclose", "__bool__"):
                 return True
+            if name == "__deepcopy__":
+                original, memo = arguments
+                copied = torch.nn.Parameter(original.detach().clone(), original.requires_grad)
+                return memo.setdefault(id(original), copied)
             if name in ("numpy", "tolist", "item", "__float__"):
                 zeros = np.zeros(tuple(tensors[0].shape), np.float32 if tensors[0].is_floating_point() else np.int64)
                 return zeros if name == "numpy" else zeros.tolist()

@@ -35,6 +35,7 @@ _BUILD_COLUMNS = {
     "record_hash",
     "answer",
     "prompt",
+    "expects_reasoning",
 }
 """The columns that a build adds to a row. `why` leaves them out, and shows the record's own fields."""
 

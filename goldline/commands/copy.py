@@ -1,13 +1,13 @@
 """Copy a dataset version, and optionally its training runs, to another store."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from goldline.errors import InputError
 from goldline.locations.checked import CHECKSUMS_FILE, upload_folder, verified_folder
-from goldline.locations.protocol import Location, RenewLock
+from goldline.locations.protocol import Location
 from goldline.progress import Progress
 from goldline.schemas.manifest import StoredFile
 from goldline.store import locks
@@ -77,7 +77,7 @@ def _list_parents(runs: Sequence[Run], progress: Progress) -> list[Run]:
 
 
 def _copy_version(
-    dataset: Dataset, target: DatasetFolder, renew_lock: RenewLock, progress: Progress
+    dataset: Dataset, target: DatasetFolder, renew_lock: Callable[[], None], progress: Progress
 ) -> list[StoredFile]:
     """Send the files that the target lacks and then the manifest, and return the files that were sent."""
     # The manifest is copied as text, because fields that only a newer Goldline knows are part of the version's hash.

@@ -61,9 +61,8 @@ def predict(
         raise InputError(f"No record can be used. At position 0: {records[0]['problem']}.")
 
     # torch is slow to import, so the input is checked first.
-    from goldline.training import devices
     from goldline.training.evaluation import evaluate as evaluation
     from goldline.training.evaluation import prediction
 
-    model = evaluation.load_run_model(run).to(devices.choose_device(device))
+    model = evaluation.load_run_model(run, device)
     return prediction.predict(model, run, records, settings, progress)

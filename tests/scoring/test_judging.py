@@ -135,7 +135,7 @@ def test_a_tied_gold_that_a_reviewer_keeps_rewards_either_row(shop):
     (row,) = goldline.prompt_dataset(dataset)
     replies = [f"{BY_AGE}, id LIMIT 1", OTHER_OLDEST, ALL_OLDEST]
     assert goldline.SqlReward(dataset)(replies, ["shop"] * 3, [row["gold"]] * 3) == [1, 1, 0]
-    assert "test_suite  mine" in invoke_cli("why", shop.dataset, "tied")
+    assert ["test_suite", "mine"] in map(str.split, invoke_cli("why", shop.dataset, "tied").splitlines())
 
 
 def test_a_tie_alone_causes_no_other_finding_and_an_empty_copy_costs_no_good_question(shop):

@@ -45,7 +45,7 @@ def dry_run_json(recipe, *options):
 @pytest.mark.parametrize(
     "case",
     [
-        Case("FSDP", "small", "text", 4, {"batch_size": 16, "micro_batch_tokens": 1024}, evaluates=True, context=512),
+        Case("FSDP", "small", "text", 4, {"distributed": "fsdp", "batch_size": 16}, evaluates=True, context=512),
         Case("LoRA", "small", "pairs", 1, {"objective": "dpo", "batch_size": 2, "lora": {}}, context=512),
     ],
     ids=lambda case: case.name,

@@ -11,10 +11,24 @@ from goldline.errors import InputError
 from goldline.loaders.order import sample_by_id
 from goldline.progress import Progress
 from goldline.schemas.evaluations.rows import ROW_SCORES_FILE, RowScores, Tally
-from goldline.schemas.train import EvaluateSettings
+from goldline.schemas.train import EvaluateSettings, TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.runs import Run
+from goldline.training import devices
 from goldline.training.models.loading import load_final_model, load_starting_model
+
+
+def choose_inference_dtype(settings: TrainSettings, device: torch.device) -> torch.dtype:
+    """Return the dtype to score or run a model in. An encoder stays float32, in which it was calibrated."""
+    return torch.float32 if settings.uses_encoder else devices.get_compute_dtype(device)
+
+
+def move_to_device(model: PreTrainedModel, device: torch.device) -> PreTrainedModel:
+    """Move a model to the device, with advice if it doesn't fit."""
+    try:
+        return torch.nn.Module.to(model, device)
+    except torch.OutOfMemoryError as error:
+        raise InputError("The model doesn't fit on the device. Use a larger GPU, or `--device cpu`.") from error
 
 
 @dataclass(frozen=True)
@@ -51,20 +65,15 @@ class EvaluationContext:
 
         Where possible, release one model before loading the other, so that only one is in memory at a time.
         """
-        if moment == "before":
-            record = self.run.record
-            model = load_starting_model(
-                record.settings, self.dataset, record.model_commit, parent=self.run.parent
-            ).model
-        else:
-            model = load_final_model(self.run)
-        try:
-            torch.nn.Module.to(model, self.device)
-        except torch.OutOfMemoryError as error:
-            raise InputError(
-                "The model doesn't fit on the device in float32. Evaluate it with `--device cpu`."
-            ) from error
-        return model
+        record = self.run.record
+        # bfloat16's rounding can be as large as the margin of a preference pair.
+        dtype = torch.float32 if record.settings.dpo else choose_inference_dtype(record.settings, self.device)
+        if moment == "after":
+            return move_to_device(load_final_model(self.run, dtype), self.device)
+        loaded = load_starting_model(
+            record.settings, self.dataset, record.model_commit, dtype=dtype, parent=self.run.parent
+        )
+        return move_to_device(loaded.model, self.device)
 
     def sample_rows(self, row_ids: list[str]) -> RowSample:
         """Choose up to `settings.limit` rows by the hashes of their ids, which spreads the sample over the file."""

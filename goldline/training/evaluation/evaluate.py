@@ -16,7 +16,7 @@ from goldline.schemas.evaluations import AnyEvaluation, evaluation_to_json
 from goldline.schemas.train import EvaluateSettings
 from goldline.store.runs import EVALUATION_FILE, Run
 from goldline.training.devices import choose_device
-from goldline.training.evaluation.context import EvaluationContext
+from goldline.training.evaluation.context import EvaluationContext, choose_inference_dtype, move_to_device
 from goldline.training.evaluation.decisions import evaluate_decisions
 from goldline.training.evaluation.sql import evaluate_sql
 from goldline.training.evaluation.text import evaluate_text
@@ -84,10 +84,12 @@ def evaluate(
     return evaluation
 
 
-def load_run_model(run: Run) -> PreTrainedModel:
-    """Load the run's trained model. Raises `InputError` if training has not finished."""
+def load_run_model(run: Run, device: str = "cpu") -> PreTrainedModel:
+    """Load the run's trained model onto a device. Raises `InputError` if training has not finished."""
     _check_finished(run)
-    return load_final_model(run)
+    chosen_device = choose_device(device)
+    model = load_final_model(run, choose_inference_dtype(run.record.settings, chosen_device))
+    return move_to_device(model, chosen_device)
 
 
 def _check_finished(run: Run) -> None:

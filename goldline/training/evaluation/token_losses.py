@@ -8,7 +8,7 @@ from transformers import PreTrainedModel
 from goldline.arrays import Indices
 from goldline.training.devices import mixed_precision
 from goldline.training.models.logits import CHUNK_ROWS, gather_log_probs, logits_at, select_tokens
-from goldline.training.objectives.next_token import _has_linear_head
+from goldline.training.objectives.next_token import has_linear_head
 
 
 class TokenLosses:
@@ -16,7 +16,7 @@ class TokenLosses:
 
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model.eval()
-        self._has_linear_head = _has_linear_head(model)
+        self._has_linear_head = has_linear_head(model)
 
     @torch.no_grad()
     def __call__(self, inputs: Indices, targets: Indices, target_indices: Indices | None = None) -> NDArray[np.float64]:

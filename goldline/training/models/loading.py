@@ -51,6 +51,8 @@ def load_starting_model(
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
         model = _build_from_scratch(settings, dataset.manifest.tokenizer, context)
+        for weight in model.parameters():  # They are drawn in float32, and buffers such as RoPE's stay so.
+            weight.data = weight.data.to(dtype)
         check_context(model, context)
         _prepare_for_training(model, settings, progress)
         return LoadedModel(model, commit=None, vocabulary={})
@@ -94,10 +96,11 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
             lora.check_targets(model, settings.lora, may_resume=True)
 
 
-def load_final_model(run: Run) -> PreTrainedModel:
+def load_final_model(run: Run, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
     """Load a finished run's final model, after checking its files against their checksums."""
     _silence_transformers()
-    return load_pretrained(ModelSource(str(run.verify_model()), is_encoder=run.record.settings.uses_encoder)).model
+    source = ModelSource(str(run.verify_model()), dtype=dtype, is_encoder=run.record.settings.uses_encoder)
+    return load_pretrained(source).model
 
 
 def load_model_and_tokenizer(name: str, revision: str | None, dtype: object) -> tuple[Any, Any]:

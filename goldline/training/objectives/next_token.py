@@ -44,7 +44,7 @@ class NextTokenLoss(torch.nn.Module):
         """
         super().__init__()
         self.model = model
-        self._has_linear_head = _has_linear_head(model)
+        self._has_linear_head = has_linear_head(model)
         self._needs_no_mask = needs_no_mask(model)
         self._router_loss = RouterLoss(model) if has_router_loss(model) else None
 
@@ -203,7 +203,7 @@ def _compute_token_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _has_linear_head(model: PreTrainedModel) -> bool:
+def has_linear_head(model: PreTrainedModel) -> bool:
     """Test whether the logits are exactly the last hidden state times one matrix, with no bias, cap or scale."""
     head = model.eval().get_output_embeddings()
     if type(head) is not torch.nn.Linear or head.bias is not None or model.base_model is model:

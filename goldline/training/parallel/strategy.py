@@ -1,30 +1,30 @@
 """Choose between DDP, in which every rank has the whole model, and FSDP, in which each has a shard of it."""
 
+import warnings
 from dataclasses import dataclass
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
+from transformers import PreTrainedModel
 
 from goldline.errors import InputError
 from goldline.progress import Progress
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import LOCK_FILE, Run
+from goldline.training import devices
 from goldline.training.distributed import Distributed
+from goldline.training.memory.estimate import is_too_large_to_replicate
+from goldline.training.memory.sizes import read_sizes
 from goldline.training.parallel import sharding
-
-MAX_REPLICATED_SHARE = 0.5
-"""The share of a GPU's memory that weights, gradients and optimizer state may take. The rest is for activations."""
-_BYTES_PER_TRAINED_WEIGHT = 16
-"""A float32 weight, its gradient, and AdamW's two moments."""
-_BYTES_PER_REFERENCE_WEIGHT = 4
 
 
 @dataclass(frozen=True)
 class Machines:
     """What the choice depends on, and is the same on every rank."""
 
-    memory_bytes: float
-    """The memory of the smallest GPU."""
+    memory_bytes: int | None
+    """The memory of the smallest GPU, or None on any other device."""
+    bfloat16: bool
     share_store: bool
     """Whether every rank can write to the run's folder."""
 
@@ -33,7 +33,8 @@ def survey_machines(run: Run, distributed: Distributed) -> Machines:
     """Ask every rank about its device and its access to the run, which must be locked. Every rank must call this."""
     distributed.barrier()  # The main process has then made the lock's file.
     return Machines(
-        min(distributed.all_gather([_get_memory_bytes(distributed.device)])),
+        min(filter(None, distributed.all_gather([devices.get_gpu_memory(distributed.device)])), default=None),
+        all(distributed.all_gather([devices.supports_bfloat16(distributed.device)])),
         all(distributed.all_gather([run.location.remote or (run.path / LOCK_FILE).exists()])),
     )
 
@@ -55,19 +56,8 @@ def find_obstacle(settings: TrainSettings) -> str | None:
     return None
 
 
-def is_too_large_to_replicate(model: torch.nn.Module, settings: TrainSettings, memory_bytes: float) -> bool:
-    """Return whether DDP would leave too little of a GPU's memory for activations. Any adapters must be added first."""
-    has_reference = settings.dpo or (settings.grpo and settings.grpo.kl)
-    trained_bytes = _BYTES_PER_TRAINED_WEIGHT + (_BYTES_PER_REFERENCE_WEIGHT if has_reference else 0)
-    needed_bytes = sum(
-        weight.numel() * (trained_bytes if weight.requires_grad else weight.element_size())
-        for weight in model.parameters()
-    )
-    return needed_bytes > MAX_REPLICATED_SHARE * memory_bytes
-
-
 def place_model(
-    model: torch.nn.Module, settings: TrainSettings, machines: Machines, distributed: Distributed, progress: Progress
+    model: PreTrainedModel, settings: TrainSettings, machines: Machines, distributed: Distributed, progress: Progress
 ) -> None:
     """Move the model to this rank's device, whole or sharded as `train.distributed` says.
 
@@ -89,14 +79,16 @@ def wrap_loss(loss_module: torch.nn.Module, model: torch.nn.Module, distributed:
     if root := sharding.find_root(model):
         return sharding.ShardedLoss(loss_module, root)
     if distributed.size > 1:
-        return DistributedDataParallel(loss_module, broadcast_buffers=False, gradient_as_bucket_view=True)
+        with warnings.catch_warnings():  # The argument's successor is not in the oldest torch that is supported.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            return DistributedDataParallel(loss_module, broadcast_buffers=False, gradient_as_bucket_view=True)
     return loss_module
 
 
-def _should_shard(model: torch.nn.Module, settings: TrainSettings, machines: Machines, progress: Progress) -> bool:
+def _should_shard(model: PreTrainedModel, settings: TrainSettings, machines: Machines, progress: Progress) -> bool:
     if settings.distributed == "ddp":
         return False
-    if settings.distributed == "auto" and not is_too_large_to_replicate(model, settings, machines.memory_bytes):
+    if settings.distributed == "auto" and not _is_large(model, settings, machines):
         return False
 
     obstacle = find_obstacle(settings)
@@ -113,9 +105,11 @@ def _should_shard(model: torch.nn.Module, settings: TrainSettings, machines: Mac
     return obstacle is None
 
 
-def _get_memory_bytes(device: torch.device) -> float:
-    """Return a GPU's memory. For any other device it is infinite, so that `auto` chooses DDP."""
-    return float(torch.cuda.get_device_properties(device).total_memory) if device.type == "cuda" else torch.inf
+def _is_large(model: PreTrainedModel, settings: TrainSettings, machines: Machines) -> bool:
+    """Return whether DDP would leave too little of a GPU's memory for activations. Any adapters must be added first."""
+    if machines.memory_bytes is None:
+        return False
+    return is_too_large_to_replicate(read_sizes(model), settings, machines.memory_bytes, machines.bfloat16)
 
 
 def _cannot_shard_error(obstacle: str) -> InputError:

@@ -90,7 +90,7 @@ def test_a_harmless_query_runs(sandbox, sql, value):
 @pytest.mark.parametrize(
     ("sql", "check", "message"),
     [
-        ("WITH RECURSIVE r AS (SELECT 1 UNION ALL SELECT 1 FROM r) SELECT count(*) FROM r", "timeout", "0.5 seconds"),
+        ("WITH RECURSIVE r AS (SELECT 1 UNION ALL SELECT 1 FROM r) SELECT count(*) FROM r", "timeout", "0.5 s"),
         ("WITH RECURSIVE r AS (SELECT 1 UNION ALL SELECT 1 FROM r) SELECT * FROM r", "too-large", "1,000 rows"),
         ("SELECT repeat('x', 60000) FROM customers", "too-large", "100,000 bytes"),
         ("SELECT 1), other AS (SELECT 2", "error", "syntax error"),

@@ -7,10 +7,11 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
+from benchmarks.gpu.imitation import imitate_gpu
 from goldline import InputError
 from goldline.progress import LogProgress
 from goldline.schemas.train import LoraSettings, TrainSettings
-from goldline.training import loop
+from goldline.training import devices, loop
 from goldline.training.generation import Generator, Request
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
@@ -83,6 +84,21 @@ def test_a_family_trains_with_transformers_loss_and_reloads_with_the_same_ids_an
     completions = Generator(chats.tokenizer(), [], 3).generate(trained, [Request(prompt) for prompt in prompts], 2)
     for prompt, completion in zip(prompts, completions, strict=True):
         assert reloaded(torch.tensor([prompt + completion[:-1]])).logits[0, -3:].argmax(-1).tolist() == completion
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_trains_and_generates_on_an_imitated_gpu(chats, tmp_path, monkeypatch, family):
+    expected_loss = compute_reference_loss(save_family(family, chats, tmp_path / "start"), chats)
+    monkeypatch.setattr(devices, "get_gpu_memory", lambda device: 10**9)
+    with imitate_gpu():
+        run, trained = train_and_keep_model(chats, make_settings(tmp_path / "start", compile=False), monkeypatch)
+        requests = [Request([5, 6, 7]), Request(range(10, 22))]
+        completions = Generator(chats.tokenizer(), [], 3).generate(trained, requests, 2)
+    assert run.metrics()[0].loss == pytest.approx(expected_loss.item(), rel=0.01)
+    for request, completion in zip(requests, completions, strict=True):
+        # In bfloat16, a token that is nearly the likeliest can win.
+        logits = trained(torch.tensor([[*request.prompt, *completion[:-1]]]), use_cache=False).logits[0, -3:]
+        assert (logits.amax(-1) - logits[range(3), completion]).max() < 0.1 * logits.std()
 
 
 @pytest.mark.parametrize("family", ["mamba", "falcon_h1", "gemma3", "granitemoehybrid", "phimoe"])

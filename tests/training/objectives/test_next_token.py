@@ -86,7 +86,7 @@ def test_a_compiled_model_is_one_graph_with_causal_attention_and_no_mask(dataset
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=record_graph))
     _, *actual = first_step(model, dataset, replace(SETTINGS, compile=True))
     torch.testing.assert_close(actual, expected)
-    decoder_graph, _loss_graph = graphs
+    _loss_graph, decoder_graph = graphs
     (attention_call,) = (node for node in decoder_graph.graph.nodes if "scaled_dot_product" in str(node.target))
     assert (attention_call.kwargs["attn_mask"], attention_call.kwargs["is_causal"]) == (None, True)
 

@@ -5,14 +5,13 @@ import signal
 from dataclasses import replace
 
 import pytest
-import torch
 
 from benchmarks.synthetic import write_synthetic_dataset
 from goldline import InputError
 from goldline.progress import LogProgress
 from goldline.schemas.train import LoraSettings
+from goldline.training import devices
 from goldline.training.loop import train
-from goldline.training.parallel import strategy
 from tests.training.parallel.runs import MODEL, PLAIN, before_step, sharded
 
 pytestmark = pytest.mark.slow
@@ -45,7 +44,7 @@ def test_an_error_in_the_processes_is_raised_as_it_is(fork_workers, synthetic):
 
 
 def give_rank_1_a_small_gpu(rank):
-    strategy._get_memory_bytes = lambda device: 1e5 if rank == 1 else torch.inf
+    devices.get_gpu_memory = lambda device: 10**5 if rank == 1 else 10**11
 
 
 @pytest.mark.parametrize(("prepare", "expected"), [(None, "DDP"), (give_rank_1_a_small_gpu, "FSDP")])
