@@ -24,6 +24,8 @@ SLOTS = {"lead": slice(1, None), "pair": slice(1, None, 2), "none": slice(None)}
 SUM_TOLERANCE = 0.02
 """How far from 1 rounded probabilities may sum. They are then rescaled to sum to 1."""
 
+_SORTED_JSON = json.JSONEncoder(sort_keys=True, ensure_ascii=False)
+
 
 class RowError(InputError):
     """A row can't be used. The error carries the reason and the detail for the row's ledger entry."""
@@ -85,9 +87,9 @@ class DecisionSequence:
 def state_text(state: object) -> str:
     """Return a state as the model reads it: plain text unchanged, and JSON (also inside a string) with sorted keys."""
     value = parse_if_json(state)
-    if isinstance(state, str) and not isinstance(value, Mapping | list):
+    if isinstance(state, str) and not isinstance(value, dict | list):
         return state
-    return json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return _SORTED_JSON.encode(value)
 
 
 def read_questions(questions: object, gold: object = None) -> list[Question]:
@@ -106,7 +108,7 @@ def read_questions(questions: object, gold: object = None) -> list[Question]:
     for name in sorted(raw_questions):
         try:
             question = _read_question(name, raw_questions[name])
-            parsed.append(_add_gold(question, answers[name]) if name in answers else question)
+            parsed.append(add_gold(question, answers[name]) if name in answers else question)
         except RowError as error:
             raise RowError(error.reason, f'Question "{name}" {error.detail}') from None
     return parsed
@@ -116,7 +118,7 @@ def label_text(value: object) -> str:
     """Return a label as text. A label that isn't a string is written as JSON, with 1.0 as 1."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return value if isinstance(value, str) else _SORTED_JSON.encode(value)
 
 
 def _read_entries(value: object, column: str) -> dict[str, Any]:
@@ -181,7 +183,7 @@ def _text_or_empty(value: object) -> str:
     return "" if value is None else label_text(value)
 
 
-def _add_gold(question: Question, gold: object) -> Question:
+def add_gold(question: Question, gold: object) -> Question:
     """Return the question with its gold, which is a bare label or an object with `label`, `probabilities` or both."""
     fields = gold if isinstance(gold, Mapping) else {"label": gold}
     label = None if fields.get("label") is None else _read_gold_label(fields["label"], question)

@@ -1,14 +1,20 @@
 """Read the lists and objects that a record may hold as JSON inside a string."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
+
+_START_OF_JSON = re.compile(r'[ \t\r\n]*(?:[\[{"0-9-]|true|false|null|NaN|Infinity)')
 
 
 def parse_if_json(value: object) -> Any:
     """Parse a string that holds JSON, and return any other value unchanged."""
+    # Looking at the start of a text is several times quicker than failing to parse it.
+    if not isinstance(value, str) or not _START_OF_JSON.match(value):
+        return value
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return json.loads(value)
     except (ValueError, RecursionError):
         return value
 

@@ -13,7 +13,7 @@ This package uses the `tokenizers` library and Jinja directly, because importing
     spans          tokenizing rendered text in bulk, and finding the tokens of its replies
     windows        splitting a long conversation into windows that fit the context
     documents      tokenizing whole documents in bulk, for `text`
-    fast           the fast engine behind `documents`
+    fast           the fast engines behind `documents`, `spans` and the states of decisions
     spelling       finding the characters that a tokenizer can't spell
     decisions      tokenizing a state with its questions and labels, for `decisions`
 """

@@ -60,7 +60,7 @@ class DecisionEncoder:
         special_tokens = vocabulary.special_tokens
         end_token = special_tokens.get("sep_token") or special_tokens["eos_token"]
         start_token = special_tokens.get("cls_token") or special_tokens.get("bos_token") or end_token
-        self._start_id = self._token_id(start_token)
+        self.start_id = self._token_id(start_token)
         self._end_id = self._token_id(end_token)
         self.pad_id = self._token_id(special_tokens.get("pad_token", end_token))
         self._marker_ids = [self._token_id(marker) for marker in MARKERS]
@@ -96,7 +96,7 @@ class DecisionEncoder:
                 f"Its questions take {len(question_ids):,} tokens, which leaves the state under {MIN_STATE_TOKENS} of "
                 f"{self.max_length:,}. Raise the context, or lower `max_questions`.",
             )
-        ids = [self._start_id, *state_ids[:state_budget], *question_ids, self._end_id]
+        ids = [self.start_id, *state_ids[:state_budget], *question_ids, self._end_id]
         sequence = DecisionSequence.of(ids, questions, self._marker_ids, self.slots)
         return replace(sequence, cut=max(len(state_ids) - state_budget, 0))
 

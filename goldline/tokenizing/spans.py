@@ -4,6 +4,7 @@ Each text is tokenized whole, as transformers does it, so no token depends on wh
 belongs to a span if any of its characters does.
 """
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Mapping, Sequence
@@ -18,7 +19,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from goldline.arrays import TextBuffer, count_shared_prefix, offsets_from_lengths
-from goldline.tokenizing.fast import FastTokenizer, UnsupportedTokenizerError
+from goldline.tokenizing.fast.byte_level import ByteLevelEngine
+from goldline.tokenizing.fast.engine import UnsupportedTokenizerError
 from goldline.tokenizing.vocabulary import TOKENIZER_FILE, Vocabulary
 from goldline.tokenizing.windows import Span
 
@@ -114,7 +116,7 @@ class _FastSpanTokenizer:
             token.lstrip or token.rstrip or token.single_word for token in added_tokens.values()
         ):
             raise UnsupportedTokenizerError("its added tokens are not matched as plain text")
-        self._engine = FastTokenizer(tokenizer_json)
+        self._engine = ByteLevelEngine(json.loads(tokenizer_json))
         self._added_ids = {token.content: token_id for token_id, token in added_tokens.items()}
         longest_first = sorted(self._added_ids, key=len, reverse=True)
         self._added_pattern = re.compile(f"({'|'.join(map(re.escape, longest_first))})")

@@ -1,14 +1,13 @@
 """Find the characters that a tokenizer can't spell, because it turns them into its unknown token or skips them."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from tokenizers.pre_tokenizers import ByteLevel
 
-from goldline.arrays import TextBuffer
+from goldline.arrays import Indices, TextBuffer
 from goldline.tokenizing.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _BATCH_BYTES = 1 << 18
@@ -45,27 +44,36 @@ class SpellingChecker:
     def find_unspellable(self, texts: pa.Array | pa.ChunkedArray) -> dict[int, list[str]]:
         """Return the characters that can't be spelled, in order of code point, by the index of each text with any."""
         found = {}
-        for index, text in self._select_suspects(TextBuffer.of(texts)):
-            characters = set(text) - self._spelled
-            for character in characters - self._unspelled:
-                (self._spelled if self._can_spell(character) else self._unspelled).add(character)
-            if unspelled := characters & self._unspelled:
-                found[index] = sorted(unspelled)
+        start = 0
+        for batch in TextBuffer.of(texts).batches(_BATCH_BYTES):
+            for index in self._select_suspects(batch).tolist():
+                text = batch.data[batch.offsets[index] : batch.offsets[index + 1]].tobytes().decode()
+                if unspelled := self._find_unspelled(set(text)):
+                    found[start + index] = sorted(unspelled)
+            start += len(batch)
         return found
 
-    def _select_suspects(self, texts: TextBuffer) -> Iterator[tuple[int, str]]:
-        """Yield the texts that need a closer look. For a byte-level tokenizer, those have a byte without a token."""
-        start = 0
-        for batch in texts.batches(_BATCH_BYTES):
-            indices = np.arange(len(batch))
-            if self._suspect_bytes is not None:
-                data = batch.data.tobytes()
-                present = [byte for byte in self._suspect_bytes if byte in data]
-                positions = np.flatnonzero(np.isin(batch.data, present)) if present else indices[:0]
-                indices = np.unique(batch.text_indices(positions))
-            for index in indices.tolist():
-                yield start + index, batch.data[batch.offsets[index] : batch.offsets[index + 1]].tobytes().decode()
-            start += len(batch)
+    def _select_suspects(self, texts: TextBuffer) -> Indices:
+        """Return the indices of the texts that have a byte without a token, or a character that can't be spelled."""
+        data = texts.data.tobytes()
+        if self._suspect_bytes is not None:
+            present = [byte for byte in self._suspect_bytes if byte in data]
+            positions = np.flatnonzero(np.isin(texts.data, present) if present else [])
+        else:
+            starts, _, code_points = texts.find_non_ascii()
+            ascii_points = [byte for byte in range(0x80) if byte in data]
+            characters = set(map(chr, ascii_points + np.unique(code_points).tolist()))
+            unspelled = list(map(ord, self._find_unspelled(characters)))
+            positions = starts[np.isin(code_points, unspelled)]
+            if unspelled_ascii := [point for point in unspelled if point < 0x80]:
+                positions = np.append(positions, np.flatnonzero(np.isin(texts.data, unspelled_ascii)))
+        return np.unique(texts.text_indices(positions))
+
+    def _find_unspelled(self, characters: set[str]) -> set[str]:
+        """Return those of the characters that can't be spelled."""
+        for character in characters - self._spelled - self._unspelled:
+            (self._spelled if self._can_spell(character) else self._unspelled).add(character)
+        return characters & self._unspelled
 
     def _can_spell(self, character: str) -> bool:
         ids = self._encode(character)

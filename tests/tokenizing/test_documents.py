@@ -8,8 +8,9 @@ import pytest
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
 
 from goldline.arrays import TextBuffer, strings
-from goldline.tokenizing import fast
 from goldline.tokenizing.documents import DocumentTokenizer
+from goldline.tokenizing.fast import byte_level, wordpiece
+from goldline.tokenizing.fast.engine import RaggedIds
 from goldline.tokenizing.pretrained import load_pretrained
 from goldline.tokenizing.vocabulary import Vocabulary, serialize_tokenizer
 from tests.corpus import prose
@@ -118,25 +119,58 @@ def test_a_new_unicode_character_would_get_other_ids_without_the_check_for_it(mo
     # The second text is not in the sample on which the engines are compared, so only the check can catch it.
     texts = [prose(0), "a\U00010940a \U00010940.", *map(prose, reversed(range(32)))]
     assert_matches_reference(vocabulary, texts)
-    monkeypatch.setattr(fast, "_is_unsafe_character", lambda code_point: False)
+    monkeypatch.setattr(byte_level, "_is_unsafe_character", lambda code_point: False)
     with pytest.raises(AssertionError):
         assert_matches_reference(vocabulary, texts)
 
 
 def test_a_difference_in_the_sample_sends_every_text_to_the_reference(monkeypatch):
-    real_encode = fast.FastTokenizer.encode
+    real_encode = byte_level.ByteLevelEngine.encode
 
     def encode_off_by_one(self, texts):
         ragged_ids, may_differ = real_encode(self, texts)
-        return fast.RaggedIds(ragged_ids.ids + 1, ragged_ids.offsets), may_differ
+        return RaggedIds(ragged_ids.ids + 1, ragged_ids.offsets), may_differ
 
-    monkeypatch.setattr(fast.FastTokenizer, "encode", encode_off_by_one)
+    monkeypatch.setattr(byte_level.ByteLevelEngine, "encode", encode_off_by_one)
     engine_counts = assert_matches_reference(Vocabulary.train([prose(1)], 300, None), [prose(2), prose(3)])
     assert engine_counts == {"tokenizers (gigatoken differed from it on a sample)": 2}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "google-t5/t5-small"])
-def test_wordpiece_and_unigram_use_the_reference(name, require_hub_model):
-    engine_counts = assert_matches_reference(load_pretrained(require_hub_model(name), None, None), random_texts(200))
-    assert list(engine_counts) == ["tokenizers (it is not BPE)"]
+def test_unigram_uses_the_reference(require_hub_model):
+    vocabulary = load_pretrained(require_hub_model("google-t5/t5-small"), None, None)
+    assert list(assert_matches_reference(vocabulary, random_texts(200))) == ["tokenizers (it is not BPE)"]
+
+
+def wordpiece_tokenizer(normalizer):
+    """Make a WordPiece tokenizer that knows each tricky character, and tells a word's start from its continuation."""
+    characters = set("".join(TRICKY_FRAGMENTS))
+    characters |= set(normalizers.BertNormalizer().normalize_str("".join(characters)))
+    tokens = ["[UNK]", "the", *sorted(characters), *(f"##{character}" for character in sorted(characters))]
+    tokenizer = Tokenizer(models.WordPiece({token: token_id for token_id, token in enumerate(tokens)}))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizers.BertPreTokenizer()
+    tokenizer.add_special_tokens(["[SEP]"])
+    return tokenizer
+
+
+def as_vocabulary(tokenizer, eos_token):
+    return Vocabulary(serialize_tokenizer(tokenizer, {"eos_token": eos_token}, None))
+
+
+@pytest.mark.parametrize(
+    "normalizer", [None, normalizers.BertNormalizer(), normalizers.BertNormalizer(lowercase=False)]
+)
+def test_wordpiece_ids_equal_the_reference_as_words_are_remembered_and_forgotten(normalizer, monkeypatch):
+    monkeypatch.setattr("goldline.tokenizing.fast.bulk.BATCH_BYTES", 2000)
+    monkeypatch.setattr(wordpiece, "MAX_KNOWN_BYTES", 10_000)
+    vocabulary = as_vocabulary(wordpiece_tokenizer(normalizer), "[SEP]")
+    texts = ["a\x0ba\x0ca", "a=\u0338a a\u2260a", "a" * 101 + ".a", *random_texts(2000)]
+    assert list(assert_matches_reference(vocabulary, texts)) == ["tokenizers (word by word)"]
+    assert assert_matches_reference(vocabulary, ["", ""]) == {}
+
+
+def test_wordpiece_with_a_token_of_several_words_uses_the_reference():
+    tokenizer = wordpiece_tokenizer(normalizers.BertNormalizer())
+    tokenizer.add_tokens(["the a"])
+    (engine,) = assert_matches_reference(as_vocabulary(tokenizer, "[SEP]"), ["The a"])
+    assert engine == "tokenizers (it has added tokens, which may span several words)"

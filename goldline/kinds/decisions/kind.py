@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from xxhash import xxh3_128_hexdigest
 
 from goldline.arrays import contiguous, strings
 from goldline.engine import marks
 from goldline.errors import InputError
 from goldline.gold.engines.database import Place
 from goldline.kinds.decisions import tables
-from goldline.kinds.decisions.encoding import encode_decisions
+from goldline.kinds.decisions.distinct import map_distinct
+from goldline.kinds.decisions.encoding import shard_encoder_for
 from goldline.kinds.decisions.guess import guess_decisions
 from goldline.kinds.decisions.records import (
     GOLD_FIELD,
@@ -25,9 +27,8 @@ from goldline.kinds.decisions.records import (
     QUESTIONS_FIELD,
     STATE_FIELD,
     WORKFLOW_FIELD,
-    parse_decision,
-    parse_table_row,
-    tabulate_facts,
+    parse_decisions,
+    parse_table,
 )
 from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field, normalize_name
@@ -88,13 +89,11 @@ class Decisions(Kind):
         """Give each row a `state`, `questions` and `gold`, and drop it if they are invalid."""
         from goldline.schemas.rows.decisions import DECISION
 
-        records = rows.select([field.name for field in self.fields]).to_pylist()
         if self._is_plain_table:
             questions = tables.make_question(self._labels, self.settings) if self._labels else None
-            parsed = [parse_table_row(record, questions, self.settings) for record in records]
+            facts = parse_table(rows, questions, self.settings)
         else:
-            parsed = [parse_decision(record["state"], record["questions"], record["gold"]) for record in records]
-        facts = tabulate_facts(parsed)
+            facts = parse_decisions(rows["state"], rows["questions"], rows["gold"])
         rows = marks.with_columns(rows, state=facts["state"], questions=facts["questions"], gold=facts["gold"])
         return Checked(drop_failures(rows, facts, DECISION))
 
@@ -119,15 +118,13 @@ class Decisions(Kind):
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Compare rows by state for leaks, and by state, questions and gold for duplicates. Rows are grouped by id."""
-        states = [fold_state(state) if state else state for state in rows["state"].to_pylist()]
-        records = zip(states, rows["questions"].to_pylist(), rows["gold"].to_pylist(), strict=True)
-        contents = [json.dumps([state, state_text(questions), state_text(gold)]) for state, questions, gold in records]
-        without_id = pc.if_else(rows["id"].is_null(), rows["state"], None).to_pylist()
-        groups = strings([state and fold_state(state, fold) for state in without_id])
+        states = map_distinct(fold_state, rows["state"])
+        hashes = [map_distinct(_hash_json, rows[name].fill_null("null")) for name in ("questions", "gold")]
+        without_id = pc.if_else(rows["id"].is_null(), rows["state"], None)
         return Keys(
-            group=pc.coalesce(contiguous(rows["id"]), groups),
-            leak=digests(strings(states)),
-            duplicate=digests(strings(contents)),
+            group=pc.coalesce(contiguous(rows["id"]), map_distinct(lambda state: fold_state(state, fold), without_id)),
+            leak=digests(states),
+            duplicate=digests(pc.binary_join_element_wise(*hashes, states, "")),
         )
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
@@ -138,21 +135,20 @@ class Decisions(Kind):
         return strings([state and escape_surrogates(_list_values(state)) for state in rows["state"].to_pylist()])
 
     def texts(self, rows: pa.Table, attached: AttachedFiles) -> Iterator[str]:
-        for record in rows.select(["state", "questions"]).to_pylist():
-            yield from _list_texts(record["state"], record["questions"])
+        list_question_texts = cache(_list_question_texts)
+        for state, questions in zip(rows["state"].to_pylist(), rows["questions"].to_pylist(), strict=True):
+            yield state_text(state)
+            yield from list_question_texts(questions)
 
     def encode(self, rows: pa.Table, attached: AttachedFiles, encoder: Encoder) -> Encoded:
-        decision_encoder = DecisionEncoder(
-            encoder.vocabulary, encoder.context, slots=self.settings.slots, max_questions=self.settings.max_questions
-        )
-        return encode_decisions(rows, decision_encoder)
+        slots, max_questions = self.settings.slots, self.settings.max_questions
+        return shard_encoder_for(encoder.vocabulary, encoder.context, slots, max_questions).encode(rows)
 
     def target_texts(self, rows: pa.Table) -> pa.Array:
         """Return each kept row's state and questions, because a label is chosen by reading both."""
-        texts = []
-        for record in rows.select(["state", "questions", "reason"]).to_pylist():
-            texts.append(None if record["reason"] else "".join(_list_texts(record["state"], record["questions"])))
-        return strings(texts)
+        states, questions = (pc.if_else(marks.is_kept(rows), rows[name], None) for name in ("state", "questions"))
+        question_texts = map_distinct(lambda text: "".join(_list_question_texts(text)), questions)
+        return pc.binary_join_element_wise(map_distinct(state_text, states), question_texts, "")
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
@@ -172,18 +168,17 @@ class Decisions(Kind):
         table = read_and_validate(path, str(path), fields, record_schema(field.name for field in fields))
         if state_columns:
             questions = dataset.rows("train", ["questions"]).column(0)[0].as_py()
-            parsed = [parse_decision(tables.read_state(row, state_columns), questions) for row in table.to_pylist()]
+            facts = parse_decisions(tables.read_states(table, state_columns), pa.repeat(questions, len(table)))
         else:
-            parsed = [parse_decision(row["state"], row["questions"]) for row in table.to_pylist()]
-        facts = tabulate_facts(parsed)
+            facts = parse_decisions(table["state"], table["questions"])
         problems = pc.coalesce(table["problem"], find_failures(facts, DECISION).details).to_pylist()
 
         # Some problems, such as questions that are too long, only show when the row is tokenized.
         encoder = DecisionEncoder.from_stored(dataset.tokenizer_files(), dataset.manifest.tokenizer, settings)
-        for index, decision in enumerate(parsed):
+        for index, record in enumerate(facts.select(["state", "questions"]).to_pylist()):
             if not problems[index]:
                 try:
-                    encoder({"state": decision.state, "questions": decision.questions})
+                    encoder(record)
                 except InputError as error:
                     problems[index] = str(error).rstrip(".")
         return marks.with_columns(
@@ -194,12 +189,17 @@ class Decisions(Kind):
         )
 
 
-def _list_texts(state: str, questions: str) -> Iterator[str]:
-    """Yield the texts of a row that are tokenized: its state, and each question with its labels."""
-    yield state_text(state)
-    for question in read_questions(questions):
-        # Each of these is encoded with a space before it.
-        yield " " + " ".join([question.instructions, DUMMY_LABEL, *question.labels, *question.descriptions])
+def _list_question_texts(questions: str) -> list[str]:
+    """Return the text of each question with its labels, each of which is tokenized with a space before it."""
+    return [
+        " " + " ".join([question.instructions, DUMMY_LABEL, *question.labels, *question.descriptions])
+        for question in read_questions(questions)
+    ]
+
+
+def _hash_json(text: str) -> str:
+    """Return a hash of fixed length that doesn't depend on the order of keys or on spacing."""
+    return xxh3_128_hexdigest(state_text(text).encode(errors="surrogatepass"))
 
 
 def _choose_prediction_fields(path: Path, state_columns: Sequence[str]) -> list[Field]:

@@ -1,15 +1,18 @@
-"""Parse a record into a decision, and collect the facts that its pandera schema checks."""
+"""Parse records into decisions, and collect the facts that `goldline.schemas.rows.decisions.DECISION` checks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from goldline.arrays import strings
+from goldline.arrays import contiguous, strings
 from goldline.kinds.decisions import tables
+from goldline.kinds.decisions.distinct import Column, find_distinct
+from goldline.kinds.decisions.questions import read_question_set
 from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field
-from goldline.schemas.decisions import RowError, read_questions, state_text
+from goldline.schemas.decisions import RowError, state_text
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
 
 ID_FIELD = Field("id", trimmed=True)
@@ -20,10 +23,9 @@ GOLD_FIELD = Field("gold", required=True, nested=True)
 
 
 @dataclass
-class ParsedDecision:
-    """The outcome of parsing one record. Parsing stops at the first problem, and leaves the later facts as None."""
+class _Facts:
+    """What parsing finds out about a record. It stops at the first problem, and leaves the later facts as None."""
 
-    state: str | None
     questions: str | None = None
     gold: str | None = None
     questions_is_object: bool | None = None
@@ -35,58 +37,73 @@ class ParsedDecision:
     gold_is_encodable: bool | None = None
 
 
-def parse_decision(state: str | None, questions: str | None, gold: str | None = None) -> ParsedDecision:
-    """Parse the JSON of a row's questions and gold, and note the first problem."""
-    row = ParsedDecision(state, questions, gold)
-    if state is None:
-        return row
-    parsed_questions = []
-    if questions:
-        raw_questions = parse_if_json(questions)
-        raw_gold = {} if gold is None else parse_if_json(gold)
-        row.questions_is_object = isinstance(raw_questions, Mapping)
-        row.gold_is_object = isinstance(raw_gold, Mapping)
-        if not (row.questions_is_object and row.gold_is_object):
-            return row
+def parse_decisions(states: Column, questions: Column, golds: Column | None = None) -> pa.Table:
+    """Return each row's `state`, `questions` and `gold`, with the facts about them."""
+    golds = pa.nulls(len(states), pa.string()) if golds is None else golds
+    combinations, indices = find_distinct(_find_encodable(states), questions, golds)
+    facts = [_parse_decision(*combination) for combination in combinations]
+    return _tabulate(facts).take(indices).add_column(0, "state", states)
+
+
+def parse_table(rows: pa.Table, questions: str | None, settings: DecisionSettings) -> pa.Table:
+    """Do the same as `parse_decisions` for a plain table. `questions` is None until the labels are known."""
+    states = tables.read_states(rows, settings.state)
+    gold_columns = [rows[field.name] for field in tables.make_gold_fields(settings)]
+    combinations, indices = find_distinct(_find_encodable(states), *gold_columns)
+    facts = []
+    for state_is_encodable, *gold_cells in combinations:
         try:
-            parsed_questions = read_questions(raw_questions, raw_gold)
+            facts.append(_parse_decision(state_is_encodable, questions, tables.read_gold(gold_cells, settings)))
+        except RowError as error:
+            facts.append(_Facts(gold_problem=error.detail))
+    return _tabulate(facts).take(indices).add_column(0, "state", states)
+
+
+def _find_encodable(states: Column) -> pa.Array:
+    """Return whether each state has a UTF-8 form once its JSON is parsed, or null for a null state."""
+    # Arrow's text is valid UTF-8, so half of a surrogate pair can only come from an escape such as \ud83d.
+    has_escape = pc.match_substring_regex(contiguous(states), r"\\u[dD]")
+    verdicts = [is_encodable(state_text(state)) for state in states.filter(has_escape).to_pylist()]
+    return pc.replace_with_mask(pc.invert(has_escape), has_escape, pa.array(verdicts, pa.bool_()))
+
+
+def _parse_decision(state_is_encodable: bool | None, questions: str | None, gold: str | None) -> _Facts:
+    """Check a row's questions and gold, and note the first problem. `state_is_encodable` is None without a state."""
+    facts = _Facts(questions, gold)
+    if state_is_encodable is None:
+        return facts
+    question_set = read_question_set(questions)
+    if questions:
+        raw_gold = {} if gold is None else parse_if_json(gold)
+        facts.questions_is_object = question_set.is_object
+        facts.gold_is_object = isinstance(raw_gold, dict)
+        if not (facts.questions_is_object and facts.gold_is_object):
+            return facts
+        try:
+            question_set.list_answered(raw_gold)
         except RowError as error:
             if error.reason == "bad-question":
-                row.question_problem = error.detail
+                facts.question_problem = error.detail
             else:
-                row.gold_problem = error.detail
-            return row
-    row.state_is_encodable = is_encodable(state_text(state))
-    row.questions_is_encodable = is_encodable([vars(question) for question in parsed_questions])
-    row.gold_is_encodable = is_encodable(gold)
-    return row
+                facts.gold_problem = error.detail
+            return facts
+    facts.state_is_encodable = state_is_encodable
+    facts.questions_is_encodable = question_set.is_encodable
+    facts.gold_is_encodable = is_encodable(gold)
+    return facts
 
 
-def parse_table_row(
-    record: Mapping[str, str | None], questions: str | None, settings: DecisionSettings
-) -> ParsedDecision:
-    """Convert a row of a plain table to a decision, and parse it. `questions` is None until the labels are known."""
-    state = tables.read_state(record, settings.state)
-    try:
-        gold = tables.read_gold(record, settings)
-    except RowError as error:
-        return ParsedDecision(state, gold_problem=error.detail)
-    return parse_decision(state, questions, gold)
-
-
-def tabulate_facts(parsed: Sequence[ParsedDecision]) -> pa.Table:
-    """Build the table that `goldline.schemas.rows.decisions.DECISION` validates."""
+def _tabulate(rows: Sequence[_Facts]) -> pa.Table:
     return pa.table(
         {
-            "state": strings([escape_surrogates(row.state) for row in parsed]),
-            "state:is_encodable": pa.array([row.state_is_encodable for row in parsed], pa.bool_()),
-            "questions": strings([escape_surrogates(row.questions) for row in parsed]),
-            "questions:is_object": pa.array([row.questions_is_object for row in parsed], pa.bool_()),
-            "questions:problem": strings([escape_surrogates(row.question_problem) for row in parsed]),
-            "questions:is_encodable": pa.array([row.questions_is_encodable for row in parsed], pa.bool_()),
-            "gold": strings([escape_surrogates(row.gold) for row in parsed]),
-            "gold:is_object": pa.array([row.gold_is_object for row in parsed], pa.bool_()),
-            "gold:problem": strings([escape_surrogates(row.gold_problem) for row in parsed]),
-            "gold:is_encodable": pa.array([row.gold_is_encodable for row in parsed], pa.bool_()),
+            "state:is_encodable": pa.array([row.state_is_encodable for row in rows], pa.bool_()),
+            "questions": strings([escape_surrogates(row.questions) for row in rows]),
+            "questions:is_object": pa.array([row.questions_is_object for row in rows], pa.bool_()),
+            "questions:problem": strings([escape_surrogates(row.question_problem) for row in rows]),
+            "questions:is_encodable": pa.array([row.questions_is_encodable for row in rows], pa.bool_()),
+            "gold": strings([escape_surrogates(row.gold) for row in rows]),
+            "gold:is_object": pa.array([row.gold_is_object for row in rows], pa.bool_()),
+            "gold:problem": strings([escape_surrogates(row.gold_problem) for row in rows]),
+            "gold:is_encodable": pa.array([row.gold_is_encodable for row in rows], pa.bool_()),
         }
     )

@@ -7,10 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
+from goldline.arrays import contiguous, strings
 from goldline.errors import InputError
 from goldline.kinds.decisions.settings import DecisionSettings
 from goldline.kinds.fields import Field
-from goldline.schemas.decisions import CHOICE, RowError, label_text
+from goldline.schemas.decisions import CHOICE, RowError, label_text, state_text
 from goldline.schemas.nested import parse_if_json
 from goldline.schemas.recipe_locations import RecipeLocations
 
@@ -27,17 +30,17 @@ def make_gold_fields(settings: DecisionSettings) -> list[Field]:
     return _make_fields("votes", settings.votes, nested=len(settings.votes) == 1, trimmed=True)
 
 
-def read_state(record: Mapping[str, str | None], columns: Sequence[str]) -> str | None:
-    """Return a record's state: the text of its one column, or a JSON object of several. None if all are blank."""
-    values = [record[field.name] for field in make_state_fields(columns)]
-    if len(values) == 1 or not any(values):
-        return values[0]
-    return json.dumps(dict(zip(columns, values, strict=True)), ensure_ascii=False, sort_keys=True)
+def read_states(rows: pa.Table, columns: Sequence[str]) -> pa.Array:
+    """Return each record's state: the text of its one column, or a JSON object of several. Null if all are blank."""
+    cells = [contiguous(rows[field.name]) for field in make_state_fields(columns)]
+    if len(cells) == 1:
+        return cells[0]
+    records = zip(*(column.to_pylist() for column in cells), strict=True)
+    return strings([state_text(dict(zip(columns, values, strict=True))) if any(values) else None for values in records])
 
 
-def read_gold(record: Mapping[str, str | None], settings: DecisionSettings) -> str | None:
-    """Return a record's label or votes as the JSON of a `gold` column, or None if it has neither."""
-    values = [record[field.name] for field in make_gold_fields(settings)]
+def read_gold(values: Sequence[str | None], settings: DecisionSettings) -> str | None:
+    """Return the values of a record's gold fields as the JSON of a `gold` column, or None if they are all blank."""
     if not any(values):
         return None
     answer: dict[str, object]

@@ -8,23 +8,22 @@ flagged, so that the caller tokenizes it with the reference instead:
 - gigatoken needs a token for every byte, whereas the reference skips a byte that has none.
 """
 
-import json
-import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 from tokenizers.pre_tokenizers import ByteLevel
 
-from goldline.arrays import Flags, Indices, TextBuffer
-
-RESTART_AFTER_BYTES = 128 << 20
-"""gigatoken's cache of words grows without limit, so its tokenizer is recreated after this much text."""
+from goldline.arrays import Flags, TextBuffer
+from goldline.tokenizing.fast.engine import (
+    Gigatoken,
+    RaggedIds,
+    UnsupportedTokenizerError,
+    escape_pattern,
+    flag_matches,
+)
 
 _REFERENCE_UNICODE_VERSION = 16
 _RECATEGORIZED_CHARACTERS = "\u0295\U0001171e"
@@ -36,18 +35,6 @@ _UNSUPPORTED_BPE_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word
 _NFC_NORMALIZER = {"type": "NFC"}
 _EMPTY_NORMALIZER = {"type": "Sequence", "normalizers": []}
 _DIGIT_SPLITTER = {"type": "Digits", "individual_digits": True}
-_ASCII_PUNCTUATION = re.compile(r"([!-/:-@\[-`{-~])")
-
-
-@dataclass(frozen=True)
-class RaggedIds:
-    """The token ids of several texts in one array. Text n has `ids[offsets[n] : offsets[n + 1]]`."""
-
-    ids: NDArray[np.uint32]
-    offsets: Indices
-
-    def to_arrow(self) -> pa.ListArray:
-        return pa.ListArray.from_arrays(self.offsets.astype(np.int32), self.ids)
 
 
 @dataclass(frozen=True)
@@ -60,23 +47,20 @@ class _PreTokenization:
     """Whether each digit is a word of its own. gigatoken can't do that, so texts are cut around digits beforehand."""
 
 
-class UnsupportedTokenizerError(Exception):
-    """gigatoken can't reproduce this tokenizer. The message says why."""
+class ByteLevelEngine:
+    """The engine for byte-level BPE. It takes a parsed `tokenizer.json`, which it modifies."""
 
+    name = "gigatoken"
 
-class FastTokenizer:
-    """A gigatoken tokenizer, made from a `tokenizer.json`. Raises `UnsupportedTokenizerError` if that can't be done."""
-
-    def __init__(self, tokenizer_json: str) -> None:
-        config = json.loads(tokenizer_json)
+    def __init__(self, config: dict[str, Any]) -> None:
         _check_supported(config)
         self._normalizes_to_nfc = config["normalizer"] == _NFC_NORMALIZER
         pre_tokenization = _adapt_pre_tokenizer(config["pre_tokenizer"] or {})
         self._isolates_digits = pre_tokenization.isolates_digits
 
-        # The reference matches ordinary added tokens in a text, but not special ones. This pattern is for Arrow's RE2.
+        # The reference matches ordinary added tokens in a text, but not special ones.
         added_tokens = [token["content"] for token in config["added_tokens"] if not token["special"]]
-        self._added_token_pattern = "|".join(_ASCII_PUNCTUATION.sub(r"\\\1", token) for token in added_tokens)
+        self._added_token_patterns = list(map(escape_pattern, added_tokens))
 
         # Bytes that have no token get ids beyond the real vocabulary, by which a text that contains one is recognized.
         vocab = config["model"]["vocab"]
@@ -85,15 +69,10 @@ class FastTokenizer:
         vocab.update({byte: self._vocab_size + index for index, byte in enumerate(missing_bytes)})
 
         config.update(added_tokens=[], normalizer=None, post_processor=None, pre_tokenizer=pre_tokenization.config)
-        self._engine_json = json.dumps(config)
-        self._start_engine()
+        self._gigatoken = Gigatoken(config)
 
     def encode(self, texts: TextBuffer) -> tuple[RaggedIds, Flags]:
         """Return the ids of the texts, and a flag for each text whose ids may differ from the reference's."""
-        if self._bytes_encoded > RESTART_AFTER_BYTES:
-            self._start_engine()
-        self._bytes_encoded += len(texts.data)
-
         starts, stops, code_points = texts.find_non_ascii()
         distinct_points = np.unique(code_points).tolist()
         boundaries = texts.offsets
@@ -103,9 +82,9 @@ class FastTokenizer:
             is_numeral = np.isin(code_points, [point for point in distinct_points if _is_numeral(point)])
             cuts = [boundaries, digits, digits + 1, starts[is_numeral], stops[is_numeral]]
             boundaries = np.sort(np.concatenate(cuts))
-        ragged_ids = self._encode_pieces(texts, boundaries)
+        ragged_ids = self._gigatoken.encode_pieces(texts, boundaries)
 
-        may_differ = self._flag_missing_bytes(ragged_ids) | self._flag_added_tokens(texts)
+        may_differ = ragged_ids.flag_ids_from(self._vocab_size) | flag_matches(texts, self._added_token_patterns)
         is_unsafe = np.isin(code_points, [point for point in distinct_points if _is_unsafe_character(point)])
         may_differ[texts.text_indices(starts[is_unsafe])] = True
         if self._normalizes_to_nfc:
@@ -113,41 +92,6 @@ class FastTokenizer:
             for index in np.unique(texts.text_indices(starts)).tolist():
                 may_differ[index] |= not unicodedata.is_normalized("NFC", texts.array()[index].as_py())
         return ragged_ids, may_differ
-
-    def _encode_pieces(self, texts: TextBuffer, boundaries: Indices) -> RaggedIds:
-        """Cut the texts at these byte offsets, tokenize each piece separately, and return the ids of each text."""
-        import awkward as ak
-
-        content = ak.contents.NumpyArray(texts.data, parameters={"__array__": "byte"})
-        offsets = ak.index.Index64(boundaries)
-        pieces = ak.contents.ListOffsetArray(offsets, content, parameters={"__array__": "bytestring"})
-        encoded = self._engine.encode_batch(ak.Array(pieces), parallel=False).layout
-        text_offsets = np.asarray(encoded.offsets, np.int64)[np.searchsorted(boundaries, texts.offsets)]
-        return RaggedIds(np.asarray(encoded.content.data), text_offsets)
-
-    def _flag_missing_bytes(self, ragged_ids: RaggedIds) -> Flags:
-        """Flag the texts that contain a byte for which the real vocabulary has no token."""
-        flags = np.zeros(len(ragged_ids.offsets) - 1, bool)
-        positions = np.flatnonzero(ragged_ids.ids >= self._vocab_size)
-        flags[np.searchsorted(ragged_ids.offsets, positions, "right") - 1] = True
-        return flags
-
-    def _flag_added_tokens(self, texts: TextBuffer) -> Flags:
-        """Flag the texts that contain an added token which is not special."""
-        if not self._added_token_pattern:
-            return np.zeros(len(texts), bool)
-        matches = pc.match_substring_regex(texts.array(), self._added_token_pattern)
-        flags: Flags = matches.to_numpy(zero_copy_only=False)
-        return flags
-
-    def _start_engine(self) -> None:
-        try:
-            import gigatoken
-
-            self._engine = gigatoken.Tokenizer.from_json(self._engine_json)
-        except Exception as error:  # gigatoken raises no more specific class.
-            raise UnsupportedTokenizerError(f"gigatoken says: {str(error).splitlines()[0]}") from error
-        self._bytes_encoded = 0
 
 
 def _check_supported(config: dict[str, Any]) -> None:

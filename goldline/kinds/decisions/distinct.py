@@ -1,0 +1,31 @@
+"""Do work once for each distinct value, since thousands of rows usually share their questions, and many their gold."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from goldline.arrays import Indices, contiguous, strings
+
+Column = pa.Array | pa.ChunkedArray
+
+
+def find_distinct(*columns: Column) -> tuple[list[tuple[Any, ...]], Indices]:
+    """Return the distinct combinations of the columns' values, and for each row the index of its combination."""
+    encoded = [contiguous(column).dictionary_encode(null_encoding="encode") for column in columns]
+    first_rows = indices = np.zeros(len(columns[0]), np.int64)
+    for column in encoded:
+        codes = indices * len(column.dictionary) + column.indices.to_numpy()
+        _, first_rows, indices = np.unique(codes, return_index=True, return_inverse=True)
+    values_by_column = []
+    for column in encoded:
+        values = column.dictionary.to_pylist()
+        values_by_column.append([values[index] for index in column.indices.to_numpy()[first_rows].tolist()])
+    return list(zip(*values_by_column, strict=True)), indices
+
+
+def map_distinct(function: Callable[[Any], str | None], column: Column) -> pa.StringArray:
+    """Return the text that a function gives for each row's value. It is not called for a null, which stays null."""
+    encoded = contiguous(column).dictionary_encode()
+    return strings([function(value) for value in encoded.dictionary.to_pylist()]).take(encoded.indices)
