@@ -182,7 +182,7 @@ def _convert_weights(model: torch.nn.Module, convert: Callable[..., torch.Tensor
 
 def _build_fake_model(source: ModelSource, progress: object = SILENT) -> LoadedModel:
     config = AutoConfig.from_pretrained(source.name)
-    config.label_similarity = 1.0
+    config.update({"label_similarity": 1.0, "decision_temperatures": {}})
     model_class: Any = encoders.configure_classifier(source.name, config) if source.is_encoder else AutoModelForCausalLM
     model = model_class.from_config(config, dtype=source.dtype)
     experts.prepare_experts(model)

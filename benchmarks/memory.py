@@ -41,7 +41,7 @@ MODELS = {
     "Qwen3 1.7B": describe_model(
         "qwen3", 28, 2048, 6144, 16, 151936, num_key_value_heads=8, head_dim=128, tie_word_embeddings=True
     ),
-    "SmolLM2 135M": describe_model("llama", 30, 576, 1536, 9, 49152, num_key_value_heads=3, tie_word_embeddings=True),
+    "Llama 4M": describe_model("llama", 4, 256, 768, 4, 2048, tie_word_embeddings=True),
     "OLMoE 7B": describe_model("olmoe", 16, 2048, 1024, 16, 50304, num_experts=64, num_experts_per_tok=8),
     "BERT large": describe_model("bert", 24, 1024, 4096, 16, 30522, attention_probs_dropout_prob=0.0),
 }
@@ -72,7 +72,7 @@ CASES = [
     Case("LoRA sdpo", "Llama 3 8B", "recoveries", 1, {"objective": "sdpo", "batch_size": 2, "lora": {}}, True),
     Case("full sft", "Qwen3 1.7B", "chat", 1, {"batch_size": 12}),
     Case("full pretrain", "OLMoE 7B", "text", 8, {"batch_size": 32}),
-    Case("full pretrain, DDP", "SmolLM2 135M", "text", 2, {"batch_size": 4, "micro_batch_tokens": 64}, context=64),
+    Case("full pretrain, DDP", "Llama 4M", "text", 2, {"batch_size": 4, "micro_batch_tokens": 64}, context=64),
     Case("decide", "BERT large", "decisions", 1, {"batch_size": 32}, evaluates=True, context=512),
 ]
 
@@ -101,11 +101,11 @@ def make_record(rows: str, context: int, rng: np.random.Generator) -> dict[str, 
 
 
 def build_dataset(folder: Path, rows: str, context: int) -> tuple[dict[str, Any], Dataset]:
-    """Build a dataset of 64 train and 16 test rows, and return its recipe too."""
+    """Build a dataset of 192 train and 16 test rows, and return its recipe too."""
     name, rng = f"{rows}-{context}", np.random.default_rng(0)
     kind = rows if rows in ("text", "sql", "decisions") else "traces"
     recipe: dict[str, Any] = {"name": name, "kind": kind, "sources": [], "store": str(folder / "store")}
-    for split, count in {"train": 64, "validation": 2, "test": 16}.items():
+    for split, count in {"train": 192, "validation": 2, "test": 16}.items():
         path = folder / f"{name}-{split}.jsonl"
         path.write_text("".join(json.dumps(make_record(rows, context, rng)) + "\n" for _ in range(count)))
         recipe["sources"].append({"path": str(path), "split": split})
@@ -148,7 +148,7 @@ def main() -> None:
                 passed &= abs(error) <= TOLERANCE and measured <= gpu.memory_bytes
                 count = 1 if phase == "evaluation" else case.gpu_count
                 cells = [case.model, case.name, count, phase, f"{tokens:,}" if phase == "training" else ""]
-                cells += [f"{measured / GIB:.1f}", f"{estimated / GIB:.1f}", f"{error:+.0%}"]
+                cells += [f"{measured / GIB:#.3g}", f"{estimated / GIB:#.3g}", f"{error:+.0%}"]
                 print(f"| {' | '.join(map(str, cells))} |", flush=True)
     sys.exit(0 if passed else 1)
 

@@ -53,10 +53,13 @@ def default_micro_batch_tokens(device: torch.device) -> int:
 
     Training on CUDA must also hold activations for the backward pass, so `fast_paths.sizing` chooses its limit.
     """
-    if device.type != "cuda":
-        return 2048
-    memory_gib = torch.cuda.get_device_properties(device).total_memory / 2**30
-    return int(256 * memory_gib)
+    memory_bytes = get_gpu_memory(device)
+    return 2048 if memory_bytes is None else count_evaluation_tokens(memory_bytes)
+
+
+def count_evaluation_tokens(memory_bytes: int) -> int:
+    """Return the tokens in one forward pass of an evaluation on a GPU, which are 256 for each GiB of its memory."""
+    return 256 * memory_bytes // 2**30
 
 
 def micro_batch_token_limit(settings: TrainSettings, device: torch.device) -> int:

@@ -92,7 +92,7 @@ class DryRun:
         )
 
     def _shape_micro_batch(self, settings: TrainSettings, max_tokens: int) -> MicroBatchShape:
-        """Return the largest micro-batch of a step in which every row is as long as the longest."""
+        """Return the largest micro-batch that the dataset's rows can make."""
         rows = math.ceil(settings.batch_size / self.gpu_count)
         length, targets = self.lengths.train, self.lengths.targets
         if settings.grpo:
@@ -106,14 +106,15 @@ class DryRun:
             length, targets = length + (branches - 1) * targets, branches * targets
 
         row_tokens = 2 * length if settings.dpo else length  # Both sides of a pair are in one micro-batch.
-        rows_at_once = min(rows, max(max_tokens // row_tokens, 1))
+        long_rows = min(rows, max(max_tokens // row_tokens, 1))
         if settings.objective == "pretrain":  # Its micro-batches are of even size.
-            rows_at_once = math.ceil(rows / math.ceil(rows / rows_at_once))
-        tokens = rows_at_once * row_tokens
-        if settings.objective != "pretrain":  # Shorter rows can fill a micro-batch to its limit.
-            tokens = max(tokens, min(rows * row_tokens, max_tokens))
-        most_targets = min(tokens, rows * targets * row_tokens // length)
-        return MicroBatchShape(tokens, length, most_targets, accumulates=rows > rows_at_once)
+            most_rows = long_rows = math.ceil(rows / math.ceil(rows / long_rows))
+        else:  # More rows fit if they are short, and they can fill a micro-batch to its limit.
+            shortest = self.lengths.shortest * (2 if settings.dpo else 1)
+            most_rows = min(rows, max(max_tokens // max(shortest - 1, 1), 1))
+        tokens = max(long_rows * row_tokens, min(most_rows * row_tokens, max_tokens))
+        most_targets = min(tokens, most_rows * targets * row_tokens // length)
+        return MicroBatchShape(tokens, length, most_targets, accumulates=rows > long_rows)
 
     def _estimate_evaluation(self, evaluation: EvaluateSettings) -> Memory:
         """Estimate the evaluator of the dataset's kind. It runs on one GPU, with any adapters merged."""
@@ -126,7 +127,7 @@ class DryRun:
             return estimator.estimate_scoring(MicroBatchShape(rows * length, length, 0))
 
         row_tokens = 2 * length if settings.dpo else length
-        tokens = max(self.gpu.memory_bytes // 2**22 // row_tokens, 1) * row_tokens
+        tokens = max(devices.count_evaluation_tokens(self.gpu.memory_bytes) // row_tokens, 1) * row_tokens
         if not settings.sdpo:
             tokens = min(tokens, rows * row_tokens)
         targets = tokens * self.lengths.targets // self.lengths.train
