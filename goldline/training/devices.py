@@ -43,6 +43,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def count_gpus(device: torch.device) -> int:
+    """Return how many GPUs of this device's type the machine has."""
+    return torch.cuda.device_count() if device.type == "cuda" else int(device.type == "mps")
+
+
 def describe_device(device: torch.device) -> str:
     """Describe the device for a reader, such as `cpu` or `cuda (NVIDIA H100)`."""
     return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type

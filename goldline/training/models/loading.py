@@ -21,6 +21,7 @@ from goldline.training.models.errors import explain_load_errors
 from goldline.training.models.multimodal import freeze_other_modalities
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
 from goldline.training.objectives.hints import make_hint_generator
+from goldline.training.parallel import strategy
 from goldline.training.reporting.trackers import check_trackers
 
 
@@ -77,10 +78,12 @@ def load_starting_model(
 
 
 def check_model(settings: TrainSettings, context: int, progress: Progress = SILENT) -> None:
-    """Check the model, the device and the libraries that the settings need, so that they fail before a long build."""
+    """Check the model, the devices and the libraries that the settings need, so that they fail before a long build."""
     with exclusive_use_of_torch(progress):
         _silence_transformers()
         choose_device(settings.device)
+        strategy.check_settings(settings)
+        strategy.check_processes(settings)
         check_trackers(settings)
         if settings.lora:
             lora.check_installed(settings.lora)

@@ -13,10 +13,8 @@ from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from typing import TypeAlias
 
-import torch
-
 from goldline.cores import available_cores
-from goldline.errors import InputError, TransientError, format_count
+from goldline.errors import TransientError
 from goldline.progress import Advance, Progress
 from goldline.schemas.manifest import Manifest
 from goldline.schemas.run import StepMetrics
@@ -24,8 +22,9 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.layout import DatasetFolder
 from goldline.store.runs import Run
-from goldline.training.devices import choose_device
+from goldline.training.devices import choose_device, count_gpus
 from goldline.training.distributed import get_world_size
+from goldline.training.parallel import strategy
 from goldline.training.signals import on_sigterm
 
 WORKER_COMMAND = [sys.executable, "-P", "-m", "goldline.training.parallel.worker"]
@@ -75,27 +74,12 @@ Event: TypeAlias = Message | BarOpened | BarAdvanced | BarClosed | StepMetrics |
 
 def should_launch(settings: TrainSettings, progress: Progress) -> bool:
     """Return whether this process must start others to train in. Raises if `train.processes` can't be followed."""
-    count, world_size = settings.processes, get_world_size()
-    if world_size > 1:
-        if count not in (None, world_size):
-            raise InputError(f"`train.processes` is {count}, but torchrun started {world_size}. Remove the setting.")
+    strategy.check_processes(settings)
+    if get_world_size() > 1:
         return False
-
-    device = choose_device(settings.device)
-    gpu_count = torch.cuda.device_count() if device.type == "cuda" else 1
-    if count is None and gpu_count > 1:
+    if settings.processes is None and (gpu_count := count_gpus(choose_device(settings.device))) > 1:
         progress.log(f"Training on one of {gpu_count} GPUs. To use them all, set `train.processes` to {gpu_count}.")
-    if count and count > gpu_count and device.type != "cpu":
-        raise InputError(
-            f"`train.processes` is {count}, but this machine has {format_count(gpu_count, 'GPU')}, and each process "
-            "needs its own. Lower it."
-        )
-    if count and count > settings.batch_size:
-        raise InputError(
-            f"`train.processes` is {count}, but a step has only {settings.batch_size} rows to share between them. "
-            "Lower it, or raise `train.batch_size`."
-        )
-    return count is not None and count > 1
+    return (settings.processes or 1) > 1
 
 
 def launch(

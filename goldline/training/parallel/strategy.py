@@ -7,12 +7,12 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from transformers import PreTrainedModel
 
-from goldline.errors import InputError
+from goldline.errors import InputError, format_count
 from goldline.progress import Progress
 from goldline.schemas.train import TrainSettings
 from goldline.store.runs import LOCK_FILE, Run
 from goldline.training import devices
-from goldline.training.distributed import Distributed
+from goldline.training.distributed import Distributed, get_world_size
 from goldline.training.memory.estimate import is_too_large_to_replicate
 from goldline.training.memory.sizes import read_sizes
 from goldline.training.parallel import sharding
@@ -43,6 +43,31 @@ def check_settings(settings: TrainSettings) -> None:
     """Raise if the settings ask for FSDP, and for something that can't be sharded."""
     if settings.distributed == "fsdp" and (obstacle := find_obstacle(settings)):
         raise _cannot_shard_error(obstacle)
+
+
+def check_processes(settings: TrainSettings) -> None:
+    """Raise if this machine can't train in as many processes as `train.processes` asks for."""
+    count, world_size = settings.processes, get_world_size()
+    if world_size > 1:
+        if count not in (None, world_size):
+            raise InputError(f"`train.processes` is {count}, but torchrun started {world_size}. Remove the setting.")
+        return
+    gpu_count = devices.count_gpus(devices.choose_device(settings.device))
+    if count and gpu_count and count > gpu_count:
+        raise InputError(
+            f"`train.processes` is {count}, but this machine has {format_count(gpu_count, 'GPU')}, and each process "
+            "needs its own. Lower it."
+        )
+    check_batch_size(settings)
+
+
+def check_batch_size(settings: TrainSettings) -> None:
+    """Raise if a step has fewer rows than `train.processes`, so that some process would never get one."""
+    if settings.processes and settings.processes > settings.batch_size:
+        raise InputError(
+            f"`train.processes` is {settings.processes}, but a step has only "
+            f"{format_count(settings.batch_size, 'row')} to share between them. Lower it, or raise `train.batch_size`."
+        )
 
 
 def find_obstacle(settings: TrainSettings) -> str | None:

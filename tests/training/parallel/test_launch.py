@@ -12,6 +12,7 @@ from goldline.progress import LogProgress
 from goldline.schemas.train import LoraSettings
 from goldline.training import devices
 from goldline.training.loop import train
+from goldline.training.models.loading import check_model
 from tests.training.parallel.runs import MODEL, PLAIN, before_step, sharded
 
 pytestmark = pytest.mark.slow
@@ -65,3 +66,12 @@ def test_auto_shards_a_model_that_is_large_for_any_gpu(fork_workers, synthetic, 
 def test_settings_that_cannot_be_followed_are_refused_before_any_process_starts(synthetic, changes, message):
     with pytest.raises(InputError, match=message):
         train(synthetic, replace(PLAIN, **changes))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"processes": 9}, "a step has only 8 rows"), ({"distributed": "fsdp", "objective": "sdpo"}, "can't be sharded")],
+)
+def test_the_check_before_a_build_refuses_them_too(changes, message):
+    with pytest.raises(InputError, match=message):
+        check_model(replace(PLAIN, **{"objective": "sft", "batch_size": 8, **changes}), context=16)
