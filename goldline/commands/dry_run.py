@@ -55,6 +55,8 @@ def dry_run(
     plan = plan_training(loaded)
     with loaded.locations.error_context("train", "distributed"):
         strategy.check_settings(plan.settings)
+    with loaded.locations.error_context("train", "processes"):
+        strategy.check_batch_size(plan.settings)
     notes: list[str] = []
     if gpu is None and (gpu := find_local_gpu()) is None:
         gpu = parse_gpu(DEFAULT_GPU)
@@ -150,6 +152,11 @@ def _list_caveats(job: DryRun, sizes: ModelSizes) -> list[str]:
     caveats = []
     if settings.device in ("cpu", "mps"):
         caveats.append(f"`train.device` is {settings.device}, so the recipe as it is would not use these GPUs.")
+    if job.gpu_count > settings.batch_size:
+        caveats.append(
+            f"`train.batch_size` is {settings.batch_size}, so some of the {job.gpu_count} GPUs would get no row, and "
+            f"`--processes {job.gpu_count}` would be refused. Raise it to at least {job.gpu_count}."
+        )
     if job.gpu_count > 1 and (obstacle := strategy.find_obstacle(settings)):
         caveats.append(f"Each GPU gets the whole model, because {obstacle}.")
     if sizes.is_recurrent:

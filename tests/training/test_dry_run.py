@@ -83,6 +83,15 @@ def test_a_recipe_that_does_not_fit_exits_with_1_and_each_printed_remedy_fits(re
         assert dry_run_json(recipe, "--gpu", "24GB", *shlex.split(remedy))["phases"][0]["fits"], remedy
 
 
+def test_more_gpus_than_a_step_has_rows_are_not_recommended(recipe):
+    one_row = ["--set", "train.batch_size=1"]
+    (remedy,) = (remedy for remedy in dry_run_json(recipe, *one_row)["training_remedies"] if remedy["gpu_count"] > 1)
+    assert remedy["changes"]["train.batch_size"] == remedy["gpu_count"]
+    assert "would get no row" in dry_run_json(recipe, *one_row, "--gpu-count", "8")["notes"][-1]
+    with pytest.raises(InputError, match="a step has only 1 row to share"):
+        dry_run(recipe, *one_row, "--processes", "8")
+
+
 def test_evaluation_that_does_not_fit_gets_the_largest_batch_that_does(recipe):
     options = ["--set", "train.lora={}", "--set", "evaluate.batch_size=512"]
     report = dry_run_json(recipe, *options)

@@ -99,8 +99,11 @@ def _needs_sharded_nf4(dry_run: DryRun, changes: Mapping[str, object]) -> bool:
 def _try_more_gpus(dry_run: DryRun) -> list[Remedy]:
     """Return the fewest GPUs that fit without LoRA being added, with any other change that they need."""
     for count in (count for count in _GPU_COUNTS if count > dry_run.gpu_count):
-        if remedy := next(_try_settings(replace(dry_run, gpu_count=count), with_lora=False), None):
-            return [remedy]
+        settings = replace(dry_run.settings, batch_size=max(dry_run.settings.batch_size, count))
+        if remedy := next(_try_settings(replace(dry_run, settings=settings, gpu_count=count), with_lora=False), None):
+            # Each GPU needs a row of its own.
+            larger_batch = {"train.batch_size": count} if count > dry_run.settings.batch_size else {}
+            return [replace(remedy, changes={**remedy.changes, **larger_batch})]
     return []
 
 
