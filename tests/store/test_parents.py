@@ -10,6 +10,7 @@ from peft import PeftModel
 from safetensors.torch import load_file
 
 import goldline
+from goldline.commands.run_diff.command import open_run_pair
 from goldline.errors import InputError
 from goldline.lineage.history import read_lineage
 from goldline.progress import LogProgress
@@ -176,6 +177,14 @@ def test_with_sft_first_the_first_stage_continues_the_previous_second_stage(tmp_
     second = train(build_traces(tmp_path, TRAIN_PAIRS[2:], tokenizer=BYTES), settings)
     assert (second.parent.record.settings.objective, second.parent.parent) == ("sft", first)
     assert len(second.record.lineage) == 2
+    assert open_run_pair(second.address, None) == (first, second), "`diff` passes over the sft stage"
+    assert open_run_pair(first.address, None) == (first.parent, first)
+
+
+def test_a_context_that_is_too_long_for_the_parent_names_the_parent(versions, first):
+    context = 2 * versions[0].manifest.tokenizer.context
+    with pytest.raises(InputError, match=f"continues from {first.name}.*remove `train.continue_from`"):
+        train(versions[1], replace(SETTINGS, context=context))
 
 
 def test_an_encoder_keeps_its_head_and_markers(tmp_path):

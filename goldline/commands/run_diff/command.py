@@ -18,7 +18,7 @@ from goldline.store.runs import MODEL_FOLDER, Run
 Curve: TypeAlias = list[tuple[int, float]]
 """A metric's value at each step that has one."""
 
-_UNPLOTTED_METRICS = ("tokens_per_second", "loader_seconds")
+_UNPLOTTED_METRICS = ("tokens_per_second", "loader_seconds", "reward_seconds")
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,12 @@ def open_run_pair(first: str, second: str | None) -> tuple[Run, Run]:
     run = Run.open(first)
     if run.parent is None:
         raise InputError(f"{run} did not continue from another run. Name a second run to compare it with.")
-    if not run.parent.started:
-        raise InputError(
-            f"{run} continued from {run.parent.name}, which is gone. Name a second run to compare it with."
-        )
-    return run.parent, run
+    previous = run.parent
+    if run.record.settings.sft_first and previous.started:
+        previous = previous.parent or previous  # The parent is the run's own first stage, which is not scored.
+    if not previous.started:
+        raise InputError(f"{run} continued from {previous.name}, which is gone. Name a second run to compare it with.")
+    return previous, run
 
 
 def diff_runs(before: Run, after: Run) -> RunDiff:

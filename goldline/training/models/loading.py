@@ -66,6 +66,11 @@ def load_starting_model(
     loaded = load_pretrained(source, progress)
     if commit not in (None, loaded.commit):
         raise ModelError(f"{source.name}: the model has changed since the run began from it. Put the old one back.")
+    if parent and (max_length := max_sequence_length(loaded.model)) and max_length < context:
+        raise ModelError(
+            f"This run continues from {parent.name}, whose model takes {max_length:,} tokens, but the context is "
+            f"{context:,}. Lower `train.context`, or remove `train.continue_from` to start over."
+        )
     check_context(loaded.model, context)
     if source.is_encoder:
         encoders.add_marker_embeddings(loaded.model, dataset, set(loaded.vocabulary))
