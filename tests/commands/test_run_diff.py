@@ -143,6 +143,7 @@ def test_what_a_run_lacks_is_named_with_its_remedy(corpus):
     for arguments, message in (
         ([first], "did not continue from another run"),
         ([first, f"{second}0"], "there is no run here"),
+        ([first.name, second.name], "Name a run as STORE/NAME/runs/RUN"),
         ([first, second, "--all"], "these are runs"),
     ):
         with pytest.raises(InputError, match=message):

@@ -1,5 +1,6 @@
 """Compare two runs' settings, curves and scores. Only what the runs have stored is read, and no model is loaded."""
 
+import re
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
 from typing import TypeAlias
@@ -19,6 +20,7 @@ Curve: TypeAlias = list[tuple[int, float]]
 """A metric's value at each step that has one."""
 
 _UNPLOTTED_METRICS = ("tokens_per_second", "loader_seconds", "reward_seconds")
+_RUN_NAME = re.compile(r"\w+-[0-9a-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class RunDiff:
 def is_run_address(address: str) -> bool:
     """Return whether the address is that of a run's folder or its model, rather than of a dataset."""
     location = parse_location(address)
+    if _RUN_NAME.fullmatch(address) and not DatasetFolder(location).is_dataset:
+        return True  # Opening it as a run then says how a run is named.
     if Run(location).started or (location.name == MODEL_FOLDER and Run(location.parent).started):
         return True
     return location.parent.name == RUNS_FOLDER and DatasetFolder(location.parent.parent).is_dataset
