@@ -273,9 +273,9 @@ class TrainSettings:
 
     @property
     def objective_spec(self) -> ObjectiveSpec:
-        """The objective's registry entry. Call `for_data` first, which chooses the objective if none is set."""
+        """The objective's registry entry. Call `resolve_for_dataset` first, which chooses one if none is set."""
         if self.objective is None:
-            raise ValueError("The objective has not been chosen yet. Call `for_data` first.")
+            raise ValueError("The objective has not been chosen yet. Call `resolve_for_dataset` first.")
         return objectives.OBJECTIVES[self.objective]
 
     @property

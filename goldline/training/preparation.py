@@ -1,5 +1,6 @@
 """Get the starting model ready to train: load it, add its adapters, and put it on this rank's device."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,5 +87,7 @@ def configure_model(
             raise InputError(
                 "This model doesn't support activation checkpointing. Remove `train.activation_checkpointing`."
             )
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        with warnings.catch_warnings():  # Only later versions of transformers 5 deprecate this method.
+            warnings.filterwarnings("ignore", "`gradient_checkpointing_enable` is deprecated")
+            model.gradient_checkpointing_enable({"use_reentrant": False})
     return peft_model
