@@ -47,6 +47,10 @@ CHECKS = [
     Check("sft with Muon", partial(objectives.check_objective, objective="sft", optimizer="muon")),
     Check("DDP on two processes", partial(objectives.check_two_processes, strategy="ddp")),
     Check("FSDP on two processes", partial(objectives.check_two_processes, strategy="fsdp")),
+    Check(
+        "pretrain with FSDP on two processes",
+        partial(objectives.check_two_processes, strategy="fsdp", objective="pretrain"),
+    ),
 ]
 
 

@@ -65,6 +65,7 @@ NOTES = {
     "eos-added": "The chat template doesn't mark the end of a reply, so the tokenizer's end token was added.",
     "no-stop-token": "The chat template's turn ending is not a special token, so generation won't stop at it.",
     "special-tokens": "The text spells a special token, which stays plain text. Is it already in a chat template?",
+    "guessed-prompt": "A pair has no prompt, so the words with which both answers begin are taken as its prompt.",
     "empty-request": "A user's turn has no text. The reply to it is still trained on.",
     "broken-call": "A reply calls a tool with arguments that are not valid JSON, so it is not trained on.",
     "unanswered-error": "The trace ends on a tool error that no reply follows.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from goldline.config.load import LoadedRecipe
@@ -68,13 +69,25 @@ def open_training_data(loaded: LoadedRecipe, address: str | Path | None, store: 
 
 
 def check_model(loaded: LoadedRecipe, settings: TrainSettings, context: int, progress: Progress) -> None:
-    """Fail now, instead of after a long build, if the model can't be loaded or the device is missing."""
-    with progress.bar("check the model", 1), loaded.locations.error_context("train", "model"):
-        from goldline.training.devices import exclusive_use_of_torch
-        from goldline.training.models import loading
+    """Fail now, instead of after a long build, if the model, the devices or a tracker can't be used."""
+    with progress.bar("check the model", 1):
+        from goldline.training.devices import choose_device, exclusive_use_of_torch
 
         with exclusive_use_of_torch(progress):
-            loading.check_model(settings, context, progress)
+            from goldline.training.models import loading
+            from goldline.training.parallel import strategy
+            from goldline.training.reporting.trackers import check_trackers
+
+            checks_by_key: dict[str, Callable[[], object]] = {
+                "device": partial(choose_device, settings.device),
+                "distributed": partial(strategy.check_settings, settings),
+                "processes": partial(strategy.check_processes, settings),
+                "report_to": partial(check_trackers, settings),
+                "model": partial(loading.check_model, settings, context, progress),
+            }
+            for key, check in checks_by_key.items():
+                with loaded.locations.error_context("train", key):
+                    check()
 
 
 def train(

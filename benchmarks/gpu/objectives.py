@@ -60,10 +60,12 @@ def check_nf4(context: CheckContext) -> Finding:
     return check_objective(context, "sft", lora=LoraSettings(nf4=True))
 
 
-def check_two_processes(context: CheckContext, strategy: str) -> Finding:
+def check_two_processes(context: CheckContext, strategy: str, objective: str = "sft") -> Finding:
+    """Check two processes. On a GPU, `pretrain` also compiles the model, as it does by default."""
     if context.is_gpu and torch.cuda.device_count() < 2:
         return Finding("skipped", "there is only one GPU", {})
-    return check_objective(context, "sft", processes=2, distributed=strategy, compile=False)
+    compiles = None if objective == "pretrain" else False
+    return check_objective(context, objective, processes=2, distributed=strategy, compile=compiles)
 
 
 def _check_matches_cpu(context: CheckContext, dataset: Dataset, settings: TrainSettings) -> Finding:

@@ -113,7 +113,9 @@ def test_every_form_is_read_from_one_file_and_only_the_good_replies_are_learnt(t
     assert outline(dataset) == EXPECTED
     turns = [turn for expected in EXPECTED.values() for turn in expected.split(" | ")]
     assert decode_targets(dataset) == [f"{turn[4:]}<eos>" for turn in turns if turn[0] == "*"]
-    assert (dataset.warnings, dataset.manifest.notes) == ([], {"undesirable": 3})
+    assert dataset.manifest.notes == {"undesirable": 3, "guessed-prompt": 1}
+    (warning,) = dataset.warnings
+    assert "a pair has no prompt" in warning
 
 
 @pytest.mark.parametrize("saved_as", ["json.csv", "python.csv", "parquet", "xlsx"])

@@ -35,6 +35,8 @@ class Assembled:
     label: bool | None = None
     unused_fields: list[str] = field(default_factory=list)
     """The fields that have a value, but no place in the record's form."""
+    has_guessed_prompt: bool = False
+    """Whether the prompt is the words with which two plain answers begin. A blank prompt cell looks the same."""
     problem: str | None = None
     tools: object = None
     """The definitions of tools that came inside `input`, as in OpenAI's preference format."""
@@ -120,7 +122,9 @@ class _Assembler:
                 for name in ("chosen", "rejected")
             )
         else:
-            chosen, rejected = _read_whole_conversations(fields["chosen"], fields["rejected"])
+            conversations = _read_whole_conversations(fields["chosen"], fields["rejected"])
+            chosen, rejected = conversations or _split_at_shared_words(fields["chosen"], fields["rejected"])
+            result.has_guessed_prompt = conversations is None
         if not prompt or (_has_user_first(chosen) and _has_user_first(rejected)):
             shared = _count_shared_messages(chosen, rejected)
             prompt = self._find_lead_in(prompt, chosen) + chosen[:shared]
@@ -187,12 +191,17 @@ def _read_open_transcript(text: str) -> list[Any] | None:
     return messages[:-1] if messages and not messages[-1]["content"].strip() else None
 
 
-def _read_whole_conversations(chosen: str, rejected: str) -> tuple[list[Any], list[Any]]:
-    """Read the sides of a pair that has no prompt of its own. The prompt of two plain texts is their shared words."""
+def _read_whole_conversations(chosen: str, rejected: str) -> tuple[list[Any], list[Any]] | None:
+    """Read the sides of a pair that has no prompt of its own. Return None if both are plain text."""
     chosen_messages = cells.read_messages(chosen, "chosen") or cells.read_transcript(chosen)
     rejected_messages = cells.read_messages(rejected, "rejected") or cells.read_transcript(rejected)
     if chosen_messages or rejected_messages:
         return chosen_messages or [_message(ASSISTANT, chosen)], rejected_messages or [_message(ASSISTANT, rejected)]
+    return None
+
+
+def _split_at_shared_words(chosen: str, rejected: str) -> tuple[list[Any], list[Any]]:
+    """Turn two plain texts into two conversations, whose prompt is the words with which both begin."""
     shared = os.path.commonprefix([chosen.rstrip(), rejected.rstrip()])  # noqa: RUF071
     # Scripts without spaces are divided where they differ.
     last_word = _LAST_WORD.search(shared)

@@ -118,7 +118,8 @@ class Traces(Kind):
         rows = marks.note(rows, "filter", "empty-request", strings([_explain_empty_request(trace) for trace in traces]))
         ends_on_error = pa.array([bool(trace and count_trailing_errors(trace.turns)) for trace in traces], pa.bool_())
         details = pc.if_else(ends_on_error, "it ends on a tool error, with no reply to learn from.", None)
-        return Checked(marks.note(rows, "filter", "unanswered-error", details), warnings=checked.warnings)
+        rows = marks.note(rows, "filter", "unanswered-error", details)
+        return _note_guessed_prompts(Checked(rows, warnings=checked.warnings), parsed)
 
     def judge(self, checked: Checked, attached: AttachedFiles) -> Checked:
         return Checked(preferences.drop_contradictions(checked.rows), checked.findings)
@@ -242,6 +243,19 @@ class Traces(Kind):
 def _explain_broken_calls(parsed: ParsedTrace) -> str | None:
     names = ", ".join(f'"{name}"' for name in dict.fromkeys(parsed.broken_calls))
     return f"a reply is not learnt, because its arguments for {names} are not valid JSON." if names else None
+
+
+def _note_guessed_prompts(checked: Checked, parsed: Sequence[ParsedTrace]) -> Checked:
+    """Note each kept pair whose prompt was taken from its two answers, and count them for a warning."""
+    is_kept = marks.is_kept(checked.rows).to_pylist()
+    is_guessed = [kept and row.assembled.has_guessed_prompt for row, kept in zip(parsed, is_kept, strict=True)]
+    if not any(is_guessed):
+        return checked
+    detail = "a pair has no prompt, so the words with which both answers begin are taken as its prompt."
+    details = strings([detail if guessed else None for guessed in is_guessed])
+    warning = f"{detail} If the prompt is missing by mistake, fill it in."
+    rows = marks.note(checked.rows, "filter", "guessed-prompt", details)
+    return Checked(rows, warnings={**checked.warnings, warning: sum(is_guessed)})
 
 
 def _explain_empty_request(trace: Trace | None) -> str | None:

@@ -14,15 +14,13 @@ from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.store.model_files import local_model_path
 from goldline.store.runs import Run
-from goldline.training.devices import choose_device, exclusive_use_of_torch
+from goldline.training.devices import exclusive_use_of_torch
 from goldline.training.models import encoders, experts, lora
 from goldline.training.models.configs import make_config
 from goldline.training.models.errors import explain_load_errors
 from goldline.training.models.multimodal import freeze_other_modalities
 from goldline.training.models.pretrained import LoadedModel, ModelSource, load_pretrained
 from goldline.training.objectives.hints import make_hint_generator
-from goldline.training.parallel import strategy
-from goldline.training.reporting.trackers import check_trackers
 
 
 def load_starting_model(
@@ -83,13 +81,9 @@ def load_starting_model(
 
 
 def check_model(settings: TrainSettings, context: int, progress: Progress = SILENT) -> None:
-    """Check the model, the devices and the libraries that the settings need, so that they fail before a long build."""
+    """Check the model and its adapters, so that a mistake in them is found before a long build."""
     with exclusive_use_of_torch(progress):
         _silence_transformers()
-        choose_device(settings.device)
-        strategy.check_settings(settings)
-        strategy.check_processes(settings)
-        check_trackers(settings)
         if settings.lora:
             lora.check_installed(settings.lora)
         if settings.sdpo:

@@ -8,11 +8,12 @@ import pytest
 
 from benchmarks.synthetic import write_synthetic_dataset
 from goldline import InputError
-from goldline.progress import LogProgress
+from goldline.config.load import load_recipe
+from goldline.progress import SILENT, LogProgress
 from goldline.schemas.train import LoraSettings
+from goldline.tasks.train import check_model, plan_training
 from goldline.training import devices
 from goldline.training.loop import train
-from goldline.training.models.loading import check_model
 from tests.training.parallel.runs import MODEL, PLAIN, before_step, sharded
 
 pytestmark = pytest.mark.slow
@@ -70,8 +71,11 @@ def test_settings_that_cannot_be_followed_are_refused_before_any_process_starts(
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"processes": 9}, "a step has only 8 rows"), ({"distributed": "fsdp", "objective": "sdpo"}, "can't be sharded")],
+    [("processes: 9", "a step has only 8 rows"), ("distributed: fsdp", "can't be sharded")],
 )
-def test_the_check_before_a_build_refuses_them_too(changes, message):
-    with pytest.raises(InputError, match=message):
-        check_model(replace(PLAIN, **{"objective": "sft", "batch_size": 8, **changes}), context=16)
+def test_the_check_before_a_build_refuses_them_too_and_names_their_line(tmp_path, changes, message):
+    path = tmp_path / "recipe.yaml"
+    path.write_text(f"name: a\nkind: chat\nsources: a.jsonl\ntrain:\n  model: b/c\n  objective: sdpo\n  {changes}\n")
+    loaded = load_recipe(path)
+    with pytest.raises(InputError, match=f"recipe.yaml:7: .*{message}"):
+        check_model(loaded, plan_training(loaded).settings, 16, SILENT)
