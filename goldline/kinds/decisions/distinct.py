@@ -1,14 +1,14 @@
 """Do work once for each distinct value, since thousands of rows usually share their questions, and many their gold."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from goldline.arrays import Indices, contiguous, strings
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def find_distinct(*columns: Column) -> tuple[list[tuple[Any, ...]], Indices]:

@@ -110,7 +110,7 @@ class Decisions(Kind):
         for first, second in pairwise(sorted(labels, key=lambda label: (fold(label), label))):
             if fold(first) == fold(second):
                 raise InputError(
-                    f'{location}: the labels "{first}" and "{second}" differ only in case or spacing. '
+                    f'{location}: the labels "{first}" and "{second}" differ only in case, spacing or Unicode form. '
                     "Spell them the same way, or if they really are different, list all the labels as `labels`."
                 )
         questions = pa.repeat(tables.make_question(labels, self.settings), len(rows))

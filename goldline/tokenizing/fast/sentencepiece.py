@@ -26,7 +26,7 @@ _BYTE_TOKEN = re.compile("<0x..>")
 _UNSUPPORTED_BPE_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
 _PREPEND_MARK = {"type": "Prepend", "prepend": _SPACE_MARK}
 _REPLACE_SPACES = {"type": "Replace", "pattern": {"String": " "}, "content": _SPACE_MARK}
-_SUPPORTED_NORMALIZERS = ([], [_REPLACE_SPACES], [_PREPEND_MARK, _REPLACE_SPACES])
+_SUPPORTED_NORMALIZERS: list[list[object]] = [[], [_REPLACE_SPACES], [_PREPEND_MARK, _REPLACE_SPACES]]
 _SPLIT_AT_SPACES = {"type": "Split", "pattern": {"String": " "}, "behavior": "MergedWithPrevious", "invert": False}
 """Gemma's pre-tokenizer. It does nothing, because the normalizer has replaced every space."""
 

@@ -26,6 +26,8 @@ class WordPieceEngine:
     """The engine for BERT's WordPiece. It takes a parsed `tokenizer.json`, and the reference that was made from it."""
 
     name = "tokenizers (word by word)"
+    _known_words: pa.Array
+    _known_ids: pa.ListArray
 
     def __init__(self, config: dict[str, Any], reference: Tokenizer) -> None:
         if config["normalizer"] and config["normalizer"]["type"] != "BertNormalizer":
