@@ -4,6 +4,7 @@ The rules are from appendix A of Rae et al., "Scaling Language Models" (2021), a
 FineWeb Datasets" (2024).
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -35,7 +36,8 @@ class MeasuredText(SegmentedText):
 
     @cached_property
     def ngrams(self) -> repetition.NGrams:
-        return repetition.NGrams(self)
+        # With a reference cycle, every batch's arrays would stay in memory until the garbage collector's next pass.
+        return repetition.NGrams(weakref.proxy(self))
 
     def count_words(self) -> Measures:
         return self.sum_by_document(self.tokens.documents, self.token_classes >= DIGIT)

@@ -1,6 +1,8 @@
 """The measures of the quality rules, against values worked out by hand and against plain Python."""
 
+import gc
 import random
+import weakref
 from collections import Counter
 
 import pyarrow as pa
@@ -111,3 +113,16 @@ def test_c4_removes_lines_and_citations_and_counts_the_sentences_that_are_left()
         "javascript": 1,
         "policy_notices": 1,
     }
+
+
+def test_a_measured_batch_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        text = segment("One two one two.\nOne two one two.")
+        for rule in RULES.values():
+            rule.measure(text)
+        reference = weakref.ref(text)
+        del text
+        assert reference() is None
+    finally:
+        gc.enable()
