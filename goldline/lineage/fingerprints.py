@@ -22,6 +22,7 @@ from goldline.store.dataset import Dataset
 
 RULES_VERSION = 2
 """Raise this when a row's fingerprints change, so that stored ones are made again instead of matching nothing."""
+_NAME_COLUMNS = ("source", "row_id", "split")
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,33 @@ def has_exact_rule(dataset: Dataset) -> bool:
 
 def read_content(dataset: Dataset, files: Sequence[StoredFile]) -> Iterator[pa.Table]:
     """Yield the rows of these files, a few megabytes at a time, with their names and what the rules compare."""
+    return (group.read_content() for group in list_row_groups(dataset, files))
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A few megabytes of a dataset's stored rows."""
+
+    file: pq.ParquetFile
+    index: int
+    rules: Rules
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        return self.file.read_row_group(self.index, columns)
+
+    def read_content(self) -> pa.Table:
+        """Read the rows' names, and what the rules compare."""
+        return self.read([*_NAME_COLUMNS, *self.rules.columns, *self.rules.optional_columns])
+
+
+def list_row_groups(dataset: Dataset, files: Sequence[StoredFile]) -> Iterator[RowGroup]:
+    """Yield the row groups of these files without reading them. Raise if a file lacks what the rules compare."""
     rules = get_rules(dataset.manifest.kind)
-    columns = ["source", "row_id", "split", *rules.columns]
     for stored in files:
         file = pq.ParquetFile(dataset.path(stored))
-        if missing := [name for name in columns if name not in file.schema_arrow.names]:
+        if missing := [name for name in (*_NAME_COLUMNS, *rules.columns) if name not in file.schema_arrow.names]:
             raise InputError(f"{dataset.address}: its rows have no column {missing[0]}, so they can't be compared.")
-        for index in range(file.num_row_groups):
-            yield file.read_row_group(index, [*columns, *rules.optional_columns])
+        yield from (RowGroup(file, index, rules) for index in range(file.num_row_groups))
 
 
 def of_train_rows(rows: pa.Table, kind: str) -> Fingerprints:

@@ -8,6 +8,8 @@ import goldline
 from goldline import GateError
 from goldline.commands.diff import diff_versions
 from goldline.flows.artifact_tables import changes_table
+from goldline.lineage import fingerprints
+from goldline.lineage.crossing import find_crossed_rows
 from tests.corpus import documents, prose
 from tests.shop import invoke_cli
 from tests.tasks.test_release import build_scheduled
@@ -26,6 +28,27 @@ def test_rows_cross_by_their_content_whatever_their_ids(corpus):
     assert json.loads(invoke_cli("diff", corpus.dataset, "--json"))["counts"]["crossed"] == 3
     assert "3 crossed between train and a held-out split" in invoke_cli("diff", corpus.dataset)
     assert [row["rows"] for row in changes_table(before, after) if row["change"] == "crossed"] == ["3"]
+
+
+def test_train_rows_that_stay_get_no_fingerprints_although_their_file_is_written_again(corpus, monkeypatch):
+    before = corpus.build(documents(range(30)), documents([50]))
+    after = corpus.build(documents([*range(1, 30), 40]), documents([50, 0]))
+    seen, of_train_rows = set(), fingerprints.of_train_rows
+    monkeypatch.setattr(
+        fingerprints,
+        "of_train_rows",
+        lambda rows, kind: seen.update(rows["text"].to_pylist()) or of_train_rows(rows, kind),
+    )
+    assert find_crossed_rows(before, after)["after"].to_pylist() == ["test"]
+    assert seen == {prose(0), prose(40), prose(50)}
+
+
+def test_a_row_crosses_when_only_a_cleaning_step_has_changed_its_text(corpus):
+    before = corpus.build(documents(range(3)), documents([10, 11]))
+    step = f"def swap(row):\n    return row | {{'text': {prose(10)!r}}} if row['text'] == {prose(0)!r} else row\n"
+    (corpus.folder / "steps.py").write_text(step)
+    after = corpus.build(documents(range(3)), documents([11]), clean=[{"map": "steps.py:swap"}])
+    assert find_crossed_rows(before, after)["after"].to_pylist() == ["train"]
 
 
 @pytest.mark.parametrize(
