@@ -51,6 +51,16 @@ def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def flatten_where(lists: pa.ListArray, is_selected: Flags) -> pa.Array:
+    """Return the items of the selected lists, as `lists.filter(is_selected).flatten()` does.
+
+    Arrow's filter copies a list's items one by one. Here the other lists are made null instead, and `flatten` then
+    copies each run of selected lists in one piece.
+    """
+    is_null = booleans(~is_selected | lists.is_null().to_numpy(zero_copy_only=False))
+    return pa.ListArray.from_arrays(pa.concat_arrays([lists.offsets]), lists.values, mask=is_null).flatten()
+
+
 def mix_hashes(values: Hashes) -> Hashes:
     """Scramble 64-bit values so that every input bit affects every output bit. Distinct values stay distinct."""
     values = values * GOLDEN_RATIO_64

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from goldline.arrays import contiguous
+from goldline.arrays import contiguous, flatten_where
 from goldline.engine import marks, user_columns
 from goldline.engine.shards import Shard
 from goldline.engine.work import Outputs, WorkUnit, read_summary, write_summary
@@ -102,7 +102,7 @@ class WriteOutputFiles(WorkUnit):
             for fate in FATES:
                 has_fate = pc.equal(rows["fate"], fate).to_numpy()
                 tables[fate].append(stored_rows.filter(has_fate))
-                token_ids[fate].append(contiguous(rows["ids"]).filter(has_fate & has_tokens).flatten())
+                token_ids[fate].append(flatten_where(contiguous(rows["ids"]), has_fate & has_tokens))
 
         ledger = pa.concat_tables(ledgers)
         check_table("ledger", ledger)
