@@ -68,6 +68,7 @@ class TextBenchmark:
         recipe = {
             "name": "bench",
             "kind": "text",
+            "store": str(self.store),
             "sources": name if name == "files" else f"{name}.jsonl",
             "tokenizer": {"name": TOKENIZER},
             "text": {"near_duplicates": near_duplicates},
@@ -77,7 +78,7 @@ class TextBenchmark:
         if fresh:
             shutil.rmtree(self.store, ignore_errors=True)
         os.sync()
-        return measure([*GOLDLINE, "build", self.folder / "recipe.yaml", "--store", self.store, "--json", *flags])
+        return measure([*GOLDLINE, "build", self.folder / "recipe.yaml", "--json", *flags])
 
     def time_goldline(self, name: str, *, near_duplicates: bool) -> float:
         """Build the named corpus three times from scratch, print the results, and return the median seconds."""
@@ -141,12 +142,12 @@ def compare_with_peers(bench: TextBenchmark) -> None:
     """Compare a build of the whole corpus with each peer, without and then with near-duplicate detection."""
     seconds = bench.time_goldline("whole", near_duplicates=False)
     print(f"where the time goes: {bench.describe_step_times(seconds)}")
-    print(f"=> {seconds / bench.time_peer('gigatoken_loop', 'whole'):.1f} times as long as the bare loop")
-    print(f"=> {bench.time_peer('datatrove', 'whole') / seconds:.1f} times datatrove (target 10)")
+    print(f"=> {seconds / bench.time_peer('gigatoken_loop', 'whole'):.1f} times as long as the bare loop (target 2)")
+    print(f"=> {bench.time_peer('datatrove', 'whole') / seconds:.1f} times datatrove (target 23)")
     print(f"=> {bench.time_peer('datasets_map', 'whole') / seconds:.1f} times datasets.map (target 7)")
     near_seconds = bench.time_goldline("whole", near_duplicates=True)
     speedup = 10 * bench.time_peer("datatrove_minhash", "tenth") / near_seconds
-    print(f"=> near check on: {speedup:.1f} times ten runs of datatrove with MinHash on a tenth (target 20)")
+    print(f"=> near check on: {speedup:.1f} times ten runs of datatrove with MinHash on a tenth (target 45)")
 
 
 def measure_scaling(bench: TextBenchmark) -> None:
@@ -205,7 +206,7 @@ def measure_refresh(bench: TextBenchmark) -> None:
             redone = {step: count - cached_before[step] for step, count in bench.count_cached_shards().items()}
             print(
                 f"=> refresh, {_near_label(near_duplicates)}: {refresh.seconds:.1f} s against {full.seconds:.1f} s, "
-                f"{refresh.seconds / full.seconds:.0%} (aim 15%); "
+                f"{refresh.seconds / full.seconds:.0%} (target 20%); "
                 f"of {cached_before['tokenize']} shards, redone: {redone}"
             )
 

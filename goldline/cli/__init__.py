@@ -26,7 +26,7 @@ from types import FrameType
 import typer
 
 from goldline.cli import audit, datasets, init, pipeline, runs, score, server, versions
-from goldline.cli.options import NoRepeatsCommand
+from goldline.cli.options import RepeatWarningCommand
 from goldline.cli.terminal import err
 from goldline.errors import GateError, InputError
 
@@ -58,7 +58,7 @@ for command in (
     versions.promote,
     versions.gc,
 ):
-    app.command(cls=NoRepeatsCommand)(command)
+    app.command(cls=RepeatWarningCommand)(command)
 
 _NOT_WRITABLE_ADVICE = "Check that you have permission to write there, or choose another place with --store."
 _ADVICE_BY_ERRNO = {

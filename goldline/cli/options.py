@@ -7,15 +7,20 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
+from goldline.cli.terminal import err
 
-class NoRepeatsCommand(TyperCommand):
-    """A command that refuses a second value for an option that takes one. Typer would silently keep the last."""
+
+class RepeatWarningCommand(TyperCommand):
+    """A command that warns when an option that takes one value is given several. Typer silently keeps the last.
+
+    This is not an error, because scripts override an option by appending it.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _, _, parameters_seen = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(parameters_seen).items():
             if count > 1 and isinstance(option, TyperOption) and not option.multiple and not option.is_flag:
-                ctx.fail(f"{option.opts[0]} is given {count} times, but it takes one value. Keep one of them.")
+                err.print(f"Warning: {option.opts[0]} is given {count} times. Only its last value is used.")
         return super().parse_args(ctx, args)
 
 

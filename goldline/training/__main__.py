@@ -63,12 +63,12 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores}))
 
 
-class _StoreOnce(argparse.Action):
-    """Stores a flag's value, and refuses a second one. argparse would silently keep the last."""
+class _StoreLast(argparse.Action):
+    """Stores a flag's value, and warns if it replaces an earlier one. argparse would do so silently."""
 
     def __call__(self, parser: argparse.ArgumentParser, namespace: object, values: object, flag: object = None) -> None:
         if getattr(namespace, self.dest, None) is not None:
-            parser.error(f"{flag} is given twice, but it takes one value. Keep one of them.")
+            print(f"Warning: {flag} is given more than once. Only its last value is used.", file=sys.stderr)
         setattr(namespace, self.dest, values)
 
 
@@ -77,7 +77,7 @@ def _build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "python -m goldline.training", description=__doc__, argument_default=argparse.SUPPRESS
     )
-    parser.register("action", None, _StoreOnce)
+    parser.register("action", None, _StoreLast)
     parser.add_argument("dataset", help="The dataset's address: STORE/NAME or STORE/NAME@VERSION.")
     parser.add_argument("--no-evaluate", action="store_true", default=False, help="Train without scoring the model.")
     parser.add_argument(

@@ -82,7 +82,7 @@ def test_several_folders_of_databases_are_all_used(shop):
         goldline.audit(path, [shop.databases, more])
 
 
-def test_every_option_that_takes_one_value_refuses_a_second():
+def test_every_option_that_takes_one_value_warns_of_a_second():
     options = [
         (name, parameter.opts[0])
         for name, command in get_command(app).commands.items()
@@ -91,7 +91,19 @@ def test_every_option_that_takes_one_value_refuses_a_second():
     ]
     assert {("audit", "--out"), ("build", "--store")} <= set(options)
     for name, flag in options:
-        result = CliRunner().invoke(app, [name, flag, "1", f"{flag}=2"])
-        assert (result.exit_code, f"{flag} is given 2 times" in result.stderr) == (2, True)
+        result = CliRunner().invoke(app, [name, flag, "1", f"{flag}=2", "--help"])
+        assert f"Warning: {flag} is given 2 times" in result.stderr
+
+
+def test_a_script_can_override_an_option_by_appending_it(shop):
+    records = shop.write("questions.jsonl", valid_questions([1]))
+    first, last = shop.folder / "first", shop.folder / "last"
+    result = run_cli("audit", records, "--databases", shop.databases, "--out", first, "--out", last, "--json")
+    assert (result.returncode, first.exists(), last.exists()) == (0, False, True)
+    assert json.loads(result.stdout)
+    assert "Warning: --out is given 2 times. Only its last value is used." in result.stderr
+
+
+def test_a_field_cannot_be_given_two_columns():
     with pytest.raises(InputError, match="gives the field id twice"):
         invoke_cli("audit", "q.jsonl", "--databases", ".", "--column", "id=a", "--column", "id=b")

@@ -156,6 +156,16 @@ def test_a_machine_with_only_the_training_libraries_trains_and_scores(dataset):
     assert (result["steps_done"], result["evaluation"]["after"]["audited"]["questions"]) == (2, 1)
 
 
+@pytest.mark.slow
+def test_a_repeated_flag_keeps_its_last_value_with_a_warning(dataset):
+    flags = ["--model", json.dumps(TINY_MODEL), "--no-evaluate", "--steps", "3", "--steps", "1"]
+    command = [sys.executable, "-m", "goldline.training", dataset.folder, *flags]
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(process.stdout)["steps_done"] == 1
+    assert process.stderr.count("is given more than once") == 1
+    assert "Warning: --steps is given more than once" in process.stderr
+
+
 def test_on_step_receives_each_steps_metrics_with_the_validation_loss(datasets):
     reported = []
     run = train(datasets["pretrain"], SETTINGS, on_step=reported.append)
