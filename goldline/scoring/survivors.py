@@ -26,8 +26,8 @@ class SuiteTotals:
     def describe(self) -> str:
         return (
             f"Kept questions with a test suite: {self.with_suite:,}. Without one: {self.without_suite:,}. "
-            f"{self.survivors:,} of {self.mutants:,} mutants of the gold queries survive, in {self.with_survivors:,} "
-            "of the questions. A survivor may mean the same as its gold. `goldline why` lists a question's."
+            f"Of {self.mutants:,} mutants of the gold queries, {self.survivors:,} survive, in {self.with_survivors:,} "
+            "of the questions. A survivor may mean the same as its gold. `goldline why` lists those of one question."
         )
 
 
