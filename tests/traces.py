@@ -29,6 +29,16 @@ def reply(content, **fields):
     return {"role": "assistant", "content": content, **fields}
 
 
+def share(role, value):
+    """Return a turn in ShareGPT's form."""
+    return {"from": role, "value": value}
+
+
+def pair(name, prompt, chosen, rejected, **fields):
+    """Return a preference record."""
+    return {"id": name, "prompt": prompt, "chosen": chosen, "rejected": rejected, **fields}
+
+
 def call_and_result(name, result, **arguments):
     """Return the two turns of a tool call. Every call has the same id, as happens in real traces."""
     call = {"id": "same", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}

@@ -1,4 +1,4 @@
-"""Reading chats: each form, masks, tool results, unused data, and judgements that conflict."""
+"""Reading each form of chat record: which replies are learnt, and what is malformed or unused."""
 
 import csv
 import json
@@ -9,20 +9,13 @@ import pytest
 
 import goldline
 from goldline import InputError
-from goldline.commands.init.command import write_first_recipe
 from goldline.kinds.traces.kind import Traces
 from goldline.kinds.traces.records import read_traces
-from goldline.progress import SILENT
-from goldline.schemas.messages import MalformedTraceError
-from goldline.schemas.traces import ErrorRules, read_turns
+from goldline.schemas.traces import ErrorRules
 from tests.conftest import ROOT
 from tests.shop import ledger, outcomes
 from tests.sources.reading import make_workbook
-from tests.traces import build_traces, decode_targets, reply, user
-
-
-def share(role, value):
-    return {"from": role, "value": value}
+from tests.traces import build_traces, decode_targets, pair, reply, share, user
 
 
 def outline(dataset, split="train"):
@@ -157,30 +150,6 @@ def test_a_csv_file_of_numpy_arrays_gives_what_its_arrow_table_gives(tmp_path):
     assert (len(traces[0]), traces[0]) == (4, traces[1])
 
 
-def test_responses_items_give_the_trace_that_chat_messages_give(tmp_path):
-    calls = [{"id": name, "function": {"name": f"get_{name}", "arguments": '{"n": 1}'}} for name in "ab"]
-    results = [{"role": "tool", "tool_call_id": name, "content": name.upper()} for name in "ab"]
-    messages = [user("Q"), reply("Both.", reasoning="Hm.", tool_calls=calls), *results, reply("One."), reply("Two.")]
-    items = [
-        {"type": "reasoning", "id": "r", "summary": [{"type": "summary_text", "text": "Hm."}]},
-        {"type": "message", "status": "completed", **reply([{"type": "output_text", "text": "Both."}])},
-        *({"type": "function_call", "id": "fc", "call_id": call["id"], **call["function"]} for call in calls),
-        *({"type": "function_call_output", "call_id": name, "output": name.upper()} for name in "ba"),
-        *({"type": "message", **reply(text)} for text in ("One.", "Two.")),
-    ]
-    tools = [{"type": "function", "name": "get_a"}]
-    records = [
-        {"messages": messages, "tools": tools},
-        {"messages": [user("Q"), *items], "tools": tools},
-        {"input": "Q", "output": items, "tools": tools},
-        {"input": {"messages": [user("Q")], "tools": tools}, "output": items},
-    ]
-    datasets = [build_traces(tmp_path / str(n), [record]) for n, record in enumerate(records)]
-    expected, *others = (read_traces(dataset.rows("train"), ErrorRules()) for dataset in datasets)
-    assert (len(expected[0].turns), len(expected[0].tools), others) == (6, 1, [expected] * 3)
-    assert [dataset.warnings for dataset in datasets] == [[]] * 4
-
-
 def test_a_call_with_broken_json_is_learnt_only_as_a_rejected_answer(tmp_path):
     def call(arguments):
         return reply("Look.", tool_calls=[{"name": "f", "arguments": arguments}])
@@ -238,43 +207,6 @@ def test_malformed_rows_count_towards_max_invalid(tmp_path):
         build_traces(tmp_path, [RECORDS[0], *({"messages": [user(f"Q{n}")]} for n in range(11))])
 
 
-def test_anthropics_and_openais_messages_give_the_same_turns_with_results_paired_by_id():
-    calls = [{"id": name, "function": {"name": f"get_{name}", "arguments": '{"n": 1}'}} for name in "ab"]
-    openai = [
-        reply("Both.", reasoning_content="Hm.", tool_calls=calls),
-        {"role": "tool", "tool_call_id": "b", "content": "B", "is_error": True},
-        {"role": "tool", "tool_call_id": "a", "content": "A"},
-        user("Well?"),
-    ]
-    uses = [{"type": "tool_use", "id": name, "name": f"get_{name}", "input": {"n": 1}} for name in "ab"]
-    results = [
-        {"type": "tool_result", "tool_use_id": "b", "content": "B", "is_error": True},
-        {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "A"}]},
-    ]
-    anthropic = [
-        reply([{"type": "thinking", "thinking": "Hm.", "signature": "x"}, {"type": "text", "text": "Both."}, *uses]),
-        user([*results, {"type": "text", "text": "Well?"}]),
-    ]
-    turns = read_turns([*openai, reply("Sorry.")])
-    assert turns == read_turns([*anthropic, reply("Sorry.")])
-    assert [(turn.content, turn.tool_name) for turn in turns[1:3]] == [("A", "get_a"), ("B", "get_b")]
-    assert (turns[0].reasoning, turns[-1].errors[0].meta["tool"]) == ("Hm.", "get_b")
-    with pytest.raises(MalformedTraceError, match='Turn 1 answers "c"'):
-        read_turns([openai[0], {"role": "tool", "tool_call_id": "c", "content": "C"}])
-
-
-def test_one_sharegpt_observation_answers_parallel_calls():
-    calls = share("function_call", json.dumps([{"name": "f"}, {"name": "g"}])) | {"loss": False}
-    first, result, _ = read_turns([calls, share("observation", "[1, 2]"), share("gpt", "Done.")])
-    assert ([call.name for call in first.calls], first.is_target, result.content) == (["f", "g"], False, "[1, 2]")
-
-
-def test_tools_are_stored_in_the_form_that_templates_expect(tmp_path):
-    tools = [{"name": "f", "input_schema": {"type": "object"}}]
-    (stored,) = build_traces(tmp_path, [{"messages": EARLIER, "tools": tools}]).rows("train")["tools"].to_pylist()
-    assert json.loads(stored) == [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
-
-
 def test_what_looks_meaningful_and_is_unused_gets_a_warning_unless_it_is_ignored(tmp_path):
     records = [
         {"instruction": "A", "output": "a", "context": "Read this first.", "url": "u"},
@@ -297,116 +229,6 @@ def test_the_new_fields_change_no_id_and_keep_their_own_type_in_where(tmp_path):
     before = outcomes(build_traces(tmp_path / "a", chats, split={"test": 0.4, "validation": 0}))
     after = outcomes(build_traces(tmp_path / "b", labelled, split={"test": 0.4, "validation": 0}, where="label"))
     assert after == {row_id: "where" if n % 2 else fate for n, (row_id, fate) in enumerate(before.items())}
-
-
-def pair(name, prompt, chosen, rejected, **fields):
-    return {"id": name, "prompt": prompt, "chosen": chosen, "rejected": rejected, **fields}
-
-
-def test_ties_and_contradictions_are_dropped_across_shards_and_forms(tmp_path, small_shards):
-    first = [
-        pair("tie", "T", "same", " same\n"),
-        {"id": "implicit tie", "chosen": EARLIER, "rejected": EARLIER},
-        pair("case", "T", "Paris", "paris"),
-        pair("forward", "A", "x", "y"),
-        pair("other", "A", "x", "z"),
-        pair("other system", "A", "y", "x", system="Prefer y."),
-        {"id": "true", "prompt": "B", "completion": "b", "label": True},
-        {"id": "plain", "instruction": "C", "output": "c"},
-        pair("against test", "D", "y", "x"),
-    ]
-    filler = [{"instruction": f"Question {n}", "output": "word " * 100} for n in range(60)]
-    last = [
-        {"id": "reverse", "chosen": [user("a"), reply("y")], "rejected": [user("a"), reply("x")]},
-        {"id": "false", "messages": [user("B"), reply("b")], "label": False},
-        {"id": "false too", "prompt": "C", "completion": "c", "label": False},
-    ]
-    dataset = build_traces(tmp_path, [*first, *filler, *last], [pair("test", "D", "x", "y")])
-    contradicted = ["forward", "true", "plain", "against test", "reverse", "false", "false too"]
-    dropped = {row["row_id"]: row["reason"] for row in dataset.ledger().to_pylist() if row["reason"]}
-    assert dropped == dict.fromkeys(["tie", "implicit tie"], "no-preference") | dict.fromkeys(
-        contradicted, "contradicted"
-    )
-    assert ledger(dataset)["forward"]["detail"].endswith("train.jsonl:reverse.")
-
-
-@pytest.mark.parametrize("near_duplicates", [False, True])
-def test_only_pairs_with_both_answers_alike_are_duplicates(tmp_path, near_duplicates):
-    prompt = " ".join(f"word{n}" for n in range(60))
-    records = [pair("a", prompt, "x", "y"), pair("b", prompt, "x", "z"), pair("copy", prompt.upper(), "x", "z")]
-    fates = outcomes(build_traces(tmp_path, records, traces={"near_duplicates": near_duplicates}))
-    assert (fates["a"], {fates["b"], fates["copy"]}) == ("train", {"train", "duplicate"})
-
-
-def ask_in_every_form(question, name):
-    return [
-        {"id": f"{name} alpaca", "instruction": question, "output": "a"},
-        {"id": f"{name} chat", "system": "S", "conversations": [share("human", question), share("gpt", "b")]},
-        {"id": f"{name} label", "prompt": question, "completion": "c", "label": False},
-        pair(f"{name} pair", question, "d", "e"),
-    ]
-
-
-def test_one_prompt_has_one_split_and_leaks_in_every_form(tmp_path):
-    train = [record for n in range(16) for record in ask_in_every_form(f"What is {n}?", n)]
-    held_out = [ask_in_every_form(f"what is {n}", "held")[n] for n in range(4)]
-    unanswered = {"instruction": "What is 4"}
-    fates = outcomes(build_traces(tmp_path, train, [*held_out, unanswered], split={"validation": 0.4}))
-    by_prompt = [{fates[record["id"]] for record in train[4 * n : 4 * n + 4]} for n in range(16)]
-    assert by_prompt[:5] == [{"leak"}] * 5
-    assert {frozenset(splits) for splits in by_prompt[5:]} == {frozenset({"train"}), frozenset({"validation"})}
-
-
-def test_a_prompt_that_crosses_splits_in_another_form_is_found_by_lineage(tmp_path):
-    from goldline.lineage import fingerprints
-
-    old = build_traces(tmp_path / "old", [{"instruction": "What is 1?", "output": "a"}])
-    new = build_traces(
-        tmp_path / "new", RECORDS[:1], [pair("seen", "What is 1?", "x", "y"), pair("new", "B", "x", "y")]
-    )
-    seen = fingerprints.of_train_rows(old.rows("train"), "traces").values
-    assert fingerprints.index_held_out_rows(new, "test", "test").flag_rows([seen]).tolist() == [True, False]
-
-
-@pytest.mark.parametrize(
-    ("make_record", "columns"),
-    [
-        (lambda q, a: {"instruction": q, "input": "", "output": f"SELECT '{a}' FROM t", "text": f"{q} {a}"}, None),
-        (lambda q, a: {"prompt": q, "completion": a, "label": len(q) % 2 == 0}, None),
-        (lambda q, a: {"chosen": f"{q} {a}", "rejected": f"{q} No."}, None),
-        (lambda q, a: {"dialog": [share("human", q), share("gpt", a)]}, {"turns": "dialog"}),
-        (lambda q, a: {"question": q, "chosen": [reply(a)], "rejected": [reply("No.")]}, {"instruction": "question"}),
-        (
-            lambda q, a: {"instruction": q, "context": "See above.", "response": a, "category": "qa"},
-            {"input": "context", "output": "response"},
-        ),
-        (
-            lambda q, a: (
-                {"input": {"messages": [user(q)]}}
-                | {"preferred_output": [reply(a)], "non_preferred_output": [reply("No.")]}
-            ),
-            None,
-        ),
-        (lambda q, a: {"instructions": "S", "input": [user(q)], "output": [reply(a)]}, {"system": "instructions"}),
-        (lambda q, a: {"question": q, "answer": a}, {"instruction": "question", "output": "answer"}),
-        (lambda q, a: {"messages": [user(q), reply(a)], "label": int(q[8:-1]) % 5}, None),
-    ],
-)
-def test_init_recognizes_each_form(tmp_path, make_record, columns):
-    records = [make_record(f"What is {n}?", f"It is {n}.") for n in range(210)]
-    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
-    recipe = write_first_recipe(str(tmp_path / "data.jsonl"), tmp_path / "r.yaml", None, SILENT).content
-    assert (recipe["kind"], recipe["sources"][0].get("columns")) == ("chat", columns)
-    assert recipe.get("traces") == ({"ignore": ["label"]} if "messages" in records[0] else None)
-
-
-@pytest.mark.slow
-def test_the_shared_files_go_from_init_to_a_build(tmp_path, shared_data):
-    write_first_recipe(str(shared_data / "chat"), tmp_path / "r.yaml", None, SILENT)
-    manifest = goldline.build(tmp_path / "r.yaml", workers=1).manifest
-    assert (manifest.rows["read"], manifest.reasons.keys() & {"invalid", "malformed"}) == (700, set())
-    labels = [record["label"] for record in json.loads((shared_data / "chat/kto_en_demo.json").read_text())]
-    assert manifest.notes["undesirable"] == labels.count(False)
 
 
 def test_the_example_has_its_planted_faults(tmp_path):
