@@ -58,7 +58,8 @@ def flatten_where(lists: pa.ListArray, is_selected: Flags) -> pa.Array:
     copies each run of selected lists in one piece.
     """
     is_null = booleans(~is_selected | lists.is_null().to_numpy(zero_copy_only=False))
-    return pa.ListArray.from_arrays(pa.concat_arrays([lists.offsets]), lists.values, mask=is_null).flatten()
+    offsets = pa.concat_arrays([lists.offsets])  # A copy, because Arrow refuses a mask with sliced offsets.
+    return pa.ListArray.from_arrays(offsets, lists.values, mask=is_null).flatten()
 
 
 def mix_hashes(values: Hashes) -> Hashes:

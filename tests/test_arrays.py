@@ -1,3 +1,5 @@
+"""Conversions between Arrow arrays and numpy buffers."""
+
 import numpy as np
 import pyarrow as pa
 import pytest

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
 from goldline.cli.terminal import err
+from goldline.progress import LogProgress
 
 
 class RepeatWarningCommand(TyperCommand):
@@ -20,7 +21,7 @@ class RepeatWarningCommand(TyperCommand):
         _, _, parameters_seen = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(parameters_seen).items():
             if count > 1 and isinstance(option, TyperOption) and not option.multiple and not option.is_flag:
-                err.print(f"Warning: {option.opts[0]} is given {count} times. Only its last value is used.")
+                LogProgress(err.print).warn(f"{option.opts[0]} is given {count} times. Only its last value is used.")
         return super().parse_args(ctx, args)
 
 

@@ -25,6 +25,7 @@ from goldline.store.model_files import find_model
 from goldline.store.runs import Run
 
 _EVALUATE_PREFIX = "evaluate_"
+_PROGRESS = LogProgress(lambda line: print(line, file=sys.stderr))
 
 
 def main() -> None:
@@ -44,13 +45,12 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     evaluate_settings = EvaluateSettings(**_read_flags(arguments, EvaluateSettings, _EVALUATE_PREFIX))
     dataset = Dataset.open(arguments.dataset)
     resume_from = Run.open(arguments.resume_from) if arguments.resume_from else None
-    progress = LogProgress(lambda line: print(line, file=sys.stderr))
 
     # torch takes seconds to import, so `--help` and mistakes in the flags are handled first.
     from goldline.training import distributed, loop
     from goldline.training.evaluation import evaluate as evaluation
 
-    run = loop.train(dataset, train_settings, progress, resume_from)
+    run = loop.train(dataset, train_settings, _PROGRESS, resume_from)
     if distributed.get_rank() != 0:
         return
 
@@ -59,7 +59,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     scores = None
     if not arguments.no_evaluate and has_split and dataset.manifest.kind in evaluation.EVALUATORS:
         device, report_to = train_settings.device, train_settings.report_to or ()
-        scores = asdict(evaluation.evaluate(run, evaluate_settings, progress, device, report_to))
+        scores = asdict(evaluation.evaluate(run, evaluate_settings, _PROGRESS, device, report_to))
     print(json.dumps({"run": str(run), **json.loads(run.record.to_json()), "evaluation": scores}))
 
 
@@ -68,7 +68,7 @@ class _StoreLast(argparse.Action):
 
     def __call__(self, parser: argparse.ArgumentParser, namespace: object, values: object, flag: object = None) -> None:
         if getattr(namespace, self.dest, None) is not None:
-            print(f"Warning: {flag} is given more than once. Only its last value is used.", file=sys.stderr)
+            _PROGRESS.warn(f"{flag} is given more than once. Only its last value is used.")
         setattr(namespace, self.dest, values)
 
 

@@ -163,8 +163,8 @@ def test_survivors_are_reported_and_the_users_column_is_kept(dataset, tmp_path):
     assert (totals["with_suite"], totals["without_suite"], totals["survivors"]) == (6, 1, survivors)
     write_report(dataset, None, tmp_path / "report.html")
     for text in (invoke_cli("show", dataset.address), (tmp_path / "report.html").read_text()):
-        expected = f"suite: 6. Without one: 1. Of {totals['mutants']} mutants of the gold queries, {survivors} survive"
-        assert expected in " ".join(text.split())
+        mutants = f"Of {totals['mutants']} mutants of the gold queries, {survivors} survive"
+        assert f"test suite: 6. Without one: 1. {mutants}" in " ".join(text.split())
 
     name = max(suites, key=lambda name: len(suites[name]["survivors"]))
     text = invoke_cli("why", dataset.address, name)
