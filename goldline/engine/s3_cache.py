@@ -16,7 +16,7 @@ from typing import Any
 
 from goldline.engine import marks
 from goldline.engine.cache import INDEX_FILE, LocalCache
-from goldline.engine.shards import read_table, write_table
+from goldline.engine.shards import list_columns, read_columns, write_part
 from goldline.engine.work import PROVISIONAL_FILE, SUMMARY_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import temporary_path
 from goldline.locations.bucket import MAX_COPY_BYTES, Bucket, map_in_threads
@@ -175,15 +175,15 @@ class S3Cache(LocalCache):
             return RemoteFile(self.location, key, digest, stored.tag if stored else "")
         if not is_shard_part:
             return RemoteFile(self.location, key, digest)
-        table = read_table(path)
+        all_columns = list_columns(path)
         excerpts = []
         for number, wanted in enumerate(_EXCERPTS):
-            columns = [name for name in table.column_names if name in wanted]
-            if 0 < len(columns) < table.num_columns:
+            columns = [name for name in all_columns if name in wanted]
+            if 0 < len(columns) < len(all_columns):
                 excerpt_path = path.with_suffix(f".{number}")
-                write_table(table.select(columns), excerpt_path)
+                write_part(read_columns(path, columns), excerpt_path)
                 excerpts.append(RemoteFile(self.location, key, self._upload(excerpt_path, key), columns=tuple(columns)))
-        return RemoteFile(self.location, key, digest, columns=tuple(table.column_names), excerpts=tuple(excerpts))
+        return RemoteFile(self.location, key, digest, columns=tuple(all_columns), excerpts=tuple(excerpts))
 
     def _upload(self, path: Path, key: str) -> str:
         """Upload a file under its digest, and return the digest."""

@@ -16,7 +16,7 @@ or changed, so the rows' text is written once. Besides the kind's fields and the
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -31,6 +31,7 @@ from goldline.schemas.manifest import fingerprint
 
 PART_FILE = "part.arrow"
 """The output in which a unit stores the columns that it added to its shard."""
+_MIN_BYTES_TO_COMPRESS = 1 << 20
 
 
 class Segment(NamedTuple):
@@ -91,14 +92,14 @@ class Shard:
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
         """Return the named columns, or all of them. The rows' `position` in the source is included only if named.
 
-        The files are memory-mapped, so a column that isn't used costs nothing.
+        Only those columns are decompressed, so it is far quicker to name the ones that are needed.
         """
         wanted = None if names is None else list(dict.fromkeys(names))
         columns: dict[str, pa.Array | pa.ChunkedArray] = {}
-        for part in self.parts:
-            file = part if wanted is None else part.for_columns(wanted)
+        for part in reversed(self.parts):
+            file = part if wanted is None else part.for_columns(set(wanted) - set(columns))
             if file:
-                table = read_table(file.path)
+                table = read_columns(file.path, wanted, exclude=columns)
                 columns |= dict(zip(table.column_names, table.columns, strict=True))
         if wanted is None:
             wanted = sorted(columns)
@@ -164,18 +165,42 @@ def row_ranges(shards: Sequence[Shard]) -> Iterator[tuple[int, int]]:
         start += shard.row_count
 
 
+def list_columns(path: Path) -> list[str]:
+    """Return the names of an Arrow file's columns."""
+    with pa.memory_map(str(path)) as file:
+        return list(pa.ipc.open_file(file).schema.names)
+
+
 def read_table(path: Path) -> pa.Table:
-    """Memory-map an Arrow file."""
+    """Memory-map an Arrow file that `write_table` or a shuffle wrote."""
     with pa.memory_map(str(path)) as file:
         return pa.ipc.open_file(file).read_all()
 
 
-def write_table(table: pa.Table, path: Path) -> None:
+def read_columns(path: Path, wanted: Collection[str] | None, exclude: Collection[str] = ()) -> pa.Table:
+    """Read those of the wanted columns that an Arrow file has, or all of them, except the ones in `exclude`."""
+    with pa.memory_map(str(path)) as file:
+        names = pa.ipc.open_file(file).schema.names
+        numbers = [n for n, name in enumerate(names) if name not in exclude and (wanted is None or name in wanted)]
+        if not numbers:  # Arrow would take an empty list to mean every column.
+            return pa.table({})
+        options = pa.ipc.IpcReadOptions(included_fields=numbers, use_threads=False)
+        return pa.ipc.open_file(file, options=options).read_all()
+
+
+def write_table(table: pa.Table, path: Path, compression: pa.Codec | None = None) -> None:
     """Write an Arrow file whose bytes depend only on the table's values."""
     # Each column is copied, because a slice would be written with some of its neighbours' bytes as padding.
     columns = [pa.concat_arrays(column.chunks) if column.chunks else column for column in table.columns]
-    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.OSFile(str(path), "wb") as file, pa.ipc.new_file(file, table.schema, options=options) as writer:
         writer.write_table(pa.table(columns, schema=table.schema))
+
+
+def write_part(columns: pa.Table, path: Path) -> None:
+    """Write one of a shard's files. Text and token ids are most of the cache, so a large file is compressed."""
+    is_large = columns.nbytes >= _MIN_BYTES_TO_COMPRESS
+    write_table(columns, path, pa.Codec("zstd", compression_level=1) if is_large else None)
 
 
 def write_changed_columns(before: pa.Table, after: pa.Table, path: Path) -> None:
@@ -183,4 +208,4 @@ def write_changed_columns(before: pa.Table, after: pa.Table, path: Path) -> None
     if len(before) != len(after):
         raise RuntimeError(f"A stage turned {len(before)} rows into {len(after)}. It may only mark them.")
     changed = [name for name in after.column_names if name not in before.column_names or after[name] != before[name]]
-    write_table(after.select(changed), path)
+    write_part(after.select(changed), path)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from goldline.engine import marks, user_columns
-from goldline.engine.shards import numbered_file, write_table
+from goldline.engine.shards import numbered_file, write_part
 from goldline.engine.work import CachedFile, WorkUnit, write_summary
 from goldline.kinds.fields import select_fields
 from goldline.kinds.protocol import Kind
@@ -144,6 +144,6 @@ class ValidateChunks(WorkUnit):
         with self.plan.locations.error_context("sources", self.source_number):
             for records, work_share in cut_into_shards((add_hashes(batch, kind) for batch in batches), kind.shard_rows):
                 rows = make_rows(records, self.chunks[0].file.pinned, kind)
-                write_table(rows, folder / numbered_file(len(summary.shards)))
+                write_part(rows, folder / numbered_file(len(summary.shards)))
                 summary.shards.append(summarize_shard(rows, work_share, kind))
         write_summary(folder, asdict(summary))
