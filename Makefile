@@ -35,8 +35,8 @@ bench-sql: $(READY)
 	$(BIN)/python -m benchmarks.report
 
 # TEXT lists the folders from which the benchmark gathers a gigabyte of prose, code and documentation.
-# PARTS selects what to run. The default is peers, scaling, refresh, small, files and leaks.
-# There is also bucket, which needs BUCKET and RAY in the environment.
+# PARTS selects what to run. The default is peers, scaling, refresh, small, files, leaks and cache.
+# There are also large, which needs 40 GB of disk, and bucket, which needs BUCKET and RAY in the environment.
 PEERS := .venv/peers
 TEXT ?= ../shared/data/text .venv $(shell $(PYTHON) -c 'import sys; print(sys.base_prefix)') /usr/include /usr/share /usr/lib
 bench-text: $(READY) $(PEERS)/ready

@@ -28,6 +28,7 @@ import numpy as np
 
 import goldline
 from benchmarks import corpus
+from benchmarks.generated_text import Rewording
 from benchmarks.peers import CORES, TOKENIZER
 from benchmarks.processes import GOLDLINE, Measurement, measure
 from goldline.flows.server import QUIET_SETTINGS
@@ -39,6 +40,7 @@ SMALL_DOCUMENT_COUNT = CORPUS_BYTES // 1000
 SMALL_DOCUMENT_CHARS = 200
 SMALL_FILE_COUNT = 3000
 ROWS_PER_SMALL_FILE = 18
+LARGE_CORPUS_COPIES = 10
 
 # These are folders of the build cache. The first list is in the order in which a build writes them.
 BUILD_STEPS = ("validate", "inspect", "split", "repeated-keys", "tokenize", "write")
@@ -198,17 +200,53 @@ def measure_refresh(bench: TextBenchmark) -> None:
     with prefect_server(bench.folder / "prefect"):
         for near_duplicates in (False, True):
             full = bench.build("whole", near_duplicates=near_duplicates)
-            cached_before = bench.count_cached_shards()
             with source.open("ab") as file:
                 file.write(bench.refresh_lines)
-            refresh = bench.build("whole", near_duplicates=near_duplicates, fresh=False)
+            _measure_rebuild(bench, "whole", full, near_duplicates=near_duplicates, target=0.2)
             os.truncate(source, original_size)
-            redone = {step: count - cached_before[step] for step, count in bench.count_cached_shards().items()}
-            print(
-                f"=> refresh, {_near_label(near_duplicates)}: {refresh.seconds:.1f} s against {full.seconds:.1f} s, "
-                f"{refresh.seconds / full.seconds:.0%} (target 20%); "
-                f"of {cached_before['tokenize']} shards, redone: {redone}"
-            )
+
+
+def _measure_rebuild(
+    bench: TextBenchmark, name: str, full: Measurement, *, near_duplicates: bool, target: float
+) -> None:
+    """Build a corpus that has grown since its full build, and print the share of that build's time that it takes."""
+    cached_before = bench.count_cached_shards()
+    refresh = bench.build(name, near_duplicates=near_duplicates, fresh=False)
+    redone = {step: count - cached_before[step] for step, count in bench.count_cached_shards().items()}
+    print(
+        f"=> refresh, {_near_label(near_duplicates)}: {refresh.seconds:.1f} s against {full.seconds:.1f} s, "
+        f"{refresh.seconds / full.seconds:.0%} (target {target:.0%}); peak {refresh.bytes / 1e9:.2f} GB; "
+        f"of {cached_before['tokenize']} shards, redone: {redone}"
+    )
+
+
+def measure_large_corpus(bench: TextBenchmark) -> None:
+    """Compare builds of one and of ten reworded copies of the corpus, and refresh the larger after 1% more text.
+
+    This part needs about forty times the corpus's size on disk.
+    """
+    with (bench.folder / "whole.jsonl").open("rb") as file:
+        lines = file.readlines()
+    document_count = len(lines)
+    lines += bench.refresh_lines.splitlines(keepends=True)
+    rewording = Rewording(lines)
+
+    def append(name: str, copies: int, start: int, stop: int) -> None:
+        with (bench.folder / f"{name}.jsonl").open("ab") as file:
+            file.writelines(rewording.copies(range(copies), start, stop))
+
+    append("one-copy", 1, 0, document_count)
+    append("large", LARGE_CORPUS_COPIES, 0, document_count)
+    with prefect_server(bench.folder / "prefect"):
+        one_copy_seconds = bench.time_goldline("one-copy", near_duplicates=True)
+        full = bench.build("large", near_duplicates=True)
+        print(
+            f"=> {LARGE_CORPUS_COPIES} copies: {full.seconds:.0f} s, {full.seconds / one_copy_seconds:.1f} times as "
+            f"long as one (target at most 11); peak {full.bytes / 1e9:.2f} GB (target under 3)"
+        )
+        append("large", LARGE_CORPUS_COPIES, document_count, len(lines))
+        _measure_rebuild(bench, "large", full, near_duplicates=True, target=0.05)
+    (bench.folder / "large.jsonl").unlink()
 
 
 def measure_small_documents(bench: TextBenchmark) -> None:
@@ -246,6 +284,23 @@ def measure_leak_rules(bench: TextBenchmark) -> None:
     print(f"=> the broad leak rules add {added:.0%} to a build with the near check on (target at most 20%)")
 
 
+def measure_cache_size(bench: TextBenchmark) -> None:
+    """Compare the source's size with that of the cached files that are not also the dataset's own, as hard links."""
+    bench.build("whole", near_duplicates=True)
+    dataset, cache = (_file_sizes_by_inode(bench.store / name) for name in ("bench", CACHE_FOLDER))
+    cache_bytes = sum(size for inode, size in cache.items() if inode not in dataset)
+    source_bytes = (bench.folder / "whole.jsonl").stat().st_size
+    print(
+        f"=> the dataset is {sum(dataset.values()) / source_bytes:.2f} times the source, "
+        f"and the cache beyond it {cache_bytes / source_bytes:.2f} times (target at most 1)"
+    )
+
+
+def _file_sizes_by_inode(folder: Path) -> dict[int, int]:
+    statuses = (path.stat() for path in folder.rglob("*") if path.is_file())
+    return {status.st_ino: status.st_size for status in statuses}
+
+
 def measure_bucket(bench: TextBenchmark) -> None:
     """Build into a local folder, then under the S3 address in $BUCKET, and then there on the Ray cluster in $RAY."""
     with prefect_server(bench.folder / "prefect"):
@@ -266,9 +321,11 @@ PARTS = {
     "small": measure_small_documents,
     "files": measure_small_files,
     "leaks": measure_leak_rules,
+    "large": measure_large_corpus,
+    "cache": measure_cache_size,
     "bucket": measure_bucket,
 }
-DEFAULT_PARTS = ("peers", "scaling", "refresh", "small", "files", "leaks")
+DEFAULT_PARTS = ("peers", "scaling", "refresh", "small", "files", "leaks", "cache")
 
 
 def write_corpora(bench: TextBenchmark, folders: Sequence[Path]) -> None:
@@ -292,7 +349,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("python", help="the Python of an environment in which the peers are installed")
     parser.add_argument("folders", nargs="+", type=Path, help="the folders to gather text from")
-    parser.add_argument("--parts", nargs="*", choices=PARTS, help="the parts to run (default: all except bucket)")
+    parser.add_argument("--parts", nargs="*", choices=PARTS, help="the parts to run (default: all but large, bucket)")
     args = parser.parse_args()
     os.environ.pop("PREFECT_API_URL", None)
     with tempfile.TemporaryDirectory() as folder:
