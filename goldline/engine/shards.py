@@ -94,15 +94,15 @@ class Shard:
 
         Only those columns are decompressed, so it is far quicker to name the ones that are needed.
         """
-        wanted = None if names is None else list(dict.fromkeys(names))
+        if names is None:
+            names = sorted({name for part in self.parts for name in list_columns(part.path)})
+        wanted = list(dict.fromkeys(names))
         columns: dict[str, pa.Array | pa.ChunkedArray] = {}
         for part in reversed(self.parts):
-            file = part if wanted is None else part.for_columns(set(wanted) - set(columns))
-            if file:
-                table = read_columns(file.path, wanted, exclude=columns)
+            missing = set(wanted) - set(columns)
+            if file := part.for_columns(missing):
+                table = read_columns(file.path, missing)
                 columns |= dict(zip(table.column_names, table.columns, strict=True))
-        if wanted is None:
-            wanted = sorted(columns)
         if "position" in wanted:
             columns["position"] = self._list_positions()
         for patch_file in self.patches:
@@ -177,14 +177,13 @@ def read_table(path: Path) -> pa.Table:
         return pa.ipc.open_file(file).read_all()
 
 
-def read_columns(path: Path, wanted: Collection[str] | None, exclude: Collection[str] = ()) -> pa.Table:
-    """Read those of the wanted columns that an Arrow file has, or all of them, except the ones in `exclude`."""
+def read_columns(path: Path, names: Collection[str]) -> pa.Table:
+    """Read those of the named columns that an Arrow file has."""
+    positions = [position for position, name in enumerate(list_columns(path)) if name in names]
+    if not positions:  # Arrow would take an empty list to mean every column.
+        return pa.table({})
+    options = pa.ipc.IpcReadOptions(included_fields=positions, use_threads=False)
     with pa.memory_map(str(path)) as file:
-        names = pa.ipc.open_file(file).schema.names
-        numbers = [n for n, name in enumerate(names) if name not in exclude and (wanted is None or name in wanted)]
-        if not numbers:  # Arrow would take an empty list to mean every column.
-            return pa.table({})
-        options = pa.ipc.IpcReadOptions(included_fields=numbers, use_threads=False)
         return pa.ipc.open_file(file, options=options).read_all()
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from goldline.arrays import Hashes, TextBuffer
 from goldline.engine import marks
-from goldline.engine.shards import PART_FILE, Shard, ShardUnit, add_parts, write_table
+from goldline.engine.shards import PART_FILE, Shard, ShardUnit, add_parts, write_part
 from goldline.schemas.reasons import LIMIT
 from goldline.tasks.context import BuildContext
 
@@ -51,7 +51,7 @@ class LimitShard(ShardUnit):
         rows = self.shard.read(["content", *marks.MARKS])
         is_beyond = pa.array(_compute_ranks(rows) >= np.uint64(self.cutoff))
         details = pc.if_else(is_beyond, f"It is not in the sample of {self.limit:,} rows from its source.", None)
-        write_table(marks.drop(rows, "filter", LIMIT, details).select(marks.MARKS), folder / PART_FILE)
+        write_part(marks.drop(rows, "filter", LIMIT, details).select(marks.MARKS), folder / PART_FILE)
 
 
 def _find_cutoff(shards: Sequence[Shard], limit: int) -> int | None:
