@@ -27,15 +27,15 @@ class Rewording:
         self._lines = lines
         self._vocabulary = _list_common_words(lines[::10])
 
-    def copies(self, numbers: Sequence[int], start: int, stop: int) -> Iterator[bytes]:
-        """Yield the lines from `start` up to `stop` once for each copy's number, a batch of lines at a time."""
-        replacements = {number: self._shuffle_vocabulary(number) for number in numbers}
+    def copies(self, count: int, start: int, stop: int) -> Iterator[bytes]:
+        """Yield `count` reworded copies of the lines from `start` up to `stop`, a batch of lines at a time."""
+        replacements = [self._shuffle_vocabulary(number) for number in range(count)]
         lines = self._lines[start:stop]
         for first, last in batch_ranges(offsets_from_lengths(np.array(list(map(len, lines)))), _BATCH_BYTES):
             words_by_line = _split_into_words(lines[first:last])
             words = words_by_line.flatten().dictionary_encode()
             ranks = pc.index_in(words.dictionary, self._vocabulary)
-            for number, replacement in replacements.items():
+            for number, replacement in enumerate(replacements):
                 swapped = pc.coalesce(replacement.take(ranks), words.dictionary).take(words.indices)
                 reworded = pc.binary_join(pa.ListArray.from_arrays(words_by_line.offsets, swapped), b" ")
                 new_prefix = b"%b%d-" % (_ID_PREFIX, number)

@@ -233,7 +233,7 @@ def measure_large_corpus(bench: TextBenchmark) -> None:
 
     def append(name: str, copies: int, start: int, stop: int) -> None:
         with (bench.folder / f"{name}.jsonl").open("ab") as file:
-            file.writelines(rewording.copies(range(copies), start, stop))
+            file.writelines(rewording.copies(copies, start, stop))
 
     append("one-copy", 1, 0, document_count)
     append("large", LARGE_CORPUS_COPIES, 0, document_count)
@@ -287,18 +287,14 @@ def measure_leak_rules(bench: TextBenchmark) -> None:
 def measure_cache_size(bench: TextBenchmark) -> None:
     """Compare the source's size with that of the cached files that are not also the dataset's own, as hard links."""
     bench.build("whole", near_duplicates=True)
-    dataset, cache = (_file_sizes_by_inode(bench.store / name) for name in ("bench", CACHE_FOLDER))
-    cache_bytes = sum(size for inode, size in cache.items() if inode not in dataset)
+    store = parse_location(bench.store)
+    dataset_bytes = sum(entry.size for entry in (store / "bench").list_files())
+    cache_bytes = sum(entry.size for entry in (store / CACHE_FOLDER).list_files() if entry.links == 1)
     source_bytes = (bench.folder / "whole.jsonl").stat().st_size
     print(
-        f"=> the dataset is {sum(dataset.values()) / source_bytes:.2f} times the source, "
+        f"=> the dataset is {dataset_bytes / source_bytes:.2f} times the source, "
         f"and the cache beyond it {cache_bytes / source_bytes:.2f} times (target at most 1)"
     )
-
-
-def _file_sizes_by_inode(folder: Path) -> dict[int, int]:
-    statuses = (path.stat() for path in folder.rglob("*") if path.is_file())
-    return {status.st_ino: status.st_size for status in statuses}
 
 
 def measure_bucket(bench: TextBenchmark) -> None:
