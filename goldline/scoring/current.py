@@ -20,7 +20,8 @@ def run_gold(sql: str, sandbox: Sandbox) -> Answer:
         except QueryError:
             return None
 
-    has_collations = any("collate" in text.lower() for text in (sql, *(entry.sql for entry in sandbox.schema.values())))
+    texts = (sql, *(entry.sql for entry in sandbox.schema.values()))
+    has_collations = sandbox.dialect == "sqlite" and any("collate" in text.lower() for text in texts)
     answer = sandbox.run(sql)
     keys = number_columns(len(answer.columns), has_collations)
     answer = mark_ties(answer, sql, run_variant, keys, sandbox.dialect)

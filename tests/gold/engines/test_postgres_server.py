@@ -156,6 +156,12 @@ def test_a_reward_follows_the_data_and_holds_no_transaction(postgres, address, s
         score("SELECT sum(weight) FROM orders")
 
 
+def test_tied_rows_may_come_in_any_order_when_a_name_contains_the_word_collate(postgres):
+    address = postgres.create("CREATE TABLE loans (id int, collateral int); INSERT INTO loans VALUES (1, 5), (2, 5)")
+    reward, gold = goldline.SqlReward(address, test_suite=False), "SELECT id FROM loans ORDER BY collateral"
+    assert [reward.score(gold + key, address.rpartition("/")[2], gold) for key in (", id", ", id DESC")] == [1, 1]
+
+
 def test_a_process_keeps_one_connection_however_many_sandboxes_it_has(postgres, address):
     sandboxes = [Database.from_reference(f"{address}?application_name=many").open() for _ in range(5)]
     assert [sandbox.run(TOTAL).rows for sandbox in sandboxes * 2] == [((7,),)] * 10
