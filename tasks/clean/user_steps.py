@@ -48,6 +48,11 @@ class _UserStep(Step):
         editor.shows_originals = self.options.examples
         return UserCalls(self.function, editor, self.source_columns)
 
+    def _label_rule(self, description: str) -> RuleLabel:
+        """Name the step's rule after its function. It must not be counted together with `_FAILED`."""
+        name = self.function.name
+        return RuleLabel(f"{name}()" if name == _FAILED.key else name, description)
+
     def _to_column(self, values: object, row_count: int) -> pa.Array:
         """Convert what a batched function returned for one column to Arrow, and check its length."""
         try:
@@ -80,7 +85,7 @@ class DropIfStep(_UserStep):
         else:
             results = calls.call_on_rows(lambda original, row, result: result)
         details = {index: self._explain(result) for index, result in results if self._says_drop(result)}
-        editor.drop(RuleLabel(self.function.name, "The function says to drop the row"), self.function.name, details)
+        editor.drop(self._label_rule("The function says to drop the row"), self.function.name, details)
         editor.drop(_FAILED, "invalid", calls.failures)
 
     def _list_batch_results(self, calls: UserCalls) -> Iterator[tuple[int, object]]:
@@ -117,7 +122,7 @@ class MapStep(_UserStep):
         outcome = apply_updates(editor, calls, updates, self.function.name)
         details = {index: f"it changed {', '.join(names)}." for index, names in outcome.changed_columns.items()}
         editor.note(self.function.name, details)
-        editor.count_changes(RuleLabel(self.function.name, "The function changed the row"), details)
+        editor.count_changes(self._label_rule("The function changed the row"), details)
         editor.drop(_FAILED, "invalid", dict(sorted((calls.failures | outcome.problems).items())))
 
     def _update_rows(self, calls: UserCalls) -> Iterator[ColumnUpdate]:

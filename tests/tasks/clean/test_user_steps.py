@@ -86,6 +86,17 @@ def test_an_exception_costs_only_its_row_and_names_the_file_line_and_row(corpus,
         corpus.build([record | {"n": n % 2 * 2} for n, record in enumerate(documents(range(40)))], clean=steps)
 
 
+def test_rows_that_a_function_named_failed_drops_are_not_reported_as_its_failures(corpus, write_steps):
+    write_steps("""
+        def failed(row):
+            return row["id"] == "d0"
+    """)
+    dataset = corpus.build(documents(range(3)), clean=[{"drop_if": "steps.py:failed"}])
+    assert dataset.manifest.reasons == {"failed": 1}
+    assert not any("invalid" in warning for warning in dataset.warnings)
+    assert [rule.dropped for rule in dataset.cleaning()[0].rules.values()] == [1, 0]
+
+
 @pytest.mark.parametrize(
     ("step", "body", "message"),
     [
