@@ -12,7 +12,7 @@ from itertools import accumulate, chain, islice, pairwise
 from typing import Any, NamedTuple, Self
 
 from goldline.gold.floats import LongDecimal, are_equal_but_for_rounding
-from goldline.gold.sql_text import DialectName
+from goldline.gold.sql_text import DialectName, quote_string
 from goldline.schemas.findings import RowPreview
 
 Cell = int | float | str | bytes | None
@@ -123,7 +123,7 @@ def to_literal(value: Cell, dialect: DialectName = "sqlite") -> str:
         return repr(value).replace("inf", "9e999")
     if any(char == "\0" or "\ud800" <= char <= "\udfff" for char in value):
         return f"CAST({to_literal(value.encode(errors='surrogateescape'))} AS TEXT)"
-    return "'" + value.replace("'", "''") + "'"
+    return quote_string(value)
 
 
 def _to_short_literal(value: Cell) -> str:

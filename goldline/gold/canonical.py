@@ -12,15 +12,14 @@ from dataclasses import dataclass, field
 
 from goldline.gold.engines.scripts import get_leak_scope
 from goldline.gold.postgres_text.spellings import has_postgres_spelling, standardize_spellings
-from goldline.gold.sql_text import Token, normalize_sql, tokenize_sql
+from goldline.gold.sql_text import SET_OPERATORS, Token, normalize_sql, tokenize_sql
 from goldline.schemas.folding import fold_loosely
 from goldline.schemas.leaks import LeakKey, Rule
 
 _CLAUSES = {"select", "from", "where", "group", "having", "window", "order", "limit"}
 _CLAUSES_THAT_SEE_COLUMN_ALIASES = {"group", "having", "order"}
-_SET_OPERATORS = {"union", "intersect", "except"}
 _JOIN_WORDS = {"join", "natural", "left", "right", "full", "inner", "outer", "cross", "on", "using", "indexed", "not"}
-_NOT_AN_ALIAS = _CLAUSES | _SET_OPERATORS | _JOIN_WORDS | {"and", "or", "offset"}
+_NOT_AN_ALIAS = _CLAUSES | SET_OPERATORS | _JOIN_WORDS | {"and", "or", "offset"}
 _BEFORE_A_NEGATIVE_NUMBER = [[operator, "-"] for operator in ("=", "!=", "<", ">", "<=", ">=", "between", "(", ",")]
 _LITERAL = "?"
 _TYPE_SYNONYMS = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from goldline.gold.sql_text import quote_name
+from goldline.gold.sql_text import DialectName, quote_if_needed, quote_name
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,10 @@ class Table:
     def quoted(self) -> str:
         """The name as SQL."""
         return ".".join(map(quote_name, self.name_parts))
+
+    def format_name(self, dialect: DialectName) -> str:
+        """Write the name as a person would in a query, with its schema and with quotes only where they are needed."""
+        return ".".join(quote_if_needed(part, dialect) for part in self.name_parts)
 
     def find_column(self, name: str) -> Column | None:
         """Return the column with this name, or else one whose name differs only in case."""

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from goldline.gold.answers import Answer
-from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.sql_text import Token, tokenize_sql
+from goldline.gold.sandbox import Sandbox
+from goldline.gold.sql_text import SET_OPERATORS, Token, tokenize_sql
 
 _CLAUSES = {"select", "from", "where", "group", "having", "order", "limit", "offset", "fetch"}
-_SET_OPERATORS = {"union", "intersect", "except"}
 _FILTERS = {"where", "having", "on", "using", "natural", "intersect", "except"}
 _EXPRESSION_KEYWORDS = {
     *("null", "true", "false", "not", "and", "or", "is", "in", "between", "like", "as"),
@@ -79,7 +78,7 @@ def _find_selects(tokens: Sequence[Token]) -> Iterator[_Select]:
         stop = start
         for token in tokens[start:]:
             is_own = token.depth == first.depth
-            if token.depth < first.depth or (is_own and token.lower in _SET_OPERATORS):
+            if token.depth < first.depth or (is_own and token.lower in SET_OPERATORS):
                 break
             # The FROM of `a IS DISTINCT FROM b` starts no clause.
             if is_own and token.lower in _CLAUSES and tokens[stop - 1].lower not in ("distinct", ".", "as"):
@@ -144,11 +143,8 @@ def _evaluate(template: str, tokens: list[Token], sql: str, sandbox: Sandbox) ->
     """Run a part of the query without its tables. Return None if that part needs them."""
     if not tokens or any(_may_read_data(tokens, index, sql, sandbox) for index in range(len(tokens))):
         return None
-    try:
-        result = sandbox.run(template.format(sql[tokens[0].start : tokens[-1].stop]))
-    except QueryError:
-        return None
-    return None if result.reads_table else result
+    result = sandbox.try_run(template.format(sql[tokens[0].start : tokens[-1].stop]))
+    return result if result and not result.reads_table else None
 
 
 def _is_in_type_name(tokens: list[Token], index: int) -> bool:

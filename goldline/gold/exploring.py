@@ -8,7 +8,7 @@ from goldline.gold.catalog import Table
 from goldline.gold.engines import DIALECT_TITLES
 from goldline.gold.extraction import extract_sql
 from goldline.gold.sandbox import QueryError, Sandbox
-from goldline.gold.schema_text import SchemaText, format_table_name, format_value
+from goldline.gold.schema_text import SchemaText, format_value
 from goldline.gold.sql_text import to_one_line, tokenize_sql
 from goldline.schemas.traces import ToolError
 
@@ -38,7 +38,7 @@ class Observation:
 def write_opening_message(schema: SchemaText, question: str, evidence: str | None, turns: int) -> str:
     """Write the first user message of a rollout, which lists the tables and the tools and asks the question."""
     lines = [
-        f"Tables: {', '.join(format_table_name(table, schema.dialect) for table in schema.catalog.tables)}",
+        f"Tables: {', '.join(table.format_name(schema.dialect) for table in schema.catalog.tables)}",
         f"You have {turns} turns. In each, write DESCRIBE table, SAMPLE table or QUERY sql, or give your answer.",
     ]
     if evidence:
@@ -56,7 +56,7 @@ def write_demonstration_turns(gold_sql: str, sandbox: Sandbox, turns: int) -> li
     except QueryError:  # A recipe may keep gold queries that don't run.
         tables = []
     tables.sort(key=lambda table: words.index(table.bare_name.lower()))
-    calls = [f"DESCRIBE {format_table_name(table, sandbox.dialect)}" for table in tables[: turns - 1]]
+    calls = [f"DESCRIBE {table.format_name(sandbox.dialect)}" for table in tables[: turns - 1]]
     return [*calls, to_one_line(gold_sql, sandbox.dialect)]
 
 

@@ -108,6 +108,13 @@ class Sandbox(ABC):
         If the query has an ORDER BY, no rows of the answer are marked as tied. `ties.mark_ties` finds those.
         """
 
+    def try_run(self, sql: str) -> Answer | None:
+        """Run one query and return its result, or None where `run` would raise `QueryError`."""
+        try:
+            return self.run(sql)
+        except QueryError:
+            return None
+
     @abstractmethod
     def tables_read(self, sql: str) -> frozenset[str]:
         """Return the tables and views that a query reads, as the catalog names them. The query is not run."""

@@ -111,7 +111,7 @@ def format_value(value: Cell) -> str:
 
 def format_cell_value(value: CellValue, dialect: DialectName) -> str:
     """Write a value as a condition that a query can use. Unlike a sample, it is spelled exactly as it is stored."""
-    column = f"{format_table_name(value.table, dialect)}.{quote_if_needed(value.column.name, dialect)}"
+    column = f"{value.table.format_name(dialect)}.{quote_if_needed(value.column.name, dialect)}"
     return f"{column} = {to_literal(value.text, dialect)}".encode(errors="replace").decode()
 
 
@@ -146,14 +146,9 @@ def _format_table(table: Table, sandbox: Sandbox, samples: Mapping[str, str], de
         if len(key.columns) > 1:
             definitions.append(f"FOREIGN KEY {_format_names(key.columns, dialect)} {_format_references(key, sandbox)}")
     keyword = "VIEW" if table.is_view else "TABLE"
-    heading = f"CREATE {keyword} {format_table_name(table, dialect)} {_format_comment(described.get(TABLE_ITSELF, ''))}"
+    heading = f"CREATE {keyword} {table.format_name(dialect)} {_format_comment(described.get(TABLE_ITSELF, ''))}"
     statement = f"{heading.rstrip()} ({', '.join(definitions)});"
     return statement.encode(errors="replace").decode()
-
-
-def format_table_name(table: Table, dialect: DialectName) -> str:
-    """Write a table's name as a person would in a query: with its schema and with quotes only where they are needed."""
-    return ".".join(quote_if_needed(part, dialect) for part in table.name_parts)
 
 
 def _format_type(declared: str, dialect: DialectName) -> str:
@@ -166,7 +161,7 @@ def _format_type(declared: str, dialect: DialectName) -> str:
 
 def _format_references(key: ForeignKey, sandbox: Sandbox) -> str:
     parent = sandbox.catalog.find_table(key.parent_table)
-    name = format_table_name(parent, sandbox.dialect) if parent else quote_if_needed(key.parent_table)
+    name = parent.format_name(sandbox.dialect) if parent else quote_if_needed(key.parent_table)
     columns = _format_names(key.parent_columns, sandbox.dialect) if key.parent_columns else ""
     return f"REFERENCES {name}{columns}"
 

@@ -28,6 +28,7 @@ _TOKEN = re.compile(
 )
 _FOLDED_NAME = re.compile("[a-z_][a-z0-9_]*")
 _ASCII_TO_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+SET_OPERATORS = frozenset({"union", "intersect", "except"})
 _OPERATOR_SYNONYMS = {"<>": "!=", "==": "="}
 _FOLLOWED_BY_VALUE = {"=", "==", "!=", "<>", "<", ">", "<=", ">=", "like", "glob", "between", "then", "else"}
 
@@ -121,7 +122,7 @@ def normalize_sql(sql: str, dialect: DialectName = "sqlite") -> str:
 
 def _normalize_postgres_token(token: Token) -> str:
     if token.kind == "string":
-        return "'" + token.unquoted.replace("'", "''") + "'"
+        return quote_string(token.unquoted)
     if token.kind == "quoted" and not _FOLDED_NAME.fullmatch(token.name):
         return quote_name(token.name)
     return _OPERATOR_SYNONYMS.get(token.text, token.name)
@@ -140,7 +141,7 @@ def _normalize_tokens(tokens: Sequence[Token]) -> Iterator[str]:
             or (previous == "and" and "between" in padded[max(index - 3, 0) : index])
         )
         if token.kind == "string" or (token.text[0] == '"' and expects_value and following != "."):
-            yield "'" + token.unquoted.replace("'", "''") + "'"
+            yield quote_string(token.unquoted)
         elif token.kind == "quoted" and not token.unquoted.isidentifier():
             yield '"' + token.unquoted.lower() + '"'
         else:
@@ -182,6 +183,11 @@ def format_script(*titled_queries: tuple[str, str], dialect: DialectName = "sqli
 def fold_name(name: str) -> str:
     """Return an unquoted name as PostgreSQL reads it, with only A to Z made lowercase."""
     return name.lower() if name.isascii() else name.translate(_ASCII_TO_LOWER)
+
+
+def quote_string(text: str) -> str:
+    """Write text as a string in plain single quotes."""
+    return "'" + text.replace("'", "''") + "'"
 
 
 def quote_name(name: str) -> str:

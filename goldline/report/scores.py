@@ -105,7 +105,8 @@ def _list_marks(questions: pa.Table, result: ScoreResult) -> Listing:
             for scorer, accepted in (("Spider", mark.spider), ("BIRD", mark.bird))
             if accepted is not None
         ]
-        entry = {**asdict(mark), **row, "row_id": row["id"], "source": name, "reason": None, "id": None}
-        entry |= {"detail": " ".join([mark.reason, *official]), "spider": None, "bird": None}
+        entry = asdict(mark) | row | {"source": name, "row_id": row["id"], "detail": " ".join([mark.reason, *official])}
+        for key in ("id", "reason", "spider", "bird"):
+            del entry[key]
         entries.append({key: value for key, value in entry.items() if value is not None})
     return Listing(entries, dict(Counter(mark.verdict for system in result.systems for mark in system.marks)))

@@ -13,19 +13,12 @@ _MAX_CACHED_ANSWERS = 256
 
 def run_gold(sql: str, sandbox: Sandbox) -> Answer:
     """Run a gold query that no audit has seen, and find its tied rows. Raises `QueryError` if it fails."""
-
-    def run_variant(variant: str) -> Answer | None:
-        try:
-            return sandbox.run(variant)
-        except QueryError:
-            return None
-
     texts = (sql, *(entry.sql for entry in sandbox.schema.values()))
     has_collations = sandbox.dialect == "sqlite" and any("collate" in text.lower() for text in texts)
     answer = sandbox.run(sql)
     keys = number_columns(len(answer.columns), has_collations)
-    answer = mark_ties(answer, sql, run_variant, keys, sandbox.dialect)
-    return mark_constant(mark_ties_at_limit(answer, sql, run_variant, keys, sandbox.dialect), sql, sandbox)
+    answer = mark_ties(answer, sql, sandbox.try_run, keys, sandbox.dialect)
+    return mark_constant(mark_ties_at_limit(answer, sql, sandbox.try_run, keys, sandbox.dialect), sql, sandbox)
 
 
 class CurrentAnswers:

@@ -21,6 +21,7 @@ from goldline.schemas.evaluations import Score, SqlScores
 from goldline.schemas.reasons import DIFFICULTIES
 from goldline.scoring.judging import Gold, Judge, preview_proof
 from goldline.scoring.official import OfficialMarks, OfficialScorer
+from goldline.scoring.predictions import BIRD_SEPARATOR
 from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_limits, has_database
 from goldline.store.dataset import Dataset
 
@@ -90,11 +91,8 @@ class ExecutionScorer:
         judge = self._get_judge(question)
         if question.answer:
             return Answer.from_json(question.answer)
-        try:
-            # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
-            return judge.sandbox.run(question.gold_sql)
-        except QueryError:
-            return None
+        # The recipe's `where` drops rows before the audit, so such a row has no stored answer.
+        return judge.sandbox.try_run(question.gold_sql)
 
     def score(self, question: HeldOutQuestion, gold: Answer | None, sql: str) -> ScoredAnswer:
         """Run a predicted query, and compare its result with the gold's in every way that applies."""
@@ -192,7 +190,7 @@ def write_benchmark_files(folder: Path, questions: Sequence[HeldOutQuestion], qu
         prediction = _flatten_query(query)
         gold_lines.append(f"{_flatten_query(question.gold_sql or '')}\t{database}\n")
         spider_lines.append(f"{prediction}\n")
-        bird_entries[str(index)] = f"{prediction}\t----- bird -----\t{database}"
+        bird_entries[str(index)] = f"{prediction}{BIRD_SEPARATOR}\t{database}"
     (folder / "gold.sql").write_text("".join(gold_lines), encoding="utf-8")
     (folder / "spider.sql").write_text("".join(spider_lines), encoding="utf-8")
     (folder / "bird.json").write_text(json.dumps(bird_entries, indent=1) + "\n")

@@ -33,9 +33,8 @@ class GoldMaker:
         return Gold(Answer.from_json(examination.answer), self._get_suite(sql, database))
 
     def _generate_suite(self, sql: str, database: Database) -> str:
-        return (
-            SuiteGenerator(self._sandboxes.get_sandbox(database), self._get_profiler(database)).generate(sql).to_json()
-        )
+        generator = SuiteGenerator(self._sandboxes.get_sandbox(database), self._get_profiler(database))
+        return generator.generate(sql).to_json()
 
     def _make_profiler(self, database: Database) -> Profiler:
         return Profiler(self._sandboxes.get_sandbox(database))

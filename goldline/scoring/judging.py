@@ -134,9 +134,9 @@ class Judge:
             if gold.suite is None or sql == gold.suite.gold_sql:
                 return Judgement()
             outcome = self.checker.examine(gold.suite, sql)
-            return (
-                Judgement(unchecked=outcome.reason) if isinstance(outcome, Unchecked) else Judgement(rejection=outcome)
-            )
+            if isinstance(outcome, Unchecked):
+                return Judgement(unchecked=outcome.reason)
+            return Judgement(rejection=outcome)
         # If a subquery has a tie, the gold's other answers are not known, so the suite decides. As for a trivial
         # answer, nothing else speaks for the query, which must therefore not get the benefit of any doubt.
         if gold.answer.has_inner_tie and gold.suite and gold.suite.can_judge:

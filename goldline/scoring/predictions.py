@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+BIRD_SEPARATOR = "\t----- bird -----"
+"""What stands between a query and its database's name in BIRD's file of predictions."""
+
 
 @dataclass(frozen=True)
 class Prediction:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from goldline.gold.answers import Answer, have_same_rows
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def vote_by_result(queries: Sequence[str], sandbox: Sandbox) -> Vote:
 
     A query that fails has no vote. Between equally common results, one with rows wins, and then the earlier one.
     """
-    answers = {sql: _run(sql, sandbox) for sql in dict.fromkeys(queries)}
+    answers = {sql: sandbox.try_run(sql) for sql in dict.fromkeys(queries)}
     parties: list[_Party] = []
     for index, sql in enumerate(queries):
         if answer := answers[sql]:
@@ -46,10 +46,3 @@ def vote_by_result(queries: Sequence[str], sandbox: Sandbox) -> Vote:
     # The question may ask for an order, so the commonest order of the rows wins too.
     orders = Counter(answer.rows for _, answer in members)
     return Vote(max(members, key=lambda member: orders[member[1].rows])[0], len(members))
-
-
-def _run(sql: str, sandbox: Sandbox) -> Answer | None:
-    try:
-        return sandbox.run(sql)
-    except QueryError:
-        return None

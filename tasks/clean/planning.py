@@ -50,12 +50,13 @@ def describe_steps(steps: Sequence[Step]) -> Json:
 
 
 def _plan_quality(number: int, settings: QualitySettings, is_all_english: bool) -> Iterator[Step]:
-    """Yield the sets of rules in the order in which FineWeb applied them, so that its own judge the lines C4 left."""
-    for name, rules in (("gopher", settings.gopher), ("c4", settings.c4), ("fineweb", settings.fineweb)):
-        if settings.c4 and name == "c4":
-            yield C4Step(number, name, settings.c4)
-        elif rules:
-            yield ThresholdStep(number, name, rules.model_dump(exclude_none=True), is_all_english)
+    """Yield the sets of rules in FineWeb's order, so that FineWeb's own rules see the lines that C4 has left."""
+    if settings.gopher:
+        yield ThresholdStep(number, "gopher", settings.gopher.model_dump(exclude_none=True), is_all_english)
+    if settings.c4:
+        yield C4Step(number, "c4", settings.c4)
+    if settings.fineweb:
+        yield ThresholdStep(number, "fineweb", settings.fineweb.model_dump(exclude_none=True), is_all_english)
 
 
 def _check_step_fits_kind(entry: CleanStep, loaded: LoadedRecipe) -> None:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from goldline.arrays import Indices, TextBuffer, batch_ranges
 from goldline.errors import InputError
 from goldline.kinds.fields import BLANK_PATTERN
+from goldline.schemas.nested import find_leaves
 from goldline.sources.readers.json_values import encode_json
 from goldline.tasks.clean.editor import ShardEditor
 
@@ -48,11 +49,7 @@ def parse_nested(cell: str) -> object:
 
 def list_sentences(value: object) -> Iterator[str]:
     """Yield the strings within a JSON value, apart from single words such as a role's name."""
-    if isinstance(value, dict | list):
-        for member in value.values() if isinstance(value, dict) else value:
-            yield from list_sentences(member)
-    elif isinstance(value, str) and (" " in value or not value.isascii()):
-        yield value
+    return (leaf for leaf in find_leaves(value) if isinstance(leaf, str) and (" " in leaf or not leaf.isascii()))
 
 
 def edit_nested_text(cell: str, edit: Callable[[str], str]) -> str:

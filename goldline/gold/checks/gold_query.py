@@ -261,7 +261,7 @@ class GoldQuery:
         previews += preview_difference("As written", self.answer, "Repaired", repaired_answer)
         script = self.write_script(*evidence, ("As written", self.original_sql), ("Repaired", repair.sql))
         stored = filter(None, map(self.resolver.trace_to_table, causes))
-        names = sorted({f"{table.name}.{column.name}" for table, column in stored})
+        names = sorted({column.display_name for column in stored})
         yield Proof(detail, script, tuple(previews), repair.sql, ", ".join(names) or None)
 
     @cached_property

@@ -14,7 +14,13 @@ from goldline.gold.answers import Answer, have_same_rows, is_same_multiset
 from goldline.gold.checks.gold_query import GoldQuery, Proof, TitledQuery
 from goldline.gold.checks.registry import check
 from goldline.gold.checks.reordering import reorder_all_tables
-from goldline.gold.parsing.clauses import get_aggregates, get_distinct_on, get_order_terms, get_row_limit, iter_selects
+from goldline.gold.parsing.clauses import (
+    always_returns_one_row,
+    get_distinct_on,
+    get_order_terms,
+    get_row_limit,
+    iter_selects,
+)
 from goldline.gold.parsing.editing import to_sql, verbatim
 from goldline.gold.ties import break_ties, mark_ties_at_limit
 from goldline.schemas.findings import Verdict
@@ -88,7 +94,7 @@ def find_cutoffs(gold: GoldQuery) -> Iterator[Cutoff]:
         limit, offset = get_row_limit(query), query.args.get("offset")
         is_scalar = gold.dialect == "sqlite" and _is_scalar_subquery(query)
         has_implicit_limit = is_scalar and not (limit and limit.name == "1")
-        if not (has_implicit_limit or limit or offset) or _always_returns_one_row(query):
+        if not (has_implicit_limit or limit or offset) or always_returns_one_row(query):
             continue
         sorting_query = _find_sorting_query(gold, query)
         is_sorted = bool(sorting_query.args.get("order"))
@@ -288,10 +294,6 @@ def _reads_stored_table(gold: GoldQuery, query: exp.Expr) -> bool:
             if cte := unvisited_ctes.pop(table.name.lower(), None):
                 pending.append(cte)
     return False
-
-
-def _always_returns_one_row(query: exp.Expr) -> bool:
-    return isinstance(query, exp.Select) and not query.args.get("group") and bool(get_aggregates(query))
 
 
 def _is_scalar_subquery(query: exp.Expr) -> bool:

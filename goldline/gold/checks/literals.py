@@ -71,9 +71,8 @@ def _find_misspellings(gold: GoldQuery) -> Iterator[_Misspelling]:
     for column_node, string_node in _find_compared_pairs(gold):
         if not _is_string(gold, string_node):
             continue
-        if (names := _name_text_column(gold, column_node)) and (
-            spellings := _find_other_spellings(gold, *names, string_node.name)
-        ):
+        names = _name_text_column(gold, column_node)
+        if names and (spellings := _find_other_spellings(gold, *names, string_node.name)):
             yield _Misspelling(column_node, string_node, *names, spellings)
 
 
@@ -87,9 +86,9 @@ def _find_patterns_in_wrong_case(gold: GoldQuery) -> Iterator[_Misspelling]:
         if names := _name_text_column(gold, like.this):
             (table, column), pattern = names, to_sql(like.expression)
             exact = gold.probe_data(f"SELECT 1 FROM {table} WHERE {column} LIKE {pattern} LIMIT 1")
-            loose = (
-                gold.probe_data(_list_caseless_matches(table, column, pattern)) if exact and not exact.rows else None
-            )
+            if exact is None or exact.rows:
+                continue
+            loose = gold.probe_data(_list_caseless_matches(table, column, pattern))
             if loose and loose.rows:
                 yield _Misspelling(like.this, like.expression, table, column, [str(value) for (value,) in loose.rows])
 

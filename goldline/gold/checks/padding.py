@@ -20,7 +20,7 @@ def check_padded_key(gold: GoldQuery) -> Iterator[Proof]:
     evidence: dict[str, TitledQuery] = {}
     for nodes in _find_compared_keys(gold):
         columns = [column for node in nodes if (column := gold.resolver.trace_to_table(node))]
-        names = [_name(column) for column in columns]
+        names = [column.display_name for column in columns]
         if len(columns) < len(nodes) or len(set(names)) < 2:
             continue
         # A number column converts the text that it is compared with, and that ignores spaces.
@@ -46,10 +46,6 @@ def _find_compared_keys(gold: GoldQuery) -> Iterator[list[exp.Expr]]:
     for membership in gold.find_all(exp.In):
         if subquery := membership.args.get("query"):
             yield [membership.this, *(select.expressions[0].unalias() for select in iter_selects(subquery))]
-
-
-def _name(column: StoredColumn) -> str:
-    return f"{column.table.name}.{column.column.name}"
 
 
 def _list_padded_values(gold: GoldQuery, column: StoredColumn) -> str:

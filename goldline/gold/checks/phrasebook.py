@@ -29,7 +29,7 @@ class Phrasebook(ABC):
 
     def name_table(self, table: Table) -> str:
         """Write a table's name, with its schema if a query needs that."""
-        return ".".join(map(self.quote, table.name_parts))
+        return table.format_name(self.dialect)
 
     @abstractmethod
     def identify_row(self, item: FromItem) -> list[str]:

@@ -10,7 +10,5 @@
 from goldline.gold.sql_text import DialectName
 
 DIALECT_TITLES: dict[DialectName, str] = {"sqlite": "SQLite", "postgres": "PostgreSQL"}
-SHELLS: dict[DialectName, str] = {"sqlite": "sqlite3", "postgres": "psql"}
-"""The program in which a user runs each engine's proofs."""
 MAX_SERVER_WORKERS = 4
 """No more processes than this work on a server, however many cores the machine has."""

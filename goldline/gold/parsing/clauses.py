@@ -131,6 +131,11 @@ def is_aggregate(node: exp.Expr) -> bool:
     return not (isinstance(call.parent, exp.Window) and call.arg_key == "this")
 
 
+def always_returns_one_row(query: exp.Expr) -> bool:
+    """Return whether a query is a SELECT with an aggregate and no GROUP BY."""
+    return isinstance(query, exp.Select) and not query.args.get("group") and bool(get_aggregates(query))
+
+
 def has_only_plain_joins(select: exp.Expr) -> bool:
     """Return whether the tables can be joined in any order, because there is no outer join, USING or NATURAL."""
     return not any(join.side or join.method or get_using_columns(join) for join in get_joins(select))

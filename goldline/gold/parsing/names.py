@@ -9,7 +9,6 @@ from sqlglot import exp
 from goldline.gold.catalog import Catalog, Column, Table
 from goldline.gold.parsing.clauses import (
     get_dialect,
-    get_distinct_on,
     get_group_terms,
     get_joins,
     get_order_terms,
@@ -84,6 +83,11 @@ class StoredColumn(NamedTuple):
     table: Table
     column: Column
 
+    @property
+    def display_name(self) -> str:
+        """The name by which a finding refers to this column."""
+        return f"{self.table.name}.{self.column.name}"
+
 
 class NameResolver:
     """Answers questions about the names in one parsed query."""
@@ -125,10 +129,6 @@ class NameResolver:
     def get_sort_keys(self, select: exp.Expr) -> list[Value]:
         """Return what a SELECT sorts by, with aliases and column numbers resolved."""
         return [self.resolve_alias(select, term.this) for term in get_order_terms(select)]
-
-    def get_distinct_keys(self, select: exp.Expr) -> list[Value]:
-        """Return the expressions of a SELECT's DISTINCT ON, with aliases and column numbers resolved."""
-        return [self.resolve_alias(select, term) for term in get_distinct_on(select)]
 
     def get_columns_used(self, part: Value, select: exp.Expr) -> list[ResolvedColumn]:
         """Return the columns of a SELECT's own FROM items that a part of it reads, even inside a subquery."""

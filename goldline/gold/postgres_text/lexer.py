@@ -6,6 +6,9 @@ The rules are those for `standard_conforming_strings = on`, in which a backslash
 import re
 from collections.abc import Iterator
 
+MAX_NAME_BYTES = 63
+"""PostgreSQL cuts a longer name to this length, and then looks it up."""
+
 _KEYWORD_LIST = """
     all analyse analyze and any array as asc asymmetric authorization between bigint binary bit boolean both case
     cast char character check coalesce collate collation column concurrently constraint create cross

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from goldline.gold.postgres_text.lexer import KEYWORDS
-from goldline.gold.sql_text import DialectName, Token, tokenize_sql
+from goldline.gold.sql_text import DialectName, Token, quote_string, tokenize_sql
 
 _STRING_PREFIXES = {"e", "date", "timestamp", "timestamptz", "interval"}
 _TYPE_SUFFIXES = {"precision", "varying", "with", "without", "time", "zone"}
@@ -66,7 +66,7 @@ def standardize_spellings(sql: str) -> str:
 def _standardize_token(token: Token) -> str:
     """Write a string in plain quotes, and a square bracket as a parenthesis, because SQLite quotes names with it."""
     if token.kind == "string":
-        return "'" + token.unquoted.replace("'", "''") + "'"
+        return quote_string(token.unquoted)
     return {"[": "(", "]": ")"}.get(token.text, token.text)
 
 

@@ -83,11 +83,9 @@ class SuiteChecker:
                 error = failure
             obstacle = self._sandbox.find_obstacle(sql, suite.gold_sql, error)
             # To match an empty answer on the real database shows nothing, so it earns no benefit of the doubt.
-            return (
-                Unchecked(obstacle)
-                if obstacle and not suite.has_trivial_answer
-                else Rejection(suite, sql, database, error)
-            )
+            if obstacle and not suite.has_trivial_answer:
+                return Unchecked(obstacle)
+            return Rejection(suite, sql, database, error)
         return None
 
     def prove(self, rejection: Rejection) -> Counterexample:
@@ -121,7 +119,7 @@ class SuiteChecker:
             previous = tables
             for name in reversed(list(tables)):
                 length = len(tables[name])
-                while length := (length // 2 if length > 1 else 0):
+                while length := length // 2:
                     for start in reversed(range(0, len(tables[name]), length)):
                         rows: list[Sequence[Cell]] = [*tables[name][:start], *tables[name][start + length :]]
                         smaller = {**tables, name: rows}

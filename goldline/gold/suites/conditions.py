@@ -19,7 +19,7 @@ from goldline.gold.parsing.clauses import (
 )
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.parsing.names import NameResolver, Value
-from goldline.gold.sandbox import QueryError, Sandbox
+from goldline.gold.sandbox import Sandbox
 from goldline.gold.suites.keys import Place
 from goldline.gold.suites.profile import Profile
 from goldline.gold.suites.values import Format
@@ -165,12 +165,8 @@ class _DemandReader:
 
     def _evaluate(self, node: exp.Expr) -> Cell:
         """Return the value of an expression that reads no column, such as `date('now', '-30 days')`, or else None."""
-        if not _is_constant(node):
-            return None
-        try:
-            rows = self._sandbox.run(f"SELECT {to_sql(node)}").rows
-        except QueryError:
-            return None
+        answer = self._sandbox.try_run(f"SELECT {to_sql(node)}") if _is_constant(node) else None
+        rows = answer.rows if answer else ()
         return rows[0][0] if len(rows) == 1 and not isinstance(rows[0][0], bool) else None
 
     def _list_tests(self, node: exp.Expr) -> Iterator[tuple[exp.Expr, str, exp.Expr]]:

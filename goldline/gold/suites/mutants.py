@@ -8,11 +8,20 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import date, timedelta
+from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
 from goldline.gold.answers import to_literal
-from goldline.gold.sql_text import DialectName, TextEdit, Token, apply_edits, quote_if_needed, tokenize_sql
+from goldline.gold.sql_text import (
+    SET_OPERATORS,
+    DialectName,
+    TextEdit,
+    Token,
+    apply_edits,
+    quote_if_needed,
+    tokenize_sql,
+)
 from goldline.gold.suites.tables import TableProfile
 from goldline.gold.suites.values import Format, is_date, to_number
 
@@ -58,10 +67,9 @@ _OTHER_AGGREGATES = {
     "count": ("sum",),
 }
 _DURATION = re.compile(r"([+-]?)([0-9]+)( *(?:second|minute|hour|day|week|month|year)s?)", re.IGNORECASE)
-_SET_OPERATORS = {"union", "intersect", "except"}
 _JOIN_WORDS = {"join", "inner", "left", "right", "full", "cross", "natural"}
 _CLAUSE_WORDS = {"select", "from", "on", "where", "group", "having", "window", "order", "limit"}
-_CLAUSE_ENDS = _CLAUSE_WORDS | _JOIN_WORDS | _SET_OPERATORS
+_CLAUSE_ENDS = _CLAUSE_WORDS | _JOIN_WORDS | SET_OPERATORS
 
 
 class Mutant(NamedTuple):
@@ -132,7 +140,7 @@ def _find_clauses(tokens: Sequence[Token]) -> Iterator[_Clause]:
 
 def _edit_operators(tokens: Sequence[Token], join_tokens: set[Token]) -> Iterator[TextEdit]:
     """Replace operators, keywords and aggregates, except the equalities of joins, which nobody gets slightly wrong."""
-    for token, following in zip(tokens, tokens[1:] or tokens, strict=False):
+    for token, following in pairwise(tokens):
         if token.lower in _OTHER_AGGREGATES and following.text == "(":
             yield from (_replace(token, name) for name in _OTHER_AGGREGATES[token.lower])
             if token.lower not in ("min", "max"):
@@ -234,7 +242,7 @@ def _get_direction(order: _Clause) -> Token:
 def _drop_set_operands(sql: str, tokens: Sequence[Token]) -> Iterator[TextEdit]:
     """Keep only one side of each UNION, INTERSECT and EXCEPT."""
     for index, token in enumerate(tokens):
-        if token.lower in _SET_OPERATORS:
+        if token.lower in SET_OPERATORS:
             start = next((t.stop for t in reversed(tokens[:index]) if t.depth < token.depth), 0)
             stop = next((t.start for t in tokens[index:] if t.depth < token.depth), len(sql))
             yield TextEdit(start, token.stop, "")
@@ -262,7 +270,6 @@ def _edit_extremes(
         yield TextEdit(where.start, len(sql), f"WHERE {key} = ({extreme})")
     for table in tables:
         if table.find_position(key_tokens[-1].unquoted) is not None:
-            name = ".".join(quote_if_needed(part, dialect) for part in table.declared.name_parts)
-            extreme = f"SELECT {function}({key_tokens[-1].text}) FROM {name}"
+            extreme = f"SELECT {function}({key_tokens[-1].text}) FROM {table.declared.format_name(dialect)}"
             if where or len(tables) > 1:
                 yield TextEdit(start, len(sql), f"{'AND' if where else 'WHERE'} {key} = ({extreme})")

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from sqlglot import exp
 
 from goldline.gold.parsing.clauses import (
+    always_returns_one_row,
     get_aggregates,
     get_dialect,
     get_order_terms,
@@ -29,7 +30,9 @@ def write_variants(tree: exp.Expr, resolver: NameResolver) -> list[str]:
     queries = [
         query
         for query in tree.find_all(exp.Select, exp.SetOperation)
-        if query.args.get("limit") or query.args.get("order") or (_is_scalar(query) and not _is_one_row(query))
+        if query.args.get("limit")
+        or query.args.get("order")
+        or (_is_scalar(query) and not always_returns_one_row(query))
     ]
     variants = []
     is_sqlite = get_dialect(tree) == "sqlite"
@@ -62,7 +65,7 @@ def _probe_limit(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
     """Look for a tie at either end of the rows that a LIMIT keeps, and for a NULL sort key."""
     limit, offset = select.args.get("limit"), select.args.get("offset")
     terms = get_order_terms(select)
-    if not terms or _is_one_row(select):
+    if not terms or always_returns_one_row(select):
         return
     keys = [to_sql(key) for key in resolver.get_sort_keys(select)]
     if select.args.get("distinct"):
@@ -160,7 +163,3 @@ def _is_scalar(query: exp.Expr) -> bool:
     user = _get_user(query)
     takes_rows = isinstance(user, _TAKES_ROWS)
     return user is not None and not takes_rows and query.parent is not user.args.get("query")
-
-
-def _is_one_row(query: exp.Expr) -> bool:
-    return isinstance(query, exp.Select) and not query.args.get("group") and bool(get_aggregates(query))

@@ -21,7 +21,7 @@ from goldline.gold.query_end import QUERY_START, take_first_statement
 from goldline.gold.sql_text import DialectName
 from goldline.kinds.fields import Field, normalize_name, read_fields
 from goldline.progress import Progress
-from goldline.scoring.predictions import Prediction, System
+from goldline.scoring.predictions import BIRD_SEPARATOR, Prediction, System
 from goldline.sources.readers.formats import choose_error_handler, open_content
 from goldline.sources.readers.parquet import is_columnar
 from goldline.sources.tables import is_table, write_table_source
@@ -37,7 +37,6 @@ _FIELDS = (
 _COLUMN_NAMES = {name for field in _FIELDS for name in field.column_names}
 _MAX_NAME_LENGTH = 60
 """Longer text that holds a query is not looked for on disk, where its length could be an error."""
-_BIRD_SEPARATOR = "\t----- bird -----"
 _JSON_LINE = re.compile(r'^[ \t]*(?:\{? *"[^"\n]*" *:|[{}\[\]],?\r?$)', re.MULTILINE)
 _HAS_QUERY = re.compile(rf"(?<![\w/.-])(?:{QUERY_START})(?![./_-])", re.IGNORECASE)
 
@@ -167,7 +166,7 @@ class _Reader:
     def _split_line(self, place: str, line: str) -> _Entry:
         if re.search("[\ud800-\udfff]", line):
             raise InputError(f"{self._name}: {place} has bytes that aren't UTF-8. Save the file as UTF-8.")
-        if _BIRD_SEPARATOR in line:
+        if BIRD_SEPARATOR in line:
             return self._split_bird_value(place, line)
         sql, tab, database = line.rstrip().rpartition("\t")
         if not tab or database.strip() not in self._known_databases:
@@ -198,7 +197,7 @@ class _Reader:
             return _Entry(place, None)
         if not isinstance(value, str):
             raise InputError(f"{self._name}: {place} is not a query, but {str(value)[:40]}. Give one query, as text.")
-        sql, _, database = value.partition(_BIRD_SEPARATOR)
+        sql, _, database = value.partition(BIRD_SEPARATOR)
         return _Entry(place, Prediction(sql.strip()), database.strip())
 
     def _read_records(self, path: Path) -> dict[int, _Entry]:
@@ -211,9 +210,8 @@ class _Reader:
             others = f" Its other columns are: {', '.join(sorted(other_columns))}." if other_columns else ""
             raise InputError(f"{self._name}: no record has a `sql` or a `reply`. Put the predictions there.{others}")
         both = [(record["sql"], record["reply"]) for record in records if record["sql"] and record["reply"]]
-        if differing := sum(
-            take_first_statement(sql, self._dialect) != extract_sql(reply, self._dialect) for sql, reply in both
-        ):
+        dialect = self._dialect
+        if differing := sum(take_first_statement(sql, dialect) != extract_sql(reply, dialect) for sql, reply in both):
             self._progress.warn(
                 f"In {differing:,} records of {self._name}, `sql` is not the query in `reply`. It is `sql` that is "
                 "scored, so remove that column if it holds the gold."

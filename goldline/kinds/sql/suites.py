@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -54,9 +53,13 @@ def add_suites(checked: Checked, databases: Mapping[str, Database], settings: Sq
                     problems[row] = (suite.problem or "").encode(errors="backslashreplace").decode()
                 can_judge[row] = suite.can_judge
                 excused[row] = bool(excusable) and suite.can_judge and knows_its_ties(answer, dropping_checks[row])
-    columns: dict[str, Any] = {SUITE_COLUMN: strings(texts), "excused": pa.array(excused, pa.bool_())}
-    columns["other_golds"] = strings(other_golds)
-    table = marks.with_columns(checked.rows, **columns, suite_problem=marks.sparse_details(len(records), problems))
+    table = marks.with_columns(
+        checked.rows,
+        **{SUITE_COLUMN: strings(texts)},
+        excused=pa.array(excused, pa.bool_()),
+        other_golds=strings(other_golds),
+        suite_problem=marks.sparse_details(len(records), problems),
+    )
     is_judged = pa.array(can_judge, pa.bool_()).take(checked.findings["row"])
     is_withdrawn = pc.and_(pc.equal(checked.findings["check"], "no-rows"), is_judged)
     return replace(checked, rows=table, findings=checked.findings.filter(pc.invert(is_withdrawn)))

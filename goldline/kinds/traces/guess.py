@@ -73,14 +73,13 @@ def _rate_exchange(sample: Sample, fields: Mapping[str, str], is_named: bool) ->
     """Say how surely a column of prompts and one of answers are chat data, and not questions in SQL or with labels."""
     if sample.find_column(*_DATABASE_COLUMNS):
         return Fit.BY_CONTENT
-    if is_named and fields.keys() & {"instruction", "prompt"}:
+    has_request = bool(fields.keys() & {"instruction", "prompt"})
+    if is_named and has_request:
         return Fit.CERTAIN
     answers = sample.values[next(fields[name] for name in ANSWER_FIELDS if name in fields)]
     if len(set(answers)) <= len(answers) / 2:
         return Fit.ANY_TEXT
-    return (
-        Fit.STRONG if fields.keys() & {"instruction", "prompt"} and not sample.find_column("text") else Fit.BY_CONTENT
-    )
+    return Fit.STRONG if has_request and not sample.find_column("text") else Fit.BY_CONTENT
 
 
 def _has_other_labels(sample: Sample, column: str | None) -> bool:

@@ -20,6 +20,9 @@ Result = TypeVar("Result")
 RETRY_DELAYS: Sequence[float] = (0.1, 0.5, 1, 2, 4, 8, 15)
 """The seconds to wait before each new attempt, after a lost connection or a wait for a lock."""
 
+QUERY_CANCELED = psycopg.errors.QueryCanceled.sqlstate
+"""The SQLSTATE of a query that reached its time limit, or that someone cancelled."""
+
 _DEFAULTS = {
     "connect_timeout": "10",
     # These notice a server that has vanished without closing the connection.
@@ -94,7 +97,7 @@ class Connection:
         except psycopg.Error as error:
             state, reason = error.sqlstate or "", error.diag.message_primary or " ".join(str(error).split())
             # An administrator's cancellation has the same state as the time limit, which only the caller can tell.
-            if not state or (state.startswith(_TEMPORARY_STATES) and state != "57014"):
+            if not state or (state.startswith(_TEMPORARY_STATES) and state != QUERY_CANCELED):
                 raise TransientError(f"{self.address.describe()}: {reason}") from None
             if state.startswith(_SERVER_STATES):
                 raise OSError(
@@ -108,7 +111,7 @@ class Connection:
         try:
             cursor = self.execute(sql, *parameters)
         except psycopg.Error as error:
-            failure = TransientError if error.sqlstate == "57014" else OSError
+            failure = TransientError if error.sqlstate == QUERY_CANCELED else OSError
             raise failure(f"{self.address.describe()}: {error.diag.message_primary}") from None
         while cursor.nextset():
             pass

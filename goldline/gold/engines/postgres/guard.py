@@ -10,20 +10,21 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from goldline.gold.engines.statements import WRITE_VERBS
+from goldline.gold.postgres_text.lexer import MAX_NAME_BYTES
 from goldline.gold.sandbox import QueryError
 from goldline.gold.sql_text import Token, tokenize_sql
 
 Fetch: TypeAlias = Callable[..., list[Any]]
 """Returns the rows of one of Goldline's own queries, given its parameters."""
 
-_MAX_NAME_BYTES = 63
-"""PostgreSQL cuts a longer name to this length, and then looks it up."""
+_FIRST_USER_OID = 16384
+"""Objects with an oid from here up were created after the server was."""
 _HARMLESS = ("random", "random_normal", "clock_timestamp")
 """These built-in functions are volatile only in their results, which the sandbox seeds or fixes."""
 _HARMFUL = "^(pg_current_xact_id|txid_current|(table|schema|database)_to_xml.*|crosstab[0-9]?|connectby|xpath_table)$"
 """These functions are marked STABLE, though they use up a transaction id, or run SQL that the guard can't see."""
 
-# Objects with an oid from 16384 up were created after the server was. No query can call a function on `internal`.
+# 16384 is `_FIRST_USER_OID`. No query can call a function on `internal`.
 _SUSPECTS = """
     SELECT kind, name, n.nspname, is_visible, suspect.oid, language, is_volatile, takes_one_argument
     FROM (
@@ -132,22 +133,22 @@ class Guard:
 
 
 def _read_name(token: Token) -> str:
-    return token.name.encode(errors="replace")[:_MAX_NAME_BYTES].decode(errors="ignore")
+    return token.name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
 def _find_problem(function: _Suspect, body: Sequence[Token]) -> str | None:
     """Say why a function is refused, or return None if that depends only on what its body calls."""
     words = [token.lower for token in body]
     # VOLATILE is the default, so many users' functions have it though they are a plain SELECT.
-    if (
-        function.language == "sql"
-        and words[:1] in (["select"], ["with"])
-        and ";" not in words
-        and function.oid >= 16384
-    ):
+    is_plain_select = function.language == "sql" and words[:1] in (["select"], ["with"]) and ";" not in words
+    if is_plain_select and function.oid >= _FIRST_USER_OID:
         return None
     if function.is_volatile:
-        advice = " If it has none, declare it STABLE." if function.oid >= 16384 and function.language != "c" else ""
+        advice = (
+            " If it has none, declare it STABLE."
+            if function.oid >= _FIRST_USER_OID and function.language != "c"
+            else ""
+        )
         return f"That function can have side effects.{advice}"
     if function.language not in ("sql", "plpgsql") or (function.language == "plpgsql" and "execute" in words):
         return "That function runs code that can't be checked for side effects."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain, count
 
 from goldline.gold.catalog import Catalog, Table
+from goldline.gold.postgres_text.lexer import MAX_NAME_BYTES
 from goldline.gold.sql_text import TextEdit, Token, add_ctes, apply_edits, quote_if_needed, quote_name, tokenize_sql
 
 _ENDS_FROM_CLAUSE = {
@@ -12,18 +13,8 @@ _ENDS_FROM_CLAUSE = {
     *("union", "intersect", "except", "select"),
 }
 _FOLLOWS_TABLE = _ENDS_FROM_CLAUSE | {
-    "join",
-    "inner",
-    "left",
-    "right",
-    "full",
-    "cross",
-    "natural",
-    "on",
-    "using",
-    "tablesample",
+    *("join", "inner", "left", "right", "full", "cross", "natural", "on", "using", "tablesample"),
 }
-_MAX_NAME_BYTES = 63
 
 
 @dataclass(frozen=True)
@@ -140,7 +131,7 @@ def shadow_tables(sql: str, catalog: Catalog, queries: Mapping[str, str]) -> str
 def _choose_free_name(name: str, taken: Collection[str]) -> str:
     """Return a name for a table's CTE that no other CTE has, and that PostgreSQL will not shorten."""
     candidates = chain([name, f"{name} (stored)"], (f"table {number}" for number in count(1)))
-    return next(text for text in candidates if text not in taken and len(text.encode()) <= _MAX_NAME_BYTES)
+    return next(text for text in candidates if text not in taken and len(text.encode()) <= MAX_NAME_BYTES)
 
 
 def _needs_other_alias(table: Table, references: Sequence[Reference], tokens: Sequence[Token]) -> bool:

@@ -117,11 +117,8 @@ class PostgresSandbox(Sandbox):
 
     def expand_views(self, sql: str) -> str:
         """Expand the views that the role could have written itself. Those over tables that it can't read stay."""
-        return self.shadow(sql, self._objects.expandable_views) if self._objects.expandable_views else sql
-
-    def shadow(self, sql: str, queries: Mapping[str, str]) -> str:
-        """Return the query with each table named in `queries` replaced by the rows of its query there."""
-        return shadow_tables(sql, self.catalog, queries)
+        views = self._objects.expandable_views
+        return shadow_tables(sql, self.catalog, views) if views else sql
 
     def freeze_clock(self, sql: str, time: ClockTime | None = None) -> str:
         return freeze_clock(sql, time or self.now or SANDBOX_TIME, "postgres", self._objects.time_columns)
@@ -284,16 +281,17 @@ class PostgresSandbox(Sandbox):
         state, message = error.sqlstate or "", error.diag.message_primary or str(error)
         if len(message) > _MAX_MESSAGE_CHARACTERS:  # A message can quote a whole value.
             message = message[:_MAX_MESSAGE_CHARACTERS] + "…"
-        if state == "57014":
+        if isinstance(error, psycopg.errors.QueryCanceled):
             if seconds < max_seconds:  # Someone cancelled it.
                 return TransientError(f"{self._database.address.describe()}: {message}")
             return QueryError("timeout", f"The query takes longer than {max_seconds:g} s.")
         if _TOO_MANY_BYTES in message:
             return QueryError("too-large", f"The answer is larger than {self.limits.bytes:,} bytes.")
-        if state in ("53400", "54000"):
+        if isinstance(error, psycopg.errors.ConfigurationLimitExceeded | psycopg.errors.ProgramLimitExceeded):
             return QueryError("too-large", f"The query exceeds a limit of the server: {message}")
-        if state == "25006":
+        if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
             return QueryError("not-read-only", f"The query does more than read the database: {message}")
-        if state == "42601" and int(error.diag.statement_position or 0) > len(_PREFIX + sql):
+        is_after_query = int(error.diag.statement_position or 0) > len(_PREFIX + sql)
+        if isinstance(error, psycopg.errors.SyntaxError) and is_after_query:
             return QueryError("error", "syntax error at end of input", state)
         return QueryError("error", message, state)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import TypeAlias
 
 from goldline.gold.answers import Cell
+from goldline.gold.engines.postgres.connection import psycopg
 from goldline.gold.floats import read_decimal
 
 Converter: TypeAlias = Callable[[str], Cell]
@@ -31,18 +32,19 @@ class Converters:
     def __init__(self, element_types: Mapping[int, int], zone: tzinfo) -> None:
         """`element_types` maps each array type to its element's. `zone` is the session's time zone."""
         self._element_types = element_types
-        self._by_type: dict[int, Converter] = {
-            16: lambda text: text == "t",
-            17: lambda text: bytes.fromhex(text[2:]),
-            **dict.fromkeys((20, 21, 23, 26), int),
-            **dict.fromkeys((114, 3802), _convert_json),
-            **dict.fromkeys((700, 701), _convert_float),
-            1042: lambda text: text.rstrip(" "),  # The padding of char(n) doesn't count in comparisons.
-            1114: _convert_timestamp,
-            1184: partial(_convert_zoned_timestamp, zone=zone),
-            1186: _convert_interval,
-            1700: _convert_numeric,
+        by_name: dict[str, Converter] = {
+            "bool": lambda text: text == "t",
+            "bytea": lambda text: bytes.fromhex(text[2:]),
+            **dict.fromkeys(("int2", "int4", "int8", "oid"), int),
+            **dict.fromkeys(("json", "jsonb"), _convert_json),
+            **dict.fromkeys(("float4", "float8"), _convert_float),
+            "bpchar": lambda text: text.rstrip(" "),  # The padding of char(n) doesn't count in comparisons.
+            "timestamp": _convert_timestamp,
+            "timestamptz": partial(_convert_zoned_timestamp, zone=zone),
+            "interval": _convert_interval,
+            "numeric": _convert_numeric,
         }
+        self._by_type = {psycopg.postgres.types[name].oid: converter for name, converter in by_name.items()}
 
     def get(self, type_oid: int) -> Converter:
         if type_oid in self._element_types:

@@ -6,9 +6,7 @@ server refuses that query and names the column. Generated rows keep the key, so 
 
 from collections.abc import Collection, Iterator, Sequence
 
-from goldline.gold.sql_text import Token, quote_if_needed, tokenize_sql
-
-_SET_OPERATORS = ("union", "intersect", "except")
+from goldline.gold.sql_text import SET_OPERATORS, Token, quote_if_needed, tokenize_sql
 
 
 def add_group_key(sql: str, message: str, position: int, columns: Collection[str]) -> str | None:
@@ -46,7 +44,7 @@ def _find_enclosing_selects(tokens: Sequence[Token], position: int) -> Iterator[
 
 
 def _ends_select(tokens: Sequence[Token], index: int, depth: int) -> bool:
-    return tokens[index].depth < depth or (tokens[index].depth == depth and _is_keyword(tokens, index, *_SET_OPERATORS))
+    return tokens[index].depth < depth or (tokens[index].depth == depth and _is_keyword(tokens, index, *SET_OPERATORS))
 
 
 def _is_keyword(tokens: Sequence[Token], index: int, *keywords: str) -> bool:

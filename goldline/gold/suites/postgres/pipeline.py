@@ -15,10 +15,9 @@ from psycopg import pq
 from psycopg.pq.abc import PGconn, PGresult
 
 from goldline.errors import TransientError
-from goldline.gold.engines.postgres.connection import Connection
+from goldline.gold.engines.postgres.connection import QUERY_CANCELED, Connection
 
-_JSONB = 3802
-_CANCELLED = "57014"
+_JSONB = psycopg.postgres.types["jsonb"].oid
 _UNDO = b"ROLLBACK TO SAVEPOINT start"
 _SET_LIMITS = b"""
     SELECT pg_catalog.set_config('statement_timeout', $1, true), pg_catalog.set_config('lock_timeout', $2, true),
@@ -50,7 +49,7 @@ class Failure(NamedTuple):
 
     @property
     def is_timeout(self) -> bool:
-        return self.state == _CANCELLED
+        return self.state == QUERY_CANCELED
 
 
 def send(

@@ -15,17 +15,8 @@ from goldline.gold.suites.suite import Tables
 
 _MAX_BLOB_LENGTH = 16
 _STORAGE_SUFFIXES = (
-    "data",
-    "idx",
-    "content",
-    "docsize",
-    "config",
-    "segments",
-    "segdir",
-    "stat",
-    "node",
-    "parent",
-    "rowid",
+    *("data", "idx", "content", "docsize", "config", "segments", "segdir", "stat"),
+    *("node", "parent", "rowid"),
 )
 """SQLite's full-text and R-tree tables keep their rows in ordinary tables whose names end like this."""
 _INDEXES = "SELECT tbl_name, sql FROM sqlite_master WHERE type = 'index' AND sql IS NOT NULL ORDER BY rowid"
@@ -69,9 +60,8 @@ class SqliteSchema(Schema):
     def inline(self, sandbox: Sandbox, sql: str) -> InlinedQuery:
         names = sandbox.tables_read(sql)
         tables = sorted(name for name in names if name.lower() not in self.views)
-        return InlinedQuery(
-            sandbox.freeze_clock(sandbox.expand_views(sql) if len(tables) < len(names) else sql), tables
-        )
+        reads_views = len(tables) < len(names)
+        return InlinedQuery(sandbox.freeze_clock(sandbox.expand_views(sql) if reads_views else sql), tables)
 
 
 def read_sqlite_schema(sandbox: SqliteSandbox) -> SqliteSchema:
