@@ -20,7 +20,7 @@ def identify_language(text: str, min_certainty: float = CERTAIN) -> dict[str, fl
     """
     for length in (SHORT_EXCERPT_CHARACTERS, LONG_EXCERPT_CHARACTERS):
         excerpts = _take_excerpts(text, length)
-        # The model takes text in capitals for Japanese.
+        # The model mistakes text in capitals for Japanese.
         probabilities = _predict(excerpts.lower() if excerpts.isupper() else excerpts, _MAX_CANDIDATES)
         if max(probabilities.values()) >= min_certainty or len(excerpts) == len(text):
             break

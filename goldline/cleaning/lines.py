@@ -31,7 +31,7 @@ class Lines:
         return self.trimmed.take(pa.array(indices, mask=indices < 0))
 
     def join_without(self, is_removed: Flags, texts: pa.Array | None = None) -> pa.Array:
-        """Return the documents without the flagged lines. `texts` gives other texts for all the lines.
+        """Return the documents without the flagged lines. `texts`, if given, replaces the text of every line.
 
         Paragraphs stay apart, but removing one doesn't leave a wider gap.
         """

@@ -161,7 +161,7 @@ class SegmentedText:
         return np.concatenate([positions[splits_before], positions[splits_after] + 1])
 
     def _is_in_url(self, positions: Indices) -> Flags:
-        """Return which of these symbols lie between a `://` and the next space."""
+        """Return which of these symbols are between a `://` and the next space."""
         colons = positions[self.characters[positions] == ord(":")]
         slashes = self.characters.take(colons[:, None] + [1, 2], mode="clip") == ord("/")
         url_starts = colons[slashes.all(axis=1)]

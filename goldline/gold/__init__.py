@@ -12,12 +12,17 @@ To follow the audit, read these in order:
 - `verdicts` turns the findings into one verdict for each question.
 - `suites/` then generates a test suite for each gold.
 
-Queries are run and compared by `sandbox`, `clock`, `answers`, `ties`, `floats` and `constants`. `engines/` implements
-the sandbox for SQLite and PostgreSQL, `databases` finds SQLite files, and `catalog` describes a schema.
-`sql_text` works on SQL text, and `canonical` tells when two queries are
-the same. A model sees a database through `schema_text` and `exploring`, and `extraction` takes the SQL out of its
-reply, with `query_end`.
+The other modules are shared with scoring:
 
-Scoring must work on a machine that has only the training libraries. So the modules in the previous
-paragraph need only the standard library (and psycopg for PostgreSQL), and this file imports nothing.
+- `sandbox` is the interface for running a query, which `engines/` implements for SQLite and PostgreSQL. `clock` fixes
+  the time, and `failures` tells a failure of the machine from a fault of the query.
+- `databases` finds SQLite files, and `catalog` describes a schema.
+- `answers`, `ties` and `floats` compare results, and `constants` recognizes a query that only writes out its answer.
+- `sql_text` and `postgres_text/` work on SQL text, `canonical` tells when two queries are the same, and `alternatives`
+  reads a gold that stands for several queries.
+- `schema_text`, `prompting/` and `exploring` show a database to a model. `extraction` and `query_end` take the SQL out
+  of its reply.
+
+Scoring must work on a machine that has only the training libraries. So the shared modules need only the standard
+library (and psycopg for PostgreSQL), and this file imports nothing.
 """

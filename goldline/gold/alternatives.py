@@ -43,7 +43,7 @@ class NotationError(ValueError):
 
 @dataclass(frozen=True)
 class OtherGold:
-    """One of a question's gold queries, besides the one that is learnt."""
+    """One of a question's gold queries, besides the primary one, which is the training target."""
 
     sql: str
     answer: str | None = None

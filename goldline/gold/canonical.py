@@ -1,4 +1,4 @@
-"""Decide whether two questions give each other away: by their wording, or by gold queries that are the same query.
+"""Make the keys that detect a leak between two questions: their wording, and the canonical form of their golds.
 
 Queries are compared as tokens, without a parser or the database's schema, so that training can do it too. The
 engine doesn't matter either: a query has the same canonical form in a dataset for SQLite and in one for PostgreSQL.
@@ -53,13 +53,13 @@ def canonicalize_sql(sql: str) -> str:
     A column's qualifier becomes the position of its table in the FROM clause, and is left out if there is only one.
     """
     tokens = tokenize_sql(normalize_sql(standardize_spellings(sql) if has_postgres_spelling(sql) else sql))
-    places = _locate_tokens(tokens)
+    contexts = _locate_tokens(tokens)
     texts = [token.text for token in tokens]
     _standardize_types(tokens, texts)
-    _remove_table_aliases(tokens, places, texts)
-    _replace_qualifiers(tokens, places, texts)
-    _inline_column_aliases(tokens, places, texts)
-    return " ".join(text for index, text in enumerate(texts) if text and not _is_optional(tokens, places, index))
+    _remove_table_aliases(tokens, contexts, texts)
+    _replace_qualifiers(tokens, contexts, texts)
+    _inline_column_aliases(tokens, contexts, texts)
+    return " ".join(text for index, text in enumerate(texts) if text and not _is_optional(tokens, contexts, index))
 
 
 def mask_literals(sql: str) -> str:
@@ -85,30 +85,30 @@ class _Scope:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _TokenContext:
     """Where a token is: in which SELECT, and in which of its clauses."""
 
     scope: _Scope
     clause: str
 
 
-def _locate_tokens(tokens: Sequence[Token]) -> list[_Place]:
-    """Return the place of each token."""
-    open_places = [_Place(_Scope(None, -1), "")]
-    places = []
+def _locate_tokens(tokens: Sequence[Token]) -> list[_TokenContext]:
+    """Return the SELECT and the clause that each token is in."""
+    open_contexts = [_TokenContext(_Scope(None, -1), "")]
+    contexts = []
     for index, token in enumerate(tokens):
-        while len(open_places) > 1 and token.depth < open_places[-1].scope.depth:
-            open_places.pop()
-        scope = open_places[-1].scope
+        while len(open_contexts) > 1 and token.depth < open_contexts[-1].scope.depth:
+            open_contexts.pop()
+        scope = open_contexts[-1].scope
         if token.text == "select":
-            if token.depth == scope.depth and len(open_places) > 1:  # It follows a set operator.
-                open_places.pop()
-            open_places.append(_Place(_Scope(open_places[-1].scope, token.depth), "select"))
+            if token.depth == scope.depth and len(open_contexts) > 1:  # It follows a set operator.
+                open_contexts.pop()
+            open_contexts.append(_TokenContext(_Scope(open_contexts[-1].scope, token.depth), "select"))
         elif token.text in _CLAUSES and token.depth == scope.depth and tokens[index - 1].text != "distinct":
             # The FROM of `a IS DISTINCT FROM b` starts no clause.
-            open_places[-1] = _Place(scope, token.text)
-        places.append(open_places[-1])
-    return places
+            open_contexts[-1] = _TokenContext(scope, token.text)
+        contexts.append(open_contexts[-1])
+    return contexts
 
 
 def _standardize_types(tokens: Sequence[Token], texts: list[str]) -> None:
@@ -125,18 +125,18 @@ def _standardize_types(tokens: Sequence[Token], texts: list[str]) -> None:
                     texts[word] = name if word == words[0] else ""
 
 
-def _remove_table_aliases(tokens: Sequence[Token], places: Sequence[_Place], texts: list[str]) -> None:
+def _remove_table_aliases(tokens: Sequence[Token], contexts: Sequence[_TokenContext], texts: list[str]) -> None:
     """List each scope's tables, and blank the `AS alias` after each in `texts`."""
-    for index, (token, place) in enumerate(zip(tokens[:-1], places, strict=False)):
-        if place.clause != "from" or token.depth != place.scope.depth or token.text not in ("from", "join", ","):
+    for index, (token, context) in enumerate(zip(tokens[:-1], contexts, strict=False)):
+        if context.clause != "from" or token.depth != context.scope.depth or token.text not in ("from", "join", ","):
             continue
         table_end = _find_table_end(tokens, index + 1)
         alias = table_end + 1 + (_text_at(tokens, table_end + 1) == "as")
         if alias < len(tokens) and _is_name(tokens[alias]) and tokens[alias].text not in _NOT_AN_ALIAS:
             texts[table_end + 1 : alias + 1] = [""] * (alias - table_end)
-            place.scope.tables.append(tokens[alias].text)
+            context.scope.tables.append(tokens[alias].text)
         else:
-            place.scope.tables.append(tokens[table_end].text)
+            context.scope.tables.append(tokens[table_end].text)
 
 
 def _find_table_end(tokens: Sequence[Token], start: int) -> int:
@@ -152,12 +152,12 @@ def _find_table_end(tokens: Sequence[Token], start: int) -> int:
     return next(closing, len(tokens) - 1)
 
 
-def _replace_qualifiers(tokens: Sequence[Token], places: Sequence[_Place], texts: list[str]) -> None:
+def _replace_qualifiers(tokens: Sequence[Token], contexts: Sequence[_TokenContext], texts: list[str]) -> None:
     """In `texts`, replace the table in each `table.column` with its position, counted from the column's own scope."""
-    for index, (token, place) in enumerate(zip(tokens, places, strict=True)):
+    for index, (token, context) in enumerate(zip(tokens, contexts, strict=True)):
         if _text_at(tokens, index + 1) != ".":
             continue
-        for level, scope in enumerate(_list_visible_scopes(place.scope)):
+        for level, scope in enumerate(_list_visible_scopes(context.scope)):
             if token.text in scope.tables:
                 if index > 1 and tokens[index - 1].text == ".":
                     texts[index - 2 : index] = ["", ""]  # The schema in `schema.table.column` adds nothing.
@@ -168,17 +168,17 @@ def _replace_qualifiers(tokens: Sequence[Token], places: Sequence[_Place], texts
                 break
 
 
-def _inline_column_aliases(tokens: Sequence[Token], places: Sequence[_Place], texts: list[str]) -> None:
+def _inline_column_aliases(tokens: Sequence[Token], contexts: Sequence[_TokenContext], texts: list[str]) -> None:
     """In `texts`, blank the aliases of the result's columns, and put their expressions wherever they are used.
 
     A subquery's aliases are kept, because they say which column the outer query reads.
     """
     expressions: dict[str, str] = {}
     start = 0
-    for index, (token, place) in enumerate(zip(tokens, places, strict=True)):
-        if place.scope.depth != 0:
+    for index, (token, context) in enumerate(zip(tokens, contexts, strict=True)):
+        if context.scope.depth != 0:
             continue
-        if place.clause == "select" and token.depth == 0:
+        if context.clause == "select" and token.depth == 0:
             if token.text in ("select", "distinct", ","):
                 start = index + 1
             elif token.text == ")" and _text_at(tokens, start) == "on":
@@ -189,16 +189,16 @@ def _inline_column_aliases(tokens: Sequence[Token], places: Sequence[_Place], te
                 if alias not in texts[start:index]:
                     expressions.setdefault(alias, " ".join(filter(None, texts[start:index])))
                 texts[index : index + 2] = ["", ""]
-        elif place.clause in _CLAUSES_THAT_SEE_COLUMN_ALIASES and token.text in expressions:
+        elif context.clause in _CLAUSES_THAT_SEE_COLUMN_ALIASES and token.text in expressions:
             is_bare_name = tokens[index - 1].text != "." and _text_at(tokens, index + 1) not in (".", "(")
             if is_bare_name and _is_name(token):
                 texts[index] = expressions[token.text]
 
 
-def _is_optional(tokens: Sequence[Token], places: Sequence[_Place], index: int) -> bool:
+def _is_optional(tokens: Sequence[Token], contexts: Sequence[_TokenContext], index: int) -> bool:
     """Return whether a token is the INNER or OUTER of a join, or the ASC of an ORDER BY."""
     if tokens[index].text == "asc":
-        return places[index].clause == "order" and tokens[index - 1].text not in ("by", ",", ".")
+        return contexts[index].clause == "order" and tokens[index - 1].text not in ("by", ",", ".")
     return tokens[index].text in ("inner", "outer") and _text_at(tokens, index + 1) == "join"
 
 

@@ -69,8 +69,8 @@ def examine(sql: str, database: OpenDatabase) -> Examination:
     except QueryError as error:
         script = format_script(("The gold", sql), dialect=dialect) if _is_safe_to_paste(sql, error, dialect) else ""
         finding = _make_finding(error.check, Proof(error.detail, script))
-        is_late = is_timed and error.check == "timeout"
-        return Examination((finding,), difficulty=difficulty_label(sql, dialect), may_be_due_to_load=is_late)
+        timed_out = is_timed and error.check == "timeout"
+        return Examination((finding,), difficulty=difficulty_label(sql, dialect), may_be_due_to_load=timed_out)
 
     unfinished = []
     if gold.probes_over_budget:

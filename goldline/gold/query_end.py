@@ -95,12 +95,12 @@ def _remove_sign_off(query: str, dialect: DialectName) -> str:
 def _list_ends(text: str, tokens: Sequence[Token], dialect: DialectName) -> Iterator[int]:
     """Yield the places near the syntax error at which prose begins, the likeliest first."""
 
-    def is_beyond_repair(token: Token) -> bool:
+    def has_syntax_error(token: Token) -> bool:
         return _find_syntax_error(text[: token.stop], dialect) not in (None, "incomplete input")
 
     if not tokens:
         return
-    failure = min(bisect_left(tokens, True, key=is_beyond_repair), len(tokens) - 1)
+    failure = min(bisect_left(tokens, True, key=has_syntax_error), len(tokens) - 1)
     line_start = text.rfind("\n", 0, tokens[failure].start)
     first_on_line = next(token for token in tokens if token.start > line_start)
     nearby = tokens[max(failure - _MAX_MISREAD_TOKENS, 1) : failure + 1]
@@ -117,7 +117,9 @@ def _list_ends(text: str, tokens: Sequence[Token], dialect: DialectName) -> Iter
                 yield token.stop - 1
     for token in nearby:
         rest = text[token.start :]
-        if _MARKUP.match(rest) and not (token.kind == "word" and token is not tokens[failure] and _is_early(rest)):
+        if _MARKUP.match(rest) and not (
+            token.kind == "word" and token is not tokens[failure] and _may_start_inside_query(rest)
+        ):
             yield token.start
     yield from (token.start for token in nearby if _JOINED_CLAUSE.match(text, token.start))
     for pattern in (_SENTENCE, _PLAIN_WORDS):
@@ -127,7 +129,7 @@ def _list_ends(text: str, tokens: Sequence[Token], dialect: DialectName) -> Iter
                 yield token.start
 
 
-def _is_early(rest: str) -> bool:
+def _may_start_inside_query(rest: str) -> bool:
     """Return whether a label of two words, as in `age Answer:`, may begin with the query's own last word."""
     first, _, following = rest.partition(" ")
     return not first.endswith(":") and (following[:1].isupper() or not first.istitle())

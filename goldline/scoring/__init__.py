@@ -5,6 +5,7 @@
 - `execution` computes execution accuracy, and writes the files that Spider's and BIRD's own scorers read.
 - `sandboxes` finds a dataset's databases and keeps them open, for both.
 - `current` brings a gold's answer up to date, when its data is on a server and has changed.
+- `voting` chooses among several sampled queries by their results.
 - `survivors` counts the mutants that a dataset's suites let through.
 - `official` gives the marks of Spider's and BIRD's own scorers.
 

@@ -4,7 +4,7 @@ A plain vote on the real database mostly finds questions that can be read in two
 
 - Systems vote together only if they also agree on generated databases. That is also where they may differ from a gold
   whose mistake the real rows hide.
-- A gold stands if a fair share of the systems give its answer, or if the audit's repair of their query gives it.
+- A gold passes if a fair share of the systems give its answer, or if the audit's repair of their query gives it.
 - An answer is no vote against the gold if it only has other columns, repeats, order or types, or finds nothing.
 """
 
@@ -34,7 +34,7 @@ _MAX_COLUMN_CHOICES = 200
 
 
 @dataclass
-class _Camp:
+class _ResultGroup:
     """Predictions that give one answer."""
 
     answer: Answer
@@ -50,9 +50,9 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
     if question.problem or not question.answer:
         return None
     gold = Answer.from_json(question.answer)
-    camps = _form_camps(question, database)
-    majority = max(MIN_VOTES, sum(camp.votes.total() for camp in camps) // 2 + 1)
-    largest = next((camp for camp in camps if camp.votes.total() >= majority), None)
+    groups = _group_by_result(question, database)
+    majority = max(MIN_VOTES, sum(group.votes.total() for group in groups) // 2 + 1)
+    largest = next((group for group in groups if group.votes.total() >= majority), None)
     if largest is None:
         return None
     if any(_differs_only_in_form(answer, largest.answer) for answer in question.list_other_answers().values()):
@@ -66,7 +66,7 @@ def find_disagreement(question: AnsweredQuestion, database: ScoringDatabase) -> 
         return None
     else:
         opposing = largest.votes
-        supporters = sum(camp.votes.total() for camp in camps if have_same_rows(camp.answer, gold))
+        supporters = sum(group.votes.total() for group in groups if have_same_rows(group.answer, gold))
     needed = max(majority, _VOTES_PER_SUPPORTER * supporters)
     if opposing.total() < needed:
         return None
@@ -96,16 +96,18 @@ def _make_finding(summary: str, sql: str, proof: str, gold: Answer, answer: Answ
     return Finding("models-disagree", Verdict.SUSPECT, detail, proof, previews, suggestion=sql)
 
 
-def _find_rejections(gold_sql: str, gold: Answer, camp: _Camp, database: ScoringDatabase) -> dict[str, Rejection]:
+def _find_rejections(
+    gold_sql: str, gold: Answer, group: _ResultGroup, database: ScoringDatabase
+) -> dict[str, Rejection]:
     """Return the rejection of each query that gives the gold's real answer, and fails its test suite."""
-    others = [sql for sql in camp.votes if sql != to_one_line(gold_sql, database.judge.sandbox.dialect)]
+    others = [sql for sql in group.votes if sql != to_one_line(gold_sql, database.judge.sandbox.dialect)]
     checked = {sql: database.judge.checker.check(database.get_suite(gold_sql, gold), sql) for sql in others}
     return {sql: rejection for sql, rejection in checked.items() if rejection}
 
 
-def _form_camps(question: AnsweredQuestion, database: ScoringDatabase) -> list[_Camp]:
+def _group_by_result(question: AnsweredQuestion, database: ScoringDatabase) -> list[_ResultGroup]:
     """Group the predictions that run by their rows on the real database."""
-    camps: list[_Camp] = []
+    groups: list[_ResultGroup] = []
     dialect = database.judge.sandbox.dialect
     queries = Counter(
         take_first_statement(prediction.sql, dialect) for prediction in question.predictions if prediction
@@ -114,17 +116,17 @@ def _form_camps(question: AnsweredQuestion, database: ScoringDatabase) -> list[_
         answer = database.official.run(sql)
         if not sql or isinstance(answer, QueryError):
             continue
-        camp = next((camp for camp in camps if have_same_rows(camp.answer, answer)), None)
-        if camp is None:
-            camps.append(camp := _Camp(replace(answer, ties=None)))
-        camp.answers[sql], camp.votes[sql] = answer, count
-    return camps
+        group = next((group for group in groups if have_same_rows(group.answer, answer)), None)
+        if group is None:
+            groups.append(group := _ResultGroup(replace(answer, ties=None)))
+        group.answers[sql], group.votes[sql] = answer, count
+    return groups
 
 
-def _are_equivalent(sql: str, other: str, camp: _Camp, database: ScoringDatabase) -> bool:
+def _are_equivalent(sql: str, other: str, group: _ResultGroup, database: ScoringDatabase) -> bool:
     """Return whether each of two queries passes the other's test suite."""
     return sql == other or not any(
-        database.judge.checker.check(database.get_suite(first, camp.answers[first]), second)
+        database.judge.checker.check(database.get_suite(first, group.answers[first]), second)
         for first, second in ((sql, other), (other, sql))
     )
 

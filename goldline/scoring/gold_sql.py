@@ -17,7 +17,7 @@ _MAX_CACHED_SUITES = 20_000
 _MAX_CACHED_PROFILES = 256
 
 
-class GoldMaker:
+class GoldBuilder:
     """Audits gold queries and generates their suites. Use it from one thread at a time."""
 
     def __init__(self, sandboxes: SandboxCache) -> None:
@@ -25,7 +25,7 @@ class GoldMaker:
         self._get_suite = lru_cache(_MAX_CACHED_SUITES)(self._generate_suite)
         self._get_profiler = lru_cache(_MAX_CACHED_PROFILES)(self._make_profiler)
 
-    def make_gold(self, sql: str, database: Database) -> Gold:
+    def build(self, sql: str, database: Database) -> Gold:
         """Return the gold of a query on a database. Raises `QueryError` if the query fails."""
         examination = examine(sql, OpenDatabase(self._sandboxes.get_sandbox(database)))
         if examination.answer is None:

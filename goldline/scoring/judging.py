@@ -36,7 +36,7 @@ class Gold:
 
     @classmethod
     def from_row(cls, answer: Answer, row: Mapping[str, Any], with_suites: bool = True) -> Self:
-        """Make the gold of a dataset's row, whose learnt query has this answer."""
+        """Make the gold of a dataset's row, whose primary query has this answer."""
         others = [
             Gold(Answer.from_json(other.answer), other.test_suite if with_suites else None)
             for other in read_other_golds(row.get(OTHER_GOLDS_COLUMN))
@@ -118,7 +118,7 @@ class Judge:
     def judge(self, sql: str, answer: Answer, gold: Gold) -> Judgement:
         """Judge a query that gave `answer` on the real database.
 
-        If it is right by none of the golds, the judgement is by the first that it matches there, or by the learnt one.
+        If no gold accepts it, the judgement is that of the first gold whose real answer it matches, or the primary one.
         """
         judgements = []
         for candidate in (gold, *gold.others):
@@ -137,8 +137,8 @@ class Judge:
             if isinstance(outcome, Unchecked):
                 return Judgement(unchecked=outcome.reason)
             return Judgement(rejection=outcome)
-        # If a subquery has a tie, the gold's other answers are not known, so the suite decides. As for a trivial
-        # answer, nothing else speaks for the query, which must therefore not get the benefit of any doubt.
+        # If a subquery has a tie, the gold's other answers are not known, so the suite alone decides.
+        # `has_trivial_answer` makes it reject a query that it can't check.
         if gold.answer.has_inner_tie and gold.suite and gold.suite.can_judge:
             rejection = self.checker.check(replace(gold.suite, has_trivial_answer=True), sql)
             return Judgement(mismatch, rejection) if rejection else Judgement()

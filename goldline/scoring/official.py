@@ -115,7 +115,7 @@ def _are_equal_for_spider(gold: list[Row], rows: list[Row], is_ordered: bool) ->
         return True
     if len(gold) != len(rows):
         return False
-    # The scorer first compares rows with their cells sorted as text, which can part 1 from 1.0.
+    # The scorer first compares rows with their cells sorted as text, which can tell 1 from 1.0.
     gold_cells, cells = list(map(_sort_as_text, gold)), list(map(_sort_as_text, rows))
     if not (gold_cells == cells if is_ordered else set(gold_cells) == set(cells)):
         return False

@@ -24,7 +24,7 @@ from goldline.scoring.sandboxes import SandboxCache, get_database, get_query_lim
 from goldline.store.dataset import Dataset
 
 if TYPE_CHECKING:
-    from goldline.scoring.gold_sql import GoldMaker
+    from goldline.scoring.gold_sql import GoldBuilder
 
 Reply: TypeAlias = str | Sequence[Mapping[str, Any]]
 """A model's text, or chat messages of which the last is the model's."""
@@ -110,7 +110,7 @@ class SqlReward:
     def _run_gold(self, sql: str, database: Database) -> Gold:
         try:
             if self.test_suite:
-                return self._gold_maker.make_gold(sql, database)
+                return self._gold_builder.build(sql, database)
             return Gold(run_gold(sql, self._sandboxes.get_sandbox(database)))
         except QueryError as error:
             raise InputError(
@@ -119,15 +119,15 @@ class SqlReward:
             ) from None
 
     @cached_property
-    def _gold_maker(self) -> "GoldMaker":
+    def _gold_builder(self) -> "GoldBuilder":
         if find_spec("sqlglot") is None:
             raise InputError(
                 "Generating a test suite for gold SQL needs sqlglot. Install it with `pip install sqlglot`, or pass "
                 "the `gold` column of `prompt_dataset`, which has the suite. To do without, use `test_suite=False`."
             )
-        from goldline.scoring.gold_sql import GoldMaker
+        from goldline.scoring.gold_sql import GoldBuilder
 
-        return GoldMaker(self._sandboxes)
+        return GoldBuilder(self._sandboxes)
 
 
 def _get_reply_text(reply: object) -> str:

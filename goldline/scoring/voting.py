@@ -19,7 +19,7 @@ class Vote:
 
 
 @dataclass
-class _Party:
+class _ResultGroup:
     """The queries that return the same rows, in any order of rows and columns."""
 
     unordered: Answer
@@ -33,16 +33,16 @@ def vote_by_result(queries: Sequence[str], sandbox: Sandbox) -> Vote:
     A query that fails has no vote. Between equally common results, one with rows wins, and then the earlier one.
     """
     answers = {sql: sandbox.try_run(sql) for sql in dict.fromkeys(queries)}
-    parties: list[_Party] = []
+    groups: list[_ResultGroup] = []
     for index, sql in enumerate(queries):
         if answer := answers[sql]:
-            party = next((party for party in parties if have_same_rows(party.unordered, answer)), None)
-            if party is None:
-                parties.append(party := _Party(replace(answer, ties=None)))
-            party.members.append((index, answer))
-    if not parties:
+            group = next((group for group in groups if have_same_rows(group.unordered, answer)), None)
+            if group is None:
+                groups.append(group := _ResultGroup(replace(answer, ties=None)))
+            group.members.append((index, answer))
+    if not groups:
         return Vote(winner=0, votes=0)
-    members = max(parties, key=lambda party: (len(party.members), bool(party.unordered.rows))).members
+    members = max(groups, key=lambda group: (len(group.members), bool(group.unordered.rows))).members
     # The question may ask for an order, so the commonest order of the rows wins too.
     orders = Counter(answer.rows for _, answer in members)
     return Vote(max(members, key=lambda member: orders[member[1].rows])[0], len(members))

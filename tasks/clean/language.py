@@ -11,7 +11,7 @@ from goldline.errors import InputError, suggest
 from goldline.schemas.cleaning import LanguageSettings
 from goldline.schemas.manifest import Json
 from goldline.tasks.clean.editor import RuleLabel, ShardEditor
-from goldline.tasks.clean.prose import check_rows_have_text, list_sentences, parse_nested
+from goldline.tasks.clean.prose import check_rows_have_text, list_sentences, parse_json_cell
 from goldline.tasks.clean.step import Step
 
 
@@ -63,6 +63,6 @@ def _read_prose(editor: ShardEditor) -> Iterator[str]:
         parts: list[str] = []
         for field, column in zip(fields, columns, strict=True):
             if cell := column[index].as_py():
-                value = parse_nested(cell) if field.nested else cell
+                value = parse_json_cell(cell) if field.nested else cell
                 parts += [value] if isinstance(value, str) else list_sentences(value)
         yield "\n".join(parts)

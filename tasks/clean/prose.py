@@ -39,7 +39,7 @@ def check_rows_have_text(editor: ShardEditor) -> None:
         )
 
 
-def parse_nested(cell: str) -> object:
+def parse_json_cell(cell: str) -> object:
     """Return the list or object that a cell holds as JSON, or else the cell itself."""
     if cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):
@@ -54,7 +54,7 @@ def list_sentences(value: object) -> Iterator[str]:
 
 def edit_nested_text(cell: str, edit: Callable[[str], str]) -> str:
     """Edit a text, or if it is JSON, each string in it. A string may itself be JSON, as a tool's result often is."""
-    value = parse_nested(cell)
+    value = parse_json_cell(cell)
     if isinstance(value, str):
         return edit(value)
     edited = _edit_strings(value, edit)

@@ -15,7 +15,7 @@ from goldline.engine import user_columns
 from goldline.errors import InputError
 from goldline.kinds.fields import normalize_name
 from goldline.tasks.clean.editor import ShardEditor
-from goldline.tasks.clean.prose import parse_nested
+from goldline.tasks.clean.prose import parse_json_cell
 
 BATCH_BYTES = 4 << 20
 _MAX_MESSAGE_CHARACTERS = 300
@@ -118,7 +118,7 @@ class UserCalls:
         row.aliases = self.aliases
         for name in self._nested:
             if isinstance(cells[name], str):
-                row[name] = parse_nested(cells[name])
+                row[name] = parse_json_cell(cells[name])
         return row
 
     def _record_failure(self, index: int, error: BaseException) -> None:

@@ -9,7 +9,7 @@ from goldline.commands.init.recipe import draft_recipe
 from goldline.commands.init.survey import survey_files
 from goldline.errors import InputError
 from goldline.gold.engines.database import Database
-from goldline.kinds.sql.describing.finding import list_description_files
+from goldline.kinds.sql.describing.files import list_description_files
 from goldline.kinds.sql.describing.loading import load_descriptions
 from goldline.kinds.sql.describing.reading import read_entries
 from goldline.progress import SILENT

@@ -71,7 +71,7 @@ def _check_cutoffs(gold: GoldQuery, check_name: str, problem: str) -> Iterator[P
 
 
 def mark_other_choices(gold: GoldQuery) -> Answer:
-    """Return the answer of a gold that has a `tie-at-limit` finding, with what its other right answers can be."""
+    """Return the answer of a gold that has a `tie-at-limit` finding, with `with_ties` or `has_inner_tie` set."""
     for cutoff in find_cutoffs(gold):
         is_inner_tie = cutoff.check == "tie-at-limit" and _get_subquery(gold, cutoff)
         if is_inner_tie and any(gold.prove_disagreement("", _vary_tie_order(gold, cutoff))):

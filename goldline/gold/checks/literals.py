@@ -1,6 +1,6 @@
 """The check for a string that the data spells differently, as in `town = 'elm'` when the table has 'Elm'.
 
-PostgreSQL's LIKE minds case, so there a pattern can be misspelt too.
+PostgreSQL's LIKE is case-sensitive, so there a pattern can be misspelt too.
 """
 
 import re

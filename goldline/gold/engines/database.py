@@ -53,7 +53,7 @@ class Database:
 
     @property
     def reference(self) -> str:
-        """The database's path, address or script, for where only text can be passed."""
+        """The database's path, address or script, as text that `from_reference` reads back."""
         if isinstance(self.location, Script):
             return _SCRIPT_PREFIX + self.location.text
         return str(self.location) if isinstance(self.location, Path) else self.location.address.uri
@@ -108,7 +108,7 @@ def locate_databases(places: Sequence[Place], names: Iterable[str]) -> dict[str,
             f"The databases are both in {folders[0]} and on {servers[0].describe()}, but a model is asked for one "
             "dialect of SQL. Give SQLite files or PostgreSQL servers, and not both."
         )
-    from goldline.gold.engines.postgres.finding import find_on_servers
+    from goldline.gold.engines.postgres.discovery import find_on_servers
 
     return dict(find_on_servers(servers, names))
 
@@ -120,7 +120,7 @@ def list_available_names(places: Sequence[Place], found: Sequence[str]) -> list[
         if isinstance(place, Path):
             names += list_database_names(place)
         else:
-            from goldline.gold.engines.postgres.finding import list_databases
+            from goldline.gold.engines.postgres.discovery import list_databases
 
             names += list_databases(place, found)
     return names

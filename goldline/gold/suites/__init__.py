@@ -30,12 +30,13 @@ database passes every prediction.
 
 To follow generation, read these in order:
 
-- `profile` records what the real data shows, from `tables`, `keys` and `values`.
-- `conditions` reads what a gold tests, and `plan`, with `boundaries` and `uniqueness`, makes rules for rows from that.
+- `profile` records what the real data shows, from `tables`, `keys` and `values`. Without rows, `schema_only` guesses.
+- `requirements` reads what a gold tests, and `plan`, with `boundaries` and `uniqueness`, turns that into rules.
 - `rows` draws candidate databases, and `edits` makes more by changing one row at a time.
-- `probes` writes the `guards` that refuse the unfair candidates.
-- `mutants` makes the near misses, and `search` keeps the few candidates that reject them on a `Workbench`.
-- `generation` calls all of these in turn.
+- `probes` writes the `guards`, which refuse a candidate on which the gold's answer is trivial or not unique.
+  Such a candidate is called unfair, because a right prediction could fail on it or a wrong one pass.
+- `mutants` makes the near misses, and `search` keeps the few candidates on which the gold and a mutant differ.
+- `generation` calls all of these in turn, and `source` caches its results.
 
 `interface` says what all this needs from an engine, `sqlite/` and `postgres/` provide it, and `engines` chooses.
 

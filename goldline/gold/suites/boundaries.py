@@ -10,7 +10,7 @@ from goldline.gold.answers import Cell, Row, to_literal
 from goldline.gold.clock import SANDBOX_TIME
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_name
-from goldline.gold.suites.conditions import Comparison, RowFilter
+from goldline.gold.suites.requirements import Comparison, RowFilter
 from goldline.gold.suites.tables import TableProfile
 from goldline.gold.suites.values import Domain, Format, is_date, shift_text, to_number
 
@@ -19,7 +19,7 @@ _MAX_CATEGORIES = 8
 _MAX_DAYS_AGO = 2**15
 _DAYS_INSIDE_A_PERIOD = (16, 35, 70)
 """A period such as the last three months is often grouped by week or month, so it also gets dates this far inside."""
-MIN_ROWS_OF_FLAG = 12
+MIN_ROWS_OF_BINARY_COLUMN = 12
 """A smaller table may have only two values in a column by chance."""
 
 
@@ -80,9 +80,9 @@ class BoundaryFinder:
         self.boundary.literals += [literal, self._domain.convert(literal)]
         self._names_future |= _is_after(literal, self._now) and not comparison.is_computed
         if operator == "like":
-            self._add_pattern(str(literal))
+            self._add_like_pattern(str(literal))
         elif operator == "ilike":
-            self._add_loose_pattern(str(literal))
+            self._add_ilike_pattern(str(literal))
         elif (
             self._domain.format is Format.DATE
             and is_date(literal)
@@ -90,7 +90,7 @@ class BoundaryFinder:
         ):
             self._add_time(operator, str(literal), comparison.is_direct)
         elif not comparison.is_direct:
-            self._add_part(literal)
+            self._add_indirect_comparison(literal)
         elif operator in ("=", "!="):
             self._add_equality(literal, is_wanted=operator == "=")
         else:
@@ -103,8 +103,8 @@ class BoundaryFinder:
         boundary.failing += self._find_real_values(f"NOT ({row_filter.sql})", row_filter.alias)
         reads_clock = self._now[:10] in row_filter.sql
         is_solved = any(map(is_date, boundary.literals))
-        if reads_clock and not is_solved and self._domain.format is Format.DATE and len(row_filter.places) == 1:
-            self._add_last_day(row_filter)
+        if reads_clock and not is_solved and self._domain.format is Format.DATE and len(row_filter.refs) == 1:
+            self._add_period_start(row_filter)
 
     def finish(self) -> Boundary:
         """Return the boundary, with the real rows that hold its values if the column identifies a row."""
@@ -151,7 +151,7 @@ class BoundaryFinder:
             value = found[0] if found else value
             boundary.texts += [value] if isinstance(value, str) else []
             neighbours = self._choose_other_values(value)
-        elif len(domain.values) == 2 and value in domain.values and len(self._table.rows) >= MIN_ROWS_OF_FLAG:
+        elif len(domain.values) == 2 and value in domain.values and len(self._table.rows) >= MIN_ROWS_OF_BINARY_COLUMN:
             # The numbers are codes for two alternatives, so there is no third.
             neighbours = [other for other in domain.values if other != value]
         else:
@@ -187,7 +187,7 @@ class BoundaryFinder:
                 outside.append(domain.shift(literal, -direction * steps))
             inside += [domain.shift(literal, direction * steps) for steps in (2, 3, 7)]
         if not any(inside):
-            self._add_part(literal)
+            self._add_indirect_comparison(literal)
             outside += self._find_real_values(f"NOT {self._name} {operator} {self._write(literal)}")
             value = value if domain.fits(value) else None
         inside += self._find_real_values(f"{self._name} {operator} {self._write(literal)}")[:2]
@@ -213,7 +213,7 @@ class BoundaryFinder:
         # These are on either side, depending on the operator and the time of day.
         boundary.failing += [same_day, exact]
 
-    def _add_last_day(self, row_filter: RowFilter) -> None:
+    def _add_period_start(self, row_filter: RowFilter) -> None:
         """Find how far back a condition such as `CURRENT_DATE - placed <= 30` reaches, and add both sides."""
 
         def make_date(days_ago: int) -> Cell:
@@ -233,7 +233,7 @@ class BoundaryFinder:
                 self.boundary.passing += later if is_met_lately else earlier
                 self.boundary.failing += earlier if is_met_lately else later
 
-    def _add_loose_pattern(self, pattern: str) -> None:
+    def _add_ilike_pattern(self, pattern: str) -> None:
         """Add values for a pattern that ignores case, in the spelling of the real data."""
         piece = pattern.strip("%")
         found = [str(value) for value in self._find_real_values(f"{self._name} ILIKE {self._write(pattern)}")]
@@ -243,9 +243,9 @@ class BoundaryFinder:
             return
         spellings = (re.search(re.escape(piece), value, re.IGNORECASE) for value in found)
         spelling = next((match[0] for match in spellings if match), piece)
-        self._add_pattern(pattern.replace(piece, spelling) if piece else pattern)
+        self._add_like_pattern(pattern.replace(piece, spelling) if piece else pattern)
 
-    def _add_pattern(self, pattern: str) -> None:
+    def _add_like_pattern(self, pattern: str) -> None:
         """Add values that have a LIKE pattern's text in different places, of which only some match it."""
         piece = re.sub("[%*]", "", pattern).replace("_", "a")
         if piece == pattern:
@@ -258,7 +258,7 @@ class BoundaryFinder:
             for value in self._domain.embed(piece, self._random):
                 (self.boundary.passing if matcher.fullmatch(value) else self.boundary.failing).append(value)
 
-    def _add_part(self, literal: Cell) -> None:
+    def _add_indirect_comparison(self, literal: Cell) -> None:
         """Add values around a literal that is compared with a part or a function of the column, such as its year."""
         domain, number = self._domain, to_number(literal)
         if domain.format is Format.NUMBER or (domain.format is Format.NUMERAL and not isinstance(literal, str)):

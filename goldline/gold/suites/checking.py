@@ -9,7 +9,7 @@ from goldline.gold.answers import Answer, Cell, Row
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import quote_name
 from goldline.gold.suites.engines import open_suite_sandbox
-from goldline.gold.suites.guards import Reference
+from goldline.gold.suites.guards import InclusionDependency
 from goldline.gold.suites.suite import Suite, SuiteDatabase, Tables
 
 # Shrinking runs a prediction many times, so a slow one keeps its whole database.
@@ -81,10 +81,10 @@ class SuiteChecker:
                     continue
             except QueryError as failure:
                 error = failure
-            obstacle = self._sandbox.find_obstacle(sql, suite.gold_sql, error)
-            # To match an empty answer on the real database shows nothing, so it earns no benefit of the doubt.
-            if obstacle and not suite.has_trivial_answer:
-                return Unchecked(obstacle)
+            reason = self._sandbox.explain_unchecked(sql, suite.gold_sql, error)
+            # Matching a trivial answer on the real database proves nothing, so an unchecked query is then rejected.
+            if reason and not suite.has_trivial_answer:
+                return Unchecked(reason)
             return Rejection(suite, sql, database, error)
         return None
 
@@ -127,7 +127,7 @@ class SuiteChecker:
                             tables = smaller
         return tables
 
-    def _is_fair_proof(self, rejection: Rejection, tables: Tables, references: Sequence[Reference]) -> bool:
+    def _is_fair_proof(self, rejection: Rejection, tables: Tables, references: Sequence[InclusionDependency]) -> bool:
         suite = rejection.suite
         self._sandbox.load(tables)
         gold_rows, rows = self._run(suite.gold_sql), self._run(rejection.sql)
@@ -139,7 +139,7 @@ class SuiteChecker:
         reversed_rows = self._run(suite.gold_sql, reverse_scans=True)
         return suite.guards.accept(gold_rows, self._run) and suite.guards.agree(gold_rows, reversed_rows)
 
-    def _write_orphan_probe(self, rule: Reference) -> str:
+    def _write_orphan_probe(self, rule: InclusionDependency) -> str:
         """Write a query that returns a row if a reference is broken."""
         columns, keys = (", ".join(map(quote_name, names)) for names in (rule.columns, rule.parent_columns))
         table, parent = map(self._sandbox.quote_table, (rule.table, rule.parent))
@@ -152,7 +152,7 @@ class SuiteChecker:
             return None
 
 
-def _add_referenced_tables(names: set[str], references: Sequence[Reference]) -> set[str]:
+def _add_referenced_tables(names: set[str], references: Sequence[InclusionDependency]) -> set[str]:
     """Return the lowercase names with those of all the tables that they refer to, directly or not."""
     while parents := {rule.parent.lower() for rule in references if rule.table.lower() in names} - names:
         names = names | parents

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 from random import Random
 
 from goldline.gold.answers import Cell, Row
-from goldline.gold.suites.keys import Link, Place
+from goldline.gold.suites.keys import ColumnRef, Link
 from goldline.gold.suites.plan import ColumnPlan, Plan, TablePlan
-from goldline.gold.suites.rows import Candidate, Draft
+from goldline.gold.suites.rows import Candidate, MutableRow
 from goldline.gold.suites.values import to_number
 
 
-class Editor:
+class CandidateEditor:
     """Changes copies of one plan's candidates. They must have only the plan's core tables so far."""
 
     def __init__(self, plan: Plan, random: Random) -> None:
@@ -34,9 +34,9 @@ class Editor:
         index = self._random.randrange(len(rows))
         if isinstance(target, ColumnPlan) and target.position in self._list_referred_to(table):
             value = self._random.choice(target.boundary.passing + target.boundary.failing)
-            place = Place(table.profile.name, target.position)
+            ref = ColumnRef(table.profile.name, target.position)
             # Other rows hold this value too, and must follow it.
-            return self._swap_values(candidate, place, rows[index][target.position], value)
+            return self._swap_values(candidate, ref, rows[index][target.position], value)
         old_row = rows.pop(index)
         row = list(old_row)
         if isinstance(target, ColumnPlan):
@@ -65,8 +65,8 @@ class Editor:
                 for value in dict.fromkeys(row[column.position] for row in rows):
                     others = [other for other in column.values if other != value]
                     if value is not None and value in gold_rows[0] and others:
-                        place = Place(table.profile.name, column.position)
-                        yield self._swap_values(candidate, place, value, self._random.choice(others))
+                        ref = ColumnRef(table.profile.name, column.position)
+                        yield self._swap_values(candidate, ref, value, self._random.choice(others))
 
     def _list_targets(self, table: TablePlan) -> Iterator[ColumnPlan | Link]:
         """Yield the columns and links that an edit may change. Tested columns come twice, to be chosen more often."""
@@ -88,7 +88,9 @@ class Editor:
         name = table.profile.name
         return {position for link in self._links if link.parent == name for position in link.parent_columns}
 
-    def _set_value(self, row: Draft, table: TablePlan, column: ColumnPlan, other_rows: Sequence[Draft]) -> None:
+    def _set_value(
+        self, row: MutableRow, table: TablePlan, column: ColumnPlan, other_rows: Sequence[MutableRow]
+    ) -> None:
         """Give a row a value at a boundary, another row's value, or an ordinary one."""
         used = [other[column.position] for other in other_rows]
         sources = [column.boundary.passing, column.boundary.failing, column.boundary.failing, used, column.values]
@@ -105,18 +107,18 @@ class Editor:
                 if target == column.position and source not in keys:
                     row[source] = real_row[source]
 
-    def _swap_values(self, candidate: Candidate, start: Place, first: Cell, second: Cell) -> Candidate:
+    def _swap_values(self, candidate: Candidate, start: ColumnRef, first: Cell, second: Cell) -> Candidate:
         """Exchange two values throughout a column, and throughout the columns that refer to it."""
-        places = [start]
+        refs = [start]
         # The list grows during the loop, so that references to references are followed.
-        for place in places:
+        for ref in refs:
             for link in self._links:
-                if link.parent == place.table and place.position in link.parent_columns:
-                    child = Place(link.table, link.columns[link.parent_columns.index(place.position)])
-                    places += [] if child in places else [child]
+                if link.parent == ref.table and ref.position in link.parent_columns:
+                    child = ColumnRef(link.table, link.columns[link.parent_columns.index(ref.position)])
+                    refs += [] if child in refs else [child]
         swaps = {first: second, second: first}
-        tables = {name: [list(row) for row in candidate.tables[name]] for name, _ in places}
-        for name, position in places:
+        tables = {name: [list(row) for row in candidate.tables[name]] for name, _ in refs}
+        for name, position in refs:
             for row in tables[name]:
                 row[position] = swaps.get(row[position], row[position])
         return candidate.with_tables(tables)
@@ -127,12 +129,12 @@ def _is_real(value: Cell, table: TablePlan, column: ColumnPlan) -> bool:
     return value in column.rows_by_value or table.profile.has_value(column.position, value)
 
 
-def _has_twin(row: Draft, other_rows: Sequence[Draft], positions: Sequence[int]) -> bool:
+def _has_twin(row: MutableRow, other_rows: Sequence[MutableRow], positions: Sequence[int]) -> bool:
     """Return whether another row agrees with this one in all these columns."""
     return any(all(other[position] == row[position] for position in positions) for other in other_rows)
 
 
-def _fits_among(row: Draft, other_rows: Sequence[Draft], table: TablePlan) -> bool:
+def _fits_among(row: MutableRow, other_rows: Sequence[MutableRow], table: TablePlan) -> bool:
     """Return whether a row keeps its table's unique columns and dependencies, and real texts their real partners."""
     if not table.allows_values(row) or any(_has_twin(row, other_rows, positions) for positions in table.unique):
         return False

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from goldline.gold.engines.sqlite import SqliteSandbox
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.interface import Schema, SuiteSandbox, Workbench
+from goldline.gold.suites.interface import CandidateExecutor, Schema, SuiteSandbox
+from goldline.gold.suites.sqlite.executor import SqliteExecutor
 from goldline.gold.suites.sqlite.sandbox import MemorySandbox
 from goldline.gold.suites.sqlite.schema import SqliteSchema, read_sqlite_schema
-from goldline.gold.suites.sqlite.workbench import SqliteWorkbench
 
 
 def read_schema(sandbox: Sandbox) -> Schema:
@@ -28,10 +28,10 @@ def open_suite_sandbox(sandbox: Sandbox) -> SuiteSandbox:
     return ShadowSandbox(sandbox)
 
 
-def open_workbench(sandbox: Sandbox, schema: Schema, tables: Sequence[str]) -> Workbench:
-    """Open a workbench for candidates that have rows in these tables."""
+def open_executor(sandbox: Sandbox, schema: Schema, tables: Sequence[str]) -> CandidateExecutor:
+    """Open an executor for candidates that have rows in these tables."""
     if isinstance(schema, SqliteSchema):
-        return SqliteWorkbench(schema, tables)
-    from goldline.gold.suites.postgres.workbench import PostgresWorkbench
+        return SqliteExecutor(schema, tables)
+    from goldline.gold.suites.postgres.executor import PostgresExecutor
 
-    return PostgresWorkbench(sandbox, schema)
+    return PostgresExecutor(sandbox, schema)

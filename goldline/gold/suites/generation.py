@@ -15,13 +15,13 @@ from goldline.gold.parsing.editing import parse_query
 from goldline.gold.parsing.names import NameResolver
 from goldline.gold.sandbox import QueryError, Sandbox
 from goldline.gold.sql_text import to_one_line, tokenize_sql
-from goldline.gold.suites.conditions import Demands, read_demands
-from goldline.gold.suites.engines import open_workbench
+from goldline.gold.suites.engines import open_executor
 from goldline.gold.suites.guards import Guards, is_trivial
 from goldline.gold.suites.mutants import make_mutants
 from goldline.gold.suites.plan import Plan, Planner
 from goldline.gold.suites.probes import write_probes, write_variants
 from goldline.gold.suites.profile import Profile, Profiler
+from goldline.gold.suites.requirements import Requirements, read_requirements
 from goldline.gold.suites.schema_only import assume_numerals
 from goldline.gold.suites.search import Search, Trial
 from goldline.gold.suites.suite import Suite, SuiteDatabase
@@ -64,7 +64,7 @@ class SuiteGenerator:
             profile = assume_numerals(profile, tree)
         resolver = NameResolver(profile.catalog)
         try:
-            demands = read_demands(tree, resolver, profile, self._sandbox)
+            requirements = read_requirements(tree, resolver, profile, self._sandbox)
             probes, variants = list(write_probes(tree, resolver)), write_variants(tree, resolver)
         except Exception as error:  # Syntax that the analysis doesn't expect must not stop a whole build.
             raise_if_machine_failure(error)
@@ -80,21 +80,27 @@ class SuiteGenerator:
         suite = Suite(
             gold_sql, has_trivial_answer=is_trivial(real_answer.rows), ignores_repeats=ignores_repeats, guards=guards
         )
-        return self._fill(suite, sql, tables, profile, demands, real_answer)
+        return self._fill(suite, sql, tables, profile, requirements, real_answer)
 
     def _fill(
-        self, suite: Suite, sql: str, tables: Sequence[str], profile: Profile, demands: Demands, real_answer: Answer
+        self,
+        suite: Suite,
+        sql: str,
+        tables: Sequence[str],
+        profile: Profile,
+        requirements: Requirements,
+        real_answer: Answer,
     ) -> Suite:
         """Return the suite with its databases and survivors. `sql` is its gold, with views and the clock inlined."""
         random = Random(suite.gold_sql.encode(errors="replace"))
-        planner = Planner(self._sandbox, profile, tables, demands, random)
+        planner = Planner(self._sandbox, profile, tables, requirements, random)
         plan = planner.make_plan()
         profiles = [profile.tables[name] for name in tables]
         mutants = make_mutants(sql, profiles, random, suite.ignores_repeats, self._sandbox.dialect)
         planned = [table.profile.name for table in plan.core + plan.others]
-        with closing(open_workbench(self._sandbox, profile.schema, planned)) as bench:
+        with closing(open_executor(self._sandbox, profile.schema, planned)) as executor:
             guards = suite.guards
-            valid = bench.select_valid([sql, *(mutant.sql for mutant in mutants), *guards.probes, *guards.variants])
+            valid = executor.select_valid([sql, *(mutant.sql for mutant in mutants), *guards.probes, *guards.variants])
             if sql not in valid:
                 return Suite(suite.gold_sql, problem="The gold can't run on generated rows.")
             mutants = [mutant for mutant in mutants if mutant.sql in valid]
@@ -103,10 +109,10 @@ class SuiteGenerator:
                 [query for query in group if query in valid] for group in (guards.probes, guards.variants)
             )
             suite = replace(suite, guards=replace(guards, probes=probes, variants=variants))
-            trials = Search(suite, sql, plan, mutants, bench, random).run()
+            trials = Search(suite, sql, plan, mutants, executor, random).run()
             if not trials:
                 plan = planner.make_plan(is_relaxed=True)
-                trials = Search(suite, sql, plan, mutants, bench, random).run()
+                trials = Search(suite, sql, plan, mutants, executor, random).run()
 
         unrejected = [mutant.sql for mutant in mutants if not any(mutant in trial.rejected for trial in trials)]
         survivors = tuple(mutant for mutant in unrejected if self._passes_on_real(suite, real_answer, mutant))

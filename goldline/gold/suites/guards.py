@@ -10,7 +10,7 @@ RunQuery: TypeAlias = Callable[[str], Sequence[Row] | None]
 """A function that runs a query on a generated database, and returns its rows, or None if it fails."""
 
 
-class Reference(NamedTuple):
+class InclusionDependency(NamedTuple):
     """A rule that the values of `columns` in `table` must also occur in `parent_columns` of `parent`."""
 
     table: str

@@ -55,7 +55,7 @@ class SuiteSandbox(ABC):
         """Run a query on the loaded rows, as `Sandbox.run` does on the real ones."""
 
     @abstractmethod
-    def find_obstacle(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
+    def explain_unchecked(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
         """Say why a suite can't judge a query that gave another answer or this error, or return None if it can."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ class SuiteSandbox(ABC):
         """Write a script for the engine's shell that runs (title, query) pairs on the loaded rows of these tables."""
 
 
-class Workbench(ABC):
+class CandidateExecutor(ABC):
     """Runs one gold and the queries derived from it, on one candidate after another. Each is compiled only once."""
 
     batch_size: ClassVar[int] = 1
@@ -78,7 +78,7 @@ class Workbench(ABC):
 
     @property
     @abstractmethod
-    def is_spent(self) -> bool:
+    def is_over_budget(self) -> bool:
         """Whether the queries have used up the work that one gold's search may take."""
 
     @abstractmethod

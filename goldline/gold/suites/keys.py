@@ -20,7 +20,7 @@ _GENERIC_NAMES = {"id", "code", "name", "key", "no", "number", "title"}
 _KEY_SUFFIX = re.compile(r"(id|code|key|no|num|number|name)$")
 
 
-class Place(NamedTuple):
+class ColumnRef(NamedTuple):
     """A stored column, as its table's name and its position in the table's profile."""
 
     table: str
@@ -52,16 +52,16 @@ class KeyGraph:
     def get_links_to(self, table: str) -> list[Link]:
         return [link for link in self._links if link.parent == table]
 
-    def find_source(self, place: Place) -> Place:
+    def find_source(self, ref: ColumnRef) -> ColumnRef:
         """Follow links from a column to the one that its values come from."""
         visited = set()
-        while place not in visited:
-            visited.add(place)
-            for link in self.get_links_from(place.table):
-                if place.position in link.columns:
-                    place = Place(link.parent, link.parent_columns[link.columns.index(place.position)])
+        while ref not in visited:
+            visited.add(ref)
+            for link in self.get_links_from(ref.table):
+                if ref.position in link.columns:
+                    ref = ColumnRef(link.parent, link.parent_columns[link.columns.index(ref.position)])
                     break
-        return place
+        return ref
 
     def list_with_parents(self, names: Iterable[str], known: Collection[str]) -> list[str]:
         """Return the tables among `names` and their ancestors that aren't `known`, with parents first."""
@@ -79,7 +79,7 @@ class KeyGraph:
             visit(name)
         return ordered
 
-    def add_join(self, sandbox: Sandbox, left: Place, right: Place) -> None:
+    def add_join(self, sandbox: Sandbox, left: ColumnRef, right: ColumnRef) -> None:
         """Treat a gold's join as an undeclared key, if no key connects its columns and the real data supports it."""
         if self.find_source(left) == self.find_source(right):
             return
@@ -256,8 +256,8 @@ def _add_copied_columns(link: Link, copies: Iterable[tuple[int, int]], graph: Ke
     """Extend a link with the columns that its table copies from the parent, unless another link sets them."""
     columns, parent_columns = list(link.columns), list(link.parent_columns)
     for position, source in copies:
-        place = Place(link.table, position)
-        if graph.find_source(place) in (place, graph.find_source(Place(link.parent, source))):
+        ref = ColumnRef(link.table, position)
+        if graph.find_source(ref) in (ref, graph.find_source(ColumnRef(link.parent, source))):
             columns.append(position)
             parent_columns.append(source)
     return Link(link.table, tuple(columns), link.parent, tuple(parent_columns), link.covers_parent)

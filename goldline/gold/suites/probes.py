@@ -91,7 +91,7 @@ def _probe_groups(select: exp.Select, resolver: NameResolver) -> Iterator[str]:
     # PostgreSQL accepts a bare column only if the group's key determines it.
     bare_columns = _find_bare_columns(select, resolver, group_keys) if get_dialect(select) == "sqlite" else []
     extremes = list(dict.fromkeys(call for call in aggregates if isinstance(call, exp.Min | exp.Max)))
-    is_matched = isinstance(_get_user(select), exp.EQ | exp.In) and not group_keys
+    is_matched = isinstance(_get_consumer(select), exp.EQ | exp.In) and not group_keys
     if len(extremes) == 1 and (is_matched or bare_columns):
         (call,) = extremes
         partition = f"PARTITION BY {', '.join(map(to_sql, group_keys))} " if group_keys else ""
@@ -115,7 +115,7 @@ def _probe_windows(select: exp.Select) -> Iterator[str]:
 
 def _probe_scalar(select: exp.Select) -> Iterator[str]:
     """Look for a subquery that is compared as one value, and has none or several."""
-    if _is_scalar(select) and isinstance(_get_user(select), exp.Predicate):
+    if _is_scalar(select) and isinstance(_get_consumer(select), exp.Predicate):
         rows = _write_subquery(select, get_dialect(select))
         yield f"SELECT 1 WHERE ({to_sql(select)}) IS NULL OR (SELECT count(*) FROM {rows}) > 1"
 
@@ -142,7 +142,7 @@ def _find_bare_columns(select: exp.Select, resolver: NameResolver, group_keys: S
     """Return the columns that a grouping SELECT uses outside its aggregates and its group keys."""
     grouped = set(map(resolver.resolve_column, group_keys))
     values: list[Value] = [value for value in resolver.get_output_values(select) if isinstance(value, ResolvedColumn)]
-    if isinstance(_get_user(select), exp.From) and (outer := select.parent_select) and not outer.is_star:
+    if isinstance(_get_consumer(select), exp.From) and (outer := select.parent_select) and not outer.is_star:
         # Of the columns that `*` passes to an outer query, only those that it names matter.
         named = {node.name.lower() for node in outer.find_all(exp.Column) if node.parent_select is not select}
         values = [value for value in values if value.name in named]
@@ -154,12 +154,12 @@ def _find_bare_columns(select: exp.Select, resolver: NameResolver, group_keys: S
     return [column for column in columns if column and column not in grouped and column.item in items]
 
 
-def _get_user(query: exp.Expr) -> exp.Expr | None:
+def _get_consumer(query: exp.Expr) -> exp.Expr | None:
     """Return the expression or clause that uses a subquery's result."""
     return get_parent_outside_parens(query.parent) if isinstance(query.parent, exp.Subquery) else None
 
 
 def _is_scalar(query: exp.Expr) -> bool:
-    user = _get_user(query)
-    takes_rows = isinstance(user, _TAKES_ROWS)
-    return user is not None and not takes_rows and query.parent is not user.args.get("query")
+    consumer = _get_consumer(query)
+    takes_rows = isinstance(consumer, _TAKES_ROWS)
+    return consumer is not None and not takes_rows and query.parent is not consumer.args.get("query")

@@ -11,12 +11,12 @@ from random import Random
 from typing import Self, TypeAlias
 
 from goldline.gold.answers import Cell, Row
-from goldline.gold.suites.keys import Link, Place
+from goldline.gold.suites.keys import ColumnRef, Link
 from goldline.gold.suites.plan import ColumnPlan, Plan, TablePlan
 from goldline.gold.suites.values import to_number
 
-Draft: TypeAlias = list[Cell]
-RowCheck: TypeAlias = Callable[[str, Draft], bool]
+MutableRow: TypeAlias = list[Cell]
+RowCheck: TypeAlias = Callable[[str, MutableRow], bool]
 """A function that returns whether a row meets the CHECK constraints of the table with the given name."""
 
 _ATTEMPTS_PER_ROW = 6
@@ -25,7 +25,7 @@ _MAX_LIMIT = 30
 
 
 @dataclass(frozen=True)
-class _Style:
+class _DrawSettings:
     """The settings that differ between candidates, so that some candidate suits each kind of query."""
 
     size: int
@@ -42,24 +42,24 @@ class Candidate:
     """One randomly drawn database. It has the gold's tables at once, and the others after `complete`."""
 
     def __init__(self, plan: Plan, random: Random, meets_checks: RowCheck) -> None:
-        self.tables: dict[str, list[Draft]] = {}
+        self.tables: dict[str, list[MutableRow]] = {}
         self.is_valid = True
         """False if the rows break one of the plan's rules."""
         self.plan = plan
         self.random = random
         self.meets_checks = meets_checks
-        self.style = _draw_style(plan, random)
-        self.passing_rows: dict[str, list[Draft]] = {}
+        self.settings = _draw_settings(plan, random)
+        self.passing_rows: dict[str, list[MutableRow]] = {}
         """Each table's rows that meet the most conditions, counting those that their parents meet."""
         self._fill(plan.core)
 
     def complete(self) -> None:
         """Add rows to the tables that the gold doesn't read."""
-        self.style = _Style(3, 0, spreads_children=False, group_sizes=())
+        self.settings = _DrawSettings(3, 0, spreads_children=False, group_sizes=())
         self.passing_rows = {name: [] for name in self.tables}
         self._fill(self.plan.others)
 
-    def with_tables(self, tables: dict[str, list[Draft]]) -> Self:
+    def with_tables(self, tables: dict[str, list[MutableRow]]) -> Self:
         """Return a copy in which these tables have other rows. The remaining rows are shared, and must not change."""
         changed = copy(self)
         changed.tables = self.tables | tables
@@ -111,22 +111,22 @@ class Candidate:
                 row[position] = parent[source] if parent else None
 
 
-def _draw_style(plan: Plan, random: Random) -> _Style:
-    demands = plan.demands
+def _draw_settings(plan: Plan, random: Random) -> _DrawSettings:
+    requirements = plan.requirements
     size = random.choice((3, 4, 5, 6, 8, 10))
-    if 1 < demands.limit <= _MAX_LIMIT and random.random() < 0.6:
-        size += demands.limit
+    if 1 < requirements.limit <= _MAX_LIMIT and random.random() < 0.6:
+        size += requirements.limit
     group_sizes: list[int] = []
-    thresholds = [threshold for threshold in demands.thresholds if threshold <= _MAX_GROUP_SIZE]
+    thresholds = [threshold for threshold in requirements.thresholds if threshold <= _MAX_GROUP_SIZE]
     if thresholds and random.random() < 0.8:
         threshold = random.choice(thresholds)
         group_sizes = [count for count in (threshold + 1, threshold, threshold - 1) if count > 0]
         if random.random() < 0.4:
             group_sizes.insert(0, threshold + 2)
-    elif demands.grouped and random.random() < 0.5:
+    elif requirements.grouped and random.random() < 0.5:
         # Groups of different sizes can be sorted by their counts without a tie.
-        group_sizes = list(range(min(max(demands.limit + 1, random.randint(2, 4)), 12), 0, -1))
-    return _Style(size, random.choice((0.4, 0.6, 0.75, 0.9)), random.random() < 0.25, group_sizes)
+        group_sizes = list(range(min(max(requirements.limit + 1, random.randint(2, 4)), 12), 0, -1))
+    return _DrawSettings(size, random.choice((0.4, 0.6, 0.75, 0.9)), random.random() < 0.25, group_sizes)
 
 
 class _TableBuilder:
@@ -137,8 +137,8 @@ class _TableBuilder:
         self._plan = plan
         self._table = plan.profile
         self._random = candidate.random
-        self._style = candidate.style
-        self._rows: list[Draft] = []
+        self._settings = candidate.settings
+        self._rows: list[MutableRow] = []
         self._scores: list[int] = []
         self._taken: list[set[Row]] = [set() for _ in plan.unique]
         self._implied: list[dict[Cell, Cell]] = [{} for _ in self._table.dependencies]
@@ -146,13 +146,13 @@ class _TableBuilder:
         self._one_to_one = list(filter(plan.is_one_to_one, plan.links))
         self._covering = [link for link in plan.links if link in candidate.plan.covering]
         self._unused_parents = {link: self._shuffle(candidate.tables[link.parent]) for link in plan.links}
-        self._palettes = {column.position: self._draw_palette(column) for column in plan.columns}
+        self._ordinary_values = {column.position: self._draw_ordinary_values(column) for column in plan.columns}
         self._real_rows: list[Row] = []
 
     def fill(self) -> None:
-        plan, style = self._plan, self._style
-        if plan.group_columns is not None and style.group_sizes:
-            for size in style.group_sizes:
+        plan, settings = self._plan, self._settings
+        if plan.group_columns is not None and settings.group_sizes:
+            for size in settings.group_sizes:
                 self._add_group(size, plan.group_columns)
         else:
             for _ in range(self._draw_size()):
@@ -167,24 +167,24 @@ class _TableBuilder:
         passing = [row for row, score in zip(self._rows, self._scores, strict=True) if score == best > 0]
         self._candidate.passing_rows[self._table.name] = passing
 
-    def _shuffle(self, rows: list[Draft]) -> list[Draft]:
+    def _shuffle(self, rows: list[MutableRow]) -> list[MutableRow]:
         return self._random.sample(rows, len(rows))
 
     def _draw_size(self) -> int:
-        plan, style, random = self._plan, self._style, self._random
+        plan, settings, random = self._plan, self._settings, self._random
         children = [other for other in self._candidate.plan.core if other is not plan and self._find_links(other)]
         if any(self._is_limited_by_parents(child) for child in children):
-            size = max([style.size, *style.group_sizes]) + random.randint(0, 2)
+            size = max([settings.size, *settings.group_sizes]) + random.randint(0, 2)
         elif not plan.is_read:
             size = random.randint(2, 4)
-        elif children and not style.spreads_children:
-            size = random.randint(style.size // 2 + 1, style.size)
+        elif children and not settings.spreads_children:
+            size = random.randint(settings.size // 2 + 1, settings.size)
         else:
-            size = style.size + random.randint(0, 2)
+            size = settings.size + random.randint(0, 2)
         for link in self._one_to_one:
             # Usually leave some parents without a row here.
             size = min(size, max(len(self._unused_parents[link]) - random.randint(0, 2), 1))
-        return max(size, len(style.group_sizes) + random.randint(0, 1))
+        return max(size, len(settings.group_sizes) + random.randint(0, 1))
 
     def _find_links(self, child: TablePlan) -> list[Link]:
         return [link for link in child.links if link.parent == self._table.name]
@@ -194,11 +194,11 @@ class _TableBuilder:
         for link in self._find_links(child):
             varies_in_groups = child.group_columns is not None and link.columns[0] not in child.group_columns
             is_in_key = any(link.columns[0] in key for key in child.unique)
-            if child.is_one_to_one(link) or (self._style.group_sizes and varies_in_groups and is_in_key):
+            if child.is_one_to_one(link) or (self._settings.group_sizes and varies_in_groups and is_in_key):
                 return True
         return False
 
-    def _draw_palette(self, column: ColumnPlan) -> Iterator[Cell]:
+    def _draw_ordinary_values(self, column: ColumnPlan) -> Iterator[Cell]:
         """Yield the ordinary values that a column takes in this candidate. Few values make repeats and coincidences."""
         random, domain = self._random, self._table.columns[column.position].domain
         choice = random.random()
@@ -225,7 +225,7 @@ class _TableBuilder:
         for _ in range(size - 1):
             self._add_row({position: first[position] for position in shared})
 
-    def _add_row(self, shared: dict[int, Cell] | None = None, starts_group: Sequence[int] = ()) -> Draft | None:
+    def _add_row(self, shared: dict[int, Cell] | None = None, starts_group: Sequence[int] = ()) -> MutableRow | None:
         """Add a row that has the `shared` values, or else one whose `starts_group` columns are new, if possible."""
         for attempt in range(_ATTEMPTS_PER_ROW):
             row = self._draw_values(attempt)
@@ -245,7 +245,7 @@ class _TableBuilder:
                 return row
         return None
 
-    def _next_real_row(self) -> Draft:
+    def _next_real_row(self) -> MutableRow:
         table = self._table
         if not table.rows:
             return [self._random.choice(column.domain.values) for column in table.columns]
@@ -253,21 +253,21 @@ class _TableBuilder:
             self._real_rows = self._random.sample(table.rows, min(len(table.rows), 12))
         return list(self._real_rows.pop())
 
-    def _draw_values(self, attempt: int) -> Draft:
+    def _draw_values(self, attempt: int) -> MutableRow:
         """Return a real row, with new values in the columns that the gold reads."""
         random = self._random
         row = self._next_real_row()
         drawn: list[tuple[ColumnPlan, Cell]] = []
         for column in self._plan.columns:
-            boundary, palette, choice = column.boundary, self._palettes[column.position], random.random()
+            boundary, ordinary_values, choice = column.boundary, self._ordinary_values[column.position], random.random()
             if column.allows_null and random.random() < 0.3:
                 drawn.append((column, None))
-            elif boundary.passing and choice < self._style.passing_share and not (attempt and column.identifies_row):
+            elif boundary.passing and choice < self._settings.passing_share and not (attempt and column.identifies_row):
                 drawn.append((column, random.choice(boundary.passing)))
             elif boundary.failing and random.random() < (0.3 if column.identifies_row else 0.7):
                 drawn.append((column, random.choice(boundary.failing)))
             elif not column.identifies_row:
-                drawn.append((column, random.choice(column.values) if attempt else next(palette)))
+                drawn.append((column, random.choice(column.values) if attempt else next(ordinary_values)))
 
         # Start from a real row that has a drawn value. A value that identifies a row can't go with any other.
         has_identity = False
@@ -287,7 +287,7 @@ class _TableBuilder:
                 row[position] = random.choice(self._table.columns[position].domain.values)
         return row
 
-    def _draw_parents(self, row: Draft, fixed: set[int], prefers_unused: bool) -> dict[Link, Draft] | None:
+    def _draw_parents(self, row: MutableRow, fixed: set[int], prefers_unused: bool) -> dict[Link, MutableRow] | None:
         """Point each of a row's links at a parent row that agrees with its `fixed` columns, and return those rows."""
         candidate, random = self._candidate, self._random
         parents = {}
@@ -300,9 +300,9 @@ class _TableBuilder:
             elif self._allows_null_link(link) and random.random() < 0.3:
                 row[link.columns[0]] = None
                 continue
-            elif unused and (prefers_unused or self._style.spreads_children or link in self._one_to_one):
+            elif unused and (prefers_unused or self._settings.spreads_children or link in self._one_to_one):
                 options = unused
-            elif passing and random.random() < 0.6 * self._style.passing_share:
+            elif passing and random.random() < 0.6 * self._settings.passing_share:
                 options = passing
             if not options:
                 return None
@@ -314,10 +314,10 @@ class _TableBuilder:
 
     def _allows_null_link(self, link: Link) -> bool:
         position = link.columns[0]
-        is_tested = Place(link.table, position) in self._candidate.plan.demands.null_tested
+        is_tested = ColumnRef(link.table, position) in self._candidate.plan.requirements.null_tested
         return is_tested and self._table.columns[position].has_nulls and position not in self._plan.never_null
 
-    def _apply_dependencies(self, row: Draft) -> None:
+    def _apply_dependencies(self, row: MutableRow) -> None:
         """Give each dependent column the value that earlier rows imply. Real texts also keep their real partners."""
         for (source, target, real), implied in zip(self._table.dependencies, self._implied, strict=True):
             if target in self._linked:
@@ -328,7 +328,7 @@ class _TableBuilder:
             elif row[source] in real and not domain.is_quantity and row[target] in domain.values:
                 row[target] = real[row[source]]
 
-    def _replace_taken_values(self, row: Draft) -> None:
+    def _replace_taken_values(self, row: MutableRow) -> None:
         """Invent values for the unique columns in which a row repeats an earlier one."""
         for positions, taken in zip(self._plan.unique, self._taken, strict=True):
             free = [position for position in positions if position not in self._linked]
@@ -351,7 +351,7 @@ class _TableBuilder:
             spread *= 4
         return value
 
-    def _is_allowed(self, row: Draft) -> bool:
+    def _is_allowed(self, row: MutableRow) -> bool:
         plan = self._plan
         for positions, taken in zip(plan.unique, self._taken, strict=True):
             if tuple([row[position] for position in positions]) in taken:
@@ -361,7 +361,7 @@ class _TableBuilder:
                 return False
         return plan.allows_values(row) and self._candidate.meets_checks(self._table.name, row)
 
-    def _keep(self, row: Draft, parents: dict[Link, Draft]) -> None:
+    def _keep(self, row: MutableRow, parents: dict[Link, MutableRow]) -> None:
         for positions, taken in zip(self._plan.unique, self._taken, strict=True):
             values = tuple([row[position] for position in positions])
             if None not in values or len(values) > 1:

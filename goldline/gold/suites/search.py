@@ -10,9 +10,9 @@ from random import Random
 from typing import NamedTuple
 
 from goldline.gold.answers import Row
-from goldline.gold.suites.edits import Editor
+from goldline.gold.suites.edits import CandidateEditor
 from goldline.gold.suites.guards import is_trivial
-from goldline.gold.suites.interface import Workbench
+from goldline.gold.suites.interface import CandidateExecutor
 from goldline.gold.suites.mutants import Mutant
 from goldline.gold.suites.plan import Plan
 from goldline.gold.suites.rows import Candidate
@@ -35,7 +35,7 @@ class _Patience(NamedTuple):
 
     usual: int
     for_common: int
-    """The number while a common mistake still passes."""
+    """The limit while a mutant with a common mistake is still alive."""
 
     def get_limit(self, alive: Sequence[Mutant]) -> int:
         return self.for_common if any(mutant.is_common for mutant in alive) else self.usual
@@ -63,15 +63,15 @@ class Search:
     """The search for one gold's databases. `suite` has the rules for comparing answers, and no databases yet."""
 
     def __init__(
-        self, suite: Suite, sql: str, plan: Plan, mutants: Sequence[Mutant], bench: Workbench, random: Random
+        self, suite: Suite, sql: str, plan: Plan, mutants: Sequence[Mutant], executor: CandidateExecutor, random: Random
     ) -> None:
         self._suite = suite
         self._sql = sql
         self._plan = plan
         self._mutants = mutants
-        self._bench = bench
+        self._executor = executor
         self._random = random
-        self._editor = Editor(plan, random)
+        self._editor = CandidateEditor(plan, random)
         self._guards = [*suite.guards.probes, *suite.guards.variants]
 
     def run(self) -> list[Trial]:
@@ -100,7 +100,7 @@ class Search:
             if idle >= _DRAW_PATIENCE.get_limit(alive) or (not alive and len(spares) >= _MIN_SPARES):
                 break
         for spare in sorted(spares.values(), key=lambda trial: trial.size)[-_MIN_DATABASES:]:
-            self._bench.load(spare.candidate.tables)
+            self._executor.load(spare.candidate.tables)
             trials.append(self._try_all_mutants(spare))
         return trials
 
@@ -109,7 +109,7 @@ class Search:
         trials: list[Trial] = []
         alive = [mutant for mutant in self._mutants if not any(mutant in trial.rejected for trial in drawn)]
         idle = 0
-        while alive and idle < _EDIT_PATIENCE.get_limit(alive) and not self._bench.is_spent:
+        while alive and idle < _EDIT_PATIENCE.get_limit(alive) and not self._executor.is_over_budget:
             idle += _EDITS_PER_WALK
             for candidate, gold_rows in self._walk(self._random.choice([*drawn, *trials]).candidate, alive):
                 rejected = self._find_rejected(gold_rows, alive)
@@ -121,31 +121,33 @@ class Search:
 
     def _walk(self, candidate: Candidate, mutants: Sequence[Mutant] = ()) -> Iterator[tuple[Candidate, list[Row]]]:
         """Load and yield a chain of edited candidates, with the gold's answers. An edit that empties it is undone."""
-        for _ in range(_EDITS_PER_WALK // self._bench.batch_size):
+        for _ in range(_EDITS_PER_WALK // self._executor.batch_size):
             batch: list[Candidate] = []
-            for _ in range(self._bench.batch_size):
+            for _ in range(self._executor.batch_size):
                 if edited := self._editor.change_row(batch[-1] if batch else candidate):
                     batch.append(edited)
-            self._bench.prefetch([edited.tables for edited in batch], [self._sql, *(mutant.sql for mutant in mutants)])
+            self._executor.prefetch(
+                [edited.tables for edited in batch], [self._sql, *(mutant.sql for mutant in mutants)]
+            )
             for edited in batch:
-                gold_rows = self._bench.run(self._sql) if self._bench.load(edited.tables) else None
+                gold_rows = self._executor.run(self._sql) if self._executor.load(edited.tables) else None
                 if gold_rows and not is_trivial(gold_rows):
                     candidate = edited
                     yield candidate, gold_rows
 
     def _prefetch_in_batches(self, candidates: Iterator[Candidate], alive: Sequence[Mutant]) -> Iterator[Candidate]:
         """Yield the candidates, after announcing the queries for each batch. The caller keeps `alive` up to date."""
-        while batch := list(islice(candidates, self._bench.batch_size)):
-            self._bench.prefetch([candidate.tables for candidate in batch], [self._sql, *self._guards])
+        while batch := list(islice(candidates, self._executor.batch_size)):
+            self._executor.prefetch([candidate.tables for candidate in batch], [self._sql, *self._guards])
             if len(batch) > 1:
                 fair = [candidate.tables for candidate in batch if self._run_gold(candidate)]
-                self._bench.prefetch(fair, [mutant.sql for mutant in alive])
+                self._executor.prefetch(fair, [mutant.sql for mutant in alive])
             yield from batch
 
     def _is_fair(self, candidate: Candidate, gold_rows: list[Row]) -> bool:
         """Return whether the loaded candidate, on which the gold has this answer, is a fair test."""
-        self._bench.prefetch([candidate.tables], self._guards)
-        return self._suite.guards.accept(gold_rows, self._bench.run)
+        self._executor.prefetch([candidate.tables], self._guards)
+        return self._suite.guards.accept(gold_rows, self._executor.run)
 
     def _try_all_mutants(self, trial: Trial) -> Trial:
         """Return the trial with every mutant that its candidate rejects. The candidate must be loaded."""
@@ -155,9 +157,9 @@ class Search:
         """Yield new candidates, each followed by some thinned copies, until the budget of rows or steps is spent."""
         drawn_rows = 0
         for _ in range(_MAX_DRAWS):
-            if drawn_rows > _MAX_DRAWN_ROWS or self._bench.is_spent:
+            if drawn_rows > _MAX_DRAWN_ROWS or self._executor.is_over_budget:
                 return
-            candidate = Candidate(self._plan, self._random, self._bench.meets_checks)
+            candidate = Candidate(self._plan, self._random, self._executor.meets_checks)
             drawn_rows += sum(map(len, candidate.tables.values()))
             if candidate.is_valid:
                 yield candidate
@@ -206,19 +208,19 @@ class Search:
 
     def _run_zero_count(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer if it is a single 0, and the only right answer."""
-        rows = self._bench.run(self._sql) if self._bench.load(candidate.tables) else None
-        return rows if rows == [(0,)] and self._suite.guards.is_determined([(0,)], self._bench.run) else None
+        rows = self._executor.run(self._sql) if self._executor.load(candidate.tables) else None
+        return rows if rows == [(0,)] and self._suite.guards.is_determined([(0,)], self._executor.run) else None
 
     def _run_gold(self, candidate: Candidate) -> list[Row] | None:
         """Load a candidate and return the gold's answer, or None if the candidate is not a fair test."""
-        self._bench.prefetch([candidate.tables], [self._sql, *self._guards])
-        if not self._bench.load(candidate.tables):
+        self._executor.prefetch([candidate.tables], [self._sql, *self._guards])
+        if not self._executor.load(candidate.tables):
             return None
-        rows = self._bench.run(self._sql)
-        return rows if rows and self._suite.guards.accept(rows, self._bench.run) else None
+        rows = self._executor.run(self._sql)
+        return rows if rows and self._suite.guards.accept(rows, self._executor.run) else None
 
     def _find_rejected(self, gold_rows: list[Row], mutants: Sequence[Mutant]) -> list[Mutant]:
-        answers = zip(mutants, self._bench.run_all([mutant.sql for mutant in mutants]), strict=True)
+        answers = zip(mutants, self._executor.run_all([mutant.sql for mutant in mutants]), strict=True)
         return [
             mutant
             for mutant, rows in answers
@@ -231,8 +233,8 @@ class Search:
         for _ in range(3):
             candidate.is_valid = True
             candidate.complete()
-            if candidate.is_valid and self._bench.load(candidate.tables):
-                is_fair = self._suite.guards.agree(trial.gold_rows, self._bench.run_reversed(self._sql))
+            if candidate.is_valid and self._executor.load(candidate.tables):
+                is_fair = self._suite.guards.agree(trial.gold_rows, self._executor.run_reversed(self._sql))
                 return replace(trial, candidate=candidate) if is_fair else None
         return None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 from goldline.gold.answers import Answer, Cell, Row, have_same_rows
-from goldline.gold.suites.guards import Guards, Reference
+from goldline.gold.suites.guards import Guards, InclusionDependency
 
 Tables: TypeAlias = Mapping[str, Sequence[Sequence[Cell]]]
 """The rows of a generated database, by table name. A row has no cells for generated columns."""
@@ -39,7 +39,7 @@ class Suite:
     ignores_repeats: bool = False
     """Whether answers are compared without their repeated rows, because the gold leaves that choice open."""
     guards: Guards = field(default_factory=Guards)
-    references: tuple[Reference, ...] = ()
+    references: tuple[InclusionDependency, ...] = ()
     """The rules between tables that must still hold when rows are removed to shorten a proof."""
 
     def is_same_answer(self, gold_rows: Sequence[Row], rows: Sequence[Row]) -> bool:
@@ -66,7 +66,7 @@ class Suite:
             ),
             survivors=tuple(suite.survivors),
             guards=Guards(**stored.guards),
-            references=tuple(map(Reference._make, suite.references)),
+            references=tuple(map(InclusionDependency._make, suite.references)),
         )
 
 

@@ -20,7 +20,7 @@ _ROWS_FROM_EACH_END = 1000
 _MAX_CELLS_FROM_EACH_END = 30_000
 _MAX_LOOKUP_STEPS = 20_000_000
 _MAX_DEPENDENCY_COLUMNS = 40
-_MAX_CHANCE = 0.002
+_MAX_P_VALUE = 0.002
 """A dependency is kept only if unrelated columns would show it with less than this probability."""
 _NAME = re.compile(r"name|title", re.IGNORECASE)
 
@@ -197,7 +197,7 @@ def _find_dependencies(columns: Sequence[ColumnProfile], cells_by_column: Sequen
         row_count = len(cells_by_column[source])
         agreement = sum(count * (count - 1) for count in counts[target].values()) / (row_count * (row_count - 1))
         repeats = row_count - len(counts[source])
-        if agreement and repeats * math.log(agreement) < math.log(_MAX_CHANCE):
+        if agreement and repeats * math.log(agreement) < math.log(_MAX_P_VALUE):
             mapping = dict(zip(cells_by_column[source], cells_by_column[target], strict=True))
             dependencies.append(Dependency(source, target, mapping))
     # A source with more values comes first, so that a chain such as city, country, continent is settled in one pass.

@@ -160,11 +160,10 @@ def infer_domain(column: Column, cells: Sequence[Cell]) -> Domain:
         return _choose_typed_domain(column, values)
     if not values:
         return _invent_domain(column)
-    formats = list(map(_classify, values))
-    commonest, count = Counter(formats).most_common(1)[0]
+    commonest, count = Counter(map(_classify, values)).most_common(1)[0]
     texts = [value for value in values if isinstance(value, str)]
     if commonest in (Format.NUMBER, Format.BLOB) or (commonest is not Format.TEXT and count >= 0.7 * len(texts)):
-        return Domain(commonest, tuple(value for value, its in zip(values, formats, strict=True) if its is commonest))
+        return Domain(commonest, tuple(value for value in values if _classify(value) is commonest))
     shapes = set(map(_get_shape, texts))
     is_code = len(shapes) <= 2 and all("9" in shape for shape in shapes)
     return Domain(Format.CODE if is_code else Format.TEXT, tuple(texts))

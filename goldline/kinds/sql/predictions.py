@@ -43,10 +43,10 @@ _HAS_QUERY = re.compile(rf"(?<![\w/.-])(?:{QUERY_START})(?![./_-])", re.IGNORECA
 
 @dataclass(frozen=True)
 class _Entry:
-    """A prediction as it stands in its file."""
+    """One prediction of a file."""
 
-    place: str
-    """Where it stands, as in "line 3"."""
+    location: str
+    """Its location for messages, as in "line 3"."""
     prediction: Prediction | None
     database: str | None = None
     """The database that the file says it is for."""
@@ -59,7 +59,7 @@ def read_systems(
 
     If any of `places` is a server, queries are taken out of replies by PostgreSQL's rules, which accept more.
     """
-    dialect: DialectName = "sqlite" if all(isinstance(place, Path) for place in places) else "postgres"
+    dialect: DialectName = "sqlite" if all(isinstance(location, Path) for location in places) else "postgres"
     systems = []
     for name, source in _name_sources(predictions):
         system = System(name, _Reader(name, questions, progress, dialect).read(source))
@@ -122,8 +122,8 @@ class _Reader:
         for position, entry in sorted(entries.items()):
             if entry.database and self._databases[position] not in (entry.database, None):
                 raise InputError(
-                    f'{self._name}: {entry.place} is for the database "{entry.database}", but the question at position '
-                    f'{position} is about "{self._databases[position]}".\n'
+                    f'{self._name}: {entry.location} is for the database "{entry.database}", but the question at '
+                    f'position {position} is about "{self._databases[position]}".\n'
                     "Check that the predictions were made for these questions, in this order."
                 )
         return [entries[position].prediction if position in entries else None for position in range(len(self._ids))]
@@ -163,15 +163,15 @@ class _Reader:
         entries = [self._split_line(f"line {number}", line) for number, line in lines]
         return self._match_in_order(entries, "lines" if filled == lines else f"lines ({len(filled):,} not blank)")
 
-    def _split_line(self, place: str, line: str) -> _Entry:
+    def _split_line(self, location: str, line: str) -> _Entry:
         if re.search("[\ud800-\udfff]", line):
-            raise InputError(f"{self._name}: {place} has bytes that aren't UTF-8. Save the file as UTF-8.")
+            raise InputError(f"{self._name}: {location} has bytes that aren't UTF-8. Save the file as UTF-8.")
         if BIRD_SEPARATOR in line:
-            return self._split_bird_value(place, line)
+            return self._split_bird_value(location, line)
         sql, tab, database = line.rstrip().rpartition("\t")
         if not tab or database.strip() not in self._known_databases:
             sql, database = line, ""
-        return _Entry(place, Prediction(sql.strip(), is_line=True) if sql.strip() else None, database.strip())
+        return _Entry(location, Prediction(sql.strip(), is_line=True) if sql.strip() else None, database.strip())
 
     def _read_list(self, values: Sequence[object]) -> dict[int, _Entry]:
         entries = [self._split_bird_value(f"item {index}", value) for index, value in enumerate(values)]
@@ -192,13 +192,15 @@ class _Reader:
             return self._match_by_key(keys, entries, self._positions, "position")
         return self._match_by_key(keys, entries, self._index_ids(), "id")
 
-    def _split_bird_value(self, place: str, value: object) -> _Entry:
+    def _split_bird_value(self, location: str, value: object) -> _Entry:
         if value is None:
-            return _Entry(place, None)
+            return _Entry(location, None)
         if not isinstance(value, str):
-            raise InputError(f"{self._name}: {place} is not a query, but {str(value)[:40]}. Give one query, as text.")
+            raise InputError(
+                f"{self._name}: {location} is not a query, but {str(value)[:40]}. Give one query, as text."
+            )
         sql, _, database = value.partition(BIRD_SEPARATOR)
-        return _Entry(place, Prediction(sql.strip()), database.strip())
+        return _Entry(location, Prediction(sql.strip()), database.strip())
 
     def _read_records(self, path: Path) -> dict[int, _Entry]:
         records, other_columns = [], set[str]()
@@ -226,17 +228,19 @@ class _Reader:
         return self._match_in_order(entries, "records")
 
     def _to_entry(self, record: Mapping[str, str | None]) -> _Entry:
-        place = f"the record at position {record['position']}"
+        location = f"the record at position {record['position']}"
         problem = record["problem"]
         for field in ("sql", "reply"):
             if record.get(f"{field}:nested_column") or record.get(f"{field}:binary_column"):
                 problem = f"its `{field}` is not text"
         if problem:
-            raise InputError(f"{self._name}: {place} can't be read: {problem}. Fix it or remove it.")
+            raise InputError(f"{self._name}: {location} can't be read: {problem}. Fix it or remove it.")
         if record["sql"]:
-            entry = self._split_bird_value(place, record["sql"])
+            entry = self._split_bird_value(location, record["sql"])
         else:
-            entry = _Entry(place, Prediction(extract_sql(record["reply"], self._dialect)) if record["reply"] else None)
+            entry = _Entry(
+                location, Prediction(extract_sql(record["reply"], self._dialect)) if record["reply"] else None
+            )
         return replace(entry, database=record["database"] or entry.database)
 
     def _index_ids(self) -> Mapping[str, int]:
@@ -265,7 +269,7 @@ class _Reader:
         matched: dict[int, _Entry] = {}
         for key, entry in zip(keys, entries, strict=True):
             if key is None:
-                raise InputError(f"{self._name}: {entry.place} has no {noun}, though others do. Give it one.")
+                raise InputError(f"{self._name}: {entry.location} has no {noun}, though others do. Give it one.")
             if key not in positions:
                 known = f'run from "{next(iter(positions))}" to "{list(positions)[-1]}"'
                 raise InputError(

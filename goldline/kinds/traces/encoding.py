@@ -36,7 +36,7 @@ class _RenderedTrace:
 def encode_traces(rows: pa.Table, traces: Sequence[Trace | None], encoder: Encoder) -> Encoded:
     """Tokenize the trace of each row. A row whose trace is None, or whose label is false, gets no tokens."""
     tokenizer = ConversationTokenizer(encoder)
-    done = [EncodedRow() for _ in traces]
+    encoded_rows = [EncodedRow() for _ in traces]
     batch: dict[int, _RenderedTrace] = {}
     batch_characters = 0
     for index, trace in enumerate(traces):
@@ -45,13 +45,13 @@ def encode_traces(rows: pa.Table, traces: Sequence[Trace | None], encoder: Encod
                 batch[index] = _render_trace(trace, tokenizer)
                 batch_characters += batch[index].count_characters()
         except TemplateRefusal as error:
-            done[index] = EncodedRow(reason="template", detail=str(error))
+            encoded_rows[index] = EncodedRow(reason="template", detail=str(error))
         if batch_characters >= _BATCH_CHARACTERS or index == len(traces) - 1:
             for row_index, row in zip(batch, _tokenize(list(batch.values()), tokenizer, encoder.context), strict=True):
-                done[row_index] = row
+                encoded_rows[row_index] = row
             batch, batch_characters = {}, 0
-    result = encoded(rows, done)
-    return replace(result, rows=marks.with_columns(result.rows, **{REJECTED: collect_rejected(done)}))
+    result = encoded(rows, encoded_rows)
+    return replace(result, rows=marks.with_columns(result.rows, **{REJECTED: collect_rejected(encoded_rows)}))
 
 
 def encode_prompt(trace: Trace, tokenizer: ConversationTokenizer, context: int) -> list[int]:

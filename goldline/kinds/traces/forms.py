@@ -24,7 +24,7 @@ _LAST_WORD = re.compile(r"\s\S*\Z")
 
 
 @dataclass
-class Assembled:
+class AssembledRecord:
     """A record's conversation, as the messages that the dataset stores."""
 
     messages: list[Any] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Assembled:
     """The definitions of tools that came inside `input`, as in OpenAI's preference format."""
 
 
-def assemble(turns: list[Any] | None, fields: Mapping[str, str], needs_answer: bool = True) -> Assembled:
+def assemble(turns: list[Any] | None, fields: Mapping[str, str], needs_answer: bool = True) -> AssembledRecord:
     """Assemble a record from its parsed `turns`, if it has any, and those of `FORM_FIELDS` that have a value."""
     assembler = _Assembler(turns and convert_items(turns), fields)
     try:
@@ -59,7 +59,7 @@ class _Assembler:
         self._has_turns = turns is not None
         self._fields = dict(fields)
         self._prompt_fields = [name for name in ("history", *PROMPT_FIELDS) if name in fields]
-        self.result = Assembled(turns or [])
+        self.result = AssembledRecord(turns or [])
 
     def run(self, needs_answer: bool) -> None:
         fields, result = self._fields, self.result
@@ -171,7 +171,7 @@ def _message(role: str, text: str) -> dict[str, object]:
 
 
 def _mask(messages: Sequence[Any]) -> list[Any]:
-    """Write the masks into the messages, so that whatever reads the stored turns leaves these replies out."""
+    """Give the assistant's messages a weight of 0, which leaves them out of the loss."""
     return [message | {"weight": 0} if get_role(message) == ASSISTANT else message for message in messages]
 
 
@@ -217,8 +217,8 @@ def _has_user_first(messages: Sequence[Any]) -> bool:
 
 def _count_shared_messages(chosen: Sequence[Any], rejected: Sequence[Any]) -> int:
     """Count the messages with which both sides begin. Sides that are equal keep their last reply."""
-    for number, (one, other) in enumerate(zip(chosen, rejected, strict=False)):
-        if one != other:
+    for number, (chosen_message, rejected_message) in enumerate(zip(chosen, rejected, strict=False)):
+        if chosen_message != rejected_message:
             return number
     shared = chosen[: len(rejected)]
     return max((number for number, message in enumerate(shared) if get_role(message) == ASSISTANT), default=len(shared))
@@ -226,5 +226,5 @@ def _count_shared_messages(chosen: Sequence[Any], rejected: Sequence[Any]) -> in
 
 def _are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
     """Return whether two lists of messages have the same roles and texts."""
-    one, other = ([(role := get_role(item), role and find_text(item)) for item in side] for side in (first, second))
-    return one == other
+    left, right = ([(role := get_role(item), role and find_text(item)) for item in side] for side in (first, second))
+    return left == right

@@ -140,7 +140,7 @@ class Traces(Kind):
             first_reply = next((index for index in range(1, len(turns)) if turns[index].role == ASSISTANT), None)
             openings.append(fold_turns(turns[:first_reply], fold))
             conversations.append(fold_turns(turns))
-            variants.append(_describe_variant(trace))
+            variants.append(_digest_variant(trace))
         conversation_texts = strings(conversations)
         task_ids = rows["task_id"].combine_chunks()
         duplicate_keys = digests(pc.binary_join_element_wise(conversation_texts, strings(variants), ""))
@@ -264,10 +264,10 @@ def _explain_empty_request(trace: Trace | None) -> str | None:
     return None if number is None else f"turn {number} is a user's turn with no text."
 
 
-def _describe_variant(trace: Trace) -> str:
+def _digest_variant(trace: Trace) -> str:
     """Return a digest of what keeps two rows with one conversation from being duplicates, or "" for a plain chat."""
     replies = [turn for turn in (*trace.turns, *trace.rejected) if turn.role == ASSISTANT]
     if not trace.rejected and trace.label is None and all(turn.is_target and not turn.reasoning for turn in replies):
         return ""
-    lessons = [(turn.is_target, fold(turn.reasoning)) for turn in replies]
-    return hashlib.sha256(json.dumps([trace.label, fold_turns(trace.rejected), lessons]).encode()).hexdigest()[:32]
+    targets = [(turn.is_target, fold(turn.reasoning)) for turn in replies]
+    return hashlib.sha256(json.dumps([trace.label, fold_turns(trace.rejected), targets]).encode()).hexdigest()[:32]

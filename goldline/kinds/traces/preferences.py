@@ -25,7 +25,7 @@ _EXPLANATIONS = {
 
 def drop_equal_answers(rows: pa.Table, traces: Sequence[Trace | None]) -> pa.Table:
     """Drop each pair whose two answers differ at most in the whitespace around them."""
-    is_tied = [bool(trace and trace.rejected and len(set(_describe_answers(trace))) == 1) for trace in traces]
+    is_tied = [bool(trace and trace.rejected and len(set(_serialize_answers(trace))) == 1) for trace in traces]
     details = pc.if_else(pa.array(is_tied, pa.bool_()), "The chosen and the rejected answer are the same.", None)
     return marks.drop(rows, "filter", "no-preference", details)
 
@@ -39,12 +39,12 @@ def add_claims(rows: pa.Table, traces: Sequence[Trace | None]) -> pa.Table:
         replies = [number for number, turn in enumerate(trace.turns) if turn.role == ASSISTANT] if trace else []
         if trace and replies and (trace.turns[replies[-1]].is_target or trace.label is False):
             last = replies[-1]
-            endings.append(_describe_prompt(trace, last) + _describe(trace.turns[last : last + 1]))
+            endings.append(_serialize_prompt(trace, last) + _serialize_turns(trace.turns[last : last + 1]))
         else:
             endings.append(None)
         if trace and trace.rejected:
-            chosen, rejected = _describe_answers(trace)
-            pairs.append(_describe_prompt(trace, trace.prompt_turns) + "\2".join(sorted([chosen, rejected])))
+            chosen, rejected = _serialize_answers(trace)
+            pairs.append(_serialize_prompt(trace, trace.prompt_turns) + "\2".join(sorted([chosen, rejected])))
             pair_sides.append(chosen < rejected)
         else:
             pairs.append(None)
@@ -87,17 +87,17 @@ def drop_contradictions(rows: pa.Table) -> pa.Table:
     return rows
 
 
-def _describe_answers(trace: Trace) -> tuple[str, str]:
-    return _describe(trace.turns[trace.prompt_turns :]), _describe(trace.rejected)
+def _serialize_answers(trace: Trace) -> tuple[str, str]:
+    return _serialize_turns(trace.turns[trace.prompt_turns :]), _serialize_turns(trace.rejected)
 
 
-def _describe_prompt(trace: Trace, length: int) -> str:
-    """Describe what an answer responds to. System turns and tools count, since they can change which answer is good."""
+def _serialize_prompt(trace: Trace, length: int) -> str:
+    """Serialize the first `length` turns. System turns and tools count, since they can change which answer is good."""
     tools = json.dumps(trace.tools, sort_keys=True) if trace.tools else ""
-    return f"{tools}{' '.join(_describe(trace.turns[:length]).casefold().split())}\2"
+    return f"{tools}{' '.join(_serialize_turns(trace.turns[:length]).casefold().split())}\2"
 
 
-def _describe(turns: Sequence[Turn]) -> str:
+def _serialize_turns(turns: Sequence[Turn]) -> str:
     """Return a text that equal turns share. Case and inner spacing count, as a preference can be about them."""
     pieces = []
     for turn in turns:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from goldline.arrays import strings
 from goldline.kinds.fields import Field
 from goldline.kinds.traces.cells import normalize_tool, parse_nested
-from goldline.kinds.traces.forms import ANSWER_FIELDS, FORM_FIELDS, PROMPT_FIELDS, Assembled, assemble
+from goldline.kinds.traces.forms import ANSWER_FIELDS, FORM_FIELDS, PROMPT_FIELDS, AssembledRecord, assemble
 from goldline.schemas.messages import MalformedTraceError, get_role
 from goldline.schemas.nested import escape_surrogates, is_encodable, parse_if_json
 from goldline.schemas.traces import ASSISTANT, TURN_COLUMN_NAMES, ErrorRules, Trace, read_turns
@@ -60,7 +60,7 @@ class ParsedTrace:
 
     turns_json: str | None
     tools_json: str | None
-    assembled: Assembled = field(default_factory=Assembled)
+    assembled: AssembledRecord = field(default_factory=AssembledRecord)
     trace: Trace | None = None
     """The trace, if there was no problem."""
     turns_is_list: bool | None = None
@@ -100,7 +100,7 @@ def read_traces(rows: pa.Table, rules: ErrorRules) -> list[Trace | None]:
             traces.append(None)
             continue
         rejected = parse_if_json(row.get("rejected_turns"))
-        assembled = Assembled(messages, row.get("prompt_length"), rejected, row.get("is_desirable"))
+        assembled = AssembledRecord(messages, row.get("prompt_length"), rejected, row.get("is_desirable"))
         try:
             traces.append(_make_trace(assembled, tools, rules))
         except MalformedTraceError:
@@ -168,7 +168,7 @@ def _parse_record(record: Mapping[str, str | None], rules: ErrorRules, needs_ans
     return parsed
 
 
-def _make_trace(assembled: Assembled, tools: list[Any], rules: ErrorRules) -> Trace:
+def _make_trace(assembled: AssembledRecord, tools: list[Any], rules: ErrorRules) -> Trace:
     """Read the messages as turns. One message can be several turns, so the prompt is read to count its turns."""
     turns = read_turns(assembled.messages, rules)
     if assembled.prompt_length is None:

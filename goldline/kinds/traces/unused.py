@@ -1,4 +1,4 @@
-"""Find what a record says that its trace doesn't hold: fields, columns with telling names, and keys of turns."""
+"""Report what a record has and its trace lacks: fields, columns named like chat data, and keys of turns."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ from goldline.kinds.traces.records import ParsedTrace
 from goldline.schemas.messages import find_unused_keys
 from goldline.schemas.nested import escape_surrogates
 
-_TELLING_NAME = re.compile(
+_CHAT_COLUMN_NAME = re.compile(
     r"""(\w+_)?(
         system|sys|instruction|prompt|question|query|context|document|input|history|message|conversation
         |answer|response|reply|output|completion|solution|explanation|rationale|reasoning|thinking|thought|cot
@@ -26,21 +26,21 @@ _TELLING_NAME = re.compile(
 """Matches the names of columns that are likely to be a part of the conversation, or to say how to train on it."""
 _EMPTY_CELLS = ("", "[]", "{}")
 _MAX_KEY_CHARACTERS = 60
-_SILENCE = "or list it in `traces.ignore`"
+_OR_IGNORE = "or list it in `traces.ignore`"
 
 
 def mark_unused(rows: pa.Table, parsed: Sequence[ParsedTrace], ignored: Collection[str]) -> Checked:
     """Note each kept row that has something unused, and count the rows for a warning about each such thing."""
-    telling = [name for name in rows.column_names if _is_telling(name, ignored)]
+    chat_columns = [name for name in rows.column_names if _looks_like_chat_column(name, ignored)]
     fields = [name for name in (*FORM_FIELDS, "tools") if rows[name].null_count < len(rows)]
-    records = rows.select([*telling, *fields, "reason"]).to_pylist()
+    records = rows.select([*chat_columns, *fields, "reason"]).to_pylist()
     warnings = Counter[str]()
     details: list[str | None] = []
     for row, record in zip(parsed, records, strict=True):
         if record["reason"] or row.trace is None:
             details.append(None)
             continue
-        columns = sorted(_find_unused_columns(row, record, telling))
+        columns = sorted(_find_unused_columns(row, record, chat_columns))
         messages = [*row.assembled.messages, *(row.assembled.rejected or ())]
         all_keys = {key for message in messages for key in find_unused_keys(message)}
         keys = sorted(key[:_MAX_KEY_CHARACTERS] for key in all_keys if normalize_name(key) not in ignored)
@@ -51,19 +51,21 @@ def mark_unused(rows: pa.Table, parsed: Sequence[ParsedTrace], ignored: Collecti
     return Checked(marks.note(rows, "filter", "unused", strings(details)), warnings=warnings)
 
 
-def _is_telling(column: str, ignored: Collection[str]) -> bool:
+def _looks_like_chat_column(column: str, ignored: Collection[str]) -> bool:
     name = normalize_name(column.removeprefix(user_columns.PREFIX))
     is_own_column = column.startswith(user_columns.PREFIX) and name not in ignored
-    return is_own_column and bool(_TELLING_NAME.fullmatch(re.sub(r"[ -]", "_", name)))
+    return is_own_column and bool(_CHAT_COLUMN_NAME.fullmatch(re.sub(r"[ -]", "_", name)))
 
 
-def _find_unused_columns(row: ParsedTrace, record: Mapping[str, str | None], telling: Sequence[str]) -> Iterator[str]:
-    """Yield the telling columns that were not read as a field, and whose text is not in the conversation anyway."""
-    if not telling or row.trace is None:
+def _find_unused_columns(
+    row: ParsedTrace, record: Mapping[str, str | None], chat_columns: Sequence[str]
+) -> Iterator[str]:
+    """Yield the `chat_columns` that were not read as a field, and whose text is not in the conversation anyway."""
+    if not chat_columns or row.trace is None:
         return
     used = {record.get(name) for name in (*FORM_FIELDS, "tools") if name not in row.assembled.unused_fields}
     turns = (*row.trace.turns, *row.trace.rejected)
-    for column in telling:
+    for column in chat_columns:
         value = record[column]
         if value is None or value in used or (text := value.strip()) in _EMPTY_CELLS:
             continue
@@ -83,9 +85,10 @@ def _explain_column(name: str) -> str:
         case "system":
             return f'the column "{name}" is not used where the conversation has its own system turn. Remove one.'
         case field if field in FORM_FIELDS:
-            return f'the column "{name}" is not used, since other columns make the conversation. Remove it, {_SILENCE}.'
-    return f'the column "{name}" is not used. Name it as a field in the source\'s `columns`, {_SILENCE}.'
+            advice = f"Remove it, {_OR_IGNORE}."
+            return f'the column "{name}" is not used, since other columns make the conversation. {advice}'
+    return f'the column "{name}" is not used. Name it as a field in the source\'s `columns`, {_OR_IGNORE}.'
 
 
 def _explain_key(key: str) -> str:
-    return escape_surrogates(f'"{key}" in a turn is not used. Change it to a key that is read, {_SILENCE}.') or ""
+    return escape_surrogates(f'"{key}" in a turn is not used. Change it to a key that is read, {_OR_IGNORE}.') or ""

@@ -3,7 +3,7 @@
 import pytest
 
 from goldline.gold.engines.database import Database
-from goldline.gold.engines.postgres.guard import Guard
+from goldline.gold.engines.postgres.guard import SideEffectGuard
 from goldline.gold.sandbox import QueryError
 
 STATE = """
@@ -67,7 +67,7 @@ def test_a_query_with_a_side_effect_is_refused_and_changes_nothing(postgres, war
 
 @pytest.mark.parametrize("sql", ["SELECT wipe()", "SELECT nextval('customers_id_seq')"])
 def test_the_transaction_stops_a_write_without_the_guard(superuser, monkeypatch, sql):
-    monkeypatch.setattr(Guard, "check", lambda *_: None)
+    monkeypatch.setattr(SideEffectGuard, "check", lambda *_: None)
     with pytest.raises(QueryError, match="read-only transaction"):
         superuser.run(sql)
 

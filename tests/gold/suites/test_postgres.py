@@ -12,7 +12,7 @@ from goldline.gold.engines.database import Database
 from goldline.gold.engines.postgres import connection
 from goldline.gold.suites.checking import Rejection, SuiteChecker
 from goldline.gold.suites.generation import SuiteGenerator
-from goldline.gold.suites.postgres import workbench
+from goldline.gold.suites.postgres import executor
 from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.suite import Suite
 from goldline.scoring.judging import Gold, Judge
@@ -220,7 +220,7 @@ def test_a_lost_connection_changes_no_suite(shop, postgres, monkeypatch):
             postgres.execute(shop.address, f"SELECT pg_terminate_backend({connection.info.backend_pid}, 5000)")
         return send(connection, *arguments)
 
-    monkeypatch.setattr(workbench, "send", send_after_a_cut)
+    monkeypatch.setattr(executor, "send", send_after_a_cut)
     assert SuiteGenerator(shop.sandbox).generate(OVER_30).to_json() == expected.to_json()
     assert len(set(calls)) == 2
 
@@ -233,7 +233,7 @@ def test_a_stall_of_the_server_changes_no_suite(shop, monkeypatch):
             return [stalls.pop()] * len(commands)
         return send(connection, commands, *arguments)
 
-    monkeypatch.setattr(workbench, "send", send_with_a_stall)
+    monkeypatch.setattr(executor, "send", send_with_a_stall)
     assert (SuiteGenerator(shop.sandbox).generate(OVER_30).to_json(), stalls) == (expected.to_json(), [])
 
 

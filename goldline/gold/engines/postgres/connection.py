@@ -54,8 +54,8 @@ class Connection:
     def __init__(self, address: ServerAddress) -> None:
         self.address = address
         try:
-            given = psycopg.conninfo.conninfo_to_dict(address.uri)
-            defaults: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in given}
+            options = psycopg.conninfo.conninfo_to_dict(address.uri)
+            defaults: dict[str, Any] = {name: value for name, value in _DEFAULTS.items() if name not in options}
             self.raw = psycopg.connect(
                 address.uri,
                 autocommit=True,
@@ -107,7 +107,7 @@ class Connection:
             raise
 
     def fetch(self, sql: str, *parameters: object) -> list[Any]:
-        """Return the rows of the last of Goldline's own statements. No failure of theirs is a query's fault."""
+        """Run Goldline's own SQL, and return the rows of its last statement. Any failure is raised as an `OSError`."""
         try:
             cursor = self.execute(sql, *parameters)
         except psycopg.Error as error:

@@ -25,8 +25,8 @@ _HARMFUL = "^(pg_current_xact_id|txid_current|(table|schema|database)_to_xml.*|c
 """These functions are marked STABLE, though they use up a transaction id, or run SQL that the guard can't see."""
 
 # 16384 is `_FIRST_USER_OID`. No query can call a function on `internal`.
-_SUSPECTS = """
-    SELECT kind, name, n.nspname, is_visible, suspect.oid, language, is_volatile, takes_one_argument
+_RISKY_OBJECTS = """
+    SELECT kind, name, n.nspname, is_visible, risky.oid, language, is_volatile, takes_one_argument
     FROM (
         SELECT 'function', p.proname, p.pronamespace, pg_function_is_visible(p.oid), p.oid, l.lanname,
             p.provolatile = 'v' OR p.proname ~ $2, p.pronargs - p.pronargdefaults <= 1 AND p.pronargs > 0
@@ -47,9 +47,9 @@ _SUSPECTS = """
         SELECT 'operator', o.oprname, o.oprnamespace, pg_operator_is_visible(o.oid), o.oid, '', false, false
         FROM pg_operator o JOIN pg_proc p ON p.oid = o.oprcode JOIN pg_language l ON l.oid = p.prolang
         WHERE o.oid >= 16384 AND (p.provolatile = 'v' OR l.lanname NOT IN ('c', 'internal'))
-    ) AS suspect(kind, name, namespace, is_visible, oid, language, is_volatile, takes_one_argument)
+    ) AS risky(kind, name, namespace, is_visible, oid, language, is_volatile, takes_one_argument)
     JOIN pg_namespace n ON n.oid = namespace
-    ORDER BY suspect.oid
+    ORDER BY risky.oid
 """
 _DEFINITIONS = {
     "function": """
@@ -67,7 +67,7 @@ _DEFINITIONS = {
 }
 
 
-class _Suspect(NamedTuple):
+class _RiskyObject(NamedTuple):
     """An object of the database that has side effects, or whose definition may call something that has."""
 
     kind: str
@@ -81,62 +81,62 @@ class _Suspect(NamedTuple):
     takes_one_argument: bool
 
 
-class Guard:
+class SideEffectGuard:
     """Checks queries against one database's catalog. A definition is read when a query first names its object."""
 
     def __init__(self, fetch: Fetch, column_names: Collection[str]) -> None:
         self._column_names = column_names
-        self._suspects: dict[str, list[_Suspect]] = defaultdict(list)
-        for suspect in map(_Suspect._make, fetch(_SUSPECTS, list(_HARMLESS), _HARMFUL)):
-            self._suspects[suspect.name].append(suspect)
-        self._definitions: dict[_Suspect, list[str]] = {}
+        self._risky_objects: dict[str, list[_RiskyObject]] = defaultdict(list)
+        for risky in map(_RiskyObject._make, fetch(_RISKY_OBJECTS, list(_HARMLESS), _HARMFUL)):
+            self._risky_objects[risky.name].append(risky)
+        self._definitions: dict[_RiskyObject, list[str]] = {}
 
     def check(self, tokens: Sequence[Token], fetch: Fetch) -> None:
         """Raise `QueryError` unless the query only reads."""
         _check_syntax(tokens)
-        pending = [(suspect, suspect) for suspect in self._find_suspects(tokens)]
+        pending = [(risky, risky) for risky in self._find_risky_objects(tokens)]
         seen = set()
         while pending:
-            suspect, origin = pending.pop()
-            if suspect in seen:
+            risky, origin = pending.pop()
+            if risky in seen:
                 continue
-            seen.add(suspect)
-            if suspect not in self._definitions:
-                rows = fetch(_DEFINITIONS[suspect.kind], suspect.oid)
-                self._definitions[suspect] = [text or "" for row in rows for text in row]
-            definitions = [tokenize_sql(text, "postgres") for text in self._definitions[suspect]]
-            if suspect.kind == "function" and (problem := _find_problem(suspect, definitions[0])):
-                path = "" if origin == suspect else f", through the {origin.kind} {origin.name}"
-                raise QueryError("not-read-only", f"The query calls {suspect.name}(){path}. {problem}")
+            seen.add(risky)
+            if risky not in self._definitions:
+                rows = fetch(_DEFINITIONS[risky.kind], risky.oid)
+                self._definitions[risky] = [text or "" for row in rows for text in row]
+            definitions = [tokenize_sql(text, "postgres") for text in self._definitions[risky]]
+            if risky.kind == "function" and (problem := _find_problem(risky, definitions[0])):
+                path = "" if origin == risky else f", through the {origin.kind} {origin.name}"
+                raise QueryError("not-read-only", f"The query calls {risky.name}(){path}. {problem}")
             for definition in definitions:
                 # A function can have a search path of its own.
-                others = self._find_suspects(definition, in_any_schema=suspect.kind == "function")
+                others = self._find_risky_objects(definition, in_any_schema=risky.kind == "function")
                 pending += [(other, origin) for other in others]
 
-    def _find_suspects(self, tokens: Sequence[Token], in_any_schema: bool = False) -> Iterator[_Suspect]:
-        """Yield every suspect that the tokens may name, with any arguments."""
+    def _find_risky_objects(self, tokens: Sequence[Token], in_any_schema: bool = False) -> Iterator[_RiskyObject]:
+        """Yield every risky object that the tokens may name, with any arguments."""
         for index, token in enumerate(tokens):
             name = _read_name(token)
-            if name not in self._suspects or token.kind == "string":
+            if name not in self._risky_objects or token.kind == "string":
                 continue
             is_call = index + 1 < len(tokens) and tokens[index + 1].text == "("
             # PostgreSQL reads `x.f` as `f(x)` if x has no column f.
             is_field = index > 1 and tokens[index - 1].text == "."
             may_be_call = is_field and (tokens[index - 2].kind == "symbol" or name not in self._column_names)
-            for suspect in self._suspects[name]:
-                is_qualified = is_field and _read_name(tokens[index - 2]) == suspect.schema
-                if not (suspect.is_visible or is_qualified or in_any_schema):
+            for risky in self._risky_objects[name]:
+                is_qualified = is_field and _read_name(tokens[index - 2]) == risky.schema
+                if not (risky.is_visible or is_qualified or in_any_schema):
                     continue
-                is_function = suspect.kind in ("function", "aggregate")
-                if not is_function or is_call or (may_be_call and suspect.takes_one_argument):
-                    yield suspect
+                is_function = risky.kind in ("function", "aggregate")
+                if not is_function or is_call or (may_be_call and risky.takes_one_argument):
+                    yield risky
 
 
 def _read_name(token: Token) -> str:
     return token.name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
 
 
-def _find_problem(function: _Suspect, body: Sequence[Token]) -> str | None:
+def _find_problem(function: _RiskyObject, body: Sequence[Token]) -> str | None:
     """Say why a function is refused, or return None if that depends only on what its body calls."""
     words = [token.lower for token in body]
     # VOLATILE is the default, so many users' functions have it though they are a plain SELECT.

@@ -8,16 +8,16 @@ from goldline.gold.clock import freeze_clock
 from goldline.gold.engines.postgres.address import ServerAddress
 from goldline.gold.engines.postgres.catalog import read_catalog
 from goldline.gold.engines.postgres.connection import Connection
-from goldline.gold.engines.postgres.guard import Guard
+from goldline.gold.engines.postgres.guard import SideEffectGuard
 from goldline.gold.engines.postgres.references import find_references
 from goldline.gold.engines.postgres.session import Session
 from goldline.gold.engines.postgres.values import Converters
 from goldline.gold.sql_text import to_one_line, tokenize_sql
 
-_MAX_SHARED = 32
+_MAX_CACHED_DATABASES = 32
 _IS_SUPERUSER = "SELECT bool_or(rolsuper) FROM pg_catalog.pg_roles WHERE rolname IN (session_user, current_user)"
 # A table's rows are in the table itself, or in its partitions.
-_PARTS = """
+_PARTITIONS = """
     SELECT root_schema.nspname, root.relname, format('%I.%I', n.nspname, c.relname)
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -37,7 +37,7 @@ _VIEWS_WITH_OWN_RIGHTS = """
         AND (source.relrowsecurity OR NOT has_table_privilege(source.oid, 'SELECT'))
 """
 
-_shared: dict[tuple[ServerAddress, str | None], "DatabaseObjects"] = {}
+_cache: dict[tuple[ServerAddress, str | None], "DatabaseObjects"] = {}
 
 
 class DatabaseObjects:
@@ -50,7 +50,7 @@ class DatabaseObjects:
         self.views = {name: to_one_line(sql, "postgres") for name, sql in server_catalog.views.items()}
         self.converters = Converters(server_catalog.element_types, connection.info.timezone)
         columns = [column for table in catalog.tables for column in table.columns]
-        self.guard = Guard(connection.fetch, {column.name for column in columns})
+        self.guard = SideEffectGuard(connection.fetch, {column.name for column in columns})
         self.time_columns = {column.name for column in columns if column.category == "D"}
         self.is_superuser: bool = connection.fetch(_IS_SUPERUSER)[0][0]
 
@@ -71,10 +71,10 @@ class DatabaseObjects:
             name for name, sql in self.views.items() if freeze_clock(sql, dialect="postgres") != sql
         }
 
-        self._parts: dict[str, list[str]] = defaultdict(list)
-        for schema, name, part in connection.fetch(_PARTS):
+        self._partitions: dict[str, list[str]] = defaultdict(list)
+        for schema, name, partition in connection.fetch(_PARTITIONS):
             if table := catalog.find_table(name, schema):
-                self._parts[table.name].append(part)
+                self._partitions[table.name].append(partition)
 
     def add_view_sources(self, names: Iterable[str]) -> frozenset[str]:
         """Return these tables and views, with all that the views read."""
@@ -83,14 +83,14 @@ class DatabaseObjects:
             found |= sources
         return frozenset(found)
 
-    def list_parts(self, names: Iterable[str]) -> list[str]:
+    def list_partitions(self, names: Iterable[str]) -> list[str]:
         """Return the SQL name of each table or partition that holds these tables' rows."""
-        return [part for name in sorted(names) for part in self._parts.get(name, ())]
+        return [partition for name in sorted(names) for partition in self._partitions.get(name, ())]
 
 
-def write_replacement_check(parts: Sequence[str]) -> str:
-    """Write a query for those of the tables that are no longer in the file which the snapshot's `pg_class` names."""
-    names = ", ".join(map(to_literal, parts))
+def write_replacement_check(partitions: Sequence[str]) -> str:
+    """Write a query that lists the tables which were truncated or replaced after the snapshot was taken."""
+    names = ", ".join(map(to_literal, partitions))
     return f"""
         SELECT name FROM unnest(ARRAY[{names}]::text[]) AS name
         WHERE (SELECT relfilenode = pg_relation_filenode(oid) FROM pg_class WHERE oid = to_regclass(name)) IS NOT TRUE
@@ -100,8 +100,8 @@ def write_replacement_check(parts: Sequence[str]) -> str:
 def get_objects(session: Session, address: ServerAddress) -> DatabaseObjects:
     """Return the objects that the session's transaction sees. A process reads them once for each snapshot."""
     key = (address, session.data_version)
-    objects = _shared.get(key) or DatabaseObjects(session.connection)
-    if len(_shared) >= _MAX_SHARED:
-        _shared.clear()
-    _shared[key] = objects
+    objects = _cache.get(key) or DatabaseObjects(session.connection)
+    if len(_cache) >= _MAX_CACHED_DATABASES:
+        _cache.clear()
+    _cache[key] = objects
     return objects

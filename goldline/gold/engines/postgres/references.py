@@ -18,7 +18,7 @@ _FOLLOWS_TABLE = _ENDS_FROM_CLAUSE | {
 
 
 @dataclass(frozen=True)
-class Reference:
+class TableReference:
     """A name in a FROM clause that is neither a function nor a common table expression (CTE)."""
 
     start: int
@@ -29,7 +29,7 @@ class Reference:
     """Whether it has no alias, and stands where one is allowed."""
 
 
-def find_references(tokens: Sequence[Token], catalog: Catalog) -> Iterator[Reference]:
+def find_references(tokens: Sequence[Token], catalog: Catalog) -> Iterator[TableReference]:
     """Yield each table or view that the query names, in order."""
     ctes = list(_find_ctes(tokens))
     has_select: dict[int, bool] = {}
@@ -60,7 +60,7 @@ def find_references(tokens: Sequence[Token], catalog: Catalog) -> Iterator[Refer
                 table = catalog.find_table(tokens[last].name, tokens[last - 2].name if last > index else None)
                 is_whole_query = (tokens[index - 2].lower if previous == "only" else previous) == "table"
                 has_alias = following is not None and _is_alias(following)
-                yield Reference(token.start, tokens[last].stop, table, not has_alias and not is_whole_query)
+                yield TableReference(token.start, tokens[last].stop, table, not has_alias and not is_whole_query)
 
 
 def _is_alias(token: Token) -> bool:
@@ -134,7 +134,7 @@ def _choose_free_name(name: str, taken: Collection[str]) -> str:
     return next(text for text in candidates if text not in taken and len(text.encode()) <= MAX_NAME_BYTES)
 
 
-def _needs_other_alias(table: Table, references: Sequence[Reference], tokens: Sequence[Token]) -> bool:
+def _needs_other_alias(table: Table, references: Sequence[TableReference], tokens: Sequence[Token]) -> bool:
     """Return whether a table shares its name with one in another schema. In one FROM, only real tables may do that."""
     others = (reference.table for reference in references if reference.table and reference.table is not table)
     if not table.is_qualified or all(other.bare_name != table.bare_name for other in others):

@@ -256,7 +256,7 @@ class PostgresSandbox(Sandbox):
 
         TRUNCATE, and a new table under the old name, make a table look empty to older snapshots.
         """
-        if replaced := self._session.undo(write_replacement_check(self._objects.list_parts(tables))):
+        if replaced := self._session.undo(write_replacement_check(self._objects.list_partitions(tables))):
             problem = f"{self._database.address.describe()}: {replaced[0][0]} was truncated or replaced."
             if self._database.fingerprint:
                 raise OSError(f"{problem}\nWait until it has been loaded, and run again.")

@@ -57,7 +57,7 @@ class Session:
 
     @contextmanager
     def use(self) -> Iterator[None]:
-        """Have a connection during the block. It is closed after a failure that leaves its state unknown."""
+        """Keep a connection open during the block. It is closed after a failure that leaves its state unknown."""
         with self._in_use:
             if self._connection is None:
                 self._close_idle_sessions()

@@ -130,8 +130,8 @@ def _receive(pgconn: PGconn, count: int) -> list[PGresult]:
     return results
 
 
-def _read_failure(connection: Connection, result: PGresult, is_late: bool) -> Failure:
-    """Return a statement's own error, or raise that of the server. `is_late` says whether its time limit has passed."""
+def _read_failure(connection: Connection, result: PGresult, timed_out: bool) -> Failure:
+    """Return a statement's own error, or raise that of the server. `timed_out` says whether its time is up."""
     try:
         with connection.raising_failures():
             raise psycopg.errors.error_from_result(result)
@@ -139,6 +139,6 @@ def _read_failure(connection: Connection, result: PGresult, is_late: bool) -> Fa
         failure = Failure(
             error.sqlstate or "", error.diag.message_primary or "", int(error.diag.statement_position or 0) - 1
         )
-    if failure.is_timeout and not is_late:  # Someone cancelled it.
+    if failure.is_timeout and not timed_out:  # Someone cancelled it.
         raise TransientError(f"{connection.address.describe()}: {failure.message}")
     return failure

@@ -48,7 +48,7 @@ class ShadowSandbox(SuiteSandbox):
         tables = {name: rows[::-1] for name, rows in self._tables.items()} if reverse_scans else self._tables
         return self._real.run(query.bind(tables), max_steps=max_steps, max_rows=max_rows)
 
-    def find_obstacle(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
+    def explain_unchecked(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
         query, failure = self._compile(sql)
         if failure:
             # A query that is invalid on the real tables too has only itself to blame.

@@ -172,7 +172,7 @@ class PostgresSchema(Schema):
         for shadow in self.tables.values():
             runs_users_code = shadow.checks or any(column.formula or column.base_type for column in shadow.columns)
             try:
-                # The workbench will run these expressions without the sandbox's guard against side effects.
+                # The executor will run these expressions without the sandbox's guard against side effects.
                 if runs_users_code:
                     sandbox.run(shadow.write_validation(shadow.write_no_rows()))
             except QueryError:

@@ -48,7 +48,7 @@ class MemorySandbox(SqliteSandbox, SuiteSandbox):
             self._connection.execute("PRAGMA query_only = ON")
             self._trusted = False
 
-    def find_obstacle(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
+    def explain_unchecked(self, sql: str, gold_sql: str, error: QueryError | None) -> str | None:
         if error is None:
             return None
         missing = error.detail.lower().removeprefix("no such table: ").removeprefix("main.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from goldline.errors import InputError
 from goldline.gold.engines.database import Database, list_available_names, locate_databases, parse_places
 from goldline.kinds.guessing import Suggestion
-from goldline.kinds.sql.describing.finding import (
+from goldline.kinds.sql.describing.files import (
     BIRD_FOLDER,
     NESTED_SUFFIXES,
     DescriptionFile,
@@ -56,7 +56,7 @@ def suggest_descriptions(near: Sequence[Path], setting: object, names: Collectio
 
 
 def _list_candidates(root: Path, names: Collection[str]) -> Iterator[Path]:
-    """Yield the files whose names suggest descriptions. For those named after one of several databases, the folder."""
+    """Yield the files whose names suggest descriptions, or their folder if each database has a file of its own."""
     for folder, subfolders, file_names in islice(os.walk(root), _MAX_SEARCH_FOLDERS):
         is_deepest = len(Path(folder).relative_to(root).parts) >= _MAX_SEARCH_DEPTH
         subfolders[:] = sorted(name for name in subfolders if not (is_deepest or name[0] == "." or name == BIRD_FOLDER))
@@ -69,7 +69,7 @@ def _list_candidates(root: Path, names: Collection[str]) -> Iterator[Path]:
 
 
 def _list_useful_files(path: Path, names: Collection[str], databases: Mapping[str, Database]) -> list[DescriptionFile]:
-    """Return the files at a path if they describe the databases. If no database was found, their form must do."""
+    """Return the files at a path if they describe the databases. Without databases, their form alone decides."""
     with suppress(InputError, OSError):
         files = list_description_files(path, databases or names)
         if databases:

@@ -9,7 +9,7 @@ from goldline.gold.engines.database import Database
 from goldline.gold.prompting.comments import read_comments
 from goldline.gold.prompting.descriptions import DESCRIPTIONS_ROLE, Descriptions
 from goldline.kinds.protocol import AttachedFiles, Attachment
-from goldline.kinds.sql.describing.finding import (
+from goldline.kinds.sql.describing.files import (
     BIRD_FOLDER,
     DescriptionFile,
     list_description_files,

@@ -7,7 +7,7 @@ from pathlib import Path
 from goldline.errors import InputError, format_count
 from goldline.gold.catalog import Catalog, Table
 from goldline.gold.prompting.descriptions import TABLE_ITSELF, Descriptions
-from goldline.kinds.sql.describing.finding import DescriptionFile
+from goldline.kinds.sql.describing.files import DescriptionFile
 from goldline.kinds.sql.describing.reading import DESCRIPTION_KEYS, GLOSSARY_KEY, Entry, read_entries
 from goldline.sources.readers.options import Warn
 

@@ -12,7 +12,7 @@ import yaml
 
 from goldline.errors import InputError
 from goldline.kinds.fields import Field, read_fields
-from goldline.kinds.sql.describing.finding import NESTED_SUFFIXES, DescriptionFile
+from goldline.kinds.sql.describing.files import NESTED_SUFFIXES, DescriptionFile
 from goldline.sources.readers.options import DEFAULT_OPTIONS, Warn
 
 MAX_BYTES = 32 << 20
@@ -72,13 +72,13 @@ def _read_bird_file(path: Path, table: str, warn: Warn) -> Iterator[Entry]:
     for row in rows:
         record = {name: cell.strip() for name, cell in zip(header, row, strict=False)}
         name = record.get(_BIRD_NAME, "")
-        parts = {_squeeze(name): "", "": ""}
+        parts = {_normalize_text(name): "", "": ""}
         for key in ("column_name", "column_description", "value_description"):
-            parts.setdefault(_squeeze(record.get(key, "")), record.get(key, ""))
+            parts.setdefault(_normalize_text(record.get(key, "")), record.get(key, ""))
         yield Entry((table, name), "; ".join(filter(None, parts.values())))
 
 
-def _squeeze(text: str) -> str:
+def _normalize_text(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 

@@ -10,7 +10,7 @@ from goldline.gold.answers import Cell, Row
 from goldline.gold.engines.postgres.connection import Connection
 from goldline.gold.engines.postgres.sandbox import PostgresSandbox
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Schema, Workbench
+from goldline.gold.suites.interface import MAX_ANSWER_ROWS, CandidateExecutor, Schema
 from goldline.gold.suites.postgres.pipeline import Execute, Failure, Prepare, send
 from goldline.gold.suites.postgres.schema import PostgresSchema
 from goldline.gold.suites.postgres.shadowing import (
@@ -37,7 +37,7 @@ class _Run(NamedTuple):
     parameters: tuple[bytes, ...]
 
 
-class PostgresWorkbench(Workbench):
+class PostgresExecutor(CandidateExecutor):
     """Runs queries that derive from a gold which has passed the sandbox. They read no real rows."""
 
     batch_size = 6
@@ -57,9 +57,9 @@ class PostgresWorkbench(Workbench):
         """The loaded tables, as parameters."""
         self._answers: dict[_Run, list[Row] | None] = {}
         self._checked_cells: dict[tuple[str, Row], bool] = {}
-        self._late: set[str] = set()
+        self._timed_out_once: set[str] = set()
         """The queries that have timed out. Each gets a second try, because the server may have stalled."""
-        self._endless: set[str] = set()
+        self._timed_out_twice: set[str] = set()
 
     def close(self) -> None:
         # A lost connection has no statements left, and the failure that lost it is already on its way to the caller.
@@ -68,8 +68,8 @@ class PostgresWorkbench(Workbench):
                 self._connection.fetch("DEALLOCATE ALL")
 
     @property
-    def is_spent(self) -> bool:
-        return len(self._answers) > _MAX_RUNS or len(self._endless) > _MAX_TIMEOUTS
+    def is_over_budget(self) -> bool:
+        return len(self._answers) > _MAX_RUNS or len(self._timed_out_twice) > _MAX_TIMEOUTS
 
     def select_valid(self, queries: Sequence[str]) -> set[str]:
         new = {sql: shadow(sql, self._schema) for sql in queries if sql not in self._queries}
@@ -110,7 +110,9 @@ class PostgresWorkbench(Workbench):
 
     def _fetch(self, runs: Sequence[_Run]) -> list[list[Row] | None]:
         """Return the answer of each run, and ask the server only for those that are not known."""
-        while pending := [r for r in dict.fromkeys(runs) if r not in self._answers and r.sql not in self._endless]:
+        while pending := [
+            r for r in dict.fromkeys(runs) if r not in self._answers and r.sql not in self._timed_out_twice
+        ]:
             self._sandbox.with_connection(partial(self._execute, pending))
         return list(map(self._answers.get, runs))
 
@@ -157,16 +159,16 @@ class PostgresWorkbench(Workbench):
         self._answers |= {run: None for run in runs if run.sql in failures}
         runs = [run for run in runs if run.sql not in failures]
         commands = [Execute(self._names[run.sql], run.parameters) for run in runs]
-        late = set()
+        timed_out = set()
         for run, outcome in zip(runs, send(connection, commands, _SECONDS_PER_QUERY), strict=True):
             if isinstance(outcome, Failure) and outcome.is_timeout:
-                late.add(run.sql)
+                timed_out.add(run.sql)
             elif isinstance(outcome, Failure) or outcome.ntuples >= MAX_ANSWER_ROWS:
                 self._answers[run] = None
             else:
                 self._answers[run] = list(self._sandbox.convert(outcome, outcome.nfields)[1])
-        self._endless |= late & self._late
-        self._late |= late
+        self._timed_out_twice |= timed_out & self._timed_out_once
+        self._timed_out_once |= timed_out
 
 
 def _encode(tables: Tables) -> dict[str, bytes]:

@@ -20,7 +20,7 @@ from goldline.gold.parsing.clauses import (
 from goldline.gold.parsing.editing import to_sql
 from goldline.gold.parsing.names import NameResolver, Value
 from goldline.gold.sandbox import Sandbox
-from goldline.gold.suites.keys import Place
+from goldline.gold.suites.keys import ColumnRef
 from goldline.gold.suites.profile import Profile
 from goldline.gold.suites.values import Format
 
@@ -41,7 +41,7 @@ _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">="}
 class Comparison(NamedTuple):
     """A test of a column, or of an expression on it, against a literal."""
 
-    place: Place
+    ref: ColumnRef
     operator: str
     literal: Cell
     is_direct: bool
@@ -53,48 +53,48 @@ class Comparison(NamedTuple):
 class RowFilter(NamedTuple):
     """A condition that can be run on one real table, to find rows that meet it."""
 
-    places: tuple[Place, ...]
+    refs: tuple[ColumnRef, ...]
     alias: str
     sql: str
 
 
-class Count(NamedTuple):
+class Grouping(NamedTuple):
     """A SELECT that counts or groups rows."""
 
     tables: tuple[str, ...]
-    group_keys: tuple[Place, ...]
+    group_keys: tuple[ColumnRef, ...]
     has_aggregates: bool
 
 
 @dataclass
-class Demands:
+class Requirements:
     """What a gold query asks of the data. Every list is in the query's order, so that generation is repeatable."""
 
-    used: list[Place] = field(default_factory=list)
+    used: list[ColumnRef] = field(default_factory=list)
     """Every column that the query names."""
     comparisons: list[Comparison] = field(default_factory=list)
-    alternatives: list[Place] = field(default_factory=list)
+    alternatives: list[ColumnRef] = field(default_factory=list)
     """The columns that the query tests in an OR, or against a list of values."""
     filters: list[RowFilter] = field(default_factory=list)
-    joins: list[tuple[Place, Place]] = field(default_factory=list)
+    joins: list[tuple[ColumnRef, ColumnRef]] = field(default_factory=list)
     """The pairs of columns whose values the query matches, by a join, an IN or a set operation."""
-    inequalities: list[tuple[Place, Place]] = field(default_factory=list)
+    inequalities: list[tuple[ColumnRef, ColumnRef]] = field(default_factory=list)
     """The pairs of columns of which the query asks which is greater, or whether their dates are close."""
-    null_tested: list[Place] = field(default_factory=list)
+    null_tested: list[ColumnRef] = field(default_factory=list)
     """The columns that the query tests for NULL. `count(column)` is too often a mere habit to be such a test."""
-    repeating: list[Place] = field(default_factory=list)
+    repeating: list[ColumnRef] = field(default_factory=list)
     """The columns for which the query would be pointless if their values never repeated."""
-    grouped: list[Place] = field(default_factory=list)
-    averaged: list[Place] = field(default_factory=list)
+    grouped: list[ColumnRef] = field(default_factory=list)
+    averaged: list[ColumnRef] = field(default_factory=list)
     """The columns whose average the query compares with something."""
-    tested_together: list[tuple[Place, ...]] = field(default_factory=list)
+    tested_together: list[tuple[ColumnRef, ...]] = field(default_factory=list)
     """Sets of one table's columns that a SELECT requires to equal literals."""
-    shown_together: list[tuple[Place, ...]] = field(default_factory=list)
+    shown_together: list[tuple[ColumnRef, ...]] = field(default_factory=list)
     """Sets of one table's columns that a SELECT without DISTINCT returns."""
-    counts: list[Count] = field(default_factory=list)
-    implied_groups: list[Count] = field(default_factory=list)
+    groupings: list[Grouping] = field(default_factory=list)
+    implied_groups: list[Grouping] = field(default_factory=list)
     """The joins that expect several related rows without a GROUP BY: in an INTERSECT, or counted for one entity."""
-    intersected: list[Place] = field(default_factory=list)
+    intersected: list[ColumnRef] = field(default_factory=list)
     """The columns that a side of an INTERSECT requires to equal literals."""
     thresholds: list[int] = field(default_factory=list)
     """The numbers with which the query compares a count."""
@@ -104,23 +104,23 @@ class Demands:
     """Whether the query looks for rows that have no related rows, by NOT IN, EXCEPT, EXISTS or an outer join."""
 
 
-def read_demands(tree: exp.Expr, resolver: NameResolver, profile: Profile, sandbox: Sandbox) -> Demands:
+def read_requirements(tree: exp.Expr, resolver: NameResolver, profile: Profile, sandbox: Sandbox) -> Requirements:
     """Return what a parsed gold query asks of the data. The sandbox evaluates its constant expressions."""
-    return _DemandReader(resolver, profile, sandbox).read(tree)
+    return _RequirementReader(resolver, profile, sandbox).read(tree)
 
 
-class _DemandReader:
+class _RequirementReader:
     def __init__(self, resolver: NameResolver, profile: Profile, sandbox: Sandbox) -> None:
         self._sandbox = sandbox
         self._resolver = resolver
         self._profile = profile
-        self._demands = Demands()
+        self._requirements = Requirements()
 
-    def read(self, tree: exp.Expr) -> Demands:
-        demands = self._demands
+    def read(self, tree: exp.Expr) -> Requirements:
+        requirements = self._requirements
         for node in tree.dfs():
             if isinstance(node, exp.Column):
-                demands.used += self._locate_all([node])
+                requirements.used += self._locate_all([node])
             elif isinstance(node, exp.Select):
                 self._read_select(node)
             elif isinstance(node, exp.SetOperation):
@@ -129,29 +129,29 @@ class _DemandReader:
                     self._add_join(*pair)
             elif isinstance(node, exp.Limit | exp.Offset | exp.Fetch):
                 count = node.args.get("count") or node.expression
-                demands.limit += max(int(count.to_py()), 0) if count and count.is_int else 0
+                requirements.limit += max(int(count.to_py()), 0) if count and count.is_int else 0
             elif isinstance(node, exp.Is | exp.Coalesce):
-                demands.null_tested += self._locate_all([node.this] if node.this else [])
+                requirements.null_tested += self._locate_all([node.this] if node.this else [])
             elif isinstance(node, exp.Predicate):
                 self._read_predicate(node)
             is_outer_join = isinstance(node, exp.Join) and bool(node.side)
             is_in_subquery = isinstance(node, exp.In) and bool(node.args.get("query"))
-            demands.seeks_unmatched |= is_outer_join or is_in_subquery or isinstance(node, exp.Except | exp.Exists)
-        return demands
+            requirements.seeks_unmatched |= is_outer_join or is_in_subquery or isinstance(node, exp.Except | exp.Exists)
+        return requirements
 
-    def _locate(self, value: Value) -> Place | None:
+    def _locate(self, value: Value) -> ColumnRef | None:
         stored = self._resolver.trace_to_table(value)
         table = self._profile.tables.get(stored.table.name) if stored else None
         position = table.find_position(stored.column.name) if stored and table else None
-        return Place(table.name, position) if table and position is not None else None
+        return ColumnRef(table.name, position) if table and position is not None else None
 
-    def _locate_all(self, values: Iterable[Value]) -> list[Place]:
-        return list(dict.fromkeys(place for place in map(self._locate, values) if place))
+    def _locate_all(self, values: Iterable[Value]) -> list[ColumnRef]:
+        return list(dict.fromkeys(ref for ref in map(self._locate, values) if ref))
 
     def _add_join(self, left: Value, right: Value) -> None:
         first, second = self._locate(left), self._locate(right)
         if first and second and first != second:
-            self._demands.joins.append((first, second))
+            self._requirements.joins.append((first, second))
 
     def _read_literal(self, node: exp.Expr) -> Cell:
         """Return a literal's value, or None for anything else. SQLite reads "x" as text if there is no such column."""
@@ -199,20 +199,20 @@ class _DemandReader:
                 value = self._resolver.resolve_alias(select, subject) if select and not subject.is_int else subject
                 self._add_comparison(value, operator, constant, is_computed=literal is None)
                 if isinstance(node, exp.In) or isinstance(node.parent, exp.Or):
-                    self._demands.alternatives += self._locate_all([value])
+                    self._requirements.alternatives += self._locate_all([value])
             elif dates := self._locate_compared_dates(subject, operand):
-                self._demands.inequalities.append(dates)
+                self._requirements.inequalities.append(dates)
             elif operator == "=":
                 outputs = self._resolver.get_output_values(operand) if isinstance(operand, exp.Subquery) else [operand]
                 for output in outputs[:1]:
                     self._add_join(subject, output)
             elif (left := self._locate(subject)) and (right := self._locate(operand)):
-                self._demands.inequalities.append((left, right))
+                self._requirements.inequalities.append((left, right))
             is_direct &= "like" not in operator and literal is not None and self._locate(subject) is not None
         if not is_direct:
             self._add_filter(node)
 
-    def _locate_compared_dates(self, left: exp.Expr, right: exp.Expr) -> tuple[Place, Place] | None:
+    def _locate_compared_dates(self, left: exp.Expr, right: exp.Expr) -> tuple[ColumnRef, ColumnRef] | None:
         """Return the two date columns of a test such as `date_trunc('month', a) = date_trunc('month', b)`."""
         sides = [self._locate_all(walk_outside_subqueries(side)) for side in (left, right)]
         if list(map(len, sides)) != [1, 1] or (self._locate(left) and self._locate(right)):
@@ -222,29 +222,29 @@ class _DemandReader:
         return (first, second) if formats == {Format.DATE} and first != second else None
 
     def _add_comparison(self, subject: Value, operator: str, literal: Cell, is_computed: bool) -> None:
-        places = self._locate_all([subject])
-        is_direct = bool(places)
-        if not places and isinstance(subject, exp.Expr) and not subject.find(exp.Count):
-            places = self._locate_all(walk_outside_subqueries(subject))
+        refs = self._locate_all([subject])
+        is_direct = bool(refs)
+        if not refs and isinstance(subject, exp.Expr) and not subject.find(exp.Count):
+            refs = self._locate_all(walk_outside_subqueries(subject))
             # An aggregate of a group with one row is that row's value.
             is_direct = is_aggregate(subject) and self._locate(subject.this) is not None
-        self._demands.comparisons += [Comparison(place, operator, literal, is_direct, is_computed) for place in places]
+        self._requirements.comparisons += [Comparison(ref, operator, literal, is_direct, is_computed) for ref in refs]
         if isinstance(subject, exp.Sum | exp.Avg) and is_direct and isinstance(literal, int):
             # With rows of half the value, a group's sum, average and maximum fall on different sides of it.
-            self._demands.comparisons.append(Comparison(places[0], operator, literal // 2, is_direct))
-        if not places and isinstance(literal, int) and literal >= 0:
-            self._demands.thresholds.append(literal)
+            self._requirements.comparisons.append(Comparison(refs[0], operator, literal // 2, is_direct))
+        if not refs and isinstance(literal, int) and literal >= 0:
+            self._requirements.thresholds.append(literal)
 
     def _add_filter(self, node: exp.Expr) -> None:
         if node.find(exp.Select, exp.AggFunc):
             return
         columns = [column for column in map(self._resolver.resolve_column, node.find_all(exp.Column)) if column]
         items = {column.item for column in columns}
-        if len(items) == 1 and columns[0].item.table and (places := self._locate_all(columns)):
-            self._demands.filters.append(RowFilter(tuple(places), columns[0].item.alias, to_sql(node)))
+        if len(items) == 1 and columns[0].item.table and (refs := self._locate_all(columns)):
+            self._requirements.filters.append(RowFilter(tuple(refs), columns[0].item.alias, to_sql(node)))
 
     def _read_select(self, select: exp.Select) -> None:
-        demands, resolver = self._demands, self._resolver
+        requirements, resolver = self._requirements, self._resolver
         items = resolver.get_from_items(select)
         aggregates = get_aggregates(select)
         group_keys = self._locate_all(resolver.get_group_keys(select))
@@ -255,33 +255,35 @@ class _DemandReader:
             if isinstance(node, exp.EQ) and self._read_literal(node.expression) is not None
         ]
         tested = self._locate_all(equalities)
-        demands.grouped += group_keys
-        demands.tested_together += _group_by_table(tested)
+        requirements.grouped += group_keys
+        requirements.tested_together += _group_by_table(tested)
         if select.args.get("distinct"):
-            demands.repeating += outputs
+            requirements.repeating += outputs
         else:
-            demands.shown_together += _group_by_table(outputs) if len(items) > 1 or not group_keys else []
+            requirements.shown_together += _group_by_table(outputs) if len(items) > 1 or not group_keys else []
         for aggregate in aggregates:
             if isinstance(aggregate.this, exp.Distinct):
-                demands.repeating += self._locate_all(aggregate.this.expressions)
+                requirements.repeating += self._locate_all(aggregate.this.expressions)
             elif isinstance(aggregate, exp.Avg) and aggregate.find_ancestor(exp.Predicate):
-                demands.averaged += self._locate_all([aggregate.this])
-        demands.repeating += group_keys
+                requirements.averaged += self._locate_all([aggregate.this])
+        requirements.repeating += group_keys
         # A further sort key matters only where the earlier ones tie.
-        demands.repeating += self._locate_all(resolver.get_sort_keys(select)[:-1])
+        requirements.repeating += self._locate_all(resolver.get_sort_keys(select)[:-1])
         if len(items) == 1 and (aggregates or select.args.get("order")):
-            demands.repeating += tested
+            requirements.repeating += tested
         tables = tuple(item.table.name for item in items if item.table)
         if isinstance(select.parent, exp.Intersect) and self._has_same_tables(select.parent):
             # Two different conditions can hold for one value only if several rows share it.
-            demands.repeating += outputs
-            demands.intersected += tested
-            demands.implied_groups += [Count(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
+            requirements.repeating += outputs
+            requirements.intersected += tested
+            requirements.implied_groups += (
+                [Grouping(tables, tuple(outputs), has_aggregates=True)] if len(tables) > 1 else []
+            )
         has_count = any(isinstance(aggregate, exp.Count) for aggregate in aggregates)
         if has_count and not group_keys and len(tables) > 1:
-            demands.implied_groups.append(Count(tables, tuple(tested), has_aggregates=True))
+            requirements.implied_groups.append(Grouping(tables, tuple(tested), has_aggregates=True))
         if group_keys or has_count:
-            demands.counts.append(Count(tables, tuple(group_keys), bool(aggregates)))
+            requirements.groupings.append(Grouping(tables, tuple(group_keys), bool(aggregates)))
         self._read_named_joins(select)
 
     def _has_same_tables(self, operation: exp.Expr) -> bool:
@@ -296,22 +298,22 @@ class _DemandReader:
         for index, join in enumerate(get_joins(select), start=len(items) - len(get_joins(select))):
             names = items[index].columns if join.method == "NATURAL" else [n.name for n in get_using_columns(join)]
             for name in names:
-                places = [
-                    Place(table.name, position)
+                refs = [
+                    ColumnRef(table.name, position)
                     for table in tables[: index + 1]
                     if table and (position := table.find_position(name)) is not None
                 ]
-                if len(places) > 1 and places[0] != places[-1]:
-                    self._demands.joins.append((places[0], places[-1]))
+                if len(refs) > 1 and refs[0] != refs[-1]:
+                    self._requirements.joins.append((refs[0], refs[-1]))
 
 
 def _is_constant(node: exp.Expr) -> bool:
     return not node.find(exp.Column, exp.Select, exp.AggFunc, exp.Window, exp.Star, exp.Any, exp.All, exp.Null)
 
 
-def _group_by_table(places: Iterable[Place]) -> list[tuple[Place, ...]]:
-    """Return each table's columns among `places`, for the tables that have several."""
+def _group_by_table(refs: Iterable[ColumnRef]) -> list[tuple[ColumnRef, ...]]:
+    """Return each table's columns among `refs`, for the tables that have several."""
     by_table = defaultdict(list)
-    for place in places:
-        by_table[place.table].append(place)
+    for ref in refs:
+        by_table[ref.table].append(ref)
     return [tuple(group) for group in by_table.values() if len(group) > 1]

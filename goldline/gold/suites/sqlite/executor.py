@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from goldline.gold.answers import Cell, Row
 from goldline.gold.failures import get_sqlite_code
-from goldline.gold.suites.interface import MAX_ANSWER_ROWS, Workbench
+from goldline.gold.suites.interface import MAX_ANSWER_ROWS, CandidateExecutor
 from goldline.gold.suites.sqlite.schema import SqliteSchema, connect_in_memory, replace_rows
 from goldline.gold.suites.suite import Tables
 
@@ -15,7 +15,7 @@ _MAX_STEPS = 50_000_000
 _MAX_VALUE_BYTES = 2**20
 
 
-class SqliteWorkbench(Workbench):
+class SqliteExecutor(CandidateExecutor):
     """A plain connection, because a sandbox compiles a query on every run, which would be most of the work.
 
     The gold has already passed the sandbox, and this connection holds only generated rows.
@@ -33,7 +33,7 @@ class SqliteWorkbench(Workbench):
         self._connection.close()
 
     @property
-    def is_spent(self) -> bool:
+    def is_over_budget(self) -> bool:
         return self._steps > _MAX_STEPS
 
     def load(self, tables: Tables) -> bool:
