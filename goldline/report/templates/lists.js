@@ -11,13 +11,17 @@ function createElement(tag, className, ...children) {
   return element;
 }
 
+function formatCount(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}
+
 function renderTableRow(cellTag, cells) {
   return createElement("tr", "", ...cells.map((cell) => createElement(cellTag, "", cell)));
 }
 
 // Renders the rows that one query of a proof returns. `result.total` also counts the rows that are not shown.
 function renderQueryResult(result) {
-  const total = `${result.total.toLocaleString("en")} row${result.total === 1 ? "" : "s"}`;
+  const total = formatCount(result.total, "row");
   const count = result.rows.length < result.total ? `${result.rows.length} of ${total}` : total;
   const rows = result.rows.map((row) => renderTableRow("td", row));
   const table = createElement("table", "", renderTableRow("th", result.columns), ...rows);

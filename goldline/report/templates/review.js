@@ -10,10 +10,6 @@ const ACTIONS = {
   clear: { label: "Clear", hint: "Take the decision back" },
 };
 
-function formatCount(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-}
-
 function createButton(label, onClick) {
   const button = createElement("button", "", label);
   button.type = "button";
