@@ -100,10 +100,8 @@ def test_a_timeout_on_a_busy_server_is_reported_and_the_next_build_tries_again(a
         busy = shop.build(records, sql=settings)
     quiet = shop.build(records, sql=settings)
     assert (len(busy.findings()), len(quiet.findings())) == (1, 0)
-    assert ("1 row: the gold or one of its checks reached the time limit" in busy.warnings[0], quiet.warnings) == (
-        True,
-        [],
-    )
+    assert "1 row: the gold or one of its checks reached the time limit" in busy.warnings[0]
+    assert quiet.warnings == []
 
 
 def test_a_lost_connection_returns_to_the_snapshot_or_stops_if_that_is_gone(postgres, address):

@@ -33,7 +33,7 @@ MUSIC = """
 """
 
 
-class Database:
+class RealDatabase:
     """A real database with its generator and its checker."""
 
     def __init__(self, path, script, cleanup):
@@ -54,7 +54,7 @@ class Database:
 @pytest.fixture(scope="session")
 def open_database(tmp_path_factory):
     with ExitStack() as cleanup:
-        yield cache(lambda script: Database(tmp_path_factory.mktemp("suites") / "real.sqlite", script, cleanup))
+        yield cache(lambda script: RealDatabase(tmp_path_factory.mktemp("suites") / "real.sqlite", script, cleanup))
 
 
 @pytest.fixture(scope="session")

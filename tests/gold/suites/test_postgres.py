@@ -203,12 +203,8 @@ def test_a_failing_or_endless_statement_does_not_disturb_its_neighbours(shop):
     syntax_error, *_ = shop.sandbox.with_connection(lambda connection: send(connection, statements))
     outcomes = shop.sandbox.with_connection(lambda connection: send(connection, runs, seconds=0.5))
     assert syntax_error.state == "42601"
-    assert [o.state if isinstance(o, Failure) else o.get_value(0, 0) for o in outcomes] == [
-        "22012",
-        b"3",
-        "57014",
-        b"2",
-    ]
+    results = [outcome.state if isinstance(outcome, Failure) else outcome.get_value(0, 0) for outcome in outcomes]
+    assert results == ["22012", b"3", "57014", b"2"]
 
 
 def test_a_lost_connection_changes_no_suite(shop, postgres, monkeypatch):

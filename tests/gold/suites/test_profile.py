@@ -4,13 +4,13 @@ from goldline.gold.suites.generation import SuiteGenerator
 from goldline.gold.suites.profile import MAX_TABLES, Profiler
 from tests.gold.suites.conftest import MUSIC
 
-STRANGERS = "".join(f"CREATE TABLE other{n} (id INTEGER PRIMARY KEY, size INTEGER);" for n in range(100))
+UNRELATED_TABLES = "".join(f"CREATE TABLE other{n} (id INTEGER PRIMARY KEY, size INTEGER);" for n in range(100))
 CHILDREN = "".join(f"CREATE TABLE fans{n} (label TEXT REFERENCES labels);" for n in range(100))
 GOLD = "SELECT title FROM songs WHERE sales > 100"
 
 
 def test_tables_that_nothing_links_to_the_golds_are_not_profiled(open_database):
-    sandbox = open_database(STRANGERS + MUSIC).sandbox
+    sandbox = open_database(UNRELATED_TABLES + MUSIC).sandbox
     profile = Profiler(sandbox).profile(sandbox, ["songs"])
     assert list(profile.tables) == ["labels", "singers", "songs"]
     assert [(link.table, link.parent) for link in profile.links] == [("singers", "labels"), ("songs", "singers")]

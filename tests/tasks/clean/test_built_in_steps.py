@@ -102,10 +102,8 @@ def test_repeated_lines_are_counted_across_shards_and_copies_count_once(
     texts = dict(zip(*dataset.rows("train", ["id", "text"]).to_pydict().values(), strict=True))
     assert texts["d40"] == f"{prose(40)}\n---"
     assert texts["d1"].endswith("Only twice")
-    assert (dataset.manifest.reasons, dataset.manifest.notes) == (
-        {"duplicate": 2, "repeated-lines": 1},
-        {"lines-removed": 3},
-    )
+    assert dataset.manifest.reasons == {"duplicate": 2, "repeated-lines": 1}
+    assert dataset.manifest.notes == {"lines-removed": 3}
 
 
 def test_chats_are_masked_and_identified_inside_their_json(corpus):
@@ -169,15 +167,8 @@ def test_a_sample_takes_records_from_every_source_and_publishes_nothing(corpus):
     )
     result = CliRunner().invoke(app, ["build", str(recipe), "--sample", "7", "--json"])
     summary = json.loads(result.stdout)
-    assert goldline.open(summary["sample"]).ledger()["row_id"].to_pylist() == [
-        "d0",
-        "d1",
-        "d2",
-        "d3",
-        "d50",
-        "d51",
-        "d52",
-    ]
+    row_ids = goldline.open(summary["sample"]).ledger()["row_id"].to_pylist()
+    assert row_ids == ["d0", "d1", "d2", "d3", "d50", "d51", "d52"]
     assert summary["cleaning"][0]["rows"] == 7
     assert not corpus.dataset.exists()
     assert goldline.build(recipe, overrides={"split.validation": 0}).manifest.rows["read"] == 90
