@@ -1,6 +1,7 @@
 """Training objectives. Each one gives the trainer its batches and a module that computes their loss.
 
-Start with `protocol`, which defines that interface, and then read `sft`, the usual objective.
+Start with `protocol`, which defines that interface, and then read `sft`, the usual objective. `base` has the
+constructor that they all share.
 
 - `sft` and `pretrain` minimize next-token cross-entropy, which `next_token` computes.
 - `grpo` is reinforcement learning on SQL questions. It samples with `rollouts`, and its loss is in `grpo_loss`.

@@ -23,35 +23,20 @@ from goldline.arrays import Indices
 from goldline.loaders.decisions import DecisionCollator, DecisionLoader
 from goldline.progress import SILENT, Progress
 from goldline.schemas.decisions import SCORE, DecisionSequence, Question
-from goldline.schemas.train import TrainSettings
-from goldline.store.dataset import Dataset
-from goldline.training.devices import micro_batch_token_limit, mixed_precision
-from goldline.training.distributed import Distributed
+from goldline.training.devices import mixed_precision
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import group_by_length, sample_validation_rows, select_rank_rows
 from goldline.training.objectives.protocol import Batch, MicroBatch
 
 MAX_VALIDATION_SEQUENCES = 256
 
 
-class Decide:
-    """The `decide` objective. It follows the `Objective` protocol."""
+class Decide(BaseObjective):
+    """The `decide` objective."""
 
-    on_policy = False
-
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
-        self.loss_module: torch.nn.Module = DecisionLoss(model)
-        self._dataset = dataset
-        self._settings = settings
-        self._distributed = distributed
-        self._pad_id = dataset.manifest.tokenizer.pad_id
-        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
+    def _setup(self, model: PreTrainedModel) -> None:
+        self.loss_module = DecisionLoss(model)
+        self._pad_id = self._dataset.manifest.tokenizer.pad_id
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         settings = self._settings

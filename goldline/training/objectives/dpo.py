@@ -17,12 +17,12 @@ from goldline.arrays import Indices
 from goldline.errors import InputError
 from goldline.loaders.pairs import Pair, Pairs, collate_pairs
 from goldline.loaders.tokens import IGNORE_INDEX
-from goldline.progress import SILENT, Progress
-from goldline.schemas.train import HELD_OUT, TrainSettings
+from goldline.progress import Progress
+from goldline.schemas.train import HELD_OUT
 from goldline.store.dataset import Dataset
-from goldline.training.devices import micro_batch_token_limit, mixed_precision
-from goldline.training.distributed import Distributed
+from goldline.training.devices import mixed_precision
 from goldline.training.models.logits import frozen_copy, gather_log_probs, logits_at
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import (
     draw_train_batches,
     group_by_length,
@@ -34,28 +34,15 @@ from goldline.training.objectives.protocol import Batch, MicroBatch
 MAX_VALIDATION_PAIRS = 64
 
 
-class Dpo:
-    """The `dpo` objective. It follows the `Objective` protocol."""
+class Dpo(BaseObjective):
+    """The `dpo` objective."""
 
-    on_policy = False
-
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
+    def _setup(self, model: PreTrainedModel) -> None:
+        settings = self._settings
         assert settings.dpo
         _disable_model_dropout(model)
-        self.loss_module: torch.nn.Module = DpoLoss(model, settings.dpo.beta)
-        self._dataset = dataset
-        self._settings = settings
-        self._distributed = distributed
-        self._progress = progress
-        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
-        _warn_about_rows_without_pairs(dataset, progress)
+        self.loss_module = DpoLoss(model, settings.dpo.beta)
+        _warn_about_rows_without_pairs(self._dataset, self._progress)
 
     def batches(self, steps_done: int) -> Iterator[Batch]:
         pairs = self._dataset.pairs("train")

@@ -20,18 +20,16 @@ from transformers import PreTrainedModel
 from goldline.gold.exploring import sample_errors
 from goldline.gold.suites.suite import Suite
 from goldline.loaders.prompts import SUITE_COLUMN, check_answers, list_gold_columns
-from goldline.progress import SILENT, Progress, SilentProgress
+from goldline.progress import Progress, SilentProgress
 from goldline.schemas.objectives import GrpoSettings
 from goldline.schemas.train import TrainSettings
-from goldline.store.dataset import Dataset
 from goldline.tokenizing.windows import Window
-from goldline.training.devices import micro_batch_token_limit
-from goldline.training.distributed import Distributed
 from goldline.training.fast_paths import varlen
 from goldline.training.memory.estimate import SAMPLING_BATCH_FACTOR
 from goldline.training.models.attention import supports_packing
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import draw_train_batches, sample_validation_rows
 from goldline.training.objectives.grpo_loss import PackedSequence
 from goldline.training.objectives.hints import check_hints
@@ -73,26 +71,16 @@ class _WithoutBars(SilentProgress):
         self._progress.warn(message)
 
 
-class Grpo:
-    """The `grpo` objective. It follows the `Objective` protocol."""
+class Grpo(BaseObjective):
+    """The `grpo` objective."""
 
     on_policy = True
 
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
+    def _setup(self, model: PreTrainedModel) -> None:
+        dataset, settings, progress = self._dataset, self._settings, self._progress
         assert settings.grpo
-        self.loss_module: torch.nn.Module = GrpoLoss(model, settings)
+        self.loss_module = GrpoLoss(model, settings)
         self._model = model
-        self._dataset = dataset
-        self._distributed = distributed
-        self._settings = settings
-        self._progress = progress
         self._grpo = settings.grpo
         self._columns = [*_COLUMNS, *list_gold_columns(dataset)]
         self._rows = dataset.rows("train", self._columns)
@@ -104,7 +92,6 @@ class Grpo:
         if settings.sdpo:
             check_hints(settings.sdpo, sample_errors(), progress)
 
-        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
         max_rollout_length = dataset.manifest.tokenizer.context + self._grpo.max_new_tokens
         if settings.pack and supports_packing(model, max_rollout_length):
             varlen.enable(model, progress)

@@ -5,16 +5,11 @@ from collections.abc import Iterator
 from itertools import count
 
 import numpy as np
-import torch
 from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
 from goldline.loaders.blocks import BlockLoader
-from goldline.progress import SILENT, Progress
-from goldline.schemas.train import TrainSettings
-from goldline.store.dataset import Dataset
-from goldline.training.devices import micro_batch_token_limit
-from goldline.training.distributed import Distributed
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import select_rank_rows
 from goldline.training.objectives.next_token import NextTokenLoss
 from goldline.training.objectives.protocol import Batch, MicroBatch
@@ -24,27 +19,16 @@ _STEPS_PER_LOOKUP = 64
 """The blocks of this many steps are located in one vectorized call."""
 
 
-class Pretrain:
-    """The `pretrain` objective. It follows the `Objective` protocol."""
+class Pretrain(BaseObjective):
+    """The `pretrain` objective."""
 
-    on_policy = False
-
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
+    def _setup(self, model: PreTrainedModel) -> None:
+        dataset, settings, progress = self._dataset, self._settings, self._progress
         # With LoRA, the decoder is compiled only on request.
         static_shapes = bool(settings.compile) or not settings.lora
-        self.loss_module: torch.nn.Module = NextTokenLoss(model, settings.compile, static_shapes, progress)
-        self._dataset = dataset
-        self._settings = settings
-        self._distributed = distributed
+        self.loss_module = NextTokenLoss(model, settings.compile, static_shapes, progress)
         self._context = settings.context_for(dataset.manifest)
-        self._max_blocks = max(micro_batch_token_limit(settings, distributed.device) // self._context, 1)
+        self._max_blocks = max(self._max_tokens // self._context, 1)
         self._train_loader = self._make_loader("train", settings.seed)
         if 0 < dataset.manifest.tokens["validation"] <= self._context:
             progress.warn("There is no validation loss, because the validation split is shorter than the context.")

@@ -14,16 +14,16 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from goldline.errors import InputError
-from goldline.progress import SILENT, Progress
+from goldline.progress import Progress
 from goldline.schemas.manifest import SPLITS
 from goldline.schemas.objectives import SdpoSettings
 from goldline.schemas.traces import ToolError
-from goldline.schemas.train import HELD_OUT, TrainSettings
+from goldline.schemas.train import HELD_OUT
 from goldline.store.dataset import Dataset
 from goldline.tokenizing.windows import Window
-from goldline.training.devices import micro_batch_token_limit, mixed_precision
-from goldline.training.distributed import Distributed
+from goldline.training.devices import mixed_precision
 from goldline.training.models.logits import frozen_copy
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import draw_train_batches, group_by_length, sample_validation_rows
 from goldline.training.objectives.hints import check_hints, make_hint_generator
 from goldline.training.objectives.protocol import Batch, MicroBatch
@@ -33,28 +33,15 @@ from goldline.training.objectives.sdpo_loss import compute_divergences
 MAX_VALIDATION_TRACES = 16
 
 
-class Sdpo:
-    """The `sdpo` objective. It follows the `Objective` protocol."""
+class Sdpo(BaseObjective):
+    """The `sdpo` objective."""
 
-    on_policy = False
-
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
+    def _setup(self, model: PreTrainedModel) -> None:
+        dataset, settings, progress = self._dataset, self._settings, self._progress
         assert settings.sdpo
-        self.loss_module: torch.nn.Module = DistillationLoss(model, settings.sdpo)
-        self._dataset = dataset
-        self._settings = settings
-        self._distributed = distributed
-        self._progress = progress
+        self.loss_module = DistillationLoss(model, settings.sdpo)
         self._collator = make_collator(dataset, settings.sdpo)
         self._rows = load_traces_with_recoveries(dataset, "train")
-        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
         self._warned_about_skipping = False
         if not len(self._rows):
             raise InputError(

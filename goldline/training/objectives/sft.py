@@ -7,19 +7,14 @@ a packed sequence is no longer than the step's longest example, so attention nev
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import torch
 from transformers import PreTrainedModel
 
 from goldline.arrays import Indices
 from goldline.errors import InputError
 from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
-from goldline.progress import SILENT, Progress
-from goldline.schemas.train import TrainSettings
-from goldline.store.dataset import Dataset
-from goldline.training.devices import micro_batch_token_limit
-from goldline.training.distributed import Distributed
 from goldline.training.fast_paths import varlen
 from goldline.training.models.attention import supports_packing
+from goldline.training.objectives.base import BaseObjective
 from goldline.training.objectives.batching import (
     draw_train_batches,
     group_by_length,
@@ -34,28 +29,15 @@ from goldline.training.objectives.rollouts import RolloutWorker
 MAX_VALIDATION_ROWS = 64
 
 
-class Sft:
-    """The `sft` objective. It follows the `Objective` protocol."""
+class Sft(BaseObjective):
+    """The `sft` objective."""
 
-    on_policy = False
-
-    def __init__(
-        self,
-        model: PreTrainedModel,
-        dataset: Dataset,
-        settings: TrainSettings,
-        distributed: Distributed,
-        progress: Progress = SILENT,
-    ) -> None:
-        self.loss_module: torch.nn.Module = NextTokenLoss(model, settings.compile, progress=progress)
-        self._dataset = dataset
-        self._settings = settings
-        self._distributed = distributed
-        self._progress = progress
+    def _setup(self, model: PreTrainedModel) -> None:
+        settings, progress = self._settings, self._progress
+        self.loss_module = NextTokenLoss(model, settings.compile, progress=progress)
         self._warned_about_validation = False
         self._examples_by_split: dict[str, Examples] = {}
-        self._max_tokens = micro_batch_token_limit(settings, distributed.device)
-        self._use_packing = settings.pack and supports_packing(model, dataset.manifest.tokenizer.context)
+        self._use_packing = settings.pack and supports_packing(model, self._dataset.manifest.tokenizer.context)
         if settings.pack and not self._use_packing:
             progress.log("Sequence packing is off, because this model's attention can't keep packed examples apart.")
         self._use_varlen = self._use_packing and varlen.enable(model, progress)
