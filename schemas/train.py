@@ -372,6 +372,10 @@ class EvaluateSettings:
         if self.samples > 1 and kind != "sql":
             raise InputError(f"`samples` votes by the results of SQL queries, and this is {kind}. Leave it out.")
 
+    def should_score(self, rows: Mapping[str, int]) -> bool:
+        """Return whether there is a split to score. One that is named counts, so that its absence is an error."""
+        return self.split is not None or self.choose_split(rows) is not None
+
     def choose_split(self, rows: Mapping[str, int]) -> str | None:
         """Return the split to score, given each split's row count, or None if no suitable split has rows."""
         candidates = (self.split,) if self.split else HELD_OUT

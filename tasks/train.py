@@ -28,10 +28,8 @@ class TrainingPlan:
     resume_from: Run | None
 
     def can_score(self, dataset: Dataset) -> bool:
-        """Return whether to score the model. A split that the recipe names counts, so that its absence is an error."""
-        if self.evaluation is None:
-            return False
-        return self.evaluation.split is not None or self.evaluation.choose_split(dataset.manifest.rows) is not None
+        """Return whether the model is to be scored, and the dataset has a split for that."""
+        return self.evaluation is not None and self.evaluation.should_score(dataset.manifest.rows)
 
     def find_finished_run(self, dataset: Dataset) -> Run | None:
         """Return the run of these settings on this version, if it is already trained and scored."""

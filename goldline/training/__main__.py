@@ -54,8 +54,7 @@ def _train_and_evaluate(arguments: argparse.Namespace) -> None:
     if distributed.get_rank() != 0:
         return
 
-    # A split that was asked for by name is never skipped: if it is empty, evaluation says so.
-    has_split = evaluate_settings.split or evaluate_settings.choose_split(dataset.manifest.rows)
+    has_split = evaluate_settings.should_score(dataset.manifest.rows)
     scores = None
     if not arguments.no_evaluate and has_split and dataset.manifest.kind in evaluation.EVALUATORS:
         device, report_to = train_settings.device, train_settings.report_to or ()

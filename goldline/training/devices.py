@@ -11,6 +11,7 @@ import torch
 from goldline.errors import InputError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.train import TrainSettings
+from goldline.training.models.errors import summarize_error
 
 _TORCH_LOCK = threading.RLock()
 
@@ -137,6 +138,7 @@ def explain_out_of_memory(setting: str, other_remedies: str = "") -> Iterator[No
                 f"The device ran out of memory. Lower `{setting}`{other_remedies}, and run again."
             ) from error
         if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
-            cause = " ".join(str(error).split())[:300]
-            raise InputError(f"The model could not be compiled: {cause}\nSet `train.compile` to false.") from error
+            raise InputError(
+                f"The model could not be compiled: {summarize_error(error)}\nSet `train.compile` to false."
+            ) from error
         raise

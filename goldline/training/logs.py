@@ -50,10 +50,8 @@ class RunLogger:
 @contextmanager
 def open_run_logger(run: Run, steps_done: int, progress: Progress) -> Iterator[RunLogger]:
     """Open the run's logs for appending. Entries after `steps_done` are dropped, since those steps will run again."""
-    history, report_to = (
-        [metrics for metrics in run.metrics() if metrics.step <= steps_done],
-        run.record.settings.report_to,
-    )
+    history = [metrics for metrics in run.metrics() if metrics.step <= steps_done]
+    report_to = run.record.settings.report_to
     write_text(run.metrics_path, "".join(metrics.to_json() for metrics in history))
     if not (run.location / ROLLOUTS_FILE).download(run.rollouts_path):
         run.rollouts_path.unlink(missing_ok=True)

@@ -51,7 +51,7 @@ def prepare_model(
     saved_shapes = distributed.broadcast(lambda: read_shapes(checkpoint) if checkpoint else None)
     machines = strategy.survey_machines(run, distributed)
     # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
-    dtype = torch.bfloat16 if settings.lora and devices.supports_bfloat16(distributed.device) else torch.float32
+    dtype = devices.get_compute_dtype(distributed.device) if settings.lora else torch.float32
 
     def load_and_place() -> PreparedModel:
         loaded = load_starting_model(settings, dataset, commit, progress, dtype, parent)

@@ -15,10 +15,11 @@ from goldline.loaders.pairs import Pair
 from goldline.schemas.evaluations import PreferenceEvaluation, PreferenceScores, Score
 from goldline.schemas.evaluations.rows import Tally
 from goldline.schemas.objectives import DpoSettings
-from goldline.training.devices import default_micro_batch_tokens, supports_bfloat16
+from goldline.training.devices import default_micro_batch_tokens, get_compute_dtype
 from goldline.training.evaluation.context import EvaluationContext
 from goldline.training.models import lora
 from goldline.training.objectives import dpo
+from goldline.training.objectives.batching import to_device
 
 PAIRS_FILE = "pairs.jsonl"
 
@@ -70,14 +71,14 @@ def _compute_likelihoods(context: EvaluationContext, moment: str, pairs: Sequenc
     if moment == "before" and lora_settings and lora_settings.nf4:
         # The final model has this rounding too, and it must not count as something that training did.
         lora.check_installed(lora_settings)
-        lora.round_to_nf4(model, torch.bfloat16 if supports_bfloat16(context.device) else torch.float32)
+        lora.round_to_nf4(model, get_compute_dtype(context.device))
     log_probs, lengths = np.zeros((2, len(pairs))), np.zeros((2, len(pairs)), np.int64)
     longest = max(sum(pair.lengths) for pair in pairs)
     max_tokens = min(default_micro_batch_tokens(context.device), context.settings.batch_size * longest)
     with context.progress.bar(f"evaluate {moment} training", len(pairs)) as advance:
         for group in dpo.group_pairs(pairs, max_tokens, context.device):
             arrays = dpo.make_micro_batch([pairs[index] for index in group])
-            batch = {name: torch.from_numpy(array).to(context.device) for name, array in arrays.items()}
+            batch = to_device(arrays, context.device)
             log_probs[:, group] = dpo.sum_by_reply(dpo.compute_token_log_probs(model, batch), batch).cpu().numpy()
             lengths[:, group] = arrays["reply_lengths"]
             advance(len(group))

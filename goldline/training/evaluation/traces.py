@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from torch.nn import functional
 
 from goldline.arrays import Indices
-from goldline.loaders.tokens import IGNORE_INDEX, Example, Examples
+from goldline.loaders.examples import pad_examples
+from goldline.loaders.tokens import IGNORE_INDEX, Examples
 from goldline.schemas.evaluations import MODEL_STAGES, PreferenceEvaluation, TraceEvaluation, TraceScores
 from goldline.schemas.evaluations.rows import Tally
 from goldline.schemas.objectives import SdpoSettings
@@ -94,22 +95,13 @@ def _compute_reply_losses(
     with context.progress.bar(f"evaluate {moment} training", len(example_indices)) as advance:
         for group in group_by_length(lengths, max_tokens, context.device):
             indices = example_indices[group]
-            inputs, labels = _pad([examples[index] for index in indices.tolist()])
+            padded = pad_examples([examples[index] for index in indices.tolist()], pad_id=0)
+            inputs, labels = np.ascontiguousarray(padded["input_ids"][:, :-1]), padded["labels"][:, 1:]
             targets = np.flatnonzero(labels != IGNORE_INDEX)
             token_rows = examples.rows[indices][targets // labels.shape[1]]
             losses.add(token_rows, compute_losses(inputs, labels.ravel()[targets], targets))
             advance(len(indices))
     return losses
-
-
-def _pad(examples: Sequence[Example]) -> tuple[Indices, Indices]:
-    """Return the examples' inputs, padded on the right, and the label that each position predicts."""
-    shape = (len(examples), max(len(example.ids) for example in examples) - 1)
-    inputs, labels = np.zeros(shape, np.int64), np.full(shape, IGNORE_INDEX)
-    for row, example in enumerate(examples):
-        inputs[row, : len(example.ids) - 1] = example.ids[:-1]
-        labels[row, : len(example.ids) - 1] = example.labels()[1:]
-    return inputs, labels
 
 
 def _evaluate_recoveries(context: EvaluationContext, sdpo_settings: SdpoSettings) -> TraceEvaluation:

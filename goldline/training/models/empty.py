@@ -1,12 +1,10 @@
 """Build a recipe's model on the meta device, where it has shapes but no weights."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, PreTrainedModel
-from transformers.utils.hub import cached_file
 
 from goldline.progress import SILENT
 from goldline.schemas.train import TrainSettings
@@ -14,9 +12,9 @@ from goldline.store.model_files import local_model_path
 from goldline.training.models import encoders, experts, lora
 from goldline.training.models.configs import make_config, read_config_json
 from goldline.training.models.errors import explain_load_errors
-from goldline.training.models.loading import _build_from_scratch, _silence_transformers
+from goldline.training.models.loading import build_from_scratch, silence_transformers
 from goldline.training.models.multimodal import freeze_other_modalities
-from goldline.training.models.pretrained import ModelSource, load_pretrained
+from goldline.training.models.pretrained import ModelSource, download_config, load_pretrained
 
 
 def build_empty_model(settings: TrainSettings, context: int, vocab_size: int) -> PreTrainedModel:
@@ -24,13 +22,13 @@ def build_empty_model(settings: TrainSettings, context: int, vocab_size: int) ->
 
     Only `config.json` is read or downloaded. A single file of weights that has none beside it is read whole.
     """
-    _silence_transformers()
+    silence_transformers()
     if isinstance(settings.model, str):
         model = _build_pretrained(settings, settings.base or settings.model)
     else:
         sized = replace(settings, model={"vocab_size": vocab_size, **settings.model})
         with torch.device("meta"):
-            model = _build_from_scratch(sized, None, context)
+            model = build_from_scratch(sized, None, context)
     freeze_other_modalities(model)
     if settings.lora:
         with torch.device("meta"):
@@ -41,8 +39,7 @@ def build_empty_model(settings: TrainSettings, context: int, vocab_size: int) ->
 def _build_pretrained(settings: TrainSettings, name: str) -> PreTrainedModel:
     path = local_model_path(name)
     if path is None:
-        with explain_load_errors(name):
-            folder = Path(str(cached_file(name, "config.json", revision=settings.revision))).parent
+        folder = download_config(name, settings.revision)
     else:
         folder = path if path.is_dir() else path.parent
         if path.suffix == ".gguf" or not (folder / "config.json").is_file():

@@ -36,7 +36,7 @@ def load_starting_model(
     For a run that has begun, pass its `model_commit` as `commit`. A Hub model is then loaded at that commit, and a
     local model whose files have changed is refused. `parent` is the run that it continues from, if any.
     """
-    _silence_transformers()
+    silence_transformers()
     settings = settings.resolve_for_dataset(dataset.manifest.kind, dataset.manifest.layout)
     context = settings.context_for(dataset.manifest)
     if parent is None and settings.sft_first:
@@ -49,7 +49,7 @@ def load_starting_model(
     # This fixes the random weights of a model from scratch, and those of a pretrained encoder's new head.
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
-        model = _build_from_scratch(settings, dataset.manifest.tokenizer, context)
+        model = build_from_scratch(settings, dataset.manifest.tokenizer, context)
         for weight in model.parameters():  # They are drawn in float32, and buffers such as RoPE's stay so.
             weight.data = weight.data.to(dtype)
         check_context(model, context)
@@ -83,14 +83,14 @@ def load_starting_model(
 def check_model(settings: TrainSettings, context: int, progress: Progress = SILENT) -> None:
     """Check the model and its adapters, so that a mistake in them is found before a long build."""
     with exclusive_use_of_torch(progress):
-        _silence_transformers()
+        silence_transformers()
         if settings.lora:
             lora.check_installed(settings.lora)
         if settings.sdpo:
             make_hint_generator(settings.sdpo)
         if settings.from_scratch:
             with torch.device("meta"):
-                model = _build_from_scratch(settings, None, context)
+                model = build_from_scratch(settings, None, context)
         else:
             model = load_pretrained(_model_source(settings, torch.bfloat16)).model
         check_context(model, context)
@@ -100,7 +100,7 @@ def check_model(settings: TrainSettings, context: int, progress: Progress = SILE
 
 def load_final_model(run: Run, dtype: torch.dtype = torch.float32) -> PreTrainedModel:
     """Load a finished run's final model, after checking its files against their checksums."""
-    _silence_transformers()
+    silence_transformers()
     source = ModelSource(str(run.verify_model()), dtype=dtype, is_encoder=run.record.settings.uses_encoder)
     return load_pretrained(source).model
 
@@ -144,7 +144,7 @@ def _prepare_for_training(model: PreTrainedModel, settings: TrainSettings, progr
         )
 
 
-def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
+def build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | None, context: int) -> PreTrainedModel:
     """Build a model with random weights. Without a tokenizer, the model serves only to check the architecture."""
     defaults: dict[str, Any] = {
         "model_type": "llama",
@@ -177,6 +177,7 @@ def _build_from_scratch(settings: TrainSettings, tokenizer: TokenizerSummary | N
 
 
 def check_context(model: PreTrainedModel, context: int) -> None:
+    """Raise if the model takes fewer tokens than `context`."""
     max_length = max_sequence_length(model)
     if max_length and max_length < context:
         raise ModelError(
@@ -204,6 +205,7 @@ def _check_vocabulary(model_name: str, loaded: LoadedModel, dataset: Dataset) ->
         )
 
 
-def _silence_transformers() -> None:
+def silence_transformers() -> None:
+    """Turn off transformers' warnings and progress bars, for the whole process."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

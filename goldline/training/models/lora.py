@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from goldline.errors import ModelError
 from goldline.progress import Progress
 from goldline.schemas.train import LoraSettings
+from goldline.training.models.errors import summarize_error
 from goldline.training.models.multimodal import find_other_modalities
 
 _NF4_BLOCK_SIZE = 64
@@ -79,9 +80,9 @@ def add_adapters(model: PreTrainedModel, settings: LoraSettings, seed: int) -> A
     try:
         peft_model = peft.get_peft_model(model, config)
     except ValueError as error:
-        cause = " ".join(str(error).split())[:300]
         raise ModelError(
-            f"peft can't add adapters to this model: {cause}\nName other layers in `train.lora.targets`."
+            f"peft can't add adapters to this model: {summarize_error(error)}\n"
+            "Name other layers in `train.lora.targets`."
         ) from error
     for name in frozen_layers:
         model.get_submodule(name).requires_grad_(False)

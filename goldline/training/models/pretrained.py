@@ -63,8 +63,7 @@ def load_pretrained(source: ModelSource, progress: Progress = SILENT) -> LoadedM
     """Load the model. A name that isn't a local path is taken as a Hub id."""
     path = local_model_path(source.name)
     if path is None:
-        with explain_load_errors(source.name):
-            snapshot = Path(str(cached_file(source.name, "config.json", revision=source.revision))).parent
+        snapshot = download_config(source.name, source.revision)
         commit = snapshot.name  # The Hub's cache names each snapshot's folder after its commit.
         return _load_folder(replace(source, revision=commit), snapshot, commit, progress)
 
@@ -86,6 +85,12 @@ def load_pretrained(source: ModelSource, progress: Progress = SILENT) -> LoadedM
     model = _load_single_file(weights, weights_path, source, progress)
     vocabulary = dict(enumerate(weights.tokens)) or _read_vocabulary(str(weights_path.parent), None)
     return LoadedModel(model, model_hash(path), vocabulary)
+
+
+def download_config(model_name: str, revision: str | None) -> Path:
+    """Download a Hub model's config.json, and return its folder in the Hub's cache."""
+    with explain_load_errors(model_name):
+        return Path(str(cached_file(model_name, "config.json", revision=revision))).parent
 
 
 def _load_folder(source: ModelSource, folder: Path, commit: str, progress: Progress) -> LoadedModel:

@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 from goldline.errors import ModelError
 from goldline.store.dataset import Dataset
 from goldline.store.tokenizer_files import CONFIG_FILE, GENERIC_TOKENIZER_CLASS
+from goldline.training.models.errors import summarize_error
 from goldline.training.models.multimodal import save_processor_files
 
 _TOKENIZER_MODULE = "tokenization_generic"
@@ -66,9 +67,8 @@ def rehearse_saving(model: PreTrainedModel, dataset: Dataset, folder: Path) -> N
         except (ModelError, OSError):
             raise
         except Exception as error:  # transformers' validators raise classes that have no common base.
-            cause = " ".join(str(error).split())[:300]
             raise ModelError(
-                f"transformers could not save this model after training: {cause}\n"
+                f"transformers could not save this model after training: {summarize_error(error)}\n"
                 "Fix the model's files, or set the field in `train.overrides`."
             ) from error
 

@@ -11,6 +11,7 @@ from goldline.progress import Progress
 from goldline.schemas.train import TrainSettings
 from goldline.store.dataset import Dataset
 from goldline.training.distributed import Distributed
+from goldline.training.objectives.protocol import MicroBatch
 
 MICRO_BATCH_OVERHEAD_TOKENS = {"cuda": 24_000, "mps": 512, "cpu": 96}
 """The fixed cost of one more micro-batch on each device, as the number of tokens that take about as long."""
@@ -85,3 +86,8 @@ def pack_best_fit(lengths: Indices, max_length: int) -> list[list[int]]:
 def sample_validation_rows(row_count: int, max_rows: int) -> Indices:
     """Choose up to `max_rows` row numbers at random. The seed is fixed, so that every call chooses the same ones."""
     return np.random.default_rng(0).permutation(row_count)[:max_rows]
+
+
+def to_device(micro_batch: MicroBatch, device: torch.device) -> dict[str, torch.Tensor]:
+    """Convert a micro-batch's arrays to tensors on the device, for a forward pass outside the training loop."""
+    return {name: torch.from_numpy(array).to(device) for name, array in micro_batch.items()}

@@ -25,7 +25,7 @@ from goldline.progress import SILENT, Progress
 from goldline.schemas.decisions import SCORE, DecisionSequence, Question
 from goldline.training.devices import mixed_precision
 from goldline.training.objectives.base import BaseObjective
-from goldline.training.objectives.batching import group_by_length, sample_validation_rows, select_rank_rows
+from goldline.training.objectives.batching import group_by_length, sample_validation_rows, select_rank_rows, to_device
 from goldline.training.objectives.protocol import Batch, MicroBatch
 
 MAX_VALIDATION_SEQUENCES = 256
@@ -138,7 +138,7 @@ def predict_logits(
                 for sequence in batch_sequences
             ]
             arrays = collator.collate_in_order(batch_sequences, label_orders)
-            tensors = {name: torch.from_numpy(array).to(model.device) for name, array in arrays.items()}
+            tensors = to_device(arrays, model.device)
             logits = compute_label_logits(model, tensors).cpu().double().numpy()
             for row, index in enumerate(indices):
                 results[index] = _split_by_question(logits[row], arrays["group"][row], arrays["label_index"][row])

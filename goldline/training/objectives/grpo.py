@@ -30,7 +30,7 @@ from goldline.training.models.attention import supports_packing
 from goldline.training.models.logits import evaluation_mode, frozen_copy
 from goldline.training.objectives import grpo_loss, sdpo
 from goldline.training.objectives.base import BaseObjective
-from goldline.training.objectives.batching import draw_train_batches, sample_validation_rows
+from goldline.training.objectives.batching import draw_train_batches, sample_validation_rows, to_device
 from goldline.training.objectives.grpo_loss import PackedSequence
 from goldline.training.objectives.hints import check_hints
 from goldline.training.objectives.protocol import Batch, MicroBatch
@@ -195,7 +195,7 @@ class Grpo(BaseObjective):
 
     def _compute_fixed_log_probs(self, model: torch.nn.Module, micro_batch: MicroBatch) -> np.ndarray:
         """Compute the targets' log-probabilities without dropout or gradients."""
-        tensors = {name: torch.from_numpy(array).to(self._distributed.device) for name, array in micro_batch.items()}
+        tensors = to_device(micro_batch, self._distributed.device)
         with evaluation_mode(model):
             return grpo_loss.compute_log_probs(model, tensors, self._grpo.temperature).cpu().numpy()
 

@@ -39,7 +39,7 @@ class ShardingRoot(nn.Module):
         super().__init__()
         self.model = model
         self.distributed = distributed
-        self.compute_dtype = torch.bfloat16 if devices.supports_bfloat16(distributed.device) else torch.float32
+        self.compute_dtype = devices.get_compute_dtype(distributed.device)
         # A sharded module can't be copied, so copies are made from this one, which has no weights. The tuple stops
         # PyTorch from registering it as a submodule.
         placeholders = {name: torch.empty_like(weight, device="meta") for name, weight in model.named_parameters()}
