@@ -1,4 +1,4 @@
-"""Range checks for settings. Each raises `InputError`, and all but `fraction` accept None as "not set".
+"""Range checks for settings. Each raises `InputError`, and all but `check_fraction` accept None as "not set".
 
 Every message starts with the setting's key, because the recipe loader uses that first word to find the line.
 """

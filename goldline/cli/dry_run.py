@@ -51,7 +51,7 @@ def print_dry_run(
             fields["peak_bytes"] = phase.memory.total
         print_json(result)
     else:
-        paragraphs = [_format_setup(report), _format_phases(report), *_format_verdict(report), *report.notes]
+        paragraphs = [_format_setup(report), _format_phases(report), *_format_conclusion(report), *report.notes]
         out.print("\n\n".join(paragraphs))
     if not report.fits:
         raise Exit(1)
@@ -90,7 +90,7 @@ def _format_phases(report: DryRunReport) -> str:
     return f"Estimated GiB on each GPU, at the peak of each phase:\n{format_table(rows)}"
 
 
-def _format_verdict(report: DryRunReport) -> list[str]:
+def _format_conclusion(report: DryRunReport) -> list[str]:
     peak = max(phase.memory.total for phase in report.phases)
     outcome = "fits" if report.fits else "doesn't fit"
     paragraphs = [

@@ -128,9 +128,9 @@ def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
     lines = [f"Execution accuracy on {describe_sample(evaluation)} records{evaluation.describe_voting()}:", table]
     if evaluation.unscorable:
         lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
-    cut_off = {moment: getattr(evaluation, moment).cut_off for moment in MODEL_STAGES}
+    cut_off = {stage: getattr(evaluation, stage).cut_off for stage in MODEL_STAGES}
     if any(cut_off.values()):
-        counts = ", ".join(f"{count:,} {moment}" for moment, count in cut_off.items())
+        counts = ", ".join(f"{count:,} {stage}" for stage, count in cut_off.items())
         lines.append(
             f"  Answers cut off at {evaluation.max_new_tokens:,} tokens or at the end of the context: {counts}."
         )

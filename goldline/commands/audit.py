@@ -312,7 +312,7 @@ def count_at_least(result: AuditResult, threshold: Verdict) -> int:
 
 
 def list_replacements(result: AuditResult, options: AuditOptions) -> dict[int, list[Replacement]]:
-    """Return the changes that the corrections make to the records, by position. What belongs to the old gold goes."""
+    """Return the corrections' changes to each record, by position. An old gold's answer and reasoning are cleared."""
     names = {field.name: field.column_names for field in FIELDS}
     names |= {field: (normalize_name(column),) for field, column in options.columns.items()}
     cleared = [Replacement(names[field], None) for field in ("gold_answer", "reasoning")]

@@ -56,7 +56,7 @@ def dry_run(
     with loaded.locations.error_context("train", "distributed"):
         strategy.check_settings(plan.settings)
     with loaded.locations.error_context("train", "processes"):
-        strategy.check_batch_size(plan.settings)
+        strategy.check_rows_per_process(plan.settings)
     notes: list[str] = []
     if gpu is None and (gpu := find_local_gpu()) is None:
         gpu = parse_gpu(DEFAULT_GPU)
@@ -79,6 +79,10 @@ def dry_run(
     phases = job.estimate_phases()
     too_large = {phase.name for phase in phases if not phase.fits}
     sizes = models.read_sizes(settings)
+    if settings.activation_checkpointing and not sizes.supports_checkpointing:
+        raise InputError(
+            "This model doesn't support activation checkpointing. Remove `train.activation_checkpointing`."
+        )
     return DryRunReport(
         fits=not too_large,
         gpu=gpu,
@@ -145,10 +149,6 @@ def _find_vocab_size(loaded: LoadedRecipe, dataset: Dataset | None) -> int:
 
 def _list_caveats(job: DryRun, sizes: ModelSizes) -> list[str]:
     settings = job.settings
-    if settings.activation_checkpointing and not sizes.can_recompute:
-        raise InputError(
-            "This model doesn't support activation checkpointing. Remove `train.activation_checkpointing`."
-        )
     caveats = []
     if settings.device in ("cpu", "mps"):
         caveats.append(f"`train.device` is {settings.device}, so the recipe as it is would not use these GPUs.")
@@ -157,7 +157,7 @@ def _list_caveats(job: DryRun, sizes: ModelSizes) -> list[str]:
             f"`train.batch_size` is {settings.batch_size}, so some of the {job.gpu_count} GPUs would get no row, and "
             f"`--processes {job.gpu_count}` would be refused. Raise it to at least {job.gpu_count}."
         )
-    if job.gpu_count > 1 and (obstacle := strategy.find_obstacle(settings)):
+    if job.gpu_count > 1 and (obstacle := strategy.find_sharding_obstacle(settings)):
         caveats.append(f"Each GPU gets the whole model, because {obstacle}.")
     if sizes.is_recurrent:
         caveats.append("The model has recurrent layers, whose activations can be far larger than this estimate.")

@@ -1,13 +1,12 @@
 """Export a published dataset in the format of another trainer."""
 
-import contextlib
 import json
 import math
 import shutil
 import struct
 import tempfile
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import chdir, closing, suppress
 from itertools import chain, repeat
 from pathlib import Path
 
@@ -161,7 +160,7 @@ def _write_datasets(dataset: Dataset, folder: Path) -> None:
                     writer.write_table(table)
             splits[split] = datasets.Dataset.from_file(path)
         # The path is relative because fsspec would read `::` or `://` in the folder's name as a protocol.
-        with contextlib.chdir(folder):
+        with chdir(folder):
             datasets.DatasetDict(splits).save_to_disk(".")
 
 

@@ -134,7 +134,7 @@ def _up_to_last_reply(turns: Sequence[Turn]) -> Sequence[Turn]:
 
 
 def _list_replies(trace: Trace) -> Iterator[TrlExample]:
-    """Yield an example for each reply that is learnt, since TRL has no mask for single turns of a conversation."""
+    """Yield an example for each reply that is trained on, since TRL has no mask for single turns of a conversation."""
     for index in _list_reply_indices(trace.turns):
         if trace.turns[index].is_target:
             yield {"prompt": trace.turns[:index], "completion": [trace.turns[index]]}

@@ -58,7 +58,7 @@ class DecisionCollator:
     label_index                (B, L)  Each label's index in its question before shuffling, or -1 for padding.
     target                     (B, L)  Each label's gold probability.
     label_mask                 (B, L)  True for a label, and False for padding.
-    qtype                      (B, Q)  The index of each question's type in `TYPES`, or -1 for padding.
+    qtype                      (B, Q)  The index of each question's type in `QUESTION_TYPES`, or -1 for padding.
     qmask                      (B, Q)  True for a question that has gold.
     """
 

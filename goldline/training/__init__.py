@@ -5,6 +5,7 @@ can run it with only the training libraries installed: `python -m goldline.train
 
 Start reading at `loop.train`, which sets up a run and hands it to `trainer.Trainer`.
 
+- `preparation`: loading the starting model, adding its adapters and placing it on the devices.
 - `steps`, `optimizers`: gradient accumulation and the learning rate schedule; AdamW and Muon.
 - `memory/`: the estimate of GPU memory, for the defaults and for `goldline train --dry-run`.
 - `checkpoints/`, `resume`, `logs`, `signals`: what a run writes, and how it continues after it was stopped.

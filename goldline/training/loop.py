@@ -83,10 +83,10 @@ def train(
         if not distributed.is_main:
             progress = SILENT
         _check_same_dataset_version(dataset, distributed)
-        parent_checkpoint = None
+        other_checkpoint = None
         if resume_from:
-            parent_checkpoint = resume.find_parent_checkpoint(resume_from, dataset, settings, distributed, progress)
-        return _train_unless_finished(dataset, settings, parent_checkpoint, distributed, progress, on_step)
+            other_checkpoint = resume.find_resume_from_checkpoint(resume_from, dataset, settings, distributed, progress)
+        return _train_unless_finished(dataset, settings, other_checkpoint, distributed, progress, on_step)
 
 
 def _check_same_dataset_version(dataset: Dataset, distributed: Distributed) -> None:
@@ -101,14 +101,17 @@ def _check_same_dataset_version(dataset: Dataset, distributed: Distributed) -> N
 def _train_unless_finished(
     dataset: Dataset,
     settings: TrainSettings,
-    parent_checkpoint: Checkpoint | None,
+    other_checkpoint: Checkpoint | None,
     distributed: Distributed,
     progress: Progress,
     on_step: Callable[[StepMetrics], None] | None,
 ) -> Run:
-    """Find the run for these settings and, unless it is finished, lock it and train it."""
+    """Find the run for these settings and, unless it is finished, lock it and train it.
+
+    `other_checkpoint` is the last checkpoint of the run that `resume_from` names, if it names one.
+    """
     run_name = distributed.broadcast(
-        lambda: Run.of(dataset, settings, parent_checkpoint.digest if parent_checkpoint else None).name
+        lambda: Run.of(dataset, settings, other_checkpoint.digest if other_checkpoint else None).name
     )
     run = Run(dataset.home.location / RUNS_FOLDER / run_name)
     if distributed.broadcast(lambda: run.finished):
@@ -126,7 +129,7 @@ def _train_unless_finished(
         _lock_run(run, distributed, progress) as renew_lock,
         devices.explain_out_of_memory("train.micro_batch_tokens", other_remedies),
     ):
-        _train_run(run, dataset, settings, parent_checkpoint, distributed, progress, on_step, renew_lock)
+        _train_run(run, dataset, settings, other_checkpoint, distributed, progress, on_step, renew_lock)
     return run
 
 
@@ -154,16 +157,16 @@ def _train_run(
     run: Run,
     dataset: Dataset,
     settings: TrainSettings,
-    parent_checkpoint: Checkpoint | None,
+    other_checkpoint: Checkpoint | None,
     distributed: Distributed,
     progress: Progress,
     on_step: Callable[[StepMetrics], None] | None,
     renew_lock: RenewLock,
 ) -> None:
     """Load the model, restore the last checkpoint if there is one, train the remaining steps, and save the model."""
-    checkpoint = resume.find_own_checkpoint(run, dataset, distributed, progress) or parent_checkpoint
+    checkpoint = resume.find_own_checkpoint(run, dataset, distributed, progress) or other_checkpoint
     saved_record = distributed.broadcast(lambda: checkpoint.record if checkpoint else None)
-    resumed_run = parent_checkpoint.run if parent_checkpoint else None
+    resumed_run = other_checkpoint.run if other_checkpoint else None
     parent_name = distributed.broadcast(
         lambda: found.name if (found := find_parent(run, dataset, settings, resumed_run, progress)) else None
     )
@@ -196,7 +199,7 @@ def _train_run(
         objective = make_objective(model, unseen, sized_settings, distributed, progress)
         if checkpoint and saved_record:
             restore(checkpoint, model, optimizer, distributed)
-            record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == parent_checkpoint)
+            record = resume.carry_over_progress(record, saved_record, from_other_run=checkpoint == other_checkpoint)
             progress.log(f"Resuming from step {record.steps_done:,} of {settings.steps:,}.")
         elif distributed.is_main:
             resume.mention_runs_on_other_versions(run, dataset, settings, progress)

@@ -18,7 +18,7 @@ from goldline.training.checkpoints.tensors import Shapes, read_shapes, unfreeze_
 from goldline.training.distributed import Distributed
 from goldline.training.models import lora
 from goldline.training.models.loading import load_starting_model
-from goldline.training.models.saving import rehearse_saving
+from goldline.training.models.saving import check_can_save
 from goldline.training.parallel import sharding, strategy
 
 
@@ -49,16 +49,16 @@ def prepare_model(
     """
     commit = distributed.broadcast(lambda: checkpoint.record.model_commit if checkpoint else None)
     saved_shapes = distributed.broadcast(lambda: read_shapes(checkpoint) if checkpoint else None)
-    machines = strategy.survey_machines(run, distributed)
+    cluster = strategy.gather_cluster_info(run, distributed)
     # Trained weights are always float32. With LoRA the loaded weights stay frozen, so they can be bfloat16.
     dtype = devices.get_compute_dtype(distributed.device) if settings.lora else torch.float32
 
     def load_and_place() -> PreparedModel:
         loaded = load_starting_model(settings, dataset, commit, progress, dtype, parent)
         if distributed.is_main:
-            rehearse_saving(loaded.model, dataset, run.path)
+            check_can_save(loaded.model, dataset, run.path)
         peft_model = configure_model(loaded.model, settings, saved_shapes, distributed.device)
-        strategy.place_model(loaded.model, settings, machines, distributed, progress)
+        strategy.place_model(loaded.model, settings, cluster, distributed, progress)
         return PreparedModel(loaded.model, loaded.commit, peft_model)
 
     prepared = distributed.run_in_turns(load_and_place)

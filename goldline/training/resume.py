@@ -26,40 +26,39 @@ def find_own_checkpoint(run: Run, dataset: Dataset, distributed: Distributed, pr
     return checkpoint
 
 
-def find_parent_checkpoint(
-    parent: Run, dataset: Dataset, settings: TrainSettings, distributed: Distributed, progress: Progress
+def find_resume_from_checkpoint(
+    other_run: Run, dataset: Dataset, settings: TrainSettings, distributed: Distributed, progress: Progress
 ) -> Checkpoint:
     """Return the last intact checkpoint of the run named by `--resume-from`, or raise if it can't be continued."""
-    checkpoint = find_latest(parent, distributed, progress)
+    checkpoint = find_latest(other_run, distributed, progress)
     if checkpoint is None:
-        raise InputError(f"{parent} has no intact checkpoint to resume from. Name another run.")
-    distributed.broadcast(lambda: _check_parent_checkpoint(checkpoint, dataset, settings, progress))
+        raise InputError(f"{other_run} has no intact checkpoint to resume from. Name another run.")
+    distributed.broadcast(lambda: _check_can_resume(checkpoint, dataset, settings, progress))
     return checkpoint
 
 
-def _check_parent_checkpoint(
-    checkpoint: Checkpoint, dataset: Dataset, settings: TrainSettings, progress: Progress
-) -> None:
-    parent = checkpoint.run
-    if parent.dataset().tokenizer_files() != dataset.tokenizer_files():
+def _check_can_resume(checkpoint: Checkpoint, dataset: Dataset, settings: TrainSettings, progress: Progress) -> None:
+    other_run = checkpoint.run
+    if other_run.dataset().tokenizer_files() != dataset.tokenizer_files():
         raise InputError(
-            f"{parent} was trained with another tokenizer than {dataset.address} has. Train without --resume-from."
+            f"{other_run} was trained with another tokenizer than {dataset.address} has. Train without --resume-from."
         )
     record = checkpoint.record
     if settings.sft_first and record.dataset_version != dataset.version:
         raise InputError(
-            f"{parent} began from an sft run on other data. Name that run as `train.model`, and remove `sft_first`."
+            f"{other_run} began from an sft run on other data. Name that run as `train.model`, and remove `sft_first`."
         )
     if record.settings.optimizer != settings.optimizer:
         raise InputError(
-            f"{parent} holds the state of {record.settings.optimizer}, and `train.optimizer` is {settings.optimizer}. "
-            "Use the same optimizer, or name that run as `train.model` to start from its final weights alone."
+            f"{other_run} holds the state of {record.settings.optimizer}, and `train.optimizer` is "
+            f"{settings.optimizer}. Use the same optimizer, or name that run as `train.model` to start from its final "
+            "weights alone."
         )
     if record.steps_done >= settings.steps:
-        raise InputError(f"{parent} has done {record.steps_done:,} steps already. Set `train.steps` above that.")
+        raise InputError(f"{other_run} has done {record.steps_done:,} steps already. Set `train.steps` above that.")
     if changed := _list_changed_model_settings(record.settings, settings):
         progress.warn(
-            f"The weights of {parent} were trained with other values of {', '.join(changed)}, so they may not work "
+            f"The weights of {other_run} were trained with other values of {', '.join(changed)}, so they may not work "
             "as they did. To continue that model unchanged, use its values."
         )
 

@@ -51,19 +51,19 @@ def evaluation_from_json(text: str, location: str) -> AnyEvaluation:
     """Parse an `evaluation.json`, whose keys show which kind it is. `location` names the file in error messages."""
     with parse_run_file(text, location) as data:
         if "unigram_loss" in data:
-            data.update({moment: TextScores(**data[moment]) for moment in MODEL_STAGES})
+            data.update({stage: TextScores(**data[stage]) for stage in MODEL_STAGES})
             return TextEvaluation(**data)
         if "temperatures" in data:
             data["scores"] = [DecisionScores(**fields) for fields in data["scores"]]
             data["reliability"] = {
-                moment: [CalibrationBin(**fields) for fields in bins] for moment, bins in data["reliability"].items()
+                stage: [CalibrationBin(**fields) for fields in bins] for stage, bins in data["reliability"].items()
             }
             return DecisionEvaluation(**data)
         if "unpaired" in data:
-            data.update({moment: PreferenceScores.from_dict(data[moment]) for moment in MODEL_STAGES if data[moment]})
+            data.update({stage: PreferenceScores.from_dict(data[stage]) for stage in MODEL_STAGES if data[stage]})
             return PreferenceEvaluation(**data)
         if "recoveries" in data:
-            data.update({moment: TraceScores(**data[moment]) for moment in MODEL_STAGES})
+            data.update({stage: TraceScores(**data[stage]) for stage in MODEL_STAGES})
             return TraceEvaluation(**data)
-        data.update({moment: SqlScores.from_dict(data[moment]) for moment in MODEL_STAGES})
+        data.update({stage: SqlScores.from_dict(data[stage]) for stage in MODEL_STAGES})
         return SqlEvaluation(**data)

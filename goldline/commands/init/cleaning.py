@@ -42,7 +42,7 @@ def suggest_cleaning(draft: Draft, survey: Survey) -> None:
 
 
 def _read_some_texts(file: SourceFile) -> Iterator[str | None]:
-    list_library_versions(file.options)
+    list_library_versions(file.options)  # This raises if the library that reads pages is not installed.
     if file.documents:
         contents = {document.name: document.path.read_bytes() for document in file.documents[:_MAX_DOCUMENTS]}
         records = read_documents(contents, file.options, ignore_warning)

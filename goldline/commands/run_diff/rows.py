@@ -69,9 +69,8 @@ def read_scored_rows(run: Run, evaluation_name: str | None) -> ScoredRows:
     fates = list_scored_fates(dataset, evaluation.split)
     keys = _hash_rows(dataset, fates)
     notes = []
-    if (
-        evaluation.seen is None or evaluation.lineage_gaps
-    ):  # The stored scores may include rows that the model has seen.
+    # Such an evaluation may include rows that the model has seen.
+    if evaluation.seen is None or evaluation.lineage_gaps:
         seen = find_seen_rows(read_lineage(run), dataset, evaluation.split, fates)
         for fate, flags in seen.flags.items():
             for origin in dataset.rows(fate, ["source", "row_id"]).filter(flags).to_pylist():

@@ -326,7 +326,7 @@ def _list_data_files(source_name: str, files: dict[str, Path], cache: Path, opti
 
 
 def _find_unrelated_workbooks(files: Sequence[SourceFile]) -> Iterator[SkippedFile]:
-    """Yield the workbooks that lie beside other tables but don't have their columns, such as a codebook."""
+    """Yield the workbooks that are beside other tables but don't have their columns, such as a codebook."""
     workbooks = [file for file in files if get_format_suffix(file.name) in WORKBOOK_SUFFIXES]
     if not workbooks or len(workbooks) == len(files):
         return

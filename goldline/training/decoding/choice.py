@@ -21,14 +21,14 @@ _TRIAL_STEPS = [([0, 1, 2, 3], [10, 11, 12, 13]), ([1, 2, 3], [14, 15, 16]), ([0
 
 
 @dataclass
-class _Verdicts:
-    """What is known about one model on one device."""
+class _TrialResults:
+    """Which decoders have passed or failed their trial, for one model on one device."""
 
     passed: dict[type[Decoder], bool]
     mentioned_window: bool = False
 
 
-_verdicts: dict[tuple[int, torch.device, torch.dtype, bool], _Verdicts] = {}
+_trial_results: dict[tuple[int, torch.device, torch.dtype, bool], _TrialResults] = {}
 """The key starts with the id of the model's configuration, which the gathered copies of a sharded model share."""
 
 
@@ -39,21 +39,21 @@ def choose_decoder(model: PreTrainedModel, max_length: int, progress: Progress) 
     """
     uses_bfloat16 = devices.supports_bfloat16(model.device)
     key = (id(model.config), model.device, model.dtype, uses_bfloat16)
-    if key not in _verdicts:
-        _verdicts[key] = _Verdicts({})
-        weakref.finalize(model.config, _verdicts.pop, key)
-    verdicts, trial = _verdicts[key], _Trial(model)
+    if key not in _trial_results:
+        _trial_results[key] = _TrialResults({})
+        weakref.finalize(model.config, _trial_results.pop, key)
+    results, trial = _trial_results[key], _Trial(model)
 
     def passes(decoder_class: type[Decoder], name: str, consequence: str) -> bool:
-        if decoder_class not in verdicts.passed:
+        if decoder_class not in results.passed:
             check = partial(trial.check, decoder_class)
-            verdicts.passed[decoder_class] = checking.passes_check(check, name, consequence, progress)
-        return verdicts.passed[decoder_class]
+            results.passed[decoder_class] = checking.passes_check(check, name, consequence, progress)
+        return results.passed[decoder_class]
 
     if uses_bfloat16 and not has_full_attention(model, max_length):
-        if not verdicts.mentioned_window:
+        if not results.mentioned_window:
             progress.log("The static KV cache isn't used for sequences that may outgrow this model's sliding window.")
-        verdicts.mentioned_window = True
+        results.mentioned_window = True
     elif uses_bfloat16 and passes(StaticDecoder, "The static KV cache", "Generation is slower without it."):
         has_graphs = passes(GraphDecoder, "CUDA graphs", "Generation is slower without them.")
         return GraphDecoder if has_graphs else StaticDecoder

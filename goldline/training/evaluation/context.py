@@ -60,7 +60,7 @@ class EvaluationContext:
     """The folder for the evaluator's own files, such as the model's answers."""
     progress: Progress
 
-    def load_model(self, moment: str) -> PreTrainedModel:
+    def load_model(self, stage: str) -> PreTrainedModel:
         """Load the model as it was "before" or "after" training, and move it to the device.
 
         Where possible, release one model before loading the other, so that only one is in memory at a time.
@@ -68,7 +68,7 @@ class EvaluationContext:
         record = self.run.record
         # bfloat16's rounding can be as large as the margin of a preference pair.
         dtype = torch.float32 if record.settings.dpo else choose_inference_dtype(record.settings, self.device)
-        if moment == "after":
+        if stage == "after":
             return move_to_device(load_final_model(self.run, dtype), self.device)
         loaded = load_starting_model(
             record.settings, self.dataset, record.model_commit, dtype=dtype, parent=self.run.parent

@@ -26,7 +26,7 @@ PAIRS_FILE = "pairs.jsonl"
 
 @dataclass(frozen=True)
 class _ReplyLikelihoods:
-    """What one model makes of each reply. Both arrays have a row for the chosen replies and one for the rejected."""
+    """Each reply's log-probability and length. Both have a row for the chosen replies and one for the rejected."""
 
     log_probs: NDArray[np.float64]
     lengths: Indices
@@ -61,21 +61,21 @@ def evaluate_preferences(context: EvaluationContext, settings: DpoSettings) -> P
 
 
 @torch.no_grad()
-def _compute_likelihoods(context: EvaluationContext, moment: str, pairs: Sequence[Pair]) -> _ReplyLikelihoods:
+def _compute_likelihoods(context: EvaluationContext, stage: str, pairs: Sequence[Pair]) -> _ReplyLikelihoods:
     """Compute each reply's log-probability under the model "before" or "after" training.
 
     The arithmetic is float32, because bfloat16's rounding over a long reply can be as large as a margin.
     """
-    model = context.load_model(moment).eval()
+    model = context.load_model(stage).eval()
     lora_settings = context.run.record.settings.lora
-    if moment == "before" and lora_settings and lora_settings.nf4:
+    if stage == "before" and lora_settings and lora_settings.nf4:
         # The final model has this rounding too, and it must not count as something that training did.
         lora.check_installed(lora_settings)
         lora.round_to_nf4(model, get_compute_dtype(context.device))
     log_probs, lengths = np.zeros((2, len(pairs))), np.zeros((2, len(pairs)), np.int64)
     longest = max(sum(pair.lengths) for pair in pairs)
     max_tokens = min(default_micro_batch_tokens(context.device), context.settings.batch_size * longest)
-    with context.progress.bar(f"evaluate {moment} training", len(pairs)) as advance:
+    with context.progress.bar(f"evaluate {stage} training", len(pairs)) as advance:
         for group in dpo.group_pairs(pairs, max_tokens, context.device):
             arrays = dpo.make_micro_batch([pairs[index] for index in group])
             batch = to_device(arrays, context.device)

@@ -68,10 +68,10 @@ def evaluate_sql(context: EvaluationContext) -> SqlEvaluation:
     ]
 
     scores, settings = {}, context.settings
-    for moment in MODEL_STAGES:
-        title = f"evaluate {moment} training"
-        replies = answer_questions(context.load_model(moment), context.run, scorable, settings, context.progress, title)
-        scores[moment] = _score_replies(questions, golds, replies, scorer, context.folder / moment)
+    for stage in MODEL_STAGES:
+        title = f"evaluate {stage} training"
+        replies = answer_questions(context.load_model(stage), context.run, scorable, settings, context.progress, title)
+        scores[stage] = _score_replies(questions, golds, replies, scorer, context.folder / stage)
     return SqlEvaluation(
         split=context.split,
         records=sample.total,

@@ -57,17 +57,17 @@ def evaluate_text(context: EvaluationContext) -> TextEvaluation:
 
 
 def _score_model(
-    context: EvaluationContext, moment: str, stream: Ids, lengths: Indices, byte_count: int, passages: Sequence[Ids]
+    context: EvaluationContext, stage: str, stream: Ids, lengths: Indices, byte_count: int, passages: Sequence[Ids]
 ) -> tuple[TextScores, list[float]]:
     """Return one model's scores, and its summed loss on each document. `lengths` are the documents' token counts."""
-    model = context.load_model(moment)
-    losses = _compute_document_losses(context, model, stream, lengths, f"evaluate {moment} training")
+    model = context.load_model(stage)
+    losses = _compute_document_losses(context, model, stream, lengths, f"evaluate {stage} training")
     mean_loss = sum(losses) / (len(stream) - 1)
     scores = TextScores(
         loss=mean_loss,
         perplexity=math.exp(min(mean_loss, _MAX_EXPONENT)),
         bits_per_byte=sum(losses) / math.log(2) / byte_count,
-        bleu=_compute_bleu(context, model, passages, moment) if passages else None,
+        bleu=_compute_bleu(context, model, passages, stage) if passages else None,
     )
     return scores, losses
 
@@ -141,7 +141,7 @@ def _select_passages(context: EvaluationContext, documents: Sequence[Ids]) -> li
     return [documents[document_number][start : start + length] for start, document_number in selected]
 
 
-def _compute_bleu(context: EvaluationContext, model: PreTrainedModel, passages: Sequence[Ids], moment: str) -> float:
+def _compute_bleu(context: EvaluationContext, model: PreTrainedModel, passages: Sequence[Ids], stage: str) -> float:
     """Continue each passage's prompt, save the results in `continuations.jsonl`, and return their corpus BLEU."""
     import sacrebleu
 
@@ -149,13 +149,13 @@ def _compute_bleu(context: EvaluationContext, model: PreTrainedModel, passages: 
     prompts = [ids[:prompt_length].tolist() for ids in passages]
     references = tokenizer.decode_batch([ids[prompt_length:].tolist() for ids in passages])
     settings = replace(context.settings, max_new_tokens=context.settings.continuation_tokens)
-    completions = complete(model, context.dataset, prompts, settings, context.progress, f"continue {moment} training")
+    completions = complete(model, context.dataset, prompts, settings, context.progress, f"continue {stage} training")
     replies = [completion.text for completion in completions]
 
     lines = [
         json.dumps({"prompt": prompt, "reply": reply, "reference": reference}) + "\n"
         for prompt, reply, reference in zip(tokenizer.decode_batch(prompts), replies, references, strict=True)
     ]
-    (context.folder / moment).mkdir()
-    (context.folder / moment / "continuations.jsonl").write_text("".join(lines))
+    (context.folder / stage).mkdir()
+    (context.folder / stage / "continuations.jsonl").write_text("".join(lines))
     return float(sacrebleu.corpus_bleu(replies, [references], force=True).score)

@@ -20,7 +20,10 @@ class TokenLosses:
 
     @torch.no_grad()
     def __call__(self, inputs: Indices, targets: Indices, target_indices: Indices | None = None) -> NDArray[np.float64]:
-        """`inputs` are padded on the right. `target_indices` index them when flattened, and by default are all."""
+        """Return the loss of each target.
+
+        `inputs` are padded on the right. `target_indices` index the flattened inputs, and default to every position.
+        """
         model, device = self._model, self._model.device
         input_ids, target_ids = torch.from_numpy(inputs).to(device), torch.from_numpy(targets).to(device)
         indices = None if target_indices is None else torch.from_numpy(target_indices).to(device)

@@ -69,7 +69,7 @@ def evaluate_traces(context: EvaluationContext) -> TraceEvaluation | PreferenceE
 def _evaluate_replies(context: EvaluationContext) -> TraceEvaluation:
     sample, examples = context.sample_split(), context.dataset.examples(context.split)
     example_indices = np.flatnonzero(np.isin(examples.rows, sample.rows))  # A long trace is several examples.
-    before, after = (_compute_reply_losses(context, moment, examples, example_indices) for moment in MODEL_STAGES)
+    before, after = (_compute_reply_losses(context, stage, examples, example_indices) for stage in MODEL_STAGES)
     context.save_row_scores(after.tally("loss"))
     return TraceEvaluation(
         split=context.split,
@@ -84,15 +84,15 @@ def _evaluate_replies(context: EvaluationContext) -> TraceEvaluation:
 
 
 def _compute_reply_losses(
-    context: EvaluationContext, moment: str, examples: Examples, example_indices: Indices
+    context: EvaluationContext, stage: str, examples: Examples, example_indices: Indices
 ) -> _RowLosses:
     """Return one model's SFT loss on the examples."""
     losses = _RowLosses(context)
     if not len(example_indices):  # A row that is labelled false has no example.
         return losses
-    compute_losses, lengths = TokenLosses(context.load_model(moment)), examples.lengths[example_indices]
+    compute_losses, lengths = TokenLosses(context.load_model(stage)), examples.lengths[example_indices]
     max_tokens = min(default_micro_batch_tokens(context.device), context.settings.batch_size * int(lengths.max()))
-    with context.progress.bar(f"evaluate {moment} training", len(example_indices)) as advance:
+    with context.progress.bar(f"evaluate {stage} training", len(example_indices)) as advance:
         for group in group_by_length(lengths, max_tokens, context.device):
             indices = example_indices[group]
             padded = pad_examples([examples[index] for index in indices.tolist()], pad_id=0)
@@ -138,8 +138,8 @@ def _score_recoveries(
     window_rows: Indices,
 ) -> list[TraceScores]:
     """Score the starting and the final model as students. Both are in memory, because the first is also the teacher."""
-    models = {moment: context.load_model(moment).eval() for moment in MODEL_STAGES}
-    losses, divergences = {moment: _RowLosses(context) for moment in models}, dict.fromkeys(models, 0.0)
+    models = {stage: context.load_model(stage).eval() for stage in MODEL_STAGES}
+    losses, divergences = {stage: _RowLosses(context) for stage in models}, dict.fromkeys(models, 0.0)
     lengths = np.array([len(window.ids) for window in windows])
     with context.progress.bar("evaluate", len(windows)) as advance, mixed_precision(context.device):
         for group in group_by_length(lengths, default_micro_batch_tokens(context.device), context.device):
@@ -149,14 +149,14 @@ def _score_recoveries(
             teacher_logits = compute_response_logits(models["before"], batch, "teacher")
             padded_targets = batch["input_ids"].gather(1, batch["student_response_idx"].clamp(min=0))
             targets = padded_targets[batch["student_response_valid"]]
-            for moment, student in models.items():
+            for stage, student in models.items():
                 logits = compute_response_logits(student, batch, "student").float()
                 token_losses = functional.cross_entropy(logits, targets, reduction="none")
-                losses[moment].add(token_rows, token_losses.cpu().double().numpy())
+                losses[stage].add(token_rows, token_losses.cpu().double().numpy())
                 divergence = generalized_jsd(
                     logits, teacher_logits, beta=settings.beta, temperature=settings.temperature
                 )
-                divergences[moment] += float(divergence.sum())
+                divergences[stage] += float(divergence.sum())
             advance(len(group))
     context.save_row_scores(losses["after"].tally("recovery_loss"))
-    return [TraceScores(losses[moment].mean, divergences[moment] / losses[moment].token_count) for moment in models]
+    return [TraceScores(losses[stage].mean, divergences[stage] / losses[stage].token_count) for stage in models]

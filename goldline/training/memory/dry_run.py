@@ -85,7 +85,7 @@ class DryRun:
         ]
 
     def _would_shard(self, sizes: ModelSizes, settings: TrainSettings) -> bool:
-        if settings.distributed == "ddp" or strategy.find_obstacle(settings):
+        if settings.distributed == "ddp" or strategy.find_sharding_obstacle(settings):
             return False
         return settings.distributed == "fsdp" or is_too_large_to_replicate(
             sizes, settings, self.gpu.memory_bytes, self.gpu.bfloat16

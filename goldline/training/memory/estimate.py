@@ -148,7 +148,7 @@ class MemoryEstimator:
         rows = min(rollouts, max(SAMPLING_BATCH_FACTOR * micro_batch_tokens // length, 1))
         # After its first turn, each rollout has a prompt of its own.
         prompts = rows if self._settings.turns > 1 else math.ceil(rows / grpo.group_size)
-        generation = self._estimate_generation(rows, prompts, prompt_length, length)
+        generation = self._estimate_prefill_and_decode(rows, prompts, prompt_length, length)
 
         state = self.estimate_state()
         copied = weights.total if self._placement.sharded else weights.trained if self._casts else 0
@@ -163,7 +163,7 @@ class MemoryEstimator:
 
     def estimate_generation(self, rows: int, prompt_length: int, new_tokens: int) -> Memory:
         """Estimate the peak while the final model, alone on one GPU, completes a batch of prompts."""
-        generation = self._estimate_generation(rows, rows, prompt_length, prompt_length + new_tokens)
+        generation = self._estimate_prefill_and_decode(rows, rows, prompt_length, prompt_length + new_tokens)
         return replace(generation, weights=self._compute_bytes * self._sizes.weights.total)
 
     def estimate_scoring(self, shape: MicroBatchShape) -> Memory:
@@ -206,7 +206,7 @@ class MemoryEstimator:
         return bool(dpo or (grpo and grpo.kl) or (sdpo and sdpo.teacher == "start"))
 
     def _count_block_bytes(self, length: int) -> float:
-        """Count what one block keeps of one token for the backward pass."""
+        """Count the activation bytes per token that one block keeps for the backward pass."""
         sizes, widths, lora = self._sizes, self._sizes.widths, self._settings.lora
         attention = 2 * widths.queries + 2 * widths.keys
         # Each layer that casts or drops out its input keeps a copy of its own.
@@ -255,23 +255,23 @@ class MemoryEstimator:
         return per_entry * self._sizes.vocabulary, head_copies
 
     def _count_inference_bytes(self, length: int, value_bytes: int) -> float:
-        """Count what a block holds of one token at its peak, when nothing is kept for a backward pass."""
+        """Count a block's peak activation bytes per token, when nothing is kept for a backward pass."""
         sizes = self._sizes
         scores = sizes.heads * length * (value_bytes + 2 * _FLOAT32) if sizes.stores_attention_scores else 0
         return value_bytes * 4 * sizes.widths.hidden + max(value_bytes * 3 * sizes.widths.mlp, scores)
 
-    def _estimate_generation(self, rows: int, prompts: int, prompt_length: int, length: int) -> Memory:
-        """Estimate the larger of reading the distinct prompts and generating the last token, without the weights."""
+    def _estimate_prefill_and_decode(self, rows: int, prompts: int, prompt_length: int, length: int) -> Memory:
+        """Estimate the larger of the prefill of the distinct prompts and the last decoding step, without weights."""
         sizes = self._sizes
         cache_per_token = 2 * self._compute_bytes * sizes.widths.keys * sizes.layers
         prompt_tokens = prompts * prompt_length
-        reading = Memory(
+        prefill = Memory(
             activations=prompt_tokens
             * (self._count_inference_bytes(prompt_length, self._compute_bytes) + prompt_length),
             kv_cache=prompt_tokens * cache_per_token,
         )
-        decoding = Memory(logits=3 * _FLOAT32 * rows * sizes.vocabulary, kv_cache=rows * length * cache_per_token)
-        return max(reading, decoding, key=lambda memory: memory.total)
+        decode = Memory(logits=3 * _FLOAT32 * rows * sizes.vocabulary, kv_cache=rows * length * cache_per_token)
+        return max(prefill, decode, key=lambda memory: memory.total)
 
 
 def is_too_large_to_replicate(sizes: ModelSizes, settings: TrainSettings, memory_bytes: float, bfloat16: bool) -> bool:

@@ -64,9 +64,9 @@ def _list_options(dry_run: DryRun) -> dict[str, object]:
     options: dict[str, object] = {}
     if (settings.micro_batch_tokens or 0) > MICRO_BATCH_SIZES[0]:
         options["train.micro_batch_tokens"] = None
-    if dry_run.gpu_count > 1 and settings.distributed != "fsdp" and not strategy.find_obstacle(settings):
+    if dry_run.gpu_count > 1 and settings.distributed != "fsdp" and not strategy.find_sharding_obstacle(settings):
         options["train.distributed"] = "fsdp"
-    if not settings.activation_checkpointing and dry_run.read_sizes(settings).can_recompute:
+    if not settings.activation_checkpointing and dry_run.read_sizes(settings).supports_checkpointing:
         options["train.activation_checkpointing"] = True
     if not settings.uses_encoder and (settings.sft_first or not settings.from_scratch):
         if not settings.lora:

@@ -70,7 +70,7 @@ class ModelSizes:
     stores_attention_scores: bool
     transforms_logits: bool
     """Whether the logits are capped, scaled or shifted after the head, so that the loss needs them all at once."""
-    can_recompute: bool
+    supports_checkpointing: bool
     """Whether the model supports activation checkpointing."""
     is_recurrent: bool
     """Whether there are recurrent layers, such as Mamba's, whose activations these sizes don't describe."""
@@ -95,7 +95,7 @@ def read_sizes(model: PreTrainedModel) -> ModelSizes:
         stores_attention_scores=config._attn_implementation == "eager",
         transforms_logits=getattr(head, "bias", None) is not None
         or any(getattr(config, name, None) not in (None, 1) for name in _LOGIT_TRANSFORMS),
-        can_recompute=model.supports_gradient_checkpointing,
+        supports_checkpointing=model.supports_gradient_checkpointing,
         is_recurrent=any(map(_RECURRENT_LAYER.search, class_names)),
     )
 

@@ -5,6 +5,7 @@ Start at `loading.load_starting_model`, which returns the model that a run begin
 - `pretrained`, `weights/`, `configs`: load weights and their configuration strictly, from the Hub or from files.
 - `lora`, `encoders`: add LoRA adapters, or the classification head that `decide` trains.
 - `experts`, `multimodal`: what mixtures of experts and multimodal checkpoints need.
+- `empty`: build a model without weights, for `goldline train --dry-run`.
 - `saving`: save the final model and its tokenizer for transformers.
 - `attention`, `logits`: attention masks for packed sequences, and forward passes that save memory.
 """

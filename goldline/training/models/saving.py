@@ -46,7 +46,7 @@ def save_model(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
     save_processor_files(model, folder)
 
 
-def rehearse_saving(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
+def check_can_save(model: PreTrainedModel, dataset: Dataset, folder: Path) -> None:
     """Raise now if the final model could not be saved in `folder`.
 
     This saves everything but the weights, and checks that the disk has room for those.

@@ -59,7 +59,7 @@ class _GroupSummary:
 
 
 class _WithoutBars(SilentProgress):
-    """Passes on what sampling has to say, but not its progress bars, of which every step would have one."""
+    """Forwards messages but hides progress bars, because sampling would open a new bar in every step."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress

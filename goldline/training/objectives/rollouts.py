@@ -247,7 +247,7 @@ class RolloutWorker:
         return self._databases.get_schema(task.database, task.descriptions)
 
     def _find_descriptions(self, record: Mapping[str, Any]) -> Descriptions | None:
-        """Return those of the record's database, if the dataset has descriptions. A new question brings its own."""
+        """Return the descriptions of the record's database, if the dataset has any. A new question brings its own."""
         if self._descriptions is None:
             return None
         if text := record.get("descriptions"):

@@ -19,8 +19,8 @@ from goldline.training.parallel import sharding
 
 
 @dataclass(frozen=True)
-class Machines:
-    """What the choice depends on, and is the same on every rank."""
+class ClusterInfo:
+    """The facts about all the ranks that the choice between DDP and FSDP depends on."""
 
     memory_bytes: int | None
     """The memory of the smallest GPU, or None on any other device."""
@@ -29,10 +29,10 @@ class Machines:
     """Whether every rank can write to the run's folder."""
 
 
-def survey_machines(run: Run, distributed: Distributed) -> Machines:
+def gather_cluster_info(run: Run, distributed: Distributed) -> ClusterInfo:
     """Ask every rank about its device and its access to the run, which must be locked. Every rank must call this."""
     distributed.barrier()  # The main process has then made the lock's file.
-    return Machines(
+    return ClusterInfo(
         min(filter(None, distributed.all_gather([devices.get_gpu_memory(distributed.device)])), default=None),
         all(distributed.all_gather([devices.supports_bfloat16(distributed.device)])),
         all(distributed.all_gather([run.location.remote or (run.path / LOCK_FILE).exists()])),
@@ -41,7 +41,7 @@ def survey_machines(run: Run, distributed: Distributed) -> Machines:
 
 def check_settings(settings: TrainSettings) -> None:
     """Raise if the settings ask for FSDP, and for something that can't be sharded."""
-    if settings.distributed == "fsdp" and (obstacle := find_obstacle(settings)):
+    if settings.distributed == "fsdp" and (obstacle := find_sharding_obstacle(settings)):
         raise _cannot_shard_error(obstacle)
 
 
@@ -58,10 +58,10 @@ def check_processes(settings: TrainSettings) -> None:
             f"`train.processes` is {count}, but this machine has {format_count(gpu_count, 'GPU')}, and each process "
             "needs its own. Lower it."
         )
-    check_batch_size(settings)
+    check_rows_per_process(settings)
 
 
-def check_batch_size(settings: TrainSettings) -> None:
+def check_rows_per_process(settings: TrainSettings) -> None:
     """Raise if a step has fewer rows than `train.processes`, so that some process would never get one."""
     if settings.processes and settings.processes > settings.batch_size:
         raise InputError(
@@ -70,7 +70,7 @@ def check_batch_size(settings: TrainSettings) -> None:
         )
 
 
-def find_obstacle(settings: TrainSettings) -> str | None:
+def find_sharding_obstacle(settings: TrainSettings) -> str | None:
     """Say why a run with these settings can't be sharded, or return None if it can."""
     if not settings.objective_spec.can_shard:
         return f"the objective {settings.objective} can't be sharded"
@@ -82,13 +82,13 @@ def find_obstacle(settings: TrainSettings) -> str | None:
 
 
 def place_model(
-    model: PreTrainedModel, settings: TrainSettings, machines: Machines, distributed: Distributed, progress: Progress
+    model: PreTrainedModel, settings: TrainSettings, cluster: ClusterInfo, distributed: Distributed, progress: Progress
 ) -> None:
     """Move the model to this rank's device, whole or sharded as `train.distributed` says.
 
     This needs no other rank. `sharding.initialize` must follow.
     """
-    if distributed.size > 1 and _should_shard(model, settings, machines, progress):
+    if distributed.size > 1 and _should_shard(model, settings, cluster, progress):
         sharding.keep_own_shards(model, distributed)
     else:
         torch.nn.Module.to(model, distributed.device)
@@ -110,16 +110,16 @@ def wrap_loss(loss_module: torch.nn.Module, model: torch.nn.Module, distributed:
     return loss_module
 
 
-def _should_shard(model: PreTrainedModel, settings: TrainSettings, machines: Machines, progress: Progress) -> bool:
+def _should_shard(model: PreTrainedModel, settings: TrainSettings, cluster: ClusterInfo, progress: Progress) -> bool:
     if settings.distributed == "ddp":
         return False
-    if settings.distributed == "auto" and not _is_large(model, settings, machines):
+    if settings.distributed == "auto" and not _is_large(model, settings, cluster):
         return False
 
-    obstacle = find_obstacle(settings)
+    obstacle = find_sharding_obstacle(settings)
     if any(weight.ndim == 0 for weight in model.parameters()):
         obstacle = "this model has a scalar weight, which can't be sharded"
-    if not machines.share_store:
+    if not cluster.share_store:
         obstacle = "sharded checkpoints need a store in a bucket, or on a disk that all the machines share"
     if obstacle and settings.distributed == "fsdp":
         raise _cannot_shard_error(obstacle)
@@ -130,11 +130,11 @@ def _should_shard(model: PreTrainedModel, settings: TrainSettings, machines: Mac
     return obstacle is None
 
 
-def _is_large(model: PreTrainedModel, settings: TrainSettings, machines: Machines) -> bool:
+def _is_large(model: PreTrainedModel, settings: TrainSettings, cluster: ClusterInfo) -> bool:
     """Return whether DDP would leave too little of a GPU's memory for activations. Any adapters must be added first."""
-    if machines.memory_bytes is None:
+    if cluster.memory_bytes is None:
         return False
-    return is_too_large_to_replicate(read_sizes(model), settings, machines.memory_bytes, machines.bfloat16)
+    return is_too_large_to_replicate(read_sizes(model), settings, cluster.memory_bytes, cluster.bfloat16)
 
 
 def _cannot_shard_error(obstacle: str) -> InputError:

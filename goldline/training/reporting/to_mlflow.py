@@ -17,11 +17,11 @@ from goldline.training.reporting.protocol import Ending, TrackedRun
 
 _DATABASE_SERVERS = ("postgresql", "mysql", "mssql")
 _ID_TAG = "goldline.run_id"
-_UNFIT_FOR_A_KEY = re.compile(r"[^\w.\- ]")
+_INVALID_KEY_CHARACTER = re.compile(r"[^\w.\- ]")
 
 
 class MlflowTracker:
-    """It follows the `Tracker` protocol. It has its own client, so the caller's active MLflow run is untouched."""
+    """The `Tracker` for MLflow. It has its own client, so the caller's active MLflow run is untouched."""
 
     def __init__(self, run: TrackedRun) -> None:
         self._run = run
@@ -53,7 +53,7 @@ class MlflowTracker:
         self._run_id = tracked.info.run_id
         client.update_run(self._run_id, status="RUNNING")
         if not tracked.data.params:  # MLflow refuses to change one, and a run may resume with another micro-batch.
-            params = [Param(_UNFIT_FOR_A_KEY.sub("_", key), str(value)) for key, value in run.parameters.items()]
+            params = [Param(_INVALID_KEY_CHARACTER.sub("_", key), str(value)) for key, value in run.parameters.items()]
             client.log_batch(self._run_id, params=params, synchronous=True)
         return max((metric.step for metric in client.get_metric_history(self._run_id, "loss")), default=0)
 

@@ -14,7 +14,7 @@ _UPLOAD_SECONDS = 20
 
 
 class WandbTracker:
-    """It follows the `Tracker` protocol."""
+    """The `Tracker` for Weights & Biases."""
 
     _tracked: wandb.Run
 

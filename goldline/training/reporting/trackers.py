@@ -98,7 +98,7 @@ class Sender:
         if (error := self._error) and not self._has_warned:
             self._has_warned = True
             self._progress.warn(
-                f"Sending to {self._name} failed, and is tried again as training goes on. {_brief(error)}"
+                f"Sending to {self._name} failed, and is tried again as training goes on. {_describe_error(error)}"
             )
 
     def end(self, ending: Ending) -> None:
@@ -111,7 +111,7 @@ class Sender:
         if self._thread.is_alive():
             cause = f"It did not answer within {FINISH_SECONDS:g} s."
         elif self._error:
-            cause = _brief(self._error)
+            cause = _describe_error(self._error)
         else:
             return
         self._progress.warn(f"{self._name} may lack some of this run's metrics. {METRICS_FILE} has every step. {cause}")
@@ -141,5 +141,5 @@ class Sender:
             self._tracker.finish(ending, self.scores)
 
 
-def _brief(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     return " ".join(redact_secrets(f"{type(error).__name__}: {error}").split())[:300]

@@ -86,4 +86,4 @@ def test_a_configuration_that_transformers_will_not_save_stops_the_run_before_it
     model = save_family("llama", chats, tmp_path / "start")
     model.config.max_length = 20  # transformers refuses to save a generation setting in config.json.
     with pytest.raises(InputError, match=r"could not save this model after training: .*max_length"):
-        saving.rehearse_saving(model, chats, tmp_path)
+        saving.check_can_save(model, chats, tmp_path)
