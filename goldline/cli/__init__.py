@@ -12,7 +12,8 @@ docstring is its `--help` text. Commands import their libraries only when they a
     versions   diff, promote, copy, gc
     server     up
 
-`options` has the arguments that commands share, `summaries` formats results as text, and `terminal` prints.
+`options` has the arguments that commands share, and `terminal` prints. `show`, `why`, `diff` and `dry_run` format the
+result of one command each, and `summaries` has the formatting that several share.
 """
 
 import atexit

@@ -7,11 +7,26 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from goldline.cli import reading
-from goldline.cli.options import Json, Workers
-from goldline.cli.terminal import check_writable, err, out, print_json, progress_bars
+from goldline.cli.options import (
+    Columns,
+    Databases,
+    Encoding,
+    Json,
+    MaxBytes,
+    MaxRows,
+    MaxSteps,
+    Now,
+    Questions,
+    Quoted,
+    RecordsKey,
+    Sheet,
+    Workers,
+    check_output,
+    parse_columns,
+)
+from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.cores import available_cores
 from goldline.engine.pool import ProcessPool
 from goldline.errors import InputError, format_count, suggest
@@ -25,28 +40,7 @@ if TYPE_CHECKING:
     from goldline.commands.audit import AuditResult
 
 _FAILING_VERDICTS = [verdict.value for verdict in Verdict if verdict != Verdict.OK]
-_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 _MIN_BYTES_FOR_WORKERS = 20_000
-
-Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
-Databases = Annotated[
-    list[str] | None,
-    Option(
-        metavar="PATH",
-        help="A SQLite file, a folder of them, or a postgresql:// address. Repeatable. "
-        "Leave it out if each question has its own CREATE and INSERT statements.",
-    ),
-]
-Now = Annotated[
-    str | None, Option(metavar="DATE", help="The date or time that queries see as the present, such as 2026-03-31.")
-]
-Columns = Annotated[
-    list[str] | None,
-    Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
-]
-MaxSteps = Annotated[int, Option(min=1, help="Stop a query after this many SQLite VM steps.")]
-MaxRows = Annotated[int, Option(min=1, help="Stop a query that returns more rows than this.")]
-MaxBytes = Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")]
 
 
 def audit(
@@ -84,10 +78,10 @@ def audit(
     max_bytes: MaxBytes = Limits.bytes,
     workers: Workers = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Don't read or write cached verdicts.")] = False,
-    encoding: reading.Encoding = None,
-    sheet: reading.Sheet = None,
-    quoted: reading.Quoted = None,
-    records_key: reading.RecordsKey = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quoted: Quoted = None,
+    records_key: RecordsKey = None,
 ) -> None:
     """Find broken or ambiguous gold SQL in a file of questions.
 
@@ -153,27 +147,6 @@ def _start_workers_for_server(
     pool = ProcessPool(min(workers or available_cores(), MAX_SERVER_WORKERS), preload=modules)
     pool.start(caller_works=True)
     return pool
-
-
-def check_output(path: Path, inputs: list[Path]) -> None:
-    """Raise if an output file can't be written, or would overwrite one of the inputs or a database."""
-    for input_path in inputs:
-        check_writable(path, input_path.expanduser())
-    if path.is_file() and path.suffix in _DATABASE_SUFFIXES:
-        raise InputError(f"{path}: this is a database, and it would be overwritten. Name another file.")
-
-
-def parse_columns(pairs: list[str]) -> dict[str, str]:
-    """Turn the values of `--column` into a mapping from fields to columns."""
-    columns = {}
-    for pair in pairs:
-        field, _, column = pair.partition("=")
-        if not column:
-            raise InputError(f'--column takes FIELD=COLUMN, as in gold_sql=answer, but "{pair}" names no column.')
-        if field in columns:
-            raise InputError(f"--column gives the field {field} twice. Keep one of them.")
-        columns[field] = column
-    return columns
 
 
 def _format_summary(result: AuditResult) -> str:

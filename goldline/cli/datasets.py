@@ -11,33 +11,13 @@ from typer import Argument, Exit, Option
 from goldline.cli.options import Address, Json
 from goldline.cli.terminal import check_writable, err, out, print_json
 from goldline.errors import InputError
-from goldline.schemas.manifest import SPLITS, Manifest, SourceSummary
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from goldline.commands.query import RowLineage
-    from goldline.schemas.provenance import Provenance
     from goldline.store.dataset import Dataset
 
 _MAX_TABLE_ROWS = 200
-_MAX_FIELD_CHARACTERS = 1000
-_BUILD_COLUMNS = {
-    "row_id",
-    "source",
-    "position",
-    "split",
-    "fate",
-    "token_count",
-    "sequence_lengths",
-    "targets",
-    "rejected_sequences",
-    "record_hash",
-    "answer",
-    "prompt",
-    "expects_reasoning",
-}
-"""The columns that a build adds to a row. `why` leaves them out, and shows the record's own fields."""
 
 
 def _open_dataset(address: str) -> Dataset:
@@ -48,91 +28,13 @@ def _open_dataset(address: str) -> Dataset:
 
 def show(address: Address, json: Json = False) -> None:
     """Show a dataset's summary, versions and training runs."""
+    from goldline.cli.show import describe_as_json, describe_as_text
+
     dataset = _open_dataset(address)
     if json:
-        print_json(_describe_as_json(dataset))
+        print_json(describe_as_json(dataset))
     else:
-        out.print(_describe_as_text(dataset))
-
-
-def _describe_as_json(dataset: Dataset) -> dict[str, object]:
-    from goldline.cli import summaries
-    from goldline.scoring.survivors import count_survivors
-    from goldline.store.runs import runs_of
-
-    folder, provenance = dataset.home, dataset.provenance()
-    return {
-        **{key: value for key, value in asdict(dataset.manifest).items() if key != "files"},
-        **summaries.summarize_version(dataset.manifest),
-        "provenance": [asdict(source) for source in provenance.sources] if provenance else None,
-        "test_suites": asdict(totals) if (totals := count_survivors(dataset)) else None,
-        "cleaning": list(map(asdict, dataset.cleaning())),
-        "warnings": provenance.warnings if provenance else [],
-        "versions": folder.versions(),
-        "runs": [str(run) for run in runs_of(dataset)],
-        "latest": folder.latest_if_any(),
-        "held": {version: hold.why for version, hold in folder.holds().items()},
-    }
-
-
-def _describe_as_text(dataset: Dataset) -> str:
-    from goldline.cli import summaries
-    from goldline.scoring.survivors import count_survivors
-    from goldline.store.runs import runs_of
-
-    manifest, folder = dataset.manifest, dataset.home
-    sources = [(source.records, source.name, _describe_source(source, manifest)) for source in manifest.sources]
-    token_counts = ", ".join(f"{manifest.tokens[split]:,} {split}" for split in SPLITS)
-    statuses = {version: f"held: {hold.why}" for version, hold in folder.holds().items()}
-    if latest := folder.latest_if_any():
-        statuses[latest] = "latest"
-    versions = [(version, statuses.get(version, "")) for version in folder.versions()]
-    sections = [
-        summaries.format_dataset(manifest),
-        *filter(None, [summaries.format_cleaning(dataset.cleaning())]),
-        *(f"Warning: {warning}" for warning in dataset.warnings),
-        *([totals.describe()] if (totals := count_survivors(dataset)) else []),
-        f"Sources:\n{summaries.format_table(sources)}",
-        _describe_provenance(dataset.provenance()),
-        f"Tokens: {token_counts}\nTokenizer: {_describe_tokenizer(manifest)}",
-        f"Versions, oldest first:\n{summaries.format_table(versions)}",
-    ]
-    for run in runs_of(dataset):
-        lines = [f"Run {summaries.format_location(run.location)}", summaries.format_run(run.record)]
-        if evaluations := run.evaluations():
-            lines.append(summaries.format_evaluation(evaluations[-1]))
-        sections.append("\n".join(lines))
-    return "\n\n".join(sections)
-
-
-def _describe_source(source: SourceSummary, manifest: Manifest) -> str:
-    details = {"pinned to": source.pinned, "revision": source.revision}
-    phrases = [f"{label} {value}" for label, value in details.items() if value]
-    return ", ".join(phrases + manifest.describe_selection(source.number))
-
-
-def _describe_provenance(provenance: Provenance | None) -> str:
-    from goldline.cli import summaries
-
-    if provenance is None:
-        return "Provenance: none. This version was built before Goldline recorded it."
-    rows = []
-    for source in provenance.sources:
-        is_one_file = len(source.files) == 1
-        checksum = f"SHA-256 {source.files[0].sha256[:16]}…" if is_one_file else f"{len(source.files):,} files"
-        rows.append((source.address, checksum, f"licence {source.license}" if source.license else ""))
-    return f"Provenance (--json adds the whole checksums and any citations):\n{summaries.format_table(rows)}"
-
-
-def _describe_tokenizer(manifest: Manifest) -> str:
-    tokenizer = manifest.tokenizer
-    if tokenizer.name:
-        origin = f"{tokenizer.name} at revision {tokenizer.revision}"
-    elif tokenizer.trained:
-        origin = "trained by Goldline"
-    else:
-        origin = "loaded from disk"
-    return f"{origin}; vocabulary of {tokenizer.vocab_size:,}; context length {tokenizer.context:,}"
+        out.print(describe_as_text(dataset))
 
 
 def why(
@@ -141,7 +43,7 @@ def why(
     json: Json = False,
 ) -> None:
     """Explain why one row was kept or dropped, and show its text with the tokens that are trained on."""
-    from goldline.cli.sequences import format_sequences
+    from goldline.cli.why import format_lineage, format_sequences
     from goldline.commands.query import find_row_lineage
     from goldline.store.decoded import decode_row
 
@@ -154,34 +56,9 @@ def why(
         details = {"row": lineage.row, "findings": lineage.findings, "survivors": survivors}
         print_json(entry | details | {"sequences": [asdict(sequence) for sequence in sequences]})
     else:
-        out.print(_format_lineage(lineage))
+        out.print(format_lineage(lineage))
         if sequences:
             out.print("", format_sequences(sequences), sep="\n")
-
-
-def _format_lineage(lineage: RowLineage) -> str:
-    """Format a row's outcome, then its fields, its findings and its test suite."""
-    from goldline.cli import summaries
-
-    entry = lineage.ledger_entry
-    outcome = f"dropped in {entry['stage']} as {entry['reason']}" if entry["reason"] else f"kept in {entry['fate']}"
-    heading = f"{entry['source']}:{entry['row_id']}, at position {entry['position']}, was {outcome}."
-    sections = [f"{heading}\n{entry['detail'] or ''}".rstrip()]
-    fields = [
-        (name, _truncate(str(value)))
-        for name, value in lineage.row.items()
-        if value is not None and name not in _BUILD_COLUMNS
-    ]
-    if fields:
-        sections.append(summaries.format_table(fields))
-    sections += [summaries.format_finding(finding) for finding in lineage.findings]
-    if lineage.suite:
-        sections.append(summaries.format_suite(lineage.suite))
-    return "\n\n".join(sections)
-
-
-def _truncate(text: str) -> str:
-    return text if len(text) <= _MAX_FIELD_CHARACTERS else text[:_MAX_FIELD_CHARACTERS] + "…"
 
 
 def query(

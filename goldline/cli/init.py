@@ -6,8 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from goldline.cli import reading
-from goldline.cli.audit import Now
+from goldline.cli.options import Encoding, Now, Quoted, RecordsKey, Sheet
 from goldline.cli.terminal import check_writable, err, out, progress_bars
 from goldline.errors import InputError, MissingFileError, format_count
 from goldline.sources.readers.options import ReadOptions
@@ -39,10 +38,10 @@ def init(
         Option(metavar="PATH", help="For SQL: a postgresql:// address, or SQLite files that init doesn't find."),
     ] = None,
     now: Now = None,
-    encoding: reading.Encoding = None,
-    sheet: reading.Sheet = None,
-    quoted: reading.Quoted = None,
-    records_key: reading.RecordsKey = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quoted: Quoted = None,
+    records_key: RecordsKey = None,
 ) -> None:
     """Write a recipe for your data, or copy an example.
 

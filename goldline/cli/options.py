@@ -1,4 +1,4 @@
-"""Arguments and options that several commands share."""
+"""The arguments and options that several commands share, and checks of their values."""
 
 from collections import Counter
 from pathlib import Path
@@ -7,8 +7,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 from typer.core import TyperCommand, TyperOption
 
-from goldline.cli.terminal import err
+from goldline.cli.terminal import check_writable, err
+from goldline.errors import InputError
 from goldline.progress import LogProgress
+
+_DATABASE_SUFFIXES = (".sqlite", ".sqlite3", ".db")
 
 
 class RepeatWarningCommand(TyperCommand):
@@ -47,3 +50,68 @@ RetrainTokenizer = Annotated[
 ResumeFrom = Annotated[
     str | None, Option(metavar="RUN", help="Continue training from another run, even one that used different data.")
 ]
+
+
+# For the commands that run gold SQL without a recipe.
+Questions = Annotated[Path, Argument(metavar="QUESTIONS", help="A file of questions with their gold SQL.")]
+Databases = Annotated[
+    list[str] | None,
+    Option(
+        metavar="PATH",
+        help="A SQLite file, a folder of them, or a postgresql:// address. Repeatable. "
+        "Leave it out if each question has its own CREATE and INSERT statements.",
+    ),
+]
+Now = Annotated[
+    str | None, Option(metavar="DATE", help="The date or time that queries see as the present, such as 2026-03-31.")
+]
+Columns = Annotated[
+    list[str] | None,
+    Option(metavar="FIELD=COLUMN", help="Read a field from this column, as in gold_sql=answer. Repeatable."),
+]
+MaxSteps = Annotated[int, Option(min=1, help="Stop a query after this many SQLite VM steps.")]
+MaxRows = Annotated[int, Option(min=1, help="Stop a query that returns more rows than this.")]
+MaxBytes = Annotated[int, Option(min=1, help="Stop a query that returns more bytes than this.")]
+
+
+# For the commands that read a file of records. A recipe has keys of the same names.
+_PANEL = "Reading the file"
+
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The text encoding if it isn't Unicode, as in windows-1252.", rich_help_panel=_PANEL),
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.", rich_help_panel=_PANEL)]
+Quoted = Annotated[
+    bool | None,
+    Option(
+        "--quoted/--unquoted",
+        help="Whether quotes in a TSV or CSV file enclose cells, or are ordinary characters.",
+        show_default=False,
+        rich_help_panel=_PANEL,
+    ),
+]
+RecordsKey = Annotated[
+    str | None, Option(metavar="NAME", help="The key of a JSON object that holds the records.", rich_help_panel=_PANEL)
+]
+
+
+def parse_columns(pairs: list[str]) -> dict[str, str]:
+    """Turn the values of `--column` into a mapping from fields to columns."""
+    columns = {}
+    for pair in pairs:
+        field, _, column = pair.partition("=")
+        if not column:
+            raise InputError(f'--column takes FIELD=COLUMN, as in gold_sql=answer, but "{pair}" names no column.')
+        if field in columns:
+            raise InputError(f"--column gives the field {field} twice. Keep one of them.")
+        columns[field] = column
+    return columns
+
+
+def check_output(path: Path, inputs: list[Path]) -> None:
+    """Raise if an output file can't be written, or would overwrite one of the inputs or a database."""
+    for input_path in inputs:
+        check_writable(path, input_path.expanduser())
+    if path.is_file() and path.suffix in _DATABASE_SUFFIXES:
+        raise InputError(f"{path}: this is a database, and it would be overwritten. Name another file.")

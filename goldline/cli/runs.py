@@ -7,8 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from goldline.cli import reading
-from goldline.cli.options import Device, Json, RunAddress
+from goldline.cli.options import Device, Encoding, Json, Quoted, RecordsKey, RunAddress, Sheet
 from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.escaping import escape_control_characters
 from goldline.schemas.evaluations import SqlEvaluation
@@ -91,10 +90,10 @@ def predict(
     seed: Seed = EvaluateSettings.seed,
     device: Device = "auto",
     json: Json = False,
-    encoding: reading.Encoding = None,
-    sheet: reading.Sheet = None,
-    quoted: reading.Quoted = None,
-    records_key: reading.RecordsKey = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quoted: Quoted = None,
+    records_key: RecordsKey = None,
 ) -> None:
     """Run a trained model on new inputs.
 

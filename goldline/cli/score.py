@@ -9,19 +9,23 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from goldline.cli import reading
-from goldline.cli.audit import (
+from goldline.cli.options import (
     Columns,
     Databases,
+    Encoding,
+    Json,
     MaxBytes,
     MaxRows,
     MaxSteps,
     Now,
     Questions,
+    Quoted,
+    RecordsKey,
+    Sheet,
+    Workers,
     check_output,
     parse_columns,
 )
-from goldline.cli.options import Json, Workers
 from goldline.cli.terminal import err, out, print_json, progress_bars
 from goldline.errors import format_count
 from goldline.gold.sandbox import Limits
@@ -60,10 +64,10 @@ def score(
     max_bytes: MaxBytes = Limits.bytes,
     workers: Workers = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Don't read or write cached verdicts and suites.")] = False,
-    encoding: reading.Encoding = None,
-    sheet: reading.Sheet = None,
-    quoted: reading.Quoted = None,
-    records_key: reading.RecordsKey = None,
+    encoding: Encoding = None,
+    sheet: Sheet = None,
+    quoted: Quoted = None,
+    records_key: RecordsKey = None,
 ) -> None:
     """Score predicted SQL, and compare systems.
 

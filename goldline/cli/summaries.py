@@ -1,14 +1,10 @@
 """Format datasets, training runs, evaluations and findings for the terminal."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from textwrap import indent
-from typing import Any
 
 from goldline.errors import format_count
 from goldline.escaping import escape_control_characters
-from goldline.gold.suites.suite import Suite
 from goldline.locations.protocol import Location
 from goldline.schemas.cleaning_summary import StepSummary
 from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
@@ -134,28 +130,4 @@ def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
         lines.append(
             f"  Answers cut off at {evaluation.max_new_tokens:,} tokens or at the end of the context: {counts}."
         )
-    return "\n".join(lines)
-
-
-def format_suite(suite: Suite) -> str:
-    """Describe a question's test suite, and list the mutants of its gold that it lets through."""
-    if not suite.databases:
-        return escape_control_characters(f"No test suite. {suite.problem}")
-    heading = (
-        f"Test suite: {format_count(len(suite.databases), 'generated database')}. Mutants that survive it: "
-        f"{len(suite.survivors):,} of {suite.mutant_count:,}. {suite.problem or ''}"
-    )
-    return "\n  ".join(map(escape_control_characters, [heading.rstrip(), *suite.survivors]))
-
-
-def format_finding(finding: Mapping[str, Any]) -> str:
-    """Format a row of the findings table, with its proof and the results that the proof returns."""
-    lines = [f"{finding['check']} ({finding['verdict']}): {finding['detail']}"]
-    for result in json.loads(finding["shows"]):
-        lines.append(f"  {result['title']}, {format_count(result['total'], 'row')}:")
-        lines.append(format_table([result["columns"], *result["rows"]], "    "))
-    if finding["proof"]:
-        lines.append(f"  Proof, to paste into sqlite3 or psql:\n{indent(finding['proof'], '    ')}")
-    if finding["suggestion"]:
-        lines.append(f"  Suggested fix:\n    {finding['suggestion']}")
     return "\n".join(lines)

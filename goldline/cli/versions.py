@@ -1,9 +1,7 @@
 """The commands that manage a dataset's versions: `diff`, `promote`, `copy` and `gc`."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -11,12 +9,7 @@ from goldline.cli.options import Address, Json
 from goldline.cli.terminal import out, print_json, progress_bars
 from goldline.errors import InputError
 
-if TYPE_CHECKING:
-    from goldline.commands.diff import VersionDiff
-
 _DEFAULT_LISTED_ROWS = 10
-_MAX_REASON_CHARACTERS = 200
-_CHANGES_OF_FATE = ("moved", "newly_dropped", "restored")
 
 
 def diff(
@@ -38,14 +31,19 @@ def diff(
     Given runs, as STORE/NAME/runs/RUN, it compares their settings, their curves, and their scores on the rows that
     both were scored on, with a paired test. Given only one run, it compares it with the run that it continued from.
     """
+    from goldline.cli.diff import format_run_diff, format_version_diff
     from goldline.commands.diff import diff_versions, open_previous_version
-    from goldline.commands.run_diff.command import is_run_address
+    from goldline.commands.run_diff.command import diff_runs, is_run_address, open_run_pair
     from goldline.store.dataset import Dataset
 
     if is_run_address(first) or (second and is_run_address(second)):
         if list_all or limit != _DEFAULT_LISTED_ROWS:
             raise InputError("--limit and --all list the rows of versions, and these are runs. Leave them out.")
-        _diff_runs(first, second, json)
+        run_diff = diff_runs(*open_run_pair(first, second))
+        if json:
+            print_json(asdict(run_diff))
+        else:
+            out.print(format_run_diff(run_diff))
         return
     after = Dataset.open(second or first)
     before = open_previous_version(after) if second is None else Dataset.open(first)
@@ -53,60 +51,7 @@ def diff(
     if json:
         print_json(asdict(result))
     else:
-        out.print(_format_diff(result))
-
-
-def _diff_runs(first: str, second: str | None, json: bool) -> None:
-    from goldline.cli.run_diff import format_run_diff
-    from goldline.commands.run_diff.command import diff_runs, open_run_pair
-
-    result = diff_runs(*open_run_pair(first, second))
-    if json:
-        print_json(asdict(result))
-    else:
-        out.print(format_run_diff(result))
-
-
-def _format_diff(result: VersionDiff) -> str:
-    from goldline.cli.summaries import format_table
-
-    heading = f"From {result.before} to {result.after}"
-    sections = [heading if any(result.counts.values()) else f"{heading}: no row differs."]
-    if result.settings:
-        sections.append(
-            "Settings:\n" + format_table((key, f"{old} -> {new}") for key, (old, new) in result.settings.items())
-        )
-    sections += [_format_change(result, change) for change, count in result.counts.items() if count]
-    return "\n\n".join(sections)
-
-
-def _format_change(result: VersionDiff, change: str) -> str:
-    """Format the count of one type of change, and a table of the rows that are listed for it."""
-    from goldline.cli.summaries import format_table
-
-    total = result.counts[change]
-    title = f"{total:,} {change.replace('_', ' ')}"
-    if reasons := result.reasons.get(change):
-        title += " (dropped: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) + ")"
-    if change == "crossed":
-        title += " between train and a held-out split, by content"
-    listed = [row for row in result.rows if row["change"] == change]
-    # The line of a changed row shows its old and new split already.
-    shown_as_changed = {(row["source"], row["row_id"]) for row in result.rows if row["change"] == "changed"}
-    skipped = shown_as_changed if change in _CHANGES_OF_FATE else set()
-    rows = [_format_changed_row(row) for row in listed if (row["source"], row["row_id"]) not in skipped]
-    if len(rows) < len(listed):
-        title += f", with {len(listed) - len(rows):,} listed as changed"
-    if 0 < len(listed) < total:
-        rows.append((f"and {total - len(listed):,} more", "", ""))
-    return f"{title}\n{format_table(rows)}".rstrip()
-
-
-def _format_changed_row(row: dict[str, str | None]) -> tuple[str, str, str]:
-    """Return a row's name, its old and new split, and the reason if it is now dropped."""
-    splits = " -> ".join(split for split in (row["before"], row["after"]) if split)
-    reason = " ".join(f"{row['reason']}: {row['detail']}".split()) if row["reason"] else ""
-    return f"{row['source']}:{row['row_id']}", splits, reason[:_MAX_REASON_CHARACTERS]
+        out.print(format_version_diff(result))
 
 
 def promote(

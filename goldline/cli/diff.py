@@ -1,15 +1,56 @@
-"""Format the comparison of two runs for the terminal."""
+"""Format the comparison of two dataset versions, or of two runs, for `goldline diff`."""
 
 from statistics import fmean
 
 from goldline.cli.summaries import format_evaluation, format_table
+from goldline.commands.diff import VersionDiff
 from goldline.commands.run_diff.command import Curve, RunDiff
 from goldline.errors import format_count
 from goldline.escaping import escape_control_characters
 from goldline.schemas.evaluations.paired import PairedTest
 
+_MAX_REASON_CHARACTERS = 200
+_CHANGES_OF_FATE = ("moved", "newly_dropped", "restored")
 _CURVE_COLUMNS = 5
 _SMALLEST_P_VALUE = 1e-4
+
+
+def format_version_diff(result: VersionDiff) -> str:
+    heading = f"From {result.before} to {result.after}"
+    sections = [heading if any(result.counts.values()) else f"{heading}: no row differs."]
+    if result.settings:
+        sections.append(
+            "Settings:\n" + format_table((key, f"{old} -> {new}") for key, (old, new) in result.settings.items())
+        )
+    sections += [_format_change(result, change) for change, count in result.counts.items() if count]
+    return "\n\n".join(sections)
+
+
+def _format_change(result: VersionDiff, change: str) -> str:
+    """Format the count of one type of change, and a table of the rows that are listed for it."""
+    total = result.counts[change]
+    title = f"{total:,} {change.replace('_', ' ')}"
+    if reasons := result.reasons.get(change):
+        title += " (dropped: " + ", ".join(f"{count:,} {reason}" for reason, count in reasons.items()) + ")"
+    if change == "crossed":
+        title += " between train and a held-out split, by content"
+    listed = [row for row in result.rows if row["change"] == change]
+    # The line of a changed row shows its old and new split already.
+    shown_as_changed = {(row["source"], row["row_id"]) for row in result.rows if row["change"] == "changed"}
+    skipped = shown_as_changed if change in _CHANGES_OF_FATE else set()
+    rows = [_format_changed_row(row) for row in listed if (row["source"], row["row_id"]) not in skipped]
+    if len(rows) < len(listed):
+        title += f", with {len(listed) - len(rows):,} listed as changed"
+    if 0 < len(listed) < total:
+        rows.append((f"and {total - len(listed):,} more", "", ""))
+    return f"{title}\n{format_table(rows)}".rstrip()
+
+
+def _format_changed_row(row: dict[str, str | None]) -> tuple[str, str, str]:
+    """Return a row's name, its old and new split, and the reason if it is now dropped."""
+    splits = " -> ".join(split for split in (row["before"], row["after"]) if split)
+    reason = " ".join(f"{row['reason']}: {row['detail']}".split()) if row["reason"] else ""
+    return f"{row['source']}:{row['row_id']}", splits, reason[:_MAX_REASON_CHARACTERS]
 
 
 def format_run_diff(result: RunDiff) -> str:
