@@ -7,7 +7,7 @@ from goldline.errors import format_count
 from goldline.escaping import escape_control_characters
 from goldline.locations.protocol import Location
 from goldline.schemas.cleaning_summary import StepSummary
-from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation, describe_sample
+from goldline.schemas.evaluations import MODEL_STAGES, AnyEvaluation, SqlEvaluation
 from goldline.schemas.findings import MEANINGS
 from goldline.schemas.manifest import FATES, Manifest
 from goldline.schemas.reasons import NOTES, REASONS
@@ -121,7 +121,7 @@ def _format_scores(evaluation: AnyEvaluation) -> str:
 def _format_sql_evaluation(evaluation: SqlEvaluation) -> str:
     # The scores are too many to stand side by side.
     table = format_table(zip(*evaluation.format_table(), strict=True))
-    lines = [f"Execution accuracy on {describe_sample(evaluation)} records{evaluation.describe_voting()}:", table]
+    lines = [f"{evaluation.describe_scores()}:", table]
     if evaluation.unscorable:
         lines.append(f"  Not scored, because the database is missing or the gold SQL fails: {evaluation.unscorable:,}.")
     cut_off = {stage: getattr(evaluation, stage).cut_off for stage in MODEL_STAGES}

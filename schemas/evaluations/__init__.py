@@ -1,17 +1,14 @@
 """The results of evaluating a run on a held-out split, and the captions and tables that show them.
 
 Each kind of dataset has its own evaluation class, and so has `dpo`. All are stored as `evaluation.json`, so their field
-names are a file format.
-
-In each, `records` is the size of the split, and `sample` is the number of records that were scored, or None if
-`evaluate.limit` excluded none. Their `format_table` method returns a table of strings whose first row is the header.
+names are a file format. Their `format_table` method returns a table of strings whose first row is the header.
 """
 
 import json
 from dataclasses import asdict
 from typing import TypeAlias
 
-from goldline.schemas.evaluations.base import MODEL_STAGES, Score, TableRow, describe_sample
+from goldline.schemas.evaluations.base import MODEL_STAGES, Score, TableRow
 from goldline.schemas.evaluations.decisions import CalibrationBin, DecisionEvaluation, DecisionScores
 from goldline.schemas.evaluations.preferences import PreferenceEvaluation, PreferenceScores
 from goldline.schemas.evaluations.sql import SqlEvaluation, SqlScores
@@ -35,7 +32,6 @@ __all__ = [
     "TextScores",
     "TraceEvaluation",
     "TraceScores",
-    "describe_sample",
     "evaluation_from_json",
     "evaluation_to_json",
 ]

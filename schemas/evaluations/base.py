@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Protocol, Self, TypeAlias
+from typing import Self, TypeAlias
 
 MODEL_STAGES = ("before", "after")
 """The names of the two models that an evaluation compares: the one before training and the one after it."""
@@ -11,19 +11,24 @@ MODEL_STAGES = ("before", "after")
 TableRow: TypeAlias = tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Evaluation:
-    """What every kind of evaluation says about the rows that the model had seen in training."""
+    """What every kind of evaluation says about the rows that it scored, and those that it left out."""
 
-    seen: int | None = None
+    seen: int | None = field(default=None, kw_only=True)
     """How many of the split's records are left out, because the model was trained on their content.
 
     It is None in a stored evaluation of an earlier release, which didn't look for such records.
     """
-    lineage: list[str] = field(default_factory=list)
+    lineage: list[str] = field(default_factory=list, kw_only=True)
     """The versions that the model was trained on, oldest first, as `NAME@VERSION`."""
-    lineage_gaps: list[str] = field(default_factory=list)
+    lineage_gaps: list[str] = field(default_factory=list, kw_only=True)
     """A sentence for each part of the model's training that could not be searched for the split's records."""
+    split: str
+    records: int
+    """The size of the split. For `sql` it includes the questions that the build dropped."""
+    sample: int | None
+    """The number of records that were scored, or None if `evaluate.limit` excluded none."""
 
     def describe_seen(self) -> list[str]:
         """Return what to show with the scores: the number of rows left out, and any reason why it may be too low."""
@@ -66,20 +71,7 @@ class Score:
         return f"{self.accuracy:.1%} ({self.correct:,} of {self.questions:,}; {interval})"
 
 
-class _SampledSplit(Protocol):
-    """The fields in which every evaluation says what it scored."""
-
-    @property
-    def split(self) -> str: ...
-    @property
-    def records(self) -> int: ...
-    @property
-    def sample(self) -> int | None: ...
-    @property
-    def seen(self) -> int | None: ...
-
-
-def describe_sample(evaluation: _SampledSplit) -> str:
+def describe_sample(evaluation: Evaluation) -> str:
     """Describe what was scored, for a noun to follow: "1,034 test" or "a sample of 260 of 1,034 test"."""
     whole_split = f"{evaluation.records:,} {evaluation.split}"
     if evaluation.sample:

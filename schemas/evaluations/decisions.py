@@ -57,9 +57,6 @@ class CalibrationBin:
 class DecisionEvaluation(Evaluation):
     """The evaluation of a run on a `decisions` dataset."""
 
-    split: str
-    records: int
-    sample: int | None
     temperatures: dict[str, float]
     """The fitted temperature for each type of question."""
     scores: list[DecisionScores]

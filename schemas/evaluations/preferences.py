@@ -46,9 +46,6 @@ class PreferenceScores:
 class PreferenceEvaluation(Evaluation):
     """The evaluation of a `dpo` run."""
 
-    split: str
-    records: int
-    sample: int | None
     pairs: int
     """The number of pairs that were scored."""
     unpaired: int

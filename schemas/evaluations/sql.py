@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from goldline.schemas.evaluations.base import Evaluation, Score, TableRow
+from goldline.schemas.evaluations.base import Evaluation, Score, TableRow, describe_sample
 from goldline.schemas.run import FORMAT
 
 _SQL_SCORE_LABELS = {
@@ -54,10 +54,6 @@ class SqlScores:
 class SqlEvaluation(Evaluation):
     """The evaluation of a run on a `sql` dataset."""
 
-    split: str
-    records: int
-    """The number of records that were assigned to the split, whether the build kept or dropped them."""
-    sample: int | None
     unscorable: int
     """The number of sampled records that have no gold answer to compare with. Only BIRD's scorer counts them."""
     max_new_tokens: int
@@ -68,6 +64,10 @@ class SqlEvaluation(Evaluation):
     """The number of answers to each question that voted by their results. A single answer is greedy."""
     temperature: float | None = None
     seed: int | None = None
+
+    def describe_scores(self) -> str:
+        """Say what the scores measure, on which records, and how the answers were chosen."""
+        return f"Execution accuracy on {describe_sample(self)} records{self.describe_voting()}"
 
     def describe_voting(self) -> str:
         """Return the end of a caption that says how the answers were chosen. It is empty if they are greedy."""

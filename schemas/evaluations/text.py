@@ -32,9 +32,6 @@ class TextScores:
 class TextEvaluation(Evaluation):
     """The evaluation of a run on a `text` dataset."""
 
-    split: str
-    records: int
-    sample: int | None
     tokens: int
     prompts: int
     """The number of continuations that BLEU was computed on."""

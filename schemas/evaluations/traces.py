@@ -23,9 +23,6 @@ class TraceScores:
 class TraceEvaluation(Evaluation):
     """The evaluation of a run on a `traces` dataset."""
 
-    split: str
-    records: int
-    sample: int | None
     tokens: int
     recoveries: int | None
     """For `sdpo`, the number of replies that follow a tool error. Only these are scored. For `sft` it is None."""

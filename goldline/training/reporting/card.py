@@ -10,7 +10,7 @@ import yaml
 
 from goldline.escaping import escape_markdown, format_markdown_table
 from goldline.lineage.history import Lineage
-from goldline.schemas.evaluations import AnyEvaluation, SqlEvaluation, describe_sample
+from goldline.schemas.evaluations import AnyEvaluation, SqlEvaluation
 from goldline.schemas.evaluations.metrics import list_final_scores
 from goldline.schemas.nested import flatten
 from goldline.schemas.run import RunRecord
@@ -102,7 +102,7 @@ def _describe_training(record: RunRecord) -> str:
 def _describe_scores(evaluation: AnyEvaluation) -> list[str]:
     heading, *rows = evaluation.format_table()
     if isinstance(evaluation, SqlEvaluation):
-        caption = f"Execution accuracy on {describe_sample(evaluation)} records{evaluation.describe_voting()}"
+        caption = evaluation.describe_scores()
         heading, *rows = zip(heading, *rows, strict=True)
     else:
         caption = evaluation.caption()
