@@ -6,7 +6,7 @@ from pydantic import Field, GetJsonSchemaHandler, model_validator
 from pydantic.json_schema import JsonSchemaValue
 from pydantic_core.core_schema import CoreSchema
 
-from goldline.schemas.sections import AnyCase, OneOrMore, Section, Text
+from goldline.schemas.sections import AnyCase, OneOrMore, Section, Text, is_code_reference
 
 ShareLimit: TypeAlias = Annotated[float, Field(ge=0, le=1)] | None
 NumberLimit: TypeAlias = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
@@ -151,8 +151,7 @@ class FunctionSettings(_StepSettings):
 
     @model_validator(mode="after")
     def _check_reference(self) -> Self:
-        module, _, name = self.function.rpartition(":")
-        if not (module and name.isidentifier()):
+        if not is_code_reference(self.function):
             raise ValueError("function must be FILE.py:NAME or MODULE:NAME, such as my_steps.py:tidy.")
         return self
 

@@ -39,3 +39,9 @@ AsText = BeforeValidator(_as_text)
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 Text: TypeAlias = Annotated[str, Field(min_length=1), AsText]
+
+
+def is_code_reference(text: str) -> bool:
+    """Return whether the text has the form `FILE.py:NAME` or `MODULE:NAME`."""
+    module, _, name = text.rpartition(":")
+    return bool(module) and name.isidentifier()
