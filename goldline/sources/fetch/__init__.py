@@ -1,6 +1,7 @@
 """Turn a source's address into data files on the local disk.
 
-locate       the entry point, which handles paths and globs and calls the other modules
+locate       the entry point, which calls the other modules and lists the data files
+local        finds the files at a path or a glob pattern
 selection    decides which files in a folder or archive are data
 skipped      warns about the files that are not read
 archives     reads and unpacks zip and tar archives

@@ -4,28 +4,23 @@ An address is a file, folder, glob or archive, on disk or in a bucket; an http(s
 for remote addresses are imported only when they are needed, because their libraries are slow to load.
 """
 
-import glob
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from itertools import takewhile
 from pathlib import Path
 
-from goldline.errors import InputError, MissingFileError
+from goldline.errors import InputError
 from goldline.progress import SILENT, Progress
 from goldline.schemas.recipe import Address
-from goldline.sources.fetch import archives
+from goldline.sources.fetch import archives, local
 from goldline.sources.fetch.selection import (
     DOCUMENT_SUFFIXES,
     ONE_RECORD_A_LINE_SUFFIX,
     PAGE_SUFFIXES,
-    WILDCARD,
     WORKBOOK_SUFFIXES,
     format_names,
     get_format_suffix,
-    is_hidden,
     is_table_name,
     select_data_files,
     select_documents,
@@ -105,17 +100,17 @@ def list_source(source: Address, base: Path, cache: Path, progress: Progress, re
         return _list_hub_files(source, cache, progress, options)
     address, sha256 = source.path, source.sha256
     local_address, base = _mirror_if_s3(address, base, cache, progress)
-    if _is_glob(local_address, base):
-        _reject_sha256(local_address, sha256)
+    if not is_remote(local_address) and local.is_glob(local_address, base):
+        local.reject_sha256(local_address, sha256)
         root = SourceFile(address, base)
-        files = _expand_glob(local_address, base)
+        files = local.expand_glob(local_address, base)
     else:
         root = _resolve(local_address, base, cache, sha256, progress)
         if root.path.is_dir():
             root = SourceFile(address, root.path)
-            files = dict(_walk(root.path))
+            files = dict(local.walk(root.path))
         elif archives.is_archive(root.path, root.name):
-            files = dict(_walk(archives.unpack(root.path, root.name, cache)))
+            files = dict(local.walk(archives.unpack(root.path, root.name, cache)))
         elif reads_documents and get_format_suffix(root.name) in DOCUMENT_SUFFIXES + PAGE_SUFFIXES:
             files = {root.name: root.path}
         else:
@@ -167,21 +162,6 @@ def _mirror_if_s3(address: str, base: Path, cache: Path, progress: Progress) -> 
     return mirror(address, cache, progress)
 
 
-def _to_path(address: str, base: Path) -> Path:
-    # Path.expanduser raises for a name such as ~old.json, which is not a user's home folder.
-    return base / os.path.expanduser(address)  # noqa: PTH111
-
-
-def _is_glob(address: str, base: Path) -> bool:
-    """Return whether an address is a glob pattern. A path that exists is literal, even if it has wildcards."""
-    return not is_remote(address) and bool(WILDCARD.search(address)) and not _to_path(address, base).exists()
-
-
-def _reject_sha256(address: str, sha256: str | None) -> None:
-    if sha256:
-        raise InputError(f"{address}: sha256 is for one file or archive, not a folder or glob. Remove it.")
-
-
 def _normalize_sha256(sha256: str) -> str:
     sha256 = sha256.strip().lower().removeprefix("sha256:")
     if not re.fullmatch(r"[0-9a-f]{64}", sha256):
@@ -195,7 +175,7 @@ def _resolve(address: str, base: Path, cache: Path, sha256: str | None, progress
         sha256 = _normalize_sha256(sha256)
     scheme = _SCHEME.match(address)
     if scheme is None:
-        path = _resolve_local(address, base, sha256)
+        path = local.resolve(address, base, sha256)
     elif scheme[1].lower() in ("http", "https"):
         from goldline.sources.fetch.http import download
 
@@ -203,63 +183,6 @@ def _resolve(address: str, base: Path, cache: Path, sha256: str | None, progress
     else:
         raise InputError(f"{scheme[0]} addresses are not supported here. Give a path, or an https:// or s3:// address.")
     return SourceFile(path.name, path)
-
-
-def _resolve_local(address: str, base: Path, sha256: str | None) -> Path:
-    if not address.strip():
-        raise InputError("A path is empty. Give a file, folder, glob, archive or URL.")
-    path = _to_path(address, base)
-    if not path.exists():
-        sibling_names = [sibling.name for sibling in path.parent.glob("*")]
-        similar = get_close_matches(path.name, sibling_names, n=1)
-        advice = f'Did you mean "{similar[0]}"?' if similar else "Check the path."
-        raise MissingFileError(f"{path}: there is no such file or folder. {advice}")
-    if path.is_dir():
-        _reject_sha256(address, sha256)
-    elif sha256 and (actual := archives.hash_source_file(path)) != sha256:
-        raise InputError(
-            f"{path}: its sha256 is {actual}, not {sha256}. If the file was meant to change, update sha256."
-        )
-    return path
-
-
-def _walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
-    """Yield the relative name and the path of each file under a folder, except hidden ones.
-
-    Symbolic links are followed, unless they lead back to one of the folder's `ancestors`.
-    """
-    resolved = folder.resolve()
-    if resolved in ancestors:
-        return
-    try:
-        children = [path for path in folder.iterdir() if not is_hidden(path.name)]
-    except OSError as error:
-        raise InputError(f"{folder}: can't be listed ({error.strerror}). Check its permissions.") from None
-    for path in children:
-        if path.is_dir():
-            yield from _walk(path, f"{prefix}{path.name}/", ancestors | {resolved})
-        else:
-            yield prefix + path.name, path
-
-
-def _expand_glob(address: str, base: Path) -> dict[str, Path]:
-    """Return the files that a glob matches, and those in the folders it matches, by their paths below its root."""
-    parts = _to_path(address, Path()).parts
-    root_length = len(list(takewhile(lambda part: not WILDCARD.search(part), parts)))
-    # An existing folder belongs to the root even if its name has wildcards, as "data [old]" does.
-    while root_length < len(parts) - 1 and base.joinpath(*parts[: root_length + 1]).is_dir():
-        root_length += 1
-    root = base.joinpath(*parts[:root_length])
-    files: dict[str, Path] = {}
-    for match in glob.glob("/".join(parts[root_length:]), root_dir=root, recursive=True):  # noqa: PTH207
-        path, name = root / match, Path(match).as_posix()
-        if path.is_dir():
-            files.update(_walk(path, f"{name}/"))
-        else:
-            files[name] = path
-    if not files:
-        raise MissingFileError(f"{_to_path(address, base)}: no file matches. Check the pattern.")
-    return files
 
 
 def _list_documents(root: SourceFile, files: dict[str, Path], options: ReadOptions) -> Listing | None:
@@ -309,7 +232,7 @@ def _list_data_files(source_name: str, files: dict[str, Path], cache: Path, opti
     for name in select_data_files(files).data:
         if archives.is_archive(files[name], name):
             folder = archives.unpack(unpacked_files.pop(name), name, cache)
-            unpacked_files.update(_walk(folder, f"{name}/"))
+            unpacked_files.update(local.walk(folder, f"{name}/"))
     data, skipped = select_data_files(unpacked_files)
     if not data:
         contents = f"It holds only {format_names(skipped)}" if skipped else "It is empty"
