@@ -9,7 +9,7 @@ import pkgutil
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -142,6 +142,7 @@ def _lock_run(run: Run, distributed: Distributed, progress: Progress) -> Iterato
     if run.location.remote and run.in_training:
         progress.log(f"{run} is locked by another training. Waiting to see whether that one is still running.")
     with ExitStack() as stack:
+        stack.callback(_remove_if_empty, run)
         try:
             renew_lock = stack.enter_context((run.location / LOCK_FILE).lock())
         except LockHeldError:
@@ -151,6 +152,14 @@ def _lock_run(run: Run, distributed: Distributed, progress: Progress) -> Iterato
         for draft in (*run.path.glob(".*.draft"), *run.checkpoints.glob(".*.draft")):
             shutil.rmtree(draft, ignore_errors=True)
         yield renew_lock
+
+
+def _remove_if_empty(run: Run) -> None:
+    """Remove the run's folder if it has no file, as when the model failed to load. Call this after unlocking it."""
+    if not Disk(run.path).list_files():
+        for folder in ((run.path / LOCK_FILE).parent, run.path):
+            with suppress(OSError):  # A bucket's lock has no local folder, and another training may have just begun.
+                folder.rmdir()
 
 
 def _train_run(

@@ -114,6 +114,13 @@ def test_a_bad_architecture_is_refused_before_any_data_is_read(model, message):
         check_model(TrainSettings(model), 64)
 
 
+def test_a_model_that_fails_to_load_leaves_no_run_folder(dataset):
+    settings = replace(SETTINGS, model=TINY_MODEL | {"model_type": "unknown"})
+    with pytest.raises(InputError, match="can't be loaded"):
+        train(dataset, settings)
+    assert not Run.of(dataset, settings).path.exists()
+
+
 def test_a_loss_that_is_not_finite_stops_the_run_and_leaves_the_last_good_checkpoint(dataset, monkeypatch):
     monkeypatch.setattr(steps, "learning_rate", lambda step, settings: 1e-3 if step < 6 else float("inf"))
     with pytest.raises(InputError, match=r"At step 6 .* not finite"):
