@@ -46,6 +46,7 @@ _SPACING_ACUTE = " \u0301"
 """What NFKC makes of the acute accent that some keyboards give for an apostrophe."""
 _DOT_ABOVE = "\u0307"
 """What is left of the dot of a Turkish capital İ in lower case, after the `i`."""
+_HAS_PLAIN_FORM = re.compile(f"[{_SPACING_ACUTE.strip()}{_DOT_ABOVE}{''.join(map(chr, _PLAIN_FORMS))}]")
 LOOSE_CHARACTERS = "'.,:;!?-^_" + _SPACING_ACUTE + _DOT_ABOVE + "".join(map(chr, _PLAIN_FORMS))
 """Every character of a folded text that `fold_loosely` may add, remove or replace."""
 
@@ -113,12 +114,24 @@ def fold_loosely(text: str) -> str:
     Signs that carry meaning are kept, as in `x - y`, `-5`, `1.5`, `5!`, `!=`, `f'(x)`, `50%` and `C++`. A space is kept
     only between two words or numbers, so `a>5` equals `a > 5`. A text of nothing but punctuation keeps all of it.
     """
-    plain = fold_keeping_numbers(text).replace(_SPACING_ACUTE, "'").replace("i" + _DOT_ABOVE, "i")
-    plain = plain.translate(_PLAIN_FORMS)
-    plain = _QUOTE.sub(lambda match: " " if match["prime"] is None else match[0], _APOSTROPHE.sub("", plain))
+    return remove_punctuation(fold_keeping_numbers(text)) or fold(text)
+
+
+def remove_punctuation(folded: str) -> str:
+    """Remove from a folded text the punctuation and the spaces that `fold_loosely` ignores.
+
+    `goldline.kinds.decisions.folding` relies on this: no rule changes an ASCII letter, tells one from another (except
+    for a dotted `i`), or looks past two of them in a row.
+    """
+    plain = folded
+    if _HAS_PLAIN_FORM.search(plain):
+        plain = plain.replace(_SPACING_ACUTE, "'").replace("i" + _DOT_ABOVE, "i").translate(_PLAIN_FORMS)
+    if "'" in plain:
+        plain = _QUOTE.sub(lambda match: " " if match["prime"] is None else match[0], _APOSTROPHE.sub("", plain))
     plain = _SENTENCE_MARK.sub(lambda match: " " if match["sign"] is None else match[0], plain)
-    plain = _HYPHEN_OR_DASH.sub(" ", " ".join(plain.split()))
-    return _OPTIONAL_SPACE.sub("", " ".join(plain.split())) or fold(text)
+    if "-" in plain:
+        plain = _HYPHEN_OR_DASH.sub(" ", " ".join(plain.split()))
+    return _OPTIONAL_SPACE.sub("", " ".join(plain.split()))
 
 
 def fold_characters(text: str) -> str:

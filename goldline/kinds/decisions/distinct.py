@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from goldline.arrays import Indices, contiguous, strings
 
@@ -29,3 +30,10 @@ def map_distinct(function: Callable[[Any], str | None], column: Column) -> pa.St
     """Return the text that a function gives for each row's value. It is not called for a null, which stays null."""
     encoded = contiguous(column).dictionary_encode()
     return strings([function(value) for value in encoded.dictionary.to_pylist()]).take(encoded.indices)
+
+
+def map_where(function: Callable[[Any], str | None], texts: pa.Array, mask: pa.Array, others: pa.Array) -> pa.Array:
+    """Return what a function gives for the texts that a mask selects, and the value in `others` for each other row."""
+    if not mask.true_count:
+        return others
+    return pc.replace_with_mask(others, mask.fill_null(False), map_distinct(function, texts.filter(mask)))

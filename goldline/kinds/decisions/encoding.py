@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 
 from goldline.arrays import Indices, TextBuffer, contiguous, offsets_from_lengths
 from goldline.engine import marks
-from goldline.kinds.decisions.distinct import find_distinct, map_distinct
+from goldline.kinds.decisions.distinct import find_distinct
 from goldline.kinds.decisions.questions import read_question_set
+from goldline.kinds.decisions.states import States
 from goldline.kinds.protocol import Encoded
-from goldline.schemas.decisions import RowError, state_text
+from goldline.schemas.decisions import RowError
 from goldline.schemas.nested import parse_if_json
 from goldline.schemas.tables import SEQUENCES, TARGETS
 from goldline.tokenizing.decisions import MIN_STATE_TOKENS, DecisionEncoder
@@ -48,7 +49,7 @@ class ShardEncoder:
 
     def encode(self, rows: pa.Table) -> Encoded:
         """Tokenize each kept row, and drop those that can't be tokenized."""
-        states = map_distinct(state_text, pc.if_else(marks.is_kept(rows), rows["state"], None))
+        states = States(pc.if_else(marks.is_kept(rows), rows["state"], None)).as_texts()
         batches = self._state_tokenizer.encode(TextBuffer.of(states), Counter())
         state_ids = contiguous(pa.chunked_array(batches, _ID_LISTS))
         tails, row_tails = self._choose_tails(rows)

@@ -31,6 +31,7 @@ from goldline.kinds.decisions.records import (
     parse_table,
 )
 from goldline.kinds.decisions.settings import DecisionSettings
+from goldline.kinds.decisions.states import States
 from goldline.kinds.fields import Field, normalize_name
 from goldline.kinds.guessing import Guess, Sample
 from goldline.kinds.protocol import AttachedFiles, Checked, Encoded, Keys, Kind
@@ -38,7 +39,7 @@ from goldline.kinds.validation import drop_failures, find_failures, read_and_val
 from goldline.matching.exact import digests
 from goldline.schemas.decisions import MARKERS, read_questions, state_text
 from goldline.schemas.folding import fold
-from goldline.schemas.leaks import LeakKey, fold_state, list_state_keys
+from goldline.schemas.leaks import LeakKey
 from goldline.schemas.manifest import LABELS, Json
 from goldline.schemas.nested import escape_surrogates, find_leaves, parse_if_json
 from goldline.schemas.recipe_locations import RecipeLocations
@@ -118,17 +119,17 @@ class Decisions(Kind):
 
     def keys(self, rows: pa.Table, attached: AttachedFiles) -> Keys:
         """Compare rows by state for leaks, and by state, questions and gold for duplicates. Rows are grouped by id."""
-        states = map_distinct(fold_state, rows["state"])
+        states = States(rows["state"]).fold_keeping_numbers()
         hashes = [map_distinct(_hash_json, rows[name].fill_null("null")) for name in ("questions", "gold")]
-        without_id = pc.if_else(rows["id"].is_null(), rows["state"], None)
+        without_id = States(pc.if_else(rows["id"].is_null(), rows["state"], None))
         return Keys(
-            group=pc.coalesce(contiguous(rows["id"]), map_distinct(lambda state: fold_state(state, fold), without_id)),
+            group=pc.coalesce(contiguous(rows["id"]), without_id.fold()),
             leak=digests(states),
             duplicate=digests(pc.binary_join_element_wise(*hashes, states, "")),
         )
 
     def list_leak_keys(self, rows: pa.Table) -> list[list[LeakKey]]:
-        return [list_state_keys(state) for state in rows["state"].to_pylist()]
+        return States(rows["state"]).list_leak_keys()
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         """Return the states. Of one that is JSON only the values count, because every row has the same keys."""
@@ -148,7 +149,7 @@ class Decisions(Kind):
         """Return each kept row's state and questions, because a label is chosen by reading both."""
         states, questions = (pc.if_else(marks.is_kept(rows), rows[name], None) for name in ("state", "questions"))
         question_texts = map_distinct(lambda text: "".join(_list_question_texts(text)), questions)
-        return pc.binary_join_element_wise(map_distinct(state_text, states), question_texts, "")
+        return pc.binary_join_element_wise(States(states).as_texts(), question_texts, "")
 
     @classmethod
     def guess(cls, sample: Sample) -> Guess | None:
