@@ -7,6 +7,7 @@ import random
 import pytest
 
 from goldline import InputError
+from goldline.sources import limits
 from goldline.sources.cells import as_sql_column, as_text, is_nested
 from goldline.sources.readers import json as json_reader
 from goldline.sources.readers import json_blocks, records
@@ -61,10 +62,57 @@ def read_block(block):
 def test_the_arrow_fast_path_gives_the_same_records_as_parsing_line_by_line(monkeypatch):
     rng = random.Random(5)
     blocks = [make_block(rng) for _ in range(600)]
-    assert 150 < sum(json_blocks.parse_flat_block(block) is not None for block in blocks) < 450
+    assert 150 < sum(json_blocks.parse_block(block) is not None for block in blocks) < 450
     with_fast_path = list(map(read_block, blocks))
-    monkeypatch.setattr(json_blocks, "parse_flat_block", lambda block: None)
+    monkeypatch.setattr(json_blocks, "parse_block", lambda block: None)
     assert with_fast_path == list(map(read_block, blocks))
+
+
+NESTED_VALUES = [
+    *(
+        '{"x": [1, {"y": "a, b"}], "z": "]}"}',
+        "[]",
+        "{ }",
+        '["\\\\", "\\"", "\\\\\\"{"]',
+        '{"x": 1, "x": 1}',
+        '"é: \\/"',
+    ),
+    *("[1.50, -0, NaN]", "0.5", '""', '" a "', '\t"a"\t', "NaN", "[" * 150 + "]" * 150),
+]
+DAMAGE = [*'"\\{}[],: \t\n', "", '"a":', '"\\u0061": 1, ', '"c,": 1, ', '"x": 2, ', "\udcff", "[" * 60]
+
+
+def make_nested_block(rng):
+    """Return five lines of nested JSON with some keys left out, in which a character is sometimes replaced."""
+    lines = []
+    for _ in range(5):
+        colon, comma = rng.choice([(":", ","), (": ", ", ")])
+        keys = rng.sample("abé", rng.randint(1, 3))
+        members = [f'"{key}"{colon}{rng.choice(COMMON_VALUES + NESTED_VALUES)}' for key in keys]
+        lines.append("{" + comma.join(members) + "}" if rng.random() < 0.98 else rng.choice(UNUSUAL_LINES))
+    text = rng.choice(["\n", "\r\n"]).join(lines) + rng.choice(["", "\n"])
+    while rng.random() < 0.4:
+        place = rng.randrange(len(text))
+        text = text[:place] + rng.choice(DAMAGE) + text[place + rng.randrange(2) :]
+    return text.encode(errors="surrogateescape")
+
+
+@pytest.mark.parametrize("make", [make_block, make_nested_block])
+def test_cutting_records_into_members_gives_the_same_records_as_parsing_line_by_line(monkeypatch, make):
+    monkeypatch.setattr(json_blocks, "_MIN_LINES_TO_CUT", 1)
+    monkeypatch.setattr(json_blocks, "_infer_flat_schema", lambda sample: None)
+    rng = random.Random(5)
+    blocks = [make(rng) for _ in range(600)]
+    assert 200 < sum(json_blocks.parse_block(block) is not None for block in blocks) < 500
+    with_fast_path = list(map(read_block, blocks))
+    monkeypatch.setattr(json_blocks, "parse_block", lambda block: None)
+    assert with_fast_path == list(map(read_block, blocks))
+
+
+@pytest.mark.parametrize("depth", [199, 200, 201])
+def test_a_block_of_many_records_has_the_nesting_limit_of_a_single_record(depth):
+    results = read_block(b'{"a": [1]}\n' * 2000 + b'{"a": ' + b"[" * depth + b"]" * depth + b"}")
+    assert [problem for problem, _ in results[-2:]] == [None, limits.TOO_DEEP if depth > 200 else None]
 
 
 @pytest.mark.parametrize("window_chars", [5, 16, 100])

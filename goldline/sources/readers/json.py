@@ -58,7 +58,7 @@ def read_lines(lines: Iterable[str], first_line_number: int = 1) -> Iterator[Ent
         if not content:
             continue
         try:
-            yield Entry(line, _decode_whole(content))
+            yield Entry(line, decode_whole(content))
         except json.JSONDecodeError as error:
             yield Entry(line, problem=f"line {line_number}, column {error.colno}: not JSON: {_describe(error)}")
         except RecursionError:
@@ -68,7 +68,7 @@ def read_lines(lines: Iterable[str], first_line_number: int = 1) -> Iterator[Ent
 def read_document(text: str, name: str, records_key: str | None, warn: Warn) -> ParsedText:
     """Parse a JSON document that is in memory. `records_key` is the key of its records, if the user names one."""
     try:
-        document = _decode_whole(text)
+        document = decode_whole(text)
     except json.JSONDecodeError as error:
         position = f"line {error.lineno}, column {error.colno}"
         raise _syntax_error(name, position, error, is_truncated=not text[error.pos :].strip()) from None
@@ -140,11 +140,10 @@ def _skip_whitespace(text: str, start: int) -> int:
     return whitespace.end() if whitespace else start
 
 
-def _decode_whole(text: str) -> object:
+def decode_whole(text: str) -> object:
     """Decode a text that must consist of exactly one JSON value."""
     value, end = decode_json_at(text, _skip_whitespace(text, 0))
-    end = _skip_whitespace(text, end)
-    if end < len(text):
+    if end < len(text) and (end := _skip_whitespace(text, end)) < len(text):
         raise json.JSONDecodeError("Extra data", text, end)
     return value
 

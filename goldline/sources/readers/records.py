@@ -144,10 +144,10 @@ def _read_batches(path: Path, name: str, options: ReadOptions, warn: Warn) -> It
 
 
 def _read_json_lines_batches(stream: IO[bytes]) -> Iterator[_Batch]:
-    """Parse each block of lines with Arrow where that is possible, and otherwise line by line."""
+    """Parse each block of lines at once where that is possible, and otherwise line by line."""
     lines_read = 0
     for block in json_blocks.read_blocks(stream):
-        table = json_blocks.parse_flat_block(block)
+        table = json_blocks.parse_block(block)
         if table is not None:
             line_count = len(table)
             yield _Batch(table, pa.nulls(line_count, pa.string()), line_count)
@@ -169,7 +169,7 @@ def _batch_entries(entries: Iterable[Entry], options: ReadOptions = DEFAULT_OPTI
     content_bytes = 0
     for entry in entries:
         try:
-            row, problem = _entry_to_row(entry, options), None
+            row, problem = _entry_to_row(entry, columns, options), None
         except BadRecordError as error:
             row, problem = {}, str(error)
         row_bytes = sum(map(len, filter(None, row.values())))
@@ -194,20 +194,25 @@ def _batch_pages(entries: Iterator[Entry]) -> Iterator[_Batch]:
             yield batch._replace(not_pages=arrays.strings(list(islice(reasons, len(batch.problems)))))
 
 
-def _entry_to_row(entry: Entry, options: ReadOptions) -> _Row:
-    """Encode a record's values as cells, and strip spaces from its keys. Raise `BadRecordError` if it is invalid."""
+def _entry_to_row(entry: Entry, columns: _Row, options: ReadOptions) -> _Row:
+    """Encode a record's values as cells, and strip spaces from its keys. Raise `BadRecordError` if it is invalid.
+
+    The keys of `columns` come from earlier rows, and need no check.
+    """
     if entry.problem:
         raise BadRecordError(entry.problem)
     record = entry.value
     if not isinstance(record, dict):
         excerpt = " ".join(entry.text[:60].split())
         raise BadRecordError(f"the record is not a JSON object: {excerpt!a}")
-    if any(key != key.strip() for key in record):
+    has_new_keys = not record.keys() <= columns.keys()
+    if has_new_keys and any(key != key.strip() for key in record):
         record = build_object([(key.strip(), value) for key, value in record.items()])
     row: _Row = {}
     for key, value in record.items():
         try:
-            key.encode()  # Invalid bytes were decoded as surrogates, which fail here.
+            if has_new_keys:
+                key.encode()  # Invalid bytes were decoded as surrogates, which fail here.
             row[key] = value.encode() if isinstance(value, str) else _encode_json_cell(value)
         except UnicodeEncodeError:
             printable_key = key.encode(errors="replace").decode()
