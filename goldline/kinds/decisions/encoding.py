@@ -21,7 +21,6 @@ from goldline.kinds.decisions.questions import read_question_set
 from goldline.kinds.decisions.states import States
 from goldline.kinds.protocol import Encoded
 from goldline.schemas.decisions import RowError
-from goldline.schemas.nested import parse_if_json
 from goldline.schemas.tables import SEQUENCES, TARGETS
 from goldline.tokenizing.decisions import MIN_STATE_TOKENS, DecisionEncoder
 from goldline.tokenizing.fast.bulk import BulkTokenizer
@@ -86,7 +85,7 @@ class ShardEncoder:
         known: dict[tuple[str, frozenset[str]], range] = {}
 
         def find_tails(questions: str, gold: str | None) -> range:
-            key = questions, read_question_set(questions).list_answered({} if gold is None else parse_if_json(gold))
+            key = questions, read_question_set(questions).list_answered(gold)
             if key not in known:
                 new_tails = self._make_tails(questions, gold)
                 known[key] = range(len(tails), len(tails) + len(new_tails))

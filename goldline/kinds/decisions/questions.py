@@ -8,6 +8,8 @@ from goldline.schemas.nested import is_encodable, parse_if_json
 
 _MAX_CACHED_SETS = 256
 _MAX_CACHED_ANSWERS = 1000
+_MAX_CACHED_GOLD_CHARACTERS = 300
+"""Longer gold has many probabilities, and seldom repeats."""
 
 
 class QuestionSet:
@@ -20,11 +22,22 @@ class QuestionSet:
         with suppress(RowError):  # `list_answered` reports this error, unless the row's gold has an earlier one.
             self._by_name = {question.name: question for question in read_questions(self._value)}
         self.is_encodable = is_encodable([vars(question) for question in self._by_name.values()])
+        self._answered: dict[str | None, frozenset[str]] = {}
         self._gives_target: dict[tuple[str, str], bool] = {}
 
-    def list_answered(self, gold: object) -> frozenset[str]:
-        """Return the names of the questions that parsed gold gives a target. Raises as `read_questions` does."""
-        if self._by_name and isinstance(gold, dict) and gold.keys() <= self._by_name.keys():
+    def list_answered(self, gold: str | None) -> frozenset[str]:
+        """Return the names of the questions that a row's gold gives a target. Raises `RowError` for a bad row."""
+        if gold in self._answered:
+            return self._answered[gold]
+        answered = self._find_answered({} if gold is None else parse_if_json(gold))
+        if len(self._answered) < _MAX_CACHED_ANSWERS and len(gold or "") <= _MAX_CACHED_GOLD_CHARACTERS:
+            self._answered[gold] = answered
+        return answered
+
+    def _find_answered(self, gold: object) -> frozenset[str]:
+        if not (self.is_object and isinstance(gold, dict)):
+            raise RowError("invalid", "questions or gold is not an object in JSON, keyed by question name")
+        if self._by_name and gold.keys() <= self._by_name.keys():
             # Of several errors, the ledger cites the one that `read_questions` finds first.
             with suppress(RowError):
                 return frozenset([name for name, answer in gold.items() if self._check_answer(name, answer)])

@@ -74,19 +74,19 @@ def _parse_decision(state_is_encodable: bool | None, questions: str | None, gold
         return facts
     question_set = read_question_set(questions)
     if questions:
-        raw_gold = {} if gold is None else parse_if_json(gold)
         facts.questions_is_object = question_set.is_object
-        facts.gold_is_object = isinstance(raw_gold, dict)
-        if not (facts.questions_is_object and facts.gold_is_object):
-            return facts
         try:
-            question_set.list_answered(raw_gold)
+            question_set.list_answered(gold)
         except RowError as error:
+            facts.gold_is_object = gold is None or isinstance(parse_if_json(gold), dict)
+            if not (facts.questions_is_object and facts.gold_is_object):
+                return facts
             if error.reason == "bad-question":
                 facts.question_problem = error.detail
             else:
                 facts.gold_problem = error.detail
             return facts
+        facts.gold_is_object = True
     facts.state_is_encodable = state_is_encodable
     facts.questions_is_encodable = question_set.is_encodable
     facts.gold_is_encodable = is_encodable(gold)
