@@ -79,12 +79,13 @@ def test_the_cache_key_has_the_tokenizers_content_and_template_but_not_its_path(
     assert build_tokens(name=str(tmp_path / "original"), chat_template=f"Hm.{PLAIN_TEMPLATE}") != ids
 
 
-@pytest.mark.parametrize("file_format", ["json", "csv"])
-def test_batches_are_sized_by_bytes_and_not_by_rows(corpus, monkeypatch, file_format):
+@pytest.mark.parametrize(("file_format", "header"), [("json", ""), ("csv", "id,text"), ("csv", "Title\nid,text")])
+def test_batches_are_sized_by_bytes_and_not_by_rows(corpus, monkeypatch, file_format, header):
     monkeypatch.setattr(records, "BATCH_BYTES", 20_000)
+    monkeypatch.setattr("goldline.sources.readers.json_blocks.BLOCK_BYTES", 20_000)
     long_records = documents(range(12), 1500)
     if file_format == "json":
         lines = [json.dumps(long_records)]
     else:
-        lines = ["id,text", *(",".join(record.values()) for record in long_records)]
+        lines = [header, *(",".join(record.values()) for record in long_records)]
     assert [len(batch.table) for batch in read_records(corpus.write(f"long.{file_format}", lines))] == [2] * 6

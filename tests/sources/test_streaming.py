@@ -1,4 +1,4 @@
-"""The streaming readers for JSON must give the same records as simple parsing does."""
+"""The streaming readers for JSON and CSV must give the same records as simple parsing does."""
 
 import io
 import json
@@ -9,8 +9,9 @@ import pytest
 from goldline import InputError
 from goldline.sources import limits
 from goldline.sources.cells import as_sql_column, as_text, is_nested
+from goldline.sources.readers import csv_blocks, json_blocks, records
 from goldline.sources.readers import json as json_reader
-from goldline.sources.readers import json_blocks, records
+from tests.sources.reading import read_file
 
 COMMON_VALUES = ['"a"', '"2024-01-01"', '"007"', '"\\u00e9\\ud83d\\ude00\\u0000"', "7", "-0", "true", "null"]
 UNUSUAL_VALUES = [
@@ -113,6 +114,45 @@ def test_cutting_records_into_members_gives_the_same_records_as_parsing_line_by_
 def test_a_block_of_many_records_has_the_nesting_limit_of_a_single_record(depth):
     results = read_block(b'{"a": [1]}\n' * 2000 + b'{"a": ' + b"[" * depth + b"]" * depth + b"}")
     assert [problem for problem, _ in results[-2:]] == [None, limits.TOO_DEEP if depth > 200 else None]
+
+
+PLAIN_CELLS = ["a", "007", " b c ", "é", "NULL", "", "\\"]
+QUOTED_CELLS = ['"x,;\ty"', '""', '"say ""hi"""', '5" or "6']
+CSV_DAMAGE = [*'",; \t\r\n\0\ufeff\udcff', "", "\n\n", '"a\nb"', "\n,,\n", "\n\ufeff", "\nid,text,label\n"]
+
+
+def make_csv(rng):
+    """Return a table of twenty rows, in which a character is sometimes replaced."""
+    delimiter, cells = rng.choice(",,;\t|"), rng.choice([PLAIN_CELLS, PLAIN_CELLS + QUOTED_CELLS])
+    header = rng.choice([["id", "text", "label"]] * 4 + [['"id"', '"text"', "label"], ["id", " text", " label"]])
+    rows = [header, *([str(number), *rng.choices(cells, k=2)] for number in range(20))]
+    text = rng.choice(["\n", "\r\n"]).join(map(delimiter.join, rows)) + rng.choice(["", "\n", "\n\n"])
+    while rng.random() < 0.5:
+        place = rng.randrange(len(text))
+        text = text[:place] + rng.choice(CSV_DAMAGE) + text[place + rng.randrange(2) :]
+    return (rng.choice(["", "\ufeff"]) + text).encode(errors="surrogateescape")
+
+
+@pytest.mark.parametrize("quoted", [None, True, False])
+def test_parsing_csv_in_blocks_gives_the_same_records_and_warnings_as_row_by_row(tmp_path, monkeypatch, quoted):
+    def read(content):
+        try:
+            return read_file(tmp_path / "table.csv", content, quoted=quoted)
+        except InputError as error:
+            return str(error)
+
+    monkeypatch.setattr(json_blocks, "BLOCK_BYTES", 60)
+    rng = random.Random(5)
+    contents = [make_csv(rng) for _ in range(400)]
+    in_blocks = list(map(read, contents))
+    monkeypatch.setattr(csv_blocks, "parse_blocks", lambda *arguments: [None])
+    assert in_blocks == list(map(read, contents))
+
+
+def test_a_well_formed_csv_file_is_not_parsed_row_by_row(tmp_path, monkeypatch):
+    monkeypatch.delattr(records, "_batch_entries")
+    reading = read_file(tmp_path / "table.csv", '\ufeffid,"text"\r\n007,"a, ""b"""\r\n8,\r\n\r\n')
+    assert reading.records == [{"id": "007", "text": 'a, "b"'}, {"id": "8", "text": ""}]
 
 
 @pytest.mark.parametrize("window_chars", [5, 16, 100])

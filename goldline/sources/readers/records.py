@@ -16,8 +16,8 @@ import pyarrow as pa
 from goldline import arrays
 from goldline.errors import InputError
 from goldline.sources import limits
+from goldline.sources.readers import csv_blocks, json_blocks
 from goldline.sources.readers import json as json_reader
-from goldline.sources.readers import json_blocks
 from goldline.sources.readers.entries import EmptyFileError, Entry
 from goldline.sources.readers.formats import TextFile, open_content, open_records_file
 from goldline.sources.readers.json_values import BadRecordError, build_object, encode_json
@@ -139,8 +139,22 @@ def _read_batches(path: Path, name: str, options: ReadOptions, warn: Warn) -> It
         elif isinstance(file, TextFile) and file.is_utf8_json_lines:
             with open_content(path, name) as content:  # The fast path needs the undecoded bytes, from the start.
                 yield from _read_json_lines_batches(content.stream)
+        elif isinstance(file, TextFile) and file.layout.delimiter and file.encoding.startswith("utf-8"):
+            with open_content(path, name) as content:
+                yield from _read_csv_batches(content.stream, file, options)
         else:
             yield from _batch_entries(file.entries, options)
+
+
+def _read_csv_batches(stream: IO[bytes], file: TextFile, options: ReadOptions) -> Iterator[_Batch]:
+    """Parse blocks of lines with Arrow for as long as that is possible, and the rest of the file row by row."""
+    records_read = 0
+    for table in csv_blocks.parse_blocks(stream, file.layout, options.quoted):
+        if table is None:
+            yield from _batch_entries(islice(file.entries, records_read, None), options)
+            return
+        yield _Batch(table, pa.nulls(len(table), pa.string()))
+        records_read += len(table)
 
 
 def _read_json_lines_batches(stream: IO[bytes]) -> Iterator[_Batch]:
