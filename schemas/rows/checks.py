@@ -8,6 +8,7 @@ parsed once, however many checks look at it. A fact is null where it is unknown,
 from collections.abc import Callable, Collection, Iterable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandera.pyarrow import Check, Column, DataFrameSchema, PyArrowData
 
 Predicate = Callable[[PyArrowData], pa.ChunkedArray | bool]
@@ -20,8 +21,15 @@ def row_check(name: str, passes: Predicate, message: str, reason: str = "invalid
     A row that fails is dropped with the ledger reason `reason`, and `message` becomes its detail. In the message,
     `$column` is the column's name, `$value` is the start of the row's value, and any other `$name` is a fact.
     """
+
+    def all_or_each(data: PyArrowData) -> pa.ChunkedArray | bool:
+        """Answer with a single True when all rows pass, which pandera handles much faster."""
+        result = passes(data)
+        is_mask = isinstance(result, pa.Array | pa.ChunkedArray)
+        return True if is_mask and pc.all(result, min_count=0).as_py() else result
+
     # pandera copies each failure case that it reports into Python. One is enough, because its mask covers every row.
-    return Check(passes, name=name, error=message, title=reason, n_failure_cases=1)
+    return Check(all_or_each, name=name, error=message, title=reason, n_failure_cases=1)
 
 
 def get_fact(data: PyArrowData, fact: str) -> pa.ChunkedArray:

@@ -14,24 +14,14 @@ from goldline.arrays import contiguous
 from goldline.schemas import tables
 from goldline.schemas.findings import Verdict
 from goldline.schemas.manifest import DROPPED, FATES, SPLITS
-from goldline.schemas.rows.checks import Predicate, row_check
-
-
-def _check(name: str, passes: Predicate, message: str) -> Check:
-    """Make a row check that answers with a single True when all rows pass, which pandera handles much faster."""
-
-    def all_or_each(data: PyArrowData) -> pa.ChunkedArray | bool:
-        result = passes(data)
-        return True if result is True or pc.all(result, min_count=0).as_py() else result
-
-    return row_check(name, all_or_each, message)
+from goldline.schemas.rows.checks import row_check
 
 
 def _is_one_of(values: Iterable[str]) -> Check:
     allowed = list(map(str, values))
     value_set = pa.array([*allowed, None], pa.string())
     message = f'$column is "$value", which is not one of: {", ".join(allowed)}'
-    return _check("is_allowed", lambda data: pc.is_in(data.table[data.key], value_set), message)
+    return row_check("is_allowed", lambda data: pc.is_in(data.table[data.key], value_set), message)
 
 
 def _is_first_at_its_position(data: PyArrowData) -> pa.Array | bool:
@@ -66,7 +56,9 @@ def _holds_if_learnt(data: PyArrowData, condition: pa.ChunkedArray) -> pa.Chunke
 
 
 def _origin_columns(*position_checks: Check) -> dict[str, Column]:
-    is_not_negative = _check("is_not_negative", lambda data: pc.greater_equal(data.table[data.key], 0), "it is below 0")
+    is_not_negative = row_check(
+        "is_not_negative", lambda data: pc.greater_equal(data.table[data.key], 0), "it is below 0"
+    )
     return {
         "row_id": Column(pa.string()),
         "source": Column(pa.string()),
@@ -74,35 +66,35 @@ def _origin_columns(*position_checks: Check) -> dict[str, Column]:
     }
 
 
-IS_UNIQUE_IN_SOURCE = _check(
+IS_UNIQUE_IN_SOURCE = row_check(
     "is_unique_in_source", _is_first_at_its_position, "another row has the same source and position"
 )
-IS_SET_IF_DROPPED = _check(
+IS_SET_IF_DROPPED = row_check(
     "is_set_if_dropped",
     lambda data: pc.or_(pc.not_equal(data.table["fate"], DROPPED), data.table[data.key].is_valid()),
     "the row is dropped, but has no $column",
 )
-IS_NULL_IF_KEPT = _check(
+IS_NULL_IF_KEPT = row_check(
     "is_null_if_kept",
     lambda data: _holds_if_kept(data, data.table[data.key].is_null()),
     'the row is kept, but has the $column "$value"',
 )
-IS_FATE_IF_KEPT = _check(
+IS_FATE_IF_KEPT = row_check(
     "is_fate_if_kept",
     lambda data: _holds_if_kept(data, pc.equal(data.table["split"], data.table["fate"])),
     "the row is kept, but its split is not its fate",
 )
-HAS_TOKENS_IF_KEPT = _check(
+HAS_TOKENS_IF_KEPT = row_check(
     "has_tokens_if_kept",
     lambda data: _holds_if_learnt(data, pc.greater(data.table["token_count"], 0)),
     "the row is kept, but has no tokens",
 )
-HAS_TARGETS_IF_KEPT = _check(
+HAS_TARGETS_IF_KEPT = row_check(
     "has_targets_if_kept",
     lambda data: _holds_if_learnt(data, pc.greater(pc.list_value_length(data.table["targets"]), 0)),
     "the row is kept, but has no targets",
 )
-SPANS_ARE_INSIDE_TOKENS = _check(
+SPANS_ARE_INSIDE_TOKENS = row_check(
     "spans_are_inside_tokens", _spans_are_inside_tokens, "a target span runs backwards, or outside the row's tokens"
 )
 IS_VERDICT = _is_one_of(Verdict)
