@@ -6,13 +6,15 @@ less protected splits send all of theirs. A row whose key meets that of a more p
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
-from goldline.arrays import contiguous
+from goldline.arrays import booleans, contiguous
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
 from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, read_received
@@ -27,7 +29,6 @@ MANY_LEAKS_ROWS = 50
 """A held-out row gets a warning if the rows that give it away exceed both this and `MANY_LEAKS_SHARE` of all rows."""
 
 _RULES = list(Rule)
-_RULE_KEYS_TYPE = pa.list_(pa.struct({"hash": pa.uint64(), "rule": pa.uint8(), "guards": pa.bool_()}))
 
 FIND_MATCHES = """
     CREATE TABLE matches AS
@@ -63,12 +64,12 @@ DESCRIBE_LEAKS = """
 
 def hash_rule_keys(keys_of_rows: Sequence[Sequence[LeakKey]]) -> pa.Array:
     """Return the `rule_keys` column of a shard."""
-
-    def hash_key(key: LeakKey) -> tuple[int, int, bool]:
-        number = _RULES.index(key.rule)
-        return xxh3_64_intdigest(key.text.encode(), seed=number), number, key.guards
-
-    return pa.array([list(map(hash_key, keys)) for keys in keys_of_rows], _RULE_KEYS_TYPE)
+    keys = list(chain.from_iterable(keys_of_rows))
+    numbers = [_RULES.index(key.rule) for key in keys]
+    hashes = list(map(xxh3_64_intdigest, [key.text.encode() for key in keys], numbers))  # The rule is the seed.
+    columns = np.array(hashes, np.uint64), np.array(numbers, np.uint8), booleans([key.guards for key in keys])
+    offsets = np.cumsum([0, *map(len, keys_of_rows)], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(columns, ["hash", "rule", "guards"]))
 
 
 def find_rule_leaks(shuffle: Shuffle, progress: Progress) -> list[Outputs]:

@@ -97,13 +97,20 @@ def _tabulate(rows: Sequence[_Facts]) -> pa.Table:
     return pa.table(
         {
             "state:is_encodable": pa.array([row.state_is_encodable for row in rows], pa.bool_()),
-            "questions": strings([escape_surrogates(row.questions) for row in rows]),
+            "questions": _to_column([row.questions for row in rows]),
             "questions:is_object": pa.array([row.questions_is_object for row in rows], pa.bool_()),
-            "questions:problem": strings([escape_surrogates(row.question_problem) for row in rows]),
+            "questions:problem": _to_column([row.question_problem for row in rows]),
             "questions:is_encodable": pa.array([row.questions_is_encodable for row in rows], pa.bool_()),
-            "gold": strings([escape_surrogates(row.gold) for row in rows]),
+            "gold": _to_column([row.gold for row in rows]),
             "gold:is_object": pa.array([row.gold_is_object for row in rows], pa.bool_()),
-            "gold:problem": strings([escape_surrogates(row.gold_problem) for row in rows]),
+            "gold:problem": _to_column([row.gold_problem for row in rows]),
             "gold:is_encodable": pa.array([row.gold_is_encodable for row in rows], pa.bool_()),
         }
     )
+
+
+def _to_column(texts: Sequence[str | None]) -> pa.Array:
+    """Make a column of texts that may hold surrogates. Each distinct one is encoded only once."""
+    numbers = {text: number for number, text in enumerate(set(texts))}
+    distinct = strings(list(map(escape_surrogates, numbers)))
+    return distinct.take(pa.array([numbers[text] for text in texts], pa.int64()))
