@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_digest
 
-from goldline.arrays import Bytes, Flags, Indices, TextBuffer, booleans, contiguous, offsets_from_lengths, strings
+from goldline.arrays import Bytes, Flags, TextBuffer, booleans, contiguous, strings
 from goldline.schemas.folding import (
     LOOSE_CHARACTERS,
     SHORT_DOCUMENT_BYTES,
@@ -17,7 +17,9 @@ from goldline.schemas.folding import (
 BATCH_BYTES = 1 << 19
 """How much text to process at a time, so that the working arrays stay in the CPU's cache."""
 
-_LOOSE_BYTES = bytes(set(LOOSE_CHARACTERS.encode()))
+_FOLDED_BYTES = np.arange(256, dtype=np.uint8)
+_FOLDED_BYTES[:0x80] = [ord(" " if character.isspace() else character.lower()) for character in map(chr, range(0x80))]
+_IS_NEVER_LOOSE = ~np.isin(np.arange(256), list(LOOSE_CHARACTERS.encode()))
 _SMALL_NUMERAL_CODES = [int.from_bytes(numeral.encode(), "little") for numeral in SMALL_NUMERALS]
 
 
@@ -30,7 +32,9 @@ def digests(keys: pa.Array | pa.ChunkedArray) -> pa.BinaryArray:
 
 def copy_digests(texts: TextBuffer, folded: TextBuffer, folded_digests: pa.BinaryArray) -> pa.BinaryArray:
     """Return the hash of `fold_document` of each text. For nearly all, that is the hash of the folded text."""
-    is_affected = _find_small_numerals(texts) & (np.diff(folded.offsets) < SHORT_DOCUMENT_BYTES)
+    is_affected = np.diff(folded.offsets) < SHORT_DOCUMENT_BYTES
+    short_texts = TextBuffer.of(texts.array().filter(booleans(is_affected)))
+    is_affected[np.flatnonzero(is_affected)] = _find_small_numerals(short_texts)
     if not is_affected.any():
         return folded_digests
     mask = booleans(is_affected)
@@ -56,8 +60,9 @@ def coarse_digests(folded: TextBuffer) -> pa.BinaryArray:
 
     This leaves out every byte that occurs in a character which `fold_loosely` may change, and is far quicker than it.
     """
-    texts = folded.array().view(pa.large_binary()).to_pylist()
-    return _as_digests([xxh3_128_digest(text.translate(None, _LOOSE_BYTES)) for text in texts])
+    from goldline.matching import kernels
+
+    return digests(TextBuffer(*kernels.keep_bytes(folded.data, folded.offsets, _IS_NEVER_LOOSE)).array())
 
 
 def _as_digests(hashes: list[bytes]) -> pa.BinaryArray:
@@ -72,33 +77,11 @@ def in_byte_range(data: Bytes, first: str, last: str) -> Flags:
 
 def fold_texts(texts: TextBuffer) -> TextBuffer:
     """Normalize the case, whitespace and Unicode form of each text. This is a vectorized `schemas.folding.fold`."""
+    from goldline.matching import kernels
+
     if texts.data.max(initial=0) >= 0x80:
         texts = _fold_non_ascii(texts)
-    is_space = in_byte_range(texts.data, "\t", "\r") | in_byte_range(texts.data, "\x1c", " ")
-    is_upper = in_byte_range(texts.data, "A", "Z")
-    data = texts.data + is_upper.view(np.uint8) * np.uint8(ord("a") - ord("A"))
-    # No whitespace byte is greater than a space, so taking the maximum turns each of them into a space.
-    np.maximum(data, is_space.view(np.uint8) * np.uint8(ord(" ")), out=data)
-
-    # Drop each space that follows another in the same text.
-    keep = np.ones(len(data), bool)
-    keep[1:] = ~(is_space[1:] & is_space[:-1])
-    non_empty = np.flatnonzero(np.diff(texts.offsets))
-    keep[texts.offsets[non_empty]] = True
-    kept = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)]).filter(booleans(keep))
-    collapsed = TextBuffer(kept.to_numpy(), _count_true_before(keep, texts.offsets))
-    return TextBuffer.of(pc.ascii_trim(collapsed.array(), " "))
-
-
-def _count_true_before(flags: Flags, positions: Indices) -> Indices:
-    """Return how many flags are true before each position. Counting them 64 at a time is far quicker than a sum."""
-    words = np.zeros(len(flags) // 64 + 1, "<u8")
-    packed = np.packbits(flags, bitorder="little")
-    words.view(np.uint8)[: len(packed)] = packed
-    whole_words, remaining_bits = np.divmod(positions, 64)
-    low_bits = words[whole_words] & ((np.uint64(1) << remaining_bits.astype(np.uint64)) - np.uint64(1))
-    counts: Indices = offsets_from_lengths(np.bitwise_count(words).astype(np.int64))[whole_words]
-    return counts + np.bitwise_count(low_bits)
+    return TextBuffer(*kernels.translate_and_collapse_spaces(texts.data, texts.offsets, _FOLDED_BYTES))
 
 
 def _fold_non_ascii(texts: TextBuffer) -> TextBuffer:

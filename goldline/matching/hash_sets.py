@@ -1,7 +1,7 @@
 """Sets of hashes, one for each text, and the sizes of their intersections.
 
-Everything here is done by sorting 64-bit integers that hold a short hash and a number, which is the quickest thing
-that numpy can do with this much data.
+Hashes are grouped by sorting 64-bit integers that hold a short hash and a number, which is the quickest thing that
+numpy can do with this much data.
 """
 
 from dataclasses import dataclass
@@ -10,15 +10,14 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from goldline.arrays import Hashes, Indices, batch_ranges, offsets_from_lengths
+from goldline.arrays import Hashes, Indices
 
 ARROW_TYPE = pa.large_list(pa.uint64())
 MAX_SETS = 1 << 20
-"""The most sets, or pairs of sets, that one call can number."""
+"""The most sets that one call can number."""
 
 _NUMBER_BITS = np.uint64(20)
 _HASH_BITS = np.uint64(44)
-_HASHES_PER_BATCH = 1 << 17
 
 
 def shorten(hashes: Hashes) -> Hashes:
@@ -55,19 +54,9 @@ class HashSets:
 
     def count_shared(self, left: Indices, right: Indices) -> Indices:
         """Return the size of the intersection of each set in `left` with the set at the same place in `right`."""
-        sizes = self.sizes
-        counts = np.zeros(len(left), np.int64)
-        for start, stop in batch_ranges(offsets_from_lengths(sizes[left] + sizes[right] + 1), _HASHES_PER_BATCH):
-            numbers = np.concatenate([left[start:stop], right[start:stop]])
-            lengths = sizes[numbers]
-            shifts = self.offsets[numbers] - offsets_from_lengths(lengths)[:-1]
-            keys = self.values[np.arange(lengths.sum()) + np.repeat(shifts, lengths)]
-            keys |= np.repeat(np.tile(np.arange(stop - start, dtype=np.uint64) << _HASH_BITS, 2), lengths)
-            # The keys are two sorted runs, which a stable sort only has to merge.
-            keys.sort(kind="stable")
-            pair_numbers = (keys[1:][keys[1:] == keys[:-1]] >> _HASH_BITS).view(np.int64)
-            counts[start:stop] = np.bincount(pair_numbers, minlength=stop - start)
-        return counts
+        from goldline.matching import kernels
+
+        return kernels.count_shared(self.values, self.offsets, left, right)
 
     def count_unique(self) -> Indices:
         """Return, for each set, how many of its hashes are in no other set."""

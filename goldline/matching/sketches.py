@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from goldline.arrays import Hashes, Indices, booleans, mix_hashes
+from goldline.arrays import Hashes, booleans, mix_hashes
 from goldline.matching.words import NGrams
 
 Sketches: TypeAlias = NDArray[np.uint16]
@@ -32,49 +32,32 @@ MIN_RECALL_AT_THRESHOLD = 0.98
 The chance is far higher a little above the threshold.
 """
 
-_HASHES_PER_BATCH = 1 << 15
-_REPETITION_CHECK_HASHES = 1000
+_REPETITION_CHECK_HASHES = 20_000
 """A text that still has an empty bin after a round of this many hashes may be repetitive, so repeats are removed."""
-# The top 7 bits of a hash select one of the 128 bins, and the other 57 bits are the value that competes for it.
-_VALUE_BITS = np.uint64(57)
-_VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
-_EMPTY_BIN = np.uint64(2**64 - 1)
 
 
 def compute_sketches(ngrams: NGrams, text_count: int) -> pa.Array:
     """Return the sketch of each text from its n-grams of `NGRAM_SIZE` words, or null for a text that has none."""
+    from goldline.matching import kernels
+
     hashes, text_indices = ngrams.hashes, ngrams.text_indices
-    ngram_counts = np.diff(np.searchsorted(text_indices, np.arange(text_count + 1)))
-    minima = np.full((text_count, BINS), _EMPTY_BIN)
-    has_empty_bin = ngram_counts > 0
+    offsets = np.searchsorted(text_indices, np.arange(text_count + 1))
+    has_ngrams = np.diff(offsets) > 0
+    minima = np.full((text_count, BINS), kernels.EMPTY_BIN)
+    has_empty_bin = has_ngrams.copy()
     for round_number in count():
-        _update_minima(minima, hashes, text_indices, round_number)
-        active_texts = np.flatnonzero(has_empty_bin)
-        has_empty_bin[active_texts] = minima[active_texts].max(axis=1, initial=0) == _EMPTY_BIN
+        multipliers = _make_multipliers(1 << round_number, 2 << round_number)
+        kernels.update_minima(minima, has_empty_bin, hashes, offsets, multipliers, round_number)
         if not has_empty_bin.any():
             break
-        needed_again = has_empty_bin[text_indices]
-        hashes, text_indices = hashes[needed_again], text_indices[needed_again]
-        if ngram_counts[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
-            _, first_occurrences = np.unique(hashes + text_indices.view(np.uint64), return_index=True)
-            first_occurrences.sort()
-            hashes, text_indices = hashes[first_occurrences], text_indices[first_occurrences]
+        if np.diff(offsets)[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
+            needed = np.flatnonzero(has_empty_bin[text_indices])
+            _, first_occurrences = np.unique(hashes[needed] + text_indices[needed].view(np.uint64), return_index=True)
+            needed = needed[np.sort(first_occurrences)]
+            hashes, text_indices = hashes[needed], text_indices[needed]
+            offsets = np.searchsorted(text_indices, np.arange(text_count + 1))
     sketches = pa.Array.from_buffers(ARROW_TYPE, len(minima), [None, pa.py_buffer(minima.astype("<u2"))])
-    return pc.if_else(booleans(ngram_counts > 0), sketches, None)
-
-
-def _update_minima(minima: Hashes, hashes: Hashes, text_indices: Indices, round_number: int) -> None:
-    """Rehash each n-gram in `2 ** round_number` new ways, and keep the lowest value in each bin of its text."""
-    multipliers = _make_multipliers(1 << round_number, 2 << round_number)
-    batch_size = max(_HASHES_PER_BATCH >> round_number, 1)
-    for start in range(0, len(hashes), batch_size):
-        values = np.multiply.outer(multipliers, hashes[start : start + batch_size])
-        flat_bins = (values >> _VALUE_BITS).view(np.int64)
-        flat_bins += text_indices[start : start + batch_size] * BINS
-        values &= _VALUE_MASK
-        # With the round in the top bits, a later round never takes a bin that an earlier round filled.
-        values |= np.uint64(round_number) << _VALUE_BITS
-        np.minimum.at(minima.reshape(-1), flat_bins.reshape(-1), values.reshape(-1))
+    return pc.if_else(booleans(has_ngrams), sketches, None)
 
 
 def _make_multipliers(start: int, stop: int) -> Hashes:
