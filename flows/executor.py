@@ -10,7 +10,7 @@ from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from goldline.engine.cache import LocalCache
-from goldline.engine.executor import Executor, WorkBatch
+from goldline.engine.executor import Executor, WorkBatch, shrinking_batch_share
 from goldline.engine.pool import ProcessPool, wait_for_result
 from goldline.engine.work import Outputs
 from goldline.errors import TransientError
@@ -34,7 +34,7 @@ class BatchResult:
 
 @task(**task_options("shard"))
 def run_batch(batch: WorkBatch, stage: str, pool: ProcessPool | None) -> BatchResult:
-    """Work on one shard, or a few small ones, in a worker process if the pool is running.
+    """Work on one shard or a few, in a worker process if the pool is running.
 
     `stage` is not used. It is passed only so that the UI draws an edge from the stage's task to this one.
     """
@@ -48,6 +48,9 @@ class PrefectExecutor(Executor):
         super().__init__(cache, progress)
         self._pool = pool
         self._threads = threads
+
+    def choose_batch_share(self, remaining_share: float) -> float:
+        return shrinking_batch_share(remaining_share, self._pool.workers)
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
         stage = make_stage_state()

@@ -17,7 +17,7 @@ from prefect import task
 from prefect.settings import get_current_settings
 
 from goldline.engine.cache import code_fingerprint
-from goldline.engine.executor import Executor, WorkBatch
+from goldline.engine.executor import Executor, WorkBatch, shrinking_batch_share
 from goldline.engine.work import Outputs
 from goldline.errors import InputError
 from goldline.flows.executor import BatchResult, make_stage_state, name_shard_task, prevent_stage_retry
@@ -61,7 +61,7 @@ class WorkerRequirements:
 
 @task(**task_options("shard"))
 def run_batch_on_node(batch: WorkBatch, stage: str, requirements: WorkerRequirements) -> BatchResult:
-    """Work on one shard, or a few small ones, on a node of the cluster."""
+    """Work on one shard or a few, on a node of the cluster."""
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     requirements.check()
     try:
@@ -78,15 +78,20 @@ class RayExecutor(Executor):
     def __init__(self, plan: Plan, progress: Progress, ray: Any, task_runner: Any) -> None:
         super().__init__(plan.cache, progress)
         self._ray = ray
+        self._cores = self._count_cores()
         self._task_runner = task_runner
         self._requirements = WorkerRequirements(plan.kind, _installed_versions(plan.kind), plan.folder.location.parent)
         # Prefect sends the submitting task's arguments along with each task. Submitting in the flow's context instead
         # keeps the stage's arguments, which list every shard, on this machine.
         self._flow_context = contextvars.copy_context()
 
+    def choose_batch_share(self, remaining_share: float) -> float:
+        return shrinking_batch_share(remaining_share, self._cores)
+
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
         stage = make_stage_state()
-        max_queued = QUEUED_TASKS_PER_CORE * max(self._ray.cluster_resources().get("CPU", 0), _MIN_CORES_ASSUMED)
+        self._cores = self._count_cores()  # A cluster may grow or shrink during a build.
+        max_queued = QUEUED_TASKS_PER_CORE * max(self._cores, _MIN_CORES_ASSUMED)
         queued = deque[Any]()
         try:
             with prevent_stage_retry():
@@ -103,6 +108,9 @@ class RayExecutor(Executor):
                 f"Ray could not run a task ({type(error).__name__}). Check that each node has this Goldline and "
                 f"enough memory, and run again. Finished shards are kept.\n{str(error)[-500:]}"
             ) from None
+
+    def _count_cores(self) -> int:
+        return max(int(self._ray.cluster_resources().get("CPU", 0)), 1)
 
 
 @contextmanager

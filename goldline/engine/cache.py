@@ -11,12 +11,14 @@ import shutil
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.metadata import version
 from pathlib import Path
 
+from goldline.engine.shards import list_columns
 from goldline.engine.work import PROVISIONAL_FILE, CachedFile, Outputs, WorkUnit
 from goldline.files import full_disk_as_os_error, sha256_of, temporary_path
+from goldline.locations.bucket import map_in_threads
 from goldline.locations.cache_entries import hash_cached_file, is_intact, read_entry, write_entry
 from goldline.locations.protocol import Location
 from goldline.schemas.manifest import fingerprint
@@ -61,6 +63,10 @@ class LocalFile:
     path: Path
     digest: str
 
+    @cached_property
+    def columns(self) -> Sequence[str]:
+        return list_columns(self.path)
+
     def for_columns(self, names: Collection[str]) -> CachedFile:
         return self
 
@@ -98,7 +104,7 @@ class LocalCache:
 
     def find_all(self, units: Sequence[WorkUnit]) -> list[Outputs | None]:
         """Return what `find` gives for each unit."""
-        return [self.find(unit) for unit in units]
+        return map_in_threads(self.find, units)
 
     def run(self, unit: WorkUnit) -> Outputs:
         """Run a unit in this process, and store its outputs."""

@@ -20,6 +20,8 @@ from goldline.progress import SILENT, Progress
 MIN_BATCH_SHARE = 0.25
 MAX_BATCH_UNITS = 200
 """Small units share a batch until it is `MIN_BATCH_SHARE` of a full shard's work, or has this many units."""
+MAX_BATCH_SHARE = 8.0
+"""The most shards' work that is put together to save the cost of starting a batch."""
 
 _ONE_BATCH_AT_A_TIME = threading.Lock()
 """Builds in two threads of one process share its cached tokenizers, which are not thread-safe."""
@@ -79,15 +81,30 @@ class Executor:
         """Run the batches, and yield their outputs in order."""
         return map(WorkBatch.run, batches)
 
+    def choose_batch_share(self, remaining_share: float) -> float:
+        """Return how many shards' work the next batch should have, given how many are not in a batch yet."""
+        return MIN_BATCH_SHARE
+
     def _group_into_batches(self, units: Sequence[WorkUnit]) -> Iterator[WorkBatch]:
+        remaining_share = sum(unit.work_share for unit in units)
         pending: list[WorkUnit] = []
         for unit in units:
             pending.append(unit)
-            if len(pending) == MAX_BATCH_UNITS or sum(member.work_share for member in pending) >= MIN_BATCH_SHARE:
+            share = sum(member.work_share for member in pending)
+            if len(pending) == MAX_BATCH_UNITS or share >= self.choose_batch_share(remaining_share):
                 yield WorkBatch(self.cache, pending)
-                pending = []
+                pending, remaining_share = [], remaining_share - share
         if pending:
             yield WorkBatch(self.cache, pending)
+
+
+def shrinking_batch_share(remaining_share: float, workers: int) -> float:
+    """Return a batch's share for an executor whose batches are costly to start, as Prefect tasks are.
+
+    The first batches are large, and the last are small, so that all workers finish at about the same time. This is
+    known as guided self-scheduling.
+    """
+    return min(max(remaining_share // (2 * workers), MIN_BATCH_SHARE), MAX_BATCH_SHARE)
 
 
 class PoolExecutor(Executor):

@@ -9,10 +9,13 @@ from __future__ import annotations
 import secrets
 import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from goldline.engine import marks
 from goldline.engine.cache import INDEX_FILE, LocalCache
@@ -27,6 +30,7 @@ from goldline.sources.chunks.chunk import file_digest
 _PROCESS_TOKEN = secrets.token_hex(6)
 """Names this process's download folder. A process id won't do, because processes in two containers can share one."""
 
+_COPY_BLOCK_BYTES = 1 << 20
 _STATUS_COLUMNS = ("split", *marks.MARKS)
 _MATCHING_COLUMNS = (
     *_STATUS_COLUMNS,
@@ -51,10 +55,12 @@ class RemoteFile:
     digest: str
     etag: str = ""
     """The ETag that it had when it was written. Only files that may be published have one."""
-    columns: tuple[str, ...] | None = None
-    """The names of its columns, if it is a part of a shard."""
+    columns: tuple[str, ...] = ()
+    """The names of its columns, if it is an Arrow file."""
     excerpts: tuple[RemoteFile, ...] = ()
     """Smaller files with some of its columns, from the smallest."""
+    is_compressed: bool = False
+    """Whether the bucket holds it compressed. `digest` is then that of the compressed bytes."""
 
     @property
     def location(self) -> Bucket:
@@ -65,11 +71,15 @@ class RemoteFile:
         path = _download_folder(self.cache_root) / self.digest
         if path.is_file():
             return path
+        stored_path = temporary_path(path) if self.is_compressed else path
         try:
-            return verified_path(self.location, self.digest, file_digest, to=path)
+            verified_path(self.location, self.digest, file_digest, to=stored_path)
         except DamagedFileError as damage:
             self.location.parent.remove([INDEX_FILE, self.digest])
             raise OSError(f"{damage} Build again, and the work that wrote this file will be redone.") from None
+        if self.is_compressed:
+            _decompress(stored_path, path)
+        return path
 
     def copy_to(self, target: Bucket) -> None:
         """Copy the file within the S3 server if it is unchanged. Otherwise download it, verify it and upload it."""
@@ -78,24 +88,21 @@ class RemoteFile:
         if not (can_copy and target.copy_from(self.location)):
             target.upload(self.path)
 
-    def for_columns(self, names: Collection[str]) -> CachedFile | None:
-        if self.columns is None:
-            return self
+    def for_columns(self, names: Collection[str]) -> CachedFile:
         wanted = set(names) & set(self.columns)
-        if not wanted:
-            return None
-        return next((excerpt for excerpt in self.excerpts if wanted <= set(excerpt.columns or ())), self)
+        return next((excerpt for excerpt in self.excerpts if wanted <= set(excerpt.columns)), self)
 
     def to_index_entry(self) -> dict[str, Any]:
         """Describe the file for its unit's index."""
         excerpts = [excerpt.to_index_entry() for excerpt in self.excerpts]
-        return {"digest": self.digest, "etag": self.etag, "columns": self.columns, "excerpts": excerpts}
+        entry = {"digest": self.digest, "etag": self.etag, "columns": self.columns, "is_compressed": self.is_compressed}
+        return entry | {"excerpts": excerpts}
 
     @classmethod
     def from_index_entry(cls, cache_root: Bucket, key: str, entry: dict[str, Any]) -> RemoteFile:
-        columns = None if entry["columns"] is None else tuple(entry["columns"])
         excerpts = tuple(cls.from_index_entry(cache_root, key, excerpt) for excerpt in entry["excerpts"])
-        return cls(cache_root, key, entry["digest"], entry["etag"], columns, excerpts)
+        columns = tuple(entry["columns"])
+        return cls(cache_root, key, entry["digest"], entry["etag"], columns, excerpts, entry["is_compressed"])
 
 
 @dataclass(frozen=True)
@@ -104,6 +111,7 @@ class RemoteAttachment:
 
     location: Bucket
     digest: str
+    columns = ()
 
     @property
     def path(self) -> Path:
@@ -130,9 +138,6 @@ class S3Cache(LocalCache):
         if index is None or (entries := decode_entry(key, index.data)) is None:
             return None
         return {name: RemoteFile.from_index_entry(self.location, key, entry) for name, entry in entries.items()}
-
-    def find_all(self, units: Sequence[WorkUnit]) -> list[Outputs | None]:
-        return map_in_threads(self.find, units)
 
     def run(self, unit: WorkUnit) -> Outputs:
         key = self.key(unit)
@@ -162,20 +167,29 @@ class S3Cache(LocalCache):
 
     def _upload_input(self, path: Path) -> CachedFile:
         """Put a local file where the workers can download it."""
-        digest = file_digest(path)
-        file = RemoteFile(self.location, f"inputs/{digest}", digest)
-        if file.location.stat() is None:
-            file.location.upload(path)
+        with _compressed_copy(path) as compressed:
+            digest = file_digest(compressed)
+            file = RemoteFile(self.location, f"inputs/{digest}", digest, is_compressed=True)
+            if file.location.stat() is None:
+                file.location.upload(compressed)
         return file
 
     def _upload_output(self, path: Path, key: str, is_shard_part: bool) -> RemoteFile:
-        digest = self._upload(path, key)
+        if path.name == SUMMARY_FILE:
+            return RemoteFile(self.location, key, self._upload(path, key))
         if path.suffix != ".arrow":
+            digest = self._upload(path, key)
             stored = (self.location / key / digest).stat()
             return RemoteFile(self.location, key, digest, stored.tag if stored else "")
-        if not is_shard_part:
-            return RemoteFile(self.location, key, digest)
-        all_columns = list_columns(path)
+        if is_shard_part:
+            return self._upload_part(path, key)
+        with _compressed_copy(path) as compressed:
+            digest = self._upload(compressed, key)
+        return RemoteFile(self.location, key, digest, columns=tuple(list_columns(path)), is_compressed=True)
+
+    def _upload_part(self, path: Path, key: str) -> RemoteFile:
+        """Upload a part of a shard with its excerpts. Its columns are compressed already."""
+        digest, all_columns = self._upload(path, key), list_columns(path)
         excerpts = []
         for number, wanted in enumerate(_EXCERPTS):
             columns = [name for name in all_columns if name in wanted]
@@ -192,11 +206,30 @@ class S3Cache(LocalCache):
         return digest
 
 
+@contextmanager
+def _compressed_copy(path: Path) -> Iterator[Path]:
+    """Yield a temporary, compressed copy of a file."""
+    compressed = temporary_path(path)
+    try:
+        with path.open("rb") as source, pa.output_stream(compressed, compression="zstd") as target:
+            shutil.copyfileobj(source, target, _COPY_BLOCK_BYTES)
+        yield compressed
+    finally:
+        compressed.unlink(missing_ok=True)
+
+
+def _decompress(compressed: Path, path: Path) -> None:
+    """Replace a compressed file with its content, which appears at `path` only once it is complete."""
+    temporary = temporary_path(path)
+    with pa.input_stream(compressed, compression="zstd") as source, temporary.open("wb") as target:
+        shutil.copyfileobj(source, target, _COPY_BLOCK_BYTES)
+    temporary.replace(path)
+    compressed.unlink()
+
+
 def _summaries_and_statuses(outputs: Outputs) -> Iterator[CachedFile]:
     """Yield the outputs that a stage reads in its own process: summaries, and each row's split and marks."""
     for name, file in outputs.items():
-        is_shard_part = isinstance(file, RemoteFile) and file.columns is not None
-        if is_shard_part or name == SUMMARY_FILE:
-            smallest = file.for_columns(_STATUS_COLUMNS)
-            if smallest:
-                yield smallest
+        is_sent_by_shuffle = isinstance(file, RemoteFile) and file.is_compressed
+        if name == SUMMARY_FILE or not (is_sent_by_shuffle or set(file.columns).isdisjoint(_STATUS_COLUMNS)):
+            yield file.for_columns(_STATUS_COLUMNS)

@@ -32,6 +32,8 @@ from goldline.schemas.manifest import fingerprint
 PART_FILE = "part.arrow"
 """The output in which a unit stores the columns that it added to its shard."""
 _MIN_BYTES_TO_COMPRESS = 1 << 20
+_LARGE_KEYS = {"fingerprints", "sketch"}
+"""These can be as large as the compressed text, and only the deduplicate stage needs them."""
 
 
 class Segment(NamedTuple):
@@ -90,18 +92,17 @@ class Shard:
         return fingerprint([file.digest for file in (*self.parts, *self.patches)])
 
     def read(self, names: Iterable[str] | None = None) -> pa.Table:
-        """Return the named columns, or all of them. The rows' `position` in the source is included only if named.
+        """Return the named columns, or by default all but the rows' `position` and the `_LARGE_KEYS`.
 
         Only those columns are decompressed, so it is far quicker to name the ones that are needed.
         """
         if names is None:
-            names = sorted({name for part in self.parts for name in list_columns(part.path)})
+            names = sorted({name for part in self.parts for name in part.columns} - _LARGE_KEYS)
         wanted = list(dict.fromkeys(names))
         columns: dict[str, pa.Array | pa.ChunkedArray] = {}
         for part in reversed(self.parts):
-            missing = set(wanted) - set(columns)
-            if file := part.for_columns(missing):
-                table = read_columns(file.path, missing)
+            if in_part := set(part.columns).intersection(wanted).difference(columns):
+                table = read_columns(part.for_columns(in_part).path, in_part)
                 columns |= dict(zip(table.column_names, table.columns, strict=True))
         if "position" in wanted:
             columns["position"] = self._list_positions()

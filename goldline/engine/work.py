@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeAlias
 
@@ -28,11 +28,12 @@ class CachedFile(Protocol):
     def digest(self) -> str:
         """A hash of the file's content. For an attachment, it is the SHA-256."""
 
-    def for_columns(self, names: Collection[str]) -> CachedFile | None:
-        """Return the smallest stored file that has this table's share of the named columns.
+    @property
+    def columns(self) -> Sequence[str]:
+        """The names of an Arrow file's columns, which are known without downloading it."""
 
-        Returns None if the table is known to have none of them, so that nothing needs to be downloaded.
-        """
+    def for_columns(self, names: Collection[str]) -> CachedFile:
+        """Return the smallest stored file that has this table's share of the named columns."""
 
 
 Outputs: TypeAlias = dict[str, CachedFile]

@@ -3,6 +3,7 @@
 A pair is checked in the partition of its later row, so the text of both rows is sent there.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +26,8 @@ MATCHES_FILE = "matches.arrow"
 ROWS_FILE = "rows.arrow"
 
 _TEXT_COLUMNS = ["text", "boilerplate", "is_widely_copied"]
-_PARALLEL_SHARES = 4
+_MIN_PARALLEL_UNITS = 4
+"""With fewer partitions than this, the pairs of each are divided into shares that are checked in parallel."""
 _MIN_BYTES_FOR_PARALLEL = 1 << 26
 _BLOCK_BYTES = 1 << 23
 """How much text is compared at a time."""
@@ -81,7 +83,7 @@ def verify_pairs(
         return []
     texts = shuffle.run(_SendTexts(plan), [*requests, *boilerplate])
     size = sum(shard.size for partition in shuffle.partitions for shard in partition.shards)
-    share_count = _PARALLEL_SHARES if size >= _MIN_BYTES_FOR_PARALLEL else 1
+    share_count = math.ceil(_MIN_PARALLEL_UNITS / len(shuffle.partitions)) if size >= _MIN_BYTES_FOR_PARALLEL else 1
     steps = [_CompareTexts(plan.kind.similarity, share, share_count) for share in range(share_count)]
     return [outputs for outputs in shuffle.run_together(steps, [*pairs, *texts]) if outputs]
 
