@@ -4,14 +4,16 @@ The text is decoded from the tokens themselves, so it shows what a model is real
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
 import numpy as np
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from tokenizers import Tokenizer
 
+from goldline.arrays import offsets_from_lengths
 from goldline.loaders.tokens import Example
 from goldline.store.dataset import Dataset
 
@@ -86,22 +88,28 @@ def sample_rows(dataset: Dataset, split: str, count: int) -> list[DecodedRow]:
 
 
 def _decode_rows(dataset: Dataset, fate: str, indices: Sequence[int]) -> list[list[DecodedSequence]]:
-    examples, tokenizer = dataset.examples(fate), dataset.tokenizer()
-    pairs = dataset.pairs(fate) if dataset.count_pairs(fate) else None
+    """Decode the rows with these indices. Only their own token files are downloaded and verified."""
+    tokenizer = dataset.tokenizer()
+    row_counts = [pq.read_metadata(path).num_rows for path in dataset.paths("rows", fate)]
+    first_rows = offsets_from_lengths(np.array(row_counts))
+    file_pairs = list(zip(*(dataset.manifest.find_files(role, fate) for role in ("rows", "tokens")), strict=True))
     decoded = []
     for index in indices:
-        sides: dict[str | None, Sequence[Example]]
-        if pairs is not None and index in pairs.rows:
-            pair = pairs[int(np.searchsorted(pairs.rows, index))]
-            sides = {CHOSEN: pair.chosen, REJECTED: pair.rejected}
-        else:
-            sides = {None: [examples[number] for number in np.flatnonzero(examples.rows == index).tolist()]}
-        decoded.append(
-            [
-                DecodedSequence.of(example, tokenizer, side)
-                for side in sides
-                for example in sides[side]
-                if len(example.ids)
-            ]
-        )
+        number = int(np.searchsorted(first_rows, index, "right")) - 1
+        one_file = Dataset(dataset.home, replace(dataset.manifest, files=list(file_pairs[number])))
+        decoded.append(_decode_sequences(one_file, fate, index - int(first_rows[number]), tokenizer))
     return decoded
+
+
+def _decode_sequences(dataset: Dataset, fate: str, index: int, tokenizer: Tokenizer) -> list[DecodedSequence]:
+    pairs = dataset.pairs(fate) if dataset.count_pairs(fate) else None
+    sides: dict[str | None, Sequence[Example]]
+    if pairs is not None and index in pairs.rows:
+        pair = pairs[int(np.searchsorted(pairs.rows, index))]
+        sides = {CHOSEN: pair.chosen, REJECTED: pair.rejected}
+    else:
+        examples = dataset.examples(fate)
+        sides = {None: [examples[number] for number in np.flatnonzero(examples.rows == index).tolist()]}
+    return [
+        DecodedSequence.of(example, tokenizer, side) for side in sides for example in sides[side] if len(example.ids)
+    ]
