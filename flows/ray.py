@@ -18,6 +18,7 @@ from prefect.settings import get_current_settings
 
 from goldline.engine.cache import code_fingerprint
 from goldline.engine.executor import Executor, WorkBatch, shrinking_batch_share
+from goldline.engine.pool import WORKER_ENVIRONMENT
 from goldline.engine.work import Outputs
 from goldline.errors import InputError
 from goldline.flows.executor import BatchResult, make_stage_state, name_shard_task, prevent_stage_retry
@@ -62,7 +63,6 @@ class WorkerRequirements:
 @task(**task_options("shard"))
 def run_batch_on_node(batch: WorkBatch, stage: str, requirements: WorkerRequirements) -> BatchResult:
     """Work on one shard or a few, on a node of the cluster."""
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     requirements.check()
     try:
         return BatchResult(batch.run())
@@ -144,7 +144,9 @@ def _initialize_ray(address: str) -> tuple[Any, Any]:
         if address != "auto":  # Ray itself would keep trying an unreachable address for minutes.
             head = urlsplit(address if "://" in address else f"//{address}")
             socket.create_connection((head.hostname, head.port or 0), timeout=10).close()
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        ray.init(
+            address, runtime_env={"env_vars": WORKER_ENVIRONMENT}, log_to_driver=False, logging_level=logging.ERROR
+        )
     except ray.exceptions.AuthenticationError:
         raise InputError(f"the Ray cluster at {address} requires its token. Set RAY_AUTH_TOKEN to it.") from None
     except OSError:

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from functools import cache
 
-_WHITESPACE = re.compile(r"\s")
+_WHITESPACE_OTHER_THAN_SPACE = re.compile(r"[^\S ]")
 
 # `\w` lacks the combining marks of scripts such as Devanagari, so the blocks of those scripts are added whole.
 _LETTER = r"(?:[^\W\d_]|(?!\d)[\u0300-\u1dff])"
@@ -138,7 +138,7 @@ def fold_characters(text: str) -> str:
     """Fold the text as `fold` does, but turn each whitespace character into a space instead of collapsing runs."""
     if not text.isprintable():
         invisible = {ord(character): None for character in set(text) if _is_invisible(character)}
-        text = _WHITESPACE.sub(" ", text.translate(invisible))
+        text = _WHITESPACE_OTHER_THAN_SPACE.sub(" ", text.translate(invisible) if invisible else text)
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).lower()
 
 

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 MIN_JOBS_TO_START = 4
 """A worker takes a second or two to start, so fewer jobs than this run in the calling process."""
 
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     # There is one worker for each core, so libraries must not start threads of their own.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -69,7 +69,7 @@ class ProcessPool:
 
         count = self.workers - caller_works
         self._executor = ProcessPoolExecutor(
-            count, initializer=_initialize_worker, initargs=[os.getpid()], env=_WORKER_ENVIRONMENT
+            count, initializer=_initialize_worker, initargs=[os.getpid()], env=WORKER_ENVIRONMENT
         )
         # The workers inherit the blocked signal, which protects them from Ctrl-C until they can ignore it.
         previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
