@@ -6,6 +6,7 @@ from typer.testing import CliRunner
 
 from goldline.cli import app
 from goldline.store.decoded import sample_rows
+from tests.corpus import documents
 from tests.shop import question, valid_questions
 from tests.traces import build_traces, reply, user
 
@@ -38,3 +39,14 @@ def test_why_marks_the_targets_of_a_chat_and_of_both_sides_of_a_pair(tmp_path):
 def test_why_marks_the_gold_query_of_a_question(shop):
     shop.build([*valid_questions([1]), question("Best?", "SELECT max(points) FROM customers", id="best")])
     assert why(shop.dataset, "best").endswith("⟦SELECT max(points) FROM customers<eos>⟧\n")
+
+
+def test_why_reads_only_the_token_file_of_its_row(corpus, small_shards):
+    records = documents(range(300))
+    dataset = corpus.build(records)
+    token_files = dataset.manifest.find_files("tokens", "train")
+    assert len(token_files) > 3
+    for file in token_files[:-1]:
+        (dataset.folder / file.path).unlink()
+    last = dataset.rows("train").to_pylist()[-1]
+    assert why(dataset.address, last["row_id"]).endswith(f"{records[last['position']]['text'][-100:]}<eos>⟧\n")

@@ -50,6 +50,12 @@ def test_later_parts_and_patches_replace_earlier_values(tmp_path, count):
     assert shard.read(["position"]).to_pydict() == {"position": list(range(5, 5 + count))}
 
 
+def test_the_large_matching_keys_are_read_only_by_name(tmp_path):
+    shard = make_shard(tmp_path, [{"text": ["a"]}, {"split": ["test"], "fingerprints": [[7]], "sketch": [b"x"]}])
+    assert shard.read().column_names == ["split", "text"]
+    assert shard.read(["fingerprints"]).to_pydict() == {"fingerprints": [[7]]}
+
+
 def test_a_large_part_is_compressed_and_its_bytes_depend_only_on_its_values(tmp_path):
     values = texts(5000)
     table = pa.table({"text": values})

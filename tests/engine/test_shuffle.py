@@ -91,3 +91,19 @@ def test_chunks_of_every_format_reach_a_worker_through_the_bucket(corpus, small_
         build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
     assert build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT).verify() == []
     assert not [*user_cache().rglob("tokens-*"), *user_cache().rglob("in-use/*")]
+
+
+def test_sources_are_compressed_in_the_bucket_and_a_damaged_file_of_a_shuffle_is_made_again(corpus, s3):
+    recipe = corpus.recipe(documents(range(200)))
+    expected = goldline.build(recipe)
+    build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
+    cache = f"{s3.store}/.goldline-cache"
+    (uploaded,) = s3.listed(f"{cache}/inputs")
+    assert len(s3.get(uploaded)) < 0.7 * sum(len(document["text"]) for document in documents(range(200)))
+
+    s3.flip_a_byte(max(s3.listed(f"{cache}/hash-keys"), key=lambda address: len(s3.get(address))))
+    for address in [*s3.listed(f"{s3.store}/corpus"), *s3.listed(f"{cache}/repeated-keys")]:
+        s3.client.delete_object(**s3.named(address))
+    with pytest.raises(OSError, match="does not match its checksum"):
+        build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT)
+    assert build_without_prefect(make_plan(recipe, s3.store, ray="auto"), SILENT).version == expected.version

@@ -45,6 +45,22 @@ def test_words_end_at_punctuation_and_at_each_letter_of_a_script_without_spaces(
     assert words.counts.tolist() == [5, 0, 7, 1]
 
 
+def test_ngrams_are_the_runs_of_words_within_each_text():
+    texts = ["a b c a b c", "", "a b", "c a b c"]
+    ngrams = split_words(*texts)[1].ngrams(3)
+    assert ngrams.text_indices.tolist() == [0, 0, 0, 0, 3, 3]
+    assert ngrams.first_words.tolist() == [0, 1, 2, 3, 8, 9]
+    abc, bca, cab = ngrams.hashes[:3].tolist()
+    assert len({abc, bca, cab}) == 3
+    assert ngrams.hashes[3:].tolist() == [abc, cab, abc]
+
+
+def test_word_hashes_are_those_that_stored_benchmark_files_hold():
+    """A dataset stores the hashes of a `decontaminate` benchmark's passages, so they must never change."""
+    _, words = split_words("One naïve 世 antidisestablishmentarianism")
+    assert words.ngrams(2).hashes.tolist() == [10478098166281910762, 9521461285650435170, 5043501487689883653]
+
+
 def test_words_have_equal_hashes_exactly_when_they_are_equal():
     vocabulary = [*WORDS[:50], *("x" * n + end + "y" * m for n in range(20) for end in "ab" for m in (0, 8, 17))]
     word_texts, words = split_words(" ".join(vocabulary), ",".join(reversed(vocabulary)))
