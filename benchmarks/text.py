@@ -42,8 +42,15 @@ SMALL_FILE_COUNT = 3000
 ROWS_PER_SMALL_FILE = 18
 LARGE_CORPUS_COPIES = 10
 
-# These are folders of the build cache. The first list is in the order in which a build writes them.
-BUILD_STEPS = ("validate", "inspect", "split", "repeated-keys", "tokenize", "write")
+PHASES = {
+    "start, hash and read": "validate",
+    "filter, split and fingerprint": "split",
+    "find candidate pairs": "containment-pairs",
+    "compare texts": "compare-texts",
+    "tokenize": "tokenize",
+    "write files": "write",
+}
+"""The phases of a build, in order, each with the folder of the cache that it writes to last."""
 PER_SHARD_STEPS = ("validate", "inspect", "split", "tokenize", "write")
 
 
@@ -55,6 +62,7 @@ class TextBenchmark:
         self.peers_python = peers_python
         self.store = folder / "store"
         self.refresh_lines = b""  # The refresh benchmark appends these to the corpus.
+        self.last_start_time = self.last_end_time = 0.0
 
     def write_corpus(self, name: str, lines: Sequence[bytes]) -> None:
         """Write a corpus twice: as one file for Goldline, and as a folder with a file per core for the peers."""
@@ -80,7 +88,10 @@ class TextBenchmark:
         if fresh:
             shutil.rmtree(self.store, ignore_errors=True)
         os.sync()
-        return measure([*GOLDLINE, "build", self.folder / "recipe.yaml", "--json", *flags])
+        self.last_start_time = time.time()
+        measurement = measure([*GOLDLINE, "build", self.folder / "recipe.yaml", "--json", *flags])
+        self.last_end_time = time.time()
+        return measurement
 
     def time_goldline(self, name: str, *, near_duplicates: bool) -> float:
         """Build the named corpus three times from scratch, print the results, and return the median seconds."""
@@ -109,12 +120,13 @@ class TextBenchmark:
         """Count the results that the build cache holds for each per-shard step."""
         return {step: len(list((self.store / CACHE_FOLDER / step).iterdir())) for step in PER_SHARD_STEPS}
 
-    def describe_step_times(self, total_seconds: float) -> str:
-        """Divide the last build's time among its steps, going by when each step last wrote to the cache."""
-        end_times = [(self.store / CACHE_FOLDER / step).stat().st_mtime for step in BUILD_STEPS]
-        durations = dict(zip(BUILD_STEPS[1:], np.diff(end_times), strict=True))
-        durations = {"start, validate and end": total_seconds - sum(durations.values()), **durations}
-        return ", ".join(f"{step} {seconds:.0f} s" for step, seconds in durations.items())
+    def describe_phases(self) -> str:
+        """Divide the last build's time among its phases, going by when each of them last wrote to the cache."""
+        folders = {phase: self.store / CACHE_FOLDER / step for phase, step in PHASES.items()}
+        end_times = {phase: folder.stat().st_mtime for phase, folder in folders.items() if folder.exists()}
+        end_times["publish and report"] = self.last_end_time
+        durations = np.diff([self.last_start_time, *end_times.values()])
+        return "; ".join(f"{phase} {seconds:.0f} s" for phase, seconds in zip(end_times, durations, strict=True))
 
 
 def _near_label(near_duplicates: bool) -> str:
@@ -143,7 +155,7 @@ def prefect_server(prefect_home: Path) -> Iterator[None]:
 def compare_with_peers(bench: TextBenchmark) -> None:
     """Compare a build of the whole corpus with each peer, without and then with near-duplicate detection."""
     seconds = bench.time_goldline("whole", near_duplicates=False)
-    print(f"where the time goes: {bench.describe_step_times(seconds)}")
+    print(f"where the time goes: {bench.describe_phases()}")
     print(f"=> {seconds / bench.time_peer('gigatoken_loop', 'whole'):.1f} times as long as the bare loop (target 2)")
     print(f"=> {bench.time_peer('datatrove', 'whole') / seconds:.1f} times datatrove (target 23)")
     print(f"=> {bench.time_peer('datasets_map', 'whole') / seconds:.1f} times datasets.map (target 7)")
@@ -218,6 +230,7 @@ def _measure_rebuild(
         f"{refresh.seconds / full.seconds:.0%} (target {target:.0%}); peak {refresh.bytes / 1e9:.2f} GB; "
         f"of {cached_before['tokenize']} shards, redone: {redone}"
     )
+    print(f"where the time goes: {bench.describe_phases()}")
 
 
 def measure_large_corpus(bench: TextBenchmark) -> None:
@@ -352,7 +365,7 @@ def main() -> None:
         bench = TextBenchmark(Path(folder), args.python)
         write_corpora(bench, args.folders)
         os.environ["XDG_STATE_HOME"] = folder
-        # Warm up, so that no timing includes the tokenizer's download or Prefect's first start.
+        # Warm up, so that no timing includes the tokenizer's download, numba's compiling or Prefect's first start.
         bench.build("tenth", near_duplicates=False)
         for part in args.parts or DEFAULT_PARTS:
             PARTS[part](bench)
