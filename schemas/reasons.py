@@ -50,7 +50,7 @@ NOTES = {
     "kept": "The corrections file says to keep the row, despite an audit finding.",
     "kept-with-suite": "The gold is tied, empty, NULL or zero, but its test suite tells right queries from wrong ones.",
     "no-suite": "No test suite could be generated, so predictions are judged on the real database alone.",
-    "several-golds": "The question has several gold queries. One is learnt, and each one that is accepted scores.",
+    "several-golds": "The question has several gold queries. One is trained on, and each one that is accepted scores.",
     "retokenized": "The record has both text and token ids. The text was used.",
     "windowed": "The trace is longer than the context, so its replies see only part of the earlier turns.",
     "reply-too-long": "One of the replies is longer than the context, so it is not trained on.",

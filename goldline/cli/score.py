@@ -96,6 +96,8 @@ def score(
 
         write_score_report(questions.name, audited, result, report)
         err.print(f"Wrote {report}")
+    elif not json:
+        out.print("\nTo see the reason for each mark, and proofs of luck, add --report FILE.html or --json.")
 
 
 def _format_result(result: ScoreResult, drop_reasons: Sequence[str | None]) -> str:
@@ -113,5 +115,4 @@ def _format_result(result: ScoreResult, drop_reasons: Sequence[str | None]) -> s
     ]
     if result.comparisons:
         sections.append(f"Each system against the next, by test suite:\n{format_table(tabulate_comparisons(result))}")
-    sections.append("To see the reason for each mark, and proofs of luck, add --report FILE.html or --json.")
     return "\n\n".join(sections)

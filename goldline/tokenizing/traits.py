@@ -1,7 +1,7 @@
 """Finding out how a chat template behaves, by rendering small made-up conversations.
 
 Templates declare nothing about themselves: not where a turn ends, nor whether they take a system turn, reasoning or
-tool calls. Goldline has no list of known models either, so all of that is learnt from such *probes*.
+tool calls. Goldline has no list of known models either, so all of that is found out from such *probes*.
 """
 
 import json

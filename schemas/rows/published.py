@@ -48,7 +48,7 @@ def _holds_if_kept(data: PyArrowData, condition: pa.ChunkedArray) -> pa.ChunkedA
     return pc.or_kleene(pc.equal(data.table["fate"], DROPPED), condition.fill_null(False))
 
 
-def _holds_if_learnt(data: PyArrowData, condition: pa.ChunkedArray) -> pa.ChunkedArray:
+def _holds_if_trained_on(data: PyArrowData, condition: pa.ChunkedArray) -> pa.ChunkedArray:
     """Excuse also the rows that a kind keeps without targets, which a column `needs_targets` may point out."""
     if "needs_targets" in data.table.column_names:
         condition = pc.or_kleene(pc.invert(data.table["needs_targets"]), condition)
@@ -86,12 +86,12 @@ IS_FATE_IF_KEPT = row_check(
 )
 HAS_TOKENS_IF_KEPT = row_check(
     "has_tokens_if_kept",
-    lambda data: _holds_if_learnt(data, pc.greater(data.table["token_count"], 0)),
+    lambda data: _holds_if_trained_on(data, pc.greater(data.table["token_count"], 0)),
     "the row is kept, but has no tokens",
 )
 HAS_TARGETS_IF_KEPT = row_check(
     "has_targets_if_kept",
-    lambda data: _holds_if_learnt(data, pc.greater(pc.list_value_length(data.table["targets"]), 0)),
+    lambda data: _holds_if_trained_on(data, pc.greater(pc.list_value_length(data.table["targets"]), 0)),
     "the row is kept, but has no targets",
 )
 SPANS_ARE_INSIDE_TOKENS = row_check(

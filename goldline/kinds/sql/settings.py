@@ -64,7 +64,7 @@ class SqlSettings(MatchSettings):
     matching_values: Annotated[int, Field(ge=0, le=100)] = 0
     """How many of the database's text values that the question mentions to show in the prompt."""
     reasoning: bool = True
-    """Whether a record's `reasoning` is learnt before its query."""
+    """Whether a record's `reasoning` is trained on, before its query."""
     answer_tokens: Count | None = None
     """How many tokens a prompt leaves free for the answer. By default a quarter of the context, and at most 256."""
 

@@ -34,8 +34,7 @@ def list_library_versions(options: ReadOptions) -> list[str]:
         return [f"{name} {version(name)}" for name in sorted({"resiliparse", options.extractor or DEFAULT_EXTRACTOR})]
     except PackageNotFoundError as error:
         raise InputError(
-            f"reading web pages needs {error.name}, which is in Goldline's `web` extra. In a clone of Goldline, run "
-            '`pip install ".[web]"`.'
+            f"reading web pages needs {error.name}. Install it with `pip install 'goldline[web]'`."
         ) from None
 
 
