@@ -96,6 +96,14 @@ def as_sql_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column
 
 
+def bytes_to_text(value: bytes) -> str:
+    """Decode bytes as UTF-8, or encode them in base64 if they aren't UTF-8."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return base64.b64encode(value).decode()
+
+
 def _to_plain_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return a column as one array, without dictionary encoding."""
     if isinstance(column, pa.ChunkedArray):
@@ -147,10 +155,7 @@ def _to_json_value(value: object) -> object:
         case float() if not math.isfinite(value):
             return None if math.isnan(value) else VerbatimNumber(json.dumps(value))
         case bytes():
-            try:
-                return value.decode()
-            except UnicodeDecodeError:
-                return base64.b64encode(value).decode()
+            return bytes_to_text(value)
         case None | str() | int() | float():
             return value
     return str(value)

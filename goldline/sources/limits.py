@@ -76,6 +76,14 @@ def read_rest_of_line(stream: IO[bytes], bytes_already_read: int = 0) -> bytes:
     return rest
 
 
+def read_whole_record(stream: IO[bytes]) -> bytes:
+    """Read a stream that holds one record, such as a document. Raise if it is over the record limit."""
+    data = stream.read(RECORD_BYTES.value + 1)
+    if len(data) > RECORD_BYTES.value:
+        raise record_too_long()
+    return data
+
+
 def iter_lines(stream: IO[str]) -> Iterator[str]:
     """Yield a stream's lines. Raise at a line that is over the record limit, without reading all of it."""
     max_length = RECORD_BYTES.value

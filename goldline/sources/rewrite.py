@@ -82,9 +82,8 @@ def _copy_text_records(file: TextFile, keep: Sequence[bool], changes: Changes, o
     for entry in file.entries:
         if record_count < len(keep) and keep[record_count]:
             replacements = changes.get(record_count)
-            writer.write(
-                separator + (replace_in_text(entry, file.layout, replacements) if replacements else entry.text)
-            )
+            text = replace_in_text(entry, file.layout, replacements) if replacements else entry.text
+            writer.write(separator + text)
             separator = file.layout.separator
         record_count += 1
     writer.write(file.layout.footer)

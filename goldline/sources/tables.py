@@ -4,7 +4,6 @@ pandas and `datasets` are slow to import. A value can only be one of their table
 them, so this module looks for them in `sys.modules`.
 """
 
-import base64
 import datetime
 import json
 import sys
@@ -23,6 +22,7 @@ import pyarrow.parquet as pq
 
 from goldline.errors import InputError
 from goldline.files import fsync, sha256_of, temporary_path
+from goldline.sources.cells import bytes_to_text
 from goldline.sources.fetch.selection import ONE_RECORD_A_LINE_SUFFIX
 
 ROW_GROUP_BYTES = 4 << 20
@@ -214,10 +214,7 @@ def _to_json_value(value: object) -> object:
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            return base64.b64encode(value).decode()
+        return bytes_to_text(value)
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta | Decimal | uuid.UUID | PurePath):
         return str(value)
     # The `str` of an arbitrary object often holds its address, which would differ on every run.
@@ -227,16 +224,16 @@ def _to_json_value(value: object) -> object:
 def _write_named_by_hash(write: Callable[[Path], None], folder: Path, suffix: str) -> Path:
     """Call `write` with a temporary path, and then rename that file after its SHA-256."""
     folder.mkdir(parents=True, exist_ok=True)
-    draft = temporary_path(folder / "table")
+    temporary = temporary_path(folder / "table")
     try:
-        write(draft)
-        digest = sha256_of(draft)
+        write(temporary)
+        digest = sha256_of(temporary)
         path = folder / f"{digest}{suffix}"
         # An intact earlier copy is kept, so that its modification time still says that the source is unchanged.
         if not (path.is_file() and sha256_of(path) == digest):
-            fsync(draft)
-            draft.replace(path)
+            fsync(temporary)
+            temporary.replace(path)
             fsync(folder)
         return path
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)

@@ -1,12 +1,9 @@
 """Divide the reading of the sources into work units. A large file is cut into chunks, and small files are grouped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby
 from pathlib import Path
-
-import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from goldline.engine.executor import run_here
 from goldline.engine.work import WorkUnit, read_summary, write_summary
@@ -19,7 +16,7 @@ from goldline.tasks.results import InputFile
 from goldline.tasks.validate.chunks import FileChunk, ValidateChunks
 
 MIN_FILES_TO_GROUP = 16
-"""Fewer small files in a row get a shard each. That costs little, and lets every warning name its file."""
+"""With fewer consecutive small files than this, each gets a shard. Every warning can then name its file."""
 MAX_FILES_IN_GROUP = 512
 
 
@@ -63,16 +60,15 @@ def _is_small(file: InputFile) -> bool:
     return isinstance(file.content, WholeFile) and file.content.size <= boundaries.MAX_SHARD_BYTES // 32
 
 
-def _group_files(files: Sequence[InputFile]) -> Iterator[Sequence[InputFile]]:
-    """Yield groups of consecutive files.
+def _group_files(files: Sequence[InputFile]) -> list[Sequence[InputFile]]:
+    """Return groups of consecutive files.
 
     The files' names decide where a group ends, so adding, editing or removing a file leaves most groups as they were.
     """
     max_bytes = boundaries.MAX_SHARD_BYTES // 4
-    sizes = np.maximum([file.content.size for file in files], max_bytes // MAX_FILES_IN_GROUP)
-    hashes = np.array([xxh3_64_intdigest(file.name.encode()) for file in files], np.uint64)
-    for start, stop in pairwise([0, *boundaries.find_boundaries(sizes, hashes, max_bytes), len(files)]):
-        yield files[start:stop]
+    sizes = [max(file.content.size, max_bytes // MAX_FILES_IN_GROUP) for file in files]
+    names = [file.name for file in files]
+    return [files[start:stop] for start, stop in boundaries.group_by_size(sizes, names, max_bytes)]
 
 
 def _cut_file(file: InputFile, plan: Plan) -> list[FileChunk]:

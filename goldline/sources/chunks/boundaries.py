@@ -4,10 +4,12 @@ A chunk ends at the record with the lowest hash among those that would give it a
 therefore moves only the boundaries near it, and the cached results for the other chunks stay valid.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from goldline.arrays import Hashes, Indices, mix_hashes, offsets_from_lengths
 from goldline.sources.limits import read_rest_of_line
@@ -28,6 +30,14 @@ def find_boundaries(sizes: Indices, hashes: Hashes, max_size: int) -> Iterator[i
         start = earliest + int(np.argmin(hashes[earliest - 1 : latest - 1]))
         if start < len(sizes):
             yield start
+
+
+def group_by_size(sizes: Sequence[int], keys: Sequence[str], max_size: int) -> list[tuple[int, int]]:
+    """Group consecutive items, and return each group's start and stop index. The keys' hashes decide the boundaries."""
+    if not keys:
+        return []
+    hashes = np.array([xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
+    return list(pairwise([0, *find_boundaries(np.array(sizes), hashes, max_size), len(keys)]))
 
 
 def find_line_boundary(file: IO[bytes], start: int) -> int:

@@ -8,13 +8,11 @@ chunk that has only moved does not need to be read again.
 import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self
 
-import numpy as np
 import pyarrow.parquet as pq
-from xxhash import xxh3_64_intdigest, xxh3_128, xxh3_128_hexdigest
+from xxhash import xxh3_128, xxh3_128_hexdigest
 
 from goldline.errors import InputError
 from goldline.sources import limits
@@ -225,7 +223,8 @@ def split_into_chunks(source: Chunk, ranges: Sequence[ChunkRange]) -> Sequence[C
     if isinstance(source, DocumentBatch):
         sizes = [document.size + _FILE_OVERHEAD_BYTES for document in source.files]
         names = [document.name for document in source.files]
-        return [DocumentBatch(source.files[start:stop]) for start, stop in _group_by_size(sizes, names)]
+        groups = boundaries.group_by_size(sizes, names, boundaries.MAX_SHARD_BYTES)
+        return [DocumentBatch(source.files[start:stop]) for start, stop in groups]
     assert isinstance(source, WholeFile)
     if not ranges:
         return [source]
@@ -236,15 +235,6 @@ def _make_chunk(path: Path, chunk_range: ChunkRange) -> Chunk:
     if chunk_range.is_json_lines:
         return LineRange(path, chunk_range.digest, chunk_range.start, chunk_range.size)
     return RowGroupRange(path, chunk_range.digest, range(chunk_range.start, chunk_range.stop), chunk_range.size)
-
-
-def _group_by_size(sizes: Sequence[int], keys: Sequence[str]) -> list[tuple[int, int]]:
-    """Group consecutive items into chunks, and return their start and stop indices. The keys decide the boundaries."""
-    if not keys:
-        return []
-    hashes = np.array([xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
-    starts = boundaries.find_boundaries(np.array(sizes), hashes, boundaries.MAX_SHARD_BYTES)
-    return list(pairwise([0, *starts, len(keys)]))
 
 
 def _find_line_ranges(file: WholeFile, name: str) -> Iterator[ChunkRange]:
@@ -263,7 +253,7 @@ def _find_row_group_ranges(path: Path) -> Iterator[ChunkRange]:
     row_groups = range(metadata.num_row_groups)
     sizes = [metadata.row_group(index).total_byte_size for index in row_groups]
     digests = [_hash_row_groups(path, metadata, [index]) for index in row_groups]
-    for start, stop in _group_by_size(sizes, digests):
+    for start, stop in boundaries.group_by_size(sizes, digests, boundaries.MAX_SHARD_BYTES):
         digest = _hash_row_groups(path, metadata, row_groups[start:stop])
         yield ChunkRange(is_json_lines=False, digest=digest, start=start, stop=stop, size=sum(sizes[start:stop]))
 

@@ -13,5 +13,7 @@ json_blocks   fast paths for JSON Lines, which parse many lines at once
 json_values   decodes and encodes JSON without changing how numbers are written
 parquet       Parquet and Arrow IPC
 documents     plain text files, each of which is one record
+html          extracts the main text of a web page
+warc          web archives: WARC and WET
 entries       the types that the CSV, JSON and Excel readers return
 """

@@ -60,16 +60,16 @@ def read_csv(
     # If the header has a space after every delimiter, then such a space is not part of a value either.
     skip_spaces = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
     if skip_spaces:
-        header = next(_split(RowSplitter(dialect.delimiter, True), header.lines, options.quoted, header.line_number))
+        header_splitter = RowSplitter(dialect.delimiter, skip_spaces=True)
+        header = next(_split(header_splitter, header.lines, options.quoted, header.line_number))
     columns = Columns(header, f"{name}:{header.line_number}")
     # Some programs put a delimiter at the end of every data row, or only at the end of the header.
-    widths = {
-        len(header.cells),
-        dialect.usual_width if dialect.usual_width >= len(columns.names) else len(header.cells),
-    }
+    widths = {len(header.cells)}
+    if dialect.usual_width >= len(columns.names):
+        widths.add(dialect.usual_width)
     splitter = RowSplitter(dialect.delimiter, skip_spaces, widths)
 
-    header_stop = header.line_number + len(header.lines) - 1
+    header_stop = header.last_line_number
     data_lines = chain(sample[header_stop:], lines)
     if options.quoted is not None:
         rows = _split(splitter, data_lines, options.quoted, header_stop + 1)
@@ -112,7 +112,7 @@ def _split_tsv(
     warn: Warn,
 ) -> Iterator[Row]:
     """Split a TSV file's lines with or without quoting, whichever suits the whole file. Warn if both do."""
-    header_stop = header.line_number + len(header.lines) - 1
+    header_stop = header.last_line_number
     header_is_quoted = header.cells != splitter.split_line(header.lines[0])
     evidence = QuotingEvidence(splitter, fit_only_quoted=int(header_is_quoted))
     for row in splitter.split_quoted(islice(read_again(), header_stop, None), header_stop + 1):
@@ -126,8 +126,8 @@ def _split_tsv(
 def _split_csv(splitter: RowSplitter, lines: Iterator[str], first_line: int, name: str, warn: Warn) -> Iterator[Row]:
     """Split a CSV file's lines with quoting. Warn if that seems to join rows, or if a row's quotes needed repair.
 
-    Rows seem joined if every line of a record is a whole row.
-    In a file that needs no quoting, the first and the last suffice.
+    Stray quotes seem to have joined rows if each line of a multi-line record is a whole row by itself. If no row of
+    the file needs quoting, it is enough that the record's first and last lines are.
     """
     evidence = QuotingEvidence(splitter)
     joined = None

@@ -75,8 +75,4 @@ def _decode_document(content: bytes, encoding: str | None) -> str:
 
 def _decompress_document(content: bytes) -> bytes:
     _, stream = decompress(io.BytesIO(content))
-    max_bytes = limits.RECORD_BYTES.value
-    data = stream.read(max_bytes + 1)
-    if len(data) > max_bytes:
-        raise limits.record_too_long()
-    return data
+    return limits.read_whole_record(stream)

@@ -208,7 +208,7 @@ def _open_text(
             warn_if_misdecoded(same_content.stream, name, options, warn)
     has_cr_line_endings = _has_cr_line_endings(head_text)
     newline = "" if has_cr_line_endings else "\n"
-    text = io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
+    text = _decode(content, encoding, newline)
     if stream_arrays and _ARRAY_OF_OBJECTS_START.match(head_text):
         return TextFile(TextLayout(), json_reader.stream_array(text, name), encoding, content.head)
 
@@ -240,11 +240,13 @@ def _has_cr_line_endings(head_text: str) -> bool:
     return bool(first_break and _LONE_CR.match(text, first_break.start())) and text.count("\r") > text.count("\n")
 
 
+def _decode(content: Content, encoding: str, newline: str) -> IO[str]:
+    return io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
+
+
 def _read_lines(path: Path, name: str, encoding: str, newline: str) -> Iterator[str]:
     with open_content(path, name) as content:
-        yield from limits.iter_lines(
-            io.TextIOWrapper(content.stream, encoding, choose_error_handler(encoding), newline)
-        )
+        yield from limits.iter_lines(_decode(content, encoding, newline))
 
 
 def _reject_unsupported_file(head_text: str, name: str) -> None:

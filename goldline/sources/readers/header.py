@@ -30,6 +30,10 @@ class Row(NamedTuple):
     """Whether the row has quotes inside a cell that should have been doubled, and that were read as text."""
 
     @property
+    def last_line_number(self) -> int:
+        return self.line_number + len(self.lines) - 1
+
+    @property
     def filled_cell_count(self) -> int:
         return sum(bool(cell.strip()) for cell in self.cells)
 

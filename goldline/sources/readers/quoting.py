@@ -89,6 +89,7 @@ class RowSplitter:
         delimiter = re.escape(self.delimiter)
         end = rf"(?={delimiter}|[\r\n]*\Z)"
         inner_quote = rf'(?<!{delimiter})"(?!{end})'
+        # The alternatives are a valid quoted cell, one with pairs of inner quotes, and one with text after its quotes.
         cell = rf"""
             (?:^|(?<={delimiter})) (?:
                 "(?:[^"]|"")*+(?:"{end}|\Z)
@@ -123,7 +124,7 @@ def _feed_lines(lines_to_retry: deque[str], unread_lines: Iterator[str], consume
 
 @dataclass
 class QuotingEvidence:
-    """Counts of the rows of a file that speak for or against quoting."""
+    """Counts of a file's rows and cells that are evidence for or against quoting."""
 
     splitter: RowSplitter
     fit_only_quoted: int = 0
@@ -133,9 +134,9 @@ class QuotingEvidence:
     bare_quotes: int = 0
     """Unquoted cells with a quote inside, which a program that quotes would not have left so."""
     first_joined: Row | None = None
-    """The first row that quotes make out of several lines, which would be whole rows too."""
+    """The first multi-line row whose first and last lines would also be whole rows without quoting."""
     first_differing: Row | None = None
-    """The first row that the two readings read differently."""
+    """The first row whose cells differ with and without quoting."""
 
     def add(self, row: Row) -> None:
         """Count a row that was split with quoting."""
@@ -177,7 +178,7 @@ class QuotingEvidence:
 
 def describe_doubt(name: str, row: Row, is_read_quoted: bool) -> str:
     """Return the warning for a row of the file `name` that can be read both with and without quoting."""
-    first, last = row.line_number, row.line_number + len(row.lines) - 1
+    first, last = row.line_number, row.last_line_number
     if first == last:
         doubt = f"the quotes on line {first} may enclose a cell, or be part of its text"
     else:

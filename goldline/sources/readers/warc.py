@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 from goldline.sources import limits
 from goldline.sources.readers.entries import Entry
@@ -34,7 +34,7 @@ class WebArchive:
 
 def open_web_archive(stream: IO[bytes], options: ReadOptions) -> WebArchive:
     """Open a decompressed archive. Its records have an `id`, a `text`, a `url` and the `date` of the crawl."""
-    list_library_versions(options)
+    list_library_versions(options)  # This fails now if a library is not installed.
     return WebArchive(_read_entries(stream, options))
 
 
@@ -88,7 +88,4 @@ def _parse_http_body(record: WarcRecord, response: bytes) -> bytes:
     # Some crawlers store the decoded page under the headers of the encoded one.
     is_decoded = _STARTS_WITH_MARKUP.match(response, response.find(b"\r\n\r\n"))
     record.parse_http(auto_decode="none" if is_decoded else "all", quirks_mode=True)
-    body = record.reader.read(limits.RECORD_BYTES.value + 1)
-    if len(body) > limits.RECORD_BYTES.value:
-        raise limits.record_too_long()
-    return body
+    return limits.read_whole_record(cast(IO[bytes], record.reader))

@@ -77,7 +77,8 @@ def open_sheet(file: IO[bytes], name: str, sheet_name: str | None, warn: Warn) -
         is_calculated = not _NEEDS_CALCULATION.search(archive.read(WORKBOOK_MEMBER))
     with ExitStack() as stack:
         # openpyxl gives either a formula or its stored result, so the workbook is opened once for each.
-        results, formulas = (stack.enter_context(closing(_load(file, name, only))) for only in (True, False))
+        results = stack.enter_context(closing(_load(file, name, results_only=True)))
+        formulas = stack.enter_context(closing(_load(file, name, results_only=False)))
         title = _choose_sheet(formulas, name, sheet_name, warn)
         all_rows = _read_rows(results[title], formulas[title], is_calculated, name)
         rows = dropwhile(lambda row: row.is_blank, all_rows)
@@ -130,7 +131,7 @@ def _load(file: IO[bytes], name: str, results_only: bool) -> Any:
 
 
 def _choose_sheet(workbook: Any, name: str, wanted: str | None, warn: Warn) -> str:
-    """Return the title of the sheet to read. No other sheet with content is left unread without a word."""
+    """Return the title of the sheet to read. Unless one is `wanted`, warn about other sheets with content."""
     if wanted is not None:
         titles: dict[str, str] = {sheet.title.strip().casefold(): sheet.title for sheet in workbook.worksheets}
         if wanted.strip().casefold() not in titles:
@@ -157,7 +158,7 @@ def _choose_sheet(workbook: Any, name: str, wanted: str | None, warn: Warn) -> s
 
 
 def _holds_notes(sheet: Any) -> bool:
-    """Return whether a sheet is a single column of remarks, which start with several words and not with a name."""
+    """Return whether a sheet is a single column of remarks: its first cell has several words, unlike a header."""
     sample = islice(sheet.iter_rows(values_only=True), SAMPLE_ROWS)
     rows = [values for row in sample if (values := [value for value in row if value is not None])]
     return bool(rows) and all(len(row) == 1 for row in rows) and len(str(rows[0][0]).split()) > 1
