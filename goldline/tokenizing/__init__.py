@@ -7,7 +7,7 @@ This package uses the `tokenizers` library and Jinja directly, because importing
     chat           rendering a chat template
     traits         finding out how a chat template behaves
     encoder        `Encoder`, which tokenizes a prompt and its answer
-    conversations  tokenizing a conversation of many turns, for `traces`, by the next three
+    conversations  tokenizing a conversation of many turns, for `traces`, with the next three modules
     messages       converting turns to the messages that a template takes
     rendering      rendering a conversation, and finding its replies in the text
     spans          tokenizing rendered text in bulk, and finding the tokens of its replies

@@ -5,9 +5,9 @@ their tokens. This module puts those steps together.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,8 @@ from goldline.tokenizing.spans import MarkedIds, MarkedText
 from goldline.tokenizing.windows import Exchange, Span
 
 _HINT_PLACEHOLDER = re.compile("\ue000hint\ue002([0-9]+)\ue001")
+
+Rendered = TypeVar("Rendered")
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,7 @@ class ConversationTokenizer:
 
     def render(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> RenderedConversation:
         """Render a conversation in the first form that the template accepts, or else raise `TemplateRefusal`."""
-        refusals = []
-        for form in generate_forms(turns, tools, self._encoder):
-            try:
-                return ConversationRenderer(form, self._encoder.traits).render()
-            except TemplateRefusal as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
+        return self._render_first_accepted(ConversationRenderer.render, turns, tools)
 
     def tokenize(self, conversations: Sequence[RenderedConversation]) -> list[list[TokenizedSequence]]:
         """Tokenize the sequences of each conversation. Many conversations at once are much faster than one by one."""
@@ -88,14 +84,8 @@ class ConversationTokenizer:
 
     def encode_prompt(self, turns: Sequence[Turn], tools: Sequence[Any] = ()) -> list[int]:
         """Return the ids of a conversation with the template's generation prompt, or raise `TemplateRefusal`."""
-        refusals = []
-        for form in generate_forms(turns, tools, self._encoder):
-            try:
-                # Spaces at the end of a prompt belong to the reply's first token.
-                return self._encoder.ids(ConversationRenderer(form, self._encoder.traits).render_prompt().rstrip(" "))
-            except TemplateRefusal as refusal:
-                refusals.append(refusal)
-        raise refusals[0]
+        prompt = self._render_first_accepted(ConversationRenderer.render_prompt, turns, tools)
+        return self._encoder.ids(prompt.rstrip(" "))  # Spaces at the end of a prompt belong to the reply's first token.
 
     def encode_with_hints(
         self, turns: Sequence[Turn], tools: Sequence[Any], hints: Mapping[int, str]
@@ -119,6 +109,18 @@ class ConversationTokenizer:
             hint_spans = dict(zip(hinted, result.spans[len(sequence.replies) :], strict=True))
             sequences.append(replace(TokenizedSequence.of(sequence, result), hints=hint_spans))
         return sequences
+
+    def _render_first_accepted(
+        self, render: Callable[[ConversationRenderer], Rendered], turns: Sequence[Turn], tools: Sequence[Any]
+    ) -> Rendered:
+        """Try `render` on each form of a conversation. If the template refuses them all, raise the first refusal."""
+        refusals = []
+        for form in generate_forms(turns, tools, self._encoder):
+            try:
+                return render(ConversationRenderer(form, self._encoder.traits))
+            except TemplateRefusal as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
 
     def _insert_hints(self, sequence: RenderedSequence, hints: Mapping[int, str]) -> MarkedText:
         """Put in the hints of a sequence's own replies. The spans are those of the replies and then of the hints."""

@@ -80,8 +80,8 @@ class Encoder:
         rendered = self.traits.render_prompt(messages, thinking=thinking).partition(ANSWER)[2]
         # A template may close an earlier answer with another token than the one that the model stopped with.
         if closing_token := self._special_token_pattern.match(rendered.lstrip()):
-            is_answers_own = self._special_token_pattern.search(self.traits.ending)
-            if is_answers_own or closing_token[0] == self.stop_text:
+            ending_has_special_token = self._special_token_pattern.search(self.traits.ending)
+            if ending_has_special_token or closing_token[0] == self.stop_text:
                 rendered = rendered.lstrip().removeprefix(closing_token[0])
         return self._tokenize_prompt(rendered, thinking, preceding=self.stop_text)
 

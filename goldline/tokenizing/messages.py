@@ -3,16 +3,15 @@
 A conversation is passed on as it is wherever the template allows. Each change that has to be made gets a ledger note.
 """
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 from goldline.schemas.traces import ASSISTANT, SYSTEM, TOOL, USER, Call, Turn
 from goldline.tokenizing.chat import Message, TemplateRefusal
 from goldline.tokenizing.encoder import Encoder
-from goldline.tokenizing.traits import THINK_END, THINK_START, CallStyle, TemplateTraits
+from goldline.tokenizing.traits import THINK_END, THINK_START, CallStyle, TemplateTraits, format_value
 
 _STRICT_ID = re.compile("[A-Za-z0-9]{9}")
 """The form of call id that the strictest templates, Mistral's, accept."""
@@ -28,6 +27,9 @@ class Conversation:
     notes: Mapping[str, str] = field(default_factory=dict)
     """The ledger's notes on how this form differs from the record."""
 
+    def with_note(self, name: str, detail: str) -> Self:
+        return replace(self, notes={**self.notes, name: detail})
+
 
 def generate_forms(turns: Sequence[Turn], tools: Sequence[Any], encoder: Encoder) -> Iterator[Conversation]:
     """Yield ever simpler forms of a conversation, starting with the one that is closest to the original.
@@ -41,20 +43,20 @@ def generate_forms(turns: Sequence[Turn], tools: Sequence[Any], encoder: Encoder
         conversation = _adapt_tools(conversation, traits)
     changed_texts = (turn.content for turn, safe in zip(turns, shielded, strict=True) if turn.content != safe.content)
     if token := next(filter(None, map(encoder.find_special_token, changed_texts)), None):
-        note = {"special-tokens": f"its text has {token}, which is tokenized as ordinary characters."}
-        conversation = replace(conversation, notes={**conversation.notes, **note})
+        detail = f"its text has {token}, which is tokenized as ordinary characters."
+        conversation = conversation.with_note("special-tokens", detail)
     turns = conversation.turns
     has_system_turn = any(turn.role == SYSTEM for turn in turns)
 
     if traits.takes_system_turn or not has_system_turn:
         yield conversation
         if len(joined := _join_consecutive_turns(turns)) < len(turns):
-            note = {"turns-joined": "the chat template doesn't take two turns of one role in a row."}
-            yield replace(conversation, turns=joined, notes={**conversation.notes, **note})
+            detail = "the chat template doesn't take two turns of one role in a row."
+            yield replace(conversation, turns=joined).with_note("turns-joined", detail)
     if has_system_turn:
         joined = _join_consecutive_turns([replace(turn, role=USER) if turn.role == SYSTEM else turn for turn in turns])
-        note = {"turns-joined": "the chat template has no place for its system turn, which became the user's words."}
-        yield replace(conversation, turns=joined, notes={**conversation.notes, **note})
+        detail = "the chat template has no place for its system turn, which became the user's words."
+        yield replace(conversation, turns=joined).with_note("turns-joined", detail)
 
 
 def make_message(turn: Turn, traits: TemplateTraits) -> Message:
@@ -133,8 +135,7 @@ def _write_tools_as_text(turns: Sequence[Turn], tools: Sequence[Any]) -> list[Tu
 
 
 def _wrap_in_tag(tag: str, value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return f"<{tag}>\n{text}\n</{tag}>"
+    return f"<{tag}>\n{format_value(value)}\n</{tag}>"
 
 
 def _join_consecutive_turns(turns: Sequence[Turn]) -> list[Turn]:

@@ -9,10 +9,10 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from goldline.schemas.traces import ASSISTANT, SYSTEM, TOOL, USER, Turn
+from goldline.schemas.traces import ASSISTANT, TOOL, USER, Turn
 from goldline.tokenizing.chat import TemplateRefusal
 from goldline.tokenizing.messages import Conversation, make_message
-from goldline.tokenizing.traits import ANSWER, THINK_END, THINK_START, TemplateTraits
+from goldline.tokenizing.traits import ANSWER, THINK_END, THINK_START, TemplateTraits, format_value
 
 _HEADER_CHARACTERS = 16
 """This much of a generation prompt's end is the template's own header, and none of it is the user's text."""
@@ -33,7 +33,7 @@ class Reply:
 
 @dataclass
 class RenderedSequence:
-    """The template's text for a conversation or for its beginning, with the replies that it has as they were made."""
+    """The template's text for a conversation or for its beginning, and the replies that are unchanged in that text."""
 
     text: str
     replies: list[Reply]
@@ -41,11 +41,11 @@ class RenderedSequence:
 
 @dataclass
 class RenderedConversation:
-    """The sequences that between them have each target of a conversation once."""
+    """The sequences of one conversation. Each of its targets is in exactly one of them."""
 
     sequences: list[RenderedSequence] = field(default_factory=list)
     notes: dict[str, str] = field(default_factory=dict)
-    """The ledger's notes on whatever is not as the record has it, or not as the template would write it."""
+    """The ledger's notes on where the text differs from the record, or from what the template would write."""
 
 
 class ConversationRenderer:
@@ -122,7 +122,7 @@ class ConversationRenderer:
         return text, start, stop
 
     def _try_prompt(self, index: int, thinking: bool | None) -> str | None:
-        """Render the prompt for a reply. Some templates can't, as for a greeting that nothing comes before."""
+        """Render the prompt for a reply. Some templates can't, for example if the reply is the first turn."""
         try:
             return self._traits.render_prompt(self._messages[:index], self._tools, thinking)
         except TemplateRefusal:
@@ -141,7 +141,7 @@ class ConversationRenderer:
         """Find where a reply starts in a text that doesn't begin with the template's default generation prompt."""
         turn = self._turns[index]
         has_thought = bool(turn.reasoning) or THINK_END in turn.content
-        switched = self._try_prompt(index, thinking=has_thought)
+        switched = self._try_prompt(index, thinking=has_thought)  # The prompt with `enable_thinking` set to match.
         follows_switched_prompt = switched is not None and text.startswith(switched)
         if switched is not None and follows_switched_prompt and has_thought:
             return len(switched)
@@ -167,9 +167,10 @@ class ConversationRenderer:
     def _choose_next_marker(self, index: int) -> str:
         """Return the marker of the turn that follows a reply, or that would follow it."""
         markers = self._traits.next_markers
-        following = self._turns[index + 1].role if index + 1 < len(self._turns) else None
-        role = TOOL if self._turns[index].calls else following if following in (SYSTEM, TOOL) else USER
-        return markers.get(role, markers[USER])
+        following = self._turns[index + 1].role if index + 1 < len(self._turns) else USER
+        if self._turns[index].calls:
+            following = TOOL
+        return markers.get(following, markers[USER])
 
     def _add_last_turns(self, sequence: RenderedSequence) -> None:
         """Add the turns after the last reply, if the template leaves that reply as it is. They have no targets."""
@@ -191,7 +192,7 @@ class ConversationRenderer:
             self._note(turn, "text-dropped", "the chat template leaves out the text that comes with a tool call.")
         for call in turn.calls:
             is_unparsed = not isinstance(call.arguments, Mapping)
-            if call.name not in reply_text or (is_unparsed and not _occurs(_as_text(call.arguments), reply_text)):
+            if call.name not in reply_text or (is_unparsed and not _occurs(format_value(call.arguments), reply_text)):
                 raise TemplateRefusal.because(f'it leaves out or alters the call to "{call.name}"')
 
     def _check_context(self, text: str, turns: Sequence[Turn]) -> None:
@@ -213,10 +214,6 @@ def _split_thought(turn: Turn) -> tuple[str, str]:
     """Return a reply's reasoning and its answer. The reasoning may be in `<think>` tags in the content."""
     thought, _, answer = turn.content.rpartition(THINK_END)
     return turn.reasoning or thought.strip().removeprefix(THINK_START), answer
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _occurs(content: str, text: str) -> bool:

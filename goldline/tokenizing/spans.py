@@ -112,9 +112,8 @@ class _FastSpanTokenizer:
 
     def __init__(self, tokenizer: Tokenizer, tokenizer_json: str) -> None:
         added_tokens = tokenizer.get_added_tokens_decoder()
-        if not added_tokens or any(
-            token.lstrip or token.rstrip or token.single_word for token in added_tokens.values()
-        ):
+        depends_on_context = any(token.lstrip or token.rstrip or token.single_word for token in added_tokens.values())
+        if not added_tokens or depends_on_context:
             raise UnsupportedTokenizerError("its added tokens are not matched as plain text")
         self._engine = ByteLevelEngine(json.loads(tokenizer_json))
         self._added_ids = {token.content: token_id for token_id, token in added_tokens.items()}
@@ -147,6 +146,7 @@ class _FastSpanTokenizer:
 
         span_counts = [len(marked.spans) for marked in texts]
         byte_spans = np.array([span for marked in texts for span in _to_byte_spans(marked)], np.int64).reshape(-1, 2)
+        # Spans are looked up among the tokens of all texts, and then counted from their own text's first token.
         origins = np.repeat(first_tokens[:-1], span_counts)
         byte_spans += byte_offsets[origins, None]
         starts = np.searchsorted(byte_offsets, byte_spans[:, 0], "right") - 1 - origins
@@ -154,11 +154,11 @@ class _FastSpanTokenizer:
         spans = iter(zip(starts.tolist(), stops.tolist(), strict=True))
 
         results: list[MarkedIds | None] = []
-        is_unsure = np.logical_or.reduceat(may_differ, first_pieces[:-1]).tolist()
+        text_may_differ = np.logical_or.reduceat(may_differ, first_pieces[:-1]).tolist()
         for index, span_count in enumerate(span_counts):
             text_ids = ids[first_tokens[index] : first_tokens[index + 1]]
             result = MarkedIds(text_ids, [next(spans) for _ in range(span_count)])
-            results.append(None if is_unsure[index] else result)
+            results.append(None if text_may_differ[index] else result)
         return results
 
 

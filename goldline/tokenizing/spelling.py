@@ -33,8 +33,8 @@ class SpellingChecker:
         self.unknown_is_delimiter = self.unknown_id in map(self._tokenizer.token_to_id, filter(None, delimiters))
         """Whether that id also starts or ends texts, so that finding it in a row proves nothing."""
         self._suspect_bytes = _find_suspect_bytes(config, set(self._tokenizer.get_vocab(with_added_tokens=False)))
-        self._spelled: set[str] = set()
-        self._unspelled: set[str] = set()
+        self._spellable: set[str] = set()
+        self._unspellable: set[str] = set()
 
     @property
     def spells_everything(self) -> bool:
@@ -48,8 +48,8 @@ class SpellingChecker:
         for batch in TextBuffer.of(texts).batches(_BATCH_BYTES):
             for index in self._select_suspects(batch).tolist():
                 text = batch.data[batch.offsets[index] : batch.offsets[index + 1]].tobytes().decode()
-                if unspelled := self._find_unspelled(set(text)):
-                    found[start + index] = sorted(unspelled)
+                if unspellable := self._filter_unspellable(set(text)):
+                    found[start + index] = sorted(unspellable)
             start += len(batch)
         return found
 
@@ -63,17 +63,17 @@ class SpellingChecker:
             starts, _, code_points = texts.find_non_ascii()
             ascii_points = [byte for byte in range(0x80) if byte in data]
             characters = set(map(chr, ascii_points + np.unique(code_points).tolist()))
-            unspelled = list(map(ord, self._find_unspelled(characters)))
-            positions = starts[np.isin(code_points, unspelled)]
-            if unspelled_ascii := [point for point in unspelled if point < 0x80]:
-                positions = np.append(positions, np.flatnonzero(np.isin(texts.data, unspelled_ascii)))
+            unspellable = list(map(ord, self._filter_unspellable(characters)))
+            positions = starts[np.isin(code_points, unspellable)]
+            if unspellable_ascii := [point for point in unspellable if point < 0x80]:
+                positions = np.append(positions, np.flatnonzero(np.isin(texts.data, unspellable_ascii)))
         return np.unique(texts.text_indices(positions))
 
-    def _find_unspelled(self, characters: set[str]) -> set[str]:
+    def _filter_unspellable(self, characters: set[str]) -> set[str]:
         """Return those of the characters that can't be spelled."""
-        for character in characters - self._spelled - self._unspelled:
-            (self._spelled if self._can_spell(character) else self._unspelled).add(character)
-        return characters & self._unspelled
+        for character in characters - self._spellable - self._unspellable:
+            (self._spellable if self._can_spell(character) else self._unspellable).add(character)
+        return characters & self._unspellable
 
     def _can_spell(self, character: str) -> bool:
         ids = self._encode(character)
@@ -83,7 +83,7 @@ class SpellingChecker:
             return not set(character.encode()) & set(self._suspect_bytes)
         if not character.isspace():
             return bool(self._tokenizer.decode(ids, skip_special_tokens=False).strip(" \u2581"))
-        # Many tokenizers only split words at whitespace. It is lost if it does less than a space does.
+        # Many tokenizers only split words at whitespace. It is lost if it has no effect, though a space has.
         joined = self._encode("aa")
         return self._encode(f"a{character}a") != joined or self._encode("a a") == joined
 
@@ -101,8 +101,8 @@ def _find_suspect_bytes(config: dict[str, Any], tokens: set[str]) -> list[int] |
         return None
     if any(step["type"] == "ByteLevel" for step in pre_tokenizers) and "merges" in config["model"]:
         # The bytes that are printable in Latin-1 stand for themselves, and the others take the later symbols in order.
-        later_symbols = iter(sorted(symbol for symbol in ByteLevel.alphabet() if ord(symbol) > 0xFF))
         alphabet = set(ByteLevel.alphabet())
+        later_symbols = iter(sorted(symbol for symbol in alphabet if ord(symbol) > 0xFF))
         symbols = [chr(byte) if chr(byte) in alphabet else next(later_symbols) for byte in range(256)]
         return [byte for byte in _VALID_UTF8_BYTES if symbols[byte] not in tokens]
     if config["model"].get("byte_fallback") and all(f"<0x{byte:02X}>" in tokens for byte in _VALID_UTF8_BYTES):

@@ -61,7 +61,7 @@ class CallStyle:
 
     arguments_as_text: bool = False
     null_content: bool = False
-    """Whether a call without text needs a content of None."""
+    """Whether a message that has calls and no text needs a `content` of None."""
     needs_ids: bool = False
 
 
@@ -78,7 +78,7 @@ class TemplateTraits:
         # The templates of vision models take a list of parts, and silently render a string as nothing.
         self._takes_parts = False
         if ANSWER not in self._try_render(self._exchange):
-            self._takes_parts = True
+            self._takes_parts = True  # This changes `_exchange`, so the next line tries it with parts.
             self._takes_parts = ANSWER in self._try_render(self._exchange)
         _, found, after_last = chat.render(self._exchange).partition(ANSWER)
         if not found:
@@ -106,10 +106,10 @@ class TemplateTraits:
         tool_calls = []
         for call in calls:
             function = call.as_function()
-            if style.arguments_as_text and not isinstance(call.arguments, str):
-                function["arguments"] = json.dumps(call.arguments, ensure_ascii=False)
+            if style.arguments_as_text:
+                function["arguments"] = format_value(call.arguments)
             tool_calls.append({"type": "function", "function": function} | ({"id": call.id} if call.id else {}))
-        content = message["content"] or None if style.null_content else message["content"]
+        content = None if style.null_content and not message["content"] else message["content"]
         return message | {"content": content, "tool_calls": tool_calls}
 
     def render_prompt(
@@ -153,8 +153,10 @@ class TemplateTraits:
     @cached_property
     def call_ending(self) -> str:
         """The marker with which a model stops after its tool calls, or "" if there is none."""
-        if self.call_style is None or not self.ending:
-            return self.next_markers.get(TOOL, "") if self.call_style else ""
+        if self.call_style is None:
+            return ""
+        if not self.ending:
+            return self.next_markers.get(TOOL, "")
         calls = _CALLS if self.takes_parallel_calls else _CALLS[:1]
         text = self._try_render(self._make_calls(calls, self.call_style)[:2]).removesuffix(self.closing)
         markers = [match[0] for match in self._marker.finditer(text.partition(calls[0].name)[2])]
@@ -261,3 +263,8 @@ class TemplateTraits:
             return self.chat.render(messages, tools, thinking=thinking)
         except TemplateRefusal:
             return ""
+
+
+def format_value(value: object) -> str:
+    """Return a string as it is, and any other value, such as a call's arguments, as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

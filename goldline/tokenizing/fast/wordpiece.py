@@ -19,7 +19,7 @@ MAX_KNOWN_BYTES = 4 << 20
 """The known words are forgotten when they take more memory than this."""
 
 _IS_SEPARATOR = np.isin(np.arange(256), list(f" \t\r\n{string.punctuation}".encode()))
-"""By byte. Other whitespace is not listed, because the normalizer removes some of it, which joins two words."""
+"""Whether each byte separates words. Other whitespace doesn't count, because the normalizer removes some of it."""
 
 
 class WordPieceEngine:
@@ -52,9 +52,9 @@ class WordPieceEngine:
         if self._known_words.nbytes > MAX_KNOWN_BYTES:
             self._forget_words()
         # The shorter array is the one to build a hash table of.
-        places = pc.index_in(self._known_words, words)
+        positions = pc.index_in(self._known_words, words)
         rows = np.full(len(words), -1)
-        rows[places.drop_null().to_numpy()] = pc.indices_nonzero(places.is_valid()).to_numpy()
+        rows[positions.drop_null().to_numpy()] = pc.indices_nonzero(positions.is_valid()).to_numpy()
         is_new = rows < 0
         new_words = words.filter(is_new)
         rows[is_new] = len(self._known_words) + np.arange(len(new_words))
