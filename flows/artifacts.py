@@ -65,9 +65,8 @@ def _store_report(dataset: Dataset, run: Run | None) -> tables.Table:
     if run:
         addresses["run"] = str(run)
     if tables.is_small(dataset):
-        page = (
-            run.location / "report.html" if run else dataset.home.location / REPORTS_FOLDER / f"{dataset.version}.html"
-        )
+        reports = dataset.home.location / REPORTS_FOLDER
+        page = run.location / "report.html" if run else reports / f"{dataset.version}.html"
         write_report(dataset, run, page.local)
         page.upload(page.local)
         addresses["report"] = str(page)

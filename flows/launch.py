@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from goldline.config.load import LoadedRecipe, load_recipe
+from goldline.config.load import load_recipe
 from goldline.engine.pool import ProcessPool
 from goldline.flows.environment import ChangeCheck, FlowEnvironment, use_environment
 from goldline.flows.server import PrefectServer, use_server
@@ -51,7 +51,7 @@ class Outcome:
 
 
 def build(request: Request, retrain_tokenizer: bool, progress: Progress) -> Outcome:
-    """Do `goldline build`."""
+    """Build the dataset for `goldline build`, unless nothing has changed."""
     plan = make_plan(request.recipe, request.store, retrain_tokenizer=retrain_tokenizer, overrides=request.overrides)
     source_bytes = check_local_paths(plan)
     if unchanged := release_if_unchanged(plan, progress):
@@ -69,7 +69,7 @@ def build(request: Request, retrain_tokenizer: bool, progress: Progress) -> Outc
 
 
 def train(request: Request, dataset_address: str | None, resume_from: str | None, progress: Progress) -> Outcome:
-    """Do `goldline train`, which does not score the model."""
+    """Train for `goldline train`, unless the run is finished already. The model is not scored."""
     loaded = load_recipe(request.recipe, request.overrides)
     training = plan_training(loaded, resume_from, score=False)
     dataset = open_training_data(loaded, dataset_address, request.store)
@@ -77,7 +77,7 @@ def train(request: Request, dataset_address: str | None, resume_from: str | None
         return Outcome(dataset, run=finished)
 
     with use_server() as server:
-        _check_model(loaded, training, dataset, progress)
+        check_model(loaded, training.settings, training.settings.context_for(dataset.manifest), progress)
         with _load_prefect(server, progress):
             from goldline.flows.pipeline import train_model
 
@@ -88,7 +88,7 @@ def train(request: Request, dataset_address: str | None, resume_from: str | None
 
 
 def run(request: Request, retrain_tokenizer: bool, resume_from: str | None, progress: Progress) -> Outcome:
-    """Do `goldline run`."""
+    """Build, train and score for `goldline run`, and skip whichever of these is done already."""
     plan = make_plan(request.recipe, request.store, retrain_tokenizer=retrain_tokenizer, overrides=request.overrides)
     source_bytes = check_local_paths(plan)
     training = plan_training(plan, resume_from) if plan.recipe.train else None
@@ -100,7 +100,8 @@ def run(request: Request, retrain_tokenizer: bool, resume_from: str | None, prog
 
     with use_server() as server, _start_workers(plan, 0 if unchanged else source_bytes) as pool:
         if training:
-            _check_model(plan, training, unchanged, progress)
+            context = training.settings.context_for(unchanged.manifest) if unchanged else plan.context_length
+            check_model(plan, training.settings, context, progress)
         with _load_prefect(server, progress, pool, ChangeCheck(unchanged)):
             from goldline.flows.pipeline import run_recipe
 
@@ -117,16 +118,6 @@ def _find_finished_run(training: TrainingPlan, dataset: Dataset, progress: Progr
     if finished:
         progress.log(f"The run {finished.name} is trained already.")
     return finished
-
-
-def _check_model(loaded: LoadedRecipe, training: TrainingPlan, dataset: Dataset | None, progress: Progress) -> None:
-    """Check the model against the context length of the dataset, or of the build that is planned."""
-    if dataset:
-        context = training.settings.context_for(dataset.manifest)
-    else:
-        assert isinstance(loaded, Plan)
-        context = loaded.context_length
-    check_model(loaded, training.settings, context, progress)
 
 
 def _start_workers(plan: Plan, source_bytes: int) -> ProcessPool:

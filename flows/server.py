@@ -116,9 +116,8 @@ def use_server() -> Iterator[PrefectServer]:
             return
         with tempfile.TemporaryDirectory(prefix="goldline-prefect-") as home:
             inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-            with _start_server(
-                Path(home), 0, inherited | QUIET_SETTINGS | _TEMPORARY_SETTINGS, is_temporary=True
-            ) as server:
+            settings = inherited | QUIET_SETTINGS | _TEMPORARY_SETTINGS
+            with _start_server(Path(home), 0, settings, is_temporary=True) as server:
                 yield server
 
 
@@ -214,13 +213,13 @@ def _lasting_home() -> Disk:
 
 
 def _find_empty_database() -> Path | None:
-    """Return an intact copy of the first server's still empty database. It spares a server a hundred migrations."""
+    """Return a cached empty database that is already migrated, which saves a new server a hundred migrations."""
     copies = user_cache().glob(f"prefect-{version('prefect')}-*.db")
     return next((path for path in copies if is_intact(path, path.stem.rpartition("-")[2])), None)
 
 
 def _save_empty_database(database: Path) -> None:
-    """Keep a copy that is named by its digest. A failure is ignored, since it only makes a server start more slowly."""
+    """Cache a new server's database, named by its digest. A failure only makes the next start slower."""
     if not database.is_file() or _find_empty_database():
         return
     snapshot = database.with_name("empty.db")

@@ -5,5 +5,6 @@ what makes two rows the same, and how a row becomes tokens. Start with `protocol
 
 Each built-in kind has a folder here and an entry in `registry`. They share `settings` (common recipe keys), `fields`
 (finding fields among a file's columns), `validation` (running the pandera schemas of `goldline.schemas.rows`),
-`sequences` (collecting token ids) and `guessing` (recognizing a file for `goldline init`).
+`checked` (the result of checking rows), `sequences` (collecting token ids) and `guessing` (recognizing a file for
+`goldline init`).
 """

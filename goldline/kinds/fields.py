@@ -169,9 +169,11 @@ def select_fields(records: Records, file: str, fields: Sequence[Field], columns:
 
 
 def find_copied_columns(names: Iterable[str], fields: Sequence[Field], columns: Mapping[str, str]) -> dict[str, str]:
-    """Return those of the user's columns that are also read as a field (see `Field.part_of`), by the field."""
-    parts = {name: field.name for field in fields if field.part_of for name in _accepted_names(field, columns)}
-    return {parts[normalize_name(name)]: name for name in names if normalize_name(name) in parts}
+    """Map each field that is `part_of` another to the user's column among `names` that it is read from."""
+    field_by_column = {
+        name: field.name for field in fields if field.part_of for name in _accepted_names(field, columns)
+    }
+    return {field_by_column[normalize_name(name)]: name for name in names if normalize_name(name) in field_by_column}
 
 
 def _choose_names(field: Field, columns: Mapping[str, str], present: Iterable[str]) -> tuple[str, ...]:

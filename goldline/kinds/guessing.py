@@ -33,14 +33,14 @@ class Fit(IntEnum):
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A key of the kind's section that one file calls for, and that does the recipe's other files no harm."""
+    """A key of the kind's section that one file needs, and that is safe to set for the recipe's other files too."""
 
     key: str
     value: object
     remark: str
     """Why it is set. This becomes a comment in the recipe."""
     files: Sequence[Path] = ()
-    """The files that it puts to use, which are therefore not data."""
+    """The files that the key refers to, which are therefore not sources."""
 
 
 @dataclass(frozen=True)

@@ -189,11 +189,13 @@ class Kind(ABC):
 
     def cache_settings(self) -> dict[str, Json]:
         """Return the settings that affect the data, for cache keys and the manifest. Leave out file paths."""
-        # A benchmark counts as an attachment. The keys of a check that is off would change versions for no reason.
-        unused = {"decontaminate"} if isinstance(self.settings, MatchSettings) else set()
-        if unused and not (self.similarity or self.match_settings.decontaminate):
-            unused = set(MatchSettings.model_fields)
-        return dict(self.settings.model_dump(exclude=unused))
+        if not isinstance(self.settings, MatchSettings):
+            excluded = set()
+        elif self.similarity or self.match_settings.decontaminate:
+            excluded = {"decontaminate"}  # A benchmark counts as an attachment instead.
+        else:
+            excluded = set(MatchSettings.model_fields)  # The keys of unused checks would change versions for no reason.
+        return dict(self.settings.model_dump(exclude=excluded))
 
     def engines(self) -> dict[str, str]:
         """Return the versions of the programs that affect the data. Text folding depends on the Unicode version."""

@@ -1,6 +1,6 @@
 """Choose the *parent* of a run: the earlier run whose final model it starts from under `continue_from: previous`.
 
-The parent is no part of a run's name. It is chosen once, when the run first starts, and kept in `run.json`. So the
+The parent is chosen when the run first starts, and kept in `run.json`. It doesn't affect the run's name, so the
 same settings on the same version always mean the same run, which resumes or is found finished like any other.
 """
 

@@ -6,7 +6,6 @@ question that has gold.
 """
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -153,11 +152,10 @@ def _note_shortened(rows: pa.Table, sequence_rows: Indices, tokens_cut: Indices)
     """Note the most tokens that each row's state lost in any of its sequences."""
     most_cut = np.zeros(len(rows), np.int64)
     np.maximum.at(most_cut, sequence_rows, tokens_cut)
-    shortened: Sequence[int] = np.flatnonzero(most_cut).tolist()
-    details = {row: f"the state lost its last {most_cut[row]:,} tokens." for row in shortened}
-    return (
-        marks.note(rows, "tokenize", "state-shortened", marks.sparse_details(len(rows), details)) if details else rows
-    )
+    details = {row: f"the state lost its last {most_cut[row]:,} tokens." for row in np.flatnonzero(most_cut).tolist()}
+    if not details:
+        return rows
+    return marks.note(rows, "tokenize", "state-shortened", marks.sparse_details(len(rows), details))
 
 
 def _make_spans(positions: pa.ListArray, shifts: Indices) -> pa.ListArray:

@@ -63,8 +63,8 @@ def _find_encodable(states: Column) -> pa.Array:
     """Return whether each state has a UTF-8 form once its JSON is parsed, or null for a null state."""
     # Arrow's text is valid UTF-8, so half of a surrogate pair can only come from an escape such as \ud83d.
     has_escape = pc.match_substring_regex(contiguous(states), r"\\u[dD]")
-    verdicts = [is_encodable(state_text(state)) for state in states.filter(has_escape).to_pylist()]
-    return pc.replace_with_mask(pc.invert(has_escape), has_escape, pa.array(verdicts, pa.bool_()))
+    is_valid = [is_encodable(state_text(state)) for state in states.filter(has_escape).to_pylist()]
+    return pc.replace_with_mask(pc.invert(has_escape), has_escape, pa.array(is_valid, pa.bool_()))
 
 
 def _parse_decision(state_is_encodable: bool | None, questions: str | None, gold: str | None) -> _Facts:

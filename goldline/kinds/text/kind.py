@@ -108,9 +108,8 @@ class Text(Kind):
         groups, _ = self._split_ids(contiguous(originals["id"]))
         if not groups.null_count:
             return groups
-        return pc.coalesce(
-            groups, _to_hex(compute_signatures(originals["text"], near=False, broad_leaks=False).digests)
-        )
+        signatures = compute_signatures(originals["text"], near=False, broad_leaks=False)
+        return pc.coalesce(groups, _to_hex(signatures.digests))
 
     def match_texts(self, rows: pa.Table) -> pa.Array:
         return contiguous(rows["text"])
