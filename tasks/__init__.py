@@ -5,7 +5,9 @@ from `download` to `release`.
 |---|---|
 | `plan` | Loads the recipe, and resolves its store, tokenizer and defaults. |
 | `download` | Finds or fetches the source files, and hashes them. |
+| `sample` | For `goldline build --sample`, picks the records to try the recipe on. |
 | `validate` | Reads the records into shards, marks the invalid ones, and gives each row an id. |
+| `clean` | Applies the recipe's cleaning steps, which drop rows or change them. |
 | `filter` | Applies the recipe's `where` and `checks`, and the kind's own checks, such as the gold audit. |
 | `split` | Assigns each row to train, validation or test. |
 | `decontaminate` | As a part of `split`, marks the train rows that share a passage with a benchmark. |
@@ -15,6 +17,8 @@ from `download` to `release`.
 | `publish` | Writes the rows, tokens, ledger and manifest to the store, as a version. |
 | `release` | Makes that version the latest, unless it fails a gate. |
 | `train` | Trains a model on a version, and scores it. |
+
+`context` is what every stage has access to, and `results` is what each passes to the next.
 
 Stages are plain functions that don't import Prefect. `goldline.flows.stages` wraps each one in a Prefect task.
 """

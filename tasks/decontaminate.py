@@ -20,6 +20,7 @@ from goldline.engine import marks
 from goldline.errors import InputError, suggest
 from goldline.kinds.fields import normalize_name
 from goldline.kinds.protocol import AttachedFiles, Attachment
+from goldline.kinds.settings import Benchmark
 from goldline.matching.exact import BATCH_BYTES, fold_texts
 from goldline.matching.words import Words
 from goldline.progress import SILENT, Progress
@@ -44,25 +45,25 @@ _WORD = re.compile(r"[^\W_]+")
 
 def check_benchmark_paths(plan: Plan) -> None:
     """Fail if a local benchmark that the recipe names is missing."""
-    for index, benchmark in enumerate(plan.kind.match_settings.decontaminate):
+    for number, benchmark in enumerate(plan.kind.match_settings.decontaminate):
         if not is_remote(benchmark.path):
-            _locate_benchmark(index, plan, SILENT)
+            with plan.locations.error_context(plan.recipe.kind, "decontaminate", number):
+                _locate_benchmark(benchmark, plan, SILENT)
 
 
 def attach_benchmarks(plan: Plan, progress: Progress) -> list[Attachment]:
     """Return the passage hashes of each benchmark in `decontaminate`, as an attachment."""
     attachments: dict[str, Attachment] = {}
-    for index, benchmark in enumerate(plan.kind.match_settings.decontaminate):
-        files = _locate_benchmark(index, plan, progress)
-        with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
-            files = _inspect_files(files, progress)
+    for number, benchmark in enumerate(plan.kind.match_settings.decontaminate):
+        with plan.locations.error_context(plan.recipe.kind, "decontaminate", number):
+            files = _inspect_files(_locate_benchmark(benchmark, plan, progress), progress)
         label = files[0].name
         if len(files) > 1:
             label += f" and {len(files) - 1} more"
         if label in attachments:
-            label += f" ({index + 1})"
+            label += f" ({number + 1})"
         paths = [part.path for file in files for part in file.documents or [file]]
-        write = partial(_write_benchmark, index, files, plan)
+        write = partial(_write_benchmark, number, files, plan)
         settings: Json = [benchmark.columns, repr(files[0].options)]
         attachments[label] = Attachment(BENCHMARK_ROLE, label, ".npy", paths, write, settings)
     return list(attachments.values())
@@ -94,10 +95,8 @@ def _hash_short_cell(text: str) -> int:
     return xxh3_64_intdigest(fold_loosely(text).encode())
 
 
-def _locate_benchmark(index: int, plan: Plan, progress: Progress) -> list[SourceFile]:
-    benchmark = plan.kind.match_settings.decontaminate[index]
-    with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
-        return locate_source(benchmark, plan.locations.folder, plan.cache.root, progress, True)
+def _locate_benchmark(benchmark: Benchmark, plan: Plan, progress: Progress) -> list[SourceFile]:
+    return locate_source(benchmark, plan.locations.folder, plan.cache.root, progress, reads_documents=True)
 
 
 def _inspect_files(files: Sequence[SourceFile], progress: Progress) -> list[SourceFile]:
@@ -115,10 +114,10 @@ def _inspect_files(files: Sequence[SourceFile], progress: Progress) -> list[Sour
     return [file for file in files if file.name not in empty_names]
 
 
-def _write_benchmark(index: int, files: Sequence[SourceFile], plan: Plan, out: Path) -> None:
+def _write_benchmark(number: int, files: Sequence[SourceFile], plan: Plan, out: Path) -> None:
     settings = plan.kind.match_settings
-    with plan.locations.error_context(plan.recipe.kind, "decontaminate", index):
-        columns = settings.decontaminate[index].columns
+    with plan.locations.error_context(plan.recipe.kind, "decontaminate", number):
+        columns = settings.decontaminate[number].columns
         write_passages(files, columns, settings.passage_words, _matches_short_cells(plan), out)
 
 

@@ -33,7 +33,7 @@ def download(plan: Plan, progress: Progress) -> DownloadedSources:
             listing = list_source(source, plan.locations.folder, plan.cache.root, progress, plan.kind.reads_documents)
             for located in listing.files:
                 for file in located.documents or [located]:
-                    first_number = source_numbers.setdefault((file.path.resolve(), _name_table(source)), number)
+                    first_number = source_numbers.setdefault((file.path.resolve(), _get_table_name(source)), number)
                     if first_number != number:
                         where = plan.locations.line_of("sources", first_number)
                         name = source.name or file.name
@@ -82,7 +82,7 @@ def _make_input_file(located: SourceFile, source_number: int, plan: Plan) -> Inp
     )
 
 
-def _name_table(source: Source) -> str | None:
+def _get_table_name(source: Source) -> str | None:
     """Return which of a file's tables a source reads, if it chooses a sheet or a key."""
     return source.sheet or source.records_key
 
@@ -144,7 +144,7 @@ def _with_table_names(files: list[InputFile], plan: Plan) -> list[InputFile]:
     counts = Counter((file.name, file.content.digest) for file in files)
     named = []
     for file in files:
-        table = _name_table(plan.recipe.sources[file.source_number])
+        table = _get_table_name(plan.recipe.sources[file.source_number])
         if table and counts[file.name, file.content.digest] > 1:
             options = replace(file.options, suffix=get_format_suffix(file.name))
             file = replace(file, name=f"{file.name}/{table}", options=options)

@@ -14,7 +14,7 @@ from goldline.tasks.plan import Plan
 
 
 def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progress = SILENT) -> None:
-    """Fail if a split that the recipe asks for has no kept row. Warn about one that it says nothing of."""
+    """Fail if a split that the recipe asks for has no kept row. Warn if it only has the default share."""
     kept = Counter[str]()
     dropped = defaultdict[str, Counter[str]](Counter)
     recipe = plan.recipe
@@ -33,9 +33,10 @@ def check_no_split_is_empty(shards: Sequence[Shard], plan: Plan, progress: Progr
     for split in SPLITS:
         if kept[split] or plan.sample:  # A sample may well miss a small split.
             continue
-        cause = _explain_empty_split(split, dropped[split], shards, plan)
         if has_split_column and not dropped[split] and (None not in pinned_splits or not recipe.share(split)):
             cause = _explain_unnamed_split(split)
+        else:
+            cause = _explain_empty_split(split, dropped[split], shards, plan)
         has_explicit_share = has_unpinned_source if split == "train" else bool(getattr(recipe.split, split))
         if split in pinned_splits or has_explicit_share:
             raise EmptySplitError(f"{plan.locations.line_of('split', split)}: the {split} split is empty. {cause}")

@@ -66,6 +66,11 @@ class Plan(LoadedRecipe):
             return None
         return self.recipe.tokenizer.train or DEFAULT_VOCABULARY
 
+    @property
+    def kind_cache_folder(self) -> Path:
+        """The folder in which the kind's `inspect` keeps results between builds, such as the audit's verdicts."""
+        return self.cache.root / "verdicts"
+
     def settings(self) -> dict[str, Json]:
         """Return the settings that change the data, for the manifest. Paths and worker counts are not among them."""
         recipe = self.recipe

@@ -54,6 +54,6 @@ def _divide(total: int, parts: int) -> list[int]:
 
 
 def _spread(items: Sequence[Item], count: int) -> list[Item]:
-    """Return up to `count` items, at even distances."""
+    """Return up to `count` items, evenly spaced."""
     count = min(count, len(items))
     return [items[number * len(items) // count] for number in range(count)]

@@ -77,13 +77,7 @@ class SplitShard(ShardUnit):
             keys = replace(keys, group=self._restore_groups(original, contiguous(keys.group)))
         groups = self._read_group_column(original, group_column) if group_column else keys.group
         splits = pc.coalesce(original["pinned"], choose_splits(groups, plan.recipe))
-        first_without_split = pc.index(pc.and_(marks.is_kept(original), pc.is_null(splits)), True).as_py()
-        if first_without_split >= 0:
-            (row,) = self.shard.read(["source", "position"]).slice(first_without_split, 1).to_pylist()
-            raise InputError(
-                f"{plan.locations.line_of('split', 'group')}: {row['source']} position {row['position']} has no "
-                f"{group_column}, so it has no group. Give it one, or drop such records with `where`."
-            )
+        self._check_kept_rows_have_splits(original, splits)
         rows = marks.with_columns(
             original,
             split=splits,
@@ -104,19 +98,27 @@ class SplitShard(ShardUnit):
             rows = marks.drop(rows, "split", "contaminated", details)
         write_changed_columns(original, drop_contaminated(rows, self.attached, plan), folder / PART_FILE)
 
-    def _read_uncleaned(self) -> pa.Table:
-        """Return the rows as the validate stage wrote them."""
-        return replace(self.shard, parts=self.shard.parts[:1]).read()
+    def _check_kept_rows_have_splits(self, rows: pa.Table, splits: pa.ChunkedArray) -> None:
+        first_without_split = pc.index(pc.and_(marks.is_kept(rows), pc.is_null(splits)), True).as_py()
+        if first_without_split >= 0:
+            (row,) = self.shard.read(["source", "position"]).slice(first_without_split, 1).to_pylist()
+            raise InputError(
+                f"{self.plan.locations.line_of('split', 'group')}: {row['source']} position {row['position']} has no "
+                f"{self.plan.recipe.split.group}, so it has no group. Give it one, or drop such records with `where`."
+            )
+
+    def _read_uncleaned(self, rows: pa.Table) -> tuple[pa.Table, pa.Array]:
+        """Return the rows as the validate stage wrote them, and which of them a cleaning step has changed since."""
+        originals = replace(self.shard, parts=self.shard.parts[:1]).read()
+        return originals, contiguous(pc.not_equal(rows["content"], originals["content"]))
 
     def _restore_groups(self, rows: pa.Table, groups: pa.Array) -> pa.Array:
         """Give each row that a cleaning step changed the group that it had before, so that it keeps its split."""
-        originals = self._read_uncleaned()
-        is_changed = contiguous(pc.not_equal(rows["content"], originals["content"]))
+        originals, is_changed = self._read_uncleaned(rows)
         if not pc.any(is_changed).as_py():
             return groups
-        cache = self.plan.cache.root / "verdicts"
         earlier = self.plan.kind.groups_before_cleaning(
-            originals.filter(is_changed), rows.filter(is_changed), self.attached, cache
+            originals.filter(is_changed), rows.filter(is_changed), self.attached, self.plan.kind_cache_folder
         )
         # A row that a step has repaired may have had no group.
         return pc.replace_with_mask(groups, is_changed, contiguous(pc.coalesce(earlier, groups.filter(is_changed))))
@@ -129,9 +131,9 @@ class SplitShard(ShardUnit):
     def _read_group_column(self, rows: pa.Table, name: str) -> pa.Array:
         # It is read as text, so that no row moves when later records turn a column of integers into floats.
         kind = self.plan.kind
-        if self.plan.recipe.clean:  # Names, such as a database's, count as a step left them. Texts count as they were.
-            originals = self._read_uncleaned()
-            is_changed = pc.not_equal(rows["content"], originals["content"])
+        if self.plan.recipe.clean:
+            # A text counts as it was before cleaning. A name, such as a database's, counts as the steps left it.
+            originals, is_changed = self._read_uncleaned(rows)
             texts = [field.name for field in kind.fields if not field.trimmed and rows[field.name].type == pa.string()]
             restored = {text: pc.coalesce(pc.if_else(is_changed, originals[text], None), rows[text]) for text in texts}
             rows = marks.with_columns(rows, **restored)

@@ -23,13 +23,13 @@ from goldline.tasks.dedup.pair_block import MatchType
 from goldline.tasks.dedup.verify import MATCHES_FILE, ROWS_FILE
 
 MATCHES_IN_RANK_ORDER = """
-    SELECT later, earlier, rule, measure, later_row.protection < earlier_row.protection AS is_leak
+    SELECT later, earlier, match_type, measure, later_row.protection < earlier_row.protection AS is_leak
     FROM matches
     JOIN rows later_row ON later_row.row_index = later
     JOIN ranks later_rank ON later_rank.row_index = later
     JOIN rows earlier_row ON earlier_row.row_index = earlier
     JOIN ranks earlier_rank ON earlier_rank.row_index = earlier
-    ORDER BY later_rank.rank, earlier_rank.rank, rule
+    ORDER BY later_rank.rank, earlier_rank.rank, match_type
 """
 
 DESCRIBE_DROPS = """
@@ -37,7 +37,7 @@ DESCRIBE_DROPS = """
         later AS row_index,
         $key::UTINYINT AS key,
         if(dropped.protection < matched.protection, 'leak', 'near-duplicate') AS reason,
-        CASE rule
+        CASE match_type
             WHEN $contains THEN format('It contains {}% of ', floor(100 * measure)::INTEGER)
             WHEN $within THEN format('{}% of it is within ', floor(100 * measure)::INTEGER)
             ELSE format('Nearly the same (about {:.2f}) as ', measure)
@@ -58,7 +58,7 @@ def choose_drops(shuffle: Shuffle, matches: Sequence[Outputs]) -> list[Outputs]:
 
 @dataclass(frozen=True)
 class _ChooseDrops(WorkUnit):
-    """One process does this for all partitions, and it sees only the pairs that match."""
+    """Choose the drops of all partitions in one process, which needs only the pairs that match."""
 
     any_partition: Partition
     """Every partition knows where to send a row back to."""
@@ -80,8 +80,9 @@ class _ChooseDrops(WorkUnit):
             is_dropped = np.zeros(database.execute("SELECT max(row_index) + 1 FROM rows").fetchall()[0][0], bool)
             for matches in database.stream(MATCHES_IN_RANK_ORDER):
                 database.insert("deciding_matches", _drop_in_order(matches, is_dropped))
-            rules = {"contains": MatchType.CONTAINS.value, "within": MatchType.WITHIN.value}
-            self.any_partition.send_back(database.query(DESCRIBE_DROPS, splits=SPLITS, key=FIRST_BAND, **rules), folder)
+            match_types = {"contains": MatchType.CONTAINS.value, "within": MatchType.WITHIN.value}
+            drops = database.query(DESCRIBE_DROPS, splits=SPLITS, key=FIRST_BAND, **match_types)
+            self.any_partition.send_back(drops, folder)
 
 
 def _drop_in_order(matches: pa.Table, is_dropped: Flags) -> pa.Table:

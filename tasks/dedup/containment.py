@@ -3,7 +3,7 @@
 Such rows share fingerprints (see `goldline.matching.passages`). Only a fingerprint that some held-out row has can
 matter, so the others are filtered out before the shuffle. The steps are:
 
-1. Build a filter from the held-out rows' fingerprints, and give it to every partition.
+1. Build a Bloom filter from the held-out rows' fingerprints, and give it to every partition.
 2. Send each fingerprint that passes the filter to where its hash is counted.
 3. Tell each held-out row how many rows have each of its fingerprints.
 4. Decide, for each held-out row, which of its fingerprints are boilerplate and which are its own.
@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 from goldline.arrays import Flags, Hashes, contiguous
 from goldline.engine import marks
 from goldline.engine.duckdb import TemporaryDatabase, temporary_database
-from goldline.engine.shards import Shard, read_table
+from goldline.engine.shards import read_table
 from goldline.engine.shuffle import (
     Outbox,
     Partition,
@@ -43,10 +43,10 @@ MANY_ROWS = 10
 MANY_GROUPS_OF_ITS_SPLIT = 3
 """If this many documents of its own split have such a passage, it is a stock text, such as a licence, in any case."""
 FEW_FINGERPRINTS = 5
-"""About as many as 20 words have, or as one changed word takes away."""
+"""A text of 20 words has about this many fingerprints, and changing one word of a text changes about as many."""
 
 _FILTER_FILE = "filter.npy"
-_FILTER_BITS_FOR_EACH_HASH = 32
+_FILTER_BITS_PER_HASH = 32
 _MAX_FILTER_BITS = 1 << 30
 """A filter that is too full only lets more fingerprints through, which changes no result."""
 
@@ -128,7 +128,7 @@ class Candidates:
     boilerplate: list[Outputs]
     """Tables of a held-out `row_index`, one of its `boilerplate` fingerprints, and whether it `is_widely_copied`."""
     widespread: Sequence[str] = ()
-    """The names of the held-out rows of which many rows have nearly all, so that it is taken for boilerplate."""
+    """The names of the held-out rows whose text is nearly all in many other rows, and so counts as boilerplate."""
 
 
 def find_candidate_pairs(shuffle: Shuffle, dropped: Sequence[Outputs]) -> Candidates:
@@ -146,11 +146,9 @@ def find_candidate_pairs(shuffle: Shuffle, dropped: Sequence[Outputs]) -> Candid
 
 def _read_fingerprints(partition: Partition) -> Iterator[pa.Table]:
     """Yield each shard's `fingerprints`, with the columns that say whether and how they count."""
-
-    def read(shard: Shard) -> pa.Table:
-        return shard.read(["fingerprints", "split", "reason", "group"])
-
-    return partition.read_in_batches(read, batch_rows=1)
+    return partition.read_in_batches(
+        lambda shard: shard.read(["fingerprints", "split", "reason", "group"]), batch_rows=1
+    )
 
 
 class _ListHeldOutHashes(ShuffleStep):
@@ -176,7 +174,7 @@ class _BuildFilter(WorkUnit):
 
     def run(self, folder: Path) -> None:
         hash_count = sum(len(read_table(file.path)) for file in self.hash_files)
-        bit_count = min(1 << (_FILTER_BITS_FOR_EACH_HASH * hash_count).bit_length(), _MAX_FILTER_BITS)
+        bit_count = min(1 << (_FILTER_BITS_PER_HASH * hash_count).bit_length(), _MAX_FILTER_BITS)
         bits = np.zeros(bit_count // 8, np.uint8)
         for file in self.hash_files:
             for hashes in read_table(file.path)["hash"].chunks:
@@ -207,18 +205,19 @@ class _SendFingerprints(ShuffleStep):
             for rows in _read_fingerprints(partition):
                 lists = contiguous(rows["fingerprints"])
                 hashes, offsets = lists.values.to_numpy(), lists.offsets.to_numpy()
-                counts = can_match(rows).to_numpy() & ~np.isin(rows["row_index"].to_numpy(), dropped)
+                is_eligible = can_match(rows).to_numpy() & ~np.isin(rows["row_index"].to_numpy(), dropped)
                 passing = np.flatnonzero(_may_be_held_out(hashes, bits))
                 owners = np.repeat(np.arange(len(rows)), np.diff(np.searchsorted(passing, offsets)))
-                hashes, owners = hashes[passing[counts[owners]]], owners[counts[owners]]
+                is_sent = is_eligible[owners]
+                hashes, owners = hashes[passing[is_sent]], owners[is_sent]
                 group_hashes = digest_table(GROUP, digests(rows["group"].fill_null("")), rows["row_index"])["hash"]
-                about_rows = {
+                row_columns = {
                     "row_index": rows["row_index"],
                     "protection": protection(rows),
                     "group": group_hashes.cast(pa.uint32(), safe=False),
                     "fingerprint_count": np.diff(offsets).astype(np.int32),
                 }
-                entries = marks.with_columns(pa.table(about_rows).take(owners), hash=pa.array(hashes))
+                entries = marks.with_columns(pa.table(row_columns).take(owners), hash=pa.array(hashes))
                 outbox.send(entries, partition.partitions_for_hashes(hashes))
 
 
@@ -241,13 +240,13 @@ class _FindBoilerplate(ShuffleStep):
     name = "boilerplate"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        with temporary_database(folder) as database, Outbox(folder) as by_hash, Outbox(folder, "boilerplate") as back:
+        with temporary_database(folder) as database, Outbox(folder) as by_hash, Outbox(folder, "boilerplate") as by_row:
             database.insert("counts", pa.concat_tables(read_received(received)))
             database.execute(MARK_BOILERPLATE, many_rows=MANY_ROWS, many_groups=MANY_GROUPS_OF_ITS_SPLIT)
             for own in database.stream(OWN_FINGERPRINTS):
                 by_hash.send(own, partition.partitions_for_hashes(own["hash"].to_numpy()))
             for boilerplate in database.stream(BOILERPLATE, many_rows=MANY_ROWS):
-                back.send(boilerplate, partition.partitions_for_rows(boilerplate["row_index"].to_numpy()))
+                by_row.send(boilerplate, partition.partitions_for_rows(boilerplate["row_index"].to_numpy()))
             widespread = database.query(
                 NEARLY_ALL_IN_MANY_ROWS,
                 many_rows=MANY_ROWS,

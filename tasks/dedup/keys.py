@@ -29,7 +29,7 @@ RANK_ROWS = """
 
 
 def protection(rows: pa.Table) -> pa.ChunkedArray:
-    """Return 1 for each train row, 2 for each validation row and 3 for each test row."""
+    """Return 1 for each train row, 2 for validation and 3 for test. Of a leak's two rows, the higher one is kept."""
     return pc.add(pc.index_in(rows["split"], pa.array(SPLITS)), TRAIN_PROTECTION).cast(pa.int8())
 
 

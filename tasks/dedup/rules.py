@@ -1,7 +1,7 @@
 """Find the leaks under a kind's broad rules, such as the same gold query. `goldline.schemas.leaks` has the rules.
 
 The split stage stores a hash of each key of each row. Held-out rows send the keys that guard them, and the rows of the
-less protected splits send all of theirs. A row whose key meets that of a more protected row is a leak.
+less protected splits send all of theirs. A row that shares a key with a more protected row is a leak.
 """
 
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ FIND_MATCHES = """
 """
 
 MOST_LEAKED_ROW = """
-    -- Each key is counted by itself, because whether two keys of a row meet here depends on the partitions.
+    -- Each key is counted by itself, because two keys of a row may be in different partitions.
     SELECT count(DISTINCT row_index) AS leaks, name FROM matches GROUP BY name, hash ORDER BY ALL DESC LIMIT 1
 """
 
@@ -117,7 +117,7 @@ class _MatchKeys(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         tables = [("guards" if "name" in rows.column_names else "exposed", rows) for rows in read_received(received)]
-        if len(dict(tables)) < 2:
+        if {table_name for table_name, _ in tables} != {"guards", "exposed"}:
             write_summary(folder, [])
             return
         with temporary_database(folder) as database:

@@ -41,7 +41,9 @@ def deduplicate(rows: FilteredRows, context: BuildContext) -> DeduplicatedRows:
     hashes = shuffle.run(_HashKeys(plan.recipe.split.group is None, document_leaks, threshold))
     repeated = shuffle.run(FindRepeatedHashes(), hashes)
     leaks = exact.find_leaks(shuffle, repeated)
-    drops = leaks + (exact.find_loose_leaks(shuffle, repeated + leaks, plan) if document_leaks else [])
+    drops = list(leaks)
+    if document_leaks:
+        drops += exact.find_loose_leaks(shuffle, repeated + drops, plan)
     if plan.kind.uses_leak_keys:
         drops += rules.find_rule_leaks(shuffle, context.progress)
     drops += exact.find_duplicates(shuffle, repeated + drops)

@@ -32,6 +32,9 @@ _MIN_BYTES_FOR_PARALLEL = 1 << 26
 _BLOCK_BYTES = 1 << 23
 """How much text is compared at a time."""
 _BLOCK_PAIRS = 1 << 18
+_NO_BOILERPLATE = pa.schema(
+    {"row_index": pa.int64(), "boilerplate": pa.uint64(), "is_widely_copied": pa.bool_()}
+).empty_table()
 
 WANTED_TEXTS = """
     SELECT later AS row_index FROM pairs UNION SELECT earlier FROM pairs ORDER BY ALL
@@ -65,11 +68,11 @@ PAIRS_TO_CHECK = """
 """
 
 FIRST_MATCHES = """
-    SELECT later_row.row_index AS later, earlier_row.row_index AS earlier, rule, measure
+    SELECT later_row.row_index AS later, earlier_row.row_index AS earlier, match_type, measure
     FROM matches
     JOIN ranked_rows later_row ON later_row.number = matches.later
     JOIN ranked_rows earlier_row ON earlier_row.number = matches.earlier
-    QUALIFY row_number() OVER (PARTITION BY matches.later ORDER BY earlier_row.rank, rule) <= $enough
+    QUALIFY row_number() OVER (PARTITION BY matches.later ORDER BY earlier_row.rank, match_type) <= $enough
     ORDER BY ALL
 """
 
@@ -77,7 +80,7 @@ FIRST_MATCHES = """
 def verify_pairs(
     shuffle: Shuffle, pairs: Sequence[Outputs], boilerplate: Sequence[Outputs], plan: Plan
 ) -> list[Outputs]:
-    """Return a `MATCHES_FILE` and a `ROWS_FILE` from each unit that found some of the pairs to match."""
+    """Return a `MATCHES_FILE` and a `ROWS_FILE` from each unit that found a match."""
     requests = shuffle.run(_RequestTexts(), pairs)
     if not requests:
         return []
@@ -121,18 +124,13 @@ class _SendTexts(TextStep):
                 start += len(rows)
 
 
-_NO_BOILERPLATE = pa.schema(
-    {"row_index": pa.int64(), "boilerplate": pa.uint64(), "is_widely_copied": pa.bool_()}
-).empty_table()
-
-
 def _add_boilerplate(rows: pa.Table, boilerplate: pa.Table) -> pa.Table:
-    """Add each row's list of `boilerplate` fingerprints, from a sorted table that has one fingerprint in a line."""
+    """Add each row's list of `boilerplate` fingerprints, from a table of single fingerprints, sorted by row."""
     owners, row_indices = boilerplate["row_index"].to_numpy(), rows["row_index"].to_numpy()
     starts, stops = np.searchsorted(owners, row_indices), np.searchsorted(owners, row_indices, "right")
     offsets = offsets_from_lengths(stops - starts)
-    lines = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
-    lists = pa.LargeListArray.from_arrays(offsets, contiguous(boilerplate["boilerplate"].take(lines)))
+    entries = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+    lists = pa.LargeListArray.from_arrays(offsets, contiguous(boilerplate["boilerplate"].take(entries)))
     is_widely_copied = boilerplate["is_widely_copied"].take(pa.array(starts, mask=starts == stops)).fill_null(False)
     return marks.with_columns(rows, boilerplate=lists, is_widely_copied=is_widely_copied)
 

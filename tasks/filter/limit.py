@@ -1,8 +1,8 @@
 """Apply a source's `limit`: keep the rows whose content has the lowest hashes, and drop the others.
 
 The choice doesn't depend on the records' order or ids, and a new record displaces at most one other. It is made
-before rows are compared, so no row is dropped as a duplicate of one that the limit then leaves out. A held-out row
-that is left out still keeps its copies out of train, as one that any other filter drops does.
+before rows are compared, so no row is dropped as a duplicate of one that the limit then leaves out. As with any other
+filter, a held-out row that is dropped still keeps its copies out of train.
 """
 
 from collections.abc import Sequence

@@ -118,7 +118,7 @@ class InspectShard(ShardUnit):
 
             rows = RecordChecks(plan, self.column_types).apply(rows)
         encoder = encoder_for(self.vocabulary, plan.context_length) if self.vocabulary else None
-        checked = plan.kind.inspect(rows, self.attached, plan.cache.root / "verdicts", encoder)
+        checked = plan.kind.inspect(rows, self.attached, plan.kind_cache_folder, encoder)
         write_changed_columns(original, checked.rows, folder / PART_FILE)
         write_table(checked.findings, folder / _FINDINGS_FILE)
         write_summary(folder, dict(checked.warnings))
@@ -194,6 +194,7 @@ def _check_some_row_is_left(shards: Sequence[Shard], plan: Plan) -> None:
 
 def _give_kind_warnings(shards: Sequence[Shard], inspected: Sequence[Outputs], context: BuildContext) -> None:
     """Give each warning from the kind's `inspect` once for a source, starting with those about the most rows."""
+    # By source, then by message, then by file.
     row_counts = defaultdict[int, defaultdict[str, Counter[str]]](lambda: defaultdict(Counter))
     for shard, outputs in zip(shards, inspected, strict=True):
         for message, count in read_summary(outputs).items():
@@ -201,9 +202,8 @@ def _give_kind_warnings(shards: Sequence[Shard], inspected: Sequence[Outputs], c
     for by_message in row_counts.values():
         ranked = sorted(by_message.items(), key=lambda entry: (-entry[1].total(), entry[0]))
         for message, by_file in ranked[:MAX_KIND_WARNINGS]:
-            context.progress.warn(
-                f"{format_names(list(by_file), 3)}, {format_count(by_file.total(), 'row')}: {message}"
-            )
+            row_count = format_count(by_file.total(), "row")
+            context.progress.warn(f"{format_names(list(by_file), 3)}, {row_count}: {message}")
         if others := ranked[MAX_KIND_WARNINGS:]:
             names = list(dict.fromkeys(name for _, by_file in others for name in by_file))
             context.progress.warn(f"{format_names(names, 3)}: the ledger has {len(others):,} more such warnings.")

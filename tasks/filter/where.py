@@ -16,7 +16,10 @@ from goldline.progress import Progress
 VOLATILE_FUNCTIONS = """
     SELECT function_name FROM duckdb_functions() GROUP BY ALL HAVING bool_and(stability != 'CONSISTENT')
 """
-"""Date functions are not among them: only some of their overloads depend on the time zone, which is fixed to UTC."""
+"""Lists the functions whose result can change between calls.
+
+Date functions are not among them: only some of their overloads depend on the time zone, which is fixed to UTC.
+"""
 _CLOCK_FUNCTIONS = {"age", "ago", "pg_conf_load_time", "pg_postmaster_start_time"}
 _VOLATILE_KEYWORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp", "over"}
 

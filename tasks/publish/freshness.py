@@ -86,9 +86,9 @@ def find_unchanged_version(plan: Plan, progress: Progress) -> Dataset | None:
         if record.is_provisional or record.plan != _hash_plan(plan) or provenance is None:
             continue
         inputs_hash = inputs_hash or _hash_inputs(download(plan, recorder).files, recorder.warnings)
-        if record.inputs != inputs_hash or record.attachments != hash_originals(
-            record.attachment_names, plan, recorder
-        ):
+        if record.inputs != inputs_hash:
+            continue
+        if record.attachments != hash_originals(record.attachment_names, plan, recorder):
             continue
         if record.files != _hash_stored_files(dataset, plan):
             return None

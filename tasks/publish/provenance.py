@@ -33,12 +33,11 @@ def public_address(source: Source) -> str:
         return f"{source.name} (in memory)"
     if is_remote(source.path):
         url = urlsplit(source.path)
-        # In any other address a question mark is a wildcard, and doesn't start a query string.
-        has_query = url.scheme in ("http", "https")
         host = url.netloc.rpartition("@")[2]
-        return (
-            urlunsplit((url.scheme, host, url.path, "", "")) if has_query else source.path.replace(url.netloc, host, 1)
-        )
+        if url.scheme in ("http", "https"):
+            return urlunsplit((url.scheme, host, url.path, "", ""))
+        # In any other address a question mark is a wildcard, and doesn't start a query string.
+        return source.path.replace(url.netloc, host, 1)
     path = PurePath(source.path)
     return path.name if path.is_absolute() or source.path.startswith("~") else source.path
 

@@ -20,20 +20,18 @@ def mark_unspellable(encoded: Encoded, kind: Kind, checker: SpellingChecker) -> 
     rows = encoded.rows
     if checker.spells_everything:
         return rows
-    details = dict.fromkeys(_find_unknown_targets(encoded, checker), "one of the words")
+    unspellable = dict.fromkeys(_find_unknown_targets(encoded, checker), "one of the words")
     for row, characters in checker.find_unspellable(kind.target_texts(rows)).items():
         named = [f"{character!r} (U+{ord(character):04X})" for character in characters[:_CHARACTERS_TO_NAME]]
         others = len(characters) - len(named)
-        details[row] = ", ".join(named) + (f" and {others:,} more" if others else "")
-    if not details:
+        unspellable[row] = ", ".join(named) + (f" and {others:,} more" if others else "")
+    if not unspellable:
         return rows
     if kind.needs_exact_targets:
-        reasons = {row: f"The tokenizer can't spell {detail}." for row, detail in details.items()}
-        is_train = pc.equal(rows["split"], "train")
-        rows = marks.drop(
-            rows, "tokenize", "unspellable-gold", pc.if_else(is_train, marks.sparse_details(len(rows), reasons), None)
-        )
-    notes = {row: f"the tokenizer can't spell {detail}." for row, detail in details.items()}
+        details = {row: f"The tokenizer can't spell {text}." for row, text in unspellable.items()}
+        train_details = pc.if_else(pc.equal(rows["split"], "train"), marks.sparse_details(len(rows), details), None)
+        rows = marks.drop(rows, "tokenize", "unspellable-gold", train_details)
+    notes = {row: f"the tokenizer can't spell {text}." for row, text in unspellable.items()}
     return marks.note(rows, "tokenize", "unspellable", marks.sparse_details(len(rows), notes))
 
 

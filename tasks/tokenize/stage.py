@@ -71,9 +71,8 @@ class TokenizeShard(ShardUnit):
         encoder = encoder_for(self.vocabulary, self.plan.context_length)
         encoded = self.plan.kind.encode(original, self.attached, encoder)
         has_no_target = pc.equal(pc.list_value_length(encoded.rows["targets"]), 0)
-        details = pc.if_else(
-            pc.and_(has_no_target, self.plan.kind.needs_targets(encoded.rows)), "It has no token to learn.", None
-        )
+        needs_target = self.plan.kind.needs_targets(encoded.rows)
+        details = pc.if_else(pc.and_(has_no_target, needs_target), "It has no token to learn.", None)
         rows = marks.drop(encoded.rows, "tokenize", "no-target", details)
         rows = mark_unspellable(replace(encoded, rows=rows), self.plan.kind, encoder.spelling)
         write_changed_columns(original, marks.with_columns(rows, ids=encoded.ids), folder / PART_FILE)

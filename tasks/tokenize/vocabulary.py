@@ -36,14 +36,14 @@ def choose_vocabulary(rows: DeduplicatedRows, context: BuildContext) -> Vocabula
     plan = context.plan
     if plan.pretrained:
         return plan.pretrained
-    if previous := _reusable_vocabulary(rows.files, plan, context.progress):
+    if previous := _find_reusable_vocabulary(rows.files, plan, context.progress):
         context.progress.log(
             "Keeping the dataset's tokenizer, so that its models stay usable. --retrain-tokenizer replaces it."
         )
         return previous
     shards = add_patches(rows.shards, rows.drop_patches)
-    max_rank, max_bytes_per_row = _size_sample(shards)
-    units = [SampleShard(shard, max_rank, max_bytes_per_row, rows.attachments.files, plan) for shard in shards]
+    max_rank, max_text_length = _size_sample(shards)
+    units = [SampleShard(shard, max_rank, max_text_length, rows.attachments.files, plan) for shard in shards]
     samples = context.executor.run(units)
     with context.progress.bar("train the tokenizer", 1):
         trained = run_here(TrainTokenizer(samples, plan), plan.cache)
@@ -70,13 +70,12 @@ class SampleShard(ShardUnit):
 
     def run(self, folder: Path) -> None:
         rows = self.shard.read()
-        sampled = rows.filter(pc.and_(_is_kept_in_train(rows), _ranks(rows) <= self.max_rank))
+        sampled = rows.filter(pc.and_(_is_kept_in_train(rows), _compute_ranks(rows) <= self.max_rank))
         pieces: list[str] = []
         for whole_text in self.plan.kind.texts(sampled, self.attached):
             text = whole_text[: self.max_text_length]
-            pieces += (
-                text[start : start + _MAX_TEXT_CHARACTERS] for start in range(0, len(text), _MAX_TEXT_CHARACTERS)
-            )
+            for start in range(0, len(text), _MAX_TEXT_CHARACTERS):
+                pieces.append(text[start : start + _MAX_TEXT_CHARACTERS])
         write_summary(folder, pieces)
 
 
@@ -101,7 +100,7 @@ class TrainTokenizer(WorkUnit):
         write_summary(folder, vocabulary.with_markers(plan.kind.markers).files)
 
 
-def _reusable_vocabulary(files: Sequence[InputFile], plan: Plan, progress: Progress) -> Vocabulary | None:
+def _find_reusable_vocabulary(files: Sequence[InputFile], plan: Plan, progress: Progress) -> Vocabulary | None:
     """Return the latest version's trained tokenizer, unless it could have seen rows that are now held out."""
     if plan.retrain_tokenizer:
         return None
@@ -127,14 +126,15 @@ def _size_sample(shards: Sequence[Shard]) -> tuple[int, int]:
     for rows in _read_train_sizes(shards):
         total_bytes += pc.sum(rows["size"]).as_py() or 0
         row_count += len(rows)
-    max_bytes_per_row = SAMPLE_BYTES if total_bytes <= SAMPLE_BYTES else SAMPLE_BYTES // min(row_count, MIN_SAMPLE_ROWS)
+    max_text_length = SAMPLE_BYTES if total_bytes <= SAMPLE_BYTES else SAMPLE_BYTES // min(row_count, MIN_SAMPLE_ROWS)
 
     bytes_by_rank = np.zeros(_RANK_COUNT, np.int32)
     for rows in _read_train_sizes(shards):
-        np.add.at(bytes_by_rank, _ranks(rows), np.minimum(rows["size"].to_numpy(), max_bytes_per_row).astype(np.int32))
+        sizes = np.minimum(rows["size"].to_numpy(), max_text_length).astype(np.int32)
+        np.add.at(bytes_by_rank, _compute_ranks(rows), sizes)
     used_ranks = np.flatnonzero(bytes_by_rank)
     fitting_count = int(np.searchsorted(np.cumsum(bytes_by_rank[used_ranks]), SAMPLE_BYTES, "right"))
-    return int(used_ranks[max(fitting_count - 1, 0)]), max_bytes_per_row
+    return int(used_ranks[max(fitting_count - 1, 0)]), max_text_length
 
 
 def _read_train_sizes(shards: Sequence[Shard]) -> Iterator[pa.Table]:
@@ -147,7 +147,7 @@ def _is_kept_in_train(rows: pa.Table) -> pa.ChunkedArray:
     return pc.and_kleene(marks.is_kept(rows), pc.equal(rows["split"], "train")).fill_null(False)
 
 
-def _ranks(rows: pa.Table) -> Indices:
+def _compute_ranks(rows: pa.Table) -> Indices:
     """Return the first 24 bits of each row's content hash. The rows with the lowest ranks are sampled."""
     hashes = bytes.fromhex(TextBuffer.of(rows["content"]).data.tobytes().decode())
     return np.frombuffer(hashes, ">u4")[::4].astype(np.int64) >> 8

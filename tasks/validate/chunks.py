@@ -23,7 +23,7 @@ from goldline.sources.chunks.chunk import ByteRange
 from goldline.sources.readers.entries import EmptyFileError
 from goldline.sources.readers.records import Records, take_first_records
 from goldline.tasks.plan import Plan
-from goldline.tasks.results import InputFile
+from goldline.tasks.results import InputFile, SplitColumn
 from goldline.tasks.validate.rows import add_hashes, cut_into_shards, join_small_batches, make_rows
 from goldline.tasks.validate.split_column import choose_pinned_splits, count_split_names, read_split_values
 from goldline.tasks.validate.summaries import ChunkSummary, ValidationSummary, summarize_shard
@@ -71,17 +71,20 @@ class FileChunk:
             if records.not_pages is not None:
                 added["not_a_page"] = records.not_pages
             if file.split_column:
-                values = read_split_values(records, file.split_column.name)
-                added["pinned"] = choose_pinned_splits(values, file.split_column, file.name)
-                summary.unknown_split_count += values.null_count
-                if "" not in file.split_column.values:
-                    summary.blank_split_count += pc.sum(pc.equal(values, ""), min_count=0).as_py()
+                added["pinned"] = self._read_pinned_splits(records, file.split_column, summary)
             else:
                 for name, counts in count_split_names(texts).items():
-                    summary.split_name_counts[name] = dict(
-                        Counter(summary.split_name_counts.get(name)) + Counter(counts)
-                    )
+                    earlier_counts = Counter(summary.split_name_counts.get(name))
+                    summary.split_name_counts[name] = dict(earlier_counts + Counter(counts))
             yield marks.with_columns(selected.table.drop_columns("position"), **added)
+
+    def _read_pinned_splits(self, records: Records, column: SplitColumn, summary: ChunkSummary) -> pa.Array:
+        """Return the split that each record names, and count in `summary` the records that name none."""
+        values = read_split_values(records, column.name)
+        summary.unknown_split_count += values.null_count
+        if "" not in column.values:
+            summary.blank_split_count += pc.sum(pc.equal(values, ""), min_count=0).as_py()
+        return choose_pinned_splits(values, column, self.file.name)
 
     def _read_records(self, summary: ChunkSummary) -> Iterator[Records]:
         file, warn = self.file, summary.warnings.append
@@ -115,9 +118,9 @@ class ValidateChunks(WorkUnit):
         first, last = self.chunks[0], self.chunks[-1]
         if first is not last:
             return f"{first.file.name} to {last.file.name}"
-        return (
-            f"{first.file.name} {first.number + 1} of {first.chunk_count}" if first.chunk_count > 1 else first.file.name
-        )
+        if first.chunk_count > 1:
+            return f"{first.file.name} {first.number + 1} of {first.chunk_count}"
+        return first.file.name
 
     @property
     def work_share(self) -> float:

@@ -46,8 +46,8 @@ def check_invalid_share(rows: ValidatedRows, plan: Plan) -> None:
             if all_invalid:
                 advice = "Fix the file." if plan.recipe.checks.is_empty else "Fix the file, or the recipe's `checks`."
             where = plan.locations.line_of("sources", file.source_number)
-            what = "invalid or malformed" if file.name in malformed_sources else "invalid"
-            headline = f"{where}: {file.name} has {invalid_count:,} {what} records in {record_count:,}. {advice}"
+            problem = "invalid or malformed" if file.name in malformed_sources else "invalid"
+            headline = f"{where}: {file.name} has {invalid_count:,} {problem} records in {record_count:,}. {advice}"
             raise InputError("\n".join([headline, *examples[file.name][:_EXAMPLES_SHOWN]]))
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 from goldline.engine import user_columns
 from goldline.engine.shards import Segment, Shard, add_patches, numbered_file
@@ -14,7 +15,7 @@ from goldline.tasks.context import BuildContext
 from goldline.tasks.plan import Plan
 from goldline.tasks.results import DownloadedSources, InputFile, ValidatedRows
 from goldline.tasks.validate.chunks import ValidateChunks
-from goldline.tasks.validate.file_warnings import warn_about_source
+from goldline.tasks.validate.file_warnings import SourceChunks, warn_about_source
 from goldline.tasks.validate.ids import make_ids_unique
 from goldline.tasks.validate.invalid import check_invalid_share
 from goldline.tasks.validate.planning import plan_validation
@@ -50,21 +51,21 @@ def validate(sources: DownloadedSources, context: BuildContext) -> ValidatedRows
     for chunks in chunks_by_source.values():
         _check_source_has_records(chunks, plan)
         warn_about_source(chunks, plan.recipe, context.progress)
-    merged_types = user_columns.merge_types(column_types)
-    check_invalid_share(ValidatedRows(files, record_counts, merged_types, shards), plan)
+    rows = ValidatedRows(files, record_counts, user_columns.merge_types(column_types), shards)
+    check_invalid_share(rows, plan)
     id_patches = make_ids_unique(Shuffle(shards, context.executor))
-    return ValidatedRows(files, record_counts, merged_types, add_patches(shards, id_patches))
+    return replace(rows, shards=add_patches(shards, id_patches))
 
 
-def _check_source_has_records(chunks: Sequence[tuple[InputFile, ChunkSummary]], plan: Plan) -> None:
+def _check_source_has_records(chunks: SourceChunks, plan: Plan) -> None:
     """Fail if all of a source's files are empty."""
     if any(summary.record_count for _, summary in chunks):
         return
     file, summary = chunks[0]
     with plan.locations.error_context("sources", file.source_number):
-        raise (
-            EmptyFileError(summary.empty_file_error) if summary.empty_file_error else EmptyFileError.for_file(file.name)
-        )
+        if summary.empty_file_error:
+            raise EmptyFileError(summary.empty_file_error)
+        raise EmptyFileError.for_file(file.name)
 
 
 def _check_columns_exist(file: InputFile, summaries: Sequence[ChunkSummary], plan: Plan) -> None:

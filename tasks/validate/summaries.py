@@ -14,7 +14,7 @@ from goldline.kinds.protocol import Kind
 
 @dataclass(frozen=True)
 class ShardSummary:
-    """What is known about a shard before its position is. The fields are those of `Shard`."""
+    """The fields of a `Shard` that don't depend on where its rows are in their file."""
 
     row_count: int
     size: int
@@ -60,7 +60,7 @@ class ValidationSummary:
 
 
 def summarize_shard(rows: pa.Table, work_share: float, kind: Kind) -> ShardSummary:
-    """Return the size of some rows, and what they refer to."""
+    """Return the size of a shard's rows, the attachments that they name, and whether any has token ids."""
     attachment_names = []
     if kind.attachment_field:
         attachment_names = sorted(pc.unique(rows[kind.attachment_field].drop_null()).to_pylist())

@@ -41,7 +41,9 @@ class RecordChecks:
 
         self._schema: UserSchema | None = None
         if plan.checks_code:
-            user_columns = self._available[sum(not field.part_of for field in plan.kind.fields) :][: len(column_types)]
+            # `record_columns` puts the user's own columns directly after the fields.
+            field_count = sum(not field.part_of for field in plan.kind.fields)
+            user_columns = self._available[field_count : field_count + len(column_types)]
             with plan.locations.error_context("checks", "schema"):
                 self._schema = schema = match_schema(plan.checks_code, self._available, user_columns)
             self._unique_types += [{name: schema.types[name] for name in names} for names in schema.unique]
@@ -54,9 +56,10 @@ class RecordChecks:
     def check_fields_have_values(self, shards: Sequence[Shard]) -> None:
         """Fail if a check names an optional field of the kind that no record has, since it would check nothing."""
         for name in self._rules:
-            is_user_column = name.lower() in map(str.lower, self._column_types)
+            if name.lower() in map(str.lower, self._column_types):
+                continue
             for field in self._plan.kind.fields:
-                if name.lower() not in (field.name, *field.column_names) or is_user_column:
+                if name.lower() not in (field.name, *field.column_names):
                     continue
                 if all(shard.read([field.name])[field.name].null_count == shard.row_count for shard in shards):
                     where = self._plan.locations.line_of("checks", "columns", name)
