@@ -59,12 +59,14 @@ def _warn_about_ignored_split_columns(chunks: SourceChunks, recipe: Recipe, prog
     for _, summary in chunks:
         for column, chunk_counts in summary.split_name_counts.items():
             counts[column].update(chunk_counts)
+    first_file = chunks[0][0]
+    conditions = " ".join(filter(None, [recipe.where, recipe.sources[first_file.source_number].where]))
     for column, column_counts in counts.items():
-        # A recipe that filters by the column, as with `where: split = 'train'`, does not ignore it.
-        if re.search(rf"(?<!\w){re.escape(column)}_*(?!\w)", recipe.where or "", re.IGNORECASE):
+        # A recipe or a source that filters by the column, as with `where: split = 'train'`, does not ignore it.
+        if re.search(rf"(?<!\w){re.escape(column)}_*(?!\w)", conditions, re.IGNORECASE):
             continue
         names = _list_names(file for file, summary in chunks if column in summary.split_name_counts)
-        if message := describe_ignored_column(column, column_counts, chunks[0][0].pinned, names):
+        if message := describe_ignored_column(column, column_counts, first_file.pinned, names):
             progress.warn(message)
 
 

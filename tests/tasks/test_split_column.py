@@ -80,3 +80,8 @@ def test_a_build_that_ignores_such_a_column_warns(corpus):
     assert 'named.jsonl: the column "split" names splits: test (2), train (1)' in named
     assert "`split_column: usage`" in other
     assert corpus.build(sources="named.jsonl", where="split = 'train'").warnings == []
+
+
+def test_a_source_that_filters_by_such_a_column_does_not_ignore_it(corpus):
+    corpus.write("named.jsonl", with_splits(["train", "test", "test"]))
+    assert corpus.build(sources={"path": "named.jsonl", "where": "split = 'train'"}).warnings == []
