@@ -7,6 +7,7 @@
     signatures  computes the digests, sketches and samples of many texts in one pass
     compare     checks a suggested pair against its whole texts
     hash_sets   counts the hashes that two texts share
+    kernels     holds the loops over bytes and words, which numba compiles
 
-For speed, everything is vectorized with numpy over a `TextBuffer`: the UTF-8 bytes of many texts, end to end.
+For speed, everything works on a whole `TextBuffer`: the UTF-8 bytes of many texts, end to end.
 """

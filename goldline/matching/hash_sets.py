@@ -1,7 +1,6 @@
 """Sets of hashes, one for each text, and the sizes of their intersections.
 
-Hashes are grouped by sorting 64-bit integers that hold a short hash and a number, which is the quickest thing that
-numpy can do with this much data.
+A 44-bit hash and a 20-bit set number are packed into one integer, so that one quick sort groups the hashes.
 """
 
 from dataclasses import dataclass

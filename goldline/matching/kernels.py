@@ -7,33 +7,50 @@ An index is cast to `np.uint64` where that saves time, since numba otherwise tes
 """
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 
 from goldline.arrays import Bytes, Flags, Hashes, Indices
 
-_Function = TypeVar("_Function", bound=Callable[..., object])
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 UNCLASSIFIED, SEPARATOR, LETTER_OR_DIGIT, COMBINING_MARK, WHOLE_WORD = range(5)
-"""The parts that a character can play in splitting words."""
+"""The parts that a character can play in splitting words. A `WHOLE_WORD`, such as an emoji, is a word by itself."""
 
 _SPACE = ord(" ")
 _FIRST_NON_ASCII = 0x80
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _ALL_BITS = np.uint64(2**64 - 1)
 EMPTY_BIN = _ALL_BITS
-# The top 7 bits of a hash select one of a sketch's 128 bins, and the other 57 bits are the value that competes for it.
+BINS = 128
+"""The top 7 bits of a hash select one of a sketch's bins, and the other 57 are the value that competes for it."""
 _VALUE_BITS = np.uint64(57)
 _VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
 
 
-def _compiled(function: _Function) -> _Function:
+def _compiled(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Compile a function on its first call, or load the code that an earlier process stored."""
     try:
-        return cast(_Function, numba.njit(function, cache=True))
+        compiled: Any = numba.njit(function, cache=True)
     except RuntimeError:  # There is no folder that numba may write to, so each process compiles for itself.
-        return cast(_Function, numba.njit(function))
+        compiled = numba.njit(function)
+
+    def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return cast(_Result, compiled(*arguments, **keywords))
+        except Exception:  # The loops raise nothing themselves, but loading damaged code can raise any error.
+            compiled.recompile()
+            return cast(_Result, compiled(*arguments, **keywords))
+
+    return call
+
+
+def _inlined(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Compile a function that only the loops call. Its code is stored as a part of theirs."""
+    return cast(Callable[_Arguments, _Result], numba.njit(function))
 
 
 @_compiled
@@ -75,6 +92,8 @@ def find_words(text: Bytes, offsets: Indices, classes: Bytes) -> tuple[Indices, 
     Returns the start and the stop of each word, one after the other, then the number of words in each text, and then
     the code points that are `UNCLASSIFIED`. The words are right only if there are none of those.
     """
+    # Each position is written to `bounds`, but kept only if a word starts or stops there. A byte adds at most two
+    # bounds, and the extra element takes the last write that isn't kept.
     bounds, word_counts = np.empty(2 * len(text) + 1, np.int64), np.empty(len(offsets) - 1, np.int64)
     unclassified = np.empty(len(text), np.int64)
     count = unclassified_count = 0
@@ -94,7 +113,7 @@ def find_words(text: Bytes, offsets: Indices, classes: Bytes) -> tuple[Indices, 
                     bounds[count] = position
                     count += 1
                     in_word = False
-                follows_whole_word = is_whole_word
+                follows_whole_word = is_whole_word or (follows_whole_word and character_class == COMBINING_MARK)
             is_word_character = character_class != SEPARATOR
             bounds[np.uint64(count)] = position
             count += is_word_character != in_word
@@ -106,7 +125,7 @@ def find_words(text: Bytes, offsets: Indices, classes: Bytes) -> tuple[Indices, 
     return bounds[:count], word_counts, unclassified[:unclassified_count]
 
 
-@_compiled
+@_inlined
 def _decode_character(text: Bytes, position: int, stop: int) -> tuple[int, int]:
     """Return the code point of the UTF-8 character at this position, and how many bytes it has."""
     first = np.int64(text[position])
@@ -120,11 +139,14 @@ def _decode_character(text: Bytes, position: int, stop: int) -> tuple[int, int]:
 
 
 @_compiled
-def hash_words(eight_bytes_at: Hashes, starts: Indices, stops: Indices) -> Hashes:
-    """Hash each word as the sum of the hashes of its blocks of eight bytes. Most words fit in one block."""
-    hashes = np.empty(len(starts), np.uint64)
-    for word in range(len(starts)):
-        start, length = starts[word], stops[word] - starts[word]
+def hash_words(eight_bytes_at: Hashes, bounds: Indices) -> Hashes:
+    """Hash each word as the sum of the hashes of its blocks of eight bytes. Most words fit in one block.
+
+    Element i of `eight_bytes_at` is the eight bytes from offset i of the text. `bounds` is what `find_words` returns.
+    """
+    hashes = np.empty(len(bounds) // 2, np.uint64)
+    for word in range(len(hashes)):
+        start, length = bounds[2 * word], bounds[2 * word + 1] - bounds[2 * word]
         total = _mix(_keep_low_bytes(eight_bytes_at[start], length))
         offset = 8
         while offset < length:
@@ -134,12 +156,12 @@ def hash_words(eight_bytes_at: Hashes, starts: Indices, stops: Indices) -> Hashe
     return hashes
 
 
-@_compiled
+@_inlined
 def _keep_low_bytes(block: np.uint64, count: int) -> np.uint64:
     return block & (_ALL_BITS >> np.uint64(64 - 8 * min(count, 8)))
 
 
-@_compiled
+@_inlined
 def _mix(value: np.uint64) -> np.uint64:
     """Do what `goldline.arrays.mix_hashes` does, for one value."""
     value *= _GOLDEN_RATIO

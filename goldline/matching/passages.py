@@ -89,7 +89,7 @@ class HeldOutText:
     """A held-out text, with which other texts are compared."""
 
     def __init__(self, passages: Passages, boilerplate: Hashes, is_widely_copied: bool) -> None:
-        """`boilerplate` has its fingerprints that don't count. A widely copied text has no rare ones to go by."""
+        """`boilerplate` holds the fingerprints to ignore. A widely copied text keeps them, since it has no others."""
         self._passages = passages
         self._boilerplate = boilerplate[:0] if is_widely_copied else boilerplate
         self._is_widely_copied = is_widely_copied

@@ -24,6 +24,7 @@ Sketches: TypeAlias = NDArray[np.uint16]
 
 NGRAM_SIZE = 5
 BINS = 128
+"""This must equal `kernels.BINS`, which isn't imported here because that would load numba."""
 ARROW_TYPE = pa.binary(2 * BINS)
 """The Arrow type of a stored sketch, which has 16 bits for each bin."""
 MIN_RECALL_AT_THRESHOLD = 0.98
@@ -43,14 +44,15 @@ def compute_sketches(ngrams: NGrams, text_count: int) -> pa.Array:
     hashes, text_indices = ngrams.hashes, ngrams.text_indices
     offsets = np.searchsorted(text_indices, np.arange(text_count + 1))
     has_ngrams = np.diff(offsets) > 0
-    minima = np.full((text_count, BINS), kernels.EMPTY_BIN)
+    minima = np.full((text_count, kernels.BINS), kernels.EMPTY_BIN)
     has_empty_bin = has_ngrams.copy()
     for round_number in count():
         multipliers = _make_multipliers(1 << round_number, 2 << round_number)
         kernels.update_minima(minima, has_empty_bin, hashes, offsets, multipliers, round_number)
         if not has_empty_bin.any():
             break
-        if np.diff(offsets)[has_empty_bin].max() << round_number > _REPETITION_CHECK_HASHES:
+        most_hashes_in_round = np.diff(offsets)[has_empty_bin].max() * len(multipliers)
+        if most_hashes_in_round > _REPETITION_CHECK_HASHES:
             needed = np.flatnonzero(has_empty_bin[text_indices])
             _, first_occurrences = np.unique(hashes[needed] + text_indices[needed].view(np.uint64), return_index=True)
             needed = needed[np.sort(first_occurrences)]

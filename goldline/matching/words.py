@@ -57,12 +57,11 @@ class Words:
             for code_point in np.unique(unclassified).tolist():
                 classes[code_point] = _classify_character(chr(code_point))
             bounds, counts, _ = kernels.find_words(texts.data, texts.offsets, classes)
-        starts, stops = bounds[::2], bounds[1::2]
         # Element i of this overlapping view is the eight bytes from offset i, as one integer. It has at least two
         # elements, because numba would take a shorter view for a contiguous array, and compile the loop again.
         padded = np.concatenate([texts.data, np.zeros(9, np.uint8)])
         eight_bytes_at = np.ndarray((len(texts.data) + 2,), "<u8", padded, strides=(1,))
-        return cls(kernels.hash_words(eight_bytes_at, starts, stops), starts, stops, counts)
+        return cls(kernels.hash_words(eight_bytes_at, bounds), bounds[::2], bounds[1::2], counts)
 
     def ngrams(self, size: int) -> NGrams:
         """Hash every run of `size` consecutive words that is within one text."""
@@ -113,6 +112,8 @@ def _classify_character(character: str) -> int:
 
     if character.isascii():
         return kernels.LETTER_OR_DIGIT if character.islower() or character.isdigit() else kernels.SEPARATOR
+    if unicodedata.name(character, "").startswith("VARIATION SELECTOR"):  # It only chooses how a symbol is drawn.
+        return kernels.SEPARATOR
     category = unicodedata.category(character)
     if category[0] == "S" or category in ("Cn", "Co"):  # Symbols, and unassigned and private-use code points.
         return kernels.WHOLE_WORD

@@ -1,6 +1,9 @@
 """Vectorized folding, word splitting and MinHash sketches."""
 
+import os
 import random
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -45,6 +48,39 @@ def test_words_end_at_punctuation_and_at_each_letter_of_a_script_without_spaces(
     assert words.counts.tolist() == [5, 0, 7, 1]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("ปี2020", ["ปี", "2020"]),
+        ("ที่iphone", ["ที่", "iphone"]),
+        ("❤\ufe0fyou", ["❤", "you"]),
+        ("葛\U000e0100x", ["葛", "x"]),
+        ("हिन्दी2", ["हिन्दी2"]),
+    ],
+)
+def test_a_character_that_is_a_word_by_itself_keeps_its_marks_and_nothing_more(text, expected):
+    assert split_words(text)[0] == expected
+
+
+@pytest.mark.slow
+def test_damaged_compiled_code_is_compiled_again(tmp_path):
+    code = (
+        "from goldline.arrays import TextBuffer, strings; from goldline.matching.exact import fold_texts;"
+        "print(fold_texts(TextBuffer.of(strings([' A  b ']))).array()[0])"
+    )
+
+    def fold_in_new_process():
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+        return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+
+    assert fold_in_new_process() == "a b\n"
+    for suffix in ("nbi", "nbc"):
+        (stored,) = tmp_path.rglob(f"*.{suffix}")
+        stored.write_bytes(b"")
+        assert fold_in_new_process() == "a b\n"
+        assert stored.stat().st_size > 0
+
+
 def test_ngrams_are_the_runs_of_words_within_each_text():
     texts = ["a b c a b c", "", "a b", "c a b c"]
     ngrams = split_words(*texts)[1].ngrams(3)
@@ -55,8 +91,8 @@ def test_ngrams_are_the_runs_of_words_within_each_text():
     assert ngrams.hashes[3:].tolist() == [abc, cab, abc]
 
 
-def test_word_hashes_are_those_that_stored_benchmark_files_hold():
-    """A dataset stores the hashes of a `decontaminate` benchmark's passages, so they must never change."""
+def test_ngram_hashes_are_stable():
+    """A dataset stores the hashes of a `decontaminate` benchmark's passages, so others would change its version."""
     _, words = split_words("One naïve 世 antidisestablishmentarianism")
     assert words.ngrams(2).hashes.tolist() == [10478098166281910762, 9521461285650435170, 5043501487689883653]
 

@@ -51,6 +51,8 @@ def leaking_cases(seed):
     yield "unspaced", (held_out := chinese(seed, 60)), [chinese(-seed - 1, 500) + held_out + "。", held_out[:30]]
     held_out = text(100)
     yield "widely-copied", held_out, [*(around(held_out, 80) for _ in range(25)), part(held_out, 0, 0.5)]
+    years = [rng.randrange(10**6) for _ in range(60)]
+    yield "thai-spacing", " ".join(f"ปี {year}" for year in years), [around(" ".join(f"ปี{year}" for year in years))]
 
 
 def look_alike_cases(seed):
