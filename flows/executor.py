@@ -10,7 +10,7 @@ from prefect.states import Completed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from goldline.engine.cache import LocalCache
-from goldline.engine.executor import Executor, WorkBatch, shrinking_batch_share
+from goldline.engine.executor import Executor, WorkBatch, choose_shrinking_batch_size
 from goldline.engine.pool import ProcessPool, wait_for_result
 from goldline.engine.work import Outputs
 from goldline.errors import TransientError
@@ -49,8 +49,8 @@ class PrefectExecutor(Executor):
         self._pool = pool
         self._threads = threads
 
-    def choose_batch_share(self, remaining_share: float) -> float:
-        return shrinking_batch_share(remaining_share, self._pool.workers)
+    def choose_batch_size(self, remaining_shards: float) -> float:
+        return choose_shrinking_batch_size(remaining_shards, self._pool.workers)
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
         stage = make_stage_state()

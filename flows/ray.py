@@ -17,7 +17,7 @@ from prefect import task
 from prefect.settings import get_current_settings
 
 from goldline.engine.cache import code_fingerprint
-from goldline.engine.executor import Executor, WorkBatch, shrinking_batch_share
+from goldline.engine.executor import Executor, WorkBatch, choose_shrinking_batch_size
 from goldline.engine.pool import WORKER_ENVIRONMENT
 from goldline.engine.work import Outputs
 from goldline.errors import InputError
@@ -85,8 +85,8 @@ class RayExecutor(Executor):
         # keeps the stage's arguments, which list every shard, on this machine.
         self._flow_context = contextvars.copy_context()
 
-    def choose_batch_share(self, remaining_share: float) -> float:
-        return shrinking_batch_share(remaining_share, self._cores)
+    def choose_batch_size(self, remaining_shards: float) -> float:
+        return choose_shrinking_batch_size(remaining_shards, self._cores)
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
         stage = make_stage_state()

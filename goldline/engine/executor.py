@@ -17,11 +17,10 @@ from goldline.engine.pool import ProcessPool
 from goldline.engine.work import PROVISIONAL_FILE, Outputs, WorkUnit
 from goldline.progress import SILENT, Progress
 
-MIN_BATCH_SHARE = 0.25
+MIN_BATCH_SHARDS = 0.25
+MAX_BATCH_SHARDS = 8.0
+"""The least and the most work that a batch is filled up to, measured in full shards."""
 MAX_BATCH_UNITS = 200
-"""Small units share a batch until it is `MIN_BATCH_SHARE` of a full shard's work, or has this many units."""
-MAX_BATCH_SHARE = 8.0
-"""The most shards' work that is put together to save the cost of starting a batch."""
 
 _ONE_BATCH_AT_A_TIME = threading.Lock()
 """Builds in two threads of one process share its cached tokenizers, which are not thread-safe."""
@@ -81,30 +80,30 @@ class Executor:
         """Run the batches, and yield their outputs in order."""
         return map(WorkBatch.run, batches)
 
-    def choose_batch_share(self, remaining_share: float) -> float:
-        """Return how many shards' work the next batch should have, given how many are not in a batch yet."""
-        return MIN_BATCH_SHARE
+    def choose_batch_size(self, remaining_shards: float) -> float:
+        """Return the size of the next batch, given the work that is in no batch yet. Both are in full shards."""
+        return MIN_BATCH_SHARDS
 
     def _group_into_batches(self, units: Sequence[WorkUnit]) -> Iterator[WorkBatch]:
-        remaining_share = sum(unit.work_share for unit in units)
+        remaining_shards = sum(unit.work_share for unit in units)
         pending: list[WorkUnit] = []
         for unit in units:
             pending.append(unit)
-            share = sum(member.work_share for member in pending)
-            if len(pending) == MAX_BATCH_UNITS or share >= self.choose_batch_share(remaining_share):
+            size = sum(member.work_share for member in pending)
+            if len(pending) == MAX_BATCH_UNITS or size >= self.choose_batch_size(remaining_shards):
                 yield WorkBatch(self.cache, pending)
-                pending, remaining_share = [], remaining_share - share
+                pending, remaining_shards = [], remaining_shards - size
         if pending:
             yield WorkBatch(self.cache, pending)
 
 
-def shrinking_batch_share(remaining_share: float, workers: int) -> float:
-    """Return a batch's share for an executor whose batches are costly to start, as Prefect tasks are.
+def choose_shrinking_batch_size(remaining_shards: float, workers: int) -> float:
+    """Return a batch's size for an executor whose batches are costly to start, as Prefect tasks are.
 
     The first batches are large, and the last are small, so that all workers finish at about the same time. This is
     known as guided self-scheduling.
     """
-    return min(max(remaining_share // (2 * workers), MIN_BATCH_SHARE), MAX_BATCH_SHARE)
+    return min(max(remaining_shards // (2 * workers), MIN_BATCH_SHARDS), MAX_BATCH_SHARDS)
 
 
 class PoolExecutor(Executor):

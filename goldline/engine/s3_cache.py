@@ -230,6 +230,8 @@ def _decompress(compressed: Path, path: Path) -> None:
 def _summaries_and_statuses(outputs: Outputs) -> Iterator[CachedFile]:
     """Yield the outputs that a stage reads in its own process: summaries, and each row's split and marks."""
     for name, file in outputs.items():
-        is_sent_by_shuffle = isinstance(file, RemoteFile) and file.is_compressed
-        if name == SUMMARY_FILE or not (is_sent_by_shuffle or set(file.columns).isdisjoint(_STATUS_COLUMNS)):
+        # A shard's parts are compressed column by column, so they are the Arrow files that aren't compressed whole.
+        is_shard_part = isinstance(file, RemoteFile) and not file.is_compressed
+        has_status_columns = any(column in _STATUS_COLUMNS for column in file.columns)
+        if name == SUMMARY_FILE or (is_shard_part and has_status_columns):
             yield file.for_columns(_STATUS_COLUMNS)

@@ -242,8 +242,9 @@ class Dataset:
         """Return the text of each of the tokenizer's files, by file name."""
         return {file.label: self.path(file).read_bytes().decode() for file in self.manifest.find_files("tokenizer")}
 
-    def save_tokenizer(self, folder: Path) -> None:
+    def save_tokenizer(self, folder: str | Path) -> None:
         """Write the tokenizer and its chat template into a folder that transformers can load."""
+        folder = Path(folder)
         folder.mkdir(parents=True, exist_ok=True)
         for file in self.manifest.find_files("tokenizer"):
             shutil.copyfile(self.path(file), folder / Path(file.label).name)

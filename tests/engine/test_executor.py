@@ -28,7 +28,7 @@ class WriteNumber(WorkUnit):
 
 @pytest.mark.slow
 def test_several_workers_give_the_same_version_as_one_process(corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(executor, "MIN_BATCH_SHARE", 0)
+    monkeypatch.setattr(executor, "MIN_BATCH_SHARDS", 0)
     for n in range(4):
         corpus.write(f"parts/{n}.jsonl", documents(range(300 * n, 300 * n + 300)))
     recipe = corpus.recipe(sources=["parts"], tokenizer={"name": "./tokenizer"})
@@ -50,8 +50,8 @@ def test_batches_shrink_so_that_every_worker_has_work_until_the_end(tmp_path, sh
     batch_sizes = []
 
     class CountingExecutor(executor.Executor):
-        def choose_batch_share(self, remaining_share):
-            return executor.shrinking_batch_share(remaining_share, workers)
+        def choose_batch_size(self, remaining_shards):
+            return executor.choose_shrinking_batch_size(remaining_shards, workers)
 
         def run_batches(self, batches):
             batch_sizes.extend(len(batch.units) for batch in batches)

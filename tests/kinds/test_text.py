@@ -51,7 +51,7 @@ def test_lengths_are_counted_in_characters_and_a_missing_text_is_invalid(corpus)
 @pytest.mark.parametrize("form", ["jsonl", "parquet"])
 def test_pretokenized_documents_keep_their_ids_get_bos_and_eos_once_and_are_compared_as_text(corpus, form):
     first = corpus.build(documents(range(3)))
-    first.save_tokenizer(corpus.folder / "tokenizer")
+    first.save_tokenizer(str(corpus.folder / "tokenizer"))
     ids = token_ids_by_row(first)
     pretokenized = {
         "d0": ids["d0"],

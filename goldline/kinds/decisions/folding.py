@@ -13,7 +13,7 @@ from goldline.matching.exact import fold_texts
 from goldline.schemas.folding import SMALL_NUMERALS, fold, fold_keeping_numbers, remove_punctuation
 
 _CONTEXT = "aa"
-"""This stands for the word before or after a gap. The rules of `remove_punctuation` see no more of one than this."""
+"""Two letters replace the word before or after a gap, because no rule of `remove_punctuation` looks further."""
 _FIRST_BYTE_OF_DOT_ABOVE = 0xCC
 
 
@@ -50,6 +50,7 @@ def fold_column_loosely(texts: pa.Array) -> pa.Array:
     gaps = pc.binary_join_element_wise(before, segments.filter(booleans(is_gap)), after, "")
     joined = TextBuffer.of(pc.replace_with_mask(segments, booleans(is_gap), map_distinct(_fold_gap, gaps)))
     loose = TextBuffer(joined.data, joined.offsets[np.searchsorted(bounds, folded.offsets)])
+    # A text of nothing but punctuation keeps it.
     return map_where(fold, texts, booleans(np.diff(loose.offsets) == 0), loose.array().cast(pa.string()))
 
 

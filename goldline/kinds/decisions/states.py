@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from goldline.arrays import Indices, booleans, contiguous, offsets_from_lengths, strings
+from goldline.arrays import Flags, Indices, booleans, contiguous, offsets_from_lengths, strings
 from goldline.kinds.decisions.distinct import Column, map_where
 from goldline.kinds.decisions.folding import fold_column, fold_column_keeping_numbers, fold_column_loosely
 from goldline.schemas.decisions import state_text
@@ -21,6 +21,8 @@ from goldline.schemas.leaks import LeakKey, Rule, fold_state, list_state_keys
 
 _MAY_BE_JSON = r'^(?:$|[ \t\r\n]*(?:[\[{]|(?:"(?s:.*)"|[-+.eE0-9]+)[ \t\r\n]*$))'
 """Matches every JSON object, list, string and number, and also the empty text, which has no leak key."""
+_ZERO_FRACTION = r"^(-?\p{Nd}+)\.0+$"
+"""This makes `1.0` equal `1`. It is the pattern of `goldline.schemas.leaks`, in the syntax of Arrow's RE2."""
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt])*"'
 _FLAT_OBJECT = rf"^\{{{_STRING}: ?{_STRING}(?:, ?{_STRING}: ?{_STRING})*\}}$"
 
@@ -54,7 +56,7 @@ class States:
     def list_leak_keys(self) -> list[list[LeakKey]]:
         """Return `list_state_keys` of each state."""
         objects = self._objects
-        values = pc.replace_substring_regex(fold_column_loosely(objects.values), r"^(-?\p{Nd}+)\.0+$", r"\1")
+        values = pc.replace_substring_regex(fold_column_loosely(objects.values), _ZERO_FRACTION, r"\1")
         pairs = objects.join_as_pairs(values, sort_keys=list(map(json.dumps, objects.folded_keys)))
         key_texts = self._merge(
             _quote(fold_column_loosely(self._texts), ensure_ascii=True),
@@ -86,22 +88,23 @@ class _FlatObjects:
         )
         pieces = pc.split_pattern(respelled, '"')
         member_counts = pc.list_value_length(pieces).to_numpy() // 4
-        owners = np.repeat(np.arange(len(pieces)), member_counts)
-        key_pieces = 4 * np.arange(len(owners)) + owners + 1
+        object_indices = np.repeat(np.arange(len(pieces)), member_counts)
+        # An object of n members has 4n + 1 pieces, so each earlier object moves a key on by one.
+        key_pieces = 4 * np.arange(len(object_indices)) + object_indices + 1
         keys = _unescape(pieces.values.take(key_pieces)).dictionary_encode()
         self.keys: list[str] = keys.dictionary.to_pylist()
         """The distinct keys."""
         self.folded_keys = list(map(fold, self.keys))
         key_indices = keys.indices.to_numpy()
 
-        codes = np.sort(owners * len(self.keys) + _rank(self.folded_keys)[key_indices])
-        has_distinct_keys = np.ones(len(pieces), bool)
-        has_distinct_keys[codes[1:][codes[1:] == codes[:-1]] // max(len(self.keys), 1)] = False
-        is_selected = has_distinct_keys[owners]
+        has_distinct_keys = _flag_objects_with_distinct_keys(
+            object_indices, _rank(self.folded_keys)[key_indices], len(pieces)
+        )
+        is_selected = has_distinct_keys[object_indices]
         self.is_flat = pc.replace_with_mask(is_flat, is_flat, booleans(has_distinct_keys))
         self.values = _unescape(pieces.values.take(key_pieces[is_selected] + 2))
         """The value of every member of every object."""
-        self._key_indices, self._owners = key_indices[is_selected], owners[is_selected]
+        self._key_indices, self._object_indices = key_indices[is_selected], object_indices[is_selected]
         self._offsets = offsets_from_lengths(member_counts[has_distinct_keys]).astype(np.int32)
 
     def join(self, labels: list[str], values: pa.Array, ending: str, sort_keys: list[str]) -> pa.Array:
@@ -110,13 +113,22 @@ class _FlatObjects:
         `labels` and `sort_keys` have an item for each of `keys`.
         """
         members = pc.binary_join_element_wise(strings(labels).take(self._key_indices), values, ending, "")
-        order = np.lexsort([_rank(sort_keys)[self._key_indices], self._owners])
+        order = np.lexsort([_rank(sort_keys)[self._key_indices], self._object_indices])
         return pc.binary_join(pa.ListArray.from_arrays(self._offsets, members.take(order)), ", ")
 
     def join_as_pairs(self, values: pa.Array, sort_keys: list[str]) -> pa.Array:
         """Join each object's members, each written as a JSON list of its folded key and its value."""
         labels = [f"[{json.dumps(key)}, " for key in self.folded_keys]
         return self.join(labels, _quote(values, ensure_ascii=True), "]", sort_keys)
+
+
+def _flag_objects_with_distinct_keys(object_indices: Indices, key_numbers: Indices, object_count: int) -> Flags:
+    """Return which objects have no key twice, given the object and the key of each member."""
+    key_count = key_numbers.max(initial=0) + 1
+    members = np.sort(object_indices * key_count + key_numbers)
+    flags = np.ones(object_count, bool)
+    flags[members[1:][members[1:] == members[:-1]] // key_count] = False
+    return flags
 
 
 def _rank(texts: list[str]) -> Indices:

@@ -34,11 +34,11 @@ def parse_blocks(stream: IO[bytes], layout: TextLayout, quoted: bool | None) -> 
 
 
 def _parse_lines(lines: bytes, layout: TextLayout) -> pa.Table | None:
-    # Arrow would remove a byte-order mark.
+    # Arrow would remove a byte-order mark at the start of a block, which the row-by-row parser keeps.
     if (
         len(lines) > RECORD_BYTES.value
         or lines.startswith(codecs.BOM_UTF8)
-        or not _are_records(lines, layout.delimiter)
+        or not _has_one_record_per_line(lines, layout.delimiter)
     ):
         return None
     try:
@@ -55,11 +55,11 @@ def _parse_lines(lines: bytes, layout: TextLayout) -> pa.Table | None:
     return None if may_repeat_header else table.combine_chunks()
 
 
-def _are_records(lines: bytes, delimiter: str) -> bool:
+def _has_one_record_per_line(lines: bytes, delimiter: str) -> bool:
     """Return whether no line is blank, and every quote that opens a cell is closed at that cell's end, on its line."""
-    mark = rf"\x{ord(delimiter):02x}"
-    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{mark}\r\n][^{mark}\r\n]*)?'
-    line = rf"{cell}(?:{mark}{cell})*"
+    escaped = rf"\x{ord(delimiter):02x}"
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{escaped}\r\n][^{escaped}\r\n]*)?'
+    line = rf"{cell}(?:{escaped}{cell})*"
     text = from_utf8([lines]).view(pa.binary())
-    has_blank_line = pc.match_substring_regex(text, rf"(?m)^[{mark} \t\r]*$").true_count
+    has_blank_line = pc.match_substring_regex(text, rf"(?m)^[{escaped} \t\r]*$").true_count
     return not has_blank_line and bool(pc.match_substring_regex(text, rf"^{line}(?:\r?\n{line})*$").true_count)

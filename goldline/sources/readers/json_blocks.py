@@ -24,7 +24,7 @@ _ARROW_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 _MIN_LINES_TO_CUT = 1500
 """Cutting records into members saves time on each line and costs time on each byte, so it needs many short lines."""
 _MIN_BYTES_PER_CELL = 4
-"""A block with more cells than this allows has mostly null ones, and is read line by line in smaller batches."""
+"""A block with fewer bytes for each cell is mostly nulls, so it is read line by line, in smaller batches."""
 _STRING_WITHOUT_ESCAPES = r'^"[^"\\\x00-\x1f]*"$'
 
 
@@ -134,9 +134,10 @@ def _parse_members(block: bytes, firsts: Indices, lasts: Indices) -> pa.Table | 
 def _find_member_bounds(block: bytes, firsts: Indices, lasts: Indices) -> Indices | None:
     """Return a row for each member of each line: where its key starts, and where its value starts and stops.
 
-    The key includes its colon. Return None if the quotes and brackets don't make one object of each line.
+    In `{"a": 1,"b":[2,3]}` the keys are `"a":` and `"b":`, and the values are ` 1` and `[2,3]`.
+    Return None if the quotes and brackets don't make one object of each line.
     """
-    if b"\\" in block:
+    if b"\\" in block:  # Hide the escaped quotes, and keep every byte at its position.
         block = block.replace(rb"\\", b"..").replace(rb"\"", b"..")
     data = np.frombuffer(block, np.uint8)
     as_braces = data | 0x20  # This turns each square bracket into a brace.
@@ -145,22 +146,23 @@ def _find_member_bounds(block: bytes, firsts: Indices, lasts: Indices) -> Indice
     )
     is_quote = data[positions] == ord('"')
     # The indices in `positions` of the commas and brackets that are outside strings.
-    marks = np.flatnonzero(~(is_quote | np.logical_xor.accumulate(is_quote)))
-    characters = as_braces[positions[marks]]
+    structural = np.flatnonzero(~(is_quote | np.logical_xor.accumulate(is_quote)))
+    characters = as_braces[positions[structural]]
     opens, closes = characters == ord("{"), characters == ord("}")
     depths = np.cumsum(opens.view(np.int8) - closes.view(np.int8), dtype=np.int32)
-    if not np.array_equal(positions[marks[depths == 0]], lasts) or depths.max() > MAX_NESTING:
+    if not np.array_equal(positions[structural[depths == 0]], lasts) or depths.max() > MAX_NESTING:
         return None
     is_before_member = (depths == 1) & ~closes
-    before, after = marks[is_before_member], marks[is_before_member | (depths == 0)]
-    after = after[np.searchsorted(after, before) + 1]
-    # A key's quotes are the next two marks, unless it holds a comma or a bracket.
-    if (after - before <= 2).any() or not (is_quote[before + 1] & is_quote[before + 2]).all():
+    # Each member is between a `preceding` brace or comma and a `following` one.
+    preceding, following = structural[is_before_member], structural[is_before_member | (depths == 0)]
+    following = following[np.searchsorted(following, preceding) + 1]
+    # A key's quotes are the next two positions, unless it holds a comma or a bracket.
+    if (following - preceding <= 2).any() or not (is_quote[preceding + 1] & is_quote[preceding + 2]).all():
         return None
-    colons = positions[before + 2] + 1
+    colons = positions[preceding + 2] + 1
     if (data[colons] != ord(":")).any():
         return None
-    return np.column_stack([positions[before] + 1, colons + 1, positions[after]])
+    return np.column_stack([positions[preceding] + 1, colons + 1, positions[following]])
 
 
 def _parse_values(texts: pa.Array) -> pa.Array:
