@@ -225,7 +225,7 @@ class FindRepeatedHashes(ShuffleStep):
     name = "repeated-keys"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        entries = pa.concat_tables(read_received(received))
+        entries = concat_received(received)
         hashes = np.sort(entries["hash"].to_numpy())
         repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
         partition.send_back(entries.filter(pc.is_in(entries["hash"], pa.array(repeated))), folder)
@@ -234,6 +234,11 @@ class FindRepeatedHashes(ShuffleStep):
 def read_received(files: Iterable[CachedFile]) -> list[pa.Table]:
     """Read the files that were sent to a partition, downloading them in parallel if they are in a bucket."""
     return [read_table(path) for path in map_in_threads(lambda file: file.path, files)]
+
+
+def concat_received(files: Iterable[CachedFile]) -> pa.Table:
+    """Read the files that were sent to a partition as one table. They must have the same columns."""
+    return pa.concat_tables(read_received(files))
 
 
 def concat_having(column: str, tables: Iterable[pa.Table]) -> pa.Table:

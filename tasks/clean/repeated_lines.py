@@ -18,7 +18,7 @@ from goldline.cleaning.lines import Lines, match
 from goldline.engine import marks
 from goldline.engine.executor import Executor
 from goldline.engine.shards import Shard, write_table
-from goldline.engine.shuffle import Outbox, Partition, Shuffle, ShuffleStep, read_received
+from goldline.engine.shuffle import Outbox, Partition, Shuffle, ShuffleStep, concat_received, read_received
 from goldline.engine.work import CachedFile
 from goldline.errors import format_count
 from goldline.schemas.manifest import Json
@@ -96,7 +96,7 @@ class _FindRepeatedLines(ShuffleStep):
     name = "repeated-lines"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        entries = pa.concat_tables(read_received(received))
+        entries = concat_received(received)
         # Sorting the hashes alone rules out most lines, in a fraction of the memory that grouping them would take.
         hashes, distance = np.sort(entries["hash"].to_numpy()), self.min_documents - 1
         frequent = np.unique(hashes[distance:][hashes[distance:] == hashes[:-distance]])

@@ -29,6 +29,7 @@ from goldline.engine.shuffle import (
     Shuffle,
     ShuffleStep,
     concat_having,
+    concat_received,
     digest_table,
     read_received,
     with_topic,
@@ -226,7 +227,7 @@ class _CountFingerprints(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database, Outbox(folder) as outbox:
-            database.insert("fingerprints", pa.concat_tables(read_received(received)))
+            database.insert("fingerprints", concat_received(received))
             for counts in database.stream(COUNT_ROWS_WITH_EACH_FINGERPRINT, train=TRAIN_PROTECTION):
                 outbox.send(counts, partition.partitions_for_rows(counts["row_index"].to_numpy()))
 
@@ -241,7 +242,7 @@ class _FindBoilerplate(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database, Outbox(folder) as by_hash, Outbox(folder, "boilerplate") as by_row:
-            database.insert("counts", pa.concat_tables(read_received(received)))
+            database.insert("counts", concat_received(received))
             database.execute(MARK_BOILERPLATE, many_rows=MANY_ROWS, many_groups=MANY_GROUPS_OF_ITS_SPLIT)
             for own in database.stream(OWN_FINGERPRINTS):
                 by_hash.send(own, partition.partitions_for_hashes(own["hash"].to_numpy()))
@@ -276,7 +277,7 @@ class _KeepPlausiblePairs(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("shared", pa.concat_tables(read_received(received)))
+            database.insert("shared", concat_received(received))
             _send_to_later_row(database, PLAUSIBLE_PAIRS, partition, folder)
 
 

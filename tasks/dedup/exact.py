@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
-from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, concat_received, digest_table, read_received
 from goldline.engine.work import CachedFile, Outputs, write_summary
 from goldline.matching.exact import digests
 from goldline.schemas.folding import fold_loosely
@@ -129,7 +129,7 @@ class _KeepHashesInSeveralSplits(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("rows", pa.concat_tables(read_received(received)))
+            database.insert("rows", concat_received(received))
             partition.send_back(database.query(ROWS_WITH_A_HASH_IN_SEVERAL_SPLITS), folder)
 
 
@@ -137,7 +137,7 @@ class _SendLooseKeys(TextStep):
     name = "loose-keys"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        row_indices = np.sort(pa.concat_tables(read_received(received))["row_index"].to_numpy())
+        row_indices = np.sort(concat_received(received)["row_index"].to_numpy())
         tables = []
         for rows in partition.read_rows_by_shard(row_indices, self.read_texts):
             keys = digests(strings([fold_loosely(text) for text in rows["text"].to_pylist()]))
@@ -152,7 +152,7 @@ class _FindLooseLeaks(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("same_content", pa.concat_tables(read_received(received)))
+            database.insert("same_content", concat_received(received))
             prefix = "Apart from punctuation, also in "
             partition.send_back(database.query(LEAKED_COPIES, prefix=prefix, splits=SPLITS), folder)
 
@@ -162,5 +162,5 @@ class _FindDuplicates(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("rows", pa.concat_tables(read_received(received)))
+            database.insert("rows", concat_received(received))
             partition.send_back(database.query(DUPLICATES), folder)

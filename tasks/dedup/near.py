@@ -16,7 +16,7 @@ from goldline.arrays import contiguous, offsets_from_lengths
 from goldline.engine import marks
 from goldline.engine.duckdb import TemporaryDatabase, temporary_database
 from goldline.engine.shards import numbered_file, write_table
-from goldline.engine.shuffle import Outbox, Partition, Shuffle, ShuffleStep, hash_table, read_received
+from goldline.engine.shuffle import Outbox, Partition, Shuffle, ShuffleStep, concat_received, hash_table
 from goldline.engine.work import CachedFile, Outputs
 from goldline.matching import sketches
 from goldline.tasks.dedup.keys import FIRST_BAND, RANK_ROWS, can_match, read_candidates, read_match_columns
@@ -82,7 +82,7 @@ class _CompareSketches(ShuffleStep):
     name = "compare-sketches"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        members = pa.concat_tables(read_received(received))
+        members = concat_received(received)
         row_indices = members["row_index"].to_numpy()
         lowest_estimate = sketches.lowest_plausible_estimate(self.threshold)
         with temporary_database(folder) as database, Outbox(folder) as outbox:

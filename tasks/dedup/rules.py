@@ -17,7 +17,7 @@ from xxhash import xxh3_64_intdigest
 from goldline.arrays import booleans, contiguous
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
-from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, read_received
+from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, concat_received, read_received
 from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
 from goldline.progress import Progress
 from goldline.schemas.leaks import LeakKey, Rule
@@ -135,6 +135,6 @@ class _DescribeLeaks(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("matches", pa.concat_tables(read_received(received)))
+            database.insert("matches", concat_received(received))
             rules = [rule.value for rule in _RULES]
             partition.send_back(database.query(DESCRIBE_LEAKS, key=LOOSE, rules=rules, splits=SPLITS), folder)

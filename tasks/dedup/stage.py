@@ -14,7 +14,14 @@ import pyarrow.compute as pc
 
 from goldline.engine import marks
 from goldline.engine.shards import add_patches
-from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.shuffle import (
+    FindRepeatedHashes,
+    Partition,
+    Shuffle,
+    ShuffleStep,
+    concat_received,
+    digest_table,
+)
 from goldline.engine.work import CachedFile, write_summary
 from goldline.matching.exact import digests
 from goldline.tasks.context import BuildContext
@@ -99,7 +106,7 @@ class _WriteDropPatches(ShuffleStep):
     name = "patch-drops"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        drops = pa.concat_tables(read_received(received)).sort_by([("row_index", "ascending"), ("key", "ascending")])
+        drops = concat_received(received).sort_by([("row_index", "ascending"), ("key", "ascending")])
         _, first_of_each_row = np.unique(drops["row_index"].to_numpy(), return_index=True)
         drops = drops.take(first_of_each_row).drop_columns("key")
         stage, notes = pa.repeat("split", len(drops)), pa.nulls(len(drops), pa.string())

@@ -14,7 +14,7 @@ from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
 from goldline.engine.executor import Executor
 from goldline.engine.shards import Shard, add_patches
-from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.shuffle import Partition, Shuffle, ShuffleStep, concat_received, digest_table
 from goldline.engine.work import CachedFile
 from goldline.schemas.reasons import SAME_TEMPLATE
 from goldline.tasks.dedup.keys import TRAIN_PROTECTION, read_match_columns
@@ -53,7 +53,7 @@ class _MatchTemplates(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("rows", pa.concat_tables(read_received(received)))
+            database.insert("rows", concat_received(received))
             partition.send_back(database.query(HELD_OUT_ROWS_WITH_A_TRAIN_TEMPLATE, train=TRAIN_PROTECTION), folder)
 
 
@@ -61,6 +61,6 @@ class _WriteNotePatches(ShuffleStep):
     name = "patch-notes"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        matches = pa.concat_tables(read_received(received)).sort_by("row_index")
+        matches = concat_received(received).sort_by("row_index")
         rows = partition.read_rows(matches["row_index"].to_numpy(), lambda shard: shard.read(marks.MARKS))
         partition.write_patches(marks.note(rows, "split", SAME_TEMPLATE, matches["note"]), folder)

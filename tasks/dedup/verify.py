@@ -16,7 +16,15 @@ from goldline.arrays import Indices, contiguous, offsets_from_lengths
 from goldline.engine import marks
 from goldline.engine.duckdb import TemporaryDatabase, temporary_database
 from goldline.engine.shards import write_table
-from goldline.engine.shuffle import Outbox, Partition, Shuffle, ShuffleStep, concat_having, read_received
+from goldline.engine.shuffle import (
+    Outbox,
+    Partition,
+    Shuffle,
+    ShuffleStep,
+    concat_having,
+    concat_received,
+    read_received,
+)
 from goldline.engine.work import CachedFile, Outputs
 from goldline.tasks.dedup.keys import RANK_ROWS, TextStep
 from goldline.tasks.dedup.pair_block import ENOUGH_MATCHES, PairBlock
@@ -98,7 +106,7 @@ class _RequestTexts(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("pairs", pa.concat_tables(read_received(received)))
+            database.insert("pairs", concat_received(received))
             wanted = database.query(WANTED_TEXTS)
         reply_to = np.full(len(wanted), partition.all_first_row_indices.index(partition.first_row_index))
         partition.send_back(marks.with_columns(wanted, reply_to=pa.array(reply_to)), folder)
@@ -191,7 +199,7 @@ def _read_texts(numbers: Indices, files: Sequence[CachedFile]) -> pa.Table:
     """Return the rows that have these sorted positions in the files, with the position as `number`."""
     # The files are mapped again each time, so that the pages that were read don't accumulate in memory.
     # Taking from one batch at a time avoids joining all the batches first.
-    batches = pa.concat_tables(read_received(files)).select(_TEXT_COLUMNS).to_batches()
+    batches = concat_received(files).select(_TEXT_COLUMNS).to_batches()
     starts = offsets_from_lengths(np.array([len(batch) for batch in batches]))
     numbers_by_batch = np.split(numbers, np.searchsorted(numbers, starts[1:-1]))
     taken = [

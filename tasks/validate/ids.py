@@ -16,7 +16,14 @@ from goldline.arrays import strings
 from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
 from goldline.engine.shards import Shard
-from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.shuffle import (
+    FindRepeatedHashes,
+    Partition,
+    Shuffle,
+    ShuffleStep,
+    concat_received,
+    digest_table,
+)
 from goldline.engine.work import CachedFile, Outputs, read_summary, write_summary
 from goldline.matching.exact import digests
 
@@ -70,7 +77,7 @@ class _SendCandidates(ShuffleStep):
     name = "candidate-ids"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        repeated = pa.concat_tables(read_received(received)).sort_by("row_index")
+        repeated = concat_received(received).sort_by("row_index")
         columns = ["source", "row_id", "content", "tiebreak"]
         rows = partition.read_rows(repeated["row_index"].to_numpy(), lambda shard: shard.read(columns))
         partition.send_by_hash(marks.with_columns(rows, hash=repeated["hash"]), folder)
@@ -83,7 +90,7 @@ class _NumberRepeats(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("records", pa.concat_tables(read_received(received)))
+            database.insert("records", concat_received(received))
             database.execute(NUMBER_REPEATS)
             write_summary(folder, database.execute(COLLIDING_SEPARATOR_LENGTHS).fetchall())
             partition.send_back(database.query("FROM repeats"), folder)
@@ -98,7 +105,7 @@ class _WriteIdPatches(ShuffleStep):
     name = "patch-ids"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        repeats = pa.concat_tables(read_received(received)).sort_by("row_index")
+        repeats = concat_received(received).sort_by("row_index")
         separators = strings(["#" * self.separator_lengths.get(name, 1) for name in repeats["source"].to_pylist()])
         ids = pc.binary_join_element_wise(repeats["row_id"], repeats["occurrence"].cast(pa.string()), separators)
         partition.write_patches(pa.table({"row_index": repeats["row_index"], "row_id": ids}), folder)

@@ -16,7 +16,14 @@ from goldline.engine import marks
 from goldline.engine.duckdb import temporary_database
 from goldline.engine.executor import Executor
 from goldline.engine.shards import Shard, add_patches
-from goldline.engine.shuffle import FindRepeatedHashes, Partition, Shuffle, ShuffleStep, digest_table, read_received
+from goldline.engine.shuffle import (
+    FindRepeatedHashes,
+    Partition,
+    Shuffle,
+    ShuffleStep,
+    concat_received,
+    digest_table,
+)
 from goldline.engine.work import CachedFile
 from goldline.kinds.validation import MAX_VALUE_CHARACTERS
 from goldline.matching.exact import digests
@@ -92,7 +99,7 @@ class _SendCandidates(ShuffleStep):
     name = "candidate-values"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        repeated = pa.concat_tables(read_received(received)).sort_by("row_index")
+        repeated = concat_received(received).sort_by("row_index")
         renames = {_digest_column(self.rule_number): "digest", _value_column(self.rule_number): "value"}
         columns = [*renames, "pinned", "content", "tiebreak", "source", "row_id"]
         rows = partition.read_rows(repeated["row_index"].to_numpy(), lambda shard: shard.read(columns))
@@ -108,7 +115,7 @@ class _FindRepeats(ShuffleStep):
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
         with temporary_database(folder) as database:
-            database.insert("candidates", pa.concat_tables(read_received(received)))
+            database.insert("candidates", concat_received(received))
             partition.send_back(database.query(REPEATS, columns=self.columns), folder)
 
 
@@ -118,7 +125,7 @@ class _WritePatches(ShuffleStep):
     name = "patch-repeats"
 
     def run(self, partition: Partition, received: Sequence[CachedFile], folder: Path) -> None:
-        repeats = pa.concat_tables(read_received(received)).sort_by("row_index")
+        repeats = concat_received(received).sort_by("row_index")
         count = len(repeats)
         stage, reason, notes = pa.repeat("filter", count), pa.repeat("invalid", count), pa.nulls(count, pa.string())
         partition.write_patches(marks.with_columns(repeats, stage=stage, reason=reason, notes=notes), folder)
