@@ -10,7 +10,7 @@ decisions: {state: text, label: category, name: intent, instructions: "What is t
 train:
   model: sentence-transformers/all-MiniLM-L6-v2
   overrides: {attention_probs_dropout_prob: 0} # Attention is faster on a CPU without dropout.
-  steps: 700 # About 30 minutes on one core.
+  steps: 700 # About 15 minutes on one core.
   batch_size: 8
   learning_rate: 0.0001
   decay: linear
