@@ -11,7 +11,7 @@ sql:
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   context: 1024
-  steps: 120 # About 30 minutes on two cores. On a GPU, try 2400 with a batch_size of 16.
+  steps: 120 # The whole run takes about 50 minutes on one core. On a GPU, try 2400 with a batch_size of 16.
   batch_size: 4
   learning_rate: 0.0002
   checkpoint_every: 60
