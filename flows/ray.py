@@ -19,7 +19,7 @@ from prefect.settings import get_current_settings
 from goldline.engine.cache import code_fingerprint
 from goldline.engine.executor import Executor, WorkBatch, choose_shrinking_batch_size
 from goldline.engine.pool import WORKER_ENVIRONMENT
-from goldline.engine.work import Outputs
+from goldline.engine.work import Outputs, WorkUnit
 from goldline.errors import InputError
 from goldline.flows.executor import BatchResult, make_stage_state, name_shard_task, prevent_stage_retry
 from goldline.flows.stages import task_options
@@ -85,12 +85,15 @@ class RayExecutor(Executor):
         # keeps the stage's arguments, which list every shard, on this machine.
         self._flow_context = contextvars.copy_context()
 
+    def run(self, units: Sequence[WorkUnit]) -> list[Outputs]:
+        self._cores = self._count_cores()  # A cluster may grow or shrink during a build.
+        return super().run(units)
+
     def choose_batch_size(self, remaining_shards: float) -> float:
         return choose_shrinking_batch_size(remaining_shards, self._cores)
 
     def run_batches(self, batches: Sequence[WorkBatch]) -> Iterator[list[Outputs]]:
         stage = make_stage_state()
-        self._cores = self._count_cores()  # A cluster may grow or shrink during a build.
         max_queued = QUEUED_TASKS_PER_CORE * max(self._cores, _MIN_CORES_ASSUMED)
         queued = deque[Any]()
         try:

@@ -56,7 +56,7 @@ class RemoteFile:
     etag: str = ""
     """The ETag that it had when it was written. Only files that may be published have one."""
     columns: tuple[str, ...] = ()
-    """The names of its columns, if it is an Arrow file."""
+    """The names of its columns, if it is a part of a shard."""
     excerpts: tuple[RemoteFile, ...] = ()
     """Smaller files with some of its columns, from the smallest."""
     is_compressed: bool = False
@@ -185,7 +185,7 @@ class S3Cache(LocalCache):
             return self._upload_part(path, key)
         with _compressed_copy(path) as compressed:
             digest = self._upload(compressed, key)
-        return RemoteFile(self.location, key, digest, columns=tuple(list_columns(path)), is_compressed=True)
+        return RemoteFile(self.location, key, digest, is_compressed=True)
 
     def _upload_part(self, path: Path, key: str) -> RemoteFile:
         """Upload a part of a shard with its excerpts. Its columns are compressed already."""
@@ -230,8 +230,5 @@ def _decompress(compressed: Path, path: Path) -> None:
 def _summaries_and_statuses(outputs: Outputs) -> Iterator[CachedFile]:
     """Yield the outputs that a stage reads in its own process: summaries, and each row's split and marks."""
     for name, file in outputs.items():
-        # A shard's parts are compressed column by column, so they are the Arrow files that aren't compressed whole.
-        is_shard_part = isinstance(file, RemoteFile) and not file.is_compressed
-        has_status_columns = any(column in _STATUS_COLUMNS for column in file.columns)
-        if name == SUMMARY_FILE or (is_shard_part and has_status_columns):
+        if name == SUMMARY_FILE or any(column in _STATUS_COLUMNS for column in file.columns):
             yield file.for_columns(_STATUS_COLUMNS)

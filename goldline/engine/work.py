@@ -30,7 +30,7 @@ class CachedFile(Protocol):
 
     @property
     def columns(self) -> Sequence[str]:
-        """The names of an Arrow file's columns, which are known without downloading it."""
+        """The names of the columns of a shard's part, which are known without downloading it."""
 
     def for_columns(self, names: Collection[str]) -> CachedFile:
         """Return the smallest stored file that has this table's share of the named columns."""

@@ -25,9 +25,8 @@ _FIRST_NON_ASCII = 0x80
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _ALL_BITS = np.uint64(2**64 - 1)
 EMPTY_BIN = _ALL_BITS
-BINS = 128
-"""The top 7 bits of a hash select one of a sketch's bins, and the other 57 are the value that competes for it."""
 _VALUE_BITS = np.uint64(57)
+"""The top 7 bits of a hash select one of a sketch's 128 bins, and the other 57 are the value that competes for it."""
 _VALUE_MASK = (np.uint64(1) << _VALUE_BITS) - np.uint64(1)
 
 

@@ -24,7 +24,7 @@ Sketches: TypeAlias = NDArray[np.uint16]
 
 NGRAM_SIZE = 5
 BINS = 128
-"""This must equal `kernels.BINS`, which isn't imported here because that would load numba."""
+"""There is one bin for each value of the 7 bits with which `kernels.update_minima` selects a bin."""
 ARROW_TYPE = pa.binary(2 * BINS)
 """The Arrow type of a stored sketch, which has 16 bits for each bin."""
 MIN_RECALL_AT_THRESHOLD = 0.98
@@ -44,7 +44,7 @@ def compute_sketches(ngrams: NGrams, text_count: int) -> pa.Array:
     hashes, text_indices = ngrams.hashes, ngrams.text_indices
     offsets = np.searchsorted(text_indices, np.arange(text_count + 1))
     has_ngrams = np.diff(offsets) > 0
-    minima = np.full((text_count, kernels.BINS), kernels.EMPTY_BIN)
+    minima = np.full((text_count, BINS), kernels.EMPTY_BIN)
     has_empty_bin = has_ngrams.copy()
     for round_number in count():
         multipliers = _make_multipliers(1 << round_number, 2 << round_number)
