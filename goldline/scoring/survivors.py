@@ -2,12 +2,25 @@
 
 from dataclasses import dataclass
 
-import pyarrow.parquet as pq
-
-from goldline.gold.suites.suite import Suite
 from goldline.loaders.prompts import SUITE_COLUMN, has_suites
-from goldline.schemas.manifest import SPLITS
 from goldline.store.dataset import Dataset
+from goldline.store.views import connect_to_dataset
+
+# This reads the JSON of `Suite.to_json`, and gives the fields of `SuiteTotals` in order. DuckDB refuses the lone
+# surrogates that stand for bytes which aren't UTF-8. No text is needed here, so they become other characters.
+_COUNT_SUITES = rf"""
+    WITH documents AS (
+        SELECT replace(nullif({SUITE_COLUMN}, ''), '\ud', '\u0') AS suite FROM rows WHERE fate <> 'dropped'
+    ), counts AS (
+        SELECT
+            coalesce(json_array_length(suite, 'databases'), 0) AS databases,
+            coalesce(json_extract(suite, 'mutant_count')::INTEGER, 0) AS mutants,
+            coalesce(json_array_length(suite, 'survivors'), 0) AS survivors
+        FROM documents
+    )
+    SELECT count_if(databases > 0), count_if(databases = 0), sum(mutants), sum(survivors), count_if(survivors > 0)
+    FROM counts
+"""
 
 
 @dataclass
@@ -35,13 +48,5 @@ def count_survivors(dataset: Dataset) -> SuiteTotals | None:
     """Add up the suites of the kept rows, or return None if the dataset was built without suites."""
     if not has_suites(dataset):
         return None
-    totals = SuiteTotals()
-    for path in (path for split in SPLITS for path in dataset.paths("rows", split)):
-        for text in pq.ParquetFile(path).read([SUITE_COLUMN]).column(0).to_pylist():
-            suite = Suite.from_json(text) if text else Suite("")
-            totals.with_suite += bool(suite.databases)
-            totals.without_suite += not suite.databases
-            totals.mutants += suite.mutant_count
-            totals.survivors += len(suite.survivors)
-            totals.with_survivors += bool(suite.survivors)
-    return totals
+    with connect_to_dataset(dataset) as connection:
+        return SuiteTotals(*connection.sql(_COUNT_SUITES).fetchall()[0])

@@ -183,3 +183,25 @@ def test_a_rebuild_takes_its_suites_from_the_cache(shop, monkeypatch):
 def test_keeping_with_suites_that_are_off_is_an_error(shop):
     with pytest.raises(goldline.InputError, match="keep_with_suite needs test suites"):
         shop.build(make_records(), sql={"keep_with_suite": True})
+
+
+def test_suites_are_counted_when_they_hold_bytes_that_are_not_utf8_and_infinities(tmp_path):
+    shop = Shop(tmp_path)
+    script = """
+        CREATE TABLE notes (id INTEGER PRIMARY KEY, body TEXT, size REAL);
+        INSERT INTO notes VALUES (1, CAST(x'ff' AS TEXT), 1), (2, CAST(x'fe' AS TEXT), 5), (3, CAST(x'fd' AS TEXT), 9);
+    """
+    make_database(shop.database, script)
+    gold = "SELECT body, 1e999, CAST(x'ff' AS TEXT) FROM notes WHERE size > 2"
+    dataset = shop.build([question("Which notes are large?", gold)], sql={"test_suite": True})
+    [stored] = dataset.rows("train")["test_suite"].to_pylist()
+    assert "\\udcff" in stored
+    assert "Infinity" in stored
+    suite = json.loads(stored)
+    assert json.loads(invoke_cli("show", dataset.address, "--json"))["test_suites"] == {
+        "with_suite": 1,
+        "without_suite": 0,
+        "mutants": suite["mutant_count"],
+        "survivors": len(suite["survivors"]),
+        "with_survivors": int(bool(suite["survivors"])),
+    }
