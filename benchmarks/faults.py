@@ -146,7 +146,8 @@ def fill_disk(scenario: Scenario, job: Job, rng: random.Random, in_bucket: bool)
         subprocess.run(["mount", "-o", "remount,size=64m", disk], check=True)
         if "result" in outcome:
             return None
-        assert "No space left" in str(outcome.get("refused")), outcome
+        # A training run checks before its first step that the final model will fit.
+        assert re.search("No space left|the final model will take", str(outcome.get("refused"))), outcome
         scenario.assert_recovers(job)
     finally:
         subprocess.run(["umount", disk], check=True)

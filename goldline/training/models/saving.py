@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from rich import filesize
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer, GenerationConfig, PreTrainedModel
 
@@ -55,8 +56,8 @@ def check_can_save(model: PreTrainedModel, dataset: Dataset, folder: Path) -> No
     free_bytes = shutil.disk_usage(folder).free
     if free_bytes < needed_bytes:
         raise ModelError(
-            f"{folder}: the final model will take {needed_bytes / 1e9:,.1f} GB, but the disk has "
-            f"{free_bytes / 1e9:,.1f} GB free. Make room, or use a store on another disk."
+            f"{folder}: the final model will take {filesize.decimal(needed_bytes)}, but the disk has "
+            f"{filesize.decimal(free_bytes)} free. Make room, or use a store on another disk."
         )
     with tempfile.TemporaryDirectory(prefix=".rehearsal", suffix=".draft", dir=folder) as draft:
         try:

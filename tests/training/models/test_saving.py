@@ -77,7 +77,7 @@ def test_a_disk_without_room_for_the_final_model_stops_the_run_before_its_first_
     usage = shutil.disk_usage(tmp_path)._replace(free=4 * weight_count - 1)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     steps = []
-    with pytest.raises(InputError, match="the final model will take"):
+    with pytest.raises(InputError, match=r"the final model will take [1-9][\d.]* [kM]B, but the disk has [1-9]"):
         train_one_step(chats, tmp_path / "start", on_step=steps.append)
     assert steps == []
 
