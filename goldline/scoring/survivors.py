@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 
+import duckdb
+import pyarrow.dataset as arrow_dataset
+
 from goldline.loaders.prompts import SUITE_COLUMN, has_suites
+from goldline.schemas.manifest import SPLITS
 from goldline.store.dataset import Dataset
-from goldline.store.views import connect_to_dataset
+from goldline.store.views import scan_files
 
 # This reads the JSON of `Suite.to_json`, and gives the fields of `SuiteTotals` in order. DuckDB refuses the lone
 # surrogates that stand for bytes which aren't UTF-8. No text is needed here, so they become other characters.
 _COUNT_SUITES = rf"""
     WITH documents AS (
-        SELECT replace(nullif({SUITE_COLUMN}, ''), '\ud', '\u0') AS suite FROM rows WHERE fate <> 'dropped'
+        SELECT replace(nullif({SUITE_COLUMN}, ''), '\ud', '\u0') AS suite FROM kept_rows
     ), counts AS (
         SELECT
             coalesce(json_array_length(suite, 'databases'), 0) AS databases,
@@ -48,5 +52,8 @@ def count_survivors(dataset: Dataset) -> SuiteTotals | None:
     """Add up the suites of the kept rows, or return None if the dataset was built without suites."""
     if not has_suites(dataset):
         return None
-    with connect_to_dataset(dataset) as connection:
-        return SuiteTotals(*connection.sql(_COUNT_SUITES).fetchall()[0])
+    kept_rows = arrow_dataset.dataset([scan_files(dataset, "rows", split) for split in SPLITS])
+    with duckdb.connect() as connection:
+        connection.register("kept_rows", kept_rows)
+        [totals] = connection.sql(_COUNT_SUITES).fetchall()
+    return SuiteTotals(*(total or 0 for total in totals))  # SQL's sum of no rows is NULL.

@@ -30,13 +30,14 @@ def connect_to_dataset(dataset: Dataset) -> Iterator[duckdb.DuckDBPyConnection]:
     `rows` includes the dropped rows. Its `fate` column holds each row's split, or `dropped`.
     """
     with duckdb.connect(config={"enable_external_access": False}) as connection:
-        connection.register("ledger", _scan_files(dataset, "ledger"))
-        connection.register("findings", _scan_files(dataset, "findings"))
+        connection.register("ledger", scan_files(dataset, "ledger"))
+        connection.register("findings", scan_files(dataset, "findings"))
         for fate in FATES:
-            connection.register(f"{fate}_rows", _scan_files(dataset, "rows", fate))
+            connection.register(f"{fate}_rows", scan_files(dataset, "rows", fate))
         connection.execute(_CREATE_ROWS_VIEW)
         yield connection
 
 
-def _scan_files(dataset: Dataset, role: str, label: str | None = None) -> arrow_dataset.Dataset:
+def scan_files(dataset: Dataset, role: str, label: str | None = None) -> arrow_dataset.Dataset:
+    """Verify the Parquet files that have this role and label, and return them as one table that is read on demand."""
     return arrow_dataset.dataset([str(path) for path in dataset.paths(role, label)], format="parquet")

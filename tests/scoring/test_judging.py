@@ -205,3 +205,11 @@ def test_suites_are_counted_when_they_hold_bytes_that_are_not_utf8_and_infinitie
         "survivors": len(suite["survivors"]),
         "with_survivors": int(bool(suite["survivors"])),
     }
+
+
+def test_show_counts_suites_without_reading_the_ledger_the_findings_or_the_dropped_rows(shop):
+    dataset = shop.build([question("Adults?", ADULTS), question("Nobody?", GOLDS["empty"])], sql={"test_suite": True})
+    for path in [*dataset.paths("ledger"), *dataset.paths("findings"), *dataset.paths("rows", "dropped")]:
+        path.unlink()
+    totals = json.loads(invoke_cli("show", dataset.address, "--json"))["test_suites"]
+    assert (totals["with_suite"], totals["without_suite"]) == (1, 0)
